@@ -15,9 +15,9 @@
 /* Changes only if the interface breaks. Additions get a feature bit. */
 #define DMAPLANE_ABI_VERSION		1
 
-#define DMAPLANE_FEAT_HOST		(1ULL << 0)	/* DMAPLANE_MEM_HOST */
-#define DMAPLANE_FEAT_BAR		(1ULL << 1)	/* DMAPLANE_MEM_BAR */
-#define DMAPLANE_FEAT_COPY		(1ULL << 2)	/* DMAPLANE_IOC_COPY */
+#define DMAPLANE_FEAT_HOST		0x1ULL	/* DMAPLANE_MEM_HOST */
+#define DMAPLANE_FEAT_BAR		0x2ULL	/* DMAPLANE_MEM_BAR */
+#define DMAPLANE_FEAT_COPY		0x4ULL	/* DMAPLANE_IOC_COPY */
 
 /* The alignment that DMA segments have where size and free memory allow. */
 #define DMAPLANE_SEGMENT_ALIGN		65536
@@ -79,9 +79,9 @@ enum dmaplane_memory {
 };
 
 /* Refuse mmap() of the buffer and of its dma-buf (EPERM), and vmap. */
-#define DMAPLANE_BUF_NO_CPU_MAP		(1U << 0)
+#define DMAPLANE_BUF_NO_CPU_MAP		0x1U
 /* Host memory only: take every page from the given node, or fail. */
-#define DMAPLANE_BUF_ON_NODE		(1U << 1)
+#define DMAPLANE_BUF_ON_NODE		0x2U
 
 /**
  * struct dmaplane_buf_create - argument of DMAPLANE_IOC_BUF_CREATE

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef DMAPLANE_ACCOUNT_H
+#define DMAPLANE_ACCOUNT_H
+
+#include <linux/uidgid.h>
+
+struct dmaplane_account;
+
+struct dmaplane_account *dmaplane_account_get(kuid_t uid);
+void dmaplane_account_put(struct dmaplane_account *account);
+
+int dmaplane_account_charge(struct dmaplane_account *account, u64 bytes);
+void dmaplane_account_uncharge(struct dmaplane_account *account, u64 bytes);
+
+u64 dmaplane_account_bytes(struct dmaplane_account *account);
+u64 dmaplane_account_limit(void);
+
+#endif

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef DMAPLANE_BUFFER_H
+#define DMAPLANE_BUFFER_H
+
+#include <linux/dma-buf.h>
+#include <linux/srcu.h>
+
+#include <dmaplane.h>
+
+#define DMAPLANE_BUFFER_SHIFT		40
+#define DMAPLANE_BUFFER_MAX_SIZE	BIT_ULL(DMAPLANE_BUFFER_SHIFT)
+
+struct dmaplane_account;
+struct dmaplane_memory_ops;
+
+/**
+ * struct dmaplane_buffer - a range of host or device memory
+ * @vaddr: the kernel's mapping; see dmaplane_buffer_access_begin()
+ * @size: bytes, in whole pages
+ * @revoked: the memory has been taken away; never cleared
+ * @flags: DMAPLANE_BUF_*
+ * @node: NUMA node that holds all of it, or NUMA_NO_NODE
+ * @min_chunk: as in struct dmaplane_buf_create
+ * @ops: the kind of memory
+ * @backing: private to @ops
+ * @account: charged with @size
+ * @dmabuf: the buffer's one dma-buf
+ * @dma_mappings: importers' live mappings; under @dmabuf's reservation lock
+ *
+ * A buffer has no reference count but that of its dma-buf's file. The handle,
+ * user mappings, exported descriptors, importers and running copies each hold
+ * that file, and the dma-buf's release frees the buffer. All fields but
+ * @revoked and @dma_mappings are constant once the buffer is created.
+ */
+struct dmaplane_buffer {
+	void *vaddr;
+	size_t size;
+	bool revoked;
+	u32 flags;
+	int node;
+	size_t min_chunk;
+	const struct dmaplane_memory_ops *ops;
+	void *backing;
+	struct dmaplane_account *account;
+	struct dma_buf *dmabuf;
+	struct list_head dma_mappings;
+};
+
+struct dmaplane_buffer *
+dmaplane_buffer_create(struct dmaplane_account *account,
+		       const struct dmaplane_buf_create *args);
+void dmaplane_buffer_free(struct dmaplane_buffer *buf);
+
+static inline void dmaplane_buffer_get(struct dmaplane_buffer *buf)
+{
+	get_dma_buf(buf->dmabuf);
+}
+
+static inline void dmaplane_buffer_put(struct dmaplane_buffer *buf)
+{
+	dma_buf_put(buf->dmabuf);
+}
+
+extern struct srcu_struct dmaplane_access_srcu;
+
+/*
+ * A reference keeps a buffer, but not its memory, which goes when its provider
+ * does. Touch the memory only between these two calls, and only once
+ * dmaplane_buffer_usable() has said yes there. Revocation waits for the
+ * section, so it may sleep but must never wait for user space.
+ */
+static inline int dmaplane_buffer_access_begin(void)
+{
+	return srcu_read_lock(&dmaplane_access_srcu);
+}
+
+static inline void dmaplane_buffer_access_end(int cookie)
+{
+	srcu_read_unlock(&dmaplane_access_srcu, cookie);
+}
+
+static inline bool dmaplane_buffer_usable(const struct dmaplane_buffer *buf)
+{
+	lockdep_assert(srcu_read_lock_held(&dmaplane_access_srcu));
+
+	return !READ_ONCE(buf->revoked);
+}
+
+/* Revocation is these three steps, so that many buffers can share one wait. */
+void dmaplane_buffer_revoke(struct dmaplane_buffer *buf);
+void dmaplane_buffer_wait_for_access(void);
+void dmaplane_buffer_unmap_user(struct dmaplane_buffer *buf);
+
+#endif

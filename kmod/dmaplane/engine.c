@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The CPU standing in for a device's copy engine.
+ *
+ * memcpy(), memset() and their I/O variants are string instructions on x86.
+ * Those are fast only on cacheable memory, and an emulator runs them element
+ * by element. Unrolled loops of words are good everywhere. WRITE_ONCE() keeps
+ * the compiler from turning them back into calls.
+ */
+#include <linux/nospec.h>
+#include <linux/sched/signal.h>
+#include <linux/sizes.h>
+#include <linux/unaligned.h>
+#include <linux/unroll.h>
+
+#include "buffer.h"
+#include "engine.h"
+
+/* Work between checks for revocation, a fatal signal and other tasks. */
+#define DMAPLANE_ENGINE_SLICE	SZ_256K
+
+/* A step of the loops, and what a write-combining buffer holds. */
+#define DMAPLANE_LINE_WORDS	8
+#define DMAPLANE_LINE		(DMAPLANE_LINE_WORDS * sizeof(u64))
+
+/* All loads come first, so that neither stream interrupts the other. */
+static __always_inline void dmaplane_move_words(u64 *dst, const u64 *src,
+						const unsigned int count)
+{
+	u64 words[DMAPLANE_LINE_WORDS];
+
+	unrolled_full
+	for (unsigned int i = 0; i < count; i++)
+		words[i] = get_unaligned(src + i);
+
+	unrolled_full
+	for (unsigned int i = 0; i < count; i++)
+		WRITE_ONCE(dst[i], words[i]);
+}
+
+static void dmaplane_move(void *dst, const void *src, size_t len)
+{
+	const void *end = src + len;
+
+	while (src < end && !IS_ALIGNED((unsigned long)dst, sizeof(u64)))
+		WRITE_ONCE(*(u8 *)dst++, *(const u8 *)src++);
+
+	while (end - src >= DMAPLANE_LINE) {
+		dmaplane_move_words(dst, src, DMAPLANE_LINE_WORDS);
+		dst += DMAPLANE_LINE;
+		src += DMAPLANE_LINE;
+	}
+	while (end - src >= sizeof(u64)) {
+		dmaplane_move_words(dst, src, 1);
+		dst += sizeof(u64);
+		src += sizeof(u64);
+	}
+	while (src < end)
+		WRITE_ONCE(*(u8 *)dst++, *(const u8 *)src++);
+}
+
+static void dmaplane_zero_words(u64 *dst, size_t count)
+{
+	unrolled_count(8)
+	for (size_t i = 0; i < count; i++)
+		WRITE_ONCE(dst[i], 0);
+}
+
+/*
+ * Starts a run of operations, which share the cost of the barriers. It is a
+ * buffer access, so it must not wait for user space.
+ */
+int dmaplane_engine_begin(void)
+{
+	/* Reads of a BAR must not pass whatever said that its data is there. */
+	rmb();
+	return dmaplane_buffer_access_begin();
+}
+
+void dmaplane_engine_end(int cookie)
+{
+	/* Drain write-combining buffers before anyone hears that we are done. */
+	wmb();
+	dmaplane_buffer_access_end(cookie);
+}
+
+static int dmaplane_engine_yield(void)
+{
+	cond_resched();
+	return fatal_signal_pending(current) ? -EINTR : 0;
+}
+
+static bool dmaplane_range_fits(const struct dmaplane_buffer *buf, u64 offset,
+				u64 length)
+{
+	return offset <= buf->size && length <= buf->size - offset;
+}
+
+/* Call within a run. The ranges may come straight from user space. */
+int dmaplane_engine_copy(struct dmaplane_buffer *dst, u64 dst_offset,
+			 struct dmaplane_buffer *src, u64 src_offset,
+			 u64 length)
+{
+	u64 done = 0;
+	int err;
+
+	if (!dmaplane_range_fits(dst, dst_offset, length) ||
+	    !dmaplane_range_fits(src, src_offset, length))
+		return -ERANGE;
+	if (dst == src && abs_diff(dst_offset, src_offset) < length)
+		return -EINVAL;
+
+	dst_offset = array_index_nospec(dst_offset, dst->size);
+	src_offset = array_index_nospec(src_offset, src->size);
+
+	do {
+		size_t len = min_t(u64, length - done, DMAPLANE_ENGINE_SLICE);
+
+		err = dmaplane_engine_yield();
+		if (err)
+			return err;
+		if (!dmaplane_buffer_usable(dst) || !dmaplane_buffer_usable(src))
+			return -ENODEV;
+
+		dmaplane_move(dst->vaddr + dst_offset + done,
+			      src->vaddr + src_offset + done, len);
+		done += len;
+	} while (done < length);
+	return 0;
+}
+
+/* Zeroes a whole buffer, as a run of its own. */
+int dmaplane_engine_zero(struct dmaplane_buffer *buf)
+{
+	int cookie = dmaplane_engine_begin();
+	size_t done = 0;
+	int err = 0;
+
+	while (done < buf->size && !err) {
+		size_t len = min(buf->size - done, DMAPLANE_ENGINE_SLICE);
+
+		if (!dmaplane_buffer_usable(buf)) {
+			err = -ENODEV;
+			break;
+		}
+		dmaplane_zero_words(buf->vaddr + done, len / sizeof(u64));
+		done += len;
+		err = dmaplane_engine_yield();
+	}
+	dmaplane_engine_end(cookie);
+	return err;
+}

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef DMAPLANE_ENGINE_H
+#define DMAPLANE_ENGINE_H
+
+#include <linux/types.h>
+
+struct dmaplane_buffer;
+
+int dmaplane_engine_begin(void);
+void dmaplane_engine_end(int cookie);
+
+int dmaplane_engine_copy(struct dmaplane_buffer *dst, u64 dst_offset,
+			 struct dmaplane_buffer *src, u64 src_offset,
+			 u64 length);
+int dmaplane_engine_zero(struct dmaplane_buffer *buf);
+
+#endif

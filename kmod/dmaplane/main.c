@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * dmaplane: buffers in host or device memory, shared as dma-bufs.
+ */
+#include <linux/module.h>
+
+#include "device.h"
+#include "provider.h"
+
+static int __init dmaplane_init(void)
+{
+	int err;
+
+	err = dmaplane_provider_register();
+	if (err)
+		return err;
+
+	err = dmaplane_device_register();
+	if (err)
+		dmaplane_provider_unregister();
+	return err;
+}
+module_init(dmaplane_init);
+
+/* Descriptors and dma-bufs pin the module, so no buffer is left by now. */
+static void __exit dmaplane_exit(void)
+{
+	dmaplane_device_unregister();
+	dmaplane_provider_unregister();
+}
+module_exit(dmaplane_exit);
+
+MODULE_DESCRIPTION("Host and PCI BAR buffers, shared as dma-bufs");
+MODULE_IMPORT_NS("DMA_BUF");
+MODULE_LICENSE("GPL");

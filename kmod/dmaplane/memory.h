@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef DMAPLANE_MEMORY_H
+#define DMAPLANE_MEMORY_H
+
+#include <linux/dma-mapping.h>
+
+#include "buffer.h"
+
+/**
+ * struct dmaplane_memory_ops - a kind of memory
+ * @io: it lies in a device: it is mapped write-combining, needs no cache
+ *	maintenance, and can be revoked
+ * @alloc: find zeroed memory for buf->size bytes, and set buf->vaddr,
+ *	buf->node, buf->min_chunk and buf->backing
+ * @free: undo @alloc, whether or not the buffer was revoked
+ * @pfn: frame of a page of a usable buffer
+ * @map_dma: fill a table with the whole buffer, mapped for a device
+ * @unmap_dma: undo @map_dma
+ */
+struct dmaplane_memory_ops {
+	bool io;
+	int (*alloc)(struct dmaplane_buffer *buf,
+		     const struct dmaplane_buf_create *args);
+	void (*free)(struct dmaplane_buffer *buf);
+	unsigned long (*pfn)(struct dmaplane_buffer *buf, pgoff_t index);
+	int (*map_dma)(struct dmaplane_buffer *buf, struct device *dev,
+		       struct sg_table *sgt, enum dma_data_direction dir);
+	void (*unmap_dma)(struct dmaplane_buffer *buf, struct device *dev,
+			  struct sg_table *sgt, enum dma_data_direction dir);
+};
+
+extern const struct dmaplane_memory_ops dmaplane_host_ops;
+extern const struct dmaplane_memory_ops dmaplane_bar_ops;
+
+/*
+ * The longest segment to give @dev. Cutting aligned chunks at a power of two
+ * leaves every piece aligned.
+ */
+static inline size_t dmaplane_max_segment(struct device *dev)
+{
+	size_t len = min_t(size_t, dma_get_max_seg_size(dev),
+			   dma_max_mapping_size(dev));
+
+	return rounddown_pow_of_two(max(len, PAGE_SIZE));
+}
+
+#endif
