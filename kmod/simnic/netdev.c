@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A port's net device, and the link between the two ports. */
+
+#include <linux/etherdevice.h>
+#include <linux/rtnetlink.h>
+
+#include "simnic.h"
+
+#define SIMNIC_FEATURES	(NETIF_F_SG | NETIF_F_HW_CSUM | NETIF_F_TSO | NETIF_F_TSO6 | \
+			 NETIF_F_RXHASH | NETIF_F_NTUPLE | NETIF_F_GRO_HW)
+
+/* The ports that are up. Written under RTNL, read by senders with BH off. */
+static struct simnic __rcu *simnic_link[SIMNIC_PORTS];
+
+/* The other port, or NULL while it is down or absent. */
+struct simnic *simnic_peer(const struct simnic *sn)
+{
+	return rcu_dereference_bh_check(simnic_link[!sn->port], lockdep_rtnl_is_held());
+}
+
+static int simnic_open(struct net_device *dev)
+{
+	struct simnic *sn = netdev_priv(dev);
+	struct simnic *peer;
+	int err;
+
+	err = simnic_queues_open(sn, 0, dev->real_num_rx_queues);
+	if (err)
+		return err;
+
+	rcu_assign_pointer(simnic_link[sn->port], sn);
+	netif_tx_start_all_queues(dev);
+
+	peer = simnic_peer(sn);
+	if (peer) {
+		netif_carrier_on(dev);
+		netif_carrier_on(peer->netdev);
+	}
+	return 0;
+}
+
+static int simnic_stop(struct net_device *dev)
+{
+	struct simnic *sn = netdev_priv(dev);
+	struct simnic *peer = simnic_peer(sn);
+
+	netif_carrier_off(dev);
+	if (peer)
+		netif_carrier_off(peer->netdev);
+
+	netif_tx_disable(dev);
+	RCU_INIT_POINTER(simnic_link[sn->port], NULL);
+	simnic_queues_close(sn, 0, dev->real_num_rx_queues);
+	return 0;
+}
+
+static netdev_features_t simnic_fix_features(struct net_device *dev, netdev_features_t features)
+{
+	const struct simnic *sn = netdev_priv(dev);
+
+	/* Generic XDP switches hardware GRO off, and warns if it stays on. */
+	if (sn->profile->split_needs_hw_gro && !rcu_access_pointer(dev->xdp_prog) &&
+	    dev->cfg_pending->hds_config == ETHTOOL_TCP_DATA_SPLIT_ENABLED)
+		features |= NETIF_F_GRO_HW;
+	return features;
+}
+
+static int simnic_set_features(struct net_device *dev, netdev_features_t features)
+{
+	struct simnic *sn = netdev_priv(dev);
+
+	if (sn->profile->rules_need_ntuple && !(features & NETIF_F_NTUPLE))
+		simnic_rules_flush(sn);
+	return 0;
+}
+
+static const struct net_device_ops simnic_netdev_ops = {
+	.ndo_open		= simnic_open,
+	.ndo_stop		= simnic_stop,
+	.ndo_start_xmit		= simnic_xmit,
+	.ndo_get_stats64	= simnic_get_stats64,
+	.ndo_fix_features	= simnic_fix_features,
+	.ndo_set_features	= simnic_set_features,
+	.ndo_set_mac_address	= eth_mac_addr,
+	.ndo_validate_addr	= eth_validate_addr,
+};
+
+static void simnic_setup(struct net_device *dev)
+{
+	ether_setup(dev);
+	eth_hw_addr_random(dev);
+
+	dev->netdev_ops = &simnic_netdev_ops;
+	dev->stat_ops = &simnic_stat_ops;
+	dev->sysfs_groups[0] = &simnic_sysfs_group;
+	dev->max_mtu = SIMNIC_MAX_MTU;
+	dev->netmem_tx = NETMEM_TX_DMA;
+
+	/* Completion finds the sender through skb->dev, and netpoll would send
+	 * with interrupts off.
+	 */
+	dev->priv_flags &= ~IFF_TX_SKB_SHARING;
+	dev->priv_flags |= IFF_LIVE_ADDR_CHANGE | IFF_DISABLE_NETPOLL;
+
+	/* Receive checksumming is fixed: nothing else can check device memory. */
+	dev->hw_features = SIMNIC_FEATURES;
+	dev->features = SIMNIC_FEATURES | NETIF_F_RXCSUM | NETIF_F_HIGHDMA;
+}
+
+struct simnic *simnic_create(struct device *parent, unsigned int port)
+{
+	struct net_device *dev;
+	struct simnic *sn;
+	int err;
+
+	dev = alloc_netdev_mq(sizeof(*sn), "sim%d", NET_NAME_ENUM, simnic_setup,
+			      SIMNIC_MAX_QUEUES);
+	if (!dev)
+		return ERR_PTR(-ENOMEM);
+	SET_NETDEV_DEV(dev, parent);
+	netif_carrier_off(dev);
+
+	sn = netdev_priv(dev);
+	sn->netdev = dev;
+	sn->dev = parent;
+	sn->port = port;
+	sn->coalesce = true;
+	xa_init(&sn->rules);
+	netdev_rss_key_fill(sn->rss_key, sizeof(sn->rss_key));
+	simnic_rss_spread(sn, SIMNIC_DEFAULT_QUEUES);
+	simnic_queues_init(sn);
+	simnic_profile_load(sn, simnic_default_profile);
+
+	err = netif_set_real_num_queues(dev, SIMNIC_DEFAULT_QUEUES, SIMNIC_DEFAULT_QUEUES);
+	if (err)
+		goto err_free;
+
+	err = register_netdev(dev);
+	if (err)
+		goto err_free;
+	return sn;
+
+err_free:
+	free_netdev(dev);
+	return ERR_PTR(err);
+}
+
+void simnic_destroy(struct simnic *sn)
+{
+	unregister_netdev(sn->netdev);
+	simnic_rules_flush(sn);
+	free_netdev(sn->netdev);
+}
