@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: MIT
+/* The BAR provider and the module, coming and going under live buffers. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/dma-buf.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+
+#include "kselftest_harness.h"
+#include "util.h"
+
+#define BAR_SIZE (256 * MIB)
+#define SIZE	 MIB
+
+FIXTURE(provider)
+{
+	int fd;
+	char address[32];
+	struct buffer bar, host;
+};
+
+static const char *device_file(const char *address, const char *name)
+{
+	static char path[128];
+
+	snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s/%s", address, name);
+	return path;
+}
+
+static int provider_bind(const char *address)
+{
+	int err = write_file(device_file(address, "driver_override"), "dmaplane");
+
+	return err ? err : write_file(DRIVER_DIR "/bind", address);
+}
+
+static int provider_unbind(const char *address)
+{
+	return write_file(DRIVER_DIR "/unbind", address);
+}
+
+static int unload(void)
+{
+	return syscall(SYS_delete_module, "dmaplane", O_NONBLOCK) ? -errno : 0;
+}
+
+FIXTURE_SETUP(provider)
+{
+	self->fd = device_open();
+	ASSERT_GE(self->fd, 0);
+	ASSERT_EQ(0, provider_address(self->fd, self->address, sizeof(self->address)));
+	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &self->bar));
+	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_HOST, SIZE, 0, &self->host));
+}
+
+/* Runs once the case has exited, and so has let go of everything. */
+FIXTURE_TEARDOWN_PARENT(provider)
+{
+	int fd;
+
+	if (access(DRIVER_DIR, F_OK))
+		EXPECT_EQ(0, module_load("dmaplane"));
+	if (access(device_file(self->address, "vendor"), F_OK))
+		EXPECT_EQ(0, write_file("/sys/bus/pci/rescan", "1"));
+	if (access(device_file(self->address, "driver"), F_OK))
+		EXPECT_EQ(0, provider_bind(self->address));
+
+	fd = device_open();
+	EXPECT_EQ(BAR_SIZE, bar_free(fd));
+	EXPECT_EQ(0, user_bytes(fd));
+	close(fd);
+}
+
+TEST_F(provider, is_listed)
+{
+	struct dmaplane_provider_info info = { 0 };
+
+	ASSERT_EQ(0, call(self->fd, DMAPLANE_IOC_PROVIDER_NEXT, &info));
+	EXPECT_EQ(0, info.index);
+	EXPECT_EQ(2, info.bar);
+	EXPECT_EQ(BAR_SIZE, info.size);
+	EXPECT_EQ(BAR_SIZE - SIZE, info.free);
+	EXPECT_EQ(0x1110, read_number(device_file(self->address, "device")));
+	EXPECT_EQ(read_number(device_file(self->address, "numa_node")), info.node);
+	EXPECT_EQ(info.node, self->bar.node);
+
+	info.index++;
+	EXPECT_EQ(-ENOENT, call(self->fd, DMAPLANE_IOC_PROVIDER_NEXT, &info));
+}
+
+/* On x86 this list decides the cache mode of user mappings too. */
+TEST_F(provider, is_write_combining)
+{
+	static char list[64 * KIB];
+	struct dmaplane_test_map map = { 0 };
+	char entry[80];
+
+	/* The first buffer lies at the start of the BAR. */
+	ASSERT_GE(importer_map(buffer_export(&self->bar), UINT32_MAX, &map), 0);
+	snprintf(entry, sizeof(entry), "-0x%016llx] write-combining", map.address_bits + BAR_SIZE);
+	ASSERT_EQ(0, read_file("/sys/kernel/debug/x86/pat_memtype_list", list, sizeof(list)));
+	EXPECT_NE(NULL, strstr(list, entry));
+}
+
+TEST_F(provider, can_be_filled)
+{
+	struct buffer rest, more;
+
+	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, BAR_SIZE - SIZE, 0, &rest));
+	EXPECT_EQ(0, bar_free(self->fd));
+	EXPECT_EQ(-ENOSPC, buffer_create(self->fd, DMAPLANE_MEM_BAR, 1, 0, &more));
+	ASSERT_EQ(0, buffer_destroy(&self->bar));
+	EXPECT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &more));
+}
+
+TEST_F(provider, refuses_a_device_without_memory)
+{
+	const char *host_bridge = "0000:00:00.0";
+
+	EXPECT_EQ(-ENODEV, provider_bind(host_bridge));
+	EXPECT_EQ(0, write_file(device_file(host_bridge, "driver_override"), "\n"));
+}
+
+TEST_F(provider, binds_only_by_override)
+{
+	ASSERT_EQ(0, provider_unbind(self->address));
+	ASSERT_EQ(0, write_file(device_file(self->address, "driver_override"), "\n"));
+	EXPECT_EQ(-ENODEV, write_file(DRIVER_DIR "/bind", self->address));
+}
+
+TEST_F(provider, unbind_revokes_buffers)
+{
+	int dmabuf = buffer_export(&self->bar);
+	void *via_dmabuf = map_shared(dmabuf, SIZE, 0);
+	void *via_device = buffer_map(&self->bar);
+	void *host = buffer_map(&self->host);
+	struct buffer buf;
+
+	ASSERT_TRUE(via_dmabuf && via_device && host);
+	ASSERT_FALSE(read_faults(via_dmabuf) || read_faults(via_device) || read_faults(host));
+	ASSERT_EQ(0, provider_unbind(self->address));
+
+	EXPECT_TRUE(read_faults(via_dmabuf));
+	EXPECT_TRUE(read_faults(via_device));
+	EXPECT_FALSE(read_faults(host));
+	EXPECT_NULL(buffer_map(&self->bar));
+	EXPECT_EQ(ENODEV, errno);
+	EXPECT_EQ(-ENODEV, copy_range(&self->bar, 0, &self->host, 0, 1));
+	EXPECT_EQ(-ENODEV, copy_range(&self->host, 0, &self->bar, 0, 1));
+	EXPECT_EQ(-ENODEV, dmabuf_sync(dmabuf, DMA_BUF_SYNC_START));
+	EXPECT_EQ(-ENODEV, importer_map(dmabuf, UINT32_MAX, NULL));
+	EXPECT_EQ(-ENODEV, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &buf));
+	EXPECT_EQ(-ENOENT, bar_free(self->fd));
+	EXPECT_EQ(0, buffer_destroy(&self->bar));
+}
+
+TEST_F(provider, rebind_starts_afresh)
+{
+	void *old = buffer_map(&self->bar);
+	struct buffer buf;
+	void *mem;
+
+	ASSERT_NE(NULL, old);
+	pattern_fill(old, SIZE, 1);
+	ASSERT_EQ(0, provider_unbind(self->address));
+	ASSERT_EQ(0, provider_bind(self->address));
+
+	EXPECT_EQ(BAR_SIZE, bar_free(self->fd));
+	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &buf));
+	mem = buffer_map(&buf);
+	ASSERT_NE(NULL, mem);
+	EXPECT_TRUE(is_zero(mem, SIZE));
+	EXPECT_TRUE(read_faults(old));
+	EXPECT_EQ(-ENODEV, copy_range(&buf, 0, &self->bar, 0, 1));
+}
+
+TEST_F(provider, importer_keeps_the_bar_claimed)
+{
+	int importer = importer_map(buffer_export(&self->bar), UINT32_MAX, NULL);
+	void *mem = buffer_map(&self->bar);
+	uint64_t word;
+
+	ASSERT_NE(NULL, mem);
+	pattern_fill(mem, SIZE, 1);
+	ASSERT_EQ(0, provider_unbind(self->address));
+	EXPECT_EQ(-ENXIO, provider_bind(self->address));
+	ASSERT_EQ(0, importer_peek_dma(importer, PAGE, &word));
+	EXPECT_EQ(pattern_word(1, PAGE), word);
+
+	close(importer);
+	EXPECT_EQ(0, provider_bind(self->address));
+}
+
+TEST_F(provider, device_removal)
+{
+	int importer = importer_map(buffer_export(&self->bar), UINT32_MAX, NULL);
+	void *mem = buffer_map(&self->bar);
+
+	ASSERT_GE(importer, 0);
+	ASSERT_NE(NULL, mem);
+	ASSERT_FALSE(read_faults(mem));
+	ASSERT_EQ(0, write_file(device_file(self->address, "remove"), "1"));
+	EXPECT_TRUE(read_faults(mem));
+}
+
+struct user {
+	pthread_t thread;
+	int (*step)(const struct buffer *bar);
+	const struct buffer *bar;
+	atomic_int steps;
+	atomic_int err;
+};
+
+static int step_copy(const struct buffer *bar)
+{
+	return copy_range(bar, 0, bar, SIZE / 2, SIZE / 2);
+}
+
+static int step_create(const struct buffer *bar)
+{
+	struct buffer buf;
+	int err = buffer_create(bar->fd, DMAPLANE_MEM_BAR, SIZE, 0, &buf);
+
+	return err ? err : buffer_destroy(&buf);
+}
+
+static int step_fault(const struct buffer *bar)
+{
+	void *mem = buffer_map(bar);
+	bool faulted;
+
+	if (!mem)
+		return -errno;
+	faulted = read_faults(mem);
+	munmap(mem, SIZE);
+	return faulted ? -ENODEV : 0;
+}
+
+static void *use(void *arg)
+{
+	struct user *user = arg;
+	int err;
+
+	while (!(err = user->step(user->bar)))
+		user->steps++;
+	user->err = err;
+	return NULL;
+}
+
+TEST_F(provider, unbind_under_load)
+{
+	for (int round = 0; round < 8; round++) {
+		struct user users[] = { { .step = step_copy },
+					{ .step = step_create },
+					{ .step = step_fault } };
+
+		for (size_t i = 0; i < ARRAY_SIZE(users); i++) {
+			users[i].bar = &self->bar;
+			ASSERT_EQ(0, pthread_create(&users[i].thread, NULL, use, &users[i]));
+			while (!users[i].steps && !users[i].err)
+				usleep(100);
+		}
+		ASSERT_EQ(0, provider_unbind(self->address));
+		for (size_t i = 0; i < ARRAY_SIZE(users); i++) {
+			ASSERT_EQ(0, pthread_join(users[i].thread, NULL));
+			EXPECT_GT(atomic_load(&users[i].steps), 0);
+			EXPECT_EQ(-ENODEV, atomic_load(&users[i].err));
+		}
+		ASSERT_EQ(0, provider_bind(self->address));
+		ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &self->bar));
+	}
+}
+
+TEST_F(provider, module_stays_while_used_then_reloads)
+{
+	int dmabuf = buffer_export(&self->bar);
+	void *mem = buffer_map(&self->host);
+	int importer = importer_map(dmabuf, UINT32_MAX, NULL);
+
+	ASSERT_GE(importer, 0);
+	ASSERT_NE(NULL, mem);
+	EXPECT_EQ(-EWOULDBLOCK, unload());
+	close(self->fd);
+	close(dmabuf);
+	close(importer);
+	/* Only the mapping is left. */
+	EXPECT_EQ(-EWOULDBLOCK, unload());
+	munmap(mem, SIZE);
+
+	ASSERT_EQ(0, unload());
+	EXPECT_EQ(-ENOENT, device_open());
+
+	/* The override is still set, so the provider comes back by itself. */
+	ASSERT_EQ(0, module_load("dmaplane"));
+	self->fd = device_open();
+	EXPECT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &self->bar));
+}
+
+TEST_HARNESS_MAIN
