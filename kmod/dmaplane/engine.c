@@ -24,14 +24,14 @@
 #define DMAPLANE_LINE		(DMAPLANE_LINE_WORDS * sizeof(u64))
 
 /* All loads come first, so that neither stream interrupts the other. */
-static __always_inline void dmaplane_move_words(u64 *dst, const u64 *src,
+static __always_inline void dmaplane_move_words(u64 *dst, const void *src,
 						const unsigned int count)
 {
 	u64 words[DMAPLANE_LINE_WORDS];
 
 	unrolled_full
 	for (unsigned int i = 0; i < count; i++)
-		words[i] = get_unaligned(src + i);
+		words[i] = get_unaligned((u64 *)src + i);
 
 	unrolled_full
 	for (unsigned int i = 0; i < count; i++)
