@@ -24,26 +24,26 @@
 #define DMAPLANE_LINE		(DMAPLANE_LINE_WORDS * sizeof(u64))
 
 /* All loads come first, so that neither stream interrupts the other. */
-static __always_inline void dmaplane_move_words(u64 *dst, const void *src,
+static __always_inline void dmaplane_move_words(u64 *dst, u64 *src,
 						const unsigned int count)
 {
 	u64 words[DMAPLANE_LINE_WORDS];
 
 	unrolled_full
 	for (unsigned int i = 0; i < count; i++)
-		words[i] = get_unaligned((u64 *)src + i);
+		words[i] = get_unaligned(src + i);
 
 	unrolled_full
 	for (unsigned int i = 0; i < count; i++)
 		WRITE_ONCE(dst[i], words[i]);
 }
 
-static void dmaplane_move(void *dst, const void *src, size_t len)
+static void dmaplane_move(void *dst, void *src, size_t len)
 {
 	const void *end = src + len;
 
 	while (src < end && !IS_ALIGNED((unsigned long)dst, sizeof(u64)))
-		WRITE_ONCE(*(u8 *)dst++, *(const u8 *)src++);
+		WRITE_ONCE(*(u8 *)dst++, *(u8 *)src++);
 
 	while (end - src >= DMAPLANE_LINE) {
 		dmaplane_move_words(dst, src, DMAPLANE_LINE_WORDS);
@@ -56,7 +56,7 @@ static void dmaplane_move(void *dst, const void *src, size_t len)
 		src += sizeof(u64);
 	}
 	while (src < end)
-		WRITE_ONCE(*(u8 *)dst++, *(const u8 *)src++);
+		WRITE_ONCE(*(u8 *)dst++, *(u8 *)src++);
 }
 
 static void dmaplane_zero_words(u64 *dst, size_t count)
