@@ -173,14 +173,14 @@ void simnic_dma_copy(void *to, const void *from, size_t len)
 	u64 *dst = to;
 
 	for (; len >= 8 * sizeof(u64); len -= 8 * sizeof(u64), src += 8, dst += 8) {
-		put_unaligned(get_unaligned(src + 0), dst + 0);
-		put_unaligned(get_unaligned(src + 1), dst + 1);
-		put_unaligned(get_unaligned(src + 2), dst + 2);
-		put_unaligned(get_unaligned(src + 3), dst + 3);
-		put_unaligned(get_unaligned(src + 4), dst + 4);
-		put_unaligned(get_unaligned(src + 5), dst + 5);
-		put_unaligned(get_unaligned(src + 6), dst + 6);
-		put_unaligned(get_unaligned(src + 7), dst + 7);
+		put_unaligned_le64(get_unaligned_le64(src + 0), dst + 0);
+		put_unaligned_le64(get_unaligned_le64(src + 1), dst + 1);
+		put_unaligned_le64(get_unaligned_le64(src + 2), dst + 2);
+		put_unaligned_le64(get_unaligned_le64(src + 3), dst + 3);
+		put_unaligned_le64(get_unaligned_le64(src + 4), dst + 4);
+		put_unaligned_le64(get_unaligned_le64(src + 5), dst + 5);
+		put_unaligned_le64(get_unaligned_le64(src + 6), dst + 6);
+		put_unaligned_le64(get_unaligned_le64(src + 7), dst + 7);
 		/* Keep the compiler from turning the loop back into a call. */
 		barrier();
 	}

@@ -159,6 +159,7 @@ static const struct simnic_profile simnic_profiles[] = {
 		.ntuple_off_err		= -EPERM,
 		.no_rule_err		= -ENOENT,
 		.rules_any		= true,
+		.lists_count_as_size	= true,
 		.get_split		= simnic_bnxt_get_split,
 		.check_rings		= simnic_bnxt_check_rings,
 		.place_rule		= simnic_bnxt_place_rule,

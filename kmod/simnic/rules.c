@@ -231,7 +231,7 @@ static int simnic_rules_list(struct simnic *sn, struct ethtool_rxnfc *cmd, u32 *
 	}
 
 	cmd->rule_cnt = count;
-	cmd->data = sn->rule_limit;
+	cmd->data = sn->profile->lists_count_as_size ? count : sn->rule_limit;
 	return 0;
 }
 

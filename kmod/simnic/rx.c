@@ -18,7 +18,7 @@
 #define SIMNIC_REFILL_DELAY	msecs_to_jiffies(20)
 
 /* The largest frame must fit one skb, even if it starts inside a page. */
-static_assert(MAX_SKB_FRAGS > GSO_LEGACY_MAX_SIZE / PAGE_SIZE);
+static_assert(GSO_LEGACY_MAX_SIZE / PAGE_SIZE < MAX_SKB_FRAGS);
 
 /**
  * struct simnic_frame - the part of a packet that becomes one skb

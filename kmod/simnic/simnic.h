@@ -195,6 +195,7 @@ struct simnic_ring_config {
  * @no_rule_err: result of reading or deleting an empty location
  * @rules_any: advertises RX_CLS_LOC_SPECIAL
  * @hides_table_size: ETHTOOL_GRXCLSRLCNT does not report the table size
+ * @lists_count_as_size: ETHTOOL_GRXCLSRLALL reports the rule count in its place
  * @split_needs_hw_gro: explicit header split keeps NETIF_F_GRO_HW on
  * @get_split: optional; the header split state to report
  * @check_rings: optional; refuses or adjusts new ring settings
@@ -216,6 +217,7 @@ struct simnic_profile {
 	int no_rule_err;
 	bool rules_any;
 	bool hides_table_size;
+	bool lists_count_as_size;
 	bool split_needs_hw_gro;
 	u8 (*get_split)(const struct simnic *sn);
 	int (*check_rings)(const struct simnic *sn,
@@ -229,6 +231,7 @@ struct simnic_profile {
  * @netdev: its net device
  * @dev: the device that buffers are mapped for
  * @port: 0 or 1
+ * @tx_bound: a transmit binding may point to @netdev; never cleared
  * @profile: whose set-up rules apply
  * @rx_ring_size: pages posted on each receive queue
  * @tx_ring_size: packets in flight on each transmit queue
@@ -248,6 +251,7 @@ struct simnic {
 	struct net_device *netdev;
 	struct device *dev;
 	unsigned int port;
+	bool tx_bound;
 
 	const struct simnic_profile *profile;
 	u32 rx_ring_size;
