@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: MIT
+"""Run every case and print KTAP. NETPATH_CASES, a regex, selects by name."""
+
+import os
+import re
+import signal
+import sys
+import traceback
+
+import datapath  # noqa: F401 (importing registers the cases)
+import lifecycle  # noqa: F401
+import profiles  # noqa: F401
+import steering  # noqa: F401
+from harness import CASES, Bed, Case
+
+CASE_SECONDS = 60
+
+
+def time_is_up(*_: object) -> None:
+    raise TimeoutError(f"the case took more than {CASE_SECONDS} s")
+
+
+def run(case: Case) -> bool:
+    signal.alarm(CASE_SECONDS)
+    try:
+        with Bed() as bed:
+            case(bed)
+    except Exception:
+        for line in traceback.format_exc().splitlines():
+            print("#", line)
+        return False
+    finally:
+        signal.alarm(0)
+    return True
+
+
+def main() -> int:
+    pattern = os.environ.get("NETPATH_CASES", "")
+    chosen = [(name, case) for name, case in CASES if re.search(pattern, name)]
+    failed = 0
+
+    if not __debug__:
+        sys.exit("the cases need assertions; unset PYTHONOPTIMIZE")
+    signal.signal(signal.SIGALRM, time_is_up)
+    print(f"TAP version 13\n1..{len(chosen)}")
+    for number, (name, case) in enumerate(chosen, 1):
+        passed = run(case)
+        failed += not passed
+        print("ok" if passed else "not ok", number, name, flush=True)
+    print(f"# Totals: pass:{len(chosen) - failed} fail:{failed} xfail:0 xpass:0 skip:0 error:0")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,39 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# Run the kernel's own devmem test, unmodified, and report each of its cases.
+# shellcheck source=selftests/lib/ktap.sh
+. "$(dirname "$0")/../lib/ktap.sh"
+
+script=$KSRC/tools/testing/selftests/drivers/net/hw/devmem.py
+known=(check_rx check_tx check_tx_chunks check_rx_hds check_rx_large_niov)
+
+nic_state() {
+	local option
+
+	for option in -g -k -l -n -x; do
+		ip netns exec a ethtool $option sim0
+	done
+}
+
+# A skipped case is "ok" too, but has a directive after its name.
+passed() {
+	grep -qxE "ok [0-9]+ devmem\.$1" <<<"$output" || fail "$1 did not pass:"$'\n'"$output"
+}
+
+ended_cleanly() {
+	expect_eq "the exit status" "$script_status" 0
+	diff <(echo "$before") <(nic_state)
+}
+
+before=$(nic_state)
+output=$(NETIF=sim0 LOCAL_V4=192.0.2.1 REMOTE_V4=192.0.2.2 REMOTE_TYPE=netns REMOTE_ARGS=b \
+	ip netns exec a timeout -k 10 300 "$script" 2>&1)
+script_status=$?
+
+# A newer kernel may bring more cases; those must pass as well.
+mapfile -t reported < <(sed -nE 's/^(not )?ok [0-9]+ devmem\.([^ ]+).*/\2/p' <<<"$output")
+for name in $(printf '%s\n' "${known[@]}" "${reported[@]}" | sort -u); do
+	run_case "devmem.py: $name" passed "$name"
+done
+run_case "devmem.py succeeds and leaves the NIC as it was" ended_cleanly
+finish
