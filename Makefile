@@ -2,21 +2,51 @@
 
 O ?= build
 JOBS := $(shell nproc)
-IN_GUEST := selftests/vm/in-guest-tree
-GUEST := $(shell bash -c '. selftests/vm/lib.sh && echo "$$guest"')
+vm_setting = $(shell bash -c '. selftests/vm/lib.sh && echo "$$$(1)"')
+CACHE := $(call vm_setting,cache)
+GUEST := $(call vm_setting,guest)
 GUEST_STAMP := build/guest/$(notdir $(GUEST)).stamp
-# The guest's own make sets KSRC; natively it lies inside the guest tree.
-KSRC ?= $(GUEST)/root/usr/src/linux
+IN_GUEST := selftests/vm/in-guest-tree
+INSTALL_PACKAGES := selftests/vm/install-packages
+# In the guest tree in-guest-tree sets this; natively it lies inside that tree.
+KSRC := $(if $(NETPATH_IN_GUEST),$(KSRC),$(GUEST)/root/usr/src/linux)
+
+# V=1 shows whole commands.
+show = $(if $(V),,@printf "  %-4s %s\n" $(1) $(2);)
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all clean help
+.SECONDEXPANSION:
+.PRECIOUS: $(O)/obj/%.o
+.PHONY: all clean deps help
 
 all:
 
--include netpath/build.mk
+include netpath/build.mk
 include kmod/build.mk
 include selftests/build.mk
+include selftests/lint/build.mk
+
+deps:
+	@$(INSTALL_PACKAGES) $(BUILD_PACKAGES)
 
 clean:
 	rm -rf build
+
+define HELP
+all             the library, the command and the examples, in build/ (the default)
+deps            install the Debian packages that 'all' needs
+demo            send a file from BAR to BAR over devmem TCP, in a VM
+test            all of the following, and their totals
+test-native     the suites that need no VM
+test-sanitize   the same under ASan with UBSan, and under TSan
+test-fuzz       the fuzzers, for FUZZ_SECONDS each
+test-vm         the suites that need the VM; SUITES=... picks some
+lint            every linter, with warnings as errors
+format          format the C and Python sources
+modules         the kernel modules, for the VM's kernel
+clean           remove build/
+endef
+
+help:
+	@:$(info $(HELP))

@@ -9,19 +9,21 @@ kbuild = make -s -j$(JOBS) -C /lib/modules/*/build \
 .PHONY: modules $(MODULES:%=module-%) lint-kernel
 modules: $(MODULES:%=module-%)
 
-.SECONDEXPANSION:
 $(MODULES:%=module-%): module-%: build/kmod/%.stamp
 
 build/kmod/%.stamp: $$(wildcard kmod/%/* kmod/uapi/*) $(GUEST_STAMP)
 	@mkdir -p build/kmod/$*
-	$(IN_GUEST) sh -c '$(call kbuild,$*,build/kmod) KCFLAGS=-Werror modules'
+	$(call show,KMOD,$*)$(IN_GUEST) sh -c '$(call kbuild,$*,build/kmod) KCFLAGS=-Werror modules'
 	@touch $@
 
 lint-kernel: $(MODULES:%=lint-module-%)
 
+# GIT_DIR keeps checkpatch from taking this for a kernel tree. KBUILD_CHECKSRC,
+# because Debian's headers lack the script that C= needs, and kbuild then skips sparse.
 lint-module-%: $(GUEST_STAMP)
 	@mkdir -p build/lint/$*
-	$(IN_GUEST) sh -c '$$KSRC/scripts/checkpatch.pl --root=$$KSRC --strict -q \
-		--show-types -f kmod/$*/*.[ch] kmod/uapi/*.h'
-	$(IN_GUEST) sh -c '$(call kbuild,$*,build/lint) W=1 KCFLAGS=-Werror \
-		C=2 CHECK="$$PWD/selftests/lint/sparse" modules'
+	$(call show,LINT,kmod/$*)$(IN_GUEST) sh -ec '\
+		GIT_DIR=/none $$KSRC/scripts/checkpatch.pl --root=$$KSRC --strict -q \
+			--show-types -f $$(find kmod/$* kmod/uapi -name "*.[ch]"); \
+		$(call kbuild,$*,build/lint) W=1 KCFLAGS=-Werror \
+			KBUILD_CHECKSRC=2 CHECK="$$PWD/selftests/lint/sparse" modules'

@@ -1,7 +1,26 @@
 # SPDX-License-Identifier: MIT
 # The guest, the test programs and the targets that run them.
+#
+# A suite is a program built from NAME_test.c, or a script NAME.sh. Any other C
+# file is linked into its folder's suites, and those in lib/ into all of them.
 
-.PHONY: guest guest-tests-dmaplane
+NATIVE_DIRS := unit cli engine
+VM_DIRS := simnic dmaplane devmem engine
+TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux
+FUZZ_PACKAGES := clang libclang-rt-dev
+FUZZ_SECONDS ?= 15
+VM_SECONDS := 1800
+
+in_dirs = $(wildcard $(patsubst %,selftests/%/$(2),$(1)))
+programs = $(patsubst %.c,$(2)/%,$(call in_dirs,$(1),*_test.c))
+suites = $(call programs,$(1),$(2)) $(call in_dirs,$(1),*.sh)
+support = $(call objects,$(filter-out %_test.c,$(call in_dirs,lib $(1),*.c)))
+TOOLS := $(patsubst %.c,$(O)/%,$(wildcard selftests/tools/*.c))
+FUZZERS := $(basename $(wildcard selftests/fuzz/*_fuzz.c))
+TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests
+
+.PHONY: guest native-programs vm-programs test-deps demo
+.PHONY: test test-native test-sanitize test-fuzz test-vm
 
 $(GUEST_STAMP):
 	@selftests/vm/build-guest
@@ -9,14 +28,69 @@ $(GUEST_STAMP):
 	@mkdir -p $(@D) && touch $@
 
 build/guest/initramfs: selftests/vm/make-initramfs selftests/vm/initramfs-init $(GUEST_STAMP)
-	$(IN_GUEST) $< $$(cat "$(GUEST)/version") >$@
+	@$(IN_GUEST) $< $$(cat "$(GUEST)/version") >$@
 
+# What runs in the guest is built against the guest's libraries.
+guest_make = $(IN_GUEST) make -j$(JOBS) O=build/guest EXTRA_CFLAGS=-Werror
 guest: modules
+	@$(guest_make) all
+guest-%: $(GUEST_STAMP)
+	@$(guest_make) $*
 
-guest-tests-dmaplane: $(GUEST_STAMP)
-	$(IN_GUEST) make -j$(JOBS) O=build/guest $(DMAPLANE_TESTS:%=build/guest/%)
+# The kernel's harness compares mixed signs, and its macros shadow their own names.
+$(O)/obj/selftests/%.o: NP_CFLAGS += $(TEST_CPPFLAGS) -Wno-sign-compare -Wno-shadow \
+	-Wno-missing-prototypes $(if $(NETPATH_IN_GUEST),-DIN_VM)
 
-DMAPLANE_TESTS := $(basename $(wildcard selftests/dmaplane/*_test.c))
-$(O)/selftests/dmaplane/%_test: selftests/dmaplane/%_test.c $(filter-out %_test.c,$(wildcard selftests/dmaplane/*.[ch])) kmod/uapi/dmaplane.h
+$(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $$(call support,$$(*D)) $(O)/libnetpath.a
 	@mkdir -p $(@D)
-	$(CC) -O2 -g -D_GNU_SOURCE -Wall -Wextra -Wno-unused-parameter -Wno-sign-compare -Werror -pthread -Ikmod/uapi -isystem $(KSRC)/tools/testing/selftests -o $@ $(filter %.c,$^) -lnuma
+	$(call show,LD,$@)$(LINK)
+
+$(O)/selftests/tools/%: $(O)/obj/selftests/tools/%.o $(O)/libnetpath.a
+	@mkdir -p $(@D)
+	$(call show,LD,$@)$(LINK)
+
+$(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
+			    $(call objects,$(filter-out %_test.c,$(call in_dirs,unit,*.c)))
+	@mkdir -p $(@D)
+	$(call show,LD,$@)$(LINK) -fsanitize=fuzzer
+
+native-programs: all $(TOOLS) $(call programs,$(NATIVE_DIRS),$(O))
+vm-programs: all $(TOOLS) $(call programs,$(VM_DIRS),$(O))
+
+test-deps:
+	@$(INSTALL_PACKAGES) $(TEST_PACKAGES)
+	@selftests/vm/build-guest
+
+demo:
+	@selftests/vm/run selftests/vm/demo
+
+# run_native OUTPUT, FLAGS
+run_native = $(MAKE) -s -j$(JOBS) O=$(1) EXTRA_CFLAGS='-Werror $(2)' native-programs && \
+	KSRC='$(KSRC)' BUILD=$(1) $(3) selftests/run-suites $(or $(SUITES),$(call suites,$(NATIVE_DIRS),$(1)))
+ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+test-native: test-deps
+	@$(call run_native,build)
+
+# Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
+test-sanitize: test-deps
+	@status=0; \
+	$(call run_native,build/asan,$(ASAN),setarch -R) || status=1; \
+	$(call run_native,build/tsan,-fsanitize=thread,TSAN_OPTIONS=halt_on_error=1 setarch -R) || status=1; \
+	exit $$status
+
+test-fuzz: test-deps
+	@$(INSTALL_PACKAGES) $(FUZZ_PACKAGES)
+	@$(MAKE) -s -j$(JOBS) O=build/fuzz CC=clang EXTRA_CFLAGS='-Werror $(ASAN) -fsanitize=fuzzer-no-link' \
+		$(FUZZERS:%=build/fuzz/%)
+	@KSRC='$(KSRC)' BUILD=build/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS) setarch -R \
+		selftests/run-suites selftests/fuzz/fuzz.sh
+
+test-vm:
+	@NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
+		selftests/vm/run env BUILD=build/guest NETPATH_CASES='$(NETPATH_CASES)' \
+		NETPATH_TALLY=$(NETPATH_TALLY) selftests/run-suites \
+		$(or $(SUITES),$(call suites,$(VM_DIRS),build/guest))
+
+test:
+	@selftests/run-all test-native test-sanitize test-fuzz test-vm

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* The context. Its transport's lock guards everything that can change. */
+#ifndef NP_CONTEXT_H
+#define NP_CONTEXT_H
+
+#include "api/event.h"
+#include "memory/key.h"
+#include "path/transport.h"
+#include "session/handshake.h"
+
+struct netpath_ctx {
+	struct np_transport transport;
+	struct np_hello hello;
+	struct np_secret secret;
+	bool no_auth;
+	u32 timeout_ms;
+
+	struct np_events events;
+	struct np_keys keys;
+	struct list_head regions;
+	struct np_listener *listener;
+	struct list_head greetings; /* accepted connections in their handshake, oldest first */
+	u32 nr_greetings;
+	struct list_head peers;
+	u32 nr_live_peers; /* not yet reported lost */
+	u32 nr_accepted_peers; /* not yet freed */
+	u64 next_peer_id;
+	int64_t next_transfer_id;
+	bool closing;
+	pthread_cond_t quieter; /* a peer, greeting or listener has gone */
+};
+
+static inline void np_lock(struct netpath_ctx *ctx)
+{
+	pthread_mutex_lock(&ctx->transport.lock);
+}
+
+static inline void np_unlock(struct netpath_ctx *ctx)
+{
+	pthread_mutex_unlock(&ctx->transport.lock);
+}
+
+/* Copy the caller's size-prefixed options, from any release, into ours. */
+int np_opts_read(void *ours, size_t size, const void *theirs, struct netpath_error *err);
+
+/* Copy as much of our size-prefixed struct as the caller's has room for. */
+int np_result_write(void *theirs, const void *ours, size_t size);
+
+/* Find the secret in the options, the environment or a file. */
+int np_secret_load(struct np_secret *secret, const char *given, struct netpath_error *err);
+
+#endif

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* The queue of events for the application. Under the context's lock. */
+#ifndef NP_EVENT_H
+#define NP_EVENT_H
+
+#include <pthread.h>
+
+#include "system/error.h"
+#include "system/list.h"
+
+/* The start of an allocation from malloc(), which freeing the event frees. */
+struct np_event {
+	struct netpath_event public;
+	struct list_head node;
+	struct np_loan *loan;
+	u32 unread_bytes; /* what it counts against its peer's limit */
+};
+
+struct np_events {
+	struct list_head queue;
+	pthread_cond_t posted;
+	int fd;
+	bool fd_wanted; /* until someone asks for it, it costs no system calls */
+};
+
+int np_events_init(struct np_events *events, struct netpath_error *err);
+void np_events_discard(struct np_events *events);
+void np_events_free(struct np_events *events);
+
+/* Queue an event about @peer, on which it takes a reference. */
+void np_event_post(struct np_event *event, enum netpath_event_type type, struct netpath_peer *peer);
+
+#endif

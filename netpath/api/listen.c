@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MIT
+/* Opening the listening sockets. */
+#include <unistd.h>
+
+#include "api/listener.h"
+#include "session/blob.h"
+#include "system/socket.h"
+
+static int add_socket(struct np_listener *listener, union np_address *address,
+		      struct netpath_error *err)
+{
+	int fd = np_socket_listen(address, err);
+
+	if (fd < 0)
+		return fd;
+	listener->fds[listener->nr_sockets++] = fd;
+	np_address_local(fd, address);
+	return 0;
+}
+
+/* The listener's own address if the interface has it, else one of the same family. */
+static union np_address pick_address(const struct np_interface *interface,
+				     const union np_address *like)
+{
+	const union np_address *best = &interface->subnets[0].address;
+
+	for (int i = interface->nr_subnets; i--;) {
+		const union np_address *address = &interface->subnets[i].address;
+
+		if (np_address_same_ip(address, like))
+			return *address;
+		if (address->any.sa_family == like->any.sa_family)
+			best = address;
+	}
+	return *best;
+}
+
+static int add_endpoint(struct np_listener *listener, u32 index, struct netpath_error *err)
+{
+	const union np_address *own = &listener->address;
+	union np_address *endpoint = &listener->endpoints[index];
+
+	*endpoint = pick_address(&listener->ctx->transport.interfaces[index], own);
+	if (!np_address_same_ip(endpoint, own) &&
+	    !(np_address_is_wildcard(own) && endpoint->any.sa_family == own->any.sa_family))
+		return add_socket(listener, endpoint, err);
+	np_address_set_port(endpoint, np_address_port(own));
+	return 0;
+}
+
+static int check_exposure(const struct netpath_ctx *ctx, const union np_address *address,
+			  struct netpath_error *err)
+{
+	char text[NP_ADDRESS_TEXT];
+
+	if (ctx->secret.present || ctx->no_auth || np_address_is_loopback(address))
+		return 0;
+	return np_fail(
+		err, -EACCES,
+		"listening on %s would let anyone connect; give both ends the same NETPATH_SECRET, or opt out with --no-auth (NETPATH_CTX_NO_AUTH)",
+		np_address_format(address, text));
+}
+
+/* Setting a NIC up can restart it, which is best done before anyone connects. */
+static int prepare_interface(struct netpath_ctx *ctx, const union np_address *address,
+			     struct netpath_error *err)
+{
+	struct np_link link;
+	int ifindex;
+
+	if (ctx->transport.nr_interfaces || np_address_is_wildcard(address))
+		return 0;
+	ifindex = np_link_with_address(address);
+	if (ifindex < 0 || np_link_by_index(&link, ifindex, NULL))
+		return 0;
+	return np_transport_prepare(&ctx->transport, &link, err);
+}
+
+static int open_sockets(struct np_listener *listener, const char *text, struct netpath_error *err)
+{
+	union np_address addresses[NP_MAX_ADDRESSES];
+	struct netpath_ctx *ctx = listener->ctx;
+	struct np_host_port name;
+	int ret;
+
+	ret = np_host_port_parse(&name, text, err) ?: np_host_port_resolve(&name, addresses, err);
+	if (ret < 0)
+		return ret;
+	listener->address = addresses[0];
+	ret = check_exposure(ctx, &listener->address, err);
+	if (!ret)
+		ret = prepare_interface(ctx, &listener->address, err);
+	if (!ret)
+		ret = add_socket(listener, &listener->address, err);
+	for (u32 i = 0; i < ctx->transport.nr_interfaces && !ret; i++)
+		ret = add_endpoint(listener, i, err);
+	return ret;
+}
+
+int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_error *err)
+{
+	struct np_listener *listener = calloc(1, sizeof(*listener));
+	int ret;
+
+	if (!listener)
+		return np_fail_nomem(err);
+	listener->ctx = ctx;
+	ret = open_sockets(listener, address, err);
+
+	np_lock(ctx);
+	if (ctx->listener)
+		ret = np_fail(err, -EALREADY, "this context listens already; create another");
+	if (!ret) {
+		ctx->listener = listener;
+		np_listener_start(listener);
+	}
+	np_unlock(ctx);
+	if (!ret)
+		return np_address_port(&listener->address);
+	np_listener_free(listener);
+	return ret;
+}
+
+void np_listener_free(struct np_listener *listener)
+{
+	for (u32 i = 0; i < listener->nr_sockets; i++)
+		close(listener->fds[i]);
+	free(listener);
+}
+
+int netpath_address_export(struct netpath_ctx *ctx, void *blob, size_t capacity)
+{
+	struct np_peer_address self = { .instance = ctx->hello.instance };
+	const struct np_listener *listener;
+
+	np_lock(ctx);
+	listener = ctx->listener;
+	np_unlock(ctx);
+	if (!listener)
+		return -ENOTCONN;
+
+	np_address_name(&listener->address, &self.name);
+	if (np_address_is_wildcard(&listener->address) && ctx->transport.nr_interfaces)
+		np_address_name(&listener->endpoints[0], &self.name);
+	else if (np_address_is_wildcard(&listener->address))
+		gethostname(self.name.host, sizeof(self.name.host) - 1);
+	return np_address_blob_write(&self, blob, capacity);
+}

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: MIT
+# libnetpath and the netpath command. Output goes to $(O).
+
+VERSION := 0.1.0
+SONAME := libnetpath.so.$(firstword $(subst ., ,$(VERSION)))
+LIBRARIES := libmnl liburing numa libsodium zlib
+BUILD_PACKAGES := gcc libc6-dev pkgconf libmnl-dev liburing-dev libnuma-dev libsodium-dev \
+		  zlib1g-dev
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wvla -Wmissing-prototypes -Wstrict-prototypes \
+	    -Wno-unused-parameter -Wno-missing-field-initializers
+NP_CPPFLAGS = -D_GNU_SOURCE -DNP_VERSION='"$(VERSION)"' -Inetpath -Inetpath/include -Ikmod/uapi \
+	      $(LIBRARY_CFLAGS) $(CPPFLAGS)
+NP_CFLAGS = -std=gnu11 -pthread -fPIC -fvisibility=hidden $(WARNINGS) $(CFLAGS) $(EXTRA_CFLAGS)
+# Looked up on first use, since the same run of make may be installing them.
+LIBRARY_CFLAGS = $(eval LIBRARY_CFLAGS := $(shell pkg-config --cflags $(LIBRARIES)))$(LIBRARY_CFLAGS)
+NP_LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) $(LDLIBS)
+LINK = $(CC) $(NP_CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(NP_LDLIBS)
+
+objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
+LIB_SOURCES := $(wildcard $(patsubst %,netpath/%/*.c,system memory path session api))
+CLI_SOURCES := $(wildcard netpath/cli/*.c netpath/cli/*/*.c)
+EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
+
+.PHONY: have-libraries
+all: $(O)/netpath $(O)/libnetpath.a $(O)/libnetpath.so $(EXAMPLES)
+
+have-libraries:
+	@pkg-config --exists $(LIBRARIES) 2>/dev/null || { \
+		echo "netpath needs a C compiler, pkg-config and $(LIBRARIES)."; \
+		echo "On Debian, 'make deps' installs them."; false; } >&2
+
+$(O)/obj/%.o: %.c netpath/build.mk | have-libraries
+	@mkdir -p $(@D)
+	$(call show,CC,$<)$(CC) $(NP_CPPFLAGS) $(NP_CFLAGS) -MMD -MP -c -o $@ $<
+
+$(O)/libnetpath.a: $(call objects,$(LIB_SOURCES))
+	$(call show,AR,$@)rm -f $@ && $(AR) rcs $@ $^
+
+$(O)/$(SONAME): $(call objects,$(LIB_SOURCES)) netpath/libnetpath.map
+	$(call show,LD,$@)$(LINK) -shared -Wl,-soname,$(SONAME),-z,defs \
+		-Wl,--version-script=netpath/libnetpath.map,--no-undefined-version
+
+$(O)/libnetpath.so: $(O)/$(SONAME)
+	@ln -sf $(SONAME) $@
+
+$(O)/netpath: $(call objects,$(CLI_SOURCES)) $(O)/libnetpath.a
+	$(call show,LD,$@)$(LINK)
+
+# Examples see only what users do: the public header and the shared library.
+$(O)/examples/%: examples/%.c $(wildcard examples/*.h) $(O)/libnetpath.so
+	@mkdir -p $(@D)
+	$(call show,CC,$<)$(CC) -Inetpath/include $(NP_CFLAGS) $(LDFLAGS) -o $@ $< \
+		-L$(O) -lnetpath -Wl,-rpath,'$$ORIGIN/..'
+
+-include $(shell find $(O)/obj -name '*.d' 2>/dev/null)

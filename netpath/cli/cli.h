@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* What the commands have in common. */
+#ifndef NP_CLI_H
+#define NP_CLI_H
+
+#include <getopt.h>
+
+#include "system/error.h"
+
+#define EXIT_USAGE 2
+
+struct command {
+	const char *name;
+	const char *summary;
+	const char *help; /* usage lines and its own options */
+	bool transfers; /* it takes the transfer options */
+	int (*run)(int argc, char **argv); /* returns the exit status */
+};
+
+extern const struct command send_command, recv_command;
+
+/* Both print, and return the exit status. */
+int cli_help(const struct command *command);
+int cli_usage_error(const struct command *command, const char *format, ...) NP_PRINTF(2, 3);
+
+/* For what getopt_long(), with a leading ':' in its option string, rejected. */
+int cli_bad_option(const struct command *command, int option, char **argv);
+
+/* Print @err as the one message of a failure; with @json also as an object on stdout. */
+int cli_failure(const struct netpath_error *err, bool json);
+
+/* SIGINT, SIGTERM and SIGHUP only set a flag, so that the NIC gets restored. */
+void cli_catch_signals(void);
+int cli_check_interrupted(struct netpath_error *err);
+
+/* Digits, then K, M or G if any. */
+bool cli_parse_size(const char *text, u64 *size);
+bool cli_parse_number(const char *text, u64 low, u64 high, u64 *number);
+
+#define CLI_SIZE_TEXT 24
+const char *cli_format_size(u64 bytes, char text[CLI_SIZE_TEXT]);
+
+/* A line on stderr that overwrites itself, on a terminal only. @total may be 0. */
+void cli_progress(u64 done, u64 total);
+void cli_progress_clear(void);
+
+#endif

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A file streams through a window of a few slots in each end's memory device,
+ * so that its size does not matter. Block N uses slot N mod the slot count.
+ *
+ *   sender                                 receiver
+ *   FILE_OFFER(size or 0)             ->
+ *                                     <-   FILE_WINDOW(slot size, slots, key)
+ *   write + FILE_BLOCK(N, length)     ->
+ *                                     <-   FILE_SLOT_FREE
+ *   FILE_END(blocks, size)            ->
+ *                                     <-   FILE_SAVED
+ */
+#ifndef NP_FILE_WINDOW_H
+#define NP_FILE_WINDOW_H
+
+#include "cli/dialogue.h"
+
+#define WINDOW_SLOTS	4
+#define WINDOW_MAX_SLOT (4 * MiB)
+
+/* The file passes between the disk and the device in pieces that stay in the cache. */
+#define FILE_PIECE (256 * KiB)
+
+#endif

@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: MIT
+#include <stdio.h>
+#include <unistd.h>
+
+#include "cli/options.h"
+#include "memory/memory.h"
+#include "system/address.h"
+
+#define MAX_OWN_OPTIONS 16
+#define MAX_TIMEOUT_S	1000000
+
+const char transfer_options_help[] =
+	"\n"
+	"  --path PATH         auto (default), devmem or tcp; a named path never falls back\n"
+	"  --mem KIND          host, udmabuf, dmaplane[:NODE] or bar[:PROVIDER];\n"
+	"                      default host, or udmabuf with --path devmem\n"
+	"  --dev IFACE[,...]   interfaces for payload; default the one that routes to the peer\n"
+	"  --lanes N           data connections, up to 16; default one for each queue\n"
+	"  --queues N          receive queues on each interface; default 1\n"
+	"  --pool SIZE         receive pool of each queue; default 64M\n"
+	"  --rx-page SIZE      receive page size; default the largest useful one\n"
+	"  --timeout SECONDS   give up on a peer that makes no progress; default 30\n"
+	"  --secret-file FILE  the shared secret; default $NETPATH_SECRET\n"
+	"  --no-auth           use no secret, even beyond loopback\n"
+	"  --no-nic-restart    change no NIC setting that would restart it\n"
+	"  --checksum          check what this end sends from source to destination\n"
+	"  --json              print the result as one JSON object\n"
+	"  --verbose           say what is being set up\n"
+	"\n"
+	"ADDR is HOST:PORT or [IPv6]:PORT. A SIZE may end in K, M or G.\n";
+
+static const struct option common[] = {
+	{ "path", required_argument, NULL, OPTION_PATH },
+	{ "mem", required_argument, NULL, OPTION_MEM },
+	{ "dev", required_argument, NULL, OPTION_DEV },
+	{ "lanes", required_argument, NULL, OPTION_LANES },
+	{ "queues", required_argument, NULL, OPTION_QUEUES },
+	{ "pool", required_argument, NULL, OPTION_POOL },
+	{ "rx-page", required_argument, NULL, OPTION_RX_PAGE },
+	{ "timeout", required_argument, NULL, OPTION_TIMEOUT },
+	{ "secret-file", required_argument, NULL, OPTION_SECRET_FILE },
+	{ "no-auth", no_argument, NULL, OPTION_NO_AUTH },
+	{ "no-nic-restart", no_argument, NULL, OPTION_NO_NIC_RESTART },
+	{ "checksum", no_argument, NULL, OPTION_CHECKSUM },
+	{ "json", no_argument, NULL, OPTION_JSON },
+	{ "verbose", no_argument, NULL, OPTION_VERBOSE },
+	{ "help", no_argument, NULL, 'h' },
+};
+
+static const char *parse_path(const char *text, enum netpath_path *path)
+{
+	for (*path = 0; netpath_path_name(*path); ++*path)
+		if (!strcmp(text, netpath_path_name(*path)))
+			return NULL;
+	return "auto, devmem or tcp";
+}
+
+static const char *parse_count(const char *text, u32 *count)
+{
+	u64 number;
+
+	if (!cli_parse_number(text, 1, NETPATH_MAX_LANES, &number))
+		return "a number from 1 to 16";
+	*count = number;
+	return NULL;
+}
+
+static const char *parse_timeout(const char *text, u32 *timeout_ms)
+{
+	char *end;
+	double seconds = strtod(text, &end);
+
+	if (*end || !(seconds >= 0.001 && seconds <= MAX_TIMEOUT_S))
+		return "seconds, from 0.001 to 1000000";
+	*timeout_ms = (u32)(seconds * 1000);
+	return NULL;
+}
+
+static const char *take_common(int option, const char *value, struct transfer_options *options)
+{
+	struct netpath_ctx_opts *ctx = &options->ctx;
+	u64 size;
+
+	switch (option) {
+	case OPTION_PATH:
+		return parse_path(value, &ctx->path);
+	case OPTION_MEM:
+		ctx->memory = value;
+		return np_memory_kind(value) ? NULL : "host, udmabuf, dmaplane or bar";
+	case OPTION_DEV:
+		ctx->interfaces = value;
+		return NULL;
+	case OPTION_LANES:
+		return parse_count(value, &ctx->lanes);
+	case OPTION_QUEUES:
+		return parse_count(value, &ctx->queues);
+	case OPTION_POOL:
+		if (!cli_parse_size(value, &size) || !size)
+			return "a size, such as 64M";
+		ctx->pool_size = size;
+		return NULL;
+	case OPTION_RX_PAGE:
+		if (!cli_parse_size(value, &size) || size < 4 * KiB || size > 2 * MiB ||
+		    size & (size - 1))
+			return "a power of two from 4K to 2M";
+		ctx->rx_page_size = size;
+		return NULL;
+	case OPTION_TIMEOUT:
+		return parse_timeout(value, &ctx->timeout_ms);
+	case OPTION_SECRET_FILE:
+		options->secret_file = value;
+		return *value ? NULL : "the name of a file";
+	default:
+		ctx->flags |= option == OPTION_NO_AUTH ? NETPATH_CTX_NO_AUTH : 0;
+		ctx->flags |= option == OPTION_NO_NIC_RESTART ? NETPATH_CTX_NO_NIC_RESTART : 0;
+		options->checksum |= option == OPTION_CHECKSUM;
+		options->json |= option == OPTION_JSON;
+		options->verbose |= option == OPTION_VERBOSE;
+		return NULL;
+	}
+}
+
+int transfer_options_parse(const struct command *command, int argc, char **argv,
+			   struct transfer_options *options, const struct option *own,
+			   own_option_fn *take, void *data)
+{
+	struct option table[ARRAY_SIZE(common) + MAX_OWN_OPTIONS + 1] = {};
+	int option, index;
+
+	memcpy(table, common, sizeof(common));
+	for (size_t i = 0; own && own[i].name && i < MAX_OWN_OPTIONS; i++)
+		table[ARRAY_SIZE(common) + i] = own[i];
+	*options = (struct transfer_options){ .ctx.size = sizeof(options->ctx) };
+
+	while ((option = getopt_long(argc, argv, ":h", table, &index)) != -1) {
+		const char *expected;
+
+		if (option == 'h')
+			return cli_help(command);
+		if (option < OPTION_PATH)
+			return cli_bad_option(command, option, argv);
+		expected = option < OPTION_OWN ? take_common(option, optarg, options) :
+						 take(option, optarg, data);
+		if (expected)
+			return cli_usage_error(command, "--%s takes %s, not '%s'",
+					       table[index].name, expected, optarg);
+	}
+	if (options->secret_file && options->ctx.flags & NETPATH_CTX_NO_AUTH)
+		return cli_usage_error(command, "--secret-file and --no-auth exclude each other");
+	return OPTIONS_PARSED;
+}
+
+int transfer_options_check_address(const struct command *command, const char *text)
+{
+	struct np_host_port parsed;
+	struct netpath_error err;
+
+	if (np_host_port_parse(&parsed, text, &err))
+		return cli_usage_error(command, "%s", err.message);
+	return OPTIONS_PARSED;
+}
+
+static void print_log(void *data, enum netpath_log_level level, const char *message)
+{
+	const struct transfer_options *options = data;
+
+	if (level == NETPATH_LOG_WARNING || options->verbose)
+		fprintf(stderr, "netpath: %s%s\n", level == NETPATH_LOG_WARNING ? "warning: " : "",
+			message);
+}
+
+int transfer_options_open(struct transfer_options *options, struct netpath_ctx **ctx,
+			  struct netpath_error *err)
+{
+	if (!options->ctx.memory && options->ctx.path == NETPATH_PATH_DEVMEM)
+		options->ctx.memory = "udmabuf";
+	if (options->secret_file) {
+		unsetenv("NETPATH_SECRET");
+		setenv("NETPATH_SECRET_FILE", options->secret_file, 1);
+	}
+	options->ctx.log = print_log;
+	options->ctx.log_data = options;
+	return netpath_ctx_create(&options->ctx, ctx, err);
+}
+
+int transfer_options_listen(const struct transfer_options *options, struct netpath_ctx *ctx,
+			    const char *address, struct netpath_error *err)
+{
+	int port = netpath_listen(ctx, address, err);
+	char text[NETPATH_MAX_BLOB];
+	struct np_host_port name;
+
+	if (port < 0)
+		return port;
+	np_host_port_parse(&name, address, NULL);
+	if (!name.port || options->verbose || isatty(STDERR_FILENO)) {
+		name.port = port;
+		np_host_port_format(&name, text, sizeof(text));
+		fprintf(stderr, "netpath: listening on %s\n", text);
+	}
+	return 0;
+}

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT
+/* Talking to the user: signals, failures, sizes and progress. */
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/json.h"
+
+#define PROGRESS_INTERVAL (200 * NSEC_PER_MSEC)
+
+static volatile sig_atomic_t interrupted;
+static u64 progress_shown_at;
+
+static void on_signal(int signal)
+{
+	interrupted = signal;
+}
+
+void cli_catch_signals(void)
+{
+	/* No SA_RESTART, so that waits end; a second signal kills. */
+	struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESETHAND };
+
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	if (signal(SIGHUP, SIG_IGN) != SIG_IGN)
+		sigaction(SIGHUP, &action, NULL);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+}
+
+int cli_check_interrupted(struct netpath_error *err)
+{
+	return interrupted ?
+		       np_fail(err, -EINTR, "interrupted by SIG%s", sigabbrev_np(interrupted)) :
+		       0;
+}
+
+int cli_failure(const struct netpath_error *err, bool json)
+{
+	struct json object = {};
+
+	cli_progress_clear();
+	fprintf(stderr, "netpath: %s\n", err->message);
+	if (json) {
+		json_open(&object, NULL, '{');
+		json_string(&object, "error", err->message);
+		json_string(&object, "errno", strerrorname_np(-err->code) ?: "EIO");
+		json_close(&object, '}');
+	}
+	return EXIT_FAILURE;
+}
+
+static bool parse_digits(const char *text, u64 *value, char **end)
+{
+	errno = 0;
+	*value = strtoull(text, end, 10);
+	return *text >= '0' && *text <= '9' && !errno;
+}
+
+bool cli_parse_number(const char *text, u64 low, u64 high, u64 *number)
+{
+	char *end;
+
+	return parse_digits(text, number, &end) && !*end && *number >= low && *number <= high;
+}
+
+bool cli_parse_size(const char *text, u64 *size)
+{
+	static const char units[] = "KkMmGg";
+	const char *unit;
+	char *end;
+
+	if (!parse_digits(text, size, &end))
+		return false;
+	if (!*end)
+		return true;
+	unit = strchr(units, *end);
+	return unit && !end[1] &&
+	       !__builtin_mul_overflow(*size, KiB << (unit - units) / 2 * 10, size);
+}
+
+const char *cli_format_size(u64 bytes, char text[CLI_SIZE_TEXT])
+{
+	static const char *const units[] = { "KiB", "MiB", "GiB", "TiB" };
+	double scaled = (double)bytes / KiB;
+	size_t unit = 0;
+
+	for (; scaled >= KiB && unit + 1 < ARRAY_SIZE(units); unit++)
+		scaled /= KiB;
+	if (bytes < KiB)
+		snprintf(text, CLI_SIZE_TEXT, "%llu B", bytes);
+	else
+		snprintf(text, CLI_SIZE_TEXT, "%.1f %s", scaled, units[unit]);
+	return text;
+}
+
+void cli_progress(u64 done, u64 total)
+{
+	char done_text[CLI_SIZE_TEXT], total_text[CLI_SIZE_TEXT];
+
+	if (np_now() - progress_shown_at < PROGRESS_INTERVAL || !isatty(STDERR_FILENO))
+		return;
+	progress_shown_at = np_now();
+	fprintf(stderr, "\r\033[K%s%s%s", cli_format_size(done, done_text), total ? " of " : "",
+		total ? cli_format_size(total, total_text) : "");
+}
+
+void cli_progress_clear(void)
+{
+	if (progress_shown_at)
+		fputs("\r\033[K", stderr);
+	progress_shown_at = 0;
+}

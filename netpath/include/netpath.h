@@ -1,0 +1,799 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * libnetpath: one-sided transfers between registered memory, over TCP.
+ *
+ * Conventions that hold for every function:
+ *
+ * Errors. A function that can fail returns 0 or a negative errno. If its last
+ * argument, which may be NULL, is a struct netpath_error, a failure also
+ * fills that in with the cause and the fix. A failed call changes nothing.
+ *
+ * Growth. A struct that starts with a size member can gain members. Set size
+ * to the sizeof the struct and zero the rest; zero always means the default.
+ * A NULL pointer to options means all defaults.
+ *
+ * Threads. A context's own threads make all progress. Any thread may call any
+ * function at any time, but a handle must not be used during or after the call
+ * that frees it. A context does not survive fork().
+ */
+#ifndef NETPATH_H
+#define NETPATH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+#define NETPATH_MAX_DESCS	 (1 << 24) /* in one transfer */
+#define NETPATH_MAX_NOTIFICATION 4096 /* bytes */
+#define NETPATH_MAX_NAME	 63 /* bytes */
+#define NETPATH_MAX_LANES	 16 /* to one peer, each way */
+#define NETPATH_MAX_INTERFACES	 8
+#define NETPATH_MAX_PEERS	 1024 /* that connected to one context */
+#define NETPATH_MAX_BLOB	 320 /* bytes in a serialised key or address */
+#define NETPATH_MAX_TEXT	 512 /* bytes in a message, with its NUL */
+
+struct netpath_ctx;
+struct netpath_region;
+struct netpath_key;
+struct netpath_remote_key;
+struct netpath_peer;
+
+/**
+ * struct netpath_error - why a call failed
+ * @code: the negative errno that the call returned
+ * @message: one line that names the cause and, if there is one, the fix
+ */
+struct netpath_error {
+	int code;
+	char message[NETPATH_MAX_TEXT];
+};
+
+/**
+ * enum netpath_path - how payload crosses this end's network stack
+ * @NETPATH_PATH_AUTO: in options, the best path that works; in results, none yet
+ * @NETPATH_PATH_TCP: ordinary sockets, through host memory
+ * @NETPATH_PATH_DEVMEM: devmem TCP, straight from and into dma-bufs
+ *
+ * Each end chooses on its own. A named path is strict: it fails where
+ * NETPATH_PATH_AUTO would fall back.
+ */
+enum netpath_path {
+	NETPATH_PATH_AUTO,
+	NETPATH_PATH_TCP,
+	NETPATH_PATH_DEVMEM,
+};
+
+/**
+ * netpath_path_name() - name a path as the commands do
+ * @path: the path
+ *
+ * Context: Any thread; does not block.
+ * Return: A static string, or NULL if there is no such path.
+ */
+const char *netpath_path_name(enum netpath_path path);
+
+/**
+ * netpath_version() - the library's release
+ *
+ * Context: Any thread; does not block.
+ * Return: A static string, "MAJOR.MINOR.PATCH".
+ */
+const char *netpath_version(void);
+
+/* Contexts */
+
+enum netpath_log_level {
+	NETPATH_LOG_WARNING,
+	NETPATH_LOG_INFO,
+	NETPATH_LOG_DEBUG,
+};
+
+/* Runs on any thread, perhaps under a lock, so it must not call the library. */
+typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char *message);
+
+/* Use no secret, and allow listening beyond loopback all the same. */
+#define NETPATH_CTX_NO_AUTH (1U << 0)
+/* Never set up receive queues, which needs privileges. The path is for sending. */
+#define NETPATH_CTX_SEND_ONLY (1U << 1)
+/* Leave features and header split alone: changing them restarts the NIC. */
+#define NETPATH_CTX_NO_NIC_RESTART (1U << 2)
+/* Use epoll even where io_uring is allowed. */
+#define NETPATH_CTX_NO_IO_URING (1U << 3)
+
+/**
+ * struct netpath_ctx_opts - options of netpath_ctx_create(), which copies them
+ * @size: sizeof this struct
+ * @flags: NETPATH_CTX_*
+ * @path: the path to use
+ * @name: what peers call this context; default "HOSTNAME:PID"
+ * @memory: the memory device: "host" (default), "udmabuf", "dmaplane[:NODE]"
+ *	or "bar[:PROVIDER]"
+ * @interfaces: comma-separated interfaces for payload; by default, the one that
+ *	routes to each peer
+ * @secret: shared with every peer; by default $NETPATH_SECRET, else the contents
+ *	of the file that $NETPATH_SECRET_FILE names, else none
+ * @lanes: payload connections to each peer, each way; the larger wish of the
+ *	two ends counts. Default: one for each queue of each interface
+ * @queues: receive queues to take on each interface; default 1
+ * @workers: threads that move data; default one for each lane, at most one
+ *	for each CPU
+ * @timeout_ms: how long a peer may make no progress; default 30,000
+ * @pool_size: bytes in each queue's receive pool; default 64 MiB
+ * @pool_fds: dma-bufs to use as pools, one for each queue, instead of
+ *	allocating them. They must allow mmap(). The caller keeps the descriptors
+ * @nr_pool_fds: entries in @pool_fds
+ * @rx_page_size: receive page size; by default the largest that the NIC takes
+ *	and the pool affords
+ * @log: receives what happens outside any call; by default nothing is logged
+ * @log_data: passed to @log
+ */
+struct netpath_ctx_opts {
+	size_t size;
+	uint32_t flags;
+	enum netpath_path path;
+	const char *name;
+	const char *memory;
+	const char *interfaces;
+	const char *secret;
+	uint32_t lanes;
+	uint32_t queues;
+	uint32_t workers;
+	uint32_t timeout_ms;
+	uint64_t pool_size;
+	const int *pool_fds;
+	uint32_t nr_pool_fds;
+	uint32_t rx_page_size;
+	netpath_log_fn *log;
+	void *log_data;
+};
+
+/**
+ * netpath_ctx_create() - open a memory device and start the threads
+ * @opts: options
+ * @ctx: receives the context, which the caller frees with netpath_ctx_destroy()
+ * @err: receives the reason for a failure
+ *
+ * Named interfaces are set up for receiving here, others when first needed.
+ * The context lives in the calling thread's network namespace.
+ *
+ * Context: Any thread; blocks while a NIC restarts.
+ * Return: 0; -EINVAL for a bad option; -ENODEV for an unknown interface; or why
+ * the memory device or a strict path is unavailable.
+ */
+int netpath_ctx_create(const struct netpath_ctx_opts *opts, struct netpath_ctx **ctx,
+		       struct netpath_error *err);
+
+/**
+ * netpath_ctx_destroy() - close all peers, restore the NICs and free a context
+ * @ctx: the context, or NULL
+ *
+ * Frees its peers, keys, regions and unread events. The caller must first free
+ * the events that it took. Nothing touches registered memory afterwards.
+ *
+ * Context: Any thread, while no other uses the context; blocks.
+ */
+void netpath_ctx_destroy(struct netpath_ctx *ctx);
+
+/**
+ * struct netpath_stats - what a context has done since it was created
+ * @size: sizeof this struct
+ * @tx_bytes: payload sent
+ * @rx_bytes: payload received
+ * @devmem_bytes: payload sent from or received into a bound dma-buf
+ * @bounced_bytes: payload that passed through host memory on its way, be it the
+ *	kernel's socket buffers or the library's
+ * @fragments: receive fragments that the kernel handed out
+ * @tokens_held: of those, how many it does not have back yet
+ * @credit_stalls: times that a lane had data but no credit
+ * @unsteers: times that a lane was moved off a pool that had run dry
+ * @transfers: completions reported
+ * @refused: connections turned away before or during the handshake
+ * @peers: peers connected now
+ * @io_uring: 1 if the event loop uses io_uring, 0 if epoll
+ */
+struct netpath_stats {
+	size_t size;
+	uint64_t tx_bytes;
+	uint64_t rx_bytes;
+	uint64_t devmem_bytes;
+	uint64_t bounced_bytes;
+	uint64_t fragments;
+	uint64_t tokens_held;
+	uint64_t credit_stalls;
+	uint64_t unsteers;
+	uint64_t transfers;
+	uint64_t refused;
+	uint32_t peers;
+	uint32_t io_uring;
+};
+
+/**
+ * netpath_ctx_stats() - read the counters
+ * @ctx: the context
+ * @stats: the caller's struct, with its size set
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, or -EINVAL if the size is not set.
+ */
+int netpath_ctx_stats(struct netpath_ctx *ctx, struct netpath_stats *stats);
+
+/* Regions */
+
+/* Give the region no CPU mapping. For "dmaplane" and "bar" memory. */
+#define NETPATH_REGION_NO_CPU_MAP (1U << 0)
+
+/**
+ * netpath_region_alloc() - allocate zeroed memory on the context's device
+ * @ctx: the context
+ * @length: bytes
+ * @flags: NETPATH_REGION_*
+ * @region: receives the region, which owns the memory
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks while the memory is cleared.
+ * Return: 0; -EINVAL; or -ENOMEM, -ENOSPC or -EDQUOT if there is no room.
+ */
+int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flags,
+			 struct netpath_region **region, struct netpath_error *err);
+
+/**
+ * netpath_region_register() - make a region of the caller's host memory
+ * @ctx: the context
+ * @addr: the memory, which the caller keeps valid until the region is destroyed
+ * @length: bytes
+ * @region: receives the region
+ * @err: receives the reason for a failure
+ *
+ * Host memory cannot be exported, so its payload is bounced on every path.
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, -EINVAL or -ENOMEM.
+ */
+int netpath_region_register(struct netpath_ctx *ctx, void *addr, uint64_t length,
+			    struct netpath_region **region, struct netpath_error *err);
+
+/**
+ * struct netpath_extent - a range of a dma-buf
+ * @fd: the dma-buf
+ * @reserved: zero
+ * @offset: first byte
+ * @length: bytes
+ */
+struct netpath_extent {
+	int32_t fd;
+	uint32_t reserved;
+	uint64_t offset;
+	uint64_t length;
+};
+
+/**
+ * netpath_region_import() - make one region of ranges of dma-bufs
+ * @ctx: the context
+ * @extents: the ranges, in order; the caller keeps the descriptors
+ * @count: entries in @extents, at most 65,536
+ * @region: receives the region
+ * @err: receives the reason for a failure
+ *
+ * The devmem path sends straight from the dma-bufs. Everything else reaches
+ * them through mmap(), so one that refuses it can only be sent from, by devmem.
+ *
+ * Context: Any thread; does not block.
+ * Return: 0; -EBADF if a descriptor is no dma-buf; -ERANGE; -EINVAL; -ENOMEM.
+ */
+int netpath_region_import(struct netpath_ctx *ctx, const struct netpath_extent *extents,
+			  size_t count, struct netpath_region **region, struct netpath_error *err);
+
+/**
+ * netpath_region_destroy() - free a region
+ * @region: the region, or NULL
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; may block while the kernel unbinds the memory.
+ * Return: 0, or -EBUSY while it has a key or an unfinished transfer.
+ */
+int netpath_region_destroy(struct netpath_region *region, struct netpath_error *err);
+
+/**
+ * netpath_region_length() - the size of a region
+ * @region: the region
+ *
+ * Context: Any thread; does not block.
+ * Return: Its length in bytes.
+ */
+uint64_t netpath_region_length(const struct netpath_region *region);
+
+/**
+ * netpath_region_addr() - where the CPU sees a region
+ * @region: the region
+ *
+ * Context: Any thread; does not block.
+ * Return: An address that lasts as long as the region, or NULL if the region
+ * has no single CPU mapping.
+ */
+void *netpath_region_addr(const struct netpath_region *region);
+
+/**
+ * netpath_region_extent() - find the dma-buf behind a byte of a region
+ * @region: the region
+ * @offset: the byte
+ * @extent: receives the range from there to the end of its extent. The region
+ *	keeps the descriptor
+ *
+ * Context: Any thread; does not block.
+ * Return: 0; -ERANGE past the end; -EOPNOTSUPP for host memory.
+ */
+int netpath_region_extent(const struct netpath_region *region, uint64_t offset,
+			  struct netpath_extent *extent);
+
+/**
+ * netpath_region_put() - copy host memory into a region
+ * @region: the region
+ * @offset: where to start in it
+ * @src: the bytes; not used after the call
+ * @length: how many
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks until the copy has finished.
+ * Return: 0, -ERANGE, or the memory device's error.
+ */
+int netpath_region_put(struct netpath_region *region, uint64_t offset, const void *src,
+		       size_t length, struct netpath_error *err);
+
+/**
+ * netpath_region_get() - copy part of a region to host memory
+ * @region: the region
+ * @offset: where to start in it
+ * @dst: receives the bytes
+ * @length: how many
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks until the copy has finished.
+ * Return: 0, -ERANGE, or the memory device's error.
+ */
+int netpath_region_get(struct netpath_region *region, uint64_t offset, void *dst, size_t length,
+		       struct netpath_error *err);
+
+/* Keys */
+
+#define NETPATH_KEY_READ  (1U << 0)
+#define NETPATH_KEY_WRITE (1U << 1)
+
+/**
+ * struct netpath_key_opts - limits of a key
+ * @size: sizeof this struct
+ * @peer: the only peer that may use it; by default any
+ * @lifetime_ms: time until it expires; by default it never does
+ * @user_data: reported with fragments that are lent under it
+ */
+struct netpath_key_opts {
+	size_t size;
+	struct netpath_peer *peer;
+	uint64_t lifetime_ms;
+	uint64_t user_data;
+};
+
+/**
+ * netpath_key_create() - let peers read or write a region
+ * @region: the region, which cannot be destroyed until the key is revoked
+ * @rights: NETPATH_KEY_READ, NETPATH_KEY_WRITE or both
+ * @opts: limits
+ * @key: receives the key, which the caller frees with netpath_key_revoke()
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; does not block.
+ * Return: 0; -EINVAL; -ENOMEM; -EOPNOTSUPP if the region cannot be written.
+ */
+int netpath_key_create(struct netpath_region *region, uint32_t rights,
+		       const struct netpath_key_opts *opts, struct netpath_key **key,
+		       struct netpath_error *err);
+
+/**
+ * netpath_key_create_lent() - accept writes without placing them
+ * @ctx: the context
+ * @length: bound on the offsets that peers may write to
+ * @opts: limits
+ * @key: receives the key, which the caller frees with netpath_key_revoke()
+ * @err: receives the reason for a failure
+ *
+ * What peers write under this key is lent, where it arrived, in
+ * NETPATH_EVENT_FRAGMENTS events. A peer is slowed down to the pace at which
+ * those are freed, so free them without waiting for the end of its transfer.
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, -EINVAL or -ENOMEM.
+ */
+int netpath_key_create_lent(struct netpath_ctx *ctx, uint64_t length,
+			    const struct netpath_key_opts *opts, struct netpath_key **key,
+			    struct netpath_error *err);
+
+/**
+ * netpath_key_revoke() - withdraw a key and free it
+ * @key: the key, or NULL
+ *
+ * Once this returns nothing lands under the key, and a read that it overtook
+ * fails with -EKEYREVOKED. It needs no help from any peer.
+ *
+ * Context: Any thread; blocks only for copies that have already started.
+ */
+void netpath_key_revoke(struct netpath_key *key);
+
+/**
+ * netpath_key_export() - serialise a key, to give to a peer
+ * @key: the key
+ * @blob: receives the bytes; NETPATH_MAX_BLOB always suffice
+ * @capacity: room in @blob
+ *
+ * Context: Any thread; does not block.
+ * Return: The length of the blob, or -ENOSPC.
+ */
+int netpath_key_export(const struct netpath_key *key, void *blob, size_t capacity);
+
+/**
+ * netpath_remote_key_import() - parse a peer's key
+ * @blob: what netpath_key_export() wrote; not used after the call
+ * @length: its length
+ * @key: receives the key, which the caller frees with netpath_remote_key_free()
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; does not block.
+ * Return: 0; -EINVAL if it is no key; -EPROTONOSUPPORT if it is too new; -ENOMEM.
+ */
+int netpath_remote_key_import(const void *blob, size_t length, struct netpath_remote_key **key,
+			      struct netpath_error *err);
+
+/**
+ * netpath_remote_key_length() - the size of the region behind a peer's key
+ * @key: the key
+ *
+ * Context: Any thread; does not block.
+ * Return: Its length in bytes.
+ */
+uint64_t netpath_remote_key_length(const struct netpath_remote_key *key);
+
+/**
+ * netpath_remote_key_free() - free a peer's key
+ * @key: the key, or NULL. Transfers that were submitted with it go on
+ *
+ * Context: Any thread; does not block.
+ */
+void netpath_remote_key_free(struct netpath_remote_key *key);
+
+/* Peers */
+
+/**
+ * netpath_listen() - accept peers
+ * @ctx: the context, which can listen once
+ * @address: "host:port" or "[v6]:port"; port 0 picks a free one
+ * @err: receives the reason for a failure
+ *
+ * If the address belongs to one interface, that is set up for receiving here.
+ *
+ * Context: Any thread in the context's network namespace; blocks to resolve
+ * the name and while a NIC restarts.
+ * Return: The port; -EACCES beyond loopback with neither a secret nor
+ * NETPATH_CTX_NO_AUTH; -EALREADY; -EINVAL; the socket's or a strict path's error.
+ */
+int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_error *err);
+
+/**
+ * netpath_address_export() - serialise where, and who, this context is
+ * @ctx: a context that listens
+ * @blob: receives the bytes; NETPATH_MAX_BLOB always suffice
+ * @capacity: room in @blob
+ *
+ * For a wildcard address the blob names the first interface, or else the host.
+ *
+ * Context: Any thread; does not block.
+ * Return: The length of the blob, -ENOTCONN if it does not listen, or -ENOSPC.
+ */
+int netpath_address_export(struct netpath_ctx *ctx, void *blob, size_t capacity);
+
+/**
+ * netpath_connect() - start connecting to a peer
+ * @ctx: the context
+ * @address: "host:port" or "[v6]:port"
+ * @peer: receives the peer, which the caller frees with netpath_peer_close()
+ * @err: receives the reason for a failure
+ *
+ * NETPATH_EVENT_PEER_CONNECTED or NETPATH_EVENT_PEER_LOST follows. Transfers
+ * can be submitted at once.
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, -EINVAL for a malformed address, or -ENOMEM.
+ */
+int netpath_connect(struct netpath_ctx *ctx, const char *address, struct netpath_peer **peer,
+		    struct netpath_error *err);
+
+/**
+ * netpath_connect_blob() - start connecting to the context that a blob names
+ * @ctx: the context
+ * @blob: what netpath_address_export() wrote; not used after the call
+ * @length: its length
+ * @peer: receives the peer, which the caller frees with netpath_peer_close()
+ * @err: receives the reason for a failure
+ *
+ * Like netpath_connect(), but the peer is lost with -ESTALE if it has restarted.
+ *
+ * Context: Any thread; does not block.
+ * Return: 0; -EINVAL if it is no address; -EPROTONOSUPPORT if it is too new; -ENOMEM.
+ */
+int netpath_connect_blob(struct netpath_ctx *ctx, const void *blob, size_t length,
+			 struct netpath_peer **peer, struct netpath_error *err);
+
+/**
+ * netpath_peer_close() - disconnect a peer and give up its handle
+ * @peer: the peer, or NULL
+ *
+ * Needed once for every peer, also one that connected to us or is lost. Its
+ * unfinished transfers complete with -ECANCELED, and then it is reported lost.
+ * Events keep their own reference to it.
+ *
+ * Context: Any thread; does not block.
+ */
+void netpath_peer_close(struct netpath_peer *peer);
+
+/**
+ * struct netpath_peer_info - the state of a peer
+ * @size: sizeof this struct
+ * @tx_path: the path that sends to it
+ * @rx_path: the path that receives from it
+ * @lanes: lanes each way, once it is connected
+ * @rx_page_size: size of the receive pages, on the devmem path
+ * @name: the name that it gave: any bytes but NUL, so escape them
+ * @address: its control address
+ * @tx_reason: why @tx_path was chosen
+ * @rx_reason: why @rx_path was chosen
+ */
+struct netpath_peer_info {
+	size_t size;
+	enum netpath_path tx_path;
+	enum netpath_path rx_path;
+	uint32_t lanes;
+	uint32_t rx_page_size;
+	char name[NETPATH_MAX_NAME + 1];
+	char address[NETPATH_MAX_BLOB];
+	char tx_reason[NETPATH_MAX_TEXT];
+	char rx_reason[NETPATH_MAX_TEXT];
+};
+
+/**
+ * netpath_peer_info() - describe a peer, also one that is lost
+ * @peer: the peer
+ * @info: the caller's struct, with its size set
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, or -EINVAL if the size is not set.
+ */
+int netpath_peer_info(struct netpath_peer *peer, struct netpath_peer_info *info);
+
+/* Transfers */
+
+/**
+ * struct netpath_desc - one range to move
+ * @region: the local memory
+ * @local_offset: first byte in @region
+ * @key: the peer's memory
+ * @remote_offset: first byte under @key
+ * @length: bytes; may be zero
+ */
+struct netpath_desc {
+	struct netpath_region *region;
+	uint64_t local_offset;
+	const struct netpath_remote_key *key;
+	uint64_t remote_offset;
+	uint64_t length;
+};
+
+/* Checksum source and destination, and fail with -EBADMSG if they differ. */
+#define NETPATH_TRANSFER_CHECKSUM (1U << 0)
+
+/**
+ * struct netpath_transfer_opts - options of one transfer
+ * @size: sizeof this struct
+ * @flags: NETPATH_TRANSFER_*
+ * @timeout_ms: while this transfer is unfinished, how long the peer may make
+ *	no progress, if that is less than the context allows
+ * @user_data: reported with the completion
+ * @notification: if not NULL, bytes that the peer gets once the transfer has
+ *	succeeded; copied by the call
+ * @notification_length: how many, at most NETPATH_MAX_NOTIFICATION
+ */
+struct netpath_transfer_opts {
+	size_t size;
+	uint32_t flags;
+	uint32_t timeout_ms;
+	uint64_t user_data;
+	const void *notification;
+	size_t notification_length;
+};
+
+/**
+ * netpath_write() - start writing to a peer's memory
+ * @peer: the peer
+ * @descs: the ranges; copied by the call
+ * @count: entries in @descs, at most NETPATH_MAX_DESCS
+ * @opts: options
+ * @err: receives the reason for a failure
+ *
+ * Exactly one NETPATH_EVENT_COMPLETION follows. Until then the local memory
+ * must not change; after it nothing touches that memory. Success means that
+ * every byte is visible in the destination. After a failure any part of the
+ * destination may have been written. Transfers, and the ranges of one, land in
+ * no particular order.
+ *
+ * Context: Any thread; does not block, however much is in flight.
+ * Return: The transfer's id, above 0; or, with no completion: -ERANGE or
+ * -EACCES if a range exceeds its region or key; -E2BIG; -EMSGSIZE for the
+ * notification; -ENOTCONN if the peer is lost; -EINVAL; -ENOMEM.
+ */
+int64_t netpath_write(struct netpath_peer *peer, const struct netpath_desc *descs, size_t count,
+		      const struct netpath_transfer_opts *opts, struct netpath_error *err);
+
+/**
+ * netpath_read() - start reading from a peer's memory
+ * @peer: the peer
+ * @descs: the ranges; copied by the call
+ * @count: entries in @descs, at most NETPATH_MAX_DESCS
+ * @opts: options
+ * @err: receives the reason for a failure
+ *
+ * Like netpath_write(), the other way. The peer gets the notification once it
+ * may reuse the source.
+ *
+ * Context: Any thread; does not block, however much is in flight.
+ * Return: As netpath_write(), and -EOPNOTSUPP if a region cannot be written.
+ */
+int64_t netpath_read(struct netpath_peer *peer, const struct netpath_desc *descs, size_t count,
+		     const struct netpath_transfer_opts *opts, struct netpath_error *err);
+
+/**
+ * netpath_notify() - start sending a notification with no data
+ * @peer: the peer
+ * @opts: options, with the notification
+ * @err: receives the reason for a failure
+ *
+ * It completes like any transfer, once it is in the peer's event queue.
+ * Notifications sent this way arrive in order.
+ *
+ * Context: Any thread; does not block.
+ * Return: As netpath_write().
+ */
+int64_t netpath_notify(struct netpath_peer *peer, const struct netpath_transfer_opts *opts,
+		       struct netpath_error *err);
+
+/**
+ * netpath_cancel() - ask for a transfer to stop
+ * @peer: its peer
+ * @id: what the call that started it returned
+ *
+ * The transfer still completes: with success if it was too late, else with
+ * -ECANCELED, after which nothing of it lands. Other transfers go on.
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, or -ENOENT if it has already completed.
+ */
+int netpath_cancel(struct netpath_peer *peer, int64_t id);
+
+/* Events */
+
+/**
+ * enum netpath_event_type - what happened. Ignore types that you do not know.
+ * @NETPATH_EVENT_COMPLETION: a transfer ended
+ * @NETPATH_EVENT_NOTIFICATION: a peer sent a notification
+ * @NETPATH_EVENT_FRAGMENTS: a peer wrote under a lent key
+ * @NETPATH_EVENT_PEER_CONNECTED: netpath_connect() succeeded
+ * @NETPATH_EVENT_PEER_ACCEPTED: a peer connected to us; the application now
+ *	owns the handle and must call netpath_peer_close()
+ * @NETPATH_EVENT_PEER_LOST: a peer's last event, after all its completions.
+ *	The status is 0 if either end closed it on purpose
+ */
+enum netpath_event_type {
+	NETPATH_EVENT_COMPLETION = 1,
+	NETPATH_EVENT_NOTIFICATION,
+	NETPATH_EVENT_FRAGMENTS,
+	NETPATH_EVENT_PEER_CONNECTED,
+	NETPATH_EVENT_PEER_ACCEPTED,
+	NETPATH_EVENT_PEER_LOST,
+};
+
+/**
+ * struct netpath_fragment - lent bytes, valid until their event is freed
+ * @key_data: the user_data of the key that they were written under
+ * @offset: the remote offset that the writer gave them
+ * @length: how many
+ * @addr: where the CPU can read them, or NULL if it cannot
+ * @pool: the receive pool that they lie in, or NULL if they came through host
+ *	memory. Use it only with netpath_region_get() and netpath_region_extent()
+ * @pool_offset: where in @pool
+ */
+struct netpath_fragment {
+	uint64_t key_data;
+	uint64_t offset;
+	uint64_t length;
+	const void *addr;
+	struct netpath_region *pool;
+	uint64_t pool_offset;
+};
+
+/**
+ * struct netpath_event - one event, with all that it points to
+ * @size: sizeof this struct in the library
+ * @type: what happened
+ * @status: 0 or a negative errno, for a completion or a lost peer
+ * @reason: the status in words; never NULL
+ * @peer: the peer concerned
+ * @peer_name: the name that it gave: any bytes but NUL, so escape them
+ * @id: the transfer that completed
+ * @user_data: its user_data
+ * @elapsed_ns: the time from its submission to its completion
+ * @path: this end's path for the transfer that completed or was notified
+ * @reserved: zero
+ * @bytes: payload of that transfer which this end moved
+ * @devmem_bytes: see &struct netpath_stats
+ * @bounced_bytes: see &struct netpath_stats
+ * @notification: the bytes of a notification
+ * @notification_length: how many
+ * @fragments: the lent fragments
+ * @nr_fragments: how many
+ */
+struct netpath_event {
+	size_t size;
+	enum netpath_event_type type;
+	int status;
+	const char *reason;
+	struct netpath_peer *peer;
+	const char *peer_name;
+	int64_t id;
+	uint64_t user_data;
+	uint64_t elapsed_ns;
+	enum netpath_path path;
+	uint32_t reserved;
+	uint64_t bytes;
+	uint64_t devmem_bytes;
+	uint64_t bounced_bytes;
+	const void *notification;
+	size_t notification_length;
+	const struct netpath_fragment *fragments;
+	size_t nr_fragments;
+};
+
+/**
+ * netpath_event_fd() - a descriptor that is readable while events wait
+ * @ctx: the context, which keeps the descriptor. Poll it, but do not read it
+ *
+ * Context: Any thread; does not block.
+ * Return: The descriptor.
+ */
+int netpath_event_fd(struct netpath_ctx *ctx);
+
+/**
+ * netpath_event_wait() - take the oldest event
+ * @ctx: the context
+ * @timeout_ms: how long to wait for one: 0 not at all, -1 for ever
+ * @event: receives the event, which the caller frees with netpath_event_free()
+ *
+ * Context: Any number of threads; each event goes to one of them.
+ * Return: 0, or -EAGAIN if none came in time.
+ */
+int netpath_event_wait(struct netpath_ctx *ctx, int timeout_ms, struct netpath_event **event);
+
+/**
+ * netpath_event_free() - free an event, and give back the fragments it lent
+ * @event: the event, or NULL
+ *
+ * Context: Any thread; does not block.
+ */
+void netpath_event_free(struct netpath_event *event);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* NETPATH_H */

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT
+#include <sodium.h>
+
+#include "memory/key.h"
+
+/* The link that points to the key with @id, or to the NULL that ends its bucket. */
+static struct netpath_key **find(const struct np_keys *keys, u64 id)
+{
+	/* Ids are random and our own, so they need no hashing. */
+	struct netpath_key **link = &keys->buckets[id & (keys->nr_buckets - 1)];
+
+	while (*link && (*link)->id != id)
+		link = &(*link)->next;
+	return link;
+}
+
+static int grow(struct np_keys *keys)
+{
+	struct np_keys grown = { .nr_buckets = max_u64(64, 2 * keys->nr_buckets),
+				 .count = keys->count };
+	struct netpath_key *key;
+
+	grown.buckets = calloc(grown.nr_buckets, sizeof(void *));
+	if (!grown.buckets)
+		return -ENOMEM;
+	for (size_t i = 0; i < keys->nr_buckets; i++) {
+		while ((key = keys->buckets[i])) {
+			keys->buckets[i] = key->next;
+			key->next = NULL;
+			*find(&grown, key->id) = key;
+		}
+	}
+	free(keys->buckets);
+	*keys = grown;
+	return 0;
+}
+
+int np_keys_add(struct np_keys *keys, struct netpath_key *key)
+{
+	if (keys->count == keys->nr_buckets && grow(keys))
+		return -ENOMEM;
+	do {
+		randombytes_buf(&key->id, sizeof(key->id));
+	} while (*find(keys, key->id));
+	key->next = NULL;
+	key->references = 1;
+	*find(keys, key->id) = key;
+	keys->count++;
+	return 0;
+}
+
+void np_keys_revoke(struct np_keys *keys, struct netpath_key *key)
+{
+	*find(keys, key->id) = key->next;
+	keys->count--;
+	key->revoked = true;
+}
+
+void np_keys_free(struct np_keys *keys)
+{
+	struct netpath_key *key;
+
+	for (size_t i = 0; i < keys->nr_buckets; i++) {
+		while ((key = keys->buckets[i])) {
+			keys->buckets[i] = key->next;
+			free(key);
+		}
+	}
+	free(keys->buckets);
+}
+
+int np_keys_claim(struct np_keys *keys, const struct np_key_claim *claim, struct netpath_key **key)
+{
+	struct netpath_key *found = keys->count ? *find(keys, claim->id) : NULL;
+	int ret;
+
+	/* Another peer's key must look like no key at all. */
+	if (!found || (found->only_peer && found->only_peer != claim->peer))
+		return -ENOKEY;
+	ret = np_key_status(found);
+	if (ret)
+		return ret;
+	if (!(found->rights & claim->right))
+		return -EACCES;
+	if (!np_range_ok(claim->offset, claim->length, found->length))
+		return -ERANGE;
+	found->references++;
+	*key = found;
+	return 0;
+}

@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: MIT */
+/* Keys: what peers may do to regions. Guarded by the context's lock. */
+#ifndef NP_KEY_H
+#define NP_KEY_H
+
+#include "memory/region.h"
+
+struct netpath_key {
+	struct netpath_key *next; /* in its bucket */
+	struct netpath_ctx *ctx;
+	/* The table holds one reference until revocation; each announced range, one. */
+	u64 references;
+	u64 id;
+	u32 rights;
+	bool revoked; /* once set, @region may be gone */
+	struct netpath_region *region; /* NULL if writes are lent */
+	u64 length;
+	u64 only_peer; /* 0: any */
+	u64 expires; /* 0: never */
+	u64 user_data;
+};
+
+struct np_keys {
+	struct netpath_key **buckets;
+	size_t nr_buckets; /* 0 or a power of two */
+	size_t count;
+};
+
+/* Gives @key, from malloc(), a random id and the table's reference. */
+int np_keys_add(struct np_keys *keys, struct netpath_key *key);
+
+/* Takes @key out. The table's reference passes to the caller. */
+void np_keys_revoke(struct np_keys *keys, struct netpath_key *key);
+
+/* Frees the table and its keys, which nothing else may refer to. */
+void np_keys_free(struct np_keys *keys);
+
+struct np_key_claim {
+	u64 id;
+	u64 offset;
+	u64 length;
+	u64 peer;
+	u32 right;
+};
+
+/*
+ * Check a peer's claim, and take a reference on its key. Fails with -ENOKEY,
+ * -EKEYEXPIRED, -EACCES or -ERANGE.
+ */
+int np_keys_claim(struct np_keys *keys, const struct np_key_claim *claim, struct netpath_key **key);
+
+/* Whether a key that was claimed earlier still holds: 0, -EKEYREVOKED or -EKEYEXPIRED. */
+static inline int np_key_status(const struct netpath_key *key)
+{
+	if (key->revoked)
+		return -EKEYREVOKED;
+	return key->expires && np_now() >= key->expires ? -EKEYEXPIRED : 0;
+}
+
+static inline void np_key_put(struct netpath_key *key)
+{
+	if (!--key->references)
+		free(key);
+}
+
+#endif

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT
+/* Opening devices, and the life of buffers. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "memory/memory.h"
+
+#include <linux/magic.h>
+
+static const struct np_memory_ops *const kinds[] = {
+	&np_memory_host,
+	&np_memory_udmabuf,
+	&np_memory_dmaplane,
+	&np_memory_bar,
+};
+
+const struct np_memory_ops *np_memory_kind(const char *name)
+{
+	size_t length = strcspn(name, ":");
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+		if (strlen(kinds[i]->name) == length && !strncmp(kinds[i]->name, name, length))
+			return kinds[i];
+	return NULL;
+}
+
+int np_device_open(struct np_device *device, const char *name, struct netpath_error *err)
+{
+	const char *colon = strchr(name, ':');
+
+	*device = (struct np_device){ .ops = np_memory_kind(name) };
+	if (!device->ops)
+		return np_fail(
+			err, -EINVAL,
+			"'%.64s' is not a kind of memory; use host, udmabuf, dmaplane or bar",
+			name);
+	return device->ops->open(device, colon ? colon + 1 : NULL, err);
+}
+
+void np_device_close(struct np_device *device)
+{
+	device->ops->close(device);
+}
+
+static void init_buffer(struct np_buffer *buffer, struct np_device *device, u64 size)
+{
+	*buffer = (struct np_buffer){ .device = device, .size = size, .dmabuf = -1 };
+	list_init(&buffer->bindings);
+}
+
+int np_buffer_alloc(struct np_buffer *buffer, struct np_device *device, u64 size,
+		    enum np_purpose purpose, struct netpath_error *err)
+{
+	int ret;
+
+	if (!size || size > INT64_MAX / 2)
+		return np_fail(err, -EINVAL, "cannot allocate %llu bytes; ask for 1 to 2^62", size);
+	init_buffer(buffer, device, size);
+	ret = device->ops->alloc(buffer, purpose, err);
+	if (ret)
+		np_buffer_free(buffer);
+	return ret;
+}
+
+int np_buffer_import(struct np_buffer *buffer, int dmabuf, struct netpath_error *err)
+{
+	struct statfs filesystem;
+	void *addr;
+
+	if (fstatfs(dmabuf, &filesystem) || filesystem.f_type != DMA_BUF_MAGIC)
+		return np_fail(err, -EBADF,
+			       "descriptor %d is not a dma-buf; export the memory first", dmabuf);
+	init_buffer(buffer, NULL, lseek(dmabuf, 0, SEEK_END));
+	buffer->dmabuf = fcntl(dmabuf, F_DUPFD_CLOEXEC, 0);
+	if (buffer->dmabuf < 0)
+		return np_fail_errno(err, "cannot keep dma-buf %d", dmabuf);
+	addr = mmap(NULL, buffer->size, PROT_READ | PROT_WRITE, MAP_SHARED, dmabuf, 0);
+	buffer->addr = addr == MAP_FAILED ? NULL : addr;
+	buffer->needs_sync = true;
+	/* Only binding it can tell. */
+	buffer->dma_align = UINT32_MAX;
+	return 0;
+}
+
+void np_buffer_wrap(struct np_buffer *buffer, void *addr, u64 size)
+{
+	init_buffer(buffer, NULL, size);
+	buffer->addr = addr;
+	buffer->direct = true;
+}
+
+void np_buffer_free(struct np_buffer *buffer)
+{
+	bool wrapped = !buffer->device && buffer->dmabuf < 0;
+	struct np_tx_binding *tx;
+
+	while ((tx = list_pop(&buffer->bindings, struct np_tx_binding, node))) {
+		np_unbind(&tx->binding);
+		free(tx);
+	}
+	if (buffer->addr && !wrapped)
+		munmap(buffer->addr, buffer->size);
+	if (buffer->dmabuf >= 0)
+		close(buffer->dmabuf);
+	if (buffer->device && buffer->device->ops->free)
+		buffer->device->ops->free(buffer);
+}

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Memory devices. A kind of memory is one struct np_memory_ops; nothing above
+ * this layer knows which it has.
+ */
+#ifndef NP_MEMORY_H
+#define NP_MEMORY_H
+
+#include "system/loop.h"
+#include "system/netdev.h"
+
+struct np_device {
+	const struct np_memory_ops *ops;
+	void *data;
+};
+
+/* A buffer's TX binding on one NIC. Guarded by the context's lock. */
+struct np_tx_binding {
+	struct list_head node;
+	int ifindex;
+	bool usable; /* else binding failed, and is not tried again */
+	struct np_binding binding;
+};
+
+struct np_buffer {
+	struct np_device *device; /* NULL for memory that the caller owns */
+	u64 size;
+	char *addr; /* NULL without a CPU mapping */
+	int dmabuf; /* -1 if it cannot be exported */
+	u32 handle; /* the device's own name for it */
+	u32 dma_align; /* the largest receive page that may fit it */
+	bool direct; /* host memory that sockets can use at @addr */
+	bool needs_sync; /* CPU access must be announced to the exporter */
+	struct list_head bindings;
+};
+
+enum np_purpose {
+	NP_FOR_REGION,
+	NP_FOR_UNMAPPED_REGION,
+	NP_FOR_POOL, /* mapped only if it is host memory anyway */
+	NP_FOR_STAGING, /* direct host memory that the device copies to and from best */
+};
+
+struct np_copy {
+	const struct np_buffer *src;
+	const struct np_buffer *dst;
+	u64 src_offset;
+	u64 dst_offset;
+	u64 length;
+};
+
+/* A list of copies, or of source ranges to checksum. Its arrays are reused. */
+struct np_job {
+	struct np_device *device;
+	struct np_copy *copies;
+	size_t count;
+	size_t capacity;
+	u32 crc; /* a checksum continues from this value */
+	int result;
+	/* How the device reports the end: once, from any thread, with no lock held. */
+	void (*finish)(struct np_job *job, int result);
+
+	void (*start)(struct np_job *job);
+	struct np_call call;
+	struct np_work done;
+	void *waiter;
+};
+
+/* All are called without the context's lock, from any thread, also concurrently. */
+struct np_memory_ops {
+	const char *name;
+	bool exports; /* its regions and pools are dma-bufs */
+	/* @argument is what follows the colon in the device's name, or NULL. */
+	int (*open)(struct np_device *device, const char *argument, struct netpath_error *err);
+	void (*close)(struct np_device *device);
+	/* Zeroed memory of at least buffer->size bytes, which it may raise. */
+	int (*alloc)(struct np_buffer *buffer, enum np_purpose purpose, struct netpath_error *err);
+	/* Optional: what np_buffer_free() has to do beyond unmapping and closing. */
+	void (*free)(struct np_buffer *buffer);
+	/* Start a job on any mix of this device's and the caller's buffers. */
+	void (*copy)(struct np_job *job);
+	void (*checksum)(struct np_job *job); /* zlib's CRC-32 */
+};
+
+extern const struct np_memory_ops np_memory_host;
+extern const struct np_memory_ops np_memory_udmabuf;
+extern const struct np_memory_ops np_memory_dmaplane;
+extern const struct np_memory_ops np_memory_bar;
+
+/* @name is "KIND" or "KIND:ARGUMENT". */
+const struct np_memory_ops *np_memory_kind(const char *name);
+int np_device_open(struct np_device *device, const char *name, struct netpath_error *err);
+void np_device_close(struct np_device *device);
+
+int np_buffer_alloc(struct np_buffer *buffer, struct np_device *device, u64 size,
+		    enum np_purpose purpose, struct netpath_error *err);
+/* Takes a descriptor of its own. */
+int np_buffer_import(struct np_buffer *buffer, int dmabuf, struct netpath_error *err);
+void np_buffer_wrap(struct np_buffer *buffer, void *addr, u64 size);
+void np_buffer_free(struct np_buffer *buffer);
+
+/* Append a copy, or extend the last one. For a checksum, @copy has no destination. */
+int np_job_add(struct np_job *job, const struct np_copy *copy);
+void np_job_free(struct np_job *job);
+
+/* Under the lock: start from @loop, where @done is later called for job->done. */
+void np_job_submit(struct np_job *job, void (*start)(struct np_job *), struct np_loop *loop,
+		   void (*done)(struct np_work *));
+
+/* Without the lock: start here and wait. */
+int np_job_run(struct np_job *job, void (*start)(struct np_job *));
+
+#endif

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* A region: extents of buffers, which it owns, joined into one range. */
+#ifndef NP_REGION_H
+#define NP_REGION_H
+
+#include <stdatomic.h>
+
+#include "memory/memory.h"
+
+struct np_extent {
+	struct np_buffer *buffer;
+	u64 offset; /* in the buffer */
+	u64 length;
+	u64 start; /* in the region */
+};
+
+/* Only @node and @users change after a region is made. */
+struct netpath_region {
+	struct netpath_ctx *ctx;
+	struct list_head node;
+	atomic_long users; /* keys and transfers */
+	u64 length;
+	bool direct; /* one extent of direct memory */
+	bool reachable; /* the device can copy to and from all of it */
+	u32 nr_buffers;
+	struct np_buffer *buffers;
+	u32 nr_extents;
+	struct np_extent extents[];
+};
+
+int np_region_alloc(struct netpath_region **region, struct np_device *device, u64 length,
+		    enum np_purpose purpose, struct netpath_error *err);
+int np_region_wrap(struct netpath_region **region, void *addr, u64 length,
+		   struct netpath_error *err);
+int np_region_import(struct netpath_region **region, const struct netpath_extent *extents,
+		     size_t count, struct netpath_error *err);
+void np_region_free(struct netpath_region *region);
+
+/* The part of an extent that starts at @offset, which must lie in the region. */
+struct np_extent np_region_find(const struct netpath_region *region, u64 offset);
+
+/* Where the CPU sees a region that has one extent and a mapping. */
+static inline char *np_region_addr(const struct netpath_region *region)
+{
+	return region->extents->buffer->addr + region->extents->offset;
+}
+
+/* Copy between @host and a range of @region, and wait. Called without the lock. */
+int np_region_exchange(struct netpath_region *region, struct np_device *device, u64 offset,
+		       void *host, u64 length, bool to_region, struct netpath_error *err);
+
+#endif

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT
+#include "path/budget.h"
+
+static u32 floor_of(const struct np_share *share)
+{
+	return NP_FLOOR_PACKETS * share->packet_pages;
+}
+
+static u32 excess_of(const struct np_share *share)
+{
+	return share->charged - min_u64(share->charged, floor_of(share));
+}
+
+/* Each grant and each large send can end in a short packet: allow 1 in 8, plus 1. */
+static u32 pages_for(const struct np_share *share, u64 credit)
+{
+	if (!credit)
+		return 0;
+	return (DIV_ROUND_UP(credit * 9, 8ULL * share->mss) + 1) * share->packet_pages;
+}
+
+static u64 credit_for(const struct np_share *share, u64 pages)
+{
+	u64 packets = pages / share->packet_pages;
+
+	return packets ? (packets - 1) * share->mss * 8 / 9 : 0;
+}
+
+bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss)
+{
+	*share = (struct np_share){ .mss = mss,
+				    .packet_pages = DIV_ROUND_UP(mss, budget->page_size) };
+	if (budget->floors + floor_of(share) > budget->pages / 4 * 3)
+		return false;
+	budget->floors += floor_of(share);
+	share->budget = budget;
+	return true;
+}
+
+void np_share_leave(struct np_share *share)
+{
+	if (!share->budget)
+		return;
+	share->held = 0;
+	np_share_charge(share, 0);
+	share->budget->floors -= floor_of(share);
+	share->budget = NULL;
+}
+
+void np_share_charge(struct np_share *share, u64 credit)
+{
+	struct np_budget *budget = share->budget;
+
+	budget->excess -= excess_of(share);
+	budget->charged -= share->charged;
+	share->charged = share->held + pages_for(share, credit);
+	budget->excess += excess_of(share);
+	budget->charged += share->charged;
+}
+
+static u64 left_of(u64 total, u64 used)
+{
+	return total - min_u64(total, used);
+}
+
+u64 np_share_affords(const struct np_share *share, u32 lanes)
+{
+	const struct np_budget *budget = share->budget;
+	u64 shared = left_of(budget->pages, budget->floors + budget->excess - excess_of(share));
+	u64 fair = floor_of(share) + shared / (lanes + 1);
+	/* A newcomer's floor can still be out on loan to the others. */
+	u64 there = left_of(budget->pages, budget->charged - share->charged);
+
+	return credit_for(share, left_of(min_u64(fair, there), share->held));
+}
+
+bool np_budget_is_roomy(const struct np_budget *budget)
+{
+	return budget->excess < left_of(budget->pages, budget->floors) / 4;
+}

@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: MIT
+/* The devmem path's receiver: a lane steered to a pool, and the care of its rule. */
+#include <netinet/tcp.h>
+
+#include "path/place.h"
+#include "system/socket.h"
+
+/* Ordinary bytes are normal on some NICs, so the rule is not read for each. */
+#define RULE_CHECK_INTERVAL (50 * NSEC_PER_MSEC)
+
+/* How long a lane stalls before we suspect its pool, and then stays off it. */
+#define DRY_STALL_MS 500
+#define DRY_REST     NSEC_PER_SEC
+
+enum steering {
+	STEERED,
+	RESTING, /* taken off a pool that ran dry */
+	RULE_LOST,
+};
+
+struct receiver {
+	struct np_lane *lane;
+	struct np_pool *pool;
+	enum steering steering;
+	u64 next_check;
+
+	/* While @servicing, these belong to the service thread. */
+	bool servicing;
+	struct np_call call;
+	enum steering outcome;
+	struct np_rule rule;
+	u64 alloc_failures;
+};
+
+static int join_emptiest_pool(struct receiver *receiver, struct np_port *port,
+			      struct netpath_error *err)
+{
+	struct np_lane *lane = receiver->lane;
+	int mss = np_socket_get(lane->fd, IPPROTO_TCP, TCP_MAXSEG);
+	struct np_pool *pool = port->pools;
+	bool joined;
+
+	pthread_mutex_lock(&lane->transport->lock);
+	for (u32 i = 1; i < port->nr_pools; i++)
+		if (port->pools[i].budget.floors < pool->budget.floors)
+			pool = &port->pools[i];
+	joined = np_share_join(&lane->stream.share, &pool->budget, mss > 64 ? mss : 64);
+	pthread_mutex_unlock(&lane->transport->lock);
+
+	receiver->pool = pool;
+	if (!joined)
+		return np_fail(
+			err, -ENOBUFS,
+			"the receive pool of %s has no room for another lane; use a larger pool or smaller pages",
+			port->nic.ethtool.link.name);
+	return 0;
+}
+
+static int read_alloc_failures(const struct np_pool *pool, u64 *count)
+{
+	return np_queue_alloc_failures(pool->port->ifindex, pool->queue, count);
+}
+
+static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+{
+	struct np_transport *transport = lane->transport;
+	struct receiver *receiver = calloc(1, sizeof(*receiver));
+	struct np_port *port;
+	int ret;
+
+	if (!receiver)
+		return np_fail_nomem(err);
+	receiver->lane = lane;
+	ret = np_address_local(lane->fd, &receiver->rule.local) ?:
+		      np_address_remote(lane->fd, &receiver->rule.remote);
+	if (ret) {
+		np_error_set(err, ret, "a data connection failed: %s", np_strerror(ret));
+		goto err_free;
+	}
+	ret = np_pools_get(&transport->pools, link, &port, err) ?:
+		      join_emptiest_pool(receiver, port, err);
+	if (ret)
+		goto err_free;
+	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->rule, err);
+	if (ret)
+		goto err_leave_pool;
+
+	read_alloc_failures(receiver->pool, &receiver->alloc_failures);
+	lane->path_data = receiver;
+	np_error_set(err, 0, "%s queue %u receives straight into a dma-buf", link->name,
+		     receiver->pool->queue);
+	return 0;
+
+err_leave_pool:
+	pthread_mutex_lock(&transport->lock);
+	np_share_leave(&lane->stream.share);
+	pthread_mutex_unlock(&transport->lock);
+err_free:
+	free(receiver);
+	return ret;
+}
+
+static void detach(struct np_lane *lane)
+{
+	struct receiver *receiver = lane->path_data;
+
+	if (receiver->steering != RESTING)
+		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->rule);
+	free(receiver);
+}
+
+static void run_rule_check(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+
+	if (!np_rule_present(&receiver->pool->port->nic.ethtool, &receiver->rule))
+		receiver->outcome = RULE_LOST;
+}
+
+/* A stalled lane's data may be what holds the pool, waiting for a retransmission. */
+static void run_dry_check(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+	u64 before = receiver->alloc_failures;
+
+	if (!read_alloc_failures(receiver->pool, &receiver->alloc_failures) &&
+	    receiver->alloc_failures == before)
+		return;
+	np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->rule);
+	receiver->outcome = RESTING;
+}
+
+static void run_resteer(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+
+	read_alloc_failures(receiver->pool, &receiver->alloc_failures);
+	if (!np_pool_steer(&receiver->lane->transport->pools, receiver->pool, &receiver->rule,
+			   NULL))
+		receiver->outcome = STEERED;
+}
+
+static void report_lost_rule(struct receiver *receiver)
+{
+	struct np_lane *lane = receiver->lane;
+
+	lane->effective = NETPATH_PATH_TCP;
+	np_error_set(
+		&lane->why, -ENOLINK,
+		"the steering rule of a lane was deleted from %s, so its payload arrives in host memory; keep other programs from changing ntuple rules",
+		receiver->pool->port->nic.ethtool.link.name);
+	if (np_transport_is_strict(lane->transport, false))
+		np_lane_fail(lane, &lane->why);
+	else
+		np_log(&lane->transport->log, NETPATH_LOG_WARNING, "%s", lane->why.message);
+}
+
+static void service_done(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+	bool changed = receiver->outcome != receiver->steering;
+	struct np_lane *lane = receiver->lane;
+
+	receiver->servicing = false;
+	receiver->steering = receiver->outcome;
+	receiver->next_check =
+		np_now() + (receiver->steering == RESTING ? DRY_REST : RULE_CHECK_INTERVAL);
+	if (changed && receiver->steering == RULE_LOST)
+		report_lost_rule(receiver);
+	if (changed && receiver->steering == RESTING) {
+		lane->transport->stats.unsteers++;
+		np_log(&lane->transport->log, NETPATH_LOG_WARNING,
+		       "the pool of %s queue %u ran dry; a lane goes through host memory until it recovers",
+		       receiver->pool->port->nic.ethtool.link.name, receiver->pool->queue);
+	}
+	np_lane_idle(lane);
+}
+
+static void start_service(struct receiver *receiver, void (*run)(struct np_call *))
+{
+	receiver->servicing = true;
+	receiver->outcome = receiver->steering;
+	receiver->call = (struct np_call){ .run = run, .done = service_done };
+	receiver->lane->busy++;
+	np_call_queue(&receiver->lane->transport->service, &receiver->call);
+}
+
+static void tick(struct np_lane *lane, u32 stalled_ms)
+{
+	struct receiver *receiver = lane->path_data;
+	const struct np_stream *stream = &lane->stream;
+	bool awaits_data = stream->cursor.chunk &&
+			   stream->limit > stream->cursor.credit + 2ULL * stream->mss;
+
+	if (receiver->servicing || np_now() < receiver->next_check)
+		return;
+	if (receiver->steering == RESTING && !stalled_ms)
+		start_service(receiver, run_resteer);
+	else if (receiver->steering == STEERED && awaits_data && stalled_ms >= DRY_STALL_MS)
+		start_service(receiver, run_dry_check);
+}
+
+/* Payload outside the pool means a failed split, or a rule that is gone. */
+static void saw_host_bytes(struct receiver *receiver)
+{
+	struct np_lane *lane = receiver->lane;
+
+	if (receiver->steering != STEERED || receiver->servicing || np_now() < receiver->next_check)
+		return;
+	/* A strict transfer must not complete while the answer is on its way. */
+	lane->hold_placed = np_transport_is_strict(lane->transport, false);
+	start_service(receiver, run_rule_check);
+}
+
+static void add_token(struct receiver *receiver, const struct np_fragment *fragment, u64 *last_page)
+{
+	struct np_tokens *tokens = &receiver->lane->stage->tokens;
+	u64 page = fragment->offset / receiver->pool->budget.page_size;
+
+	tokens->nr_ranges = np_tokens_add(tokens->ranges, tokens->nr_ranges, fragment->token);
+	tokens->count++;
+	tokens->pages += page != *last_page;
+	*last_page = page;
+}
+
+static void receive_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+	struct receiver *receiver = lane->path_data;
+	struct np_pool *pool = receiver->pool;
+	struct np_fragment fragment;
+	u64 last_page = UINT64_MAX;
+	struct netpath_error err;
+	struct np_fragments walk;
+	bool host_bytes = false;
+
+	/* A read also ends short where the kind of bytes changes, or control space does. */
+	np_fragments_start(&walk, &io->msg, np_lane_io_done(lane, false));
+	while (np_fragments_next(&walk, &fragment)) {
+		if (fragment.in_dmabuf)
+			add_token(receiver, &fragment, &last_page);
+		if (fragment.in_dmabuf && fragment.dmabuf_id != pool->binding.id) {
+			np_error_set(
+				&err, -ENOLINK,
+				"payload arrived in a dma-buf that is not its lane's; delete the ntuple rule of %s that diverts it",
+				pool->port->nic.ethtool.link.name);
+			np_lane_fail(lane, &err);
+		}
+		host_bytes |= !fragment.in_dmabuf;
+		np_place_add(lane, fragment.in_dmabuf ? pool->region : NULL, fragment.offset,
+			     fragment.length);
+	}
+	if (host_bytes)
+		saw_host_bytes(receiver);
+	np_place_submit(lane);
+}
+
+static void pump(struct np_lane *lane)
+{
+	struct receiver *receiver = lane->path_data;
+	u64 length;
+
+	if (lane->hold_placed && !receiver->servicing) {
+		lane->hold_placed = false;
+		np_place_complete(lane);
+	}
+	length = np_lane_can_io(lane) ? np_place_prepare(lane) : 0;
+	if (!length)
+		return;
+	np_lane_submit(lane, np_lane_use_stage(lane, 0, length), receive_done);
+	lane->io.flags |= NP_MSG_SOCK_DEVMEM;
+	lane->io.msg.msg_control = lane->stage->control;
+	lane->io.msg.msg_controllen = sizeof(lane->stage->control);
+}
+
+const struct np_path_ops np_devmem_receiver = {
+	.path = NETPATH_PATH_DEVMEM,
+	.attach = attach,
+	.detach = detach,
+	.pump = pump,
+	.tick = tick,
+};

@@ -1,0 +1,279 @@
+// SPDX-License-Identifier: MIT
+/* The devmem path's sender: MSG_ZEROCOPY from dma-bufs, which it binds as it meets them. */
+#include "path/tcp.h"
+#include "system/socket.h"
+
+/* Sends that the kernel has not let go of. Each also pins some of optmem_max. */
+#define MAX_PENDING 64
+
+struct pending_send {
+	u64 end; /* in the stream, with the ordinary sends that followed it */
+	bool completed;
+};
+
+struct sender {
+	struct np_lane *lane;
+	struct np_link link;
+	struct np_send_control control;
+	bool optmem_full;
+	bool aborted;
+
+	/* The kernel numbers zero-copy sends from 0; @oldest to @next are pending. */
+	struct pending_send pending[MAX_PENDING];
+	u32 oldest;
+	u32 next;
+	bool reaping;
+	struct np_io reap;
+	struct np_errqueue_control report;
+
+	/* A bind in progress. */
+	struct np_call bind_call;
+	struct np_access bind_access;
+	struct np_buffer *to_bind;
+	struct np_tx_binding *bound;
+	struct netpath_error bind_error;
+};
+
+static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+{
+	struct np_ethtool nic;
+	struct sender *sender;
+	int ret;
+
+	ret = np_probe_tx(link, err) ?: np_ethtool_open(&nic, link, err);
+	if (ret)
+		return ret;
+	ret = np_check_tx_offloads(&nic, err);
+	np_ethtool_close(&nic);
+	if (ret)
+		return ret;
+	ret = np_socket_set(lane->fd, SOL_SOCKET, SO_ZEROCOPY, 1);
+	if (ret)
+		return np_fail(err, ret, "cannot enable zero-copy sends: %s", np_strerror(ret));
+
+	sender = calloc(1, sizeof(*sender));
+	if (!sender)
+		return np_fail_nomem(err);
+	sender->lane = lane;
+	sender->link = *link;
+	lane->path_data = sender;
+	np_error_set(err, 0, "%s sends straight from dma-bufs", link->name);
+	return 0;
+}
+
+static void detach(struct np_lane *lane)
+{
+	free(lane->path_data);
+}
+
+static struct np_tx_binding *find_binding(const struct sender *sender, struct np_buffer *buffer)
+{
+	struct np_tx_binding *tx;
+
+	list_for_each_entry(tx, &buffer->bindings, node)
+		if (tx->ifindex == sender->link.ifindex)
+			return tx;
+	return NULL;
+}
+
+static bool goes_by_devmem(struct np_lane *lane, struct np_buffer *buffer)
+{
+	struct np_tx_binding *tx = find_binding(lane->path_data, buffer);
+
+	return tx ? tx->usable : buffer->dmabuf >= 0;
+}
+
+static void run_bind(struct np_call *call)
+{
+	struct sender *sender = container_of(call, struct sender, bind_call);
+	struct np_tx_binding *tx = calloc(1, sizeof(*tx));
+
+	sender->bound = tx;
+	if (!tx) {
+		np_fail_nomem(&sender->bind_error);
+		return;
+	}
+	tx->ifindex = sender->link.ifindex;
+	tx->usable = !np_bind_tx(&tx->binding, &sender->link, sender->to_bind->dmabuf,
+				 &sender->bind_error);
+}
+
+static void bind_done(struct np_call *call)
+{
+	struct sender *sender = container_of(call, struct sender, bind_call);
+	struct np_tx_binding *tx = sender->bound;
+	struct np_lane *lane = sender->lane;
+
+	if (!tx || (!tx->usable && np_transport_is_strict(lane->transport, true))) {
+		free(tx);
+		np_lane_fail(lane, &sender->bind_error);
+	} else if (find_binding(sender, sender->to_bind)) {
+		/* Another lane was quicker. */
+		np_unbind(&tx->binding);
+		free(tx);
+	} else {
+		list_add_tail(&tx->node, &sender->to_bind->bindings);
+		if (!tx->usable)
+			np_log(&lane->transport->log, NETPATH_LOG_WARNING,
+			       "a region is bounced: %s", sender->bind_error.message);
+	}
+	np_access_end(&lane->transport->fence, &sender->bind_access);
+	lane->io_busy = false;
+	np_lane_idle(lane);
+}
+
+static void start_bind(struct sender *sender, struct np_buffer *buffer)
+{
+	struct np_lane *lane = sender->lane;
+
+	sender->to_bind = buffer;
+	sender->bind_call = (struct np_call){ .run = run_bind, .done = bind_done };
+	lane->io_busy = true;
+	lane->busy++;
+	np_access_begin(&lane->transport->fence, &sender->bind_access);
+	/* Not on the service thread, where revocation could wait behind a NIC restart. */
+	np_call_queue(&lane->worker->loop, &sender->bind_call);
+}
+
+static void reap_done(struct np_io *io)
+{
+	struct sender *sender = container_of(io, struct sender, reap);
+	struct np_lane *lane = sender->lane;
+	u64 position = lane->stream.retired;
+	u32 first, last;
+
+	sender->reaping = false;
+	np_lane_idle(lane);
+	if (io->result < 0)
+		return;
+	lane->watch.events |= EPOLLERR;
+	sender->optmem_full = false;
+	if (!np_zerocopy_completed(&io->msg, &first, &last))
+		return;
+
+	/* Ranges can come out of order. */
+	for (u32 id = sender->oldest; id != sender->next; id++)
+		sender->pending[id % MAX_PENDING].completed |= id - first <= last - first;
+	while (sender->oldest != sender->next &&
+	       sender->pending[sender->oldest % MAX_PENDING].completed)
+		position = sender->pending[sender->oldest++ % MAX_PENDING].end;
+	np_lane_retire(lane, position);
+}
+
+static void reap(struct sender *sender)
+{
+	struct np_lane *lane = sender->lane;
+
+	if (sender->reaping || sender->oldest == sender->next || !(lane->watch.events & EPOLLERR))
+		return;
+	lane->watch.events &= ~EPOLLERR;
+	sender->reap = (struct np_io){
+		.msg = { .msg_control = &sender->report, .msg_controllen = sizeof(sender->report) },
+		.fd = lane->fd,
+		.flags = MSG_ERRQUEUE,
+		.done = reap_done,
+	};
+	sender->reaping = true;
+	lane->busy++;
+	np_io_submit(&lane->worker->loop, &sender->reap);
+}
+
+static void zerocopy_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+	struct sender *sender = lane->path_data;
+	u64 sent;
+
+	/* Completions fill the socket's option memory; reaping makes room. */
+	if (io->result == -ENOBUFS && sender->oldest != sender->next) {
+		sender->optmem_full = true;
+		lane->watch.events |= EPOLLOUT;
+		io->result = -EAGAIN;
+	}
+	sent = np_lane_io_done(lane, true);
+	if (!sent)
+		return;
+	np_lane_count(lane, sent, true, false);
+	np_stream_advance(&lane->stream, sent, true);
+	sender->pending[sender->next++ % MAX_PENDING] =
+		(struct pending_send){ .end = lane->stream.cursor.bytes };
+}
+
+static void bounced_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+	struct sender *sender = lane->path_data;
+
+	np_tcp_sent(lane);
+	if (sender->oldest == sender->next)
+		np_lane_retire(lane, lane->stream.cursor.bytes);
+	else
+		sender->pending[(sender->next - 1) % MAX_PENDING].end = lane->stream.cursor.bytes;
+}
+
+/* In a devmem send, an iovec's base is an offset into the dma-buf. */
+static bool offset_base(struct np_piece *piece, void *buffer, char **base)
+{
+	*base = (char *)(uintptr_t)piece->offset; /* NOLINT(performance-no-int-to-ptr) */
+	return piece->type == NP_PIECE_MEMORY && piece->buffer == buffer;
+}
+
+static void send_bound(struct sender *sender, struct np_buffer *buffer, u32 binding_id)
+{
+	struct np_lane *lane = sender->lane;
+	size_t count;
+
+	if (sender->next - sender->oldest == MAX_PENDING || sender->optmem_full)
+		return;
+	count = np_lane_gather(lane, offset_base, buffer);
+	if (!count) {
+		/* Its key has just expired. */
+		np_lane_kick(lane);
+		return;
+	}
+	np_lane_submit(lane, count, zerocopy_done);
+	lane->io.flags |= MSG_ZEROCOPY;
+	np_send_from_binding(&lane->io.msg, &sender->control, binding_id);
+}
+
+static void pump(struct np_lane *lane)
+{
+	struct sender *sender = lane->path_data;
+	struct np_tx_binding *tx;
+	struct np_piece piece;
+
+	reap(sender);
+	if (!np_tcp_next_to_send(lane, &piece))
+		return;
+	if (lane->stage || piece.type != NP_PIECE_MEMORY || !goes_by_devmem(lane, piece.buffer)) {
+		np_tcp_send(lane, goes_by_devmem, bounced_done);
+		return;
+	}
+	tx = find_binding(sender, piece.buffer);
+	if (tx)
+		send_bound(sender, piece.buffer, tx->binding.id);
+	else
+		start_bind(sender, piece.buffer);
+}
+
+/* close() would go on sending and hide the completions, so reset and collect them. */
+static bool drained(struct np_lane *lane)
+{
+	struct sender *sender = lane->path_data;
+
+	if (!sender->aborted) {
+		np_socket_abort(lane->fd);
+		sender->aborted = true;
+		lane->watch.events |= EPOLLERR;
+	}
+	reap(sender);
+	return sender->oldest == sender->next;
+}
+
+const struct np_path_ops np_devmem_sender = {
+	.path = NETPATH_PATH_DEVMEM,
+	.attach = attach,
+	.detach = detach,
+	.pump = pump,
+	.drained = drained,
+};

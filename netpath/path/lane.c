@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: MIT
+/* The life of a lane. */
+#include <unistd.h>
+
+#include "path/lane.h"
+#include "path/place.h"
+#include "system/numa.h"
+#include "system/socket.h"
+
+static int find_link(struct np_lane *lane, struct np_link *link, struct netpath_error *err)
+{
+	int ifindex = np_link_of_socket(lane->fd);
+
+	if (ifindex < 0)
+		return np_fail(err, ifindex, "cannot find the interface that leads to the peer: %s",
+			       np_strerror(ifindex));
+	return np_link_by_index(link, ifindex, err);
+}
+
+/* Leaves lane->path NULL if a strict path is unavailable. */
+static void choose_path(struct np_call *call)
+{
+	struct np_lane *lane = container_of(call, struct np_lane, service_call);
+	const struct np_path_ops *devmem = lane->sends ? &np_devmem_sender : &np_devmem_receiver;
+	struct np_transport *transport = lane->transport;
+	struct np_link link;
+	int ret;
+
+	ret = find_link(lane, &link, &lane->why);
+	if (!ret) {
+		lane->node = np_numa_node_of_link(&link);
+		ret = np_transport_may_devmem(transport, &link, lane->sends, &lane->why) ?:
+			      devmem->attach(lane, &link, &lane->why);
+	}
+	if (!ret)
+		lane->path = devmem;
+	else if (!np_transport_is_strict(transport, lane->sends))
+		lane->path = lane->sends ? &np_tcp_sender : &np_tcp_receiver;
+}
+
+static void run_detach(struct np_call *call)
+{
+	struct np_lane *lane = container_of(call, struct np_lane, service_call);
+
+	/* Closing comes first, so that the pool has its pages back before it has the share. */
+	close(lane->fd);
+	if (lane->path && lane->path->detach)
+		lane->path->detach(lane);
+}
+
+static void free_lane(struct np_call *call)
+{
+	struct np_lane *lane = container_of(call, struct np_lane, service_call);
+	struct np_transport *transport = lane->transport;
+
+	np_share_leave(&lane->stream.share);
+	lane->worker->nr_lanes--;
+	free(lane);
+	if (!--transport->nr_lanes)
+		pthread_cond_broadcast(&transport->lanes_gone);
+}
+
+static void begin_running(struct np_lane *lane)
+{
+	struct netpath_error err;
+	int ret;
+
+	ret = np_watch_add(&lane->watch, lane->fd, &lane->pump);
+	lane->state = NP_LANE_RUNNING;
+	if (ret) {
+		lane->watch.work = NULL;
+		np_error_set(&err, ret, "cannot watch a lane: %s", np_strerror(ret));
+		np_lane_fail(lane, &err);
+	} else if (!lane->path) {
+		np_lane_fail(lane, &lane->why);
+	} else if (!lane->stop_status) {
+		lane->effective = lane->path->path;
+		lane->ops->ready(lane);
+	}
+}
+
+/* A lane that only sends, or expects nothing, would not notice otherwise. */
+static void check_hangup(struct np_lane *lane)
+{
+	struct netpath_error err;
+
+	if (!(lane->watch.events & (EPOLLRDHUP | EPOLLHUP)))
+		return;
+	np_error_set(&err, -ECONNRESET, "a data connection was closed");
+	lane->ops->failed(lane, &err, true);
+}
+
+static void finish_stopping(struct np_lane *lane)
+{
+	lane->hold_placed = false;
+	np_place_complete(lane);
+	if (lane->busy || (lane->path && lane->path->drained && !lane->path->drained(lane)))
+		return;
+
+	np_socket_abort(lane->fd);
+	if (lane->watch.work)
+		np_watch_remove(&lane->watch);
+	np_lane_put_stage(lane);
+	list_del(&lane->waiter.node);
+	np_stream_abandon(&lane->stream, lane->stop_status);
+	lane->state = NP_LANE_STOPPED;
+	lane->ops->stopped(lane);
+}
+
+static void pump(struct np_work *work)
+{
+	struct np_lane *lane = container_of(work, struct np_lane, pump);
+
+	if (lane->state == NP_LANE_ATTACHING)
+		begin_running(lane);
+	if (lane->state == NP_LANE_RUNNING && !lane->stop_status && !lane->faulted) {
+		check_hangup(lane);
+		lane->path->pump(lane);
+	}
+	if (lane->state == NP_LANE_RUNNING && lane->stop_status)
+		lane->state = NP_LANE_STOPPING;
+	if (lane->state == NP_LANE_STOPPING)
+		finish_stopping(lane);
+	if (lane->state == NP_LANE_STOPPED && !lane->nr_loans) {
+		lane->state = NP_LANE_DETACHING;
+		np_work_cancel(&lane->pump);
+		lane->service_call = (struct np_call){ .run = run_detach, .done = free_lane };
+		np_call_queue(&lane->transport->service, &lane->service_call);
+	}
+}
+
+static void path_chosen(struct np_call *call)
+{
+	struct np_lane *lane = container_of(call, struct np_lane, service_call);
+
+	lane->worker = np_transport_assign(lane->transport, lane->node);
+	np_work_init(&lane->pump, &lane->worker->loop, pump);
+	np_work_queue(&lane->pump);
+}
+
+struct np_lane *np_lane_start(struct np_transport *transport, int fd, bool sends,
+			      const struct np_lane_ops *ops, void *owner)
+{
+	struct np_lane *lane = calloc(1, sizeof(*lane));
+
+	if (!lane) {
+		close(fd);
+		return NULL;
+	}
+	lane->transport = transport;
+	lane->ops = ops;
+	lane->owner = owner;
+	lane->sends = sends;
+	lane->fd = fd;
+	lane->node = NP_NO_NODE;
+	lane->waiter.work = &lane->pump;
+	list_init(&lane->waiter.node);
+	list_init(&lane->placing);
+	np_stream_init(&lane->stream);
+	transport->nr_lanes++;
+
+	lane->service_call = (struct np_call){ .run = choose_path, .done = path_chosen };
+	np_call_queue(&transport->service, &lane->service_call);
+	return lane;
+}
+
+void np_lane_stop(struct np_lane *lane, int status)
+{
+	lane->stop_status = lane->stop_status ?: status;
+	np_lane_kick(lane);
+}
+
+void np_lane_kick(struct np_lane *lane)
+{
+	if (lane->worker)
+		np_work_queue(&lane->pump);
+}
+
+void np_lane_tick(struct np_lane *lane, u32 stalled_ms)
+{
+	if (lane->state == NP_LANE_RUNNING && !lane->stop_status && lane->path->tick)
+		lane->path->tick(lane, stalled_ms);
+}
+
+void np_lane_fail(struct np_lane *lane, const struct netpath_error *err)
+{
+	lane->faulted = true;
+	lane->ops->failed(lane, err, false);
+}
+
+void np_lane_idle(struct np_lane *lane)
+{
+	lane->busy--;
+	np_lane_kick(lane);
+}
+
+void np_lanes_wait(struct np_transport *transport)
+{
+	while (transport->nr_lanes)
+		pthread_cond_wait(&transport->lanes_gone, &transport->lock);
+}

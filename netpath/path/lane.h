@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A lane moves one stream, one way, over one connection, on one worker.
+ *
+ *   attaching  the service thread chooses its path and sets that up
+ *   running    its pump moves whatever the stream and the socket allow
+ *   stopping   it waits until nothing, the kernel included, touches the stream
+ *   stopped    the stream is abandoned, but lent fragments still need the socket
+ *   detaching  the service thread undoes the set-up; then the lane is freed
+ *
+ * Everything here is called under the context's lock.
+ */
+#ifndef NP_LANE_H
+#define NP_LANE_H
+
+#include "path/stream.h"
+#include "path/transport.h"
+
+#define NP_LANE_IOVECS	 512
+#define NP_LANE_IO_BYTES (2 * MiB)
+#define NP_LANE_TICK_MS	 100
+
+struct np_lane;
+
+/* Fragments that the application holds, with what has to stay valid for them. */
+struct np_loan {
+	struct np_lane *lane;
+	struct np_call call;
+	long freed;
+	struct np_tokens tokens;
+	u64 host_bytes;
+	size_t nr_fragments;
+	struct netpath_fragment fragments[];
+};
+
+struct np_lane_ops {
+	void (*ready)(struct np_lane *lane);
+	/* If the connection @broke, the peer may be about to say why. */
+	void (*failed)(struct np_lane *lane, const struct netpath_error *err, bool broke);
+	/* On success the loan is the callee's, until np_loan_return(). */
+	int (*lend)(struct np_lane *lane, struct np_loan *loan);
+	/* The last call that concerns the stream or the owner. */
+	void (*stopped)(struct np_lane *lane);
+};
+
+/* How a path runs one direction. Only @pump is required. */
+struct np_path_ops {
+	enum netpath_path path;
+	/* These two block, on the service thread, without the lock. */
+	int (*attach)(struct np_lane *lane, const struct np_link *link, struct netpath_error *err);
+	void (*detach)(struct np_lane *lane);
+	/* Start whatever can be started. */
+	void (*pump)(struct np_lane *lane);
+	/* While stopping: whether the kernel has let go of the stream's memory. */
+	bool (*drained)(struct np_lane *lane);
+	/* Every NP_LANE_TICK_MS while the peer is busy. */
+	void (*tick)(struct np_lane *lane, u32 stalled_ms);
+};
+
+extern const struct np_path_ops np_tcp_sender, np_tcp_receiver;
+extern const struct np_path_ops np_devmem_sender, np_devmem_receiver;
+
+enum np_lane_state {
+	NP_LANE_ATTACHING,
+	NP_LANE_RUNNING,
+	NP_LANE_STOPPING,
+	NP_LANE_STOPPED,
+	NP_LANE_DETACHING,
+};
+
+struct np_lane {
+	struct np_transport *transport;
+	const struct np_lane_ops *ops;
+	void *owner;
+	bool sends;
+	enum np_lane_state state;
+	struct np_stream stream;
+
+	const struct np_path_ops *path;
+	void *path_data;
+	enum netpath_path effective; /* tcp, if devmem has stopped working */
+	struct netpath_error why; /* the reason for @effective */
+	int node;
+
+	int fd;
+	struct np_worker *worker;
+	struct np_work pump;
+	struct np_watch watch;
+	struct np_call service_call;
+	int stop_status;
+	bool faulted;
+	u32 busy; /* operations that will call back */
+	u32 nr_loans;
+	u64 loaned_host_bytes;
+
+	/* The one payload I/O that can be in flight. */
+	bool io_busy;
+	struct np_io io;
+	u64 io_length;
+	struct np_access access;
+	struct iovec iov[NP_LANE_IOVECS];
+
+	struct np_stage_waiter waiter;
+	struct np_stage *stage; /* being sent from or received into */
+	u64 stage_sent;
+	struct list_head placing; /* received stages, in stream order */
+	u32 nr_placing;
+	bool hold_placed; /* keep them from completing for now */
+	bool starved; /* of credit */
+};
+
+/* Takes over @fd, which is connected. Returns NULL, with @fd closed, without memory. */
+struct np_lane *np_lane_start(struct np_transport *transport, int fd, bool sends,
+			      const struct np_lane_ops *ops, void *owner);
+
+/* Chunks that are left fail with @status. The lane frees itself afterwards. */
+void np_lane_stop(struct np_lane *lane, int status);
+
+/* The stream has more chunks or credit. */
+void np_lane_kick(struct np_lane *lane);
+void np_lane_tick(struct np_lane *lane, u32 stalled_ms);
+
+/* Wait until every lane has been freed. */
+void np_lanes_wait(struct np_transport *transport);
+
+void np_loan_return(struct np_loan *loan);
+
+/* The rest is for the paths. */
+
+void np_lane_fail(struct np_lane *lane, const struct netpath_error *err);
+
+/* An operation that counted in lane->busy has ended. */
+void np_lane_idle(struct np_lane *lane);
+
+/* Whether an I/O can start. */
+bool np_lane_can_io(const struct np_lane *lane);
+
+/*
+ * Describe in lane->iov the next pieces, as long as they are of the kind that
+ * @base accepts by giving their address. Returns how many iovecs it used.
+ */
+typedef bool np_piece_base_fn(struct np_piece *piece, void *data, char **base);
+size_t np_lane_gather(struct np_lane *lane, np_piece_base_fn *base, void *data);
+
+/* Describe part of lane->stage in lane->iov instead. */
+size_t np_lane_use_stage(struct np_lane *lane, u64 offset, u64 length);
+
+/* Start lane->io on the iovecs; the caller may then add flags and control data. */
+void np_lane_submit(struct np_lane *lane, size_t nr_iovecs, void (*done)(struct np_io *));
+
+/* End it. Returns the bytes moved; 0 if there were none or the lane has failed. */
+u64 np_lane_io_done(struct np_lane *lane, bool short_means_exhausted);
+
+bool np_lane_get_stage(struct np_lane *lane);
+void np_lane_put_stage(struct np_lane *lane);
+
+static inline void np_lane_count(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)
+{
+	np_transport_count(lane->transport, lane->sends, bytes, devmem, bounced);
+}
+
+/* The stream's memory is free, or has landed, up to @position. */
+void np_lane_retire(struct np_lane *lane, u64 position);
+
+#endif

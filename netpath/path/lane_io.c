@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: MIT
+/* The socket I/O that all paths have in common. */
+#include "path/lane.h"
+
+bool np_lane_can_io(const struct np_lane *lane)
+{
+	return !lane->io_busy && lane->stream.cursor.chunk &&
+	       np_watch_ready(&lane->watch, lane->sends);
+}
+
+size_t np_lane_gather(struct np_lane *lane, np_piece_base_fn *base_of, void *data)
+{
+	struct np_cursor ahead = lane->stream.cursor;
+	struct iovec *last = NULL;
+	struct np_piece piece;
+	size_t count = 0;
+	char *base;
+
+	lane->io_length = 0;
+	while (count < NP_LANE_IOVECS &&
+	       np_cursor_next(&lane->stream, &ahead, NP_LANE_IO_BYTES - lane->io_length, &piece)) {
+		u64 length = piece.length;
+
+		if (!base_of(&piece, data, &base))
+			break;
+		if (last && (uintptr_t)last->iov_base + last->iov_len == (uintptr_t)base) {
+			last->iov_len += piece.length;
+		} else {
+			last = &lane->iov[count++];
+			*last = (struct iovec){ base, piece.length };
+		}
+		lane->io_length += piece.length;
+		if (piece.length < length)
+			break;
+	}
+	return count;
+}
+
+size_t np_lane_use_stage(struct np_lane *lane, u64 offset, u64 length)
+{
+	lane->iov[0] = (struct iovec){ lane->stage->buffer.addr + offset, length };
+	lane->io_length = length;
+	return 1;
+}
+
+void np_lane_submit(struct np_lane *lane, size_t nr_iovecs, void (*done)(struct np_io *))
+{
+	lane->io = (struct np_io){
+		.msg = { .msg_iov = lane->iov, .msg_iovlen = nr_iovecs },
+		.send = lane->sends,
+		.done = done,
+	};
+	lane->io_busy = true;
+	lane->busy++;
+	np_access_begin(&lane->transport->fence, &lane->access);
+	np_watch_submit(&lane->watch, &lane->io);
+}
+
+u64 np_lane_io_done(struct np_lane *lane, bool short_means_exhausted)
+{
+	int result = lane->io.result;
+	struct netpath_error err;
+
+	np_access_end(&lane->transport->fence, &lane->access);
+	np_watch_io_done(&lane->watch, &lane->io,
+			 short_means_exhausted && (u64)result < lane->io_length);
+	lane->io_busy = false;
+	np_lane_idle(lane);
+	if (result > 0 || result == -EAGAIN)
+		return result > 0 ? result : 0;
+
+	lane->faulted = true;
+	if (result == -EFAULT)
+		np_error_set(
+			&err, result,
+			"a socket cannot use the memory of a region; register only memory that stays mapped");
+	else
+		np_error_set(&err, result ?: -ECONNRESET, "a data connection failed: %s",
+			     result ? np_strerror(result) : "it was closed");
+	lane->ops->failed(lane, &err, result != -EFAULT);
+	return 0;
+}
+
+bool np_lane_get_stage(struct np_lane *lane)
+{
+	struct netpath_error err;
+	int ret = np_stage_get(&lane->transport->stages, &lane->waiter, &lane->stage, &err);
+
+	if (!ret)
+		lane->stage->lane = lane;
+	else if (ret != -EAGAIN)
+		np_lane_fail(lane, &err);
+	return !ret;
+}
+
+void np_lane_put_stage(struct np_lane *lane)
+{
+	if (lane->stage)
+		np_stage_put(&lane->transport->stages, lane->stage);
+	lane->stage = NULL;
+	lane->stage_sent = 0;
+}

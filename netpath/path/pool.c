@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: MIT
+#include <unistd.h>
+
+#include "path/pool.h"
+
+#define MAX_PAGE_SIZE (64 * KiB)
+
+/* Pages that no lane can count on: the page pool's cache, and duplicates in flight. */
+#define SLACK_PAGES 128
+
+/* A larger page is worth it only while the pool holds this many lone packets. */
+#define AMPLE_PACKETS 2048
+#define MIN_PACKETS   32
+
+/* Setting up can restart the NIC, so a failure is not repeated for every lane. */
+#define RETRY_AFTER (60 * NSEC_PER_SEC)
+
+static int import_supplied(struct np_pools *pools, int fd, struct netpath_error *err)
+{
+	struct netpath_extent whole = { .fd = fd, .length = lseek(fd, 0, SEEK_END) };
+	struct netpath_region **region = &pools->supplied[pools->nr_supplied];
+	int ret = np_region_import(region, &whole, 1, err);
+
+	if (ret)
+		return ret;
+	pools->nr_supplied++;
+	if (!(*region)->reachable)
+		return np_fail(
+			err, -EOPNOTSUPP,
+			"dma-buf %d cannot be a pool, since it refuses mmap(); let the library allocate the pool",
+			fd);
+	return 0;
+}
+
+int np_pools_init(struct np_pools *pools, struct np_device *device, const struct np_log *log,
+		  const struct netpath_ctx_opts *opts, struct netpath_error *err)
+{
+	int ret = 0;
+
+	pools->device = device;
+	pools->log = log;
+	pools->queues = opts->queues;
+	pools->size = round_up_u64(opts->pool_size, MAX_PAGE_SIZE);
+	pools->page_size = opts->rx_page_size;
+	pools->may_restart = !(opts->flags & NETPATH_CTX_NO_NIC_RESTART);
+	pthread_mutex_init(&pools->lock, NULL);
+	list_init(&pools->ports);
+
+	pools->supplied = calloc(opts->nr_pool_fds + 1, sizeof(void *));
+	if (!pools->supplied)
+		return np_fail_nomem(err);
+	for (u32 i = 0; i < opts->nr_pool_fds && !ret; i++)
+		ret = import_supplied(pools, opts->pool_fds[i], err);
+	if (ret)
+		np_pools_free(pools);
+	return ret;
+}
+
+static int get_memory(struct np_pools *pools, struct np_pool *pool, struct netpath_error *err)
+{
+	if (!pools->nr_supplied)
+		return np_region_alloc(&pool->region, pools->device, pools->size, NP_FOR_POOL, err);
+	for (u32 i = 0; i < pools->nr_supplied; i++) {
+		pool->region = pools->supplied[i];
+		pools->supplied[i] = NULL;
+		if (pool->region)
+			return 0;
+	}
+	return np_fail(err, -EINVAL, "the %u supplied pools are too few; supply one for each queue",
+		       pools->nr_supplied);
+}
+
+static void put_memory(struct np_pools *pools, struct np_pool *pool)
+{
+	for (u32 i = 0; i < pools->nr_supplied; i++) {
+		if (!pools->supplied[i]) {
+			pools->supplied[i] = pool->region;
+			return;
+		}
+	}
+	np_region_free(pool->region);
+}
+
+static u64 usable_pages(const struct np_pool *pool, u64 page_size, u32 posted)
+{
+	u64 pages = min_u64(pool->region->length / page_size, INT32_MAX);
+
+	return pages - min_u64(pages, (u64)posted + SLACK_PAGES);
+}
+
+static u64 usable_packets(const struct np_pool *pool, u64 page_size, u32 posted)
+{
+	return usable_pages(pool, page_size, posted) /
+	       DIV_ROUND_UP(pool->port->nic.ethtool.link.mtu, page_size);
+}
+
+static int check_room(const struct np_pool *pool, u64 page_size, u32 posted,
+		      struct netpath_error *err)
+{
+	const struct np_link *link = &pool->port->nic.ethtool.link;
+	u64 needed = posted + SLACK_PAGES + MIN_PACKETS * DIV_ROUND_UP(link->mtu, page_size);
+
+	if (usable_packets(pool, page_size, posted) >= MIN_PACKETS)
+		return 0;
+	return np_fail(
+		err, -ENOBUFS,
+		"a pool of %llu KiB is too small for the %u pages that %s keeps posted; use at least %llu KiB, or shrink the ring with 'ethtool -G %s rx N'",
+		pool->region->length / KiB, posted, link->name, needed * page_size / KiB,
+		link->name);
+}
+
+static int bind_pool(struct np_pool *pool, u64 page_size, u32 ring, struct netpath_error *err)
+{
+	/* Older kernels and some drivers refuse to be told even the default size. */
+	u32 asked = page_size == (u64)sysconf(_SC_PAGESIZE) ? 0 : page_size;
+	u32 posted;
+	int ret;
+
+	ret = check_room(pool, page_size, ring, err) ?:
+		      np_nic_bind(&pool->port->nic, &pool->binding, pool->queue,
+				  pool->region->buffers->dmabuf, asked, err);
+	if (ret)
+		return ret;
+
+	/* A ring entry is not one page in every driver, so also count what it took. */
+	posted = max_u64(ring, np_binding_pages_out(&pool->binding));
+	ret = check_room(pool, page_size, posted, err);
+	if (ret)
+		np_unbind(&pool->binding);
+	pool->budget.page_size = page_size;
+	pool->budget.pages = usable_pages(pool, page_size, posted);
+	return ret;
+}
+
+static int bind_largest_pages(struct np_pools *pools, struct np_pool *pool,
+			      struct netpath_error *err)
+{
+	u64 base = sysconf(_SC_PAGESIZE);
+	struct np_rings rings;
+	int ret;
+
+	ret = np_rings_get(&pool->port->nic.ethtool, &rings, err);
+	if (ret)
+		return ret;
+	if (pools->page_size)
+		return bind_pool(pool, pools->page_size, rings.rx_entries, err);
+	for (u64 size = MAX_PAGE_SIZE; size > base; size /= 2)
+		if (size <= pool->region->buffers->dma_align &&
+		    usable_packets(pool, size, rings.rx_entries) >= AMPLE_PACKETS &&
+		    !bind_pool(pool, size, rings.rx_entries, NULL))
+			return 0;
+	return bind_pool(pool, base, rings.rx_entries, err);
+}
+
+static int add_pool(struct np_pools *pools, struct np_port *port, struct netpath_error *err)
+{
+	struct np_pool *pool = &port->pools[port->nr_pools];
+	int ret;
+
+	*pool = (struct np_pool){ .port = port, .queue = NP_ANY_QUEUE };
+	ret = get_memory(pools, pool, err);
+	if (ret)
+		return ret;
+	pool->region->ctx = pools->ctx;
+	port->nr_pools++;
+	ret = np_nic_claim_queue(&port->nic, &pool->queue, err) ?:
+		      bind_largest_pages(pools, pool, err);
+	if (ret)
+		return ret;
+	np_log(pools->log, NETPATH_LOG_INFO,
+	       "%s queue %u receives into %llu KiB of %s memory in %llu KiB pages, %s",
+	       port->nic.ethtool.link.name, pool->queue, pool->region->length / KiB,
+	       pools->nr_supplied ? "supplied" : pools->device->ops->name,
+	       pool->budget.page_size / KiB,
+	       pool->region->buffers->addr ? "mapped for the CPU" : "with no CPU mapping");
+	return 0;
+}
+
+static void close_port(struct np_pools *pools, struct np_port *port)
+{
+	struct netpath_error err;
+
+	while (port->nr_pools) {
+		struct np_pool *pool = &port->pools[--port->nr_pools];
+
+		np_unbind(&pool->binding);
+		put_memory(pools, pool);
+	}
+	if (np_nic_close(&port->nic, &err))
+		np_log(pools->log, NETPATH_LOG_WARNING,
+		       "%s was not restored (%s); 'netpath doctor --fix' tries again",
+		       port->nic.ethtool.link.name, err.message);
+}
+
+static int open_port(struct np_pools *pools, struct np_port *port, const struct np_link *link)
+{
+	struct netpath_error *err = &port->failure;
+	int ret;
+
+	ret = np_nic_check_rx(link, err) ?: np_nic_open(&port->nic, link, pools->may_restart, err);
+	if (ret)
+		return ret;
+	port->retry_at = np_now() + RETRY_AFTER;
+	while (!ret && port->nr_pools < pools->queues)
+		ret = add_pool(pools, port, err);
+	if (ret)
+		close_port(pools, port);
+	return ret;
+}
+
+static struct np_port *find_port(struct np_pools *pools, int ifindex)
+{
+	struct np_port *port;
+
+	list_for_each_entry(port, &pools->ports, node)
+		if (port->ifindex == ifindex)
+			return port;
+	port = calloc(1, sizeof(*port));
+	if (port) {
+		port->ifindex = ifindex;
+		list_add_tail(&port->node, &pools->ports);
+	}
+	return port;
+}
+
+int np_pools_get(struct np_pools *pools, const struct np_link *link, struct np_port **found,
+		 struct netpath_error *err)
+{
+	struct np_port *port;
+	int ret = 0;
+
+	pthread_mutex_lock(&pools->lock);
+	port = find_port(pools, link->ifindex);
+	if (!port)
+		ret = np_fail_nomem(err);
+	else if (!port->nr_pools && (np_now() < port->retry_at || open_port(pools, port, link)))
+		ret = np_fail(err, port->failure.code, "%s", port->failure.message);
+	pthread_mutex_unlock(&pools->lock);
+	*found = port;
+	return ret;
+}
+
+int np_pools_prepare(struct np_pools *pools, const struct np_link *link, struct netpath_error *err)
+{
+	struct np_port *port;
+
+	return np_pools_get(pools, link, &port, err);
+}
+
+void np_pools_free(struct np_pools *pools)
+{
+	struct np_port *port;
+
+	while ((port = list_pop(&pools->ports, struct np_port, node))) {
+		if (port->nr_pools)
+			close_port(pools, port);
+		free(port);
+	}
+	for (u32 i = 0; i < pools->nr_supplied; i++)
+		np_region_free(pools->supplied[i]);
+	free(pools->supplied);
+}
+
+int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule,
+		  struct netpath_error *err)
+{
+	int ret;
+
+	rule->queue = pool->queue;
+	pthread_mutex_lock(&pools->lock);
+	ret = np_nic_steer(&pool->port->nic, rule, err);
+	pthread_mutex_unlock(&pools->lock);
+	return ret;
+}
+
+void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule)
+{
+	struct netpath_error err;
+
+	pthread_mutex_lock(&pools->lock);
+	if (np_nic_unsteer(&pool->port->nic, rule, &err))
+		np_log(pools->log, NETPATH_LOG_WARNING, "%s", err.message);
+	pthread_mutex_unlock(&pools->lock);
+}

@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Receive pools: for each NIC a few queues, each bound to a dma-buf of its own,
+ * from when the NIC is first needed until the context ends.
+ *
+ * The functions block, and are called without the context's lock.
+ */
+#ifndef NP_POOL_H
+#define NP_POOL_H
+
+#include "memory/region.h"
+#include "path/budget.h"
+#include "system/nic.h"
+
+#define NP_MAX_POOLS 16 /* on one NIC */
+
+struct np_pool {
+	struct np_port *port;
+	u32 queue;
+	struct netpath_region *region;
+	struct np_binding binding;
+	struct np_budget budget; /* guarded by the context's lock */
+};
+
+/* A NIC that was set up for receiving, or the reason why that failed. */
+struct np_port {
+	struct list_head node;
+	int ifindex;
+	struct netpath_error failure;
+	u64 retry_at;
+	struct np_nic nic;
+	u32 nr_pools;
+	struct np_pool pools[NP_MAX_POOLS];
+};
+
+struct np_pools {
+	struct np_device *device;
+	const struct np_log *log;
+	struct netpath_ctx *ctx; /* for the pools' regions */
+	u32 queues;
+	u64 size;
+	u32 page_size;
+	bool may_restart;
+	u32 nr_supplied;
+
+	pthread_mutex_t lock; /* guards what follows, and serialises work on the NICs */
+	struct list_head ports;
+	struct netpath_region **supplied; /* NULL where a pool has taken one */
+};
+
+int np_pools_init(struct np_pools *pools, struct np_device *device, const struct np_log *log,
+		  const struct netpath_ctx_opts *opts, struct netpath_error *err);
+
+/* Unbinds everything and restores the NICs. */
+void np_pools_free(struct np_pools *pools);
+
+/* Set @link up unless that is done. A port that works lasts as long as @pools. */
+int np_pools_get(struct np_pools *pools, const struct np_link *link, struct np_port **port,
+		 struct netpath_error *err);
+int np_pools_prepare(struct np_pools *pools, const struct np_link *link, struct netpath_error *err);
+
+int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule,
+		  struct netpath_error *err);
+void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule);
+
+#endif

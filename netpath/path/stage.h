@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Stages: host buffers, with the lists that go with them, for payload that a
+ * socket cannot move in place. A context has a few, made on demand and then
+ * reused. A lane borrows one only while it can make progress.
+ */
+#ifndef NP_STAGE_H
+#define NP_STAGE_H
+
+#include "memory/fence.h"
+#include "memory/memory.h"
+#include "system/devmem.h"
+
+#define NP_STAGE_BYTES	   MiB
+#define NP_STAGE_FRAGMENTS NP_DONTNEED_TOKENS
+
+/* Tokens, and the pages that they hold. */
+struct np_tokens {
+	u32 count;
+	u32 pages;
+	size_t nr_ranges;
+	struct np_token_range *ranges;
+};
+
+struct np_stage {
+	struct list_head node;
+	struct np_lane *lane; /* its borrower */
+	struct np_buffer buffer;
+	struct np_job job;
+	struct np_access access;
+	u64 length; /* of the payload that it stands for */
+
+	/* Receiving only. */
+	bool placed;
+	struct np_call call;
+	long freed;
+	struct np_tokens tokens;
+	struct netpath_fragment *lent;
+	size_t nr_lent;
+	size_t lent_capacity;
+	struct np_token_range ranges[NP_STAGE_FRAGMENTS];
+	_Alignas(struct cmsghdr) char control[NP_STAGE_FRAGMENTS * NP_FRAGMENT_SPACE];
+};
+
+struct np_stage_waiter {
+	struct list_head node;
+	struct np_work *work;
+};
+
+struct np_stages {
+	struct np_device *device;
+	struct list_head idle;
+	struct list_head waiters;
+	u32 count;
+	u32 borrowed;
+};
+
+void np_stages_init(struct np_stages *stages, struct np_device *device);
+void np_stages_free(struct np_stages *stages);
+
+/* Fails with -EAGAIN if all are out; @waiter's work is queued when one returns. */
+int np_stage_get(struct np_stages *stages, struct np_stage_waiter *waiter, struct np_stage **stage,
+		 struct netpath_error *err);
+void np_stage_put(struct np_stages *stages, struct np_stage *stage);
+
+/* Whether a lane that has to wait for its peer should give its stage up. */
+bool np_stages_are_scarce(const struct np_stages *stages);
+
+#endif

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A stream is what a lane carries: the payload of announced chunks, in order,
+ * with nothing in between. The session appends chunks; a path moves the cursor
+ * over them and retires them. There is no I/O here.
+ */
+#ifndef NP_STREAM_H
+#define NP_STREAM_H
+
+#include "memory/key.h"
+#include "path/budget.h"
+
+#define NP_UNLIMITED (~0ULL)
+
+/* One end's account of one transfer. */
+struct np_tally {
+	int status; /* the first failure */
+	u64 bytes;
+	u64 devmem_bytes;
+	u64 bounced_bytes;
+};
+
+/* A range of a region: the initiator's own, or one that @key admits a peer to. */
+struct np_segment {
+	struct netpath_region *region;
+	struct netpath_key *key;
+	u64 offset;
+	u32 length;
+};
+
+struct np_chunk {
+	struct list_head node;
+	struct np_tally *tally;
+	/* A write's source is sent whole even after a failure; see np_cursor_next(). */
+	bool must_send;
+	bool checksummed;
+	u32 crc; /* the seed, then the result */
+	u32 length;
+	u64 end; /* in its stream */
+	u32 nr_segments;
+	struct np_segment segments[];
+};
+
+struct np_cursor {
+	struct np_chunk *chunk; /* NULL at the end of what is announced */
+	u32 segment;
+	u32 within;
+	u64 bytes;
+	u64 credit; /* used so far: the bytes, plus a charge for each chunk and segment */
+};
+
+enum np_piece_type {
+	NP_PIECE_MEMORY,
+	NP_PIECE_LENT,
+	NP_PIECE_VOID, /* of a failed transfer: discard it, or send zeros for it */
+};
+
+/* A run of stream bytes that lies in one buffer. */
+struct np_piece {
+	enum np_piece_type type;
+	struct np_buffer *buffer;
+	u64 offset; /* in the buffer, or under the key if it is lent */
+	u64 length;
+	const struct netpath_key *key;
+	struct np_tally *tally;
+};
+
+struct np_stream;
+
+struct np_stream_ops {
+	/* The cursor moved, or pages were given back. */
+	void (*progress)(struct np_stream *stream);
+	/* The path is through with @chunk, which is no longer on the stream. */
+	void (*chunk_done)(struct np_stream *stream, struct np_chunk *chunk);
+};
+
+struct np_stream {
+	const struct np_stream_ops *ops;
+	void *owner;
+	struct list_head chunks;
+	struct np_cursor cursor;
+	u64 announced; /* bytes */
+	u64 retired; /* bytes that have landed, or whose source is free again */
+	u32 mss; /* sets the charges; 0 if there are none */
+	u64 demand; /* the credit that all announced chunks need */
+	u64 limit; /* the credit granted */
+	struct np_share share; /* receiving only */
+};
+
+void np_stream_init(struct np_stream *stream);
+void np_stream_append(struct np_stream *stream, struct np_chunk *chunk);
+
+/*
+ * Move @cursor, the stream's own or a copy to look ahead with, over the next
+ * piece of at most @max bytes. False at the end of the announcements or the
+ * credit. This is where keys are checked again.
+ */
+bool np_cursor_next(const struct np_stream *stream, struct np_cursor *cursor, u64 max,
+		    struct np_piece *piece);
+
+static inline void np_tally_add(struct np_tally *tally, u64 bytes, bool devmem, bool bounced)
+{
+	tally->bytes += bytes;
+	tally->devmem_bytes += devmem ? bytes : 0;
+	tally->bounced_bytes += bounced ? bytes : 0;
+}
+
+static inline void np_tally_fail(struct np_tally *tally, int status)
+{
+	tally->status = tally->status ?: status;
+}
+
+/* Move the stream's cursor over @bytes that a look ahead covered, and count them. */
+void np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem);
+
+/* Take off the first chunk if it lies wholly below stream->retired. */
+struct np_chunk *np_stream_pop_retired(struct np_stream *stream);
+
+/* Hand back every chunk, failed with @status. Nothing may touch their memory any more. */
+void np_stream_abandon(struct np_stream *stream, int status);
+
+static inline u64 np_stream_backlog(const struct np_stream *stream)
+{
+	return stream->announced - stream->cursor.bytes;
+}
+
+#endif

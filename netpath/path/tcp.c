@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT
+/* The tcp path: host memory goes in place, anything else through a stage. */
+#include "path/place.h"
+#include "path/tcp.h"
+
+static const char zeros[16 * KiB];
+
+struct filter {
+	struct np_lane *lane;
+	bool (*skip)(struct np_lane *lane, struct np_buffer *buffer);
+};
+
+static bool wanted(const struct np_piece *piece, const struct filter *filter, bool direct)
+{
+	return piece->type == NP_PIECE_MEMORY && piece->buffer->direct == direct &&
+	       !(filter->skip && filter->skip(filter->lane, piece->buffer));
+}
+
+static bool direct_base(struct np_piece *piece, void *filter, char **base)
+{
+	if (!wanted(piece, filter, true))
+		return false;
+	*base = piece->buffer->addr + piece->offset;
+	return true;
+}
+
+static bool direct_or_zeros_base(struct np_piece *piece, void *filter, char **base)
+{
+	if (piece->type != NP_PIECE_VOID)
+		return direct_base(piece, filter, base);
+	piece->length = min_u64(piece->length, sizeof(zeros));
+	*base = (char *)zeros;
+	return true;
+}
+
+static void stage_filled(struct np_work *work)
+{
+	struct np_stage *stage = container_of(work, struct np_stage, job.done);
+	struct np_lane *lane = stage->lane;
+	struct netpath_error err;
+
+	np_access_end(&lane->transport->fence, &stage->access);
+	lane->io_busy = false;
+	np_lane_idle(lane);
+	if (!stage->job.result)
+		return;
+	np_error_set(&err, stage->job.result, "cannot copy from a region for the tcp path: %s",
+		     stage->job.result == -EOPNOTSUPP ?
+			     "its dma-buf refuses mmap(); use the devmem path" :
+			     np_strerror(stage->job.result));
+	np_lane_fail(lane, &err);
+}
+
+static void fill_stage(struct np_lane *lane, const struct filter *filter)
+{
+	struct np_cursor ahead = lane->stream.cursor;
+	struct np_stage *stage = lane->stage;
+	struct np_piece piece;
+
+	while (np_cursor_next(&lane->stream, &ahead, NP_STAGE_BYTES - stage->length, &piece) &&
+	       wanted(&piece, filter, false)) {
+		struct np_copy copy = { piece.buffer, &stage->buffer, piece.offset, stage->length,
+					piece.length };
+
+		if (np_job_add(&stage->job, &copy))
+			break;
+		stage->length += piece.length;
+	}
+	lane->io_busy = true;
+	lane->busy++;
+	np_access_begin(&lane->transport->fence, &stage->access);
+	np_job_submit(&stage->job, stage->job.device->ops->copy, &lane->worker->loop, stage_filled);
+}
+
+bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece)
+{
+	struct np_stages *stages = &lane->transport->stages;
+	struct np_cursor ahead = lane->stream.cursor;
+	bool was_starved = lane->starved;
+
+	if (!np_lane_can_io(lane)) {
+		/* A stalled peer must not hoard a stage; it can be filled again. */
+		if (!lane->io_busy && np_stages_are_scarce(stages))
+			np_lane_put_stage(lane);
+		return false;
+	}
+	lane->starved = !np_cursor_next(&lane->stream, &ahead, 1, piece);
+	lane->transport->stats.credit_stalls += lane->starved && !was_starved;
+	return !lane->starved;
+}
+
+void np_tcp_send(struct np_lane *lane, bool (*skip)(struct np_lane *, struct np_buffer *),
+		 void (*done)(struct np_io *))
+{
+	struct filter filter = { lane, skip };
+	size_t count;
+
+	if (lane->stage && lane->stage_sent == lane->stage->length)
+		np_lane_put_stage(lane);
+	if (lane->stage)
+		count = np_lane_use_stage(lane, lane->stage_sent,
+					  lane->stage->length - lane->stage_sent);
+	else
+		count = np_lane_gather(lane, direct_or_zeros_base, &filter);
+
+	if (count)
+		np_lane_submit(lane, count, done);
+	else if (np_lane_get_stage(lane))
+		fill_stage(lane, &filter);
+}
+
+void np_tcp_sent(struct np_lane *lane)
+{
+	u64 sent = np_lane_io_done(lane, true);
+
+	if (lane->stage) {
+		lane->stage_sent += sent;
+		if (lane->stage_sent == lane->stage->length)
+			np_lane_put_stage(lane);
+	}
+	np_lane_count(lane, sent, false, true);
+	np_stream_advance(&lane->stream, sent, false);
+}
+
+static void send_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+
+	np_tcp_sent(lane);
+	np_lane_retire(lane, lane->stream.cursor.bytes);
+}
+
+static void pump_sender(struct np_lane *lane)
+{
+	struct np_piece piece;
+
+	if (np_tcp_next_to_send(lane, &piece))
+		np_tcp_send(lane, NULL, send_done);
+}
+
+static void direct_receive_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+	u64 received = np_lane_io_done(lane, true);
+
+	np_lane_count(lane, received, false, true);
+	np_stream_advance(&lane->stream, received, false);
+	np_lane_retire(lane, lane->stream.cursor.bytes);
+}
+
+static void staged_receive_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+
+	np_place_add(lane, NULL, 0, np_lane_io_done(lane, true));
+	np_place_submit(lane);
+}
+
+static void pump_receiver(struct np_lane *lane)
+{
+	struct filter filter = { lane, NULL };
+	size_t count;
+	u64 length;
+
+	if (!np_lane_can_io(lane))
+		return;
+	count = np_lane_gather(lane, direct_base, &filter);
+	if (count) {
+		/* Bytes retire in order, so earlier stages go first. */
+		if (!lane->nr_placing)
+			np_lane_submit(lane, count, direct_receive_done);
+		return;
+	}
+	length = np_place_prepare(lane);
+	if (length)
+		np_lane_submit(lane, np_lane_use_stage(lane, 0, length), staged_receive_done);
+}
+
+const struct np_path_ops np_tcp_sender = {
+	.path = NETPATH_PATH_TCP,
+	.pump = pump_sender,
+};
+
+const struct np_path_ops np_tcp_receiver = {
+	.path = NETPATH_PATH_TCP,
+	.pump = pump_receiver,
+};

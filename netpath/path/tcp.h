@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* Ordinary sends, which the devmem path also needs for memory that it cannot bind. */
+#ifndef NP_TCP_H
+#define NP_TCP_H
+
+#include "path/lane.h"
+
+/* The next piece to send, if the socket and the credit allow any. */
+bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece);
+
+/*
+ * Send from the cursor on, up to the first piece in a buffer for which @skip
+ * holds. @done gets the lane's I/O, and must call np_tcp_sent().
+ */
+void np_tcp_send(struct np_lane *lane, bool (*skip)(struct np_lane *, struct np_buffer *),
+		 void (*done)(struct np_io *));
+void np_tcp_sent(struct np_lane *lane);
+
+#endif

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: MIT
+#include <stdio.h>
+
+#include "path/transport.h"
+#include "system/numa.h"
+
+static int add_interface(struct np_transport *transport, const char *name,
+			 struct netpath_error *err)
+{
+	struct np_interface *interface = &transport->interfaces[transport->nr_interfaces];
+	int ret;
+
+	if (transport->nr_interfaces == NETPATH_MAX_INTERFACES)
+		return np_fail(err, -EINVAL, "name at most %d interfaces", NETPATH_MAX_INTERFACES);
+	ret = np_link_by_name(&interface->link, name, err);
+	if (ret)
+		return ret;
+	for (u32 i = 0; i < transport->nr_interfaces; i++)
+		if (transport->interfaces[i].link.ifindex == interface->link.ifindex)
+			return np_fail(err, -EINVAL, "interface %s is named twice", name);
+	interface->nr_subnets = np_link_subnets(interface->link.ifindex, interface->subnets);
+	if (interface->nr_subnets <= 0)
+		return np_fail(err, -EADDRNOTAVAIL,
+			       "%s has no address; give it one with 'ip address add'", name);
+	interface->node = np_numa_node_of_link(&interface->link);
+	transport->nr_interfaces++;
+	return 0;
+}
+
+static int add_interfaces(struct np_transport *transport, const char *names,
+			  struct netpath_error *err)
+{
+	int ret = 0;
+
+	while (names && !ret) {
+		int length = (int)strcspn(names, ",");
+		char name[64];
+
+		snprintf(name, sizeof(name), "%.*s", length, names);
+		ret = add_interface(transport, name, err);
+		names = names[length] ? names + length + 1 : NULL;
+	}
+	return ret;
+}
+
+static void stop_workers(struct np_transport *transport)
+{
+	for (u32 i = 0; i < transport->nr_workers; i++)
+		np_loop_stop(&transport->workers[i].loop);
+	free(transport->workers);
+}
+
+static void confine(struct np_worker *worker, int node)
+{
+	if (node == NP_NO_NODE || worker->node != NP_NO_NODE)
+		return;
+	worker->node = node;
+	np_numa_confine(worker->loop.thread, node);
+}
+
+static int start_workers(struct np_transport *transport, const struct netpath_ctx_opts *opts,
+			 struct netpath_error *err)
+{
+	bool io_uring = !(opts->flags & NETPATH_CTX_NO_IO_URING);
+
+	transport->workers = calloc(opts->workers, sizeof(struct np_worker));
+	if (!transport->workers)
+		return np_fail_nomem(err);
+	for (u32 i = 0; i < opts->workers; i++) {
+		struct np_worker *worker = &transport->workers[i];
+		int ret = np_loop_start(&worker->loop, &transport->lock, io_uring, err);
+
+		if (ret) {
+			stop_workers(transport);
+			return ret;
+		}
+		transport->nr_workers++;
+		worker->node = NP_NO_NODE;
+		if (transport->nr_interfaces)
+			confine(worker, transport->interfaces[i % transport->nr_interfaces].node);
+	}
+	transport->stats.io_uring = np_loop_uses_io_uring(np_control_loop(transport));
+	return 0;
+}
+
+static int check_memory(const struct np_transport *transport, bool sends, struct netpath_error *err)
+{
+	if (transport->device.ops->exports || (!sends && transport->pools.nr_supplied))
+		return 0;
+	return np_fail(
+		err, -EOPNOTSUPP,
+		"%s memory cannot be bound to a NIC; use udmabuf, dmaplane or bar memory for devmem",
+		transport->device.ops->name);
+}
+
+int np_transport_start(struct np_transport *transport, const struct netpath_ctx_opts *opts,
+		       struct netpath_error *err)
+{
+	int ret;
+
+	transport->log = (struct np_log){ opts->log, opts->log_data };
+	transport->wanted = opts->path;
+	transport->send_only = opts->flags & NETPATH_CTX_SEND_ONLY;
+	pthread_mutex_init(&transport->lock, NULL);
+	pthread_cond_init(&transport->lanes_gone, NULL);
+	np_fence_init(&transport->fence);
+	np_stages_init(&transport->stages, &transport->device);
+
+	ret = add_interfaces(transport, opts->interfaces, err) ?:
+		      np_device_open(&transport->device, opts->memory, err);
+	if (ret)
+		return ret;
+	ret = np_pools_init(&transport->pools, &transport->device, &transport->log, opts, err);
+	if (ret)
+		goto err_close_device;
+	if (opts->path == NETPATH_PATH_DEVMEM)
+		ret = check_memory(transport, true, err);
+	if (!ret)
+		ret = np_loop_start(&transport->service, &transport->lock, false, err);
+	if (ret)
+		goto err_free_pools;
+	ret = start_workers(transport, opts, err);
+	if (ret)
+		goto err_stop_service;
+	return 0;
+
+err_stop_service:
+	np_loop_stop(&transport->service);
+err_free_pools:
+	np_pools_free(&transport->pools);
+err_close_device:
+	np_device_close(&transport->device);
+	return ret;
+}
+
+void np_transport_stop(struct np_transport *transport)
+{
+	np_loop_stop(&transport->service);
+	stop_workers(transport);
+	np_pools_free(&transport->pools);
+	np_stages_free(&transport->stages);
+	np_device_close(&transport->device);
+}
+
+bool np_transport_is_strict(const struct np_transport *transport, bool sends)
+{
+	return transport->wanted == NETPATH_PATH_DEVMEM && (sends || !transport->send_only);
+}
+
+int np_transport_may_devmem(const struct np_transport *transport, const struct np_link *link,
+			    bool sends, struct netpath_error *err)
+{
+	bool named = !transport->nr_interfaces;
+
+	if (transport->wanted == NETPATH_PATH_TCP)
+		return np_fail(err, -EOPNOTSUPP, "the tcp path was asked for");
+	if (!sends && transport->send_only)
+		return np_fail(err, -EOPNOTSUPP, "this end was set up only for sending");
+	for (u32 i = 0; i < transport->nr_interfaces; i++)
+		named |= transport->interfaces[i].link.ifindex == link->ifindex;
+	if (!named)
+		return np_fail(
+			err, -ENODEV,
+			"the peer is reached through %s, which is not a named interface; name it, or change the route",
+			link->name);
+	return check_memory(transport, sends, err);
+}
+
+int np_transport_prepare(struct np_transport *transport, const struct np_link *link,
+			 struct netpath_error *err)
+{
+	int ret = np_transport_may_devmem(transport, link, false, err) ?:
+			  np_pools_prepare(&transport->pools, link, err);
+
+	return np_transport_is_strict(transport, false) ? ret : 0;
+}
+
+struct np_worker *np_transport_assign(struct np_transport *transport, int node)
+{
+	struct np_worker *best = transport->workers;
+	u64 best_cost = UINT64_MAX;
+
+	/* From the end, since the first worker has the control connections too. */
+	for (u32 i = transport->nr_workers; i--;) {
+		struct np_worker *worker = &transport->workers[i];
+		bool far = node != NP_NO_NODE && worker->node != NP_NO_NODE && worker->node != node;
+		u64 cost = (u64)far << 32 | worker->nr_lanes;
+
+		if (cost < best_cost) {
+			best = worker;
+			best_cost = cost;
+		}
+	}
+	confine(best, node);
+	best->nr_lanes++;
+	return best;
+}

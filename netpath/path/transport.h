@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+/* What the lanes of one context share: threads, the memory device and the NICs. */
+#ifndef NP_TRANSPORT_H
+#define NP_TRANSPORT_H
+
+#include "memory/fence.h"
+#include "path/pool.h"
+#include "path/stage.h"
+
+#define NP_MAX_WORKERS 64
+
+struct np_interface {
+	struct np_link link;
+	int node;
+	int nr_subnets;
+	struct np_subnet subnets[NP_MAX_ADDRESSES];
+};
+
+struct np_worker {
+	struct np_loop loop;
+	int node; /* NP_NO_NODE until it is confined to one */
+	u32 nr_lanes;
+};
+
+struct np_transport {
+	/* Fixed once the transport has started. */
+	struct np_log log;
+	enum netpath_path wanted;
+	bool send_only;
+	struct np_device device;
+	struct np_interface interfaces[NETPATH_MAX_INTERFACES];
+	u32 nr_interfaces; /* 0: whichever routes to the peer */
+
+	/* Guards all below, and everything else in the context but @pools. */
+	pthread_mutex_t lock;
+	struct np_worker *workers; /* the first also runs the control connections */
+	u32 nr_workers;
+	struct np_loop service; /* for calls that block */
+	struct np_fence fence;
+	struct np_stages stages;
+	struct netpath_stats stats;
+	u32 nr_lanes;
+	pthread_cond_t lanes_gone;
+
+	struct np_pools pools; /* has its own lock, which nests outside @lock */
+};
+
+/* @opts has its defaults filled in. All three are called without the lock. */
+int np_transport_start(struct np_transport *transport, const struct netpath_ctx_opts *opts,
+		       struct netpath_error *err);
+void np_transport_stop(struct np_transport *transport);
+
+/* Set @link up for receiving now rather than for its first lane. Fails only if strict. */
+int np_transport_prepare(struct np_transport *transport, const struct np_link *link,
+			 struct netpath_error *err);
+
+/* Whether devmem is wanted and possible for this direction on @link, or why not. */
+int np_transport_may_devmem(const struct np_transport *transport, const struct np_link *link,
+			    bool sends, struct netpath_error *err);
+bool np_transport_is_strict(const struct np_transport *transport, bool sends);
+
+/* The least loaded worker, on @node if possible. The caller drops nr_lanes again. */
+struct np_worker *np_transport_assign(struct np_transport *transport, int node);
+
+static inline void np_transport_count(struct np_transport *transport, bool sent, u64 bytes,
+				      bool devmem, bool bounced)
+{
+	struct netpath_stats *stats = &transport->stats;
+
+	*(sent ? &stats->tx_bytes : &stats->rx_bytes) += bytes;
+	stats->devmem_bytes += devmem ? bytes : 0;
+	stats->bounced_bytes += bounced ? bytes : 0;
+}
+
+static inline struct np_loop *np_control_loop(struct np_transport *transport)
+{
+	return &transport->workers[0].loop;
+}
+
+#endif

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT
+/* Choosing which transfer goes next, and cutting it into chunks. */
+#include "session/internal.h"
+
+/* Unanswered reads: enough to fill the lanes, and no more to be stuck behind. */
+#define READ_AHEAD (8 * MiB)
+
+/* The last queue is for what needs no lane, and keeps notifications in order. */
+#define CONTROL_QUEUE (NP_QUEUES - 1)
+
+void np_announce_enqueue(struct np_session *session, struct np_transfer *transfer)
+{
+	u32 queue = 0;
+
+	for (u64 bound = 64 * KiB; transfer->length > bound && queue < NP_SIZE_CLASSES - 1;
+	     bound *= 16)
+		queue++;
+	if (transfer->kind == NP_READ)
+		queue += NP_SIZE_CLASSES;
+	if (transfer->kind == NP_NOTIFY || transfer->fits_inline)
+		queue = CONTROL_QUEUE;
+	list_add_tail(&transfer->queued, &session->initiator.queues[queue]);
+	session->ops->wake(session);
+}
+
+static void put_range(u8 **at, u64 key, u64 offset, u32 length)
+{
+	np_put(at, key, 8);
+	np_put(at, offset, 8);
+	np_put(at, length, 4);
+}
+
+/* Describes the next chunk at @at. */
+static struct np_chunk *cut_chunk(struct np_transfer *transfer, u8 **at)
+{
+	u32 capacity = min_u64(transfer->nr_ranges - transfer->next_range, NP_MAX_CHUNK_RANGES);
+	struct np_chunk *chunk = np_chunk_new(&transfer->op, capacity);
+
+	while (chunk && chunk->nr_segments < capacity && chunk->length < NP_MAX_CHUNK_BYTES) {
+		const struct np_range *range = &transfer->ranges[transfer->next_range];
+		u32 length = min_u64(range->length - transfer->within,
+				     NP_MAX_CHUNK_BYTES - chunk->length);
+
+		chunk->segments[chunk->nr_segments++] = (struct np_segment){
+			.region = range->region,
+			.offset = range->local_offset + transfer->within,
+			.length = length,
+		};
+		put_range(at, range->key, range->remote_offset + transfer->within, length);
+		chunk->length += length;
+		transfer->within += length;
+		if (transfer->within == range->length) {
+			transfer->within = 0;
+			transfer->next_range++;
+		}
+	}
+	return chunk;
+}
+
+/* Sends the chunk on @channel or, if that is NULL, asks for it. */
+static int put_chunk(struct np_session *session, struct np_transfer *transfer,
+		     struct np_channel *channel, u8 **at)
+{
+	struct np_initiator *initiator = &session->initiator;
+	struct np_chunk *chunk;
+	u8 *start;
+
+	start = np_message_begin(at, channel ? NP_MSG_WRITE : NP_MSG_READ,
+				 transfer->checksummed ? NP_FLAG_CHECKSUM : 0, transfer->op.slot);
+	if (channel)
+		np_put(at, channel->index, 1);
+	chunk = cut_chunk(transfer, at);
+	if (!chunk) {
+		*at = start;
+		return -ENOMEM;
+	}
+	np_message_end(start, *at);
+
+	if (channel) {
+		chunk->must_send = true;
+		np_channel_append(channel, chunk);
+	} else {
+		list_add_tail(&chunk->node, &initiator->reads);
+		initiator->reads_weight += NP_CHUNK_WEIGHT(chunk->nr_segments);
+		initiator->reads_bytes += chunk->length;
+	}
+	return 0;
+}
+
+static void put_inline(struct np_transfer *transfer, u8 **at)
+{
+	u8 *start = np_message_begin(at, NP_MSG_WRITE_INLINE, 0, transfer->op.slot);
+	const struct np_range *end = transfer->ranges + transfer->nr_ranges;
+
+	np_put(at, transfer->nr_ranges, 2);
+	for (const struct np_range *range = transfer->ranges; range < end; range++)
+		put_range(at, range->key, range->remote_offset, range->length);
+	for (const struct np_range *range = transfer->ranges; range < end; range++)
+		np_put_bytes(at, np_region_addr(range->region) + range->local_offset,
+			     range->length);
+	np_message_end(start, *at);
+	np_tally_add(&transfer->op.tally, transfer->length, false, true);
+	transfer->next_range = transfer->nr_ranges;
+}
+
+static bool can_proceed(struct np_session *session, const struct np_transfer *transfer,
+			struct np_channel **channel)
+{
+	const struct np_initiator *initiator = &session->initiator;
+
+	*channel = NULL;
+	if (!transfer->opened && !initiator->nr_free_slots)
+		return false;
+	if (transfer->kind == NP_NOTIFY || transfer->fits_inline)
+		return true;
+	if (transfer->kind == NP_READ)
+		return initiator->reads_bytes < READ_AHEAD &&
+		       initiator->reads_weight + NP_CHUNK_WEIGHT(NP_MAX_CHUNK_RANGES) <= NP_WINDOW;
+	/* Even an empty write waits for the lanes, so that it settles the path. */
+	*channel = np_channel_pick(session);
+	return *channel;
+}
+
+static void take_turn(struct np_session *session, struct np_transfer *transfer,
+		      struct np_channel *channel, u8 **at)
+{
+	struct np_initiator *initiator = &session->initiator;
+	struct netpath_error err;
+
+	if (!transfer->opened) {
+		transfer->op.slot = initiator->free_slots[--initiator->nr_free_slots];
+		initiator->slots[transfer->op.slot] = transfer;
+		transfer->opened = true;
+	}
+	if (transfer->fits_inline) {
+		put_inline(transfer, at);
+		session->ops->inlined(session, NP_TX, transfer->length);
+	} else if (transfer->nr_ranges && put_chunk(session, transfer, channel, at)) {
+		np_fail_nomem(&err);
+		np_session_fail(session, &err, true);
+		return;
+	}
+	if (transfer->next_range == transfer->nr_ranges) {
+		list_del(&transfer->queued);
+		np_initiator_advance(session, &transfer->op);
+	}
+}
+
+bool np_announce_put(struct np_session *session, u8 **at)
+{
+	struct np_initiator *initiator = &session->initiator;
+	struct np_channel *channel;
+
+	for (u32 i = 0; i < NP_QUEUES; i++) {
+		u32 queue = (initiator->next_queue + i) % NP_QUEUES;
+		struct np_transfer *transfer =
+			list_first(&initiator->queues[queue], struct np_transfer, queued);
+
+		if (!transfer || !can_proceed(session, transfer, &channel))
+			continue;
+		initiator->next_queue = queue + 1;
+		take_turn(session, transfer, channel, at);
+		return true;
+	}
+	return false;
+}

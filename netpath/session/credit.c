@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: MIT
+/* How much a receiver grants, and when it is worth a message. */
+#include "session/internal.h"
+
+/* Granted ahead of demand, so that a small write does not wait a round trip. */
+#define ALLOWANCE (64 * KiB)
+
+static u32 lanes_in_pool(const struct np_channel *channel)
+{
+	const struct np_session *session = channel->session;
+	u32 count = 0;
+
+	for (u32 i = 0; i < session->nr_lanes; i++) {
+		const struct np_stream *other = session->channels[NP_RX][i].stream;
+
+		count += other && other->share.budget == channel->stream->share.budget;
+	}
+	return count;
+}
+
+static u64 affordable_limit(const struct np_channel *channel)
+{
+	const struct np_stream *stream = channel->stream;
+	/* Without room to spare, only about what the lane's floor covers anyway. */
+	u64 allowance = np_budget_is_roomy(stream->share.budget) ? ALLOWANCE : 2ULL * stream->mss;
+
+	return min_u64(stream->demand + allowance,
+		       stream->cursor.credit +
+			       np_share_affords(&stream->share, lanes_in_pool(channel)));
+}
+
+/* Every grant can cost a short packet, so they are few and large. */
+static bool worth_granting(const struct np_stream *stream, u64 limit)
+{
+	u64 used = stream->cursor.credit;
+
+	if (limit <= stream->limit)
+		return false;
+	if (limit - stream->limit >= (limit - used) / 4)
+		return true;
+	return stream->limit < stream->demand &&
+	       (limit >= stream->demand || stream->limit - used < 2ULL * stream->mss);
+}
+
+static bool grant(struct np_channel *channel)
+{
+	struct np_stream *stream = channel->stream;
+	bool granted;
+	u64 limit;
+
+	if (!stream->share.budget)
+		return false;
+	np_share_charge(&stream->share, stream->limit - stream->cursor.credit);
+	limit = affordable_limit(channel);
+	granted = worth_granting(stream, limit);
+	if (granted) {
+		stream->limit = channel->limit = limit;
+		np_share_charge(&stream->share, limit - stream->cursor.credit);
+	}
+	return granted;
+}
+
+bool np_credit_put(struct np_channel *channel, u8 **at)
+{
+	bool window_moved = channel->weight_retired - channel->weight_reported >= NP_WINDOW / 4;
+	u8 *start;
+
+	channel->credit_stale = false;
+	if (!grant(channel) && !window_moved && !channel->report_due)
+		return false;
+	channel->report_due = false;
+	channel->weight_reported = channel->weight_retired;
+	channel->received_reported = channel->stream->cursor.bytes;
+
+	start = np_message_begin(at, NP_MSG_CREDIT, 0, channel->index);
+	np_put(at, channel->limit, 8);
+	np_put(at, channel->weight_reported, 8);
+	np_put(at, channel->received_reported, 8);
+	np_message_end(start, *at);
+	return true;
+}

@@ -1,0 +1,411 @@
+// SPDX-License-Identifier: MIT
+#include <sodium.h>
+
+#include "session/handshake.h"
+
+#define MAGIC	    "netpath"
+#define MAGIC_BYTES sizeof(MAGIC)
+#define NONCE_BYTES 32
+#define PROOF_BYTES 32
+
+#define GREETING_HAS_SECRET 1
+
+enum greeting_type {
+	REFUSAL = 1,
+	HELLO,
+	CHALLENGE,
+	PROOF,
+	WELCOME,
+	LANE_HELLO,
+	LANE_PROOF,
+};
+
+struct greeting {
+	u16 oldest; /* the versions that its sender speaks */
+	u16 newest;
+	u8 type;
+	u8 flags;
+	struct np_reader body;
+};
+
+void np_secret_set(struct np_secret *secret, const void *bytes, size_t length)
+{
+	secret->present = true;
+	crypto_generichash(secret->key, sizeof(secret->key), bytes, length, NULL, 0);
+}
+
+/* BLAKE2b, keyed with @key, of a label and some bytes. */
+static void derive(u8 *out, size_t size, const u8 *key, const char *label, const void *bytes,
+		   size_t length)
+{
+	crypto_generichash_state state;
+
+	crypto_generichash_init(&state, key, NP_KEY_BYTES, size);
+	crypto_generichash_update(&state, (const u8 *)label, strlen(label) + 1);
+	crypto_generichash_update(&state, bytes, length);
+	crypto_generichash_final(&state, out, size);
+}
+
+static void record(struct np_handshake *handshake, const u8 *message, size_t length)
+{
+	derive(handshake->transcript, NP_KEY_BYTES, handshake->transcript, "greeting", message,
+	       length);
+}
+
+static void derive_credentials(struct np_handshake *handshake)
+{
+	struct np_credentials *credentials = &handshake->credentials;
+
+	derive(credentials->key, sizeof(credentials->key), handshake->secret->key, "session key",
+	       handshake->transcript, sizeof(handshake->transcript));
+	derive(credentials->id, sizeof(credentials->id), credentials->key, "session id", "", 0);
+}
+
+static void put_proof(struct np_handshake *handshake, u8 **at, const char *label, const void *bytes,
+		      size_t length)
+{
+	derive(*at, PROOF_BYTES, handshake->credentials.key, label, bytes, length);
+	*at += PROOF_BYTES;
+}
+
+static bool check_proof(struct np_handshake *handshake, struct np_reader *body, const char *label,
+			const void *bytes, size_t length)
+{
+	u8 expected[PROOF_BYTES], given[PROOF_BYTES];
+
+	np_get_into(body, given, sizeof(given));
+	derive(expected, sizeof(expected), handshake->credentials.key, label, bytes, length);
+	return !sodium_memcmp(expected, given, PROOF_BYTES);
+}
+
+static u8 *begin(struct np_handshake *handshake, enum greeting_type type)
+{
+	u8 *at = handshake->out;
+
+	np_put_bytes(&at, MAGIC, MAGIC_BYTES);
+	np_put(&at, NP_WIRE_VERSION, 2);
+	np_put(&at, NP_WIRE_VERSION, 2);
+	np_put(&at, type, 1);
+	np_put(&at, handshake->secret && handshake->secret->present ? GREETING_HAS_SECRET : 0, 1);
+	return handshake->out + NP_PREAMBLE_BYTES;
+}
+
+static void end(struct np_handshake *handshake, const u8 *at, enum np_handshake_state next)
+{
+	u8 *length = handshake->out + NP_PREAMBLE_BYTES - 2;
+
+	handshake->out_length = at - handshake->out;
+	np_put(&length, handshake->out_length - NP_PREAMBLE_BYTES, 2);
+	handshake->state = next;
+}
+
+static void put_nonce(u8 **at)
+{
+	randombytes_buf(*at, NONCE_BYTES);
+	*at += NONCE_BYTES;
+}
+
+static void put_hello(u8 **at, const struct np_hello *hello)
+{
+	np_put(at, 0, 8); /* features */
+	np_put(at, hello->instance, 8);
+	np_put(at, hello->lanes, 1);
+	np_put_string(at, hello->name);
+	np_put(at, hello->nr_endpoints, 1);
+	for (u32 i = 0; i < hello->nr_endpoints; i++) {
+		size_t length;
+		const void *ip = np_address_ip(&hello->endpoints[i], &length);
+
+		np_put(at, np_address_port(&hello->endpoints[i]), 2);
+		np_put(at, length, 1);
+		np_put_bytes(at, ip, length);
+	}
+}
+
+static int malformed(struct np_handshake *handshake)
+{
+	return np_fail(&handshake->error, -EPROTO, "the handshake is malformed");
+}
+
+static int get_hello(struct np_handshake *handshake, struct np_reader *body)
+{
+	struct np_hello *hello = &handshake->theirs;
+
+	np_get(body, 8); /* features, of which we know none */
+	hello->instance = np_get(body, 8);
+	hello->lanes = np_get(body, 1);
+	np_get_string(body, hello->name, sizeof(hello->name));
+	hello->nr_endpoints = np_get(body, 1);
+	if (!hello->lanes || hello->lanes > NETPATH_MAX_LANES ||
+	    hello->nr_endpoints > NETPATH_MAX_INTERFACES)
+		return np_fail(
+			&handshake->error, -EPROTO,
+			"the handshake asks for %u lanes and %u addresses; the limits are %d and %d",
+			hello->lanes, hello->nr_endpoints, NETPATH_MAX_LANES,
+			NETPATH_MAX_INTERFACES);
+	for (u32 i = 0; i < hello->nr_endpoints; i++) {
+		u16 port = np_get(body, 2);
+		size_t length = np_get(body, 1);
+		const void *ip = np_get_bytes(body, length);
+
+		if (!ip || (length != sizeof(struct in_addr) && length != sizeof(struct in6_addr)))
+			return malformed(handshake);
+		np_address_init(&hello->endpoints[i],
+				length == sizeof(struct in_addr) ? AF_INET : AF_INET6, ip, port);
+	}
+	return body->bad ? malformed(handshake) : 0;
+}
+
+static int wrong_secret(struct np_handshake *handshake)
+{
+	return np_fail(&handshake->error, -EKEYREJECTED,
+		       "the two ends have different secrets; give both the same NETPATH_SECRET");
+}
+
+static int check_secret_flag(struct np_handshake *handshake, const struct greeting *greeting)
+{
+	bool listening = handshake->ops;
+
+	if (!!(greeting->flags & GREETING_HAS_SECRET) == handshake->secret->present)
+		return 0;
+	return np_fail(
+		&handshake->error, -EKEYREJECTED,
+		"only the %s end has a secret; give both the same NETPATH_SECRET, or neither",
+		handshake->secret->present == listening ? "listening" : "connecting");
+}
+
+static int on_hello(struct np_handshake *handshake, struct greeting *greeting)
+{
+	u8 *at;
+	int ret;
+
+	np_get_bytes(&greeting->body, NONCE_BYTES);
+	ret = check_secret_flag(handshake, greeting) ?: get_hello(handshake, &greeting->body);
+	if (ret)
+		return ret;
+	at = begin(handshake, CHALLENGE);
+	put_nonce(&at);
+	end(handshake, at, NP_AWAIT_PROOF);
+	record(handshake, handshake->in, handshake->in_length);
+	record(handshake, handshake->out, handshake->out_length);
+	derive_credentials(handshake);
+	return 0;
+}
+
+/* The connecting end proves itself first, so a stranger learns nothing to guess against. */
+static int on_challenge(struct np_handshake *handshake, struct greeting *greeting)
+{
+	int ret = check_secret_flag(handshake, greeting);
+	u8 *at;
+
+	if (ret || !np_get_bytes(&greeting->body, NONCE_BYTES))
+		return ret ?: malformed(handshake);
+	record(handshake, handshake->in, handshake->in_length);
+	derive_credentials(handshake);
+	at = begin(handshake, PROOF);
+	put_proof(handshake, &at, "connector", "", 0);
+	end(handshake, at, NP_AWAIT_WELCOME);
+	return 0;
+}
+
+static int on_proof(struct np_handshake *handshake, struct greeting *greeting)
+{
+	u8 *proof, *hello, *at;
+	int ret;
+
+	if (!check_proof(handshake, &greeting->body, "connector", "", 0))
+		return wrong_secret(handshake);
+	ret = handshake->ops->admit_peer(handshake, &handshake->error);
+	if (ret)
+		return ret;
+	proof = begin(handshake, WELCOME);
+	at = hello = proof + PROOF_BYTES;
+	put_hello(&at, &handshake->ours);
+	put_proof(handshake, &proof, "listener", hello, at - hello);
+	end(handshake, at, NP_HANDSHAKE_SUCCEEDED);
+	return 0;
+}
+
+static int on_welcome(struct np_handshake *handshake, struct greeting *greeting)
+{
+	struct np_reader *body = &greeting->body;
+	int ret;
+
+	if (body->left < PROOF_BYTES)
+		return malformed(handshake);
+	if (!check_proof(handshake, body, "listener", body->at + PROOF_BYTES,
+			 body->left - PROOF_BYTES))
+		return wrong_secret(handshake);
+	ret = get_hello(handshake, body);
+	if (!ret)
+		handshake->state = NP_HANDSHAKE_SUCCEEDED;
+	return ret;
+}
+
+static int stranger(struct np_handshake *handshake)
+{
+	return np_fail(&handshake->error, -EKEYREJECTED, "a data connection belongs to no session");
+}
+
+static int on_lane_hello(struct np_handshake *handshake, struct greeting *greeting)
+{
+	const struct np_credentials *credentials;
+	u8 id[NP_SESSION_ID_BYTES], name[2], *at;
+	int ret;
+
+	np_get_into(&greeting->body, id, sizeof(id));
+	np_get_into(&greeting->body, name, sizeof(name));
+	credentials = handshake->ops->find_session(handshake, id);
+	if (!credentials)
+		return stranger(handshake);
+	handshake->credentials = *credentials;
+	if (!check_proof(handshake, &greeting->body, "lane connector", name, sizeof(name)))
+		return stranger(handshake);
+
+	handshake->is_lane = true;
+	handshake->lane = (struct np_lane_name){ name[0], name[1] };
+	ret = handshake->ops->admit_lane(handshake, &handshake->error);
+	if (ret)
+		return ret;
+	at = begin(handshake, LANE_PROOF);
+	put_proof(handshake, &at, "lane listener", name, sizeof(name));
+	end(handshake, at, NP_HANDSHAKE_SUCCEEDED);
+	return 0;
+}
+
+static int on_lane_proof(struct np_handshake *handshake, struct greeting *greeting)
+{
+	const u8 name[2] = { handshake->lane.to_listener, handshake->lane.index };
+
+	if (!check_proof(handshake, &greeting->body, "lane listener", name, sizeof(name)))
+		return stranger(handshake);
+	handshake->state = NP_HANDSHAKE_SUCCEEDED;
+	return 0;
+}
+
+static const struct {
+	enum np_handshake_state state;
+	enum greeting_type type;
+	int (*handle)(struct np_handshake *handshake, struct greeting *greeting);
+} transitions[] = {
+	{ NP_AWAIT_FIRST, HELLO, on_hello },
+	{ NP_AWAIT_FIRST, LANE_HELLO, on_lane_hello },
+	{ NP_AWAIT_CHALLENGE, CHALLENGE, on_challenge },
+	{ NP_AWAIT_PROOF, PROOF, on_proof },
+	{ NP_AWAIT_WELCOME, WELCOME, on_welcome },
+	{ NP_AWAIT_LANE_PROOF, LANE_PROOF, on_lane_proof },
+};
+
+static int dispatch(struct np_handshake *handshake, struct greeting *greeting)
+{
+	struct netpath_error *err = &handshake->error;
+
+	if (greeting->type == REFUSAL && !handshake->ops) {
+		np_get_error(&greeting->body, err);
+		return np_fail(err, err->code ?: -EPROTO, "refused by the peer: %s", err->message);
+	}
+	if (greeting->oldest > NP_WIRE_VERSION || greeting->newest < NP_WIRE_VERSION)
+		return np_fail(
+			err, -EPROTONOSUPPORT,
+			"one end speaks protocol versions %u to %u, the other only %d; upgrade the older one",
+			greeting->oldest, greeting->newest, NP_WIRE_VERSION);
+	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++)
+		if (transitions[i].state == handshake->state &&
+		    transitions[i].type == greeting->type)
+			return transitions[i].handle(handshake, greeting);
+	return malformed(handshake);
+}
+
+/* Returns the length of the body, which @greeting points to whether or not it is there. */
+static size_t parse_preamble(const struct np_handshake *handshake, struct greeting *greeting)
+{
+	struct np_reader reader = { handshake->in + MAGIC_BYTES, NP_PREAMBLE_BYTES - MAGIC_BYTES };
+
+	greeting->oldest = np_get(&reader, 2);
+	greeting->newest = np_get(&reader, 2);
+	greeting->type = np_get(&reader, 1);
+	greeting->flags = np_get(&reader, 1);
+	greeting->body =
+		(struct np_reader){ handshake->in + NP_PREAMBLE_BYTES, np_get(&reader, 2) };
+	return greeting->body.left;
+}
+
+size_t np_handshake_wants(const struct np_handshake *handshake)
+{
+	struct greeting greeting;
+
+	if (handshake->in_length < NP_PREAMBLE_BYTES)
+		return NP_PREAMBLE_BYTES - handshake->in_length;
+	return NP_PREAMBLE_BYTES + parse_preamble(handshake, &greeting) - handshake->in_length;
+}
+
+static int consume(struct np_handshake *handshake)
+{
+	struct greeting greeting;
+	int ret;
+
+	if (memcmp(handshake->in, MAGIC, min_u64(handshake->in_length, MAGIC_BYTES)) != 0)
+		return np_fail(&handshake->error, -EPROTO,
+			       "the other end does not speak netpath's protocol; check the port");
+	if (handshake->in_length < NP_PREAMBLE_BYTES)
+		return 0;
+	if (parse_preamble(handshake, &greeting) > NP_MAX_GREETING_BODY)
+		return np_fail(&handshake->error, -EPROTO, "a handshake message exceeds %d bytes",
+			       NP_MAX_GREETING_BODY);
+	if (np_handshake_wants(handshake))
+		return 0;
+	ret = dispatch(handshake, &greeting);
+	handshake->in_length = 0;
+	return ret;
+}
+
+void np_handshake_received(struct np_handshake *handshake, size_t length)
+{
+	u8 *at;
+
+	handshake->in_length += length;
+	if (!consume(handshake))
+		return;
+	handshake->state = NP_HANDSHAKE_FAILED;
+	if (!handshake->ops)
+		return;
+	at = begin(handshake, REFUSAL);
+	np_put_error(&at, &handshake->error);
+	end(handshake, at, NP_HANDSHAKE_FAILED);
+}
+
+void np_handshake_listen(struct np_handshake *handshake, const struct np_handshake_ops *ops,
+			 const struct np_secret *secret, const struct np_hello *ours)
+{
+	*handshake = (struct np_handshake){
+		.state = NP_AWAIT_FIRST, .ops = ops, .secret = secret, .ours = *ours
+	};
+}
+
+void np_handshake_connect(struct np_handshake *handshake, const struct np_secret *secret,
+			  const struct np_hello *ours)
+{
+	u8 *at;
+
+	*handshake = (struct np_handshake){ .secret = secret, .ours = *ours };
+	at = begin(handshake, HELLO);
+	put_nonce(&at);
+	put_hello(&at, ours);
+	end(handshake, at, NP_AWAIT_CHALLENGE);
+	record(handshake, handshake->out, handshake->out_length);
+}
+
+void np_handshake_connect_lane(struct np_handshake *handshake,
+			       const struct np_credentials *credentials, struct np_lane_name lane)
+{
+	const u8 name[2] = { lane.to_listener, lane.index };
+	u8 *at;
+
+	*handshake =
+		(struct np_handshake){ .is_lane = true, .credentials = *credentials, .lane = lane };
+	at = begin(handshake, LANE_HELLO);
+	np_put_bytes(&at, credentials->id, sizeof(credentials->id));
+	np_put_bytes(&at, name, sizeof(name));
+	put_proof(handshake, &at, "lane connector", name, sizeof(name));
+	end(handshake, at, NP_AWAIT_LANE_PROOF);
+}

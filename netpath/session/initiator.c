@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The life of a transfer at the end that submitted it. It completes once the
+ * target has answered and none of its chunks is left with a path.
+ */
+#include "session/internal.h"
+
+void np_initiator_init(struct np_initiator *initiator)
+{
+	list_init(&initiator->transfers);
+	list_init(&initiator->reads);
+	for (u32 i = 0; i < NP_QUEUES; i++)
+		list_init(&initiator->queues[i]);
+	for (u32 slot = NP_MAX_TRANSFERS; slot--;)
+		initiator->free_slots[initiator->nr_free_slots++] = slot;
+}
+
+void np_session_submit(struct np_session *session, struct np_transfer *transfer)
+{
+	transfer->op.checksummed = transfer->checksummed;
+	list_init(&transfer->op.urgent);
+	list_add_tail(&transfer->node, &session->initiator.transfers);
+	np_announce_enqueue(session, transfer);
+}
+
+static const char *outcome(const struct np_session *session, const struct np_transfer *transfer,
+			   int *status)
+{
+	int local = transfer->op.tally.status;
+
+	*status = transfer->remote_status;
+	if (!transfer->answered) {
+		*status = session->error.code;
+		return session->error.message;
+	}
+	/* A write that landed has succeeded, whatever happened here since. */
+	if (!local || (!*status && transfer->kind != NP_READ) || (*status && *status != -ECANCELED))
+		return np_status_text(*status);
+	*status = local;
+	if (local == -ECANCELED)
+		return np_status_text(local);
+	return session->over ? session->error.message : np_strerror(local);
+}
+
+static void complete(struct np_session *session, struct np_transfer *transfer)
+{
+	struct np_initiator *initiator = &session->initiator;
+	const char *reason;
+	int status;
+
+	list_del(&transfer->node);
+	list_del(&transfer->queued);
+	list_del(&transfer->op.urgent);
+	if (transfer->opened) {
+		initiator->slots[transfer->op.slot] = NULL;
+		initiator->free_slots[initiator->nr_free_slots++] = transfer->op.slot;
+		session->ops->wake(session);
+	}
+	reason = outcome(session, transfer, &status);
+	session->ops->complete(session, transfer, status, reason);
+}
+
+/* The target needs our checksum; and a read's source is not free until it has landed. */
+static bool ends_after_chunks(const struct np_transfer *transfer)
+{
+	return transfer->checksummed || (transfer->kind == NP_READ && transfer->notification);
+}
+
+static bool wants_cancel(const struct np_transfer *transfer)
+{
+	return (transfer->op.tally.status || transfer->stopped) && !transfer->cancel_sent;
+}
+
+static bool wants_end(const struct np_transfer *transfer)
+{
+	return !transfer->ended && list_empty(&transfer->queued) &&
+	       !(transfer->op.nr_chunks && ends_after_chunks(transfer));
+}
+
+void np_initiator_advance(struct np_session *session, struct np_operation *op)
+{
+	struct np_transfer *transfer = container_of(op, struct np_transfer, op);
+
+	if (transfer->answered || session->over) {
+		if (!op->nr_chunks)
+			complete(session, transfer);
+	} else if (wants_cancel(transfer)) {
+		list_del(&transfer->queued);
+		np_operation_urge(session, op);
+	} else if (wants_end(transfer)) {
+		np_operation_urge(session, op);
+	}
+}
+
+static void put_end(struct np_transfer *transfer, u8 **at)
+{
+	u8 flags = (transfer->checksummed ? NP_FLAG_CHECKSUM : 0) |
+		   (transfer->notification ? NP_FLAG_NOTIFICATION : 0);
+	u8 *start = np_message_begin(at, NP_MSG_END, flags, transfer->op.slot);
+
+	if (transfer->checksummed)
+		np_put(at, transfer->op.digest, 8);
+	np_put_bytes(at, transfer->notification, transfer->notification_length);
+	np_message_end(start, *at);
+}
+
+bool np_initiator_put_urgent(struct np_session *session, struct np_operation *op, u8 **at)
+{
+	struct np_transfer *transfer = container_of(op, struct np_transfer, op);
+
+	if (transfer->answered || session->over)
+		return false;
+	/* The target does not know a transfer that has said nothing, so CANCEL would be lost. */
+	if (wants_cancel(transfer) && (transfer->ended || transfer->nr_ranges)) {
+		np_message_put_empty(at, NP_MSG_CANCEL, op->slot);
+		transfer->cancel_sent = true;
+	} else {
+		put_end(transfer, at);
+	}
+	transfer->ended = true;
+	return true;
+}
+
+void np_session_cancel(struct np_session *session, struct np_transfer *transfer)
+{
+	bool has_landed = transfer->kind == NP_READ && transfer->ended && !transfer->op.nr_chunks;
+
+	if (session->over || has_landed)
+		return;
+	np_tally_fail(&transfer->op.tally, -ECANCELED);
+	if (!transfer->opened) {
+		transfer->answered = true;
+		transfer->remote_status = -ECANCELED;
+	}
+	np_initiator_advance(session, &transfer->op);
+}
+
+static struct np_chunk *take_read(struct np_initiator *initiator)
+{
+	struct np_chunk *chunk = list_pop(&initiator->reads, struct np_chunk, node);
+
+	if (chunk) {
+		initiator->reads_weight -= NP_CHUNK_WEIGHT(chunk->nr_segments);
+		initiator->reads_bytes -= chunk->length;
+	}
+	return chunk;
+}
+
+/* Reads are answered in the order in which they were asked. */
+const char *np_on_read_data(struct np_session *session, struct np_message *message)
+{
+	struct np_chunk *chunk = list_first(&session->initiator.reads, struct np_chunk, node);
+	struct np_channel *channel;
+	const char *fault;
+
+	if (!chunk)
+		return "nothing was being read";
+	fault = np_channel_admit(session, message->slot, chunk->nr_segments, &channel);
+	if (!fault)
+		np_channel_append(channel, take_read(&session->initiator));
+	return fault;
+}
+
+const char *np_on_read_skip(struct np_session *session, struct np_message *message)
+{
+	struct np_chunk *chunk = take_read(&session->initiator);
+
+	if (!chunk)
+		return "nothing was being read";
+	/* The target's answer will say why, and replaces this. */
+	np_tally_fail(chunk->tally, -EREMOTEIO);
+	np_chunk_finish(session, chunk);
+	session->ops->wake(session);
+	return NULL;
+}
+
+const char *np_on_stop(struct np_session *session, struct np_message *message)
+{
+	struct np_transfer *transfer = session->initiator.slots[message->slot];
+
+	if (!transfer || transfer->answered)
+		return "it names no open transfer";
+	transfer->stopped = true;
+	np_initiator_advance(session, &transfer->op);
+	return NULL;
+}
+
+const char *np_on_done(struct np_session *session, struct np_message *message)
+{
+	struct np_transfer *transfer = session->initiator.slots[message->slot];
+	int status = np_status_from_wire(np_get(&message->body, 2));
+
+	if (message->body.bad || !transfer || !transfer->ended || transfer->answered)
+		return "it names no transfer that has ended";
+	if (!status && transfer->next_range != transfer->nr_ranges)
+		return "it reports success for a transfer that was cut short";
+	transfer->answered = true;
+	transfer->remote_status = status;
+	np_initiator_advance(session, &transfer->op);
+	return NULL;
+}
+
+void np_initiator_abort(struct np_session *session)
+{
+	struct np_initiator *initiator = &session->initiator;
+	struct np_transfer *transfer, *next;
+	struct np_chunk *chunk;
+
+	while ((chunk = take_read(initiator))) {
+		np_tally_fail(chunk->tally, session->error.code);
+		np_chunk_finish(session, chunk);
+	}
+	list_for_each_entry_safe(transfer, next, &initiator->transfers, node)
+		np_initiator_advance(session, &transfer->op);
+}

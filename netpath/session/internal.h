@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the parts of the session call in each other.
+ *
+ * A handler of a message returns NULL, or what is wrong with the message. A
+ * function that puts a message has NP_MAX_MESSAGE bytes of room, and returns
+ * whether it had anything to say.
+ */
+#ifndef NP_SESSION_INTERNAL_H
+#define NP_SESSION_INTERNAL_H
+
+#include "session/session.h"
+
+#define NP_NO_MEMORY "there is no memory for it"
+
+typedef const char *np_handler(struct np_session *session, struct np_message *message);
+
+static inline struct np_operation *np_operation_of(const struct np_chunk *chunk)
+{
+	return container_of(chunk->tally, struct np_operation, tally);
+}
+
+/* session.c */
+struct np_chunk *np_chunk_new(struct np_operation *op, u32 capacity);
+/* Frees the chunk, and lets its transfer move on. */
+void np_chunk_finish(struct np_session *session, struct np_chunk *chunk);
+void np_operation_urge(struct np_session *session, struct np_operation *op);
+
+/* channel.c */
+np_handler np_on_want_lanes, np_on_lane_ready, np_on_credit;
+bool np_channels_put(struct np_session *session, u8 **at);
+/* Whether all lanes for sending are up. Asks for them if not. */
+bool np_channels_can_send(struct np_session *session);
+/* The lane that should get the next chunk, or NULL if all have enough to do. */
+struct np_channel *np_channel_pick(struct np_session *session);
+/* The lane that the peer announces a chunk of @nr_ranges on, if it may. */
+const char *np_channel_admit(struct np_session *session, u32 index, u32 nr_ranges,
+			     struct np_channel **channel);
+void np_channel_append(struct np_channel *channel, struct np_chunk *chunk);
+
+/* credit.c */
+bool np_credit_put(struct np_channel *channel, u8 **at);
+
+/* initiator.c */
+np_handler np_on_read_data, np_on_read_skip, np_on_stop, np_on_done;
+void np_initiator_init(struct np_initiator *initiator);
+bool np_initiator_put_urgent(struct np_session *session, struct np_operation *op, u8 **at);
+void np_initiator_advance(struct np_session *session, struct np_operation *op);
+void np_initiator_abort(struct np_session *session);
+
+/* announce.c */
+void np_announce_enqueue(struct np_session *session, struct np_transfer *transfer);
+bool np_announce_put(struct np_session *session, u8 **at);
+
+/* target.c */
+np_handler np_on_write, np_on_write_inline, np_on_read, np_on_end, np_on_cancel;
+bool np_target_put_urgent(struct np_session *session, struct np_operation *op, u8 **at);
+bool np_target_put_reply(struct np_session *session, u8 **at);
+void np_target_advance(struct np_session *session, struct np_operation *op);
+void np_target_abort(struct np_session *session);
+
+#endif

@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: MIT
+/* A session's life, and its input and output. */
+#include "session/internal.h"
+
+void np_session_init(struct np_session *session, const struct np_session_ops *ops,
+		     struct np_keys *keys, u64 id, u32 timeout_ms, bool connector)
+{
+	memset(session, 0, sizeof(*session));
+	session->ops = ops;
+	session->keys = keys;
+	session->id = id;
+	session->timeout_ms = timeout_ms;
+	session->connector = connector;
+	list_init(&session->urgent);
+	list_init(&session->target.replies);
+	np_initiator_init(&session->initiator);
+	for (int direction = NP_TX; direction <= NP_RX; direction++)
+		for (int index = 0; index < NETPATH_MAX_LANES; index++)
+			session->channels[direction][index] = (struct np_channel){
+				.session = session,
+				.direction = direction,
+				.index = index,
+			};
+}
+
+void np_session_start(struct np_session *session, u32 nr_lanes)
+{
+	session->nr_lanes = nr_lanes;
+	session->activity++;
+	session->ops->wake(session);
+}
+
+void np_session_fail(struct np_session *session, const struct netpath_error *err, bool tell)
+{
+	if (session->over)
+		return;
+	session->over = true;
+	session->error = *err;
+	session->bye_due = tell && session->nr_lanes;
+	np_initiator_abort(session);
+	np_target_abort(session);
+	session->ops->failed(session);
+}
+
+static void end_orderly(struct np_session *session, int status, const char *reason, bool tell)
+{
+	struct netpath_error err;
+
+	if (session->over)
+		return;
+	np_error_set(&err, status, "%s", reason);
+	session->orderly = true;
+	np_session_fail(session, &err, tell);
+}
+
+void np_session_close(struct np_session *session)
+{
+	end_orderly(session, -ECANCELED, "the connection was closed at this end", true);
+}
+
+static const char *on_bye(struct np_session *session, struct np_message *message)
+{
+	struct netpath_error err;
+
+	np_get_error(&message->body, &err);
+	if (!err.code) {
+		end_orderly(session, -ECONNRESET, "the peer closed the connection", false);
+		return NULL;
+	}
+	np_error_set(&err, err.code == -ETIMEDOUT ? err.code : -ECONNABORTED,
+		     "the peer gave up: %s", err.message);
+	np_session_fail(session, &err, false);
+	return NULL;
+}
+
+static void put_bye(struct np_session *session, u8 **at)
+{
+	const struct netpath_error none = {};
+	u8 *start = np_message_begin(at, NP_MSG_BYE, 0, 0);
+
+	np_put_error(at, session->orderly ? &none : &session->error);
+	np_message_end(start, *at);
+	session->bye_due = false;
+}
+
+static const char *dispatch(struct np_session *session, struct np_message *message)
+{
+	static np_handler *const handlers[] = {
+		[NP_MSG_BYE] = on_bye,
+		[NP_MSG_WANT_LANES] = np_on_want_lanes,
+		[NP_MSG_LANE_READY] = np_on_lane_ready,
+		[NP_MSG_CREDIT] = np_on_credit,
+		[NP_MSG_WRITE] = np_on_write,
+		[NP_MSG_WRITE_INLINE] = np_on_write_inline,
+		[NP_MSG_READ] = np_on_read,
+		[NP_MSG_READ_DATA] = np_on_read_data,
+		[NP_MSG_READ_SKIP] = np_on_read_skip,
+		[NP_MSG_END] = np_on_end,
+		[NP_MSG_CANCEL] = np_on_cancel,
+		[NP_MSG_STOP] = np_on_stop,
+		[NP_MSG_DONE] = np_on_done,
+	};
+
+	if (message->type >= NP_MSG_OPTIONAL)
+		return NULL;
+	if (message->type >= ARRAY_SIZE(handlers) || !handlers[message->type])
+		return "its type is unknown";
+	if (message->flags & ~(NP_FLAG_CHECKSUM | NP_FLAG_NOTIFICATION))
+		return "it has unknown flags";
+	if (message->slot >= NP_MAX_TRANSFERS)
+		return "its slot is past the limit of 1024";
+	session->activity++;
+	return handlers[message->type](session, message);
+}
+
+size_t np_session_input(struct np_session *session, const u8 *bytes, size_t length)
+{
+	struct np_message message;
+	struct netpath_error err;
+	size_t used = 0;
+
+	while (!session->over) {
+		long size = np_message_parse(&message, bytes + used, length - used);
+		const char *fault;
+
+		if (!size)
+			return used;
+		fault = size < 0 ? "it is longer than 24 KiB" : dispatch(session, &message);
+		if (fault) {
+			np_error_set(&err, -EPROTO, "a control message of type %u was refused: %s",
+				     message.type, fault);
+			np_session_fail(session, &err, true);
+		}
+		used += size;
+	}
+	return length;
+}
+
+static bool put_urgent(struct np_session *session, u8 **at)
+{
+	struct np_operation *op;
+
+	while ((op = list_pop(&session->urgent, struct np_operation, urgent)))
+		if (op->remote ? np_target_put_urgent(session, op, at) :
+				 np_initiator_put_urgent(session, op, at))
+			return true;
+	return false;
+}
+
+/* Replies to the peer's reads and our own transfers take turns. */
+static bool put_announcement(struct np_session *session, u8 **at)
+{
+	session->replies_first = !session->replies_first;
+	if (session->replies_first)
+		return np_target_put_reply(session, at) || np_announce_put(session, at);
+	return np_announce_put(session, at) || np_target_put_reply(session, at);
+}
+
+static bool put_next(struct np_session *session, u8 **at)
+{
+	/* What has finished is still reported, so that closing does not undo it. */
+	if (session->over) {
+		if (session->bye_due && !put_urgent(session, at))
+			put_bye(session, at);
+		return session->bye_due;
+	}
+	/* Looking for an announcement can be what first needs lanes. */
+	return np_channels_put(session, at) || put_urgent(session, at) ||
+	       put_announcement(session, at) || np_channels_put(session, at);
+}
+
+size_t np_session_output(struct np_session *session, u8 *bytes, size_t capacity)
+{
+	u8 *at = bytes;
+
+	while (session->nr_lanes && capacity - (at - bytes) >= NP_MAX_MESSAGE &&
+	       put_next(session, &at))
+		;
+	return at - bytes;
+}
+
+void np_operation_urge(struct np_session *session, struct np_operation *op)
+{
+	if (list_empty(&op->urgent))
+		list_add_tail(&op->urgent, &session->urgent);
+	session->ops->wake(session);
+}
+
+struct np_chunk *np_chunk_new(struct np_operation *op, u32 capacity)
+{
+	struct np_chunk *chunk = malloc(sizeof(*chunk) + capacity * sizeof(struct np_segment));
+
+	if (!chunk)
+		return NULL;
+	/* Seeding with the chunk's number makes the sum notice chunks that swap places. */
+	*chunk = (struct np_chunk){ .tally = &op->tally,
+				    .checksummed = op->checksummed,
+				    .crc = op->next_seed++ };
+	list_init(&chunk->node);
+	op->nr_chunks++;
+	return chunk;
+}
+
+void np_chunk_finish(struct np_session *session, struct np_chunk *chunk)
+{
+	struct np_operation *op = np_operation_of(chunk);
+
+	for (u32 i = 0; i < chunk->nr_segments; i++) {
+		struct netpath_key *key = chunk->segments[i].key;
+
+		if (!key)
+			continue;
+		/* The NIC may have read a source after its owner took it back. */
+		if (key->revoked)
+			np_tally_fail(&op->tally, -EKEYREVOKED);
+		np_key_put(key);
+	}
+	op->digest += chunk->crc;
+	op->nr_chunks--;
+	free(chunk);
+	if (op->remote)
+		np_target_advance(session, op);
+	else
+		np_initiator_advance(session, op);
+}

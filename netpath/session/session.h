@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A session: the transfers, credits and deadlines of one peer, as a state
+ * machine with no I/O. Its owner feeds it the control connection's bytes and a
+ * clock tick, pulls its output, and gives it streams for the paths to work on.
+ *
+ * Output is pulled, never queued. What is urgent therefore overtakes the
+ * announcements that have not been pulled yet, and a peer that stops reading
+ * cannot make the session grow.
+ *
+ * Either end can be the initiator of a transfer; the other is its target.
+ */
+#ifndef NP_SESSION_H
+#define NP_SESSION_H
+
+#include "path/stream.h"
+#include "session/wire.h"
+
+enum np_direction {
+	NP_TX,
+	NP_RX
+};
+
+enum np_kind {
+	NP_WRITE,
+	NP_READ,
+	NP_NOTIFY
+};
+
+/* What the two ends of a transfer have in common. */
+struct np_operation {
+	struct np_tally tally;
+	struct list_head urgent; /* while it has a message to send */
+	bool remote; /* the peer initiated it */
+	bool checksummed;
+	u16 slot;
+	u32 nr_chunks; /* unfinished */
+	u32 next_seed;
+	u64 digest; /* the sum of its chunks' checksums */
+};
+
+struct np_range {
+	struct netpath_region *region;
+	u64 local_offset;
+	u64 key;
+	u64 remote_offset;
+	u64 length;
+};
+
+/* The initiator's end. Its submitter zeroes it and fills in the first group. */
+struct np_transfer {
+	enum np_kind kind;
+	bool checksummed;
+	bool fits_inline;
+	u32 timeout_ms;
+	const void *notification; /* NULL if there is none */
+	size_t notification_length;
+	const struct np_range *ranges; /* none is empty */
+	size_t nr_ranges;
+	u64 length;
+
+	struct np_operation op;
+	struct list_head node; /* on the session's transfers */
+	struct list_head queued; /* while it has more to announce */
+	size_t next_range;
+	u64 within;
+	bool opened; /* the target knows of it */
+	bool ended; /* END or CANCEL has gone out */
+	bool stopped; /* the target has refused it */
+	bool cancel_sent;
+	bool answered; /* with @remote_status */
+	int remote_status;
+};
+
+struct np_session;
+
+struct np_session_ops {
+	/* np_session_output() has something. */
+	void (*wake)(struct np_session *session);
+	/* A stream has more chunks or credit. */
+	void (*kick)(struct np_session *session, struct np_stream *stream);
+	/* The connecting end should open the lanes of @direction. Asked once. */
+	void (*open_lanes)(struct np_session *session, enum np_direction direction);
+	/* Exactly once for each submitted transfer, which is the submitter's again. */
+	void (*complete)(struct np_session *session, struct np_transfer *transfer, int status,
+			 const char *reason);
+	/* @moved is the direction of its payload. A failure goes back to the initiator. */
+	int (*notify)(struct np_session *session, const void *bytes, size_t length,
+		      const struct np_tally *tally, enum np_direction moved);
+	/* Payload went over the control connection. */
+	void (*inlined)(struct np_session *session, enum np_direction direction, u64 bytes);
+	/* The session is over. Its owner must now detach every stream. */
+	void (*failed)(struct np_session *session);
+};
+
+/* The session's side of one lane. */
+struct np_channel {
+	struct np_session *session;
+	struct np_stream *stream; /* NULL until attached */
+	enum np_direction direction;
+	u16 index;
+	bool ready; /* LANE_READY has come in, or has gone out */
+	bool credit_stale; /* receiving: a CREDIT may be due */
+	bool report_due; /* receiving: one is due, to show progress */
+	u32 mss; /* the terms of the stream */
+	u64 limit;
+	u64 weight_announced;
+	u64 weight_retired; /* at the receiver */
+	u64 weight_reported;
+	u64 received_reported;
+	u64 mark; /* progress at the last tick */
+	u32 stalled_ms;
+};
+
+/* Transfers wait only behind others of their own kind and of similar size. */
+#define NP_SIZE_CLASSES 5
+#define NP_QUEUES	(2 * NP_SIZE_CLASSES + 1)
+
+struct np_initiator {
+	struct list_head transfers;
+	struct list_head queues[NP_QUEUES];
+	u32 next_queue;
+	struct np_transfer *slots[NP_MAX_TRANSFERS];
+	u16 free_slots[NP_MAX_TRANSFERS];
+	u32 nr_free_slots;
+	struct list_head reads; /* chunks that were asked for but not yet answered */
+	u64 reads_weight;
+	u64 reads_bytes;
+};
+
+struct np_target {
+	struct np_request *slots[NP_MAX_TRANSFERS];
+	u32 nr_requests;
+	struct list_head replies; /* chunks that were asked for but not yet announced */
+	u64 replies_weight;
+};
+
+enum np_lanes_state {
+	NP_LANES_UNNEEDED,
+	NP_LANES_NEEDED,
+	NP_LANES_ASKED
+};
+
+struct np_session {
+	const struct np_session_ops *ops;
+	struct np_keys *keys;
+	u64 id; /* what a key's only_peer names */
+	u32 timeout_ms;
+	bool connector;
+	u32 nr_lanes; /* 0 until it has started */
+
+	struct np_channel channels[2][NETPATH_MAX_LANES];
+	enum np_lanes_state lanes[2];
+	struct np_initiator initiator;
+	struct np_target target;
+	struct list_head urgent;
+	bool replies_first;
+	u32 last_lane;
+
+	u64 activity; /* messages and lane progress */
+	u64 mark;
+	u32 stalled_ms;
+
+	bool over;
+	bool orderly; /* one end closed it on purpose */
+	bool bye_due;
+	struct netpath_error error; /* what its transfers fail with */
+};
+
+void np_session_init(struct np_session *session, const struct np_session_ops *ops,
+		     struct np_keys *keys, u64 id, u32 timeout_ms, bool connector);
+
+/* The handshake is done. Transfers may have been submitted before. */
+void np_session_start(struct np_session *session, u32 nr_lanes);
+
+/* End it, telling the peer why if @tell. Only the first call counts. */
+void np_session_fail(struct np_session *session, const struct netpath_error *err, bool tell);
+void np_session_close(struct np_session *session);
+
+/* Once it is over and has no stream: free the answers that were never pulled. */
+void np_session_free(struct np_session *session);
+
+/* Consumes whole messages, and returns how many bytes they took. */
+size_t np_session_input(struct np_session *session, const u8 *bytes, size_t length);
+
+/* @capacity is at least NP_MAX_MESSAGE. Returns how many bytes it wrote. */
+size_t np_session_output(struct np_session *session, u8 *bytes, size_t capacity);
+
+/* A lane can carry payload. Before it is detached, its stream must be abandoned. */
+void np_session_attach(struct np_session *session, enum np_direction direction, u32 index,
+		       struct np_stream *stream);
+void np_session_detach(struct np_session *session, enum np_direction direction, u32 index);
+
+/* While it is busy, it needs ticks: for deadlines, and to show the peer its progress. */
+bool np_session_is_busy(const struct np_session *session);
+void np_session_tick(struct np_session *session, u32 elapsed_ms);
+
+/* Only while the session is not over. */
+void np_session_submit(struct np_session *session, struct np_transfer *transfer);
+void np_session_cancel(struct np_session *session, struct np_transfer *transfer);
+
+#endif

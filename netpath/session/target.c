@@ -1,0 +1,322 @@
+// SPDX-License-Identifier: MIT
+/* A transfer at the end whose memory it names. Nothing that the peer says is trusted. */
+#include "session/internal.h"
+
+struct np_request {
+	struct np_operation op;
+	enum np_direction moved;
+	bool ended;
+	bool stop_sent;
+	bool settled; /* its status is final, and only DONE is left to send */
+	u64 expected_digest;
+	bool notifies;
+	size_t notification_length;
+	void *notification;
+};
+
+static const char *open_request(struct np_session *session, const struct np_message *message,
+				struct np_request **found)
+{
+	struct np_request *request = session->target.slots[message->slot];
+	bool checksummed = message->flags & NP_FLAG_CHECKSUM;
+
+	if (!request) {
+		request = calloc(1, sizeof(*request));
+		if (!request)
+			return NP_NO_MEMORY;
+		request->op = (struct np_operation){ .remote = true,
+						     .checksummed = checksummed,
+						     .slot = message->slot };
+		request->moved = NP_RX;
+		list_init(&request->op.urgent);
+		session->target.slots[message->slot] = request;
+		session->target.nr_requests++;
+	}
+	*found = request;
+	if (request->ended)
+		return "its transfer has ended";
+	return request->op.checksummed == checksummed ? NULL : "its flags changed midway";
+}
+
+static void free_request(struct np_session *session, struct np_request *request)
+{
+	list_del(&request->op.urgent);
+	session->target.slots[request->op.slot] = NULL;
+	session->target.nr_requests--;
+	free(request->notification);
+	free(request);
+}
+
+static void settle(struct np_session *session, struct np_request *request)
+{
+	struct np_operation *op = &request->op;
+
+	request->settled = true;
+	if (op->checksummed && op->digest != request->expected_digest)
+		np_tally_fail(&op->tally, -EBADMSG);
+	if (request->notifies && !op->tally.status)
+		op->tally.status = session->ops->notify(session, request->notification,
+							request->notification_length, &op->tally,
+							request->moved);
+}
+
+void np_target_advance(struct np_session *session, struct np_operation *op)
+{
+	struct np_request *request = container_of(op, struct np_request, op);
+
+	if (request->settled)
+		return;
+	if (session->over) {
+		if (!op->nr_chunks)
+			free_request(session, request);
+		return;
+	}
+	if (request->ended && !op->nr_chunks)
+		settle(session, request);
+	if (request->settled || (op->tally.status && !request->ended && !request->stop_sent))
+		np_operation_urge(session, op);
+}
+
+bool np_target_put_urgent(struct np_session *session, struct np_operation *op, u8 **at)
+{
+	struct np_request *request = container_of(op, struct np_request, op);
+	u8 *start;
+
+	if (!request->settled) {
+		np_message_put_empty(at, NP_MSG_STOP, op->slot);
+		request->stop_sent = true;
+		return true;
+	}
+	start = np_message_begin(at, NP_MSG_DONE, 0, op->slot);
+	np_put(at, np_status_to_wire(op->tally.status), 2);
+	np_message_end(start, *at);
+	free_request(session, request);
+	return true;
+}
+
+/* A refused range keeps its length, since its bytes still have to be discarded. */
+static void claim_segment(struct np_session *session, struct np_operation *op,
+			  const struct np_key_claim *claim, struct np_segment *segment)
+{
+	*segment = (struct np_segment){ .offset = claim->offset, .length = claim->length };
+	if (op->tally.status)
+		return;
+	op->tally.status = np_keys_claim(session->keys, claim, &segment->key);
+	if (!segment->key)
+		return;
+	segment->region = segment->key->region;
+	if (!segment->region && op->checksummed)
+		op->tally.status = -EOPNOTSUPP;
+}
+
+/* Makes a chunk of the next @count ranges of @body. */
+static const char *read_chunk(struct np_session *session, struct np_request *request,
+			      struct np_reader *body, size_t count, u32 right,
+			      struct np_chunk **made)
+{
+	struct np_key_claim claim = { .peer = session->id, .right = right };
+	struct np_chunk *chunk;
+
+	if (!count || count > NP_MAX_CHUNK_RANGES)
+		return "a chunk has 1 to 256 ranges";
+	chunk = np_chunk_new(&request->op, count);
+	if (!chunk)
+		return NP_NO_MEMORY;
+	while (chunk->nr_segments < count) {
+		claim.id = np_get(body, 8);
+		claim.offset = np_get(body, 8);
+		claim.length = np_get(body, 4);
+		if (!claim.length || claim.length > NP_MAX_CHUNK_BYTES - chunk->length) {
+			np_chunk_finish(session, chunk);
+			return "a chunk has no empty range and at most 1 MiB";
+		}
+		claim_segment(session, &request->op, &claim,
+			      &chunk->segments[chunk->nr_segments++]);
+		chunk->length += claim.length;
+	}
+	*made = chunk;
+	return NULL;
+}
+
+static size_t ranges_left(const struct np_reader *body)
+{
+	return body->left % NP_RANGE_BYTES ? 0 : body->left / NP_RANGE_BYTES;
+}
+
+const char *np_on_write(struct np_session *session, struct np_message *message)
+{
+	u32 lane = np_get(&message->body, 1);
+	size_t count = ranges_left(&message->body);
+	struct np_channel *channel;
+	struct np_request *request;
+	struct np_chunk *chunk;
+	const char *fault;
+
+	fault = np_channel_admit(session, lane, count, &channel);
+	if (!fault)
+		fault = open_request(session, message, &request);
+	if (!fault)
+		fault = read_chunk(session, request, &message->body, count, NETPATH_KEY_WRITE,
+				   &chunk);
+	if (fault)
+		return fault;
+	np_channel_append(channel, chunk);
+	np_target_advance(session, &request->op);
+	return NULL;
+}
+
+static void land_inline(struct np_chunk *chunk, const u8 *bytes)
+{
+	const struct np_segment *end = chunk->segments + chunk->nr_segments;
+
+	for (const struct np_segment *segment = chunk->segments; segment < end; segment++)
+		if (!segment->region || !segment->region->direct)
+			np_tally_fail(chunk->tally, -EOPNOTSUPP);
+	if (chunk->tally->status)
+		return;
+	for (const struct np_segment *segment = chunk->segments; segment < end; segment++) {
+		memcpy(np_region_addr(segment->region) + segment->offset, bytes, segment->length);
+		bytes += segment->length;
+	}
+	np_tally_add(chunk->tally, chunk->length, false, true);
+}
+
+const char *np_on_write_inline(struct np_session *session, struct np_message *message)
+{
+	struct np_reader *body = &message->body;
+	size_t count = np_get(body, 2);
+	struct np_request *request;
+	struct np_chunk *chunk;
+	const char *fault;
+
+	fault = open_request(session, message, &request);
+	if (!fault)
+		fault = read_chunk(session, request, body, count, NETPATH_KEY_WRITE, &chunk);
+	if (fault)
+		return fault;
+	if (body->bad || body->left != chunk->length || chunk->length > NP_MAX_INLINE ||
+	    chunk->checksummed)
+		fault = "inline data matches its ranges, has at most 16 KiB and no checksum";
+	if (!fault) {
+		land_inline(chunk, body->at);
+		session->ops->inlined(session, NP_RX, chunk->length);
+	}
+	np_chunk_finish(session, chunk);
+	return fault;
+}
+
+const char *np_on_read(struct np_session *session, struct np_message *message)
+{
+	size_t count = ranges_left(&message->body);
+	struct np_target *target = &session->target;
+	struct np_request *request;
+	struct np_chunk *chunk;
+	const char *fault;
+
+	if (target->replies_weight + NP_CHUNK_WEIGHT(count) > NP_WINDOW)
+		return "it exceeds the window for reads";
+	fault = open_request(session, message, &request);
+	if (!fault)
+		fault = read_chunk(session, request, &message->body, count, NETPATH_KEY_READ,
+				   &chunk);
+	if (fault)
+		return fault;
+	request->moved = NP_TX;
+	list_add_tail(&chunk->node, &target->replies);
+	target->replies_weight += NP_CHUNK_WEIGHT(count);
+	np_target_advance(session, &request->op);
+	session->ops->wake(session);
+	return NULL;
+}
+
+static struct np_chunk *take_reply(struct np_target *target)
+{
+	struct np_chunk *chunk = list_pop(&target->replies, struct np_chunk, node);
+
+	if (chunk)
+		target->replies_weight -= NP_CHUNK_WEIGHT(chunk->nr_segments);
+	return chunk;
+}
+
+bool np_target_put_reply(struct np_session *session, u8 **at)
+{
+	struct np_chunk *chunk = list_first(&session->target.replies, struct np_chunk, node);
+	struct np_channel *channel;
+
+	if (!chunk)
+		return false;
+	if (chunk->tally->status) {
+		np_message_put_empty(at, NP_MSG_READ_SKIP, 0);
+		np_chunk_finish(session, take_reply(&session->target));
+		return true;
+	}
+	channel = np_channel_pick(session);
+	if (!channel)
+		return false;
+	np_message_put_empty(at, NP_MSG_READ_DATA, channel->index);
+	np_channel_append(channel, take_reply(&session->target));
+	return true;
+}
+
+const char *np_on_end(struct np_session *session, struct np_message *message)
+{
+	struct np_reader *body = &message->body;
+	struct np_request *request;
+	const char *fault = open_request(session, message, &request);
+
+	if (fault)
+		return fault;
+	if (request->op.checksummed)
+		request->expected_digest = np_get(body, 8);
+	request->notifies = message->flags & NP_FLAG_NOTIFICATION;
+	if (body->bad || body->left > (request->notifies ? NETPATH_MAX_NOTIFICATION : 0))
+		return "a notification has at most 4096 bytes";
+	if (body->left) {
+		request->notification = malloc(body->left);
+		if (!request->notification)
+			return NP_NO_MEMORY;
+		request->notification_length = body->left;
+		np_get_into(body, request->notification, body->left);
+	}
+	request->ended = true;
+	np_target_advance(session, &request->op);
+	return NULL;
+}
+
+const char *np_on_cancel(struct np_session *session, struct np_message *message)
+{
+	struct np_request *request = session->target.slots[message->slot];
+
+	/* It can cross our DONE on the wire. */
+	if (!request || request->settled)
+		return NULL;
+	np_tally_fail(&request->op.tally, -ECANCELED);
+	request->ended = true;
+	np_target_advance(session, &request->op);
+	session->ops->wake(session);
+	return NULL;
+}
+
+void np_target_abort(struct np_session *session)
+{
+	struct np_target *target = &session->target;
+	struct np_chunk *chunk;
+
+	while ((chunk = take_reply(target)))
+		np_chunk_finish(session, chunk);
+	for (u32 slot = 0; target->nr_requests && slot < NP_MAX_TRANSFERS; slot++) {
+		struct np_request *request = target->slots[slot];
+
+		if (!request || request->settled)
+			continue;
+		np_tally_fail(&request->op.tally, session->error.code);
+		np_target_advance(session, &request->op);
+	}
+}
+
+void np_session_free(struct np_session *session)
+{
+	for (u32 slot = 0; session->target.nr_requests && slot < NP_MAX_TRANSFERS; slot++)
+		if (session->target.slots[slot])
+			free_request(session, session->target.slots[slot]);
+}

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: MIT */
+/* The wire format, as Documentation/wire-format.rst describes it. Little-endian. */
+#ifndef NP_WIRE_H
+#define NP_WIRE_H
+
+#include <endian.h>
+
+#include "system/error.h"
+
+#define NP_WIRE_VERSION 1
+
+#define NP_HEADER_BYTES 8
+#define NP_RANGE_BYTES	20
+
+#define NP_MAX_TRANSFERS    1024 /* open at once, each way */
+#define NP_MAX_CHUNK_BYTES  MiB
+#define NP_MAX_CHUNK_RANGES 256
+#define NP_MAX_INLINE	    (16 * KiB)
+#define NP_MAX_BODY	    (NP_MAX_INLINE + 8 * KiB)
+#define NP_MAX_MESSAGE	    (NP_HEADER_BYTES + NP_MAX_BODY)
+
+/* What a lane's unfinished chunks, or all unanswered reads, may weigh. */
+#define NP_WINDOW		16384
+#define NP_CHUNK_WEIGHT(ranges) ((ranges) + 4)
+
+enum np_message_type {
+	NP_MSG_BYE = 1,
+	NP_MSG_WANT_LANES,
+	NP_MSG_LANE_READY,
+	NP_MSG_CREDIT,
+	NP_MSG_WRITE,
+	NP_MSG_WRITE_INLINE,
+	NP_MSG_READ,
+	NP_MSG_READ_DATA,
+	NP_MSG_READ_SKIP,
+	NP_MSG_END,
+	NP_MSG_CANCEL,
+	NP_MSG_STOP,
+	NP_MSG_DONE,
+	NP_MSG_OPTIONAL = 0x80, /* from here on, unknown types are skipped */
+};
+
+#define NP_FLAG_CHECKSUM     (1U << 0)
+#define NP_FLAG_NOTIFICATION (1U << 1)
+
+/* Reading past the end gives zeros and sets @bad, so a parser checks once. */
+struct np_reader {
+	const u8 *at;
+	size_t left;
+	bool bad;
+};
+
+static inline const void *np_get_bytes(struct np_reader *reader, size_t length)
+{
+	const u8 *bytes = reader->at;
+
+	if (length > reader->left) {
+		reader->left = 0;
+		reader->bad = true;
+		return NULL;
+	}
+	reader->at += length;
+	reader->left -= length;
+	return bytes;
+}
+
+static inline void np_get_into(struct np_reader *reader, void *to, size_t length)
+{
+	const void *bytes = np_get_bytes(reader, length);
+
+	if (bytes)
+		memcpy(to, bytes, length);
+	else
+		memset(to, 0, length);
+}
+
+static inline u64 np_get(struct np_reader *reader, size_t width)
+{
+	u64 value = 0;
+
+	np_get_into(reader, &value, width);
+	return le64toh(value);
+}
+
+/* A length byte and that many bytes, none of them NUL. */
+void np_get_string(struct np_reader *reader, char *to, size_t capacity);
+
+/* Whoever writes has made sure of the room; every message has a bounded size. */
+static inline void np_put_bytes(u8 **at, const void *bytes, size_t length)
+{
+	if (length)
+		memcpy(*at, bytes, length);
+	*at += length;
+}
+
+static inline void np_put(u8 **at, u64 value, size_t width)
+{
+	value = htole64(value);
+	np_put_bytes(at, &value, width);
+}
+
+void np_put_string(u8 **at, const char *text);
+
+/* A message of the control connection. @slot names a transfer, or a lane. */
+struct np_message {
+	u8 type;
+	u8 flags;
+	u16 slot;
+	struct np_reader body;
+};
+
+/* Returns the message's size; 0 if it is incomplete; or -EMSGSIZE. */
+long np_message_parse(struct np_message *message, const u8 *bytes, size_t length);
+
+/* Returns the start of the message, for np_message_end() to put its length in. */
+u8 *np_message_begin(u8 **at, enum np_message_type type, u8 flags, u16 slot);
+void np_message_end(u8 *start, const u8 *at);
+
+static inline void np_message_put_empty(u8 **at, enum np_message_type type, u16 slot)
+{
+	np_message_begin(at, type, 0, slot);
+}
+
+/* Errno values differ between architectures, so the wire has its own. */
+u16 np_status_to_wire(int status);
+int np_status_from_wire(u16 code);
+
+/* What a status means when a peer reports it for a transfer. */
+const char *np_status_text(int status);
+
+/* A status and a reason, which ends the message. */
+void np_put_error(u8 **at, const struct netpath_error *err);
+void np_get_error(struct np_reader *reader, struct netpath_error *err);
+
+#endif

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* The kernel's "netdev" netlink family: dma-buf bindings, queues, pools. These block. */
+#ifndef NP_NETDEV_H
+#define NP_NETDEV_H
+
+#include "system/link.h"
+#include "system/netlink.h"
+
+#define NP_MAX_QUEUES 1024
+
+/* A dma-buf stays bound until the socket that bound it closes. */
+struct np_binding {
+	struct np_netlink nl;
+	u32 id;
+};
+
+/* A bind-rx result of our own: the NIC splits headers, but was not told to. */
+#define NP_SPLIT_NOT_EXPLICIT (-ENOPROTOOPT)
+
+/* @page_size may be 0 for the default. */
+int np_bind_rx(struct np_binding *binding, const struct np_link *link, u32 queue, int dmabuf,
+	       u32 page_size, struct netpath_error *err);
+int np_bind_tx(struct np_binding *binding, const struct np_link *link, int dmabuf,
+	       struct netpath_error *err);
+void np_unbind(struct np_binding *binding);
+
+/* Whether the kernel, the driver and our privileges allow binding. No effect. */
+int np_probe_rx(const struct np_link *link, struct netpath_error *err);
+int np_probe_tx(const struct np_link *link, struct netpath_error *err);
+
+/* Fails with what to do about the XDP program on @link. */
+int np_explain_xdp(const struct np_link *link, struct netpath_error *err);
+
+struct np_queues {
+	u32 count;
+	bool taken[NP_MAX_QUEUES]; /* by a dma-buf, io_uring, AF_XDP or a lease */
+};
+
+int np_rx_queues(int ifindex, struct np_queues *queues);
+
+/* Pages that the driver has taken from a binding. */
+u32 np_binding_pages_out(struct np_binding *binding);
+
+/* How often @queue found its pool empty; -EOPNOTSUPP if the driver does not say. */
+int np_queue_alloc_failures(int ifindex, u32 queue, u64 *count);
+
+#endif

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+#include "system/socket.h"
+
+#define SOCKET_FLAGS	 (SOCK_NONBLOCK | SOCK_CLOEXEC)
+#define KEEPALIVE_PROBES 4
+
+int np_socket_set(int fd, int level, int option, int value)
+{
+	return setsockopt(fd, level, option, &value, sizeof(value)) ? np_errno() : 0;
+}
+
+int np_socket_get(int fd, int level, int option)
+{
+	socklen_t size = sizeof(int);
+	int value;
+
+	return getsockopt(fd, level, option, &value, &size) ? np_errno() : value;
+}
+
+/* Accepted sockets inherit the option from their listener. */
+static int new_socket(const union np_address *address)
+{
+	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, IPPROTO_TCP);
+
+	if (fd < 0)
+		return np_errno();
+	np_socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	return fd;
+}
+
+static int bind_and_listen(int fd, const union np_address *address)
+{
+	/* A killed process's io_uring holds on to its listener for a moment. */
+	u64 deadline = np_now() + NSEC_PER_SEC;
+	int ret;
+
+	np_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	do {
+		ret = bind(fd, &address->any, np_address_size(address)) ? np_errno() : 0;
+	} while (ret == -EADDRINUSE && np_retry_until(deadline));
+	if (ret)
+		return ret;
+	return listen(fd, SOMAXCONN) ? np_errno() : 0;
+}
+
+static const char *listen_advice(int code)
+{
+	switch (code) {
+	case -EADDRINUSE:
+		return "; choose another port, or stop the program that has it";
+	case -EADDRNOTAVAIL:
+		return "; use an address of this host";
+	case -EACCES:
+		return "; choose a port above 1023";
+	default:
+		return "";
+	}
+}
+
+int np_socket_listen(const union np_address *address, struct netpath_error *err)
+{
+	char text[NP_ADDRESS_TEXT];
+	int fd = new_socket(address);
+	int ret = fd < 0 ? fd : bind_and_listen(fd, address);
+
+	if (!ret)
+		return fd;
+	if (fd >= 0)
+		close(fd);
+	return np_fail(err, ret, "cannot listen on %s: %s%s", np_address_format(address, text),
+		       np_strerror(ret), listen_advice(ret));
+}
+
+int np_socket_accept(int listener)
+{
+	int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+
+	return fd < 0 ? np_errno() : fd;
+}
+
+int np_socket_connect(const union np_address *address, int ifindex)
+{
+	int fd = new_socket(address), ret = 0;
+
+	if (fd < 0)
+		return fd;
+	if (ifindex)
+		ret = np_socket_set(fd, SOL_SOCKET, SO_BINDTOIFINDEX, ifindex);
+	if (!ret && connect(fd, &address->any, np_address_size(address)) && errno != EINPROGRESS)
+		ret = np_errno();
+	if (!ret)
+		return fd;
+	close(fd);
+	return ret;
+}
+
+void np_socket_keep_alive(int fd, u32 timeout_ms)
+{
+	/* Half the time idle and half probing, in the whole seconds that TCP takes. */
+	int half = (int)min_u64(max_u64(timeout_ms / 2000, KEEPALIVE_PROBES), INT16_MAX);
+
+	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, half);
+	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, half / KEEPALIVE_PROBES);
+	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+	np_socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+void np_socket_abort(int fd)
+{
+	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+
+	/* This fails only on a socket that is already disconnected. */
+	(void)!connect(fd, &nowhere, sizeof(nowhere));
+}

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* Non-blocking TCP sockets. Those that make one return it, or a negative errno. */
+#ifndef NP_SOCKET_H
+#define NP_SOCKET_H
+
+#include "system/address.h"
+
+int np_socket_listen(const union np_address *address, struct netpath_error *err);
+int np_socket_accept(int listener);
+
+/* Start connecting, through the interface @ifindex unless that is 0. */
+int np_socket_connect(const union np_address *address, int ifindex);
+
+int np_socket_set(int fd, int level, int option, int value);
+int np_socket_get(int fd, int level, int option);
+
+/* Notice, within about @timeout_ms, an idle peer whose host has vanished. */
+void np_socket_keep_alive(int fd, u32 timeout_ms);
+
+/* Reset the connection and drop unsent data, but keep the error queue. */
+void np_socket_abort(int fd);
+
+#endif

@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: MIT
+# The linters. kmod/build.mk has those for the kernel.
+
+LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv python3-docutils
+PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2
+VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
+
+sources = $(shell find $(wildcard $(1)) -name '$(2)')
+USER_C := $(call sources,netpath examples selftests,*.c)
+USER_H := $(call sources,netpath examples selftests,*.h)
+SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci selftests examples)
+
+.PHONY: lint lint-deps lint-format lint-tidy lint-shell lint-python lint-docs format
+
+lint: lint-deps
+	@$(MAKE) -k -j$(JOBS) -Otarget lint-format lint-shell lint-python lint-docs lint-kernel lint-tidy
+	@echo "lint: no findings"
+
+lint-deps: test-deps
+	@$(INSTALL_PACKAGES) $(LINT_PACKAGES)
+	@test -e "$(VENV)/complete" || { echo "netpath: installing $(PYTHON_TOOLS) in $(VENV)"; \
+		/usr/bin/python3 -m venv --clear "$(VENV)" && \
+		timeout 600 "$(VENV)/bin/pip" install -q $(PYTHON_TOOLS) && touch "$(VENV)/complete"; }
+
+lint-format:
+	$(call show,LINT,clang-format)clang-format --dry-run -Werror $(USER_C) $(USER_H)
+
+lint-tidy: $(patsubst %,build/tidy/%.stamp,$(USER_C))
+
+build/tidy/%.stamp: % $(USER_H) .clang-tidy
+	$(call show,TIDY,$<)clang-tidy --quiet $< -- $(NP_CPPFLAGS) $(TEST_CPPFLAGS) -std=gnu11 -DIN_VM \
+		2>/dev/null
+	@mkdir -p $(@D) && touch $@
+
+lint-shell:
+	$(call show,LINT,shellcheck)shellcheck -x $(SCRIPTS)
+
+lint-python:
+	$(call show,LINT,ruff)"$(VENV)/bin/ruff" check -q && "$(VENV)/bin/ruff" format -q --diff
+	$(call show,LINT,mypy)"$(VENV)/bin/mypy" --no-error-summary
+
+lint-docs:
+	$(call show,LINT,docs)for page in $(call sources,Documentation,*.rst); do \
+		/usr/bin/rst2html --strict $$page /dev/null || exit; done
+
+format: lint-deps
+	@clang-format -i $(USER_C) $(USER_H)
+	@"$(VENV)/bin/ruff" format -q
