@@ -13,7 +13,8 @@ VM_SECONDS := 1800
 
 in_dirs = $(wildcard $(patsubst %,selftests/%/$(2),$(1)))
 programs = $(patsubst %.c,$(2)/%,$(call in_dirs,$(1),*_test.c))
-suites = $(call programs,$(1),$(2)) $(call in_dirs,$(1),*.sh)
+# SUITES picks some by their source files, as in SUITES=selftests/engine/peer_test.c.
+suites = $(patsubst %.c,$(2)/%,$(or $(SUITES),$(call in_dirs,$(1),*_test.c) $(call in_dirs,$(1),*.sh)))
 support = $(call objects,$(filter-out %_test.c,$(call in_dirs,lib $(1),*.c)))
 TOOLS := $(patsubst %.c,$(O)/%,$(wildcard selftests/tools/*.c))
 FUZZERS := $(basename $(wildcard selftests/fuzz/*_fuzz.c))
@@ -31,7 +32,7 @@ build/guest/initramfs: selftests/vm/make-initramfs selftests/vm/initramfs-init $
 	@$(IN_GUEST) $< $$(cat "$(GUEST)/version") >$@
 
 # What runs in the guest is built against the guest's libraries.
-guest_make = $(IN_GUEST) make -j$(JOBS) O=build/guest EXTRA_CFLAGS=-Werror
+guest_make = $(IN_GUEST) make -j$(JOBS) O=build/guest EXTRA_CFLAGS=-Werror SUITES='$(SUITES)'
 guest: modules
 	@$(guest_make) all
 guest-%: $(GUEST_STAMP)
@@ -54,8 +55,10 @@ $(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK) -fsanitize=fuzzer
 
-native-programs: all $(TOOLS) $(call programs,$(NATIVE_DIRS),$(O))
-vm-programs: all $(TOOLS) $(call programs,$(VM_DIRS),$(O))
+$(call programs,devmem,$(O)): $(call support,engine)
+
+native-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(NATIVE_DIRS),$(O)))
+vm-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(VM_DIRS),$(O)))
 
 test-deps:
 	@$(INSTALL_PACKAGES) $(TEST_PACKAGES)
@@ -66,7 +69,7 @@ demo:
 
 # run_native OUTPUT, FLAGS
 run_native = $(MAKE) -s -j$(JOBS) O=$(1) EXTRA_CFLAGS='-Werror $(2)' native-programs && \
-	KSRC='$(KSRC)' BUILD=$(1) $(3) selftests/run-suites $(or $(SUITES),$(call suites,$(NATIVE_DIRS),$(1)))
+	KSRC='$(KSRC)' BUILD=$(1) $(3) selftests/run-suites $(call suites,$(NATIVE_DIRS),$(1))
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 test-native: test-deps
@@ -90,7 +93,7 @@ test-vm:
 	@NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
 		selftests/vm/run env BUILD=build/guest NETPATH_CASES='$(NETPATH_CASES)' \
 		NETPATH_TALLY=$(NETPATH_TALLY) selftests/run-suites \
-		$(or $(SUITES),$(call suites,$(VM_DIRS),build/guest))
+		$(call suites,$(VM_DIRS),build/guest)
 
 test:
 	@selftests/run-all test-native test-sanitize test-fuzz test-vm

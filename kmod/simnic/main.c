@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The module, and the platform devices that stand in for two cards. */
+/* The module, and the platform devices that stand in for cards. */
 
 #include <linux/module.h>
 #include <linux/platform_device.h>
 
 #include "simnic.h"
 
+static unsigned int pairs = 1;
+module_param(pairs, uint, 0444);
+MODULE_PARM_DESC(pairs, "Pairs of ports to make, 1 to 4");
+
 static int simnic_probe(struct platform_device *pdev)
 {
 	struct simnic *sn;
 	int err;
 
-	if (pdev->id < 0 || pdev->id >= SIMNIC_PORTS)
+	if (pdev->id < 0 || pdev->id >= 2 * pairs)
 		return -ENODEV;
 
 	err = simnic_dma_init(&pdev->dev);
@@ -36,7 +40,7 @@ static struct platform_driver simnic_driver = {
 	.remove = simnic_remove,
 	.driver = {
 		.name = KBUILD_MODNAME,
-		/* Port 0 must become sim0, and both exist when loading ends. */
+		/* Port 0 must become sim0, and all exist when loading ends. */
 		.probe_type = PROBE_FORCE_SYNCHRONOUS,
 	},
 };
@@ -67,7 +71,10 @@ static int __init simnic_init(void)
 	unsigned int port;
 	int err;
 
-	for (port = 0; port < SIMNIC_PORTS; port++) {
+	if (!pairs || pairs > SIMNIC_MAX_PORTS / 2)
+		return -ERANGE;
+
+	for (port = 0; port < 2 * pairs; port++) {
 		err = simnic_plug_card(port);
 		if (err)
 			return err;

@@ -11,12 +11,12 @@
 			 NETIF_F_RXHASH | NETIF_F_NTUPLE | NETIF_F_GRO_HW)
 
 /* The ports that are up. Written under RTNL, read by senders with BH off. */
-static struct simnic __rcu *simnic_link[SIMNIC_PORTS];
+static struct simnic __rcu *simnic_link[SIMNIC_MAX_PORTS];
 
 /* The other port, or NULL while it is down or absent. */
 struct simnic *simnic_peer(const struct simnic *sn)
 {
-	return rcu_dereference_bh_check(simnic_link[!sn->port], lockdep_rtnl_is_held());
+	return rcu_dereference_bh_check(simnic_link[sn->port ^ 1], lockdep_rtnl_is_held());
 }
 
 static int simnic_open(struct net_device *dev)

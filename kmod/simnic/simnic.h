@@ -26,7 +26,7 @@
 #include <net/netdev_queues.h>
 #include <net/netmem.h>
 
-#define SIMNIC_PORTS		2
+#define SIMNIC_MAX_PORTS	8	/* port N is wired to port N ^ 1 */
 #define SIMNIC_MAX_QUEUES	16
 #define SIMNIC_DEFAULT_QUEUES	4
 #define SIMNIC_MIN_RING		64

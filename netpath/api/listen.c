@@ -57,7 +57,7 @@ static int check_exposure(const struct netpath_ctx *ctx, const union np_address 
 		return 0;
 	return np_fail(
 		err, -EACCES,
-		"listening on %s would let anyone connect; give both ends the same NETPATH_SECRET, or opt out with --no-auth (NETPATH_CTX_NO_AUTH)",
+		"anyone could connect to %s; give both ends the same NETPATH_SECRET, or opt out with --no-auth (NETPATH_CTX_NO_AUTH)",
 		np_address_format(address, text));
 }
 

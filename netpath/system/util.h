@@ -21,7 +21,10 @@ typedef unsigned long long u64;
 #define NSEC_PER_MSEC 1000000ULL
 #define NSEC_PER_SEC  1000000000ULL
 
-#define ARRAY_SIZE(array)		(sizeof(array) / sizeof((array)[0]))
+#ifndef ARRAY_SIZE
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#endif
+
 #define DIV_ROUND_UP(n, d)		(((n) + (d)-1) / (d))
 #define container_of(ptr, type, member) ((type *)((char *)(ptr)-offsetof(type, member)))
 #define NP_PRINTF(string, first)	__attribute__((format(printf, string, first)))

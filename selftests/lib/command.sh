@@ -22,10 +22,10 @@ start() {
 	local name=$1
 
 	shift
+	[[ -e $tmp/$name.err ]] || defer cat "$tmp/$name.err"
 	: >"$tmp/$name.err"
 	"$@" >"$tmp/$name.out" 2>"$tmp/$name.err" &
 	printf -v "${name}_pid" %s $!
-	defer cat "$tmp/$name.err"
 }
 
 has_exited() {

@@ -1,0 +1,262 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# The library sets a NIC up as each driver wants it, shares it, and leaves it as found.
+# shellcheck source=selftests/lib/vm.sh
+. selftests/lib/vm.sh
+
+devmem=(--path devmem --mem bar --pool 16M)
+
+add_foreign_rule() {
+	"${in_b[@]}" ethtool -K sim0 ntuple on
+	# bnxt chooses locations itself.
+	"${in_b[@]}" ethtool -N sim0 flow-type tcp4 dst-port "$1" action "$2" ${3:+loc $3}
+}
+
+use_profile() {
+	simnic_set profile "$1"
+	random_file "$tmp/file" 1M
+}
+
+set_up_and_restored() {
+	local before
+
+	use_profile "$1"
+	before=$(nic_state)
+	start_recv "$tmp/received" "${devmem[@]}"
+	expect_match "the NIC's state" "$(nic_state)" \
+		"^ntuple=1 gro=1 .* split=2 threshold=0 rules=0 bound=3 rss=[012]+$"
+	start_send "$tmp/file" "${devmem[@]}"
+	finish_with send 0
+	finish_with recv 0
+	cmp "$tmp/file" "$tmp/received"
+	expect_json recv '.devmem_bytes == .bytes and .bounced_bytes == 0'
+	expect_nic_state "$before"
+	# Had split stayed on explicitly, binding would work without setting it.
+	expect_failure "header split is off|flow steering is off" \
+		"${in_b[@]}" timeout 20 "$netpath" recv --listen $host:0 --no-auth "${devmem[@]}" \
+		--no-nic-restart "$tmp/received"
+}
+
+full_rule_table() {
+	local before rules
+
+	use_profile "$1"
+	simnic_write rule_limit 2
+	add_foreign_rule 1 1 "$([[ $1 == bnxt ]] || echo 1)"
+	rules=$("${in_b[@]}" ethtool -n sim0)
+	before=$(nic_state)
+
+	# One location is left: the first lane takes it, and the second finds none.
+	send_file "$tmp/file" "${devmem[@]}"
+	expect_json recv '.path == "devmem" and .bounced_bytes == 0'
+	send_file "$tmp/file" --mem bar --pool 16M --lanes 2
+	expect_json recv '.path == "tcp" and (.path_reason | test("rule table of sim0 is full"))'
+
+	start_recv "$tmp/received" "${devmem[@]}" --lanes 2
+	start_send "$tmp/file" "${devmem[@]}"
+	finish_with recv 1
+	finish_with send 1
+	expect_message recv "rule table of sim0 is full; use fewer lanes, or delete"
+	expect_eq "the other rules" "$("${in_b[@]}" ethtool -n sim0)" "$rules"
+	expect_nic_state "$before"
+}
+
+administrator_settings_survive() {
+	local before
+
+	use_profile generic
+	defer "${in_b[@]}" ethtool -X sim0 default
+	"${in_b[@]}" ethtool -X sim0 weight 1 0 3 1
+	"${in_b[@]}" ethtool -G sim0 tcp-data-split on
+	"${in_b[@]}" "$nic_tool" threshold sim0 128
+	add_foreign_rule 1 3 5
+	before=$(nic_state)
+	start_recv "$tmp/received" "${devmem[@]}"
+	# Queue 3 has someone's rule, and queue 1 was given no traffic.
+	expect_match "the NIC's state" "$(nic_state)" "bound=2 rss=[03]+$"
+	kill "$recv_pid"
+	finish_with recv 1
+	expect_nic_state "$before"
+}
+
+# refusal REGEX [OPTION...]: devmem fails with the cause, and auto falls back with it.
+refusal() {
+	local before
+
+	before=$(nic_state "$interface")
+	start recv "${in_b[@]}" "$netpath" recv --listen $host:0 --no-auth "${devmem[@]}" "${@:2}" \
+		"$tmp/received"
+	finish_with recv 1
+	expect_message recv "$1"
+	expect_nic_state "$before" "$interface"
+
+	send_file "$tmp/file" --mem bar --pool 16M "${@:2}"
+	expect_json recv '.path == "tcp" and .bounced_bytes == .bytes'
+	expect_match "the reason" "$(jq -r .path_reason "$tmp/recv.out")" "$1"
+	expect_nic_state "$before" "$interface"
+}
+
+xdp_attached() {
+	use_profile generic
+	defer ip -n b link set sim0 xdpgeneric off
+	"${in_b[@]}" "$nic_tool" xdp sim0
+	refusal "sim0 has an XDP program.*detach it with 'ip link set sim0 xdp off'"
+}
+
+split_off() {
+	use_profile generic
+	"${in_b[@]}" ethtool -G sim0 tcp-data-split off
+	refusal "header split is off on sim0.*'ethtool -G sim0 tcp-data-split on'" --no-nic-restart
+}
+
+threshold_set() {
+	use_profile generic
+	"${in_b[@]}" ethtool -G sim0 tcp-data-split on
+	"${in_b[@]}" "$nic_tool" threshold sim0 256
+	refusal "threshold of sim0 is not zero.*'ethtool -G sim0 hds-thresh 0'" --no-nic-restart
+}
+
+pool_too_small() {
+	use_profile mlx5
+	refusal "pool of 2048 KiB is too small for the 1024 pages.*use at least" --pool 2M
+}
+
+too_many_queues() {
+	use_profile generic
+	refusal "no free receive queue among its 4.*ethtool -L" --queues 4
+}
+
+unprivileged_receiver() {
+	use_profile generic
+	in_b+=(setpriv --bounding-set -net_admin)
+	at_receiver=("${in_b[@]}")
+	refusal "needs CAP_NET_ADMIN"
+}
+
+# two_processes SIGNAL: how the first of them ends.
+two_processes() {
+	local before
+
+	use_profile mlx5
+	before=$(nic_state)
+	start first "${in_b[@]}" "$netpath" recv --listen $host:0 --no-auth "${devmem[@]}" "$tmp/first"
+	wait_until_listening first
+	start_recv "$tmp/received" "${devmem[@]}"
+	expect_match "the NIC's state" "$(nic_state)" "bound=23 rss=[01]+$"
+	start_piped_send "${devmem[@]}"
+	cat "$tmp/file" >&8
+	wait_for 30 has_rules
+
+	# shellcheck disable=SC2154 # start sets it
+	kill "-$1" "$first_pid"
+	wait "$first_pid" || true
+	expect_match "the NIC's state" "$(nic_state)" "^ntuple=1 gro=1 .* split=2 .* rules=1 bound=2 "
+	cat "$tmp/file" >&8
+	exec 8>&-
+	finish_with send 0
+	finish_with recv 0
+	cmp "$tmp/received" <(cat "$tmp/file" "$tmp/file")
+	expect_json recv '.devmem_bytes == .bytes and .bounced_bytes == 0'
+	expect_nic_state "$before"
+}
+
+# Two linked netdevsim ports, one in each namespace, named nsim0.
+add_netdevsim() {
+	local bus=/sys/bus/netdevsim id=0 namespace ports=()
+
+	modprobe netdevsim
+	for namespace in a b; do
+		id=$((id + 1))
+		ip netns exec $namespace sh -ec "
+			echo $id 1 4 >$bus/new_device
+			ip link set \$(ls $bus/devices/netdevsim$id/net) name nsim0
+			ip address add 198.51.100.$id/24 dev nsim0
+			ip link set nsim0 up"
+		defer sh -c "echo $id >$bus/del_device"
+		ports+=("$(ip netns exec $namespace cat /sys/class/net/nsim0/ifindex)")
+	done
+	echo "3:${ports[0]} 4:${ports[1]}" 3</run/netns/a 4</run/netns/b >$bus/link_device
+	host=198.51.100.2
+	interface=nsim0
+	random_file "$tmp/file" 1M
+}
+
+netdevsim_receiving() {
+	add_netdevsim
+	refusal "nsim0 cannot receive with devmem TCP \(Device doesn't support DMA\); use a NIC"
+	expect_json send '.path == "tcp" and (.path_reason | test("does not support netmem TX"))'
+}
+
+netdevsim_sending() {
+	add_netdevsim
+	start_recv "$tmp/received" --path tcp
+	start_send "$tmp/file" "${devmem[@]}"
+	finish_with send 1
+	finish_with recv 1
+	expect_message send "nsim0 cannot send with devmem TCP \(Driver does not support netmem TX\)"
+	[[ ! -e $tmp/received ]]
+}
+
+# netdevsim_settings SPLIT HOW_IT_ENDS
+netdevsim_settings() {
+	local before holder
+
+	add_netdevsim
+	"${in_b[@]}" ethtool -G nsim0 tcp-data-split "$1"
+	"${in_b[@]}" "$nic_tool" threshold nsim0 200
+	before=$(nic_state nsim0)
+	mkfifo "$tmp/input"
+	"${in_b[@]}" "$nic_tool" hold nsim0 <"$tmp/input" >"$tmp/holder" &
+	holder=$!
+	exec 8>"$tmp/input"
+	wait_for 30 grep -q holding "$tmp/holder"
+	expect_match "the NIC's state" "$(nic_state nsim0)" "split=2 threshold=0"
+
+	if [[ $2 == killed ]]; then
+		kill -KILL $holder
+		wait $holder || true
+		expect_match "the NIC's state" "$(nic_state nsim0)" "split=2 threshold=0"
+		"${in_b[@]}" "$nic_tool" hold nsim0 </dev/null
+	else
+		exec 8>&-
+		wait $holder
+	fi
+	expect_nic_state "$before" nsim0
+}
+
+loopback() {
+	at_sender=("${in_b[@]}")
+	host=127.0.0.1
+	random_file "$tmp/file" 1M
+	refusal "lo is the loopback interface"
+}
+
+# A host reaches its own NIC's address over loopback, which would drop unreadable payload.
+own_address() {
+	at_sender=("${in_b[@]}")
+	random_file "$tmp/file" 1M
+	send_file "$tmp/file" --mem bar --pool 16M --dev sim0
+	expect_json send '.path == "tcp"'
+}
+
+interface=sim0
+for profile in generic mlx5 gve bnxt; do
+	run_case "$profile is set up and restored" set_up_and_restored $profile
+	run_case "$profile with a full rule table" full_rule_table $profile
+done
+run_case "the administrator's settings survive" administrator_settings_survive
+run_case "an XDP program is named as the cause" xdp_attached
+run_case "header split that is off is named as the cause" split_off
+run_case "a split threshold is named as the cause" threshold_set
+run_case "a pool too small for the ring is named as the cause" pool_too_small
+run_case "a lack of queues is named as the cause" too_many_queues
+run_case "a lack of privileges is named as the cause" unprivileged_receiver
+run_case "loopback is named as the cause" loopback
+run_case "the host's own address falls back to tcp" own_address
+run_case "two processes share a NIC, and the last restores it" two_processes TERM
+run_case "killing one of two processes spares the other" two_processes KILL
+run_case "netdevsim is refused for receiving, and auto falls back" netdevsim_receiving
+run_case "netdevsim is refused for sending" netdevsim_sending
+run_case "netdevsim is set up and restored" netdevsim_settings off exited
+run_case "netdevsim is restored after a kill" netdevsim_settings auto killed
+finish

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: MIT
+/* Credits keep a small pool from running dry, and a dry one recovers. */
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "api/context.h"
+#include "engine/lend.h"
+#include "engine/pair.h"
+
+static struct np_pool *pool;
+static u64 failures_at_start;
+
+static void set_mode(const char *name, int value)
+{
+	char command[128];
+
+	snprintf(command, sizeof(command),
+		 "ip netns exec b sh -c 'echo %d >/sys/class/net/sim0/simnic/%s'", value, name);
+	CHECK_EQ(system(command), 0);
+}
+
+static u64 alloc_failures(void)
+{
+	u64 count;
+
+	rig_enter(SERVER);
+	CHECK_EQ(np_queue_alloc_failures(pool->port->ifindex, pool->queue, &count), 0);
+	return count - failures_at_start;
+}
+
+static void start(u64 length, bool coalesce, u32 lanes)
+{
+	struct np_rings rings;
+
+	set_mode("coalesce", coalesce);
+	rig_init(&rig);
+	server->opts.pool_size = 4 * MiB;
+	server->opts.rx_page_size = 4096;
+	server->opts.lanes = lanes;
+	pair_start(length);
+	pool = list_first(&server->ctx->transport.pools.ports, struct np_port, node)->pools;
+	failures_at_start = alloc_failures();
+	CHECK_OK(np_rings_get(&pool->port->nic.ethtool, &rings, &rig_error));
+	CHECK_EQ(rings.rx_entries, 256);
+}
+
+static void stop(void)
+{
+	pair_stop();
+	set_mode("coalesce", 1);
+}
+
+static void check_pool_was_protected(void)
+{
+	CHECK_EQ(alloc_failures(), 0);
+	CHECK_EQ(stats_of(server).bounced_bytes, 0);
+	CHECK(stats_of(client).credit_stalls > 0);
+}
+
+/* Holds everything that arrives until the sender has stalled, again and again. */
+static void slow_consumer(bool coalesce, u32 lanes, u64 block)
+{
+	static struct netpath_event *held[4096];
+	static struct netpath_desc descs[40000];
+	size_t count = min_u64(ARRAY_SIZE(descs), 16 * MiB / block);
+	struct area lent;
+	u64 bytes = 0;
+
+	start(2 * count * block, coalesce, lanes);
+	lent = area_lent(server, here.length);
+	for (u64 i = 0; i < count; i++)
+		descs[i] = (struct netpath_desc){ here.region, 2 * i * block, lent.remote,
+						  2 * i * block, block };
+	CHECK_OK(netpath_write(client->peer, descs, count, NULL, &rig_error));
+	while (bytes < count * block) {
+		size_t nr_held = 0;
+
+		held[nr_held++] = next_event(server, FRAGMENTS);
+		while (nr_held < ARRAY_SIZE(held) &&
+		       !netpath_event_wait(server->ctx, 30, &held[nr_held]))
+			nr_held++;
+		CHECK(stats_of(server).tokens_held > 0);
+		while (nr_held)
+			bytes += consume(held[--nr_held], 1);
+	}
+	CHECK_OK(next_status(client, COMPLETION));
+	check_pool_was_protected();
+	area_free(&lent);
+	stop();
+}
+
+static void slow_consumer_coalesced(void)
+{
+	slow_consumer(true, 1, MiB);
+}
+
+static void slow_consumer_uncoalesced(void)
+{
+	slow_consumer(false, 1, MiB);
+}
+
+static void slow_consumer_many_lanes(void)
+{
+	slow_consumer(false, 8, MiB);
+}
+
+static void slow_consumer_tiny_ranges(void)
+{
+	slow_consumer(false, 1, 7);
+}
+
+static void slow_placement(void)
+{
+	start(16 * MiB, false, 2);
+	slow_device_start(server, &there, 20);
+	pair_check_alive();
+	check_pool_was_protected();
+	stop();
+	slow_device_stop();
+}
+
+static void set_budget(u32 pages)
+{
+	np_lock(server->ctx);
+	pool->budget.pages = pages;
+	np_unlock(server->ctx);
+}
+
+static void dry_pool(void)
+{
+	u64 deadline = np_now() + WAIT_MS * NSEC_PER_MSEC, bytes = 0, direct;
+	struct area lent;
+	u32 pages;
+
+	/* Credit for pages that do not exist, and nobody frees what arrives. */
+	start(24 * MiB, true, 1);
+	pages = pool->budget.pages;
+	set_budget(100 * pages);
+	lent = area_lent(server, here.length);
+	write_area(client, &here, &lent, NULL);
+	while (!stats_of(server).bounced_bytes)
+		CHECK(np_retry_until(deadline));
+	CHECK(alloc_failures() > 0 && stats_of(server).unsteers == 1);
+
+	set_budget(pages);
+	while (bytes < here.length)
+		bytes += consume(next_event(server, FRAGMENTS), 1);
+	CHECK_OK(next_status(client, COMPLETION));
+
+	/* It is steered again once the pool has recovered. */
+	do {
+		CHECK(np_now() < deadline);
+		direct = stats_of(server).devmem_bytes;
+		pair_check_alive();
+	} while (stats_of(server).devmem_bytes - direct != here.length);
+	area_free(&lent);
+	stop();
+}
+
+static void pool_has_no_mapping(void)
+{
+	struct netpath_extent extent;
+	struct netpath_event *event;
+	struct area lent;
+
+	start(1000, true, 1);
+	lent = area_lent(server, here.length);
+	write_area(client, &here, &lent, NULL);
+	event = next_event(server, FRAGMENTS);
+	CHECK(!event->fragments->addr && !netpath_region_addr(event->fragments->pool));
+	CHECK_EQ(netpath_region_extent(event->fragments->pool, 0, &extent), 0);
+	CHECK(mmap(NULL, 4096, PROT_READ, MAP_SHARED, extent.fd, 0) == MAP_FAILED &&
+	      errno == EPERM);
+	CHECK_EQ(netpath_region_destroy(event->fragments->pool, NULL), -EBUSY);
+	CHECK_EQ(consume(event, 1), 1000);
+	CHECK_OK(next_status(client, COMPLETION));
+	area_free(&lent);
+	stop();
+}
+
+static const struct test_case cases[] = {
+	{ "a slow consumer causes no allocation failure", slow_consumer_coalesced, true },
+	{ "nor when every packet takes a page", slow_consumer_uncoalesced, true },
+	{ "nor on eight lanes", slow_consumer_many_lanes, true },
+	{ "nor with ranges of seven bytes", slow_consumer_tiny_ranges, true },
+	{ "nor does slow placement", slow_placement, true },
+	{ "a lane leaves a dry pool, and returns", dry_pool, true },
+	{ "a pool in the BAR cannot be mapped", pool_has_no_mapping, true },
+};
+
+RIG_MAIN(cases)

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+/* Running the cases, each in a process group of its own, with KTAP output. */
+#include <regex.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "kselftest.h"
+#include "rig.h"
+
+#define CASE_SECONDS 180
+
+static const struct variant variants[] = {
+#ifdef IN_VM
+	{ "devmem", NETPATH_PATH_DEVMEM, "bar" },
+	{ "tcp from a BAR", NETPATH_PATH_TCP, "bar" },
+#else
+	{ "tcp", NETPATH_PATH_TCP, "host" },
+	{ "tcp on epoll", NETPATH_PATH_TCP, "host", NETPATH_CTX_NO_IO_URING },
+#endif
+};
+
+const struct variant *variant;
+__thread struct netpath_error rig_error;
+
+void rig_fail(const char *file, int line, const char *format, ...)
+{
+	va_list args;
+
+	printf("# %s:%d: ", file, line);
+	va_start(args, format);
+	vprintf(format, args);
+	va_end(args);
+	putchar('\n');
+	fflush(stdout);
+	_exit(KSFT_FAIL);
+}
+
+void rig_check_eq(const char *file, int line, const char *what, long long actual,
+		  long long expected)
+{
+	if (actual != expected)
+		rig_fail(file, line, "%s is %lld, expected %lld", what, actual, expected);
+}
+
+static bool passes(const struct test_case *test)
+{
+	int status = -1;
+	pid_t pid;
+
+	fflush(stdout);
+	pid = fork();
+	if (!pid) {
+		setpgid(0, 0);
+		alarm(CASE_SECONDS);
+		test->run();
+		/* Not _exit(), so that LeakSanitizer runs. */
+		exit(KSFT_PASS);
+	}
+	if (pid < 0 || waitpid(pid, &status, 0) != pid)
+		return false;
+	kill(-pid, SIGKILL);
+	if (WIFSIGNALED(status))
+		ksft_print_msg("ended by %s\n", strsignal(WTERMSIG(status)));
+	return !status;
+}
+
+static bool selected(const struct test_case *test)
+{
+	const char *pattern = getenv("NETPATH_CASES") ?: "";
+	regex_t regex;
+	bool matches;
+
+	if (test->first_variant_only && variant != variants)
+		return false;
+	if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB))
+		ksft_exit_fail_msg("NETPATH_CASES is not a regular expression\n");
+	matches = !regexec(&regex, test->name, 0, NULL, 0);
+	regfree(&regex);
+	return matches;
+}
+
+int rig_main(const struct test_case *cases, size_t count)
+{
+	const struct variant *end = variants + ARRAY_SIZE(variants);
+	struct rlimit files;
+	int planned = 0;
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
+
+	for (variant = variants; variant < end; variant++)
+		for (size_t i = 0; i < count; i++)
+			planned += selected(&cases[i]);
+	ksft_print_header();
+	ksft_set_plan(planned);
+	for (variant = variants; variant < end; variant++)
+		for (size_t i = 0; i < count; i++)
+			if (selected(&cases[i]))
+				ksft_test_result(passes(&cases[i]), "%s (%s)\n", cases[i].name,
+						 variant->name);
+	ksft_finished();
+}

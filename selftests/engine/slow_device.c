@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: MIT
+/* A memory device that finishes its copies late, and from another thread. */
+#include <unistd.h>
+
+#include "api/context.h"
+#include "rig.h"
+
+static const struct np_memory_ops *real;
+static struct np_memory_ops slow;
+static pthread_t engine;
+static int queue[2];
+static u32 delay;
+static atomic_bool corrupting;
+
+static void *run_engine(void *unused)
+{
+	struct np_job *job;
+
+	while (read(queue[0], &job, sizeof(void *)) == sizeof(void *)) {
+		sleep_ms(delay);
+		if (atomic_load(&corrupting) && job->copies->length > 1)
+			job->copies->length--;
+		real->copy(job);
+	}
+	return NULL;
+}
+
+static void copy_later(struct np_job *job)
+{
+	/* The test's own copies in and out of regions are not held up. */
+	if (job->waiter)
+		real->copy(job);
+	else
+		CHECK_EQ(write(queue[1], &job, sizeof(void *)), sizeof(void *));
+}
+
+void slow_device_start(struct end *end, struct area *area, u32 delay_ms)
+{
+	struct np_device *device = &end->ctx->transport.device;
+
+	real = device->ops;
+	slow = *real;
+	slow.copy = copy_later;
+	delay = delay_ms;
+	CHECK(!pipe(queue));
+	CHECK(!pthread_create(&engine, NULL, run_engine, NULL));
+	np_lock(end->ctx);
+	device->ops = &slow;
+	area->region->direct = false;
+	area->region->buffers->direct = false;
+	np_unlock(end->ctx);
+	/* The key as exported before still offers inline writes. */
+	netpath_remote_key_free(area->remote);
+	area->remote = remote_key_of(area->key);
+}
+
+void slow_device_corrupt(void)
+{
+	atomic_store(&corrupting, true);
+}
+
+void slow_device_stop(void)
+{
+	close(queue[1]);
+	pthread_join(engine, NULL);
+}
