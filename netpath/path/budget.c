@@ -28,9 +28,12 @@ static u64 credit_for(const struct np_share *share, u64 pages)
 
 bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss)
 {
+	u32 floors;
+
 	*share = (struct np_share){ .mss = mss,
 				    .packet_pages = DIV_ROUND_UP(mss, budget->page_size) };
-	if (budget->floors + floor_of(share) > budget->pages / 4 * 3)
+	floors = budget->floors + floor_of(share);
+	if (floors > budget->pages / 4 * 3 || floors + budget->excess > budget->pages)
 		return false;
 	budget->floors += floor_of(share);
 	share->budget = budget;
@@ -66,9 +69,11 @@ static u64 left_of(u64 total, u64 used)
 u64 np_share_affords(const struct np_share *share, u32 lanes)
 {
 	const struct np_budget *budget = share->budget;
-	u64 shared = left_of(budget->pages, budget->floors + budget->excess - excess_of(share));
+	u64 taken = budget->floors + budget->excess - excess_of(share);
+	/* An eighth is kept for the floors of lanes that are yet to join. */
+	u64 shared = left_of(budget->pages - budget->pages / 8, taken);
 	u64 fair = floor_of(share) + shared / (lanes + 1);
-	/* A newcomer's floor can still be out on loan to the others. */
+	/* Short packets can make the others hold more than they had reserved. */
 	u64 there = left_of(budget->pages, budget->charged - share->charged);
 
 	return credit_for(share, left_of(min_u64(fair, there), share->held));

@@ -32,7 +32,7 @@ struct np_share {
 	u32 charged; /* those, and pages reserved for credit */
 };
 
-/* Fails if the floors would take more than three quarters of the budget. */
+/* Fails if its floor is not free, or the floors would take over three quarters of the budget. */
 bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss);
 void np_share_leave(struct np_share *share);
 
