@@ -146,21 +146,14 @@ static void take_turn(struct np_session *session, struct np_transfer *transfer,
 	}
 }
 
-bool np_announce_put(struct np_session *session, u8 **at)
+bool np_announce_put(struct np_session *session, u32 queue, u8 **at)
 {
-	struct np_initiator *initiator = &session->initiator;
+	struct np_transfer *transfer =
+		list_first(&session->initiator.queues[queue], struct np_transfer, queued);
 	struct np_channel *channel;
 
-	for (u32 i = 0; i < NP_QUEUES; i++) {
-		u32 queue = (initiator->next_queue + i) % NP_QUEUES;
-		struct np_transfer *transfer =
-			list_first(&initiator->queues[queue], struct np_transfer, queued);
-
-		if (!transfer || !can_proceed(session, transfer, &channel))
-			continue;
-		initiator->next_queue = queue + 1;
-		take_turn(session, transfer, channel, at);
-		return true;
-	}
-	return false;
+	if (!transfer || !can_proceed(session, transfer, &channel))
+		return false;
+	take_turn(session, transfer, channel, at);
+	return true;
 }

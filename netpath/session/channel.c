@@ -24,8 +24,9 @@ static void stream_chunk_done(struct np_stream *stream, struct np_chunk *chunk)
 {
 	struct np_channel *channel = stream->owner;
 
+	channel->weight_finished += NP_CHUNK_WEIGHT(chunk->nr_segments);
 	if (channel->direction == NP_RX)
-		channel->weight_retired += NP_CHUNK_WEIGHT(chunk->nr_segments);
+		channel->weight_retired = channel->weight_finished;
 	stream_progress(stream);
 	np_chunk_finish(channel->session, chunk);
 }
@@ -124,7 +125,8 @@ const char *np_on_credit(struct np_session *session, struct np_message *message)
 		return "it is malformed";
 	channel = &session->channels[NP_TX][message->slot];
 	if (!channel->ready || limit < channel->limit || weight_retired < channel->weight_retired ||
-	    weight_retired > channel->weight_announced)
+	    weight_retired > channel->weight_announced || received < channel->received_reported ||
+	    received > (channel->stream ? channel->stream->announced : 0))
 		return "it takes back credit, or reports what was never announced";
 	channel->limit = limit;
 	channel->weight_retired = weight_retired;
@@ -163,10 +165,12 @@ bool np_channels_put(struct np_session *session, u8 **at)
 	return false;
 }
 
+/* The peer's word alone would let it pile up chunks here by reporting what it never read. */
 static bool window_allows(const struct np_channel *channel, u32 nr_ranges)
 {
-	return channel->weight_announced - channel->weight_retired + NP_CHUNK_WEIGHT(nr_ranges) <=
-	       NP_WINDOW;
+	u64 gone = min_u64(channel->weight_retired, channel->weight_finished);
+
+	return channel->weight_announced - gone + NP_CHUNK_WEIGHT(nr_ranges) <= NP_WINDOW;
 }
 
 struct np_channel *np_channel_pick(struct np_session *session)

@@ -35,6 +35,18 @@ static u32 tick_channel(struct np_channel *channel, u32 elapsed_ms)
 		     elapsed_ms);
 }
 
+static u32 tick_opening(struct np_session *session, u32 elapsed_ms)
+{
+	const struct np_channel *channels = session->channels[NP_TX];
+	u32 ends_up = 0;
+
+	for (u32 i = 0; i < session->nr_lanes; i++)
+		ends_up += channels[i].ready + !!channels[i].stream;
+	return stall(&session->opening_stalled_ms, &session->opening_mark, ends_up,
+		     session->lanes[NP_TX] != NP_LANES_UNNEEDED && ends_up < 2 * session->nr_lanes,
+		     elapsed_ms);
+}
+
 static u32 shortest_timeout(const struct np_session *session)
 {
 	u32 timeout_ms = session->timeout_ms;
@@ -54,6 +66,7 @@ void np_session_tick(struct np_session *session, u32 elapsed_ms)
 		return;
 	stalled_ms = stall(&session->stalled_ms, &session->mark, session->activity,
 			   np_session_is_busy(session), elapsed_ms);
+	stalled_ms = max_u64(stalled_ms, tick_opening(session, elapsed_ms));
 	for (int direction = NP_TX; direction <= NP_RX; direction++) {
 		for (u32 i = 0; i < session->nr_lanes; i++) {
 			struct np_channel *channel = &session->channels[direction][i];

@@ -50,7 +50,7 @@ void np_initiator_abort(struct np_session *session);
 
 /* announce.c */
 void np_announce_enqueue(struct np_session *session, struct np_transfer *transfer);
-bool np_announce_put(struct np_session *session, u8 **at);
+bool np_announce_put(struct np_session *session, u32 queue, u8 **at);
 
 /* target.c */
 np_handler np_on_write, np_on_write_inline, np_on_read, np_on_end, np_on_cancel;

@@ -14,6 +14,8 @@ void np_session_init(struct np_session *session, const struct np_session_ops *op
 	list_init(&session->urgent);
 	list_init(&session->target.replies);
 	np_initiator_init(&session->initiator);
+	for (u32 queue = 0; queue < NP_TURNS; queue++)
+		session->turns[queue] = queue;
 	for (int direction = NP_TX; direction <= NP_RX; direction++)
 		for (int index = 0; index < NETPATH_MAX_LANES; index++)
 			session->channels[direction][index] = (struct np_channel){
@@ -63,6 +65,8 @@ static const char *on_bye(struct np_session *session, struct np_message *message
 	struct netpath_error err;
 
 	np_get_error(&message->body, &err);
+	if (message->body.bad)
+		return "it is malformed";
 	if (!err.code) {
 		end_orderly(session, -ECONNRESET, "the peer closed the connection", false);
 		return NULL;
@@ -147,13 +151,22 @@ static bool put_urgent(struct np_session *session, u8 **at)
 	return false;
 }
 
-/* Replies to the peer's reads and our own transfers take turns. */
+/* A queue that must wait keeps its place; else the others would decide who gets a lane. */
 static bool put_announcement(struct np_session *session, u8 **at)
 {
-	session->replies_first = !session->replies_first;
-	if (session->replies_first)
-		return np_target_put_reply(session, at) || np_announce_put(session, at);
-	return np_announce_put(session, at) || np_target_put_reply(session, at);
+	u8 *turns = session->turns;
+
+	for (u32 i = 0; i < NP_TURNS; i++) {
+		u8 queue = turns[i];
+
+		if (queue == NP_REPLIES ? np_target_put_reply(session, at) :
+					  np_announce_put(session, queue, at)) {
+			memmove(turns + i, turns + i + 1, NP_TURNS - 1 - i);
+			turns[NP_TURNS - 1] = queue;
+			return true;
+		}
+	}
+	return false;
 }
 
 static bool put_next(struct np_session *session, u8 **at)

@@ -107,6 +107,7 @@ struct np_channel {
 	u64 weight_announced;
 	u64 weight_retired; /* at the receiver */
 	u64 weight_reported;
+	u64 weight_finished; /* at this end */
 	u64 received_reported;
 	u64 mark; /* progress at the last tick */
 	u32 stalled_ms;
@@ -116,10 +117,13 @@ struct np_channel {
 #define NP_SIZE_CLASSES 5
 #define NP_QUEUES	(2 * NP_SIZE_CLASSES + 1)
 
+/* The queues take turns with each other, and with the replies to the peer's reads. */
+#define NP_REPLIES NP_QUEUES
+#define NP_TURNS   (NP_QUEUES + 1)
+
 struct np_initiator {
 	struct list_head transfers;
 	struct list_head queues[NP_QUEUES];
-	u32 next_queue;
 	struct np_transfer *slots[NP_MAX_TRANSFERS];
 	u16 free_slots[NP_MAX_TRANSFERS];
 	u32 nr_free_slots;
@@ -154,12 +158,14 @@ struct np_session {
 	struct np_initiator initiator;
 	struct np_target target;
 	struct list_head urgent;
-	bool replies_first;
+	u8 turns[NP_TURNS]; /* who announces next; the longest unserved comes first */
 	u32 last_lane;
 
 	u64 activity; /* messages and lane progress */
 	u64 mark;
 	u32 stalled_ms;
+	u64 opening_mark; /* the same for the lanes that it waits to send on */
+	u32 opening_stalled_ms;
 
 	bool over;
 	bool orderly; /* one end closed it on purpose */
