@@ -6,7 +6,7 @@
 
 NATIVE_DIRS := unit cli engine
 VM_DIRS := simnic dmaplane devmem engine
-TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux
+TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux perl python3
 FUZZ_PACKAGES := clang libclang-rt-dev
 FUZZ_SECONDS ?= 15
 VM_SECONDS := 1800

@@ -114,6 +114,19 @@ unprivileged_sender() {
 	expect_zero_copy send "$large"
 }
 
+# The receiver sees other addresses and ports than the sender uses, as behind NAT.
+through_a_relay() {
+	start_recv "$tmp/received" "${devmem[@]}" --dev sim0
+	start relay "${in_a[@]}" socat -d -d TCP-LISTEN:7001,bind=127.0.0.1,fork,reuseaddr "TCP:$address"
+	wait_for 30 grep -q "listening on" "$tmp/relay.err"
+	address=127.0.0.1:7001
+	start_send "$files/$large" --lanes 2
+	finish_with send 0
+	finish_with recv 0
+	cmp "$files/$large" "$tmp/received"
+	expect_zero_copy recv "$large"
+}
+
 # two_nics LANES OPTION...
 two_nics() {
 	local nic received
@@ -148,5 +161,6 @@ run_case "a large pool gets large pages" page_size 192M 65536
 run_case "a file larger than the BAR streams through" larger_than_the_bar
 run_case "one context uses two NICs" two_nics 2
 run_case "and two queues on each" two_nics 4 --queues 2
+run_case "lanes are steered behind address translation" through_a_relay
 run_case "sending needs no privileges" unprivileged_sender
 finish
