@@ -29,17 +29,21 @@ static u64 affordable_limit(const struct np_channel *channel)
 			       np_share_affords(&stream->share, lanes_in_pool(channel)));
 }
 
-/* Every grant can cost a short packet, so they are few and large. */
+/*
+ * Every grant can cost a short packet, and credit reserves only one in eight for
+ * those. So a smaller grant waits until it meets the demand, or the sender may be
+ * unable to pay for its next chunk.
+ */
 static bool worth_granting(const struct np_stream *stream, u64 limit)
 {
 	u64 used = stream->cursor.credit;
 
 	if (limit <= stream->limit)
 		return false;
-	if (limit - stream->limit >= (limit - used) / 4)
+	if (limit - stream->limit >= max_u64((limit - used) / 4, 8ULL * stream->mss))
 		return true;
-	return stream->limit < stream->demand &&
-	       (limit >= stream->demand || stream->limit - used < 2ULL * stream->mss);
+	return (stream->limit < stream->demand && limit >= stream->demand) ||
+	       stream->limit - used <= stream->mss + stream->mss / 8;
 }
 
 static bool grant(struct np_channel *channel)
