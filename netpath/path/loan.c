@@ -42,7 +42,9 @@ int np_loan_make(struct np_lane *lane, struct np_stage *stage)
 
 		if (fragment->pool)
 			continue;
-		fragment->addr = memcpy(host, fragment->addr, fragment->length);
+		fragment->addr =
+			memcpy(host, stage->buffer.addr + fragment->pool_offset, fragment->length);
+		fragment->pool_offset = 0;
 		host += fragment->length;
 	}
 

@@ -39,7 +39,7 @@ static int add_lent(struct np_stage *stage, const struct np_piece *piece,
 		.length = piece->length,
 		.addr = source->addr && !source->needs_sync ? source->addr + offset : NULL,
 		.pool = pool,
-		.pool_offset = pool ? offset : 0,
+		.pool_offset = offset, /* without a pool, in the stage until it is lent */
 	};
 	return 0;
 }

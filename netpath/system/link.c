@@ -119,7 +119,8 @@ bool np_subnet_contains(const struct np_subnet *subnet, const union np_address *
 	const u8 *prefix = np_address_ip(&subnet->address, &length);
 	const u8 *ip = np_address_ip(address, &length);
 
-	if (subnet->address.any.sa_family != address->any.sa_family || memcmp(prefix, ip, whole))
+	if (subnet->address.any.sa_family != address->any.sa_family ||
+	    memcmp(prefix, ip, whole) != 0)
 		return false;
 	return !bits || !((prefix[whole] ^ ip[whole]) >> (8 - bits));
 }

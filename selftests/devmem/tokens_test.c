@@ -105,7 +105,7 @@ static void short_control_buffer(void)
 	struct np_token_range ranges[256];
 	size_t nr_ranges = 0;
 	long nr_tokens = 0;
-	u32 tokens[4];
+	u32 tokens[4] = {};
 
 	start();
 	for (int round = 0; position < STREAM_BYTES; round++) {
@@ -128,7 +128,7 @@ static void short_control_buffer(void)
 static void many_tokens(void)
 {
 	struct np_token_range odd[129], even[129], run = { 259, 1025 };
-	u32 tokens[4];
+	u32 tokens[4] = {};
 
 	/* One byte at a time gives one token each, numbered from 1. */
 	start();

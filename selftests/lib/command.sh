@@ -13,6 +13,8 @@ send_options=()
 recv_options=()
 host=127.0.0.1
 port=0
+# shellcheck disable=SC2034 # start sets them, for the suites
+recv_pid='' send_pid=''
 netpath=$(command -v "$PWD/${BUILD:?must name the build directory; use make test}/netpath")
 [[ ! -x /usr/local/bin/netpath || $BUILD != build/guest ]] || netpath=/usr/local/bin/netpath
 

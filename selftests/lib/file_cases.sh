@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# shellcheck shell=bash disable=SC2154 # command.sh sets the variables
+# shellcheck shell=bash disable=SC2034,SC2154 # the variables are command.sh's
 # What send and recv must survive on every path. The suite that sources this sets
 # $path_options, and defines "mark_state" and "expect_state" for its NIC.
 
