@@ -116,7 +116,7 @@ static int handle(struct dialogue *dialogue, const struct netpath_event *event,
 		if (!event->user_data) /* a remark fails only with its peer */
 			return 0;
 		dialogue->completed++;
-		dialogue->elapsed_ns = event->elapsed_ns;
+		dialogue->user_data = event->user_data;
 		return event->status ? blame_peer(dialogue, event->status, event->reason, err) : 0;
 	case NETPATH_EVENT_PEER_LOST:
 		return blame_peer(dialogue, event->status ?: -ECONNRESET, event->reason, err);

@@ -41,7 +41,7 @@ struct dialogue {
 	u64 last_heard;
 	u64 unfinished; /* remarks and transfers that have not completed */
 	u64 completed; /* transfers whose user_data is not 0 */
-	u64 elapsed_ns; /* of the last of those */
+	u64 user_data; /* of the last of those */
 	bool failed_remotely;
 };
 
@@ -84,6 +84,8 @@ struct outcome {
 
 void outcome_collect(struct outcome *outcome, struct dialogue *dialogue, bool sent, u64 bytes,
 		     u64 elapsed_ns);
+/* Leave out what the context had already counted when @before was read. */
+void outcome_exclude(struct outcome *outcome, const struct netpath_stats *before);
 /* The members that every command's JSON object has; and the same in two lines of text. */
 void outcome_json(const struct outcome *outcome, struct json *json);
 void outcome_print(const struct outcome *outcome, FILE *to);

@@ -7,6 +7,7 @@
 static const struct command *const commands[] = {
 	&send_command,
 	&recv_command,
+	&bench_command,
 };
 
 static void list_commands(FILE *to)

@@ -16,6 +16,14 @@ void outcome_collect(struct outcome *outcome, struct dialogue *dialogue, bool se
 	netpath_peer_info(dialogue->peer, &outcome->peer);
 }
 
+void outcome_exclude(struct outcome *outcome, const struct netpath_stats *before)
+{
+	outcome->stats.devmem_bytes -= before->devmem_bytes;
+	outcome->stats.bounced_bytes -= before->bounced_bytes;
+	outcome->stats.fragments -= before->fragments;
+	outcome->stats.credit_stalls -= before->credit_stalls;
+}
+
 /* With no lane at all, the payload went over the control connection. */
 static const char *path_of(const struct outcome *outcome)
 {

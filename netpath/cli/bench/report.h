@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* What was measured. The ends exchange it, so that each reports all of it. */
+#ifndef NP_BENCH_REPORT_H
+#define NP_BENCH_REPORT_H
+
+#include "cli/bench/histogram.h"
+#include "cli/bench/plan.h"
+
+#define NR_PERCENTILES 5
+
+struct report {
+	u64 elapsed_ns;
+	u64 latency_ns[NR_PERCENTILES];
+	u64 client_cpu_ns;
+	u64 server_cpu_ns;
+};
+
+void report_set_latencies(struct report *report, const struct histogram *latencies);
+
+void report_encode(const struct report *report, struct remark *remark);
+bool report_decode(struct report *report, const struct remark *remark);
+
+void report_print(const struct report *report, const struct plan *plan,
+		  const struct outcome *outcome, bool as_json);
+
+#endif
