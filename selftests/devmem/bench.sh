@@ -1,0 +1,38 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# netpath bench from BAR to BAR, with no CPU mapping at either end.
+
+# shellcheck source=selftests/lib/vm.sh
+. "$(dirname "$0")/../lib/vm.sh"
+# shellcheck source=selftests/lib/bench.sh
+. "$(dirname "$0")/../lib/bench.sh"
+
+accounting='.path == "devmem" and .devmem_bytes == .bytes and .bounced_bytes == 0'
+send_options=(--no-auth --path devmem --mem bar --no-cpu-map)
+recv_options=("${send_options[@]}")
+
+# A read needs the most: a pool at each end.
+defaults_fit() {
+	local before
+
+	before=$(nic_state)
+	measures ".region == 32 * $MiB" --read --bytes 4M
+	expect_nic_state "$before"
+}
+
+writes_unprivileged() {
+	at_sender+=(setpriv --bounding-set=-all --inh-caps=-all)
+	measures ".bytes == $MiB" --region 1M --bytes 1M
+}
+
+# The relay reads the payload, so it has to be sent from host memory.
+notices_damage_in_the_bar() {
+	send_options=(--no-auth)
+	notices_damage --scatter --block 32K
+}
+
+run_shared_cases
+run_case "the default region fits the BAR, and the NIC is left as found" defaults_fit
+run_case "a client that writes needs no capability" writes_unprivileged
+run_case "--verify finds damage in unmapped memory" notices_damage_in_the_bar
+finish
