@@ -46,6 +46,8 @@ $(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $$(call support,$$(*D)) $(O)/
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK)
 
+$(O)/selftests/cli/bench_test: $(call objects,$(patsubst %,netpath/cli/bench/%.c,histogram layout plan))
+
 $(O)/selftests/tools/%: $(O)/obj/selftests/tools/%.o $(O)/libnetpath.a
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK)

@@ -8,13 +8,17 @@
 . "$(dirname "$0")/../lib/bench.sh"
 
 accounting='.path == "devmem" and .devmem_bytes == .bytes and .bounced_bytes == 0'
-send_options=(--no-auth --path devmem --mem bar --no-cpu-map)
+devmem=(--no-auth --path devmem --mem bar --no-cpu-map)
+# Smaller pools are quicker to set up.
+send_options=("${devmem[@]}" --pool 16M)
 recv_options=("${send_options[@]}")
 
 # A read needs the most: a pool at each end.
 defaults_fit() {
 	local before
 
+	send_options=("${devmem[@]}")
+	recv_options=("${devmem[@]}")
 	before=$(nic_state)
 	measures ".region == 32 * $MiB" --read --bytes 4M
 	expect_nic_state "$before"

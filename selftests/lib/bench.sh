@@ -32,13 +32,13 @@ measures() {
 	start_server --json
 	start_client --json --verify "${@:2}"
 	both_finish_with 0
-	jq -es 'map(del(.path_reason, .peer, .rx_page_size, .fragments, .tokens_held, .credit_stalls)) |
-		length == 2 and .[0] == .[1]' "$tmp"/{client,server}.out >/dev/null ||
-		fail "the ends disagree: $(cat "$tmp"/{client,server}.out)"
-	expect_json client "($1) and ($accounting) and .verified and
+	# One run of jq, which is slow to start in the VM.
+	printf '[%s, %s]' "$(<"$tmp/client.out")" "$(<"$tmp/server.out")" >"$tmp/both.out"
+	expect_json both "map(del(.path_reason, .peer, .rx_page_size, .fragments, .tokens_held,
+		.credit_stalls)) | .[0] == .[1] and (.[0] | ($1) and ($accounting) and .verified and
 		(.bytes_per_second * .seconds / .bytes - 1 | fabs) < 0.05 and
 		.cpu_seconds_per_gib.client > 0 and .cpu_seconds_per_gib.server > 0 and
-		([0, .latency_us[], .seconds * 1e6 + 1] | length == 7 and .[1] > 0 and . == sort)"
+		([0, .latency_us[], .seconds * 1e6 + 1] | length == 7 and .[1] > 0 and . == sort))"
 }
 
 # The warm-up carries the first 2 MiB, and the timed part the next.
@@ -58,8 +58,8 @@ run_shared_cases() {
 		options=()
 		[[ $operation == write ]] || options=(--read)
 		run_case "${operation}s of large blocks leave the warm-up uncounted" measures \
-			".operation == \"$operation\" and .bytes == 12 * $MiB and .transfers == 3" \
-			"${options[@]}" --region 8M --bytes 12M
+			".operation == \"$operation\" and .bytes == 10 * $MiB and .transfers == 3" \
+			"${options[@]}" --region 4M --bytes 10M
 		run_case "scattered ${operation}s of odd blocks touch nothing else" measures \
 			'.scatter and .bytes == 1500001 and .region == 2093567 and .transfers == 5' \
 			"${options[@]}" --scatter --block 4097 --batch 90 --region 2M --bytes 1500001
