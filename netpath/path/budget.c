@@ -50,15 +50,28 @@ void np_share_leave(struct np_share *share)
 	share->budget = NULL;
 }
 
-void np_share_charge(struct np_share *share, u64 credit)
+static void set_charge(struct np_share *share, u32 pages)
 {
 	struct np_budget *budget = share->budget;
 
 	budget->excess -= excess_of(share);
 	budget->charged -= share->charged;
-	share->charged = share->held + pages_for(share, credit);
+	share->charged = pages;
 	budget->excess += excess_of(share);
 	budget->charged += share->charged;
+}
+
+void np_share_charge(struct np_share *share, u64 credit)
+{
+	set_charge(share, share->held + pages_for(share, credit));
+}
+
+/* Rounding up the rest anew would take pages that are another lane's floor. */
+void np_share_review(struct np_share *share, u64 credit)
+{
+	u32 pages = min_u64(share->charged, share->held + pages_for(share, credit));
+
+	set_charge(share, max_u64(pages, share->held));
 }
 
 static u64 left_of(u64 total, u64 used)

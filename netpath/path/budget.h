@@ -39,6 +39,9 @@ void np_share_leave(struct np_share *share);
 /* Charge for the held pages and for @credit bytes that may yet arrive. */
 void np_share_charge(struct np_share *share, u64 credit);
 
+/* The same when nothing new was granted: what was reserved then still covers the rest. */
+void np_share_review(struct np_share *share, u64 credit);
+
 /* The most credit that may be outstanding on one of a peer's @lanes in this pool. */
 u64 np_share_affords(const struct np_share *share, u32 lanes);
 

@@ -31,19 +31,19 @@ static u64 affordable_limit(const struct np_channel *channel)
 
 /*
  * Every grant can cost a short packet, and credit reserves only one in eight for
- * those. So a smaller grant waits until it meets the demand, or the sender may be
- * unable to pay for its next chunk.
+ * those. So a smaller grant waits until the sender may be unable to pay for its
+ * next chunk, or stops where a chunk ends anyway.
  */
-static bool worth_granting(const struct np_stream *stream, u64 limit)
+static u64 worthwhile_limit(const struct np_stream *stream, u64 limit)
 {
 	u64 used = stream->cursor.credit;
 
 	if (limit <= stream->limit)
-		return false;
-	if (limit - stream->limit >= max_u64((limit - used) / 4, 8ULL * stream->mss))
-		return true;
-	return (stream->limit < stream->demand && limit >= stream->demand) ||
-	       stream->limit - used <= stream->mss + stream->mss / 8;
+		return stream->limit;
+	if (limit - stream->limit >= max_u64((limit - used) / 4, 8ULL * stream->mss) ||
+	    stream->limit - used <= stream->mss + stream->mss / 8)
+		return limit;
+	return limit >= stream->demand ? max_u64(stream->demand, stream->limit) : stream->limit;
 }
 
 static bool grant(struct np_channel *channel)
@@ -54,9 +54,9 @@ static bool grant(struct np_channel *channel)
 
 	if (!stream->share.budget)
 		return false;
-	np_share_charge(&stream->share, stream->limit - stream->cursor.credit);
-	limit = affordable_limit(channel);
-	granted = worth_granting(stream, limit);
+	np_share_review(&stream->share, stream->limit - stream->cursor.credit);
+	limit = worthwhile_limit(stream, affordable_limit(channel));
+	granted = limit > stream->limit;
 	if (granted) {
 		stream->limit = channel->limit = limit;
 		np_share_charge(&stream->share, limit - stream->cursor.credit);
