@@ -287,7 +287,7 @@ TEST(statuses_keep_their_codes)
 		-EPROTO, -ETIMEDOUT, -EPROTONOSUPPORT, -EKEYREJECTED, -EUSERS
 	};
 
-	for (u16 code = 0; code < ARRAY_SIZE(statuses); code++) {
+	for (size_t code = 0; code < ARRAY_SIZE(statuses); code++) {
 		EXPECT_EQ(code, np_status_to_wire(statuses[code]));
 		EXPECT_EQ(statuses[code], np_status_from_wire(code));
 	}

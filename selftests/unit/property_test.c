@@ -147,8 +147,9 @@ static void act(struct sim_end *end, enum action action)
 /* For a whole round some actions are rare, so that the others get far ahead of them. */
 static void play_round(struct world *world)
 {
-	u64 rare = sim_below(1 << NR_ACTIONS) & sim_below(1 << NR_ACTIONS);
+	u64 rare = sim_below(1 << NR_ACTIONS);
 
+	rare &= sim_below(1 << NR_ACTIONS);
 	if (sim_one_in(2))
 		sim_link_start(world->links[sim_below(world->nr_links)]);
 	if (world->climate->disconnects && sim_one_in(ROUNDS / 4))

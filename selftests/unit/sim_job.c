@@ -267,9 +267,11 @@ void sim_job_notified(struct sim_end *initiator, const void *bytes, size_t lengt
 void sim_job_free(struct sim_job *job)
 {
 	sim_check(job->completed, "transfer %u never completed", job->id);
-	sim_job_revoke(job);
-	sim_check(job->key->references == 1, "the key of transfer %u is still held", job->id);
-	np_key_put(job->key);
+	sim_check(job->key->references == 1 + !job->key->revoked,
+		  "the key of transfer %u is still held", job->id);
+	if (!job->key->revoked)
+		np_keys_revoke(&job->end->peer->node->keys, job->key);
+	free(job->key);
 	memory_free(job, &job->local, "local");
 	memory_free(job, &job->remote, "remote");
 	free(job->notification);

@@ -211,9 +211,12 @@ static bool place(struct sim_lane *lane)
 
 static bool return_loan(struct sim_lane *lane)
 {
-	if (lane->end->hoards || list_empty(&lane->loans))
+	struct packet *part = lane->end->hoards ? NULL :
+						  list_pop(&lane->loans, struct packet, node);
+
+	if (!part)
 		return false;
-	give_back(lane, list_pop(&lane->loans, struct packet, node));
+	give_back(lane, part);
 	return true;
 }
 
