@@ -5,7 +5,6 @@
 #include "cli/bench/histogram.h"
 #include "cli/bench/layout.h"
 
-/* NOLINTBEGIN(bugprone-suspicious-semicolon): each EXPECT ends in an empty loop */
 TEST(percentiles_are_at_most_one_percent_high)
 {
 	static const u32 permilles[] = { 1, 500, 900, 990, 999 };
@@ -81,6 +80,5 @@ TEST(the_server_refuses_impossible_plans)
 		EXPECT_LT(send_plan(&bad[i], 0), 0);
 }
 
-/* NOLINTEND(bugprone-suspicious-semicolon) */
 
 TEST_HARNESS_MAIN
