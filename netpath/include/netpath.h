@@ -530,8 +530,8 @@ int netpath_connect_blob(struct netpath_ctx *ctx, const void *blob, size_t lengt
  * @peer: the peer, or NULL
  *
  * Needed once for every peer, also one that connected to us or is lost. Its
- * unfinished transfers complete with -ECANCELED, and then it is reported lost.
- * Events keep their own reference to it.
+ * unfinished transfers complete with -ESHUTDOWN, and then it is reported lost;
+ * what they had sent can still land. Events keep their own reference to it.
  *
  * Context: Any thread; does not block.
  */

@@ -11,19 +11,26 @@ static u32 excess_of(const struct np_share *share)
 	return share->charged - min_u64(share->charged, floor_of(share));
 }
 
-/* Each grant and each large send can end in a short packet: allow 1 in 8, plus 1. */
+/*
+ * Each grant and each large send can end in a short packet, for which credit
+ * reserves one packet in eight. That, like a chunk's charge, is used up before
+ * the short packet comes. So the chunk and the two grants that are partly used
+ * have one spare packet each.
+ */
+#define SPARE_PACKETS 3
+
 static u32 pages_for(const struct np_share *share, u64 credit)
 {
 	if (!credit)
 		return 0;
-	return (DIV_ROUND_UP(credit * 9, 8ULL * share->mss) + 1) * share->packet_pages;
+	return (DIV_ROUND_UP(credit * 9, 8ULL * share->mss) + SPARE_PACKETS) * share->packet_pages;
 }
 
 static u64 credit_for(const struct np_share *share, u64 pages)
 {
 	u64 packets = pages / share->packet_pages;
 
-	return packets ? (packets - 1) * share->mss * 8 / 9 : 0;
+	return packets > SPARE_PACKETS ? (packets - SPARE_PACKETS) * share->mss * 8 / 9 : 0;
 }
 
 bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss)

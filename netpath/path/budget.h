@@ -13,7 +13,7 @@
 
 #include "system/util.h"
 
-#define NP_FLOOR_PACKETS 4
+#define NP_FLOOR_PACKETS 6
 
 struct np_budget {
 	u32 page_size;

@@ -103,6 +103,9 @@ static void finish_stopping(struct np_lane *lane)
 	np_lane_put_stage(lane);
 	list_del(&lane->waiter.node);
 	np_stream_abandon(&lane->stream, lane->stop_status);
+	/* No more can arrive, so only what is lent still counts against the pool. */
+	if (lane->stream.share.budget)
+		np_share_charge(&lane->stream.share, 0);
 	lane->state = NP_LANE_STOPPED;
 	lane->ops->stopped(lane);
 }

@@ -57,7 +57,8 @@ static void end_orderly(struct np_session *session, int status, const char *reas
 
 void np_session_close(struct np_session *session)
 {
-	end_orderly(session, -ECANCELED, "the connection was closed at this end", true);
+	/* Not -ECANCELED, which promises that nothing more lands. */
+	end_orderly(session, -ESHUTDOWN, "the connection was closed at this end", true);
 }
 
 static const char *on_bye(struct np_session *session, struct np_message *message)

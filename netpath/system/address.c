@@ -25,7 +25,7 @@ int np_host_port_parse(struct np_host_port *parsed, const char *text, struct net
 		colon = NULL;
 	}
 	if (!colon || end <= host || end - host >= NP_HOST_MAX ||
-	    !parse_port(colon + 1, &parsed->port))
+	    host + strcspn(host, "[]") < end || !parse_port(colon + 1, &parsed->port))
 		return np_fail(
 			err, -EINVAL,
 			"'%.300s' is not an address; write HOST:PORT or [IPv6]:PORT, with a port up to 65535",

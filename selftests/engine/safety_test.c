@@ -221,7 +221,7 @@ static void revoke_during_read(void)
 
 static void close_with_transfers(void)
 {
-	int cancelled = 0;
+	int cut_short = 0;
 
 	pair_start(48 * MiB);
 	slow_device_start(server, &there, 20);
@@ -232,10 +232,10 @@ static void close_with_transfers(void)
 	for (int i = 0; i < 5; i++) {
 		int status = next_status(client, COMPLETION);
 
-		CHECK(!status || status == -ECANCELED);
-		cancelled += !!status;
+		CHECK(!status || status == -ESHUTDOWN);
+		cut_short += !!status;
 	}
-	CHECK(cancelled >= 3);
+	CHECK(cut_short >= 3);
 	CHECK_EQ(next_status(client, PEER_LOST), 0);
 	CHECK_EQ(next_status(server, PEER_LOST), 0);
 	CHECK_EQ(netpath_notify(server->peer, OPTS(NOTE("late")), NULL), -ENOTCONN);

@@ -36,8 +36,7 @@ static void try_text(const u8 *data, size_t size)
 	char *text = memcpy(sim_alloc(size + 1), data, size), written[NETPATH_MAX_BLOB];
 	struct np_host_port name, again;
 
-	/* Brackets within brackets parse, but name no host that resolves. */
-	if (!np_host_port_parse(&name, text, NULL) && !strpbrk(name.host, "[]")) {
+	if (!np_host_port_parse(&name, text, NULL)) {
 		np_host_port_format(&name, written, sizeof(written));
 		sim_check(!np_host_port_parse(&again, written, NULL) && again.port == name.port &&
 				  !strcmp(again.host, name.host),

@@ -316,4 +316,14 @@ TEST_F_TIMEOUT(sessions, keep_their_guarantees, 600)
 	}
 }
 
+/* With these seeds the smallest pool needs every spare packet of its lanes. */
+TEST(tiny_pools_are_not_overdrawn)
+{
+	const struct climate *climate = &_sessions_among_hoarders_variant.climate;
+
+	EXPECT_TRUE(seed_passes(climate, 73));
+	EXPECT_TRUE(seed_passes(climate, 108));
+	EXPECT_TRUE(seed_passes(climate, 146));
+}
+
 TEST_HARNESS_MAIN
