@@ -26,6 +26,11 @@ const struct np_memory_ops *np_memory_kind(const char *name)
 	return NULL;
 }
 
+const struct np_memory_ops *np_memory_kind_at(size_t index)
+{
+	return index < ARRAY_SIZE(kinds) ? kinds[index] : NULL;
+}
+
 int np_device_open(struct np_device *device, const char *name, struct netpath_error *err)
 {
 	const char *colon = strchr(name, ':');

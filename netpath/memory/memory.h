@@ -87,6 +87,9 @@ extern const struct np_memory_ops np_memory_udmabuf;
 extern const struct np_memory_ops np_memory_dmaplane;
 extern const struct np_memory_ops np_memory_bar;
 
+/* NULL past the last kind. */
+const struct np_memory_ops *np_memory_kind_at(size_t index);
+
 /* @name is "KIND" or "KIND:ARGUMENT". */
 const struct np_memory_ops *np_memory_kind(const char *name);
 int np_device_open(struct np_device *device, const char *name, struct netpath_error *err);

@@ -112,11 +112,24 @@ static int read_journal(struct np_journal *journal, int fd)
 	return read(fd, journal->rules, size) == size ? 0 : -EBADMSG;
 }
 
+int np_journal_peek(struct np_journal *journal, const char *base)
+{
+	char path[PATH_SIZE];
+	int fd, ret;
+
+	fd = open(with_suffix(path, base, "journal"), O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+	if (fd < 0)
+		return np_errno();
+	ret = read_journal(journal, fd);
+	close(fd);
+	return ret;
+}
+
 int np_journal_lock(struct np_journal *journal, struct netpath_error *err)
 {
 	u64 deadline = np_now() + LOCK_WAIT;
 	char path[PATH_SIZE];
-	int fd, ret;
+	int ret;
 
 	while (!lock_byte(journal, 0, F_WRLCK))
 		if (!np_retry_until(deadline))
@@ -126,18 +139,13 @@ int np_journal_lock(struct np_journal *journal, struct netpath_error *err)
 				journal->path);
 
 	journal->record = (struct np_record){ .version = JOURNAL_VERSION };
-	fd = open(with_suffix(path, journal->path, "journal"), O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
-	if (fd < 0 && errno == ENOENT)
-		return 0;
-	ret = fd < 0 ? np_errno() : read_journal(journal, fd);
-	if (fd >= 0)
-		close(fd);
-	if (!ret)
+	ret = np_journal_peek(journal, journal->path);
+	if (!ret || ret == -ENOENT)
 		return 0;
 	np_journal_unlock(journal);
 	return np_fail(err, ret,
 		       "cannot read %s: %s; if no netpath program uses the NIC, remove that file",
-		       path,
+		       with_suffix(path, journal->path, "journal"),
 		       ret == -EBADMSG ? "damaged, or from a later release" : np_strerror(ret));
 }
 

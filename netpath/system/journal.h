@@ -52,6 +52,9 @@ void np_journal_close(struct np_journal *journal);
 int np_journal_lock(struct np_journal *journal, struct netpath_error *err);
 void np_journal_unlock(struct np_journal *journal);
 
+/* Read BASE.journal with no lock, creating nothing. The caller frees journal->rules. */
+int np_journal_peek(struct np_journal *journal, const char *base);
+
 /* Write the record, or remove the file if there is nothing to undo. */
 int np_journal_save(struct np_journal *journal, struct netpath_error *err);
 

@@ -89,6 +89,19 @@ static int list_rules(const struct np_ethtool *nic, struct ethtool_rxnfc **list)
 	return 0;
 }
 
+int np_rules_count(const struct np_ethtool *nic, u32 *used, u32 *size)
+{
+	struct ethtool_rxnfc *list;
+	int ret = list_rules(nic, &list);
+
+	if (ret)
+		return ret;
+	*used = list->rule_cnt;
+	*size = list->data;
+	free(list);
+	return 0;
+}
+
 static int descending(const void *a, const void *b)
 {
 	u32 left = *(const u32 *)a, right = *(const u32 *)b;

@@ -23,6 +23,9 @@ bool np_rule_present(const struct np_ethtool *nic, const struct np_rule *rule);
 /* Deletes the rule wherever it is, and never another. Absence is no error. */
 int np_rule_delete(const struct np_ethtool *nic, const struct np_rule *rule);
 
+/* The rules in the table, and its size, which is 0 if the driver does not tell. */
+int np_rules_count(const struct np_ethtool *nic, u32 *used, u32 *size);
+
 /* Sets targeted[queue], for queues below @count, where any rule sends traffic. */
 void np_rules_targets(const struct np_ethtool *nic, bool *targeted, u32 count);
 
