@@ -36,6 +36,8 @@ static void put_quoted(const char *text)
 			printf("\\%c", *at);
 		else if (*at < ' ' || *at == 0x7f)
 			printf("\\u%04x", *at);
+		else if (*at == 0xc2 && at[1] < 0xa0) /* terminals obey these controls too */
+			printf("\\u%04x", at[1]);
 		else
 			fwrite(at, 1, length, stdout);
 		at += length ?: 1;
