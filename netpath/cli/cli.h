@@ -18,6 +18,7 @@ struct command {
 };
 
 extern const struct command send_command, recv_command, bench_command;
+extern const struct command doctor_command;
 
 /* Both print, and return the exit status. */
 int cli_help(const struct command *command);

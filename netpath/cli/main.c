@@ -8,6 +8,7 @@ static const struct command *const commands[] = {
 	&send_command,
 	&recv_command,
 	&bench_command,
+	&doctor_command,
 };
 
 static void list_commands(FILE *to)

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT */
+/* The checks. A new one is a function here and a line in a table of doctor.c. */
+#ifndef NP_DOCTOR_CHECKS_H
+#define NP_DOCTOR_CHECKS_H
+
+#include "cli/doctor/pci.h"
+#include "cli/doctor/report.h"
+#include "cli/doctor/usage.h"
+
+#define MAX_PROVIDERS 32
+
+/* A PCI device whose memory the NIC would read and write. */
+struct provider {
+	char name[16]; /* as --mem takes it */
+	struct pci_device pci;
+};
+
+/* What several checks need to know about an interface. */
+struct subject {
+	const char *name;
+	struct np_ethtool nic;
+	struct ethtool_drvinfo driver;
+	struct usage usage;
+	enum direction possible; /* what the driver does not rule out */
+	char sysfs[64]; /* its directory; empty if /sys shows another namespace */
+	u64 megabits; /* the speed of its link, or 0 */
+
+	struct pci_device pci; /* with an empty path if it is no PCI device */
+	int node;
+	int nr_cpus; /* that this process may use */
+	int nr_near_cpus; /* those of them on @node */
+	struct provider providers[MAX_PROVIDERS];
+	size_t nr_providers;
+};
+
+int subject_open(struct subject *subject, const struct np_link *link, struct netpath_error *err);
+void subject_close(struct subject *subject);
+
+/* @subject is NULL for the host. A check_ changes nothing; a fix_ reports what it changed. */
+typedef void check_fn(struct report *report, const struct subject *subject);
+
+/* host.c */
+check_fn check_kernel, check_privileges, check_interfaces, check_memory, check_io_uring;
+/* limits.c */
+check_fn check_socket_limits, fix_socket_limits, check_open_files;
+/* orphans.c */
+check_fn check_orphans, fix_orphans;
+
+/* nic.c */
+check_fn check_driver, check_link, check_header_split, check_threshold, check_xdp;
+/* steering.c */
+check_fn check_ntuple, check_rss, check_queues, check_rules, check_arfs;
+/* offloads.c */
+check_fn check_offloads, fix_offloads;
+/* placement.c */
+check_fn check_iommu, check_numa, check_pcie_link, check_pcie_path;
+/* leftovers.c */
+check_fn check_leftovers, fix_leftovers;
+
+#endif

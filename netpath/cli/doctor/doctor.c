@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT
+/* netpath doctor: which checks there are, and running them. */
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "cli/doctor/checks.h"
+
+struct check {
+	const char *name; /* part of the JSON interface */
+	enum direction affects; /* unless a finding says otherwise */
+	check_fn *run;
+	check_fn *fix;
+};
+
+static const struct check host_checks[] = {
+	{ "kernel", BOTH, check_kernel },
+	{ "privileges", RECEIVE, check_privileges },
+	{ "interfaces", BOTH, check_interfaces },
+	{ "memory", BOTH, check_memory },
+	{ "io_uring", BOTH, check_io_uring },
+	{ "socket_limits", BOTH, check_socket_limits, fix_socket_limits },
+	{ "open_files", BOTH, check_open_files },
+	{ "orphans", NEITHER, check_orphans, fix_orphans },
+	{},
+};
+
+/* Those that affect neither direction run whatever the driver can do. */
+static const struct check interface_checks[] = {
+	{ "driver", NEITHER, check_driver },
+	{ "leftovers", NEITHER, check_leftovers, fix_leftovers },
+	{ "link", BOTH, check_link },
+	{ "header_split", RECEIVE, check_header_split },
+	{ "threshold", RECEIVE, check_threshold },
+	{ "ntuple", RECEIVE, check_ntuple },
+	{ "rss", RECEIVE, check_rss },
+	{ "queues", RECEIVE, check_queues },
+	{ "rules", RECEIVE, check_rules },
+	{ "arfs", RECEIVE, check_arfs },
+	{ "xdp", RECEIVE, check_xdp },
+	{ "offloads", BOTH, check_offloads, fix_offloads },
+	{ "iommu", BOTH, check_iommu },
+	{ "numa", BOTH, check_numa },
+	{ "pcie_link", BOTH, check_pcie_link },
+	{ "pcie_path", BOTH, check_pcie_path },
+	{},
+};
+
+static void run_checks(struct report *report, const struct check *check,
+		       const struct subject *subject, bool fixing)
+{
+	for (; check->name; check++) {
+		check_fn *step = fixing ? check->fix : check->run;
+
+		if (!step || (subject && check->affects && !(check->affects & subject->possible)))
+			continue;
+		report->check = check->name;
+		report->affects = check->affects;
+		step(report, subject);
+	}
+}
+
+static void visit_interface(struct report *report, bool fixing)
+{
+	struct section *section = report->section;
+	struct netpath_error err;
+	struct subject subject;
+
+	if (!subject_open(&subject, &section->link, &err)) {
+		memcpy(section->driver, subject.driver.driver, sizeof(section->driver) - 1);
+		run_checks(report, interface_checks, &subject, fixing);
+		subject_close(&subject);
+	} else if (!fixing) {
+		report->check = "link";
+		report->affects = BOTH;
+		report_error(report, STATUS_BLOCKED, &err);
+	}
+}
+
+static void visit_all(struct report *report, bool fixing)
+{
+	report->section = &report->host;
+	run_checks(report, host_checks, NULL, fixing);
+	for (size_t i = 0; i < report->nr_interfaces; i++) {
+		report->section = &report->interfaces[i];
+		visit_interface(report, fixing);
+	}
+}
+
+static int choose_one(struct report *report, const char *name, struct netpath_error *err)
+{
+	report->interfaces = calloc(1, sizeof(struct section));
+	if (!report->interfaces)
+		return np_fail_nomem(err);
+	report->nr_interfaces = 1;
+	return np_link_by_name(&report->interfaces->link, name, err);
+}
+
+static int choose_all(struct report *report, struct netpath_error *err)
+{
+	struct if_nameindex *names = if_nameindex();
+	size_t count = 0;
+
+	if (!names)
+		return np_fail_errno(err, "cannot list the interfaces");
+	while (names[count].if_index)
+		count++;
+	report->interfaces = calloc(count + 1, sizeof(struct section));
+	for (size_t i = 0; report->interfaces && i < count; i++) {
+		struct np_link *link = &report->interfaces[report->nr_interfaces].link;
+
+		/* One that has vanished meanwhile is simply left out. */
+		if (!np_link_by_index(link, (int)names[i].if_index, NULL) && !link->loopback)
+			report->nr_interfaces++;
+	}
+	if_freenameindex(names);
+	return report->interfaces ? 0 : np_fail_nomem(err);
+}
+
+static char *make_printable(char *text)
+{
+	np_copy_printable(text, strlen(text) + 1, text, strlen(text));
+	return text;
+}
+
+static int examine(struct report *report, const char *name, bool fix, struct netpath_error *err)
+{
+	int ret = name ? choose_one(report, name, err) : choose_all(report, err);
+
+	if (ret)
+		return ret;
+	/* Fixes come first, so that the findings describe what they left. */
+	if (fix)
+		visit_all(report, true);
+	visit_all(report, false);
+	return report->incomplete ? np_fail_nomem(err) : 0;
+}
+
+static int diagnose(const char *name, bool fix, bool json)
+{
+	struct report report = {};
+	struct netpath_error err;
+	int status;
+
+	if (examine(&report, name, fix, &err)) {
+		make_printable(err.message);
+		status = cli_failure(&err, json);
+	} else {
+		(json ? report_print_json : report_print_text)(&report);
+		status = report_passes(&report) ? EXIT_SUCCESS : EXIT_FAILURE;
+	}
+	report_free(&report);
+	return status;
+}
+
+static int doctor_run(int argc, char **argv)
+{
+	enum {
+		OPTION_JSON = 256,
+		OPTION_FIX
+	};
+	static const struct option options[] = {
+		{ "json", no_argument, NULL, OPTION_JSON },
+		{ "fix", no_argument, NULL, OPTION_FIX },
+		{ "help", no_argument, NULL, 'h' },
+		{},
+	};
+	bool json = false, fix = false;
+	int option;
+
+	while ((option = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
+		if (option == 'h')
+			return cli_help(&doctor_command);
+		if (option < OPTION_JSON)
+			return cli_bad_option(&doctor_command, option, argv);
+		json |= option == OPTION_JSON;
+		fix |= option == OPTION_FIX;
+	}
+	if (argc - optind > 1)
+		return cli_usage_error(&doctor_command, "name at most one interface");
+	return diagnose(argv[optind], fix, json);
+}
+
+const struct command doctor_command = {
+	.name = "doctor",
+	.summary = "say whether devmem TCP can be used here, and what to fix",
+	.help = "usage: netpath doctor [--json] [--fix] [IFACE]\n"
+		"\n"
+		"Check the host and IFACE, or else every interface but loopback. This needs\n"
+		"no privileges, and changes nothing without --fix.\n"
+		"\n"
+		"  --json   print the report as one JSON object\n"
+		"  --fix    first clear what killed processes left behind, turn on missing\n"
+		"           offloads and raise low socket limits\n"
+		"\n"
+		"Exit status: 0 if nothing blocks devmem TCP, 1 if something does or a fix\n"
+		"failed, 2 for wrong usage.\n",
+	.run = doctor_run,
+};

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/doctor/namespace.h"
+#include "system/error.h"
+
+/* A file handle for a namespace, which the headers that we build on predate. */
+#define HANDLE_TYPE_NSFS 0xf1
+
+struct namespace_handle {
+	u32 bytes;
+	int type;
+	u64 id;
+	u32 any_kind;
+	u32 any_inode;
+};
+
+u64 namespace_cookie(void)
+{
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	socklen_t size = sizeof(u64);
+	u64 cookie = 0;
+
+	if (fd < 0)
+		return 0;
+	getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size);
+	close(fd);
+	return cookie;
+}
+
+/* Recent kernels use a network namespace's id as its cookie. */
+static int look_up(int ours, u64 id, bool *is_ours)
+{
+	struct namespace_handle handle = { 2 * sizeof(u64), HANDLE_TYPE_NSFS, id };
+	int fd = open_by_handle_at(ours, (struct file_handle *)&handle, O_RDONLY | O_CLOEXEC);
+	struct stat found, expected;
+
+	if (fd < 0)
+		return np_errno();
+	*is_ours = !fstat(fd, &found) && !fstat(ours, &expected) && found.st_ino == expected.st_ino;
+	close(fd);
+	return 0;
+}
+
+bool namespace_is_gone(u64 cookie)
+{
+	int ours = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+	bool works = false, same, gone;
+
+	if (ours < 0)
+		return false;
+	/* Older kernels call every handle stale, so first find one that must exist. */
+	look_up(ours, namespace_cookie(), &works);
+	gone = works && look_up(ours, cookie, &same) == -ESTALE;
+	close(ours);
+	return gone;
+}

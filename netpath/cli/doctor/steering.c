@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: MIT
+/* Whether a connection can be given a receive queue to itself. */
+#include <stdio.h>
+
+#include "cli/doctor/checks.h"
+#include "cli/doctor/sysfs.h"
+
+static struct np_feature ntuple_of(const struct subject *subject)
+{
+	struct np_feature ntuple;
+
+	np_feature_get(&subject->nic, NP_FEATURE_NTUPLE, &ntuple, NULL);
+	return ntuple;
+}
+
+void check_ntuple(struct report *report, const struct subject *subject)
+{
+	struct np_feature ntuple = ntuple_of(subject);
+
+	if (ntuple.active)
+		report_add(report, STATUS_OK, "flow steering is on");
+	else if (ntuple.changeable)
+		finding_fix(report_add(report, STATUS_AUTO,
+				       "flow steering is off; the first receiver turns it on"),
+			    "to spare the NIC a restart then, run 'ethtool -K %s ntuple on'",
+			    subject->name);
+	else
+		finding_fix(report_add(report, STATUS_BLOCKED,
+				       "%s cannot steer flows with ntuple rules", subject->name),
+			    "use another NIC, or the tcp path");
+}
+
+void check_rss(struct report *report, const struct subject *subject)
+{
+	struct netpath_error err;
+	struct np_rss rss;
+
+	if (np_rss_get(&subject->nic, &rss, &err))
+		finding_fix(report_error(report, STATUS_BLOCKED, &err),
+			    "use another NIC, or the tcp path");
+	else
+		report_add(report, STATUS_OK,
+			   "a table of %u entries can keep other traffic off a queue", rss.size);
+}
+
+/* The next receiver frees what a killed one held, but its journal may be closed to us. */
+static enum status status_when_full(const struct subject *subject)
+{
+	return subject->usage.state == USAGE_UNREADABLE ? STATUS_UNKNOWN : STATUS_BLOCKED;
+}
+
+static u32 count_free(const struct subject *subject, struct np_queues *queues)
+{
+	const struct usage *usage = &subject->usage;
+	u32 count = 0;
+
+	np_rules_targets(&subject->nic, queues->taken, queues->count);
+	for (u32 queue = 1; queue < queues->count; queue++)
+		count += usage->dead[queue] || (!queues->taken[queue] && !usage->live[queue]);
+	return count;
+}
+
+void check_queues(struct report *report, const struct subject *subject)
+{
+	struct np_queues queues;
+	int ret = np_rx_queues(subject->nic.link.ifindex, &queues);
+	u32 nr_free = count_free(subject, &queues);
+
+	if (ret || !subject->nic.link.up)
+		finding_fix(report_add(report, STATUS_UNKNOWN, "cannot list the receive queues: %s",
+				       np_strerror(ret ?: -ENETDOWN)),
+			    "check again with the link up, on Linux 6.12 or later");
+	else if (nr_free)
+		report_add(report, STATUS_OK, "%u of %u receive queues can be bound", nr_free,
+			   queues.count);
+	else
+		finding_fix(
+			report_add(
+				report, status_when_full(subject),
+				"no receive queue of %u is free: queue 0 stays the host's, and any other has a binding or a rule",
+				queues.count),
+			"add queues with 'ethtool -L %s combined N', or end a program that holds one",
+			subject->name);
+}
+
+void check_rules(struct report *report, const struct subject *subject)
+{
+	struct np_feature ntuple = ntuple_of(subject);
+	u32 used = 0, size = 0;
+	int ret;
+
+	if (!ntuple.active && !ntuple.changeable)
+		return;
+	ret = np_rules_count(&subject->nic, &used, &size);
+	if (ret && ntuple.active)
+		finding_fix(report_add(report, STATUS_BLOCKED, "cannot read the rule table: %s",
+				       np_strerror(ret)),
+			    "check that 'ethtool -n %s' works", subject->name);
+	else if (!size)
+		report_add(report, STATUS_NOTE, "the driver does not tell how many rules fit%s",
+			   ntuple.active ? "" : " while flow steering is off");
+	else if (used < size + subject->usage.nr_dead_rules)
+		report_add(report, STATUS_OK, "%u of %u rules are in use; each lane takes one",
+			   used, size);
+	else
+		finding_fix(report_add(report, status_when_full(subject),
+				       "the rule table is full, at %u; each lane takes one", size),
+			    "delete rules that 'ethtool -n %s' lists, or use fewer lanes",
+			    subject->name);
+}
+
+static u32 count_flow_tables(const struct subject *subject)
+{
+	u32 count = 0;
+
+	for (u32 queue = 0; queue < NP_MAX_QUEUES; queue++) {
+		char file[48];
+		long entries;
+
+		snprintf(file, sizeof(file), "queues/rx-%u/rps_flow_cnt", queue);
+		entries = sysfs_number(subject->sysfs, file, -1);
+		if (entries < 0)
+			break;
+		count += entries > 0;
+	}
+	return count;
+}
+
+void check_arfs(struct report *report, const struct subject *subject)
+{
+	/* Only the first namespace shows the global table; elsewhere assume that it exists. */
+	bool global = sysfs_number("/proc/sys/net/core", "rps_sock_flow_entries", 1);
+	u32 tables = count_flow_tables(subject);
+
+	if (global && !subject->sysfs[0])
+		finding_fix(report_add(report, STATUS_NOTE, "not checked: /sys does not show %s",
+				       subject->name),
+			    "mount sysfs in this network namespace, as 'ip netns exec' does");
+	else if (global && tables)
+		finding_fix(
+			report_add(
+				report, STATUS_SLOW,
+				"RFS is set up on %u of the queues; where the driver accelerates it, it moves flows onto and off a bound queue",
+				tables),
+			"write 0 to each /sys/class/net/%s/queues/rx-*/rps_flow_cnt",
+			subject->name);
+	else
+		report_add(report, STATUS_OK, "accelerated RFS is off");
+}

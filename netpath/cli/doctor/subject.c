@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+/* Gathering what the checks need to know about an interface. */
+#include <dmaplane.h>
+#include <fcntl.h>
+#include <numa.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "cli/doctor/checks.h"
+#include "cli/doctor/namespace.h"
+#include "cli/doctor/sysfs.h"
+
+#define PCI_DEVICES "/sys/bus/pci/devices"
+
+static void find_in_sysfs(struct subject *subject)
+{
+	long megabits;
+
+	snprintf(subject->sysfs, sizeof(subject->sysfs), "/sys/class/net/%s",
+		 subject->nic.link.name);
+	if (sysfs_number(subject->sysfs, "ifindex", 0) != subject->nic.link.ifindex)
+		subject->sysfs[0] = '\0';
+	megabits = sysfs_number(subject->sysfs, "speed", 0);
+	subject->megabits = megabits > 0 ? megabits : 0;
+}
+
+static void find_on_bus(struct subject *subject)
+{
+	char path[PCI_PATH];
+
+	snprintf(path, sizeof(path), PCI_DEVICES "/%.32s", subject->driver.bus_info);
+	if (pci_find(&subject->pci, path) || !subject->sysfs[0])
+		return;
+	snprintf(path, sizeof(path), "%s/device", subject->sysfs);
+	pci_find(&subject->pci, path);
+}
+
+static void count_cpus(struct subject *subject)
+{
+	struct bitmask *allowed;
+
+	subject->node = numa_available() < 0 ? NP_NO_NODE :
+					       np_numa_node_of_link(&subject->nic.link);
+	if (subject->node == NP_NO_NODE)
+		return;
+	allowed = numa_allocate_cpumask();
+	numa_sched_getaffinity(0, allowed);
+	for (unsigned int cpu = 0; cpu < allowed->size; cpu++) {
+		if (!numa_bitmask_isbitset(allowed, cpu))
+			continue;
+		subject->nr_cpus++;
+		subject->nr_near_cpus += numa_node_of_cpu((int)cpu) == subject->node;
+	}
+	numa_bitmask_free(allowed);
+}
+
+static void find_providers(struct subject *subject)
+{
+	int fd = open("/dev/dmaplane", O_RDWR | O_CLOEXEC);
+	struct dmaplane_provider_info info = {};
+	char path[PCI_PATH];
+
+	if (fd < 0)
+		return;
+	while (subject->nr_providers < MAX_PROVIDERS &&
+	       !ioctl(fd, DMAPLANE_IOC_PROVIDER_NEXT, &info)) {
+		struct provider *provider = &subject->providers[subject->nr_providers];
+
+		snprintf(provider->name, sizeof(provider->name), "bar:%u", info.index++);
+		snprintf(path, sizeof(path), PCI_DEVICES "/%04x:%02x:%02x.%x", info.pci_domain,
+			 info.pci_bus, info.pci_device, info.pci_function);
+		subject->nr_providers += pci_find(&provider->pci, path);
+	}
+	close(fd);
+}
+
+int subject_open(struct subject *subject, const struct np_link *link, struct netpath_error *err)
+{
+	int ret;
+
+	memset(subject, 0, sizeof(*subject));
+	ret = np_ethtool_open(&subject->nic, link, err);
+	if (ret)
+		return ret;
+	subject->name = subject->nic.link.name;
+	np_ethtool_driver(&subject->nic, &subject->driver);
+	if (np_probe_tx(link, NULL) != -EOPNOTSUPP)
+		subject->possible |= SEND;
+	if (np_probe_rx(link, NULL) != -EOPNOTSUPP)
+		subject->possible |= RECEIVE;
+	usage_read(&subject->usage, namespace_cookie(), link->ifindex);
+	find_in_sysfs(subject);
+	find_on_bus(subject);
+	count_cpus(subject);
+	find_providers(subject);
+	return 0;
+}
+
+void subject_close(struct subject *subject)
+{
+	np_ethtool_close(&subject->nic);
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "cli/doctor/sysfs.h"
+
+static int open_file(const char *directory, const char *name, int flags)
+{
+	char path[PATH_MAX];
+	int fd;
+
+	if (!*directory)
+		return -ENOENT;
+	if (snprintf(path, sizeof(path), "%s/%s", directory, name) >= (int)sizeof(path))
+		return -ENAMETOOLONG;
+	fd = open(path, flags | O_CLOEXEC);
+	return fd < 0 ? np_errno() : fd;
+}
+
+int sysfs_read(const char *directory, const char *name, char text[SYSFS_TEXT])
+{
+	int fd = open_file(directory, name, O_RDONLY), ret;
+
+	memset(text, 0, SYSFS_TEXT);
+	if (fd < 0)
+		return fd;
+	ret = read(fd, text, SYSFS_TEXT - 1) < 0 ? np_errno() : 0;
+	close(fd);
+	text[strcspn(text, "\n")] = '\0';
+	return ret;
+}
+
+long sysfs_number(const char *directory, const char *name, long fallback)
+{
+	char text[SYSFS_TEXT], *end;
+	long number;
+
+	sysfs_read(directory, name, text);
+	number = strtol(text, &end, 10);
+	return end == text ? fallback : number;
+}
+
+int sysfs_write(const char *directory, const char *name, const char *text)
+{
+	int fd = open_file(directory, name, O_WRONLY), ret;
+
+	if (fd < 0)
+		return fd;
+	ret = write(fd, text, strlen(text)) < 0 ? np_errno() : 0;
+	close(fd);
+	return ret;
+}
