@@ -1,0 +1,87 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# netpath doctor on whatever host runs the tests, so never with --fix.
+
+# shellcheck source=selftests/lib/command.sh
+. "$(dirname "$0")/../lib/command.sh"
+# shellcheck source=selftests/lib/doctor.sh
+. "$(dirname "$0")/../lib/doctor.sh"
+
+json_has_its_shape() {
+	doctor '0|1' --json
+	expect_report "keys == [\"changes\", \"host\", \"interfaces\", \"ok\"] and
+		.changes == [] and .ok == ($status == 0)"
+	expect_report '[.host.checks[], .interfaces[].checks[]] | all(
+		keys == ["affects", "check", "fix", "message", "status"] and
+		(.status | IN("ok", "note", "auto", "stale", "slow", "unknown", "blocked")) and
+		.affects - ["send", "receive"] == [] and
+		(.fix != null or (.status | IN("ok", "note"))))'
+	expect_report '["kernel", "privileges", "memory", "io_uring", "socket_limits",
+		"open_files", "orphans"] - [.host.checks[].check] == []'
+	expect_report '.ok == all(.host.checks[], .interfaces[].checks[]; .status != "blocked")'
+}
+
+checks_every_interface_but_loopback() {
+	local names
+
+	names=$(ip -j link | jq -c '[.[] | select(.link_type != "loopback").ifname] | sort')
+	doctor '0|1' --json
+	expect_report "[.interfaces[].name] | sort == $names"
+}
+
+loopback_is_blocked() {
+	doctor 1 --json lo
+	expect_report '(.interfaces | length) == 1 and found("driver"; "blocked"; "loopback.*=>.*tcp path") and
+		(nic | keys == ["checks", "driver", "ifindex", "name", "receive", "send"]) and
+		all(nic | .send, .receive; keys == ["auto", "blocked", "slow", "unknown", "verdict"] and
+			.verdict == "blocked" and any(.blocked[]; . == "driver"))'
+	doctor 1 lo
+	expect_match "the end of the report" "$(tail -n 2 "$tmp/doctor.out")" \
+		'lo send: blocked by .*driver.*lo receive: blocked by .*driver'
+}
+
+usage_is_checked() {
+	doctor 0 --help
+	grep -q '^usage: netpath doctor' "$tmp/doctor.out"
+	doctor 2 --mend
+	expect_message doctor 'unknown option --mend'
+	doctor 2 lo lo
+	expect_message doctor 'at most one interface'
+}
+
+unknown_interface_is_an_error() {
+	doctor 1 --json $'no\e[2Jsuch'
+	expect_message doctor "there is no interface 'no\?\[2Jsuch'; 'ip link' lists them"
+	expect_report '.errno == "ENODEV"'
+	doctor 1 ''
+	expect_message doctor "there is no interface ''"
+}
+
+works_unprivileged() {
+	if ((EUID == 0)); then
+		# The checkout may be closed to other users.
+		chmod 755 "$tmp"
+		cp "$netpath" "$tmp/netpath"
+		netpath=$tmp/netpath
+		at_doctor=("${as_nobody[@]}")
+	fi
+	doctor 1 --json
+	expect_report 'found("privileges"; "blocked"; "=> .*(root|/run/netpath)") and
+		found("memory"; "ok"; "^host") and all(.interfaces[]; .receive.verdict == "blocked")'
+	expect_eq "its stderr" "$(<"$tmp/doctor.err")" ""
+}
+
+few_files_are_noted() {
+	at_doctor=(prlimit --nofile=64)
+	doctor 1 --json lo
+	expect_report 'found("open_files"; "note"; "only 64 files.*=> .*ulimit -n")'
+}
+
+run_case "the JSON report has its shape, and agrees with the exit status" json_has_its_shape
+run_case "every interface but loopback is checked" checks_every_interface_but_loopback
+run_case "loopback is blocked in both directions" loopback_is_blocked
+run_case "wrong usage gives status 2" usage_is_checked
+run_case "an unknown interface is one printable error" unknown_interface_is_an_error
+run_case "it works unprivileged" works_unprivileged
+run_case "a low limit on open files is noted" few_files_are_noted
+finish
