@@ -31,7 +31,7 @@ static int new_socket(const union np_address *address)
 	return fd;
 }
 
-static int bind_and_listen(int fd, const union np_address *address)
+static int bind_patiently(int fd, const union np_address *address)
 {
 	/* A killed process's io_uring holds on to its listener for a moment. */
 	u64 deadline = np_now() + NSEC_PER_SEC;
@@ -41,12 +41,10 @@ static int bind_and_listen(int fd, const union np_address *address)
 	do {
 		ret = bind(fd, &address->any, np_address_size(address)) ? np_errno() : 0;
 	} while (ret == -EADDRINUSE && np_retry_until(deadline));
-	if (ret)
-		return ret;
-	return listen(fd, SOMAXCONN) ? np_errno() : 0;
+	return ret;
 }
 
-static const char *listen_advice(int code)
+static const char *bind_advice(int code)
 {
 	switch (code) {
 	case -EADDRINUSE:
@@ -60,18 +58,36 @@ static const char *listen_advice(int code)
 	}
 }
 
-int np_socket_listen(const union np_address *address, struct netpath_error *err)
+static int explain_bind(const union np_address *address, const char *purpose, int code,
+			struct netpath_error *err)
 {
 	char text[NP_ADDRESS_TEXT];
+
+	return np_fail(err, code, "cannot %s %s: %s%s", purpose, np_address_format(address, text),
+		       np_strerror(code), bind_advice(code));
+}
+
+int np_socket_bind(const union np_address *address, const char *purpose, struct netpath_error *err)
+{
 	int fd = new_socket(address);
-	int ret = fd < 0 ? fd : bind_and_listen(fd, address);
+	int ret = fd < 0 ? fd : bind_patiently(fd, address);
 
 	if (!ret)
 		return fd;
 	if (fd >= 0)
 		close(fd);
-	return np_fail(err, ret, "cannot listen on %s: %s%s", np_address_format(address, text),
-		       np_strerror(ret), listen_advice(ret));
+	return explain_bind(address, purpose, ret, err);
+}
+
+int np_socket_listen(const union np_address *address, struct netpath_error *err)
+{
+	int fd = np_socket_bind(address, "listen on", err), ret;
+
+	if (fd < 0 || !listen(fd, SOMAXCONN))
+		return fd;
+	ret = np_errno();
+	close(fd);
+	return explain_bind(address, "listen on", ret, err);
 }
 
 int np_socket_accept(int listener)

@@ -5,6 +5,9 @@
 
 #include "system/address.h"
 
+/* Only take the address. @purpose completes "cannot ... ADDRESS". */
+int np_socket_bind(const union np_address *address, const char *purpose, struct netpath_error *err);
+
 int np_socket_listen(const union np_address *address, struct netpath_error *err);
 int np_socket_accept(int listener);
 
