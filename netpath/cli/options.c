@@ -65,7 +65,7 @@ static const char *parse_count(const char *text, u32 *count)
 	return NULL;
 }
 
-static const char *parse_timeout(const char *text, u32 *timeout_ms)
+const char *option_parse_timeout(const char *text, u32 *timeout_ms)
 {
 	char *end;
 	double seconds = strtod(text, &end);
@@ -106,7 +106,7 @@ static const char *take_common(int option, const char *value, struct transfer_op
 		ctx->rx_page_size = size;
 		return NULL;
 	case OPTION_TIMEOUT:
-		return parse_timeout(value, &ctx->timeout_ms);
+		return option_parse_timeout(value, &ctx->timeout_ms);
 	case OPTION_SECRET_FILE:
 		options->secret_file = value;
 		return *value ? NULL : "the name of a file";

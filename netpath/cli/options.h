@@ -46,6 +46,9 @@ int transfer_options_parse(const struct command *command, int argc, char **argv,
 			   struct transfer_options *options, const struct option *own,
 			   own_option_fn *take, void *data);
 
+/* The value of --timeout. Returns NULL, or what it should be. */
+const char *option_parse_timeout(const char *text, u32 *timeout_ms);
+
 /* Returns OPTIONS_PARSED if @text is an address, or else reports a usage error. */
 int transfer_options_check_address(const struct command *command, const char *text);
 
