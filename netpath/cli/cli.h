@@ -17,8 +17,7 @@ struct command {
 	int (*run)(int argc, char **argv); /* returns the exit status */
 };
 
-extern const struct command send_command, recv_command, bench_command;
-extern const struct command doctor_command;
+extern const struct command send_command, recv_command, bench_command, cat_command, doctor_command;
 
 /* Both print, and return the exit status. */
 int cli_help(const struct command *command);

@@ -7,6 +7,7 @@
 static const struct command *const commands[] = {
 	&send_command,
 	&recv_command,
+	&cat_command,
 	&bench_command,
 	&doctor_command,
 };

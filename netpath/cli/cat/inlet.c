@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT
+#include <stdio.h>
+#include <unistd.h>
+
+#include "cli/cat/inlet.h"
+#include "system/socket.h"
+
+#define HUGE_PAGE (2 * MiB)
+
+/* Beyond the NIC's ring: the page pool's cache, and the least that keeps TCP moving. */
+#define CACHED_PAGES 128
+#define MIN_PAGES    128
+
+static bool has_large_pages(const struct inlet *inlet)
+{
+	return inlet->page_size > (u64)sysconf(_SC_PAGESIZE);
+}
+
+static int alloc_pool(struct inlet *inlet, struct np_buffer *buffer, struct netpath_error *err)
+{
+	const struct cat_options *options = &inlet->cat->options;
+	u64 step = has_large_pages(inlet) ? HUGE_PAGE : inlet->page_size;
+	u64 size = round_up_u64(options->pool_size, step);
+	int ret = np_buffer_alloc(buffer, &inlet->cat->device, size, NP_FOR_POOL, err);
+
+	if (ret || buffer->dma_align >= inlet->page_size)
+		return ret;
+	np_buffer_free(buffer);
+	return np_fail(
+		err, -ENOMEM,
+		"%s memory is not contiguous enough for %llu KiB pages; use a smaller -b or, for udmabuf, add %llu to the sysctl vm.nr_hugepages",
+		options->memory, inlet->page_size / KiB, options->nr_queues * size / HUGE_PAGE);
+}
+
+static int check_room(struct inlet *inlet, const struct inlet_pool *pool, u64 posted,
+		      struct netpath_error *err)
+{
+	u64 kept = (posted + CACHED_PAGES) * inlet->page_size;
+	u64 needed = kept + MIN_PAGES * inlet->page_size;
+
+	if (pool->buffer.size < needed)
+		return np_fail(
+			err, -ENOBUFS,
+			"a pool of %llu KiB is too small for the %llu pages that %s keeps posted; use --pool %lluK or more",
+			pool->buffer.size / KiB, posted, inlet->cat->link.name, needed / KiB);
+	inlet->room = min_u64(inlet->room, pool->buffer.size - kept);
+	return 0;
+}
+
+static int get_ring_size(const struct np_link *link, u32 *entries, struct netpath_error *err)
+{
+	struct np_ethtool ethtool;
+	struct np_rings rings;
+	int ret = np_ethtool_open(&ethtool, link, err);
+
+	if (ret)
+		return ret;
+	ret = np_rings_get(&ethtool, &rings, err);
+	np_ethtool_close(&ethtool);
+	*entries = rings.rx_entries;
+	return ret;
+}
+
+/* With -n nothing is claimed, and the queue is the last one unless -t names it. */
+static int bind_as_found(const struct np_link *link, struct inlet_pool *pool, u32 page_size,
+			 struct netpath_error *err)
+{
+	struct np_queues queues;
+	int ret = np_rx_queues(link->ifindex, &queues);
+
+	if (ret)
+		return np_fail(err, ret, "cannot list the queues of %s: %s", link->name,
+			       np_strerror(ret));
+	if (pool->queue == NP_ANY_QUEUE)
+		pool->queue = queues.count - 1;
+	if (pool->queue >= queues.count || queues.taken[pool->queue])
+		return np_fail(
+			err, -EBUSY,
+			"receive queue %u of %s is not free; choose an unbound one below %u with -t and -q",
+			pool->queue, link->name, queues.count);
+	return np_bind_rx(&pool->binding, link, pool->queue, pool->buffer.dmabuf, page_size, err);
+}
+
+static int bind_pool(struct inlet *inlet, struct inlet_pool *pool, struct netpath_error *err)
+{
+	/* Older kernels and some drivers refuse to be told even the default size. */
+	u32 page_size = has_large_pages(inlet) ? inlet->page_size : 0;
+
+	if (inlet->cat->options.skip_setup)
+		return bind_as_found(&inlet->cat->link, pool, page_size, err);
+	return np_nic_claim_queue(&inlet->nic, &pool->queue, err) ?:
+		       np_nic_bind(&inlet->nic, &pool->binding, pool->queue, pool->buffer.dmabuf,
+				   page_size, err);
+}
+
+static int add_pool(struct inlet *inlet, u32 ring, struct netpath_error *err)
+{
+	struct inlet_pool *pool = &inlet->pools[inlet->nr_pools];
+	int ret;
+
+	pool->queue = inlet->cat->options.first_queue + inlet->nr_pools;
+	ret = cli_check_interrupted(err) ?: alloc_pool(inlet, &pool->buffer, err);
+	if (ret)
+		return ret;
+	ret = check_room(inlet, pool, ring, err) ?: bind_pool(inlet, pool, err);
+	if (ret) {
+		np_buffer_free(&pool->buffer);
+		return ret;
+	}
+	inlet->nr_pools++;
+	/* A ring entry is not one page in every driver, so also count what it took. */
+	return check_room(inlet, pool, np_binding_pages_out(&pool->binding), err);
+}
+
+static int add_pools(struct inlet *inlet, struct netpath_error *err)
+{
+	u64 count = inlet->cat->options.nr_queues;
+	u32 ring = 0;
+	int ret;
+
+	inlet->pools = calloc(count, sizeof(*inlet->pools));
+	if (!inlet->pools)
+		return np_fail_nomem(err);
+	ret = get_ring_size(&inlet->cat->link, &ring, err);
+	while (!ret && inlet->nr_pools < count)
+		ret = add_pool(inlet, ring, err);
+	return ret;
+}
+
+static int steer(struct inlet *inlet, struct netpath_error *err)
+{
+	if (inlet->cat->options.skip_setup)
+		return 0;
+	inlet->rule.queue = inlet->pools->queue;
+	return np_nic_steer(&inlet->nic, &inlet->rule, err);
+}
+
+int inlet_open(struct inlet *inlet, struct cat *cat, struct netpath_error *err)
+{
+	const struct cat_options *options = &cat->options;
+	int ret;
+
+	*inlet = (struct inlet){
+		.cat = cat,
+		.rule = { .remote = options->client, .location = NP_RULE_NOWHERE },
+		.page_size = max_u64(options->page_size, sysconf(_SC_PAGESIZE)),
+		.room = UINT64_MAX,
+	};
+	/* The port comes first: steering another program's would break that program. */
+	inlet->fd = np_socket_bind(&options->server, "listen on", err);
+	if (inlet->fd < 0)
+		return inlet->fd;
+	np_address_local(inlet->fd, &inlet->rule.local);
+
+	ret = options->skip_setup ? 0 : np_nic_open(&inlet->nic, &cat->link, true, err);
+	if (ret) {
+		close(inlet->fd);
+		return ret;
+	}
+	ret = add_pools(inlet, err) ?: steer(inlet, err);
+	if (ret)
+		inlet_close(inlet, ret, err);
+	return ret;
+}
+
+int inlet_close(struct inlet *inlet, int result, struct netpath_error *err)
+{
+	struct netpath_error failure;
+
+	/* Closing the NIC tries again if this fails. */
+	if (inlet->rule.location != NP_RULE_NOWHERE)
+		np_nic_unsteer(&inlet->nic, &inlet->rule, NULL);
+	close(inlet->fd);
+	while (inlet->nr_pools) {
+		struct inlet_pool *pool = &inlet->pools[--inlet->nr_pools];
+
+		np_unbind(&pool->binding);
+		np_buffer_free(&pool->buffer);
+	}
+	free(inlet->pools);
+	if (inlet->cat->options.skip_setup || !np_nic_close(&inlet->nic, &failure))
+		return result;
+
+	np_error_set(&failure, failure.code,
+		     "%s was not restored (%s); 'netpath doctor --fix' tries again",
+		     inlet->cat->link.name, failure.message);
+	if (!result)
+		return np_fail(err, failure.code, "%s", failure.message);
+	fprintf(stderr, "netpath: warning: %s\n", failure.message);
+	return result;
+}
+
+const struct np_buffer *inlet_find(const struct inlet *inlet, u32 binding_id)
+{
+	for (u32 i = 0; i < inlet->nr_pools; i++)
+		if (inlet->pools[i].binding.id == binding_id)
+			return &inlet->pools[i].buffer;
+	return NULL;
+}
+
+const char *inlet_explain_miss(const struct inlet *inlet, const union np_address *peer)
+{
+	const union np_address *client = &inlet->rule.remote;
+	u16 port = np_address_port(client);
+
+	if (inlet->cat->options.skip_setup)
+		return "with -n, check that a rule of yours steers the connection to a bound queue";
+	if (peer->any.sa_family != client->any.sa_family)
+		return "the rule steers only IPv6, so give -s an IPv4 address for this peer";
+	if ((!np_address_is_wildcard(client) && !np_address_same_ip(client, peer)) ||
+	    (port && port != np_address_port(peer)))
+		return "the peer does not send from the address of -c and the port of -p; make it, or drop -c";
+	if (!np_rule_present(&inlet->nic.ethtool, &inlet->rule))
+		return "the steering rule is gone; find out what deletes ntuple rules";
+	return "the NIC did not split those packets, or they came by another interface than -f";
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* The way in: a TCP port, steered to receive queues that are bound to pools. */
+#ifndef NP_CAT_INLET_H
+#define NP_CAT_INLET_H
+
+#include "cli/cat/cat.h"
+#include "system/nic.h"
+
+struct inlet_pool {
+	u32 queue;
+	struct np_buffer buffer;
+	struct np_binding binding;
+};
+
+struct inlet {
+	struct cat *cat;
+	int fd; /* has the port, but does not listen yet */
+	struct np_nic nic; /* not opened with -n */
+	struct np_rule rule;
+	u64 page_size;
+	u64 room; /* bytes of the tightest pool that the NIC does not keep for itself */
+	u32 nr_pools;
+	struct inlet_pool *pools;
+};
+
+int inlet_open(struct inlet *inlet, struct cat *cat, struct netpath_error *err);
+
+/* Leaves the NIC as it was found. Returns @result, or else its own failure. */
+int inlet_close(struct inlet *inlet, int result, struct netpath_error *err);
+
+/* The pool behind a fragment's dma-buf id, or NULL. */
+const struct np_buffer *inlet_find(const struct inlet *inlet, u32 binding_id);
+
+/* Why bytes from @peer may have missed the pools, and what to do about it. */
+const char *inlet_explain_miss(const struct inlet *inlet, const union np_address *peer);
+
+#endif
