@@ -193,7 +193,7 @@ interrupt() {
 }
 
 times_out() {
-	listen --timeout 0.5
+	listen
 	kill -STOP "${recv_pid:?}"
 	expect_failure "took nothing for 0.5 s" send /dev/zero --timeout 0.5
 	kill -CONT "$recv_pid"
