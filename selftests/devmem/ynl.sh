@@ -6,11 +6,6 @@
 
 user=$(dirname "$0")/ynl_user.py
 port=5202
-# Compiling the same modules for every script would take most of the time.
-PYTHONPYCACHEPREFIX=$(mktemp -d)
-export PYTHONPYCACHEPREFIX
-trap 'rm -rf "$PYTHONPYCACHEPREFIX"' EXIT
-unset PYTHONDONTWRITEBYTECODE
 
 # ynl SCRIPT ARG...: in namespace b, with its output in $tmp/ynl.out.
 ynl() {
