@@ -36,15 +36,10 @@ struct sender {
 
 static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
 {
-	struct np_ethtool nic;
 	struct sender *sender;
 	int ret;
 
-	ret = np_probe_tx(link, err) ?: np_ethtool_open(&nic, link, err);
-	if (ret)
-		return ret;
-	ret = np_check_tx_offloads(&nic, err);
-	np_ethtool_close(&nic);
+	ret = np_nic_check_tx(link, err);
 	if (ret)
 		return ret;
 	ret = np_socket_set(lane->fd, SOL_SOCKET, SO_ZEROCOPY, 1);

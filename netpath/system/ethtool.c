@@ -112,19 +112,31 @@ int np_feature_set(const struct np_ethtool *nic, const char *name, bool active,
 	return 0;
 }
 
-int np_check_tx_offloads(const struct np_ethtool *nic, struct netpath_error *err)
+static bool offload_is_on(const struct np_ethtool *nic, u32 command)
 {
-	struct ethtool_value checksum = { .cmd = ETHTOOL_GTXCSUM };
-	struct ethtool_value gather = { .cmd = ETHTOOL_GSG };
-	const char *name = nic->link.name;
+	struct ethtool_value value = { .cmd = command };
 
-	if (np_ethtool_ioctl(nic, &checksum) || np_ethtool_ioctl(nic, &gather) || !checksum.data ||
-	    !gather.data)
-		return np_fail(
-			err, -EOPNOTSUPP,
-			"%s must checksum and gather what it sends for devmem TCP; turn that on with 'ethtool -K %s tx on sg on'",
-			name, name);
-	return 0;
+	return !np_ethtool_ioctl(nic, &value) && value.data;
+}
+
+int np_check_offloads(const struct np_link *link, bool sends, struct netpath_error *err)
+{
+	struct np_ethtool nic;
+	int ret = np_ethtool_open(&nic, link, err);
+	bool on;
+
+	if (ret)
+		return ret;
+	on = sends ? offload_is_on(&nic, ETHTOOL_GTXCSUM) && offload_is_on(&nic, ETHTOOL_GSG) :
+		     offload_is_on(&nic, ETHTOOL_GRXCSUM);
+	np_ethtool_close(&nic);
+	if (on)
+		return 0;
+	return np_fail(err, -EOPNOTSUPP,
+		       "%s must %s for devmem TCP; turn that on with 'ethtool -K %s %s'",
+		       link->name,
+		       sends ? "checksum and gather what it sends" : "checksum what it receives",
+		       link->name, sends ? "tx on sg on" : "rx on");
 }
 
 static struct nlmsghdr *rings_request(struct np_netlink *nl, const struct np_ethtool *nic,

@@ -47,8 +47,8 @@ int np_feature_get(const struct np_ethtool *nic, const char *name, struct np_fea
 int np_feature_set(const struct np_ethtool *nic, const char *name, bool active,
 		   struct netpath_error *err);
 
-/* Whether the NIC checksums and gathers what it sends, as unreadable payload needs. */
-int np_check_tx_offloads(const struct np_ethtool *nic, struct netpath_error *err);
+/* Whether the NIC does the checksumming and gathering that unreadable payload needs. */
+int np_check_offloads(const struct np_link *link, bool sends, struct netpath_error *err);
 
 int np_rings_get(const struct np_ethtool *nic, struct np_rings *rings, struct netpath_error *err);
 int np_rings_set_split(const struct np_ethtool *nic, u32 split, struct netpath_error *err);

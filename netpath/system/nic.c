@@ -14,7 +14,12 @@ int np_nic_check_rx(const struct np_link *link, struct netpath_error *err)
 	if (!link->up)
 		return np_fail(err, -ENETDOWN, "%s is down; bring it up with 'ip link set %s up'",
 			       link->name, link->name);
-	return link->has_xdp ? np_explain_xdp(link, err) : 0;
+	return link->has_xdp ? np_explain_xdp(link, err) : np_check_offloads(link, false, err);
+}
+
+int np_nic_check_tx(const struct np_link *link, struct netpath_error *err)
+{
+	return np_probe_tx(link, err) ?: np_check_offloads(link, true, err);
 }
 
 static bool any_claimed(const struct np_record *record)
@@ -32,21 +37,36 @@ static void wait_until_unbound(struct np_nic *nic, u32 queue)
 		;
 }
 
-/* The caller holds the queue's lock, and spreads RSS again afterwards. */
-static void release_queue(struct np_nic *nic, u32 queue)
+static int delete_rule(struct np_nic *nic, const struct np_rule *rule, struct netpath_error *err)
+{
+	int ret = np_rule_delete(&nic->ethtool, rule);
+
+	if (ret)
+		return np_fail(err, ret, "cannot delete an ntuple rule of %s: %s",
+			       nic->ethtool.link.name, np_strerror(ret));
+	return 0;
+}
+
+/* Drops the queue's lock, which the caller holds. What fails stays journalled. */
+static int release_queue(struct np_nic *nic, u32 queue, struct netpath_error *err)
 {
 	struct np_journal *journal = &nic->journal;
+	int ret = 0;
 
-	for (u32 i = journal->record.nr_rules; i--;) {
+	for (u32 i = journal->record.nr_rules; !ret && i--;) {
 		if (journal->rules[i].queue != queue)
 			continue;
-		np_rule_delete(&nic->ethtool, &journal->rules[i]);
-		np_journal_drop_rule(journal, i);
+		ret = delete_rule(nic, &journal->rules[i], err);
+		if (!ret)
+			np_journal_drop_rule(journal, i);
 	}
-	wait_until_unbound(nic, queue);
-	journal->record.claimed[queue] = false;
+	if (!ret) {
+		wait_until_unbound(nic, queue);
+		journal->record.claimed[queue] = false;
+	}
 	nic->ours[queue] = false;
 	np_journal_drop_queue(journal, queue);
+	return ret;
 }
 
 /* Release the queues of dead processes, and ours too if we are @leaving. */
@@ -60,7 +80,9 @@ static int release_queues(struct np_nic *nic, bool leaving, struct netpath_error
 		if (!journal->record.claimed[queue])
 			continue;
 		if (nic->ours[queue] ? leaving : np_journal_hold_queue(journal, queue)) {
-			release_queue(nic, queue);
+			ret = release_queue(nic, queue, err);
+			if (ret)
+				return ret;
 			released = true;
 		}
 	}
@@ -252,11 +274,10 @@ int np_nic_steer(struct np_nic *nic, struct np_rule *rule, struct netpath_error 
 static int unsteer(struct np_nic *nic, struct np_rule *rule, struct netpath_error *err)
 {
 	struct np_journal *journal = &nic->journal;
-	int ret = np_rule_delete(&nic->ethtool, rule);
+	int ret = delete_rule(nic, rule, err);
 
 	if (ret)
-		return np_fail(err, ret, "cannot delete ntuple rule %u of %s: %s", rule->location,
-			       nic->ethtool.link.name, np_strerror(ret));
+		return ret;
 	for (u32 i = journal->record.nr_rules; i--;)
 		if (!memcmp(&journal->rules[i], rule, offsetof(struct np_rule, location)))
 			np_journal_drop_rule(journal, i);

@@ -28,8 +28,9 @@ int np_nic_open(struct np_nic *nic, const struct np_link *link, bool may_restart
 /* Gives back the queues, which must be unbound. Frees @nic's resources even on failure. */
 int np_nic_close(struct np_nic *nic, struct netpath_error *err);
 
-/* Whether the NIC could receive with devmem once it is set up. No effect. */
+/* Whether the NIC could receive with devmem once it is set up, or send. No effect. */
 int np_nic_check_rx(const struct np_link *link, struct netpath_error *err);
+int np_nic_check_tx(const struct np_link *link, struct netpath_error *err);
 
 /* Take @queue, or choose one if it is NP_ANY_QUEUE, and move other traffic off it. */
 int np_nic_claim_queue(struct np_nic *nic, u32 *queue, struct netpath_error *err);

@@ -116,6 +116,14 @@ threshold_set() {
 	refusal "threshold of sim0 is not zero.*'ethtool -G sim0 hds-thresh 0'" --no-nic-restart
 }
 
+offload_off() {
+	use_profile generic
+	defer "${in_a[@]}" ethtool -K sim0 tx on
+	"${in_a[@]}" ethtool -K sim0 tx off
+	send_file "$tmp/file" --mem bar --pool 16M
+	expect_json send '.path == "tcp" and (.path_reason | test("ethtool -K sim0 tx on"))'
+}
+
 pool_too_small() {
 	use_profile mlx5
 	refusal "pool of 2048 KiB is too small for the 1024 pages.*use at least" --pool 2M
@@ -248,6 +256,7 @@ run_case "the administrator's settings survive" administrator_settings_survive
 run_case "an XDP program is named as the cause" xdp_attached
 run_case "header split that is off is named as the cause" split_off
 run_case "a split threshold is named as the cause" threshold_set
+run_case "a missing offload is named as the cause" offload_off
 run_case "a pool too small for the ring is named as the cause" pool_too_small
 run_case "a lack of queues is named as the cause" too_many_queues
 run_case "a lack of privileges is named as the cause" unprivileged_receiver

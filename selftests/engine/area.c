@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Regions with keys, and patterns in which every position differs. */
+#include "memory/region.h"
 #include "rig.h"
 
 #define PIECE (64 * KiB)
@@ -18,10 +19,21 @@ void pattern_fill(void *bytes, u32 seed, u64 position, size_t length)
 	}
 }
 
+/*
+ * A completion at one end follows the other end's accesses only by way of the
+ * connection, and TSan cannot see that through io_uring. Taking the owner's
+ * lock shows it the order, for accesses that have ended and no others.
+ */
+static void follow_owner(const struct area *area)
+{
+	stats_of(&(struct end){ .ctx = area->region->ctx });
+}
+
 void area_fill(struct area *area, u32 seed)
 {
 	char piece[PIECE];
 
+	follow_owner(area);
 	for (u64 done = 0; done < area->length; done += PIECE) {
 		size_t size = min_u64(area->length - done, PIECE);
 
@@ -34,6 +46,7 @@ bool area_holds(const struct area *area, u64 offset, u64 length, u32 seed, u64 p
 {
 	char found[PIECE], expected[PIECE];
 
+	follow_owner(area);
 	for (u64 done = 0; done < length; done += PIECE) {
 		size_t size = min_u64(length - done, PIECE);
 

@@ -40,7 +40,7 @@ logged() {
 	shift
 	"$@" >"$log" 2>&1 && return
 	tail -n 40 "$log" >&2
-	die "'$*' failed; its output is in $log"
+	die "${1##*/} failed; all of its output is in $log"
 }
 
 # Print the words of a list file, without its comments.

@@ -64,9 +64,6 @@ int cat_probe(struct cat *cat, struct netpath_error *err);
 int cat_receive(struct cat *cat, struct netpath_error *err);
 int cat_send(struct cat *cat, struct netpath_error *err);
 
-/* Whether the NIC could send with devmem. No effect. */
-int cat_check_tx(const struct np_link *link, struct netpath_error *err);
-
 /* Run the copies that were added to cat->job, and empty it. */
 int cat_run_copies(struct cat *cat, struct netpath_error *err);
 

@@ -81,7 +81,7 @@ static int find_nic(struct cat *cat, struct netpath_error *err)
 		return ret;
 	set_scope(&cat->options.server, cat->link.ifindex);
 	set_scope(&cat->options.client, cat->link.ifindex);
-	return cat->options.role == CAT_SEND ? cat_check_tx(&cat->link, err) :
+	return cat->options.role == CAT_SEND ? np_nic_check_tx(&cat->link, err) :
 					       np_nic_check_rx(&cat->link, err);
 }
 

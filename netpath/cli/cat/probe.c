@@ -50,7 +50,7 @@ int cat_probe(struct cat *cat, struct netpath_error *err)
 	if (ret)
 		return ret;
 
-	found.can_send = !cat_check_tx(&cat->link, &found.send_error);
+	found.can_send = !np_nic_check_tx(&cat->link, &found.send_error);
 	if (cat->options.json)
 		print_json(cat, &found);
 	else

@@ -42,18 +42,6 @@ struct sender {
 	u64 progress_at;
 };
 
-int cat_check_tx(const struct np_link *link, struct netpath_error *err)
-{
-	struct np_ethtool nic;
-	int ret = np_probe_tx(link, err) ?: np_ethtool_open(&nic, link, err);
-
-	if (ret)
-		return ret;
-	ret = np_check_tx_offloads(&nic, err);
-	np_ethtool_close(&nic);
-	return ret;
-}
-
 static int start_connecting(const struct sender *tx)
 {
 	const union np_address *server = &tx->cat->options.server;
