@@ -18,12 +18,13 @@ build/kmod/%.stamp: $$(wildcard kmod/%/* kmod/uapi/*) $(GUEST_STAMP)
 
 lint-kernel: $(MODULES:%=lint-module-%)
 
-# GIT_DIR keeps checkpatch from taking this for a kernel tree. KBUILD_CHECKSRC,
-# because Debian's headers lack the script that C= needs, and kbuild then skips sparse.
+# GIT_DIR keeps checkpatch from taking this for a kernel tree. Debian's headers lack
+# the script that vets sparse; unlike C=, KBUILD_CHECKSRC can never be skipped.
 lint-module-%: $(GUEST_STAMP)
 	@mkdir -p build/lint/$*
 	$(call show,LINT,kmod/$*)$(IN_GUEST) sh -ec '\
 		GIT_DIR=/none $$KSRC/scripts/checkpatch.pl --root=$$KSRC --strict -q \
 			--show-types -f $$(find kmod/$* kmod/uapi -name "*.[ch]"); \
+		cp -u $$KSRC/scripts/checker-valid.sh /usr/src/linux-headers-*-common/scripts/; \
 		$(call kbuild,$*,build/lint) W=1 KCFLAGS=-Werror \
 			KBUILD_CHECKSRC=2 CHECK="$$PWD/selftests/lint/sparse" modules'

@@ -100,7 +100,8 @@ static void put_end(struct np_transfer *transfer, u8 **at)
 
 	if (transfer->checksummed)
 		np_put(at, transfer->op.digest, 8);
-	np_put_bytes(at, transfer->notification, transfer->notification_length);
+	if (transfer->notification)
+		np_put_bytes(at, transfer->notification, transfer->notification_length);
 	np_message_end(start, *at);
 }
 

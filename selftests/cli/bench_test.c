@@ -80,5 +80,4 @@ TEST(the_server_refuses_impossible_plans)
 		EXPECT_LT(send_plan(&bad[i], 0), 0);
 }
 
-
 TEST_HARNESS_MAIN
