@@ -145,6 +145,17 @@ static void greet(struct np_listener *listener, int fd)
 	np_handshake_listen(&greeting->handshake, &handshake_ops, &ctx->secret, &hello);
 }
 
+/* Whoever waits for the connection only sees that nothing happens. */
+static void warn_once(struct np_listener *listener, int code)
+{
+	if (listener->warned_of == code)
+		return;
+	listener->warned_of = code;
+	np_log(&listener->ctx->transport.log, NETPATH_LOG_WARNING,
+	       "cannot accept connections: %s%s", np_strerror(code),
+	       code == -EMFILE ? "; " NP_MORE_FILES : "");
+}
+
 static void accept_batch(struct np_listener *listener, int socket)
 {
 	u32 delay_ms = 0;
@@ -157,6 +168,7 @@ static void accept_batch(struct np_listener *listener, int socket)
 		if (fd >= 0) {
 			greet(listener, fd);
 		} else if (fd != -ECONNABORTED) {
+			warn_once(listener, fd);
 			delay_ms = RETRY_MS;
 			break;
 		}

@@ -47,11 +47,17 @@ static void drop_resolver(struct netpath_peer *peer)
 	peer->resolver = NULL;
 }
 
+static const char *advice(int code, const char *otherwise)
+{
+	return code == -EMFILE ? NP_MORE_FILES : otherwise;
+}
+
 static void note_unreachable(struct np_resolver *resolver, int code, const char *reason)
 {
 	np_error_set(&resolver->error, code, "cannot connect: %s; %s", reason,
-		     code == -ECONNREFUSED ? "start the listening end first, and check the port" :
-					     "check the address, the route and any firewall");
+		     code == -ECONNREFUSED ?
+			     "start the listening end first, and check the port" :
+			     advice(code, "check the address, the route and any firewall"));
 }
 
 static void control_greeted(struct np_greeting *greeting, int fd)
@@ -146,10 +152,9 @@ static void lane_unreachable(struct np_lane_slot *slot, int code, const char *re
 	char text[NP_ADDRESS_TEXT];
 	struct netpath_error err;
 
-	np_error_set(
-		&err, code,
-		"cannot open a data connection to %s: %s; check the interfaces of both ends and any firewall",
-		np_address_format(&endpoint, text), reason);
+	np_error_set(&err, code, "cannot open a data connection to %s: %s; %s",
+		     np_address_format(&endpoint, text), reason,
+		     advice(code, "check the interfaces of both ends and any firewall"));
 	np_peer_lane_broke(slot->peer, &err);
 }
 

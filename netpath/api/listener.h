@@ -18,6 +18,7 @@ struct np_listener {
 	struct np_watch watches[NP_MAX_SOCKETS];
 	struct np_work work;
 	struct np_timer retry;
+	int warned_of;
 };
 
 /* Under the lock, once ctx->closing is set. ctx->listener turns NULL when it is done. */

@@ -115,6 +115,16 @@ static int send_block(struct sender *sender, struct netpath_error *err)
 			      netpath_write(sender->dialogue.peer, &desc, 1, &opts, err), err);
 }
 
+static int check_whole(struct sender *sender, struct netpath_error *err)
+{
+	struct stat file;
+
+	if (fstat(sender->fd, &file) || (u64)file.st_size >= sender->expected_size)
+		return 0;
+	return np_fail(err, -EIO, "%.300s shrank while it was being sent; send it again",
+		       sender->path);
+}
+
 static int stream_file(struct sender *sender, struct netpath_error *err)
 {
 	struct dialogue *dialogue = &sender->dialogue;
@@ -136,6 +146,8 @@ static int stream_file(struct sender *sender, struct netpath_error *err)
 		if (remark.type != REMARK_FILE_SLOT_FREE || sender->slots_freed++ == sender->blocks)
 			ret = dialogue_out_of_turn(dialogue, err);
 	}
+	if (!ret)
+		ret = check_whole(sender, err);
 	if (ret)
 		return ret;
 	remark = (struct remark){ .type = REMARK_FILE_END,

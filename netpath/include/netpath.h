@@ -128,7 +128,7 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  *	allocating them. They must allow mmap(). The caller keeps the descriptors
  * @nr_pool_fds: entries in @pool_fds
  * @rx_page_size: receive page size; by default the largest that the NIC takes
- *	and the pool affords
+ *	and the pool affords, or the base page for a supplied pool
  * @log: receives what happens outside any call; by default nothing is logged
  * @log_data: passed to @log
  */

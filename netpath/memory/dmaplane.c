@@ -211,8 +211,9 @@ static int open_device(struct np_device *device, const struct dmaplane_buf_creat
 	if (plane->fd < 0) {
 		ret = np_fail(err, np_errno(), "cannot open " DEVICE_PATH ": %s; %s",
 			      np_strerror(errno),
-			      errno == EACCES ? "ask an administrator for access" :
-						"load the module with 'modprobe dmaplane'");
+			      errno == EACCES ?
+				      "ask an administrator for access" :
+				      "build and load dmaplane.ko, as its manual page says");
 		goto err_free;
 	}
 	device->data = plane;

@@ -84,9 +84,19 @@ int np_buffer_import(struct np_buffer *buffer, int dmabuf, struct netpath_error 
 	addr = mmap(NULL, buffer->size, PROT_READ | PROT_WRITE, MAP_SHARED, dmabuf, 0);
 	buffer->addr = addr == MAP_FAILED ? NULL : addr;
 	buffer->needs_sync = true;
-	/* Only binding it can tell. */
-	buffer->dma_align = UINT32_MAX;
 	return 0;
+}
+
+int np_buffer_check_page_size(const struct np_buffer *buffer, u64 page_size,
+			      struct netpath_error *err)
+{
+	/* Of an imported one, only binding it can tell. */
+	if (!buffer->device || page_size <= buffer->dma_align)
+		return 0;
+	return np_fail(
+		err, -ENOMEM,
+		"%s memory is not contiguous enough for %llu KiB pages; use smaller ones or, for udmabuf, a pool that is a multiple of 2 MiB, and add %llu for each queue to the sysctl vm.nr_hugepages",
+		buffer->device->ops->name, page_size / KiB, DIV_ROUND_UP(buffer->size, 2 * MiB));
 }
 
 void np_buffer_wrap(struct np_buffer *buffer, void *addr, u64 size)

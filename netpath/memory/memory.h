@@ -28,7 +28,7 @@ struct np_buffer {
 	char *addr; /* NULL without a CPU mapping */
 	int dmabuf; /* -1 if it cannot be exported */
 	u32 handle; /* the device's own name for it */
-	u32 dma_align; /* the largest receive page that may fit it */
+	u32 dma_align; /* the largest receive page that is known to fit it */
 	bool direct; /* host memory that sockets can use at @addr */
 	bool needs_sync; /* CPU access must be announced to the exporter */
 	struct list_head bindings;
@@ -99,6 +99,9 @@ int np_buffer_alloc(struct np_buffer *buffer, struct np_device *device, u64 size
 		    enum np_purpose purpose, struct netpath_error *err);
 /* Takes a descriptor of its own. */
 int np_buffer_import(struct np_buffer *buffer, int dmabuf, struct netpath_error *err);
+/* Whether receive pages of @page_size can lie in it. */
+int np_buffer_check_page_size(const struct np_buffer *buffer, u64 page_size,
+			      struct netpath_error *err);
 void np_buffer_wrap(struct np_buffer *buffer, void *addr, u64 size);
 void np_buffer_free(struct np_buffer *buffer);
 

@@ -31,11 +31,11 @@ static int udmabuf_open(struct np_device *device, const char *argument, struct n
 		return np_fail(err, -EINVAL, "udmabuf memory takes no ':%.32s'", argument);
 	fd = open("/dev/udmabuf", O_RDWR | O_CLOEXEC);
 	if (fd < 0)
-		return np_fail(err, np_errno(), "cannot open /dev/udmabuf: %s; %s",
-			       np_strerror(errno),
-			       errno == EACCES ?
-				       "join the group that owns it" :
-				       "use a kernel with CONFIG_UDMABUF, or host memory");
+		return np_fail(
+			err, np_errno(), "cannot open /dev/udmabuf: %s; %s", np_strerror(errno),
+			errno == EACCES ?
+				"have an administrator give this user access, as with a udev rule" :
+				"use a kernel with CONFIG_UDMABUF, or host memory");
 	udmabuf = malloc(sizeof(*udmabuf));
 	if (!udmabuf) {
 		close(fd);

@@ -72,7 +72,9 @@ static void begin_running(struct np_lane *lane)
 		np_error_set(&err, ret, "cannot watch a lane: %s", np_strerror(ret));
 		np_lane_fail(lane, &err);
 	} else if (!lane->path) {
-		np_lane_fail(lane, &lane->why);
+		/* A lane that the peer has already reset says nothing about the path. */
+		lane->faulted = true;
+		lane->ops->failed(lane, &lane->why, lane->why.code == -ENOTCONN);
 	} else if (!lane->stop_status) {
 		lane->effective = lane->path->path;
 		lane->ops->ready(lane);

@@ -143,7 +143,8 @@ static int bind_largest_pages(struct np_pools *pools, struct np_pool *pool,
 	if (ret)
 		return ret;
 	if (pools->page_size)
-		return bind_pool(pool, pools->page_size, rings.rx_entries, err);
+		return np_buffer_check_page_size(pool->region->buffers, pools->page_size, err) ?:
+			       bind_pool(pool, pools->page_size, rings.rx_entries, err);
 	for (u64 size = MAX_PAGE_SIZE; size > base; size /= 2)
 		if (size <= pool->region->buffers->dma_align &&
 		    usable_packets(pool, size, rings.rx_entries) >= AMPLE_PACKETS &&

@@ -169,10 +169,13 @@ int np_transport_may_devmem(const struct np_transport *transport, const struct n
 int np_transport_prepare(struct np_transport *transport, const struct np_link *link,
 			 struct netpath_error *err)
 {
-	int ret = np_transport_may_devmem(transport, link, false, err) ?:
-			  np_pools_prepare(&transport->pools, link, err);
+	struct netpath_error why;
+	int ret = np_transport_may_devmem(transport, link, false, &why) ?:
+			  np_pools_prepare(&transport->pools, link, &why);
 
-	return np_transport_is_strict(transport, false) ? ret : 0;
+	if (!ret || !np_transport_is_strict(transport, false))
+		return 0;
+	return np_fail(err, ret, "%s", why.message);
 }
 
 struct np_worker *np_transport_assign(struct np_transport *transport, int node)

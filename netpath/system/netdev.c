@@ -38,6 +38,11 @@ static int explain_bind(const struct np_netlink *nl, int code, const struct np_l
 			name, name);
 	if (strstr(reason, "XDP program"))
 		return np_explain_xdp(link, err);
+	if (strstr(reason, "not aligned"))
+		return np_fail(
+			err, code,
+			"the dma-buf is not contiguous enough for the pages of %s; use smaller receive pages, or memory in larger pieces",
+			name);
 	if (code == -EPERM)
 		return np_fail(
 			err, code,

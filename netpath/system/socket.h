@@ -9,6 +9,8 @@
 int np_socket_bind(const union np_address *address, const char *purpose, struct netpath_error *err);
 
 int np_socket_listen(const union np_address *address, struct netpath_error *err);
+#define NP_MORE_FILES "raise the limit with 'ulimit -n', or use fewer lanes"
+
 int np_socket_accept(int listener);
 
 /* Start connecting, through the interface @ifindex unless that is 0. */

@@ -115,6 +115,29 @@ bad_input() {
 	[[ ! -e $tmp/file ]]
 }
 
+too_few_descriptors() {
+	start_recv "$tmp/received" --timeout 2
+	prlimit --pid "$recv_pid" --nofile=20
+	start_send /dev/null --timeout 2 --lanes 16
+	finish_with recv 1
+	finish_with send 1
+	expect_match "the messages" "$(<"$tmp/recv.err")" "Too many open files; raise the limit"
+}
+
+shrinking_file() {
+	truncate -s 64M "$tmp/file"
+	mkfifo "$tmp/slow"
+	exec 8<>"$tmp/slow"
+	start_recv "$tmp/slow"
+	start_send "$tmp/file"
+	timeout 20 head -c 1 <&8 >/dev/null
+	truncate -s 32M "$tmp/file"
+	start drain cat "$tmp/slow"
+	finish_with send 1
+	finish_with recv 1
+	expect_message send "shrank while it was being sent"
+}
+
 text_stays_text() {
 	start command "$netpath" send --json $'a"b\\c\n\xff\xc3\xa9' 127.0.0.1:1
 	finish_with command 1
@@ -133,6 +156,8 @@ run_case "a full device is reported at both ends" full_device
 run_case "a second sender is turned away" second_sender
 run_case "only the right secret gets in" secrets
 run_case "bad input gets one message" bad_input
+run_case "a lack of descriptors is named" too_few_descriptors
+run_case "a file that shrinks is not passed off as whole" shrinking_file
 run_case "outside text is escaped in JSON" text_stays_text
 run_file_cases
 finish

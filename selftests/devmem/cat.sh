@@ -192,6 +192,18 @@ interrupt() {
 	expect_message "$3" "lost the connection"
 }
 
+killed_sender() {
+	listen
+	mkfifo "$tmp/pipe"
+	start_sender "$tmp/pipe"
+	exec 8>"$tmp/pipe"
+	echo first >&8
+	wait_for 20 test -s "$tmp/recv.out"
+	kill -KILL "$send_pid"
+	listener_ends 1
+	expect_message recv "lost the connection"
+}
+
 times_out() {
 	listen
 	kill -STOP "${recv_pid:?}"
@@ -228,6 +240,7 @@ run_case "-b sets the page size" large_pages
 run_case "a stalled listener does not empty its pool" pool_never_runs_dry
 run_case "an interrupted listener restores the NIC" interrupt recv INT send
 run_case "an interrupted sender resets the stream" interrupt send TERM recv
+run_case "a killed sender resets the stream" killed_sender
 run_case "--timeout ends waits" times_out
 run_case "failures name the fix" explains_failures
 finish

@@ -129,6 +129,13 @@ pool_too_small() {
 	refusal "pool of 2048 KiB is too small for the 1024 pages.*use at least" --pool 2M
 }
 
+pages_too_large() {
+	use_profile generic
+	# The kernel's devmem.py may have left huge pages behind; no such pool gets them.
+	refusal "not contiguous enough for 16 KiB pages.*vm.nr_hugepages" \
+		--mem udmabuf --pool 17M --rx-page 16K
+}
+
 too_many_queues() {
 	use_profile generic
 	refusal "no free receive queue among its 4.*ethtool -L" --queues 4
@@ -258,6 +265,7 @@ run_case "header split that is off is named as the cause" split_off
 run_case "a split threshold is named as the cause" threshold_set
 run_case "a missing offload is named as the cause" offload_off
 run_case "a pool too small for the ring is named as the cause" pool_too_small
+run_case "memory in small pieces is named as the cause" pages_too_large
 run_case "a lack of queues is named as the cause" too_many_queues
 run_case "a lack of privileges is named as the cause" unprivileged_receiver
 run_case "loopback is named as the cause" loopback

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT
 /* Credits keep a small pool from running dry, and a dry one recovers. */
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "api/context.h"
+#include "api/listener.h"
 #include "engine/lend.h"
 #include "engine/pair.h"
+#include "path/lane.h"
+#include "system/socket.h"
 
 static struct np_pool *pool;
 static u64 failures_at_start;
@@ -119,6 +122,38 @@ static void slow_placement(void)
 	slow_device_stop();
 }
 
+/* With tiny packets, a read finds more fragments than its control buffer describes. */
+static void more_fragments_than_fit(void)
+{
+	u64 bytes = 0, most = 0;
+	struct area lent;
+
+	set_mode("coalesce", 0);
+	rig_init(&rig);
+	server->opts.rx_page_size = 4096;
+	rig_open_server(&rig);
+	CHECK(!np_socket_set(server->ctx->listener->fds[0], IPPROTO_TCP, TCP_MAXSEG, 500));
+	CHECK(!np_socket_set(server->ctx->listener->fds[0], SOL_SOCKET, SO_RCVBUFFORCE, 64 * MiB));
+	pair_start(8 * MiB);
+	lent = area_lent(server, here.length);
+	write_area(client, &here, &lent, NULL);
+	while (bytes < here.length) {
+		struct netpath_event *event = next_event(server, FRAGMENTS);
+
+		most = max_u64(most,
+			       container_of(event, struct np_event, public)->loan->tokens.count);
+		bytes += consume(event, 1);
+		/* Packets pile up while the worker waits for the lock. */
+		np_lock(server->ctx);
+		sleep_ms(most < NP_STAGE_FRAGMENTS ? 200 : 0);
+		np_unlock(server->ctx);
+	}
+	CHECK_EQ(most, NP_STAGE_FRAGMENTS);
+	CHECK_OK(next_status(client, COMPLETION));
+	area_free(&lent);
+	stop();
+}
+
 static void set_budget(u32 pages)
 {
 	np_lock(server->ctx);
@@ -184,6 +219,7 @@ static const struct test_case cases[] = {
 	{ "nor on eight lanes", slow_consumer_many_lanes, true },
 	{ "nor with ranges of seven bytes", slow_consumer_tiny_ranges, true },
 	{ "nor does slow placement", slow_placement, true },
+	{ "a full control buffer loses no byte and no token", more_fragments_than_fit, true },
 	{ "a lane leaves a dry pool, and returns", dry_pool, true },
 	{ "a pool in the BAR cannot be mapped", pool_has_no_mapping, true },
 };

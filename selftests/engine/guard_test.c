@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Connections that are refused, quickly and in bounded memory, while a peer carries on. */
+#include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -148,15 +149,19 @@ static void garbage(void)
 static void silence(void)
 {
 	static int fds[700];
+	size_t heap;
 	u32 waiting;
 
 	start();
+	wait_until_received(server, 1);
+	heap = mallinfo2().uordblks;
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
 		fds[i] = dial();
 	np_lock(server->ctx);
 	waiting = server->ctx->nr_greetings;
 	np_unlock(server->ctx);
 	CHECK(waiting <= 512);
+	CHECK(mallinfo2().uordblks < heap + 3 * MiB);
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
 		expect_hangup(fds[i], 6000);
 	stop(ARRAY_SIZE(fds));

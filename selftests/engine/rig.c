@@ -58,7 +58,9 @@ void rig_open_server(struct rig *rig)
 	rig_enter(SERVER);
 	CHECK_OK(netpath_ctx_create(&rig->server.opts, &rig->server.ctx, &rig_error));
 	snprintf(rig->address, sizeof(rig->address), "%s:%d", rig->host, rig->port);
+	rig_error.code = 0;
 	CHECK_OK(rig->port = netpath_listen(rig->server.ctx, rig->address, &rig_error));
+	CHECK_EQ(rig_error.code, 0);
 	snprintf(rig->address, sizeof(rig->address), "%s:%d", rig->host, rig->port);
 }
 

@@ -13,6 +13,7 @@
 static const struct variant variants[] = {
 #ifdef IN_VM
 	{ "devmem", NETPATH_PATH_DEVMEM, "bar" },
+	{ "devmem on epoll", NETPATH_PATH_DEVMEM, "dmaplane", NETPATH_CTX_NO_IO_URING },
 	{ "tcp from a BAR", NETPATH_PATH_TCP, "bar" },
 #else
 	{ "tcp", NETPATH_PATH_TCP, "host" },

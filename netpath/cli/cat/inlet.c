@@ -23,13 +23,12 @@ static int alloc_pool(struct inlet *inlet, struct np_buffer *buffer, struct netp
 	u64 size = round_up_u64(options->pool_size, step);
 	int ret = np_buffer_alloc(buffer, &inlet->cat->device, size, NP_FOR_POOL, err);
 
-	if (ret || buffer->dma_align >= inlet->page_size)
+	if (ret)
 		return ret;
-	np_buffer_free(buffer);
-	return np_fail(
-		err, -ENOMEM,
-		"%s memory is not contiguous enough for %llu KiB pages; use a smaller -b or, for udmabuf, add %llu to the sysctl vm.nr_hugepages",
-		options->memory, inlet->page_size / KiB, options->nr_queues * size / HUGE_PAGE);
+	ret = np_buffer_check_page_size(buffer, inlet->page_size, err);
+	if (ret)
+		np_buffer_free(buffer);
+	return ret;
 }
 
 static int check_room(struct inlet *inlet, const struct inlet_pool *pool, u64 posted,

@@ -250,6 +250,14 @@ static int step(struct sender *tx, struct netpath_error *err)
 	return ret ?: check_progress(tx, err);
 }
 
+/* Only a reset tells the listener that the stream was cut short, even by SIGKILL. */
+static void reset_on_close(int fd, bool reset)
+{
+	struct linger linger = { .l_onoff = reset };
+
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
+}
+
 static int send_stream(struct sender *tx, struct netpath_error *err)
 {
 	struct cat *cat = tx->cat;
@@ -258,15 +266,14 @@ static int send_stream(struct sender *tx, struct netpath_error *err)
 	tx->fd = np_socket_bind(&cat->options.client, "send from", err);
 	if (tx->fd < 0)
 		return tx->fd;
+	reset_on_close(tx->fd, true);
 	ret = connect_to_server(tx, err);
 	cat->totals.started = np_now();
 	while (!ret && !(tx->input_ended && tx->retired == tx->filled))
 		ret = step(tx, err);
 	cat->totals.ended = np_now();
 	cat->totals.bytes = tx->retired;
-	/* Only a reset tells the listener that the stream was cut short. */
-	if (ret)
-		np_socket_abort(tx->fd);
+	reset_on_close(tx->fd, ret);
 	close(tx->fd);
 	return ret;
 }
