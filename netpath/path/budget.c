@@ -33,14 +33,18 @@ static u64 credit_for(const struct np_share *share, u64 pages)
 	return packets > SPARE_PACKETS ? (packets - SPARE_PACKETS) * share->mss * 8 / 9 : 0;
 }
 
+bool np_budget_has_floor(const struct np_budget *budget, u32 mss)
+{
+	return budget->floors + NP_FLOOR_PACKETS * DIV_ROUND_UP(mss, budget->page_size) <=
+	       budget->pages / 4 * 3;
+}
+
 bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss)
 {
-	u32 floors;
-
 	*share = (struct np_share){ .mss = mss,
 				    .packet_pages = DIV_ROUND_UP(mss, budget->page_size) };
-	floors = budget->floors + floor_of(share);
-	if (floors > budget->pages / 4 * 3 || floors + budget->excess > budget->pages)
+	if (!np_budget_has_floor(budget, mss) ||
+	    budget->floors + floor_of(share) + budget->excess > budget->pages)
 		return false;
 	budget->floors += floor_of(share);
 	share->budget = budget;

@@ -32,7 +32,10 @@ struct np_share {
 	u32 charged; /* those, and pages reserved for credit */
 };
 
-/* Fails if its floor is not free, or the floors would take over three quarters of the budget. */
+/* Whether one more lane would keep the floors within three quarters of the budget. */
+bool np_budget_has_floor(const struct np_budget *budget, u32 mss);
+
+/* Fails if it has not, or if other lanes are using those pages for now. */
 bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss);
 void np_share_leave(struct np_share *share);
 

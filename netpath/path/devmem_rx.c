@@ -12,6 +12,9 @@
 #define DRY_STALL_MS 500
 #define DRY_REST     NSEC_PER_SEC
 
+/* How long a new lane waits for busy lanes to make room in its pool. */
+#define JOIN_WAIT (2 * NSEC_PER_SEC)
+
 enum steering {
 	STEERED,
 	RESTING, /* taken off a pool that ran dry */
@@ -32,28 +35,41 @@ struct receiver {
 	u64 alloc_failures;
 };
 
-static int join_emptiest_pool(struct receiver *receiver, struct np_port *port,
-			      struct netpath_error *err)
+/* Fails with -EAGAIN if the lane's floor is only in use for now. */
+static int try_emptiest_pool(struct receiver *receiver, struct np_port *port, u32 mss)
 {
 	struct np_lane *lane = receiver->lane;
-	int mss = np_socket_get(lane->fd, IPPROTO_TCP, TCP_MAXSEG);
 	struct np_pool *pool = port->pools;
-	bool joined;
+	int ret = 0;
 
 	pthread_mutex_lock(&lane->transport->lock);
 	for (u32 i = 1; i < port->nr_pools; i++)
 		if (port->pools[i].budget.floors < pool->budget.floors)
 			pool = &port->pools[i];
-	joined = np_share_join(&lane->stream.share, &pool->budget, mss > 64 ? mss : 64);
+	if (!np_share_join(&lane->stream.share, &pool->budget, mss))
+		ret = np_budget_has_floor(&pool->budget, mss) ? -EAGAIN : -ENOBUFS;
 	pthread_mutex_unlock(&lane->transport->lock);
-
 	receiver->pool = pool;
-	if (!joined)
-		return np_fail(
-			err, -ENOBUFS,
-			"the receive pool of %s has no room for another lane; use a larger pool or smaller pages",
-			port->nic.ethtool.link.name);
-	return 0;
+	return ret;
+}
+
+static int join_pool(struct receiver *receiver, struct np_port *port, struct netpath_error *err)
+{
+	int mss = np_socket_get(receiver->lane->fd, IPPROTO_TCP, TCP_MAXSEG);
+	u64 deadline = np_now() + JOIN_WAIT;
+	int ret;
+
+	/* Lanes can come faster than those before them use up their credit. */
+	while ((ret = try_emptiest_pool(receiver, port, mss > 64 ? mss : 64)) == -EAGAIN &&
+	       np_now() >= receiver->pool->no_waiting_until)
+		if (!np_retry_until(deadline))
+			receiver->pool->no_waiting_until = deadline + 10 * JOIN_WAIT;
+	if (!ret)
+		return 0;
+	return np_fail(
+		err, -ENOBUFS,
+		"the receive pool of %s has no room for another lane; use a larger pool or smaller pages",
+		port->nic.ethtool.link.name);
 }
 
 static int read_alloc_failures(const struct np_pool *pool, u64 *count)
@@ -77,8 +93,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 		np_error_set(err, ret, "a data connection failed: %s", np_strerror(ret));
 		goto err_free;
 	}
-	ret = np_pools_get(&transport->pools, link, &port, err) ?:
-		      join_emptiest_pool(receiver, port, err);
+	ret = np_pools_get(&transport->pools, link, &port, err) ?: join_pool(receiver, port, err);
 	if (ret)
 		goto err_free;
 	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->rule, err);

@@ -20,6 +20,7 @@ struct np_pool {
 	struct netpath_region *region;
 	struct np_binding binding;
 	struct np_budget budget; /* guarded by the context's lock */
+	u64 no_waiting_until; /* the service thread's: lanes found it full, and it stayed so */
 };
 
 /* A NIC that was set up for receiving, or the reason why that failed. */

@@ -228,6 +228,9 @@ io_uring_is_forbidden() {
 	grep -q 'forbidden by the sysctl kernel.io_uring_disabled .*uses epoll' "$tmp/doctor.out"
 }
 
+# Earlier suites leave the lock files of the NICs that they removed.
+rm -f /run/netpath/*.lock
+
 run_case "a healthy NIC is ready, and nothing changes" healthy
 run_case "mlx5: netpath will turn on split, ntuple and GRO" profile mlx5 \
 	'nic.receive.auto == ["header_split", "ntuple", "offloads"]'

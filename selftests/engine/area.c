@@ -20,11 +20,11 @@ void pattern_fill(void *bytes, u32 seed, u64 position, size_t length)
 }
 
 /*
- * A completion at one end follows the other end's accesses only by way of the
+ * Calls at one end are ordered with the other end's accesses only by way of the
  * connection, and TSan cannot see that through io_uring. Taking the owner's
- * lock shows it the order, for accesses that have ended and no others.
+ * lock shows it the order, except for accesses that really are under way.
  */
-static void follow_owner(const struct area *area)
+static void order_with_owner(const struct area *area)
 {
 	stats_of(&(struct end){ .ctx = area->region->ctx });
 }
@@ -33,20 +33,21 @@ void area_fill(struct area *area, u32 seed)
 {
 	char piece[PIECE];
 
-	follow_owner(area);
+	order_with_owner(area);
 	for (u64 done = 0; done < area->length; done += PIECE) {
 		size_t size = min_u64(area->length - done, PIECE);
 
 		pattern_fill(piece, seed, done, size);
 		CHECK_OK(netpath_region_put(area->region, done, piece, size, &rig_error));
 	}
+	order_with_owner(area);
 }
 
 bool area_holds(const struct area *area, u64 offset, u64 length, u32 seed, u64 position)
 {
 	char found[PIECE], expected[PIECE];
 
-	follow_owner(area);
+	order_with_owner(area);
 	for (u64 done = 0; done < length; done += PIECE) {
 		size_t size = min_u64(length - done, PIECE);
 
@@ -55,6 +56,7 @@ bool area_holds(const struct area *area, u64 offset, u64 length, u32 seed, u64 p
 		if (memcmp(found, expected, size) != 0)
 			return false;
 	}
+	order_with_owner(area);
 	return true;
 }
 

@@ -143,19 +143,27 @@ static u64 move_contiguous(size_t count)
 	return np_now() - started;
 }
 
+/* Sanitizers charge for each range, so under them the rate means nothing. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define NEAR_CONTIGUOUS 0.0
+#else
+#define NEAR_CONTIGUOUS 0.5
+#endif
+
 static void scattered_blocks(void)
 {
-	u64 contiguous, scattered;
+	int attempts = 5; /* the machine may be busy */
+	double ratio;
 
 	pair_start(12000 * 4 * KiB);
 	move_contiguous(1);
-	contiguous = move_contiguous(10);
-	scattered = move_scattered(120000, 4 * KiB, false);
+	do {
+		ratio = (double)move_contiguous(10);
+		ratio /= (double)move_scattered(120000, 4 * KiB, false);
+		printf("# scattered blocks ran at %.2f of the contiguous rate\n", ratio);
+	} while (ratio < NEAR_CONTIGUOUS && --attempts);
+	CHECK(attempts);
 	check_scattered(4 * KiB);
-	printf("# scattered blocks ran at %.2f of the contiguous rate\n",
-	       (double)contiguous / scattered);
-	/* Loose, since this machine may be busy; 'netpath bench' measures it. */
-	CHECK(scattered < 4 * contiguous);
 	pair_stop();
 }
 
