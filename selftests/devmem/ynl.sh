@@ -89,7 +89,8 @@ lists_an_inherited_dmabuf() {
 	ynl show pools --json sim0
 	expect_json ynl "map(select(.binding == $id and .pages >= 256)) | length == 2"
 	ynl show bindings sim0 --json
-	expect_json ynl "length == 1 and .[0].id == $id and .[0].queues == [1, 2]"
+	# An earlier binding is listed, with no queue, until the kernel frees its last packet.
+	expect_json ynl "map(select(.queues != []) | [.id, .queues]) == [[$id, [1, 2]]]"
 	release rx
 	expect_match "the NIC's state" "$(nic_state)" "bound= "
 }
