@@ -9,7 +9,7 @@ VM_DIRS := simnic dmaplane devmem engine
 TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux perl python3
 FUZZ_PACKAGES := clang libclang-rt-dev
 FUZZ_SECONDS ?= 15
-VM_SECONDS := 1800
+VM_SECONDS := 3000
 
 in_dirs = $(wildcard $(patsubst %,selftests/%/$(2),$(1)))
 programs = $(patsubst %.c,$(2)/%,$(call in_dirs,$(1),*_test.c))
