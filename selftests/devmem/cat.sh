@@ -175,16 +175,21 @@ pool_never_runs_dry() {
 	expect_eq "the count of empty pools" "$(simnic_count alloc_fail)" "$failures"
 }
 
-# interrupt NAME SIGNAL OTHER: both ends fail, so neither takes the stream for whole.
-interrupt() {
-	local pid=${1}_pid
-
+# Leaves a stream open, with its first line delivered.
+open_stream() {
 	listen
 	mkfifo "$tmp/pipe"
 	start_sender "$tmp/pipe"
 	exec 8>"$tmp/pipe"
 	echo first >&8
 	wait_for 20 test -s "$tmp/recv.out"
+}
+
+# interrupt NAME SIGNAL OTHER: both ends fail, so neither takes the stream for whole.
+interrupt() {
+	local pid=${1}_pid
+
+	open_stream
 	kill "-$2" "${!pid}"
 	finish_with send 1 20
 	listener_ends 1
@@ -193,12 +198,7 @@ interrupt() {
 }
 
 killed_sender() {
-	listen
-	mkfifo "$tmp/pipe"
-	start_sender "$tmp/pipe"
-	exec 8>"$tmp/pipe"
-	echo first >&8
-	wait_for 20 test -s "$tmp/recv.out"
+	open_stream
 	kill -KILL "$send_pid"
 	listener_ends 1
 	expect_message recv "lost the connection"
