@@ -60,14 +60,6 @@ void np_journal_close(struct np_journal *journal)
 	free(journal->rules);
 }
 
-bool np_journal_exists(const struct np_ethtool *nic)
-{
-	char base[64], path[PATH_SIZE];
-
-	return !name_journal(base, sizeof(base), nic) &&
-	       !access(with_suffix(path, base, "journal"), F_OK);
-}
-
 /* Open file description locks belong to the journal, not to the process. */
 static bool lock_byte(struct np_journal *journal, u32 byte, short type)
 {
@@ -165,8 +157,7 @@ int np_journal_save(struct np_journal *journal, struct netpath_error *err)
 	int fd, ret = 0;
 
 	with_suffix(path, journal->path, "journal");
-	if (!record->changed && !record->nr_rules &&
-	    !memchr(record->claimed, true, NP_MAX_QUEUES)) {
+	if (!record->changed && !record->nr_rules && !np_record_has_claims(record)) {
 		unlink(path);
 		return 0;
 	}

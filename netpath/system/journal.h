@@ -35,6 +35,11 @@ struct np_record {
 	bool claimed[NP_MAX_QUEUES];
 };
 
+static inline bool np_record_has_claims(const struct np_record *record)
+{
+	return memchr(record->claimed, true, sizeof(record->claimed));
+}
+
 struct np_journal {
 	char path[64]; /* without the suffix */
 	int lock_fd;
@@ -57,9 +62,6 @@ int np_journal_peek(struct np_journal *journal, const char *base);
 
 /* Write the record, or remove the file if there is nothing to undo. */
 int np_journal_save(struct np_journal *journal, struct netpath_error *err);
-
-/* Whether the NIC has a journal. Needs no privilege. */
-bool np_journal_exists(const struct np_ethtool *nic);
 
 int np_journal_add_rule(struct np_journal *journal, const struct np_rule *rule);
 void np_journal_drop_rule(struct np_journal *journal, u32 index);

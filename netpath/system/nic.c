@@ -22,11 +22,6 @@ int np_nic_check_tx(const struct np_link *link, struct netpath_error *err)
 	return np_probe_tx(link, err) ?: np_check_offloads(link, true, err);
 }
 
-static bool any_claimed(const struct np_record *record)
-{
-	return memchr(record->claimed, true, sizeof(record->claimed));
-}
-
 static void wait_until_unbound(struct np_nic *nic, u32 queue)
 {
 	u64 deadline = np_now() + UNBIND_WAIT;
@@ -87,13 +82,13 @@ static int release_queues(struct np_nic *nic, bool leaving, struct netpath_error
 		}
 	}
 	/* A newcomer keeps the settings, to spare the NIC two restarts. */
-	if (leaving && !any_claimed(&journal->record))
+	if (leaving && !np_record_has_claims(&journal->record))
 		ret = np_settings_restore(&nic->ethtool, journal, err);
 	else if (released)
 		ret = np_settings_spread_rss(&nic->ethtool, journal, err);
 
 	/* A NIC that is gone needs no undoing. */
-	if (ret == -ENODEV && !any_claimed(&journal->record)) {
+	if (ret == -ENODEV && !np_record_has_claims(&journal->record)) {
 		journal->record.changed = 0;
 		ret = 0;
 	}
@@ -197,7 +192,7 @@ static int check_steering(struct np_nic *nic, struct netpath_error *err)
 static int claim_queue(struct np_nic *nic, u32 *queue, struct netpath_error *err)
 {
 	struct np_journal *journal = &nic->journal;
-	bool first = !any_claimed(&journal->record);
+	bool first = !np_record_has_claims(&journal->record);
 	int ret;
 
 	ret = choose_queue(nic, queue, err);
