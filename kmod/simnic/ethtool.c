@@ -176,6 +176,16 @@ static int simnic_set_rxfh(struct net_device *dev, struct ethtool_rxfh_param *rx
 	.get_strings		= simnic_get_strings,			\
 	.get_ethtool_stats	= simnic_get_ethtool_stats
 
+/* The RDMA core warns about a link that has no speed. */
+static int simnic_get_link_ksettings(struct net_device *dev,
+				     struct ethtool_link_ksettings *settings)
+{
+	settings->base.speed = SPEED_10000;
+	settings->base.duplex = DUPLEX_FULL;
+	settings->base.port = PORT_OTHER;
+	return 0;
+}
+
 const struct ethtool_ops simnic_ethtool_ops = {
 	SIMNIC_ETHTOOL_OPS,
 	.supported_ring_params	= ETHTOOL_RING_USE_TCP_DATA_SPLIT | ETHTOOL_RING_USE_HDS_THRS,
