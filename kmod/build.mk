@@ -2,19 +2,34 @@
 # The modules, built against the guest's kernel with the guest's compiler.
 
 MODULES := dmaplane simnic
-# Expanded in the guest tree, which has exactly one kernel.
-kbuild = make -s -j$(JOBS) -C /lib/modules/*/build \
+# Which build of them 'modules' makes: this one, or build/kmod-debug.
+KMOD ?= build/kmod
+DEBUG_KERNEL := $(call vm_setting,debug_kernel)
+# Expanded in the guest tree, which has exactly one stock kernel.
+STOCK_KERNEL := /lib/modules/*/build
+
+# kbuild MODULE, OUTPUT, KERNEL
+kbuild = make -s -j$(JOBS) -C $(or $(3),$(STOCK_KERNEL)) \
 	 M="$$PWD/kmod/$(1)" MO="$$PWD/$(2)/$(1)"
+module_sources = $(wildcard kmod/$(1)/* kmod/$(1)/*/* kmod/uapi/*)
+
+# build_module KERNEL
+define build_module
+@mkdir -p $(@D)/$*
+$(call show,KMOD,$(@D)/$*)$(IN_GUEST) sh -c '$(call kbuild,$*,$(@D),$(1)) KCFLAGS=-Werror modules'
+@touch $@
+endef
 
 .PHONY: modules $(MODULES:%=module-%) lint-kernel
 modules: $(MODULES:%=module-%)
 
-$(MODULES:%=module-%): module-%: build/kmod/%.stamp
+$(MODULES:%=module-%): module-%: $(KMOD)/%.stamp
 
-build/kmod/%.stamp: $$(wildcard kmod/%/* kmod/uapi/*) $(GUEST_STAMP)
-	@mkdir -p build/kmod/$*
-	$(call show,KMOD,$*)$(IN_GUEST) sh -c '$(call kbuild,$*,build/kmod) KCFLAGS=-Werror modules'
-	@touch $@
+build/kmod/%.stamp: $$(call module_sources,$$*) $(GUEST_STAMP)
+	$(call build_module)
+
+build/kmod-debug/%.stamp: $$(call module_sources,$$*) $(GUEST_STAMP) selftests/vm/debug.config
+	$(call build_module,$(DEBUG_KERNEL))
 
 lint-kernel: $(MODULES:%=lint-module-%)
 

@@ -25,11 +25,14 @@ TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests
 
 $(GUEST_STAMP):
 	@selftests/vm/build-guest
-	@rm -rf build/guest build/kmod build/lint
+	@rm -rf build/guest build/kmod* build/lint
 	@mkdir -p $(@D) && touch $@
 
-build/guest/initramfs: selftests/vm/make-initramfs selftests/vm/initramfs-init $(GUEST_STAMP)
-	@$(IN_GUEST) $< $$(cat "$(GUEST)/version") >$@
+# The debug kernel needs no modules to boot.
+build/kmod/initramfs: INITRAMFS_KERNEL = $$(cat "$(GUEST)/version")
+build/%/initramfs: selftests/vm/make-initramfs selftests/vm/initramfs-init $(GUEST_STAMP)
+	@mkdir -p $(@D)
+	@$(IN_GUEST) $< "$(INITRAMFS_KERNEL)" >$@
 
 # What runs in the guest is built against the guest's libraries.
 guest_make = $(IN_GUEST) make -j$(JOBS) O=build/guest EXTRA_CFLAGS=-Werror SUITES='$(SUITES)'

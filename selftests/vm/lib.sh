@@ -10,8 +10,9 @@ cache=${NETPATH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/netpath}
 guest_id=$(cat "$vm_dir/build-guest" "$vm_dir/guest-packages" | sha256sum)
 guest=$cache/guest-${guest_id:0:12}
 guest_ksrc=/usr/src/linux
+debug_kernel=/usr/src/debug-kernel
 
-export top guest guest_ksrc
+export top guest guest_ksrc debug_kernel
 PATH=$PATH:/usr/sbin:/sbin
 
 say() {
