@@ -138,12 +138,18 @@ static void dmaplane_host_free(struct dmaplane_buffer *buf)
 	dmaplane_host_destroy(buf->backing);
 }
 
-static unsigned long dmaplane_host_pfn(struct dmaplane_buffer *buf,
+static struct page *dmaplane_host_page(struct dmaplane_buffer *buf,
 				       pgoff_t index)
 {
 	struct dmaplane_host *host = buf->backing;
 
-	return page_to_pfn(host->pages[index]);
+	return host->pages[index];
+}
+
+static unsigned long dmaplane_host_pfn(struct dmaplane_buffer *buf,
+				       pgoff_t index)
+{
+	return page_to_pfn(dmaplane_host_page(buf, index));
 }
 
 /* Length of the segment that starts at @index: its chunk, if that fits. */
@@ -197,6 +203,7 @@ const struct dmaplane_memory_ops dmaplane_host_ops = {
 	.alloc		= dmaplane_host_alloc,
 	.free		= dmaplane_host_free,
 	.pfn		= dmaplane_host_pfn,
+	.page		= dmaplane_host_page,
 	.map_dma	= dmaplane_host_map_dma,
 	.unmap_dma	= dmaplane_host_unmap_dma,
 };

@@ -14,6 +14,8 @@
  *	buf->node, buf->min_chunk and buf->backing
  * @free: undo @alloc, whether or not the buffer was revoked
  * @pfn: frame of a page of a usable buffer
+ * @page: optional: a page that any device may be given, for as long as the
+ *	buffer lives. The rest of its folio follows it in the buffer.
  * @map_dma: fill a table with the whole buffer, mapped for a device
  * @unmap_dma: undo @map_dma
  */
@@ -23,6 +25,7 @@ struct dmaplane_memory_ops {
 		     const struct dmaplane_buf_create *args);
 	void (*free)(struct dmaplane_buffer *buf);
 	unsigned long (*pfn)(struct dmaplane_buffer *buf, pgoff_t index);
+	struct page *(*page)(struct dmaplane_buffer *buf, pgoff_t index);
 	int (*map_dma)(struct dmaplane_buffer *buf, struct device *dev,
 		       struct sg_table *sgt, enum dma_data_direction dir);
 	void (*unmap_dma)(struct dmaplane_buffer *buf, struct device *dev,

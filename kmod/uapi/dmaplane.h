@@ -18,6 +18,7 @@
 #define DMAPLANE_FEAT_HOST		0x1ULL	/* DMAPLANE_MEM_HOST */
 #define DMAPLANE_FEAT_BAR		0x2ULL	/* DMAPLANE_MEM_BAR */
 #define DMAPLANE_FEAT_COPY		0x4ULL	/* DMAPLANE_IOC_COPY */
+#define DMAPLANE_FEAT_CHANNEL		0x8ULL	/* dmaplane_channel.h */
 
 /* The alignment that DMA segments have where size and free memory allow. */
 #define DMAPLANE_SEGMENT_ALIGN		65536
