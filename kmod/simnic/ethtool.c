@@ -154,12 +154,23 @@ static int simnic_set_rxfh(struct net_device *dev, struct ethtool_rxfh_param *rx
 	return 0;
 }
 
+/* The RDMA core warns about a link that has no speed. */
+static int simnic_get_link_ksettings(struct net_device *dev,
+				     struct ethtool_link_ksettings *settings)
+{
+	settings->base.speed = SPEED_10000;
+	settings->base.duplex = DUPLEX_FULL;
+	settings->base.port = PORT_OTHER;
+	return 0;
+}
+
 #define SIMNIC_ETHTOOL_OPS						\
 	.op_needs_rtnl		= ETHTOOL_OP_NEEDS_RTNL_GLINK |		\
 				  ETHTOOL_OP_NEEDS_RTNL_SCHANNELS |	\
 				  ETHTOOL_OP_NEEDS_RTNL_SRINGPARAM,	\
 	.get_drvinfo		= simnic_get_drvinfo,			\
 	.get_link		= ethtool_op_get_link,			\
+	.get_link_ksettings	= simnic_get_link_ksettings,		\
 	.get_ts_info		= ethtool_op_get_ts_info,		\
 	.get_ringparam		= simnic_get_ringparam,			\
 	.set_ringparam		= simnic_set_ringparam,			\
@@ -175,16 +186,6 @@ static int simnic_set_rxfh(struct net_device *dev, struct ethtool_rxfh_param *rx
 	.get_sset_count		= simnic_get_sset_count,		\
 	.get_strings		= simnic_get_strings,			\
 	.get_ethtool_stats	= simnic_get_ethtool_stats
-
-/* The RDMA core warns about a link that has no speed. */
-static int simnic_get_link_ksettings(struct net_device *dev,
-				     struct ethtool_link_ksettings *settings)
-{
-	settings->base.speed = SPEED_10000;
-	settings->base.duplex = DUPLEX_FULL;
-	settings->base.port = PORT_OTHER;
-	return 0;
-}
 
 const struct ethtool_ops simnic_ethtool_ops = {
 	SIMNIC_ETHTOOL_OPS,
