@@ -10,6 +10,7 @@
 #include "buffer.h"
 #include "dmabuf.h"
 #include "memory.h"
+#include "registry.h"
 
 #define DMAPLANE_BUF_FLAGS	(DMAPLANE_BUF_NO_CPU_MAP | DMAPLANE_BUF_ON_NODE)
 
@@ -79,6 +80,12 @@ dmaplane_buffer_create(struct dmaplane_account *account,
 	}
 	/* Pairs with dmaplane_buffer_unmap_user(), which can already see us. */
 	smp_store_release(&buf->dmabuf, dmabuf);
+
+	err = dmaplane_registry_add(buf);
+	if (err) {
+		dmaplane_buffer_put(buf);
+		return ERR_PTR(err);
+	}
 	return buf;
 
 err_free_memory:
@@ -93,6 +100,7 @@ err_free_buf:
 /* For the dma-buf's release. Everyone else uses dmaplane_buffer_put(). */
 void dmaplane_buffer_free(struct dmaplane_buffer *buf)
 {
+	dmaplane_registry_remove(buf);
 	buf->ops->free(buf);
 	dmaplane_account_uncharge(buf->account, buf->size);
 	kfree(buf);

@@ -15,6 +15,7 @@ struct dmaplane_memory_ops;
 
 /**
  * struct dmaplane_buffer - a range of host or device memory
+ * @id: its key in the registry
  * @vaddr: the kernel's mapping; see dmaplane_buffer_access_begin()
  * @size: bytes, in whole pages
  * @revoked: the memory has been taken away; never cleared
@@ -33,6 +34,7 @@ struct dmaplane_memory_ops;
  * @revoked and @dma_mappings are constant once the buffer is created.
  */
 struct dmaplane_buffer {
+	u32 id;
 	void *vaddr;
 	size_t size;
 	bool revoked;

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Every buffer by its id, which names it to observers. An id grants nothing.
+ */
+#include <linux/xarray.h>
+
+#include "buffer.h"
+#include "registry.h"
+
+/* Holds no references. Its lock keeps a buffer from being freed. */
+static DEFINE_XARRAY_ALLOC1(dmaplane_buffers);
+static u32 dmaplane_buffers_next;
+
+/* For a complete buffer. Ids go round before they repeat. */
+int dmaplane_registry_add(struct dmaplane_buffer *buf)
+{
+	u32 id;
+	int err;
+
+	err = xa_alloc_cyclic(&dmaplane_buffers, &id, NULL, xa_limit_32b,
+			      &dmaplane_buffers_next, GFP_KERNEL);
+	if (err < 0)
+		return err;
+
+	/* The slot is reserved, so the store cannot fail. */
+	buf->id = id;
+	xa_store(&dmaplane_buffers, id, buf, GFP_KERNEL);
+	return 0;
+}
+
+/* Harmless for a buffer that was never added, since no buffer has id 0. */
+void dmaplane_registry_remove(struct dmaplane_buffer *buf)
+{
+	xa_erase(&dmaplane_buffers, buf->id);
+}
+
+/*
+ * Call @visit, which must not sleep, for the first buffer from *@id on, and
+ * leave its id there. Returns what @visit does, or -ENOENT. Observers take no
+ * reference, so that looking at a buffer never delays its release.
+ */
+int dmaplane_registry_visit(unsigned long *id,
+			    int (*visit)(struct dmaplane_buffer *buf, void *arg),
+			    void *arg)
+{
+	struct dmaplane_buffer *buf;
+	int err;
+
+	xa_lock(&dmaplane_buffers);
+	buf = xa_find(&dmaplane_buffers, id, U32_MAX, XA_PRESENT);
+	err = buf ? visit(buf, arg) : -ENOENT;
+	xa_unlock(&dmaplane_buffers);
+	return err;
+}
