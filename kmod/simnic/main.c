@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The module, and the platform devices that stand in for cards. */
+/* The module, and the driver for the cards of simnic_card.ko. */
 
 #include <linux/module.h>
 #include <linux/platform_device.h>
@@ -39,32 +39,11 @@ static struct platform_driver simnic_driver = {
 	.probe = simnic_probe,
 	.remove = simnic_remove,
 	.driver = {
-		.name = KBUILD_MODNAME,
+		.name = SIMNIC_CARD_NAME,
 		/* Port 0 must become sim0, and all exist when loading ends. */
 		.probe_type = PROBE_FORCE_SYNCHRONOUS,
 	},
 };
-
-/* Like real cards, the devices outlive their driver, and the next load finds
- * them again. They have to: a dma-buf binding can outlast the module, and its
- * attachment points to the device without holding a reference.
- */
-static int __init simnic_plug_card(unsigned int port)
-{
-	struct platform_device *pdev;
-	struct device *dev;
-	char name[32];
-
-	snprintf(name, sizeof(name), KBUILD_MODNAME ".%u", port);
-	dev = bus_find_device_by_name(&platform_bus_type, NULL, name);
-	if (dev) {
-		put_device(dev);
-		return 0;
-	}
-
-	pdev = platform_device_register_simple(KBUILD_MODNAME, port, NULL, 0);
-	return PTR_ERR_OR_ZERO(pdev);
-}
 
 static int __init simnic_init(void)
 {
@@ -75,7 +54,7 @@ static int __init simnic_init(void)
 		return -ERANGE;
 
 	for (port = 0; port < 2 * pairs; port++) {
-		err = simnic_plug_card(port);
+		err = simnic_card_plug(port);
 		if (err)
 			return err;
 	}

@@ -2,7 +2,6 @@
 /* A port's net device, and the link between the two ports. */
 
 #include <linux/etherdevice.h>
-#include <linux/kmemleak.h>
 #include <linux/rtnetlink.h>
 
 #include "simnic.h"
@@ -150,14 +149,5 @@ void simnic_destroy(struct simnic *sn)
 {
 	unregister_netdev(sn->netdev);
 	simnic_rules_flush(sn);
-
-	/* Unregistering detaches receive bindings only. A transmit binding keeps
-	 * its uncounted pointer, and locks the net device when its socket is
-	 * closed. Nothing tells a driver when that has happened, so the choice
-	 * is between keeping this memory for good and a use after free.
-	 */
-	if (sn->tx_bound)
-		kmemleak_not_leak(sn->netdev);
-	else
-		free_netdev(sn->netdev);
+	simnic_card_retire(sn->port, sn->netdev, &sn->retiree);
 }

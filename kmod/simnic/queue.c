@@ -245,23 +245,12 @@ static int simnic_validate_qcfg(struct net_device *dev, struct netdev_queue_conf
 	return 0;
 }
 
-/* Asking about queue 0 is the only trace that a transmit binding leaves. */
-static struct device *simnic_queue_get_dma_dev(struct net_device *dev, int index)
-{
-	struct simnic *sn = netdev_priv(dev);
-
-	if (!index)
-		sn->tx_bound = true;
-	return sn->dev;
-}
-
 #define SIMNIC_QUEUE_OPS					\
 	.ndo_queue_mem_size	= sizeof(struct simnic_ring),	\
 	.ndo_queue_mem_alloc	= simnic_queue_mem_alloc,	\
 	.ndo_queue_mem_free	= simnic_queue_mem_free,	\
 	.ndo_queue_start	= simnic_queue_start,		\
 	.ndo_queue_stop		= simnic_queue_stop,		\
-	.ndo_queue_get_dma_dev	= simnic_queue_get_dma_dev,	\
 	.ndo_default_qcfg	= simnic_default_qcfg,		\
 	.ndo_validate_qcfg	= simnic_validate_qcfg
 

@@ -26,7 +26,8 @@
 #include <net/netdev_queues.h>
 #include <net/netmem.h>
 
-#define SIMNIC_MAX_PORTS	8	/* port N is wired to port N ^ 1 */
+#include "card.h"
+
 #define SIMNIC_MAX_QUEUES	16
 #define SIMNIC_DEFAULT_QUEUES	4
 #define SIMNIC_MIN_RING		64
@@ -231,7 +232,7 @@ struct simnic_profile {
  * @netdev: its net device
  * @dev: the device that buffers are mapped for
  * @port: 0 or 1
- * @tx_bound: a transmit binding may point to @netdev; never cleared
+ * @retiree: for the card, which frees @netdev
  * @profile: whose set-up rules apply
  * @rx_ring_size: pages posted on each receive queue
  * @tx_ring_size: packets in flight on each transmit queue
@@ -251,7 +252,7 @@ struct simnic {
 	struct net_device *netdev;
 	struct device *dev;
 	unsigned int port;
-	bool tx_bound;
+	struct simnic_retiree retiree;
 
 	const struct simnic_profile *profile;
 	u32 rx_ring_size;

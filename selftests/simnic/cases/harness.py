@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import ports
 from nic import Nic
 
 NET_SETUP = os.path.join(os.path.dirname(__file__), "../../vm/net-setup")
@@ -29,8 +30,10 @@ class Bed(ExitStack):
             if not self.rebuild:
                 nic.reset()
             nic.close()
-        if self.rebuild:
+        if not os.path.exists("/run/netns/b"):
             run(NET_SETUP)
+        elif self.rebuild:
+            ports.renew()
 
 
 Case = Callable[[Bed], None]
@@ -49,6 +52,22 @@ def case(name: str, **arguments: Any) -> Callable[[Callable[..., None]], Callabl
 
 def run(command: str) -> None:
     subprocess.run(command.split(), check=True, timeout=30)
+
+
+def write(path: str, text: str) -> None:
+    with open(path, "w") as file:
+        file.write(text)
+
+
+def dma_bufs() -> int:
+    with open("/sys/kernel/debug/dma_buf/bufinfo") as file:
+        return int(file.read().rsplit("Total ", 1)[1].split()[0])
+
+
+def retired() -> int:
+    """Removed ports whose memory waits for a binding to end."""
+    with open("/sys/module/simnic_card/parameters/retired") as file:
+        return int(file.read())
 
 
 def equal(actual: object, expected: object) -> None:

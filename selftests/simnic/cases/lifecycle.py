@@ -7,15 +7,10 @@ The VM fails the run if the kernel warns about any of it.
 import os
 import socket
 
-from harness import Bed, case, equal, run, wait_for
+from harness import Bed, case, dma_bufs, equal, retired, run, wait_for, write
 from traffic import KIB, MIB, Binding, Buffer, Flood, Stream, payload, receive_pool
 
 DRIVER = "/sys/bus/platform/drivers/simnic"
-
-
-def dma_bufs() -> int:
-    with open("/sys/kernel/debug/dma_buf/bufinfo") as file:
-        return int(file.read().rsplit("Total ", 1)[1].split()[0])
 
 
 def busy_stream(bed: Bed) -> Stream:
@@ -27,11 +22,6 @@ def busy_stream(bed: Bed) -> Stream:
     stream.send_from(source, payload(2 * MIB))
     Flood(bed)
     return stream
-
-
-def write(path: str, text: str) -> None:
-    with open(path, "w") as file:
-        file.write(text)
 
 
 @case("a stream with bindings survives the sender's link going down", end="a")
@@ -98,12 +88,13 @@ def unload(bed: Bed, reload_first: bool) -> None:
     equal(dma_bufs(), 2)
     run("rmmod simnic")
     assert not os.path.exists(DRIVER)
+    equal(retired(), 2)
     if reload_first:
         run("modprobe simnic")
     equal(len(stream.receive(KIB)), KIB)
 
     bed.close()
-    wait_for(lambda: dma_bufs() == 0)
+    wait_for(lambda: dma_bufs() == 0 and retired() == 0)
     with Bed() as fresh:
         stream = Stream(fresh, receive_pool(fresh, memory="bar"))
         stream.transfer(100_000)

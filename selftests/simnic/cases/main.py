@@ -1,16 +1,13 @@
 # SPDX-License-Identifier: MIT
-"""Run every case and print KTAP. NETPATH_CASES, a regex, selects by name."""
+"""Run the cases of the named modules and print KTAP. NETPATH_CASES, a regex, selects by name."""
 
+import importlib
 import os
 import re
 import signal
 import sys
 import traceback
 
-import datapath  # noqa: F401 (importing registers the cases)
-import lifecycle  # noqa: F401
-import profiles  # noqa: F401
-import steering  # noqa: F401
 from harness import CASES, Bed, Case
 
 CASE_SECONDS = 60
@@ -35,6 +32,9 @@ def run(case: Case) -> bool:
 
 
 def main() -> int:
+    # Importing registers the cases.
+    for module in sys.argv[1:]:
+        importlib.import_module(module)
     pattern = os.environ.get("NETPATH_CASES", "")
     chosen = [(name, case) for name, case in CASES if re.search(pattern, name)]
     failed = 0

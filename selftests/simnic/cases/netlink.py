@@ -43,7 +43,8 @@ def parse(data: bytes) -> Attributes:
 class Family:
     """A socket, in the current namespace, that talks to one family."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, part_size: int = 65536) -> None:
+        self._part_size = part_size
         self.socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_GENERIC)
         self.socket.settimeout(10)
         self.socket.setsockopt(SOL_NETLINK, NETLINK_CAP_ACK, 1)
@@ -57,25 +58,27 @@ class Family:
 
     def call(self, command: int, *attributes: bytes, dump: bool = False) -> list[Attributes]:
         """Return the replies, or raise OSError with the kernel's reason."""
+        return list(self.replies(command, *attributes, dump=dump))
+
+    def replies(self, command: int, *attributes: bytes, dump: bool) -> Iterator[Attributes]:
+        """The same, but a dump proceeds only as far as it is read."""
         body = struct.pack("BBxx", command, 1) + b"".join(attributes)
         flags = NLM_F_REQUEST | (NLM_F_DUMP if dump else NLM_F_ACK)
         self.socket.send(HEADER.pack(HEADER.size + len(body), self.id, flags, 0, 0) + body)
 
-        replies = []
         for kind, payload in self._messages():
             if kind in (NLMSG_ERROR, NLMSG_DONE):
                 break
-            replies.append(parse(payload[4:]))
+            yield parse(payload[4:])
 
         code = -struct.unpack_from("i", payload)[0]
         if code:
             reason = parse(payload[4 + HEADER.size :]).get(NLMSGERR_ATTR_MSG, b"")
             raise OSError(code, reason.rstrip(b"\0").decode() or os.strerror(code))
-        return replies
 
     def _messages(self) -> Iterator[tuple[int, bytes]]:
         while True:
-            data = self.socket.recv(65536)
+            data = self.socket.recv(self._part_size)
             while data:
                 length, kind, *_ = HEADER.unpack_from(data)
                 yield kind, data[HEADER.size : length]

@@ -8,7 +8,7 @@ import socket
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from netlink import Family, attribute, nest, number, u32
@@ -38,6 +38,16 @@ def checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+@contextmanager
+def entered(namespace: str) -> Iterator[None]:
+    with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{namespace}") as target:
+        os.setns(target)
+        try:
+            yield
+        finally:
+            os.setns(home)
 
 
 class Rule(NamedTuple):
@@ -80,14 +90,8 @@ class Nic:
             self._netdev.close()
             os.close(self._sysfs)
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{self.namespace}") as ns:
-            os.setns(ns)
-            try:
-                yield
-            finally:
-                os.setns(home)
+    def entered(self) -> AbstractContextManager[None]:
+        return entered(self.namespace)
 
     @staticmethod
     def _mount_sysfs() -> int:

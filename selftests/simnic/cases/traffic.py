@@ -8,7 +8,7 @@ import os
 import socket
 import struct
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import count
 
 from harness import Bed
@@ -24,6 +24,7 @@ BIND_RX, BIND_TX = 13, 15
 SO_SNDBUFFORCE, SO_RCVBUFFORCE, SO_ZEROCOPY = 32, 33, 60
 SCM_DEVMEM_LINEAR, SCM_DEVMEM_DMABUF, SO_DEVMEM_DONTNEED = 78, 79, 80
 MSG_SOCK_DEVMEM, MSG_ZEROCOPY = 0x2000000, 0x4000000
+MSG_DISCARD = socket.MSG_TRUNC | MSG_SOCK_DEVMEM
 
 NOISE = os.urandom(MIB + 1)
 ports = count(20000)
@@ -38,7 +39,7 @@ def payload(size: int) -> bytes:
 class Buffer:
     """A dma-buf of host pages or of a range of the BAR, with a CPU mapping."""
 
-    def __init__(self, bed: Bed, memory: str, size: int) -> None:
+    def __init__(self, bed: ExitStack, memory: str, size: int) -> None:
         device = bed.enter_context(open("/dev/dmaplane", "rb+", 0))  # noqa: SIM115
         create = struct.pack("QI68x", size, DMAPLANE_MEMORY[memory])
         created = fcntl.ioctl(device, DMAPLANE_BUF_CREATE, create)
@@ -129,14 +130,22 @@ class Stream:
     def send_from(self, source: Binding, data: bytes) -> None:
         """Send through a dma-buf, from an odd offset."""
         offset = 4099
-        end = offset + len(data)
-        source.buffer.bytes[offset:end] = data
+        source.buffer.bytes[offset : offset + len(data)] = data
+        self.send_range(source, offset, offset + len(data))
+
+    def send_range(self, source: Binding, offset: int, end: int) -> None:
         control = [(socket.SOL_SOCKET, SCM_DEVMEM_DMABUF, struct.pack("I", source.id))]
         self.sender.setsockopt(socket.SOL_SOCKET, SO_ZEROCOPY, 1)
         while offset < end:
             # The kernel takes the "address" as an offset; nothing reads it.
             vector = (ctypes.c_char * (end - offset)).from_address(offset)
             offset += self.sender.sendmsg([vector], control, MSG_ZEROCOPY)
+
+    def discard(self, size: int) -> None:
+        while size:
+            dropped = self.receiver.recv_into(bytearray(size), size, MSG_DISCARD)
+            assert dropped, "the stream ended early"
+            size -= dropped
 
     def receive(self, size: int, hold: bool = False) -> bytes:
         data = bytearray()
