@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The limit on the buffer memory that one user holds.
+ * The limits on what one user holds.
  */
 #include <linux/kref.h>
 #include <linux/mm.h>
@@ -15,17 +15,29 @@ static unsigned int user_limit_mb;
 module_param(user_limit_mb, uint, 0644);
 MODULE_PARM_DESC(user_limit_mb, "MiB of buffers for each user (0: half of RAM)");
 
+static unsigned int user_objects[DMAPLANE_NR_OBJECTS] = {
+	[DMAPLANE_CHANNELS] = 1024,
+	[DMAPLANE_ENDPOINTS] = 8192,
+};
+
+module_param_named(user_channels, user_objects[DMAPLANE_CHANNELS], uint, 0644);
+MODULE_PARM_DESC(user_channels, "Channels for each user (1024)");
+module_param_named(user_endpoints, user_objects[DMAPLANE_ENDPOINTS], uint, 0644);
+MODULE_PARM_DESC(user_endpoints, "RDMA endpoints for each user (8192)");
+
 /**
  * struct dmaplane_account - what one user holds
  * @ref: one for each open descriptor and each charge, so that closing the
  *	device does not forget the buffers that outlive it
  * @uid: the user, and the key in dmaplane_accounts
  * @bytes: sum of the charges
+ * @objects: how many of each kind
  */
 struct dmaplane_account {
 	struct kref ref;
 	kuid_t uid;
 	atomic64_t bytes;
+	atomic_t objects[DMAPLANE_NR_OBJECTS];
 };
 
 /* Guards dmaplane_accounts, and the last put against a lookup. */
@@ -112,9 +124,34 @@ int dmaplane_account_charge(struct dmaplane_account *account, u64 bytes)
 	kref_get(&account->ref);
 	return 0;
 }
+EXPORT_SYMBOL_NS_GPL(dmaplane_account_charge, "DMAPLANE");
 
 void dmaplane_account_uncharge(struct dmaplane_account *account, u64 bytes)
 {
 	atomic64_sub(bytes, &account->bytes);
 	dmaplane_account_put(account);
 }
+EXPORT_SYMBOL_NS_GPL(dmaplane_account_uncharge, "DMAPLANE");
+
+/* A charge of @bytes that also counts as one object. */
+int dmaplane_account_claim_object(struct dmaplane_account *account,
+				  enum dmaplane_object kind, u64 bytes)
+{
+	int err = -EDQUOT;
+
+	if (atomic_inc_return(&account->objects[kind]) <=
+	    READ_ONCE(user_objects[kind]))
+		err = dmaplane_account_charge(account, bytes);
+	if (err)
+		atomic_dec(&account->objects[kind]);
+	return err;
+}
+EXPORT_SYMBOL_NS_GPL(dmaplane_account_claim_object, "DMAPLANE");
+
+void dmaplane_account_release_object(struct dmaplane_account *account,
+				     enum dmaplane_object kind, u64 bytes)
+{
+	atomic_dec(&account->objects[kind]);
+	dmaplane_account_uncharge(account, bytes);
+}
+EXPORT_SYMBOL_NS_GPL(dmaplane_account_release_object, "DMAPLANE");

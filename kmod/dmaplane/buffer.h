@@ -63,6 +63,12 @@ static inline void dmaplane_buffer_put(struct dmaplane_buffer *buf)
 	dma_buf_put(buf->dmabuf);
 }
 
+static inline bool dmaplane_buffer_covers(const struct dmaplane_buffer *buf,
+					  u64 offset, u64 length)
+{
+	return offset <= buf->size && length <= buf->size - offset;
+}
+
 extern struct srcu_struct dmaplane_access_srcu;
 
 /*

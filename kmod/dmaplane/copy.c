@@ -13,42 +13,20 @@
 /* Entries fetched at a time; they live on the stack. */
 #define DMAPLANE_COPY_BATCH	16
 
-/* The buffer that one side of the last entry named, with a reference. */
-struct dmaplane_copy_side {
-	struct dmaplane_buffer *buf;
-	u32 handle;
-};
-
 struct dmaplane_copier {
 	struct dmaplane_handles *handles;
-	struct dmaplane_copy_side src;
-	struct dmaplane_copy_side dst;
+	struct dmaplane_handle_cache src;
+	struct dmaplane_handle_cache dst;
 	u32 done;
 };
-
-static void dmaplane_copy_drop(struct dmaplane_copy_side *side)
-{
-	if (side->buf)
-		dmaplane_buffer_put(side->buf);
-}
-
-static bool dmaplane_copy_select(struct dmaplane_copier *copier,
-				 struct dmaplane_copy_side *side, u32 handle)
-{
-	if (likely(side->buf && side->handle == handle))
-		return true;
-
-	dmaplane_copy_drop(side);
-	side->buf = dmaplane_handle_get(copier->handles, handle);
-	side->handle = handle;
-	return side->buf;
-}
 
 static int dmaplane_copy_one(struct dmaplane_copier *copier,
 			     const struct dmaplane_copy_entry *entry)
 {
-	if (!dmaplane_copy_select(copier, &copier->src, entry->src_handle) ||
-	    !dmaplane_copy_select(copier, &copier->dst, entry->dst_handle))
+	struct dmaplane_handles *handles = copier->handles;
+
+	if (!dmaplane_handle_cache_get(&copier->src, handles, entry->src_handle) ||
+	    !dmaplane_handle_cache_get(&copier->dst, handles, entry->dst_handle))
 		return -ENOENT;
 
 	return dmaplane_engine_copy(copier->dst.buf, entry->dst_offset,
@@ -93,8 +71,8 @@ int dmaplane_copy_list(struct dmaplane_handles *handles,
 			err = dmaplane_copy_batch(&copier, batch, n);
 	}
 
-	dmaplane_copy_drop(&copier.dst);
-	dmaplane_copy_drop(&copier.src);
+	dmaplane_handle_cache_drop(&copier.dst);
+	dmaplane_handle_cache_drop(&copier.src);
 	*done = copier.done;
 	return err;
 }

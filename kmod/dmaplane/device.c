@@ -11,13 +11,15 @@
 
 #include "account.h"
 #include "buffer.h"
+#include "channel.h"
 #include "copy.h"
 #include "device.h"
 #include "handle.h"
 #include "provider.h"
 
 #define DMAPLANE_FEATURES \
-	(DMAPLANE_FEAT_HOST | DMAPLANE_FEAT_BAR | DMAPLANE_FEAT_COPY)
+	(DMAPLANE_FEAT_HOST | DMAPLANE_FEAT_BAR | DMAPLANE_FEAT_COPY | \
+	 DMAPLANE_FEAT_CHANNEL)
 
 /*
  * An mmap offset is a handle above an offset in its buffer. Bit 62 is left
@@ -185,6 +187,9 @@ static long dmaplane_ioctl(struct file *file, unsigned int cmd,
 		return dmaplane_ioctl_export(df, uargs);
 	case DMAPLANE_IOC_COPY:
 		return dmaplane_ioctl_copy(df, uargs);
+	case DMAPLANE_IOC_CHANNEL_CREATE:
+		return dmaplane_channel_ioctl_create(file, df->account,
+						     &df->handles, uargs);
 	default:
 		return -ENOTTY;
 	}

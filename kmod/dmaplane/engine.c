@@ -7,14 +7,16 @@
  * by element. Unrolled loops of words are good everywhere. WRITE_ONCE() keeps
  * the compiler from turning them back into calls.
  */
+#include <linux/crc32.h>
+#include <linux/kthread.h>
 #include <linux/nospec.h>
 #include <linux/sched/signal.h>
 #include <linux/sizes.h>
 #include <linux/unaligned.h>
 #include <linux/unroll.h>
 
-#include "buffer.h"
 #include "engine.h"
+#include "memory.h"
 
 /* Work between checks for revocation, a fatal signal and other tasks. */
 #define DMAPLANE_ENGINE_SLICE	SZ_256K
@@ -59,11 +61,36 @@ static void dmaplane_move(void *dst, void *src, size_t len)
 		WRITE_ONCE(*(u8 *)dst++, *(u8 *)src++);
 }
 
-static void dmaplane_zero_words(u64 *dst, size_t count)
+static void dmaplane_set(void *dst, u8 byte, size_t len)
 {
+	u64 word = REPEAT_BYTE(byte);
+	const void *end = dst + len;
+	size_t words;
+
+	while (dst < end && !IS_ALIGNED((unsigned long)dst, sizeof(u64)))
+		WRITE_ONCE(*(u8 *)dst++, byte);
+
+	words = (end - dst) / sizeof(u64);
 	unrolled_count(8)
-	for (size_t i = 0; i < count; i++)
-		WRITE_ONCE(dst[i], 0);
+	for (size_t i = 0; i < words; i++)
+		WRITE_ONCE(((u64 *)dst)[i], word);
+
+	for (dst += words * sizeof(u64); dst < end; dst++)
+		WRITE_ONCE(*(u8 *)dst, byte);
+}
+
+/* crc32_le() may read in any width, so it gets device memory from a copy. */
+static u32 dmaplane_crc_io(u32 crc, void *src, size_t len)
+{
+	u64 bounce[8 * DMAPLANE_LINE_WORDS];
+
+	for (size_t done = 0; done < len; done += sizeof(bounce)) {
+		size_t part = min(len - done, sizeof(bounce));
+
+		dmaplane_move(bounce, src + done, part);
+		crc = crc32_le(crc, bounce, part);
+	}
+	return crc;
 }
 
 /*
@@ -87,13 +114,9 @@ void dmaplane_engine_end(int cookie)
 static int dmaplane_engine_yield(void)
 {
 	cond_resched();
+	if (current->flags & PF_KTHREAD)
+		return kthread_should_stop() ? -EINTR : 0;
 	return fatal_signal_pending(current) ? -EINTR : 0;
-}
-
-static bool dmaplane_range_fits(const struct dmaplane_buffer *buf, u64 offset,
-				u64 length)
-{
-	return offset <= buf->size && length <= buf->size - offset;
 }
 
 /* Call within a run. The ranges may come straight from user space. */
@@ -104,8 +127,8 @@ int dmaplane_engine_copy(struct dmaplane_buffer *dst, u64 dst_offset,
 	u64 done = 0;
 	int err;
 
-	if (!dmaplane_range_fits(dst, dst_offset, length) ||
-	    !dmaplane_range_fits(src, src_offset, length))
+	if (!dmaplane_buffer_covers(dst, dst_offset, length) ||
+	    !dmaplane_buffer_covers(src, src_offset, length))
 		return -ERANGE;
 	if (dst == src && abs_diff(dst_offset, src_offset) < length)
 		return -EINVAL;
@@ -129,24 +152,67 @@ int dmaplane_engine_copy(struct dmaplane_buffer *dst, u64 dst_offset,
 	return 0;
 }
 
+/* Call within a run, like dmaplane_engine_copy(). */
+int dmaplane_engine_fill(struct dmaplane_buffer *dst, u64 offset, u64 length,
+			 u8 byte)
+{
+	int err;
+
+	if (!dmaplane_buffer_covers(dst, offset, length))
+		return -ERANGE;
+	offset = array_index_nospec(offset, dst->size);
+
+	do {
+		size_t len = min_t(u64, length, DMAPLANE_ENGINE_SLICE);
+
+		err = dmaplane_engine_yield();
+		if (err)
+			return err;
+		if (!dmaplane_buffer_usable(dst))
+			return -ENODEV;
+
+		dmaplane_set(dst->vaddr + offset, byte, len);
+		offset += len;
+		length -= len;
+	} while (length);
+	return 0;
+}
+
+/* Call within a run. Continues zlib's CRC-32 from @crc. */
+int dmaplane_engine_checksum(struct dmaplane_buffer *src, u64 offset,
+			     u64 length, u32 *crc)
+{
+	int err;
+
+	if (!dmaplane_buffer_covers(src, offset, length))
+		return -ERANGE;
+	offset = array_index_nospec(offset, src->size);
+
+	do {
+		size_t len = min_t(u64, length, DMAPLANE_ENGINE_SLICE);
+
+		err = dmaplane_engine_yield();
+		if (err)
+			return err;
+		if (!dmaplane_buffer_usable(src))
+			return -ENODEV;
+
+		if (src->ops->io)
+			*crc = ~dmaplane_crc_io(~*crc, src->vaddr + offset, len);
+		else
+			*crc = ~crc32_le(~*crc, src->vaddr + offset, len);
+		offset += len;
+		length -= len;
+	} while (length);
+	return 0;
+}
+
 /* Zeroes a whole buffer, as a run of its own. */
 int dmaplane_engine_zero(struct dmaplane_buffer *buf)
 {
 	int cookie = dmaplane_engine_begin();
-	size_t done = 0;
-	int err = 0;
+	int err = dmaplane_engine_fill(buf, 0, buf->size, 0);
 
-	while (done < buf->size && !err) {
-		size_t len = min(buf->size - done, DMAPLANE_ENGINE_SLICE);
-
-		if (!dmaplane_buffer_usable(buf)) {
-			err = -ENODEV;
-			break;
-		}
-		dmaplane_zero_words(buf->vaddr + done, len / sizeof(u64));
-		done += len;
-		err = dmaplane_engine_yield();
-	}
 	dmaplane_engine_end(cookie);
 	return err;
 }

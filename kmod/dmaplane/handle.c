@@ -79,3 +79,24 @@ struct dmaplane_buffer *dmaplane_handle_get(struct dmaplane_handles *handles,
 	xa_unlock(&handles->buffers);
 	return buf;
 }
+EXPORT_SYMBOL_NS_GPL(dmaplane_handle_get, "DMAPLANE");
+
+/* Sets cache->buf, without a lock if the handle repeats. False if it is bad. */
+bool dmaplane_handle_cache_get(struct dmaplane_handle_cache *cache,
+			       struct dmaplane_handles *handles, u32 handle)
+{
+	if (likely(cache->buf && cache->handle == handle))
+		return true;
+
+	dmaplane_handle_cache_drop(cache);
+	cache->buf = dmaplane_handle_get(handles, handle);
+	cache->handle = handle;
+	return cache->buf;
+}
+
+void dmaplane_handle_cache_drop(struct dmaplane_handle_cache *cache)
+{
+	if (cache->buf)
+		dmaplane_buffer_put(cache->buf);
+	cache->buf = NULL;
+}

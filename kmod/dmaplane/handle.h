@@ -19,6 +19,12 @@ struct dmaplane_handles {
 	u32 next;
 };
 
+/* The buffer that the last entry of a list named, with a reference. */
+struct dmaplane_handle_cache {
+	struct dmaplane_buffer *buf;
+	u32 handle;
+};
+
 void dmaplane_handles_init(struct dmaplane_handles *handles);
 void dmaplane_handles_destroy(struct dmaplane_handles *handles);
 
@@ -30,5 +36,9 @@ int dmaplane_handle_close(struct dmaplane_handles *handles, u32 handle);
 
 struct dmaplane_buffer *dmaplane_handle_get(struct dmaplane_handles *handles,
 					    unsigned long handle);
+
+bool dmaplane_handle_cache_get(struct dmaplane_handle_cache *cache,
+			       struct dmaplane_handles *handles, u32 handle);
+void dmaplane_handle_cache_drop(struct dmaplane_handle_cache *cache);
 
 #endif
