@@ -5,7 +5,7 @@
 # file is linked into its folder's suites, and those in lib/ into all of them.
 
 NATIVE_DIRS := unit cli engine
-VM_DIRS := simnic dmaplane devmem engine
+VM_DIRS := simnic dmaplane rdma devmem engine
 TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux perl python3
 FUZZ_PACKAGES := clang libclang-rt-dev
 FUZZ_SECONDS ?= 15
@@ -62,6 +62,7 @@ $(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
 	$(call show,LD,$@)$(LINK) -fsanitize=fuzzer
 
 $(call programs,devmem,$(O)): $(call support,engine)
+$(call programs,rdma,$(O)): $(call support,dmaplane)
 
 native-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(NATIVE_DIRS),$(O)))
 vm-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(VM_DIRS),$(O)))

@@ -44,7 +44,9 @@ TEST_F(abi, info)
 
 	ASSERT_EQ(0, call(self->fd, DMAPLANE_IOC_INFO, &info));
 	EXPECT_EQ(DMAPLANE_ABI_VERSION, info.version);
-	EXPECT_EQ(DMAPLANE_FEAT_HOST | DMAPLANE_FEAT_BAR | DMAPLANE_FEAT_COPY, info.features);
+	EXPECT_EQ(DMAPLANE_FEAT_HOST | DMAPLANE_FEAT_BAR | DMAPLANE_FEAT_COPY |
+			  DMAPLANE_FEAT_CHANNEL,
+		  info.features);
 	EXPECT_GE(info.max_copy_entries, 4096);
 	EXPECT_EQ(MIB * MIB, info.max_buffer_size);
 	EXPECT_EQ(sysconf(_SC_PHYS_PAGES) / 2 * PAGE, info.user_limit);

@@ -134,9 +134,11 @@ TEST_F(channel, bad_entries_fail_alone)
 		{ SQE(RDMA_SEND, .endpoint = 1), -ENOENT },
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		EXPECT_EQ(channel_run(&self->ring, cases[i].sqe).result, cases[i].result)
-	TH_LOG("case %zu", i);
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		int result = channel_run(&self->ring, cases[i].sqe).result;
+
+		EXPECT_EQ(result, cases[i].result) TH_LOG("case %zu", i);
+	}
 	EXPECT_TRUE(is_zero(self->bar_mem, SIZE));
 }
 
@@ -166,13 +168,14 @@ TEST_F(channel, a_full_completion_ring_holds_commands_back)
 
 TEST_F(channel, an_idle_worker_sleeps_and_no_wake_up_is_lost)
 {
-	double deadline = seconds_now() + 10;
+	double deadline;
 
 	for (int i = 0; i < 3000; i++)
 		ASSERT_EQ(channel_run(&self->ring, SQE(NOP)).result, 0);
+	deadline = seconds_now() + 10;
 	while (!(__atomic_load_n(&self->ring.positions->flags, __ATOMIC_RELAXED) &
 		 DMAPLANE_RING_NEED_WAKE))
-		ASSERT_LT(seconds_now(), deadline + 20);
+		ASSERT_LT(seconds_now(), deadline);
 }
 
 /* Strict seccomp kills the process at its first ioctl or poll. */
