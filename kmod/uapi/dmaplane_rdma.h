@@ -78,8 +78,8 @@ enum dmaplane_rdma_state {
  * wait for the peer. Commands may be submitted at once, and wait their turn.
  *
  * Errors: EPROTONOSUPPORT no dmaplane_rdma module, ENODEV or EADDRNOTAVAIL no
- * RDMA device has the local address, EADDRINUSE, ENOENT no such listener,
- * EDQUOT over the user's limit.
+ * RDMA device has the local address, EADDRINUSE, ENETUNREACH no route, ENOENT
+ * no such listener, EDQUOT over the user's limit.
  */
 struct dmaplane_rdma_open {
 	__u32 role;

@@ -101,8 +101,7 @@ TEST_F(rdma, an_address_counts_only_in_its_own_namespace)
 
 	ASSERT_EQ(connect_a(rdma_address(ADDRESS_B, 7472), ""), 0);
 	EXPECT_EQ(endpoint_wait(a, DMAPLANE_RDMA_ESTABLISHED), -ECONNREFUSED);
-	ASSERT_EQ(connect_a(rdma_address("203.0.113.1", 7471), ""), 0);
-	EXPECT_EQ(endpoint_wait(a, DMAPLANE_RDMA_ESTABLISHED), -EHOSTUNREACH);
+	EXPECT_EQ(connect_a(rdma_address("203.0.113.1", 7471), ""), -ENETUNREACH);
 }
 
 TEST_F(rdma, closing_completes_what_is_left_at_both_ends)

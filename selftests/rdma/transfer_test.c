@@ -37,6 +37,12 @@ static int write_to_b(uint32_t rkey, uint64_t address, uint64_t length)
 		.result;
 }
 
+/* The peer hangs up after it refuses an access, and that can arrive first. */
+static bool refused(int result)
+{
+	return result == -EACCES || result == -ECONNRESET;
+}
+
 TEST_F(rdma, messages_are_gathered_and_scattered)
 {
 	struct dmaplane_cqe cqe;
@@ -111,7 +117,7 @@ TEST_F(rdma, a_read_comes_from_a_window_of_large_pages)
 
 TEST_F(rdma, a_window_cannot_be_written_without_the_right)
 {
-	EXPECT_EQ(write_to_b(window_open(b, 0, PAGE, READABLE), 0, 8), -EACCES);
+	EXPECT_TRUE(refused(write_to_b(window_open(b, 0, PAGE, READABLE), 0, 8)));
 	EXPECT_TRUE(is_zero(b->mem, PAGE));
 	EXPECT_EQ(endpoint_query(a).state, DMAPLANE_RDMA_CLOSED);
 	EXPECT_LT(endpoint_wait(b, DMAPLANE_RDMA_CLOSED), 0);
@@ -121,15 +127,15 @@ TEST_F(rdma, a_window_cannot_be_read_without_the_right)
 {
 	int64_t rkey = window_open(a, 0, PAGE, WRITABLE);
 
-	EXPECT_EQ(channel_run(&b->ring, RDMA(b, READ, DST(b->buf, 0), .length = 8, .rkey = rkey))
-			  .result,
-		  -EACCES);
+	EXPECT_TRUE(refused(
+		channel_run(&b->ring, RDMA(b, READ, DST(b->buf, 0), .length = 8, .rkey = rkey))
+			.result));
 	EXPECT_TRUE(is_zero(b->mem, PAGE));
 }
 
 TEST_F(rdma, a_window_ends_at_its_last_byte)
 {
-	EXPECT_EQ(write_to_b(window_open(b, 0, 100, WRITABLE), 93, 8), -EACCES);
+	EXPECT_TRUE(refused(write_to_b(window_open(b, 0, 100, WRITABLE), 93, 8)));
 	EXPECT_TRUE(is_zero(b->mem, PAGE));
 }
 
@@ -140,7 +146,7 @@ TEST_F(rdma, a_closed_window_takes_nothing)
 	EXPECT_EQ(endpoint_query(b).windows, 1);
 	ASSERT_EQ(channel_run(&b->ring, RDMA(b, DEREGISTER, .rkey = rkey)).result, 0);
 	EXPECT_EQ(channel_run(&b->ring, RDMA(b, DEREGISTER, .rkey = rkey)).result, -ENOENT);
-	EXPECT_EQ(write_to_b(rkey, 0, 8), -EACCES);
+	EXPECT_TRUE(refused(write_to_b(rkey, 0, 8)));
 	EXPECT_TRUE(is_zero(b->mem, PAGE));
 }
 
@@ -150,7 +156,7 @@ TEST_F(rdma, a_window_is_closed_to_other_peers)
 	uint32_t first_a = a->endpoint, first_b = b->endpoint;
 
 	ASSERT_EQ(hosts_connect(a, b, ADDRESS_B, (struct dmaplane_rdma_open){}), 0);
-	EXPECT_EQ(write_to_b(rkey, 0, 8), -EACCES);
+	EXPECT_TRUE(refused(write_to_b(rkey, 0, 8)));
 	EXPECT_TRUE(is_zero(b->mem, PAGE));
 	endpoint_close(a, a->endpoint);
 	endpoint_close(b, b->endpoint);
@@ -189,8 +195,7 @@ TEST_F(rdma, bad_commands_leave_the_connection_up)
 TEST_F(rdma, a_message_longer_than_its_receive_stays_out)
 {
 	channel_submit(&b->ring, RDMA(b, RECV, DST(b->buf, 0), .length = 8));
-	EXPECT_EQ(channel_run(&a->ring, RDMA(a, SEND, SRC(a->buf, 0), .length = 9)).result < 0,
-		  true);
+	EXPECT_LT(channel_run(&a->ring, RDMA(a, SEND, SRC(a->buf, 0), .length = 9)).result, 0);
 	EXPECT_LT(channel_next(&b->ring).result, 0);
 	EXPECT_TRUE(is_zero(b->mem + 8, PAGE));
 }
