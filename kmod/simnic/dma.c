@@ -8,6 +8,7 @@
 #include <linux/pci.h>
 #include <linux/rculist.h>
 #include <linux/unaligned.h>
+#include <linux/vmalloc.h>
 
 #include "simnic.h"
 
@@ -102,6 +103,51 @@ static bool simnic_bar_find(phys_addr_t phys, struct simnic_bar *bar)
 	return false;
 }
 
+#ifdef CONFIG_X86
+/* A card's DMA has no say in how the CPU maps memory, but memremap() would: PAT
+ * forces its cache mode on every other mapping of the BAR. vmap_pfn() avoids
+ * that, but few kernels have it. So get entries that no TLB can hold yet from
+ * vmap(), and point them at the BAR.
+ */
+static void *simnic_bar_map(phys_addr_t start, size_t size)
+{
+	pgprot_t prot = pgprot_decrypted(pgprot_writecombine(PAGE_KERNEL));
+	unsigned long i, count = PFN_UP(size);
+	struct page **pages;
+	unsigned int level;
+	void *base;
+
+	pages = kvmalloc_objs(*pages, count);
+	if (!pages)
+		return NULL;
+	memset_p((void **)pages, ZERO_PAGE(0), count);
+	base = vmap(pages, count, VM_MAP, PAGE_NONE);
+	kvfree(pages);
+	if (!base)
+		return NULL;
+
+	for (i = 0; i < count; i++)
+		set_pte(lookup_address((unsigned long)base + PFN_PHYS(i), &level),
+			pfn_pte(PHYS_PFN(start) + i, prot));
+	return base + offset_in_page(start);
+}
+
+static void simnic_bar_unmap(void *base)
+{
+	vunmap(PTR_ALIGN_DOWN(base, PAGE_SIZE));
+}
+#else
+static void *simnic_bar_map(phys_addr_t start, size_t size)
+{
+	return memremap(start, size, MEMREMAP_WC);
+}
+
+static void simnic_bar_unmap(void *base)
+{
+	memunmap(base);
+}
+#endif
+
 static int simnic_bar_add(phys_addr_t phys)
 {
 	struct simnic_bar *bar;
@@ -116,10 +162,7 @@ static int simnic_bar_add(phys_addr_t phys)
 		goto err_free;
 	}
 
-	/* Exporters map device memory write-combining, and PAT wants all
-	 * mappings of a range to agree.
-	 */
-	bar->base = memremap(bar->start, bar->size, MEMREMAP_WC);
+	bar->base = simnic_bar_map(bar->start, bar->size);
 	if (!bar->base) {
 		err = -ENOMEM;
 		goto err_free;
@@ -161,7 +204,7 @@ void simnic_dma_unmap_bars(void)
 
 	list_for_each_entry_safe(bar, next, &simnic_bars, node) {
 		list_del(&bar->node);
-		memunmap(bar->base);
+		simnic_bar_unmap(bar->base);
 		kfree(bar);
 	}
 }
