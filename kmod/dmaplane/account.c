@@ -16,10 +16,13 @@ module_param(user_limit_mb, uint, 0644);
 MODULE_PARM_DESC(user_limit_mb, "MiB of buffers for each user (0: half of RAM)");
 
 static unsigned int user_objects[DMAPLANE_NR_OBJECTS] = {
+	[DMAPLANE_BUFFERS] = 65536,
 	[DMAPLANE_CHANNELS] = 1024,
 	[DMAPLANE_ENDPOINTS] = 8192,
 };
 
+module_param_named(user_buffers, user_objects[DMAPLANE_BUFFERS], uint, 0644);
+MODULE_PARM_DESC(user_buffers, "Buffers and imports for each user (65536)");
 module_param_named(user_channels, user_objects[DMAPLANE_CHANNELS], uint, 0644);
 MODULE_PARM_DESC(user_channels, "Channels for each user (1024)");
 module_param_named(user_endpoints, user_objects[DMAPLANE_ENDPOINTS], uint, 0644);

@@ -8,6 +8,7 @@ struct dmaplane_account;
 
 /* What is scarce beyond the memory that it takes. */
 enum dmaplane_object {
+	DMAPLANE_BUFFERS,
 	DMAPLANE_CHANNELS,
 	DMAPLANE_ENDPOINTS,
 	DMAPLANE_NR_OBJECTS,

@@ -22,6 +22,7 @@ static int dmaplane_bar_alloc(struct dmaplane_buffer *buf,
 
 	buf->backing = extent;
 	buf->vaddr = extent->vaddr;
+	buf->io = true;
 	buf->node = extent->node;
 	buf->min_chunk = BIT(__ffs(buf->size | align));
 
@@ -54,7 +55,7 @@ static void dmaplane_bar_unmap_segments(struct device *dev,
 
 	for_each_sg(sgt->sgl, sg, nents, i)
 		dma_unmap_resource(dev, sg_dma_address(sg), sg_dma_len(sg),
-				   dir, 0);
+				   dir, DMAPLANE_DMA_ATTRS);
 }
 
 static int dmaplane_bar_map_dma(struct dmaplane_buffer *buf, struct device *dev,
@@ -81,7 +82,8 @@ static int dmaplane_bar_map_dma(struct dmaplane_buffer *buf, struct device *dev,
 		size_t len = min(buf->size - offset, max);
 		dma_addr_t addr;
 
-		addr = dma_map_resource(dev, extent->phys + offset, len, dir, 0);
+		addr = dma_map_resource(dev, extent->phys + offset, len, dir,
+					DMAPLANE_DMA_ATTRS);
 		err = dma_mapping_error(dev, addr);
 		if (err)
 			goto err_unmap;
@@ -110,7 +112,8 @@ static void dmaplane_bar_unmap_dma(struct dmaplane_buffer *buf,
 }
 
 const struct dmaplane_memory_ops dmaplane_bar_ops = {
-	.io		= true,
+	.memory		= DMAPLANE_MEM_BAR,
+	.flags		= DMAPLANE_BUF_UNCACHED,
 	.alloc		= dmaplane_bar_alloc,
 	.free		= dmaplane_bar_free,
 	.pfn		= dmaplane_bar_pfn,

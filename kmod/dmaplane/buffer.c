@@ -10,9 +10,8 @@
 #include "buffer.h"
 #include "dmabuf.h"
 #include "memory.h"
+#include "placement.h"
 #include "registry.h"
-
-#define DMAPLANE_BUF_FLAGS	(DMAPLANE_BUF_NO_CPU_MAP | DMAPLANE_BUF_ON_NODE)
 
 DEFINE_SRCU(dmaplane_access_srcu);
 
@@ -23,6 +22,8 @@ static const struct dmaplane_memory_ops *dmaplane_memory_ops(u32 memory)
 		return &dmaplane_host_ops;
 	case DMAPLANE_MEM_BAR:
 		return &dmaplane_bar_ops;
+	case DMAPLANE_MEM_COHERENT:
+		return &dmaplane_coherent_ops;
 	default:
 		return NULL;
 	}
@@ -30,53 +31,77 @@ static const struct dmaplane_memory_ops *dmaplane_memory_ops(u32 memory)
 
 static bool dmaplane_buffer_args_valid(const struct dmaplane_buf_create *args)
 {
-	if (args->flags & ~DMAPLANE_BUF_FLAGS ||
+	const struct dmaplane_memory_ops *ops = dmaplane_memory_ops(args->memory);
+	u32 node_flags = args->flags & DMAPLANE_BUF_NODE_FLAGS;
+
+	if (!ops || args->flags & ~(ops->flags | DMAPLANE_BUF_NO_CPU_MAP) ||
 	    !mem_is_zero(args->reserved, sizeof(args->reserved)))
 		return false;
 	if (!args->size || args->size > DMAPLANE_BUFFER_MAX_SIZE)
 		return false;
-	if (!dmaplane_memory_ops(args->memory))
-		return false;
 	if (args->provider && args->memory != DMAPLANE_MEM_BAR)
 		return false;
-	if (args->flags & DMAPLANE_BUF_ON_NODE)
-		return args->memory == DMAPLANE_MEM_HOST;
-	return !args->node;
+	return node_flags ? is_power_of_2(node_flags) : !args->node;
 }
 
-/* Returns a zeroed buffer, with one reference, or an ERR_PTR(). */
+/* The size includes what the allocator adds, so that all of it is charged. */
+static size_t dmaplane_buffer_size(const struct dmaplane_buf_create *args)
+{
+	size_t size = PAGE_ALIGN(args->size);
+
+	if (args->memory == DMAPLANE_MEM_COHERENT)
+		return roundup_pow_of_two(size);
+	return size;
+}
+
+/*
+ * Returns a buffer that is charged but has no memory yet, or an ERR_PTR().
+ * Give it memory and publish it, or else discard it.
+ */
 struct dmaplane_buffer *
-dmaplane_buffer_create(struct dmaplane_account *account,
-		       const struct dmaplane_buf_create *args)
+dmaplane_buffer_prepare(struct dmaplane_account *account,
+			const struct dmaplane_memory_ops *ops, size_t size,
+			u32 flags)
 {
 	struct dmaplane_buffer *buf;
-	struct dma_buf *dmabuf;
 	int err;
-
-	if (!dmaplane_buffer_args_valid(args))
-		return ERR_PTR(-EINVAL);
 
 	buf = kzalloc_obj(*buf, GFP_KERNEL_ACCOUNT);
 	if (!buf)
 		return ERR_PTR(-ENOMEM);
-	buf->size = PAGE_ALIGN(args->size);
-	buf->flags = args->flags;
-	buf->ops = dmaplane_memory_ops(args->memory);
+	buf->size = size;
+	buf->origin = buf;
+	buf->flags = flags;
+	buf->node = NUMA_NO_NODE;
+	buf->wanted_node = NUMA_NO_NODE;
+	buf->ops = ops;
 	buf->account = account;
 	INIT_LIST_HEAD(&buf->dma_mappings);
 
-	err = dmaplane_account_charge(account, buf->size);
-	if (err)
-		goto err_free_buf;
+	err = dmaplane_account_claim_object(account, DMAPLANE_BUFFERS, size);
+	if (err) {
+		kfree(buf);
+		return ERR_PTR(err);
+	}
+	return buf;
+}
 
-	err = buf->ops->alloc(buf, args);
-	if (err)
-		goto err_uncharge;
+void dmaplane_buffer_discard(struct dmaplane_buffer *buf)
+{
+	dmaplane_account_release_object(buf->account, DMAPLANE_BUFFERS, buf->size);
+	kfree(buf);
+}
 
-	dmabuf = dmaplane_dmabuf_create(buf);
+/* Returns @buf with one reference, or frees it and returns an ERR_PTR(). */
+struct dmaplane_buffer *dmaplane_buffer_publish(struct dmaplane_buffer *buf)
+{
+	struct dma_buf *dmabuf = dmaplane_dmabuf_create(buf);
+	int err;
+
 	if (IS_ERR(dmabuf)) {
-		err = PTR_ERR(dmabuf);
-		goto err_free_memory;
+		buf->ops->free(buf);
+		dmaplane_buffer_discard(buf);
+		return ERR_CAST(dmabuf);
 	}
 	/* Pairs with dmaplane_buffer_unmap_user(), which can already see us. */
 	smp_store_release(&buf->dmabuf, dmabuf);
@@ -87,13 +112,38 @@ dmaplane_buffer_create(struct dmaplane_account *account,
 		return ERR_PTR(err);
 	}
 	return buf;
+}
+
+/* Returns a zeroed buffer, with one reference, or an ERR_PTR(). */
+struct dmaplane_buffer *
+dmaplane_buffer_create(struct dmaplane_account *account,
+		       const struct dmaplane_buf_create *args)
+{
+	struct dmaplane_buffer *buf;
+	int err;
+
+	if (!dmaplane_buffer_args_valid(args))
+		return ERR_PTR(-EINVAL);
+
+	buf = dmaplane_buffer_prepare(account, dmaplane_memory_ops(args->memory),
+				      dmaplane_buffer_size(args), args->flags);
+	if (IS_ERR(buf))
+		return buf;
+
+	err = dmaplane_placement_request(buf, args->node) ?:
+	      buf->ops->alloc(buf, args);
+	if (err)
+		goto err_discard;
+
+	err = dmaplane_placement_verify(buf);
+	if (err)
+		goto err_free_memory;
+	return dmaplane_buffer_publish(buf);
 
 err_free_memory:
 	buf->ops->free(buf);
-err_uncharge:
-	dmaplane_account_uncharge(account, buf->size);
-err_free_buf:
-	kfree(buf);
+err_discard:
+	dmaplane_buffer_discard(buf);
 	return ERR_PTR(err);
 }
 
@@ -102,8 +152,7 @@ void dmaplane_buffer_free(struct dmaplane_buffer *buf)
 {
 	dmaplane_registry_remove(buf);
 	buf->ops->free(buf);
-	dmaplane_account_uncharge(buf->account, buf->size);
-	kfree(buf);
+	dmaplane_buffer_discard(buf);
 }
 
 void dmaplane_buffer_revoke(struct dmaplane_buffer *buf)
@@ -122,7 +171,7 @@ void dmaplane_buffer_wait_for_access(void)
  */
 void dmaplane_buffer_unmap_user(struct dmaplane_buffer *buf)
 {
-	/* Pairs with dmaplane_buffer_create(). */
+	/* Pairs with dmaplane_buffer_publish(). */
 	struct dma_buf *dmabuf = smp_load_acquire(&buf->dmabuf);
 	struct file *file = dmabuf ? get_file_active(&dmabuf->file) : NULL;
 

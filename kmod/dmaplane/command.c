@@ -80,7 +80,7 @@ static int dmaplane_runner_touch(struct dmaplane_runner *runner,
 		return -ENOENT;
 
 	if (!runner->running) {
-		runner->cookie = dmaplane_engine_begin();
+		dmaplane_engine_begin();
 		runner->running = true;
 	}
 
@@ -178,7 +178,7 @@ u64 dmaplane_runner_feed(struct dmaplane_runner *runner,
 void dmaplane_runner_pause(struct dmaplane_runner *runner)
 {
 	if (runner->running)
-		dmaplane_engine_end(runner->cookie);
+		dmaplane_engine_end();
 	runner->running = false;
 	dmaplane_handle_cache_drop(&runner->dst);
 	dmaplane_handle_cache_drop(&runner->src);

@@ -13,8 +13,7 @@
  * @nr_entries: entries so far, saturating; zero between commands
  * @command: what its completion needs
  * @cqe: its outcome so far
- * @running: the copy engine's run is open, with @cookie
- * @cookie: see @running
+ * @running: the copy engine's run is open
  * @src: the buffer last read
  * @dst: the buffer last written
  * @entries: those of an RDMA command, which is handed over whole
@@ -25,7 +24,6 @@ struct dmaplane_runner {
 	struct dmaplane_command command;
 	struct dmaplane_cqe cqe;
 	bool running;
-	int cookie;
 	struct dmaplane_handle_cache src;
 	struct dmaplane_handle_cache dst;
 	struct dmaplane_sqe entries[DMAPLANE_RDMA_MAX_RANGES];

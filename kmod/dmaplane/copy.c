@@ -38,16 +38,16 @@ static int dmaplane_copy_batch(struct dmaplane_copier *copier,
 			       const struct dmaplane_copy_entry *batch,
 			       u32 count)
 {
-	int cookie = dmaplane_engine_begin();
 	int err = 0;
 
+	dmaplane_engine_begin();
 	for (u32 i = 0; i < count; i++) {
 		err = dmaplane_copy_one(copier, &batch[i]);
 		if (err)
 			break;
 		copier->done++;
 	}
-	dmaplane_engine_end(cookie);
+	dmaplane_engine_end();
 	return err;
 }
 
@@ -63,7 +63,6 @@ int dmaplane_copy_list(struct dmaplane_handles *handles,
 	while (copier.done < count && !err) {
 		u32 n = min(count - copier.done, DMAPLANE_COPY_BATCH);
 
-		/* Outside the engine's run: user space can stall this fault. */
 		if (copy_from_user(batch, entries + copier.done,
 				   n * sizeof(*batch)))
 			err = -EFAULT;

@@ -15,11 +15,13 @@
 #include "copy.h"
 #include "device.h"
 #include "handle.h"
+#include "import.h"
+#include "memory.h"
 #include "provider.h"
 
 #define DMAPLANE_FEATURES \
 	(DMAPLANE_FEAT_HOST | DMAPLANE_FEAT_BAR | DMAPLANE_FEAT_COPY | \
-	 DMAPLANE_FEAT_CHANNEL)
+	 DMAPLANE_FEAT_CHANNEL | DMAPLANE_FEAT_COHERENT | DMAPLANE_FEAT_IMPORT)
 
 /*
  * An mmap offset is a handle above an offset in its buffer. Bit 62 is left
@@ -55,7 +57,8 @@ static long dmaplane_ioctl_info(struct dmaplane_file *df,
 	return copy_to_user(uinfo, &info, sizeof(info)) ? -EFAULT : 0;
 }
 
-static long dmaplane_ioctl_provider(struct dmaplane_provider_info __user *uinfo)
+static long dmaplane_ioctl_provider(struct dmaplane_file *df,
+				    struct dmaplane_provider_info __user *uinfo)
 {
 	struct dmaplane_provider_info info;
 	int err;
@@ -65,11 +68,27 @@ static long dmaplane_ioctl_provider(struct dmaplane_provider_info __user *uinfo)
 	if (!mem_is_zero(info.reserved, sizeof(info.reserved)))
 		return -EINVAL;
 
-	err = dmaplane_provider_next(&info);
+	err = dmaplane_provider_next(df->account, &info);
 	if (err)
 		return err;
 
 	return copy_to_user(uinfo, &info, sizeof(info)) ? -EFAULT : 0;
+}
+
+/* Hands @args back, and gives the reference to @buf to the reserved @handle. */
+static int dmaplane_reply(struct dmaplane_file *df, struct dmaplane_buffer *buf,
+			  u32 handle, void __user *uargs, const void *args,
+			  size_t size)
+{
+	if (copy_to_user(uargs, args, size)) {
+		dmaplane_handle_unreserve(&df->handles, handle);
+		dmaplane_buffer_put(buf);
+		return -EFAULT;
+	}
+
+	/* Last, since another thread may then destroy the buffer at once. */
+	dmaplane_handle_install(&df->handles, handle, buf);
+	return 0;
 }
 
 static long dmaplane_ioctl_create(struct dmaplane_file *df,
@@ -87,27 +106,41 @@ static long dmaplane_ioctl_create(struct dmaplane_file *df,
 		return PTR_ERR(buf);
 
 	err = dmaplane_handle_reserve(&df->handles, &args.handle);
-	if (err)
-		goto err_put;
+	if (err) {
+		dmaplane_buffer_put(buf);
+		return err;
+	}
 
 	args.size = buf->size;
 	args.placed_node = buf->node;
 	args.mmap_offset = (u64)args.handle << DMAPLANE_BUFFER_SHIFT;
 	args.min_chunk = buf->min_chunk;
-	if (copy_to_user(uargs, &args, sizeof(args))) {
-		err = -EFAULT;
-		goto err_unreserve;
+	args.node_bytes = buf->node_bytes;
+	return dmaplane_reply(df, buf, args.handle, uargs, &args, sizeof(args));
+}
+
+static long dmaplane_ioctl_import(struct dmaplane_file *df,
+				  struct dmaplane_buf_import __user *uargs)
+{
+	struct dmaplane_buf_import args;
+	struct dmaplane_buffer *buf;
+	int err;
+
+	if (copy_from_user(&args, uargs, sizeof(args)))
+		return -EFAULT;
+
+	buf = dmaplane_import(df->account, &args);
+	if (IS_ERR(buf))
+		return PTR_ERR(buf);
+
+	err = dmaplane_handle_reserve(&df->handles, &args.handle);
+	if (err) {
+		dmaplane_buffer_put(buf);
+		return err;
 	}
 
-	/* Last, since another thread may then destroy the buffer at once. */
-	dmaplane_handle_install(&df->handles, args.handle, buf);
-	return 0;
-
-err_unreserve:
-	dmaplane_handle_unreserve(&df->handles, args.handle);
-err_put:
-	dmaplane_buffer_put(buf);
-	return err;
+	args.size = buf->size;
+	return dmaplane_reply(df, buf, args.handle, uargs, &args, sizeof(args));
 }
 
 static long dmaplane_ioctl_destroy(struct dmaplane_file *df,
@@ -140,7 +173,7 @@ static long dmaplane_ioctl_export(struct dmaplane_file *df,
 		return -ENOENT;
 
 	/* On success the new descriptor takes over our reference. */
-	fd = dma_buf_fd(buf->dmabuf, O_CLOEXEC);
+	fd = buf->ops->map_dma ? dma_buf_fd(buf->dmabuf, O_CLOEXEC) : -EOPNOTSUPP;
 	if (fd < 0)
 		dmaplane_buffer_put(buf);
 	return fd;
@@ -178,13 +211,15 @@ static long dmaplane_ioctl(struct file *file, unsigned int cmd,
 	case DMAPLANE_IOC_INFO:
 		return dmaplane_ioctl_info(df, uargs);
 	case DMAPLANE_IOC_PROVIDER_NEXT:
-		return dmaplane_ioctl_provider(uargs);
+		return dmaplane_ioctl_provider(df, uargs);
 	case DMAPLANE_IOC_BUF_CREATE:
 		return dmaplane_ioctl_create(df, uargs);
 	case DMAPLANE_IOC_BUF_DESTROY:
 		return dmaplane_ioctl_destroy(df, uargs);
 	case DMAPLANE_IOC_BUF_EXPORT:
 		return dmaplane_ioctl_export(df, uargs);
+	case DMAPLANE_IOC_BUF_IMPORT:
+		return dmaplane_ioctl_import(df, uargs);
 	case DMAPLANE_IOC_COPY:
 		return dmaplane_ioctl_copy(df, uargs);
 	case DMAPLANE_IOC_CHANNEL_CREATE:

@@ -64,7 +64,7 @@ static int dmaplane_dmabuf_sync(struct dmaplane_buffer *buf, bool for_cpu)
 	struct dmaplane_dma_mapping *mapping;
 	int err;
 
-	if (buf->ops->io) {
+	if (buf->io) {
 		/* Order the caller's write-combining accesses against DMA. */
 		mb();
 		return READ_ONCE(buf->revoked) ? -ENODEV : 0;
@@ -141,7 +141,7 @@ struct dma_buf *dmaplane_dmabuf_create(struct dmaplane_buffer *buf)
 	DEFINE_DMA_BUF_EXPORT_INFO(info);
 
 	/* A kernel mapping of a BAR could not be taken back at unbind. */
-	if (buf->ops->io || buf->flags & DMAPLANE_BUF_NO_CPU_MAP)
+	if (buf->io || buf->flags & DMAPLANE_BUF_NO_CPU_MAP)
 		info.ops = &dmaplane_dmabuf_ops;
 	else
 		info.ops = &dmaplane_dmabuf_vmap_ops;
@@ -150,4 +150,10 @@ struct dma_buf *dmaplane_dmabuf_create(struct dmaplane_buffer *buf)
 	info.priv = buf;
 
 	return dma_buf_export(&info);
+}
+
+/* The buffer behind one of our dma-bufs, or NULL for another driver's. */
+struct dmaplane_buffer *dmaplane_dmabuf_owner(struct dma_buf *dmabuf)
+{
+	return dmabuf->ops->release == dmaplane_dmabuf_release ? dmabuf->priv : NULL;
 }

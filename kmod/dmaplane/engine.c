@@ -93,22 +93,17 @@ static u32 dmaplane_crc_io(u32 crc, void *src, size_t len)
 	return crc;
 }
 
-/*
- * Starts a run of operations, which share the cost of the barriers. It is a
- * buffer access, so it must not wait for user space.
- */
-int dmaplane_engine_begin(void)
+/* Starts a run of operations, which share the cost of the barriers. */
+void dmaplane_engine_begin(void)
 {
 	/* Reads of a BAR must not pass whatever said that its data is there. */
 	rmb();
-	return dmaplane_buffer_access_begin();
 }
 
-void dmaplane_engine_end(int cookie)
+void dmaplane_engine_end(void)
 {
 	/* Drain write-combining buffers before anyone hears that we are done. */
 	wmb();
-	dmaplane_buffer_access_end(cookie);
 }
 
 static int dmaplane_engine_yield(void)
@@ -119,100 +114,173 @@ static int dmaplane_engine_yield(void)
 	return fatal_signal_pending(current) ? -EINTR : 0;
 }
 
-/* Call within a run. The ranges may come straight from user space. */
-int dmaplane_engine_copy(struct dmaplane_buffer *dst, u64 dst_offset,
-			 struct dmaplane_buffer *src, u64 src_offset,
-			 u64 length)
+/* A copy has both buffers, a fill only @dst, and a checksum only @src. */
+struct dmaplane_job {
+	struct dmaplane_buffer *dst;
+	struct dmaplane_buffer *src;
+	u64 dst_offset;
+	u64 src_offset;
+	u64 length;
+	u32 *crc;
+	u8 byte;
+};
+
+static int dmaplane_job_slice(const struct dmaplane_job *job, u64 done,
+			      size_t len)
+{
+	struct dmaplane_buffer *dst = job->dst, *src = job->src;
+	void *from = src ? src->vaddr + job->src_offset + done : NULL;
+	void *to = dst ? dst->vaddr + job->dst_offset + done : NULL;
+
+	if ((dst && !dmaplane_buffer_usable(dst)) ||
+	    (src && !dmaplane_buffer_usable(src)))
+		return -ENODEV;
+
+	if (dst && src)
+		dmaplane_move(to, from, len);
+	else if (dst)
+		dmaplane_set(to, job->byte, len);
+	else if (src->io)
+		*job->crc = ~dmaplane_crc_io(~*job->crc, from, len);
+	else
+		*job->crc = ~crc32_le(~*job->crc, from, len);
+
+	/* Another driver may hand the memory on as soon as the access ends. */
+	if (dst && dst->ops->sync)
+		wmb();
+	return 0;
+}
+
+/* Each slice is an access of its own, so revocation waits for only one. */
+static int dmaplane_job_slices(const struct dmaplane_job *job)
 {
 	u64 done = 0;
 	int err;
 
-	if (!dmaplane_buffer_covers(dst, dst_offset, length) ||
-	    !dmaplane_buffer_covers(src, src_offset, length))
-		return -ERANGE;
-	if (dst == src && abs_diff(dst_offset, src_offset) < length)
-		return -EINVAL;
-
-	dst_offset = array_index_nospec(dst_offset, dst->size);
-	src_offset = array_index_nospec(src_offset, src->size);
-
 	do {
-		size_t len = min_t(u64, length - done, DMAPLANE_ENGINE_SLICE);
+		size_t len = min_t(u64, job->length - done, DMAPLANE_ENGINE_SLICE);
+		int cookie;
 
 		err = dmaplane_engine_yield();
 		if (err)
 			return err;
-		if (!dmaplane_buffer_usable(dst) || !dmaplane_buffer_usable(src))
-			return -ENODEV;
 
-		dmaplane_move(dst->vaddr + dst_offset + done,
-			      src->vaddr + src_offset + done, len);
+		cookie = dmaplane_buffer_access_begin();
+		err = dmaplane_job_slice(job, done, len);
+		dmaplane_buffer_access_end(cookie);
 		done += len;
-	} while (done < length);
-	return 0;
+	} while (done < job->length && !err);
+	return err;
+}
+
+static int dmaplane_engine_sync(struct dmaplane_buffer *buf, bool begin,
+				bool write)
+{
+	return buf && buf->ops->sync ? buf->ops->sync(buf, begin, write) : 0;
+}
+
+static bool dmaplane_range_check(struct dmaplane_buffer *buf, u64 *offset,
+				 u64 length)
+{
+	if (!buf)
+		return true;
+	if (!dmaplane_buffer_covers(buf, *offset, length))
+		return false;
+	*offset = array_index_nospec(*offset, buf->size);
+	return true;
+}
+
+/* Two imports of one dma-buf share its mapping. A revoked one has none. */
+static bool dmaplane_job_overlaps(const struct dmaplane_job *job)
+{
+	struct dmaplane_buffer *dst = job->dst, *src = job->src;
+
+	return dst && src && dst->vaddr == src->vaddr &&
+	       abs_diff(job->dst_offset, job->src_offset) < job->length &&
+	       !dmaplane_buffer_revoked(dst) && !dmaplane_buffer_revoked(src);
+}
+
+static int dmaplane_job_run(struct dmaplane_job *job)
+{
+	int err, end_err;
+
+	if (!dmaplane_range_check(job->dst, &job->dst_offset, job->length) ||
+	    !dmaplane_range_check(job->src, &job->src_offset, job->length))
+		return -ERANGE;
+	if (job->dst && job->dst->read_only)
+		return -EACCES;
+	if (dmaplane_job_overlaps(job))
+		return -EINVAL;
+
+	err = dmaplane_engine_sync(job->src, true, false);
+	if (err)
+		return err;
+
+	err = dmaplane_engine_sync(job->dst, true, true);
+	if (!err) {
+		err = dmaplane_job_slices(job);
+		end_err = dmaplane_engine_sync(job->dst, false, true);
+		err = err ?: end_err;
+	}
+
+	end_err = dmaplane_engine_sync(job->src, false, false);
+	return err ?: end_err;
+}
+
+/*
+ * Call within a run. The ranges may come straight from user space. An import
+ * can make it wait for a fence, until a signal or kthread_stop().
+ */
+int dmaplane_engine_copy(struct dmaplane_buffer *dst, u64 dst_offset,
+			 struct dmaplane_buffer *src, u64 src_offset,
+			 u64 length)
+{
+	struct dmaplane_job job = {
+		.dst = dst,
+		.src = src,
+		.dst_offset = dst_offset,
+		.src_offset = src_offset,
+		.length = length,
+	};
+
+	return dmaplane_job_run(&job);
 }
 
 /* Call within a run, like dmaplane_engine_copy(). */
 int dmaplane_engine_fill(struct dmaplane_buffer *dst, u64 offset, u64 length,
 			 u8 byte)
 {
-	int err;
+	struct dmaplane_job job = {
+		.dst = dst,
+		.dst_offset = offset,
+		.length = length,
+		.byte = byte,
+	};
 
-	if (!dmaplane_buffer_covers(dst, offset, length))
-		return -ERANGE;
-	offset = array_index_nospec(offset, dst->size);
-
-	do {
-		size_t len = min_t(u64, length, DMAPLANE_ENGINE_SLICE);
-
-		err = dmaplane_engine_yield();
-		if (err)
-			return err;
-		if (!dmaplane_buffer_usable(dst))
-			return -ENODEV;
-
-		dmaplane_set(dst->vaddr + offset, byte, len);
-		offset += len;
-		length -= len;
-	} while (length);
-	return 0;
+	return dmaplane_job_run(&job);
 }
 
 /* Call within a run. Continues zlib's CRC-32 from @crc. */
 int dmaplane_engine_checksum(struct dmaplane_buffer *src, u64 offset,
 			     u64 length, u32 *crc)
 {
-	int err;
+	struct dmaplane_job job = {
+		.src = src,
+		.src_offset = offset,
+		.length = length,
+		.crc = crc,
+	};
 
-	if (!dmaplane_buffer_covers(src, offset, length))
-		return -ERANGE;
-	offset = array_index_nospec(offset, src->size);
-
-	do {
-		size_t len = min_t(u64, length, DMAPLANE_ENGINE_SLICE);
-
-		err = dmaplane_engine_yield();
-		if (err)
-			return err;
-		if (!dmaplane_buffer_usable(src))
-			return -ENODEV;
-
-		if (src->ops->io)
-			*crc = ~dmaplane_crc_io(~*crc, src->vaddr + offset, len);
-		else
-			*crc = ~crc32_le(~*crc, src->vaddr + offset, len);
-		offset += len;
-		length -= len;
-	} while (length);
-	return 0;
+	return dmaplane_job_run(&job);
 }
 
 /* Zeroes a whole buffer, as a run of its own. */
 int dmaplane_engine_zero(struct dmaplane_buffer *buf)
 {
-	int cookie = dmaplane_engine_begin();
-	int err = dmaplane_engine_fill(buf, 0, buf->size, 0);
+	int err;
 
-	dmaplane_engine_end(cookie);
+	dmaplane_engine_begin();
+	err = dmaplane_engine_fill(buf, 0, buf->size, 0);
+	dmaplane_engine_end();
 	return err;
 }

@@ -6,8 +6,8 @@
 
 struct dmaplane_buffer;
 
-int dmaplane_engine_begin(void);
-void dmaplane_engine_end(int cookie);
+void dmaplane_engine_begin(void);
+void dmaplane_engine_end(void);
 
 int dmaplane_engine_copy(struct dmaplane_buffer *dst, u64 dst_offset,
 			 struct dmaplane_buffer *src, u64 src_offset,

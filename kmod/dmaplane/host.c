@@ -3,7 +3,6 @@
  * Buffers in host memory, made of the largest chunks that can be had.
  */
 #include <linux/mm.h>
-#include <linux/nospec.h>
 #include <linux/sched/signal.h>
 #include <linux/sizes.h>
 #include <linux/slab.h>
@@ -22,7 +21,8 @@ struct dmaplane_host {
 	struct page *pages[];
 };
 
-static struct folio *dmaplane_host_alloc_chunk(int node, unsigned int order)
+static struct folio *dmaplane_host_alloc_chunk(struct dmaplane_buffer *buf,
+					       unsigned int order)
 {
 	gfp_t gfp = GFP_USER | __GFP_ACCOUNT | __GFP_ZERO | __GFP_NOWARN;
 
@@ -35,14 +35,19 @@ static struct folio *dmaplane_host_alloc_chunk(int node, unsigned int order)
 	else
 		gfp |= __GFP_NORETRY;
 
-	if (node == NUMA_NO_NODE)
+	if (buf->wanted_node == NUMA_NO_NODE)
 		return folio_alloc(gfp, order);
-	return __folio_alloc_node(gfp | __GFP_THISNODE, order, node);
+
+	/* A preferred node matters more than the bonus. */
+	if (buf->flags & DMAPLANE_BUF_NODE_STRICT ||
+	    order > get_order(DMAPLANE_SEGMENT_ALIGN))
+		gfp |= __GFP_THISNODE;
+	return __folio_alloc_node(gfp, order, buf->wanted_node);
 }
 
 /* Takes chunks until the buffer is full. On failure, @host keeps those taken. */
 static int dmaplane_host_populate(struct dmaplane_buffer *buf,
-				  struct dmaplane_host *host, int node)
+				  struct dmaplane_host *host)
 {
 	unsigned int order = DMAPLANE_HOST_MAX_ORDER;
 	size_t total = buf->size >> PAGE_SHIFT;
@@ -55,17 +60,12 @@ static int dmaplane_host_populate(struct dmaplane_buffer *buf,
 
 		order = min_t(unsigned int, order,
 			      ilog2(total - host->nr_pages));
-		folio = dmaplane_host_alloc_chunk(node, order);
+		folio = dmaplane_host_alloc_chunk(buf, order);
 		if (!folio) {
 			if (!order--)
 				return -ENOMEM;
 			continue;
 		}
-
-		if (!host->nr_pages)
-			buf->node = folio_nid(folio);
-		else if (buf->node != folio_nid(folio))
-			buf->node = NUMA_NO_NODE;
 
 		for (long i = 0; i < folio_nr_pages(folio); i++)
 			host->pages[host->nr_pages++] = folio_page(folio, i);
@@ -95,16 +95,8 @@ static int dmaplane_host_alloc(struct dmaplane_buffer *buf,
 {
 	size_t nr_pages = buf->size >> PAGE_SHIFT;
 	struct dmaplane_host *host;
-	int node = NUMA_NO_NODE;
 	int err;
 
-	if (args->flags & DMAPLANE_BUF_ON_NODE) {
-		if (args->node >= nr_node_ids)
-			return -ENODEV;
-		node = array_index_nospec(args->node, nr_node_ids);
-		if (!node_state(node, N_MEMORY))
-			return -ENODEV;
-	}
 	if (nr_pages > totalram_pages())
 		return -ENOMEM;
 
@@ -114,7 +106,7 @@ static int dmaplane_host_alloc(struct dmaplane_buffer *buf,
 		return -ENOMEM;
 	host->nr_pages = 0;
 
-	err = dmaplane_host_populate(buf, host, node);
+	err = dmaplane_host_populate(buf, host);
 	if (err)
 		goto err_destroy;
 
@@ -185,7 +177,7 @@ static int dmaplane_host_map_dma(struct dmaplane_buffer *buf,
 		index += len >> PAGE_SHIFT;
 	}
 
-	err = dma_map_sgtable(dev, sgt, dir, 0);
+	err = dma_map_sgtable(dev, sgt, dir, DMAPLANE_DMA_ATTRS);
 	if (err)
 		sg_free_table(sgt);
 	return err;
@@ -195,11 +187,13 @@ static void dmaplane_host_unmap_dma(struct dmaplane_buffer *buf,
 				    struct device *dev, struct sg_table *sgt,
 				    enum dma_data_direction dir)
 {
-	dma_unmap_sgtable(dev, sgt, dir, 0);
+	dma_unmap_sgtable(dev, sgt, dir, DMAPLANE_DMA_ATTRS);
 	sg_free_table(sgt);
 }
 
 const struct dmaplane_memory_ops dmaplane_host_ops = {
+	.memory		= DMAPLANE_MEM_HOST,
+	.flags		= DMAPLANE_BUF_NODE_STRICT | DMAPLANE_BUF_NODE_PREFERRED,
 	.alloc		= dmaplane_host_alloc,
 	.free		= dmaplane_host_free,
 	.pfn		= dmaplane_host_pfn,

@@ -5,19 +5,30 @@
 #include <linux/module.h>
 
 #include "device.h"
+#include "platform.h"
 #include "provider.h"
 
 static int __init dmaplane_init(void)
 {
 	int err;
 
-	err = dmaplane_provider_register();
+	err = dmaplane_platform_register();
 	if (err)
 		return err;
 
+	err = dmaplane_provider_register();
+	if (err)
+		goto err_platform;
+
 	err = dmaplane_device_register();
 	if (err)
-		dmaplane_provider_unregister();
+		goto err_provider;
+	return 0;
+
+err_provider:
+	dmaplane_provider_unregister();
+err_platform:
+	dmaplane_platform_unregister();
 	return err;
 }
 module_init(dmaplane_init);
@@ -27,6 +38,7 @@ static void __exit dmaplane_exit(void)
 {
 	dmaplane_device_unregister();
 	dmaplane_provider_unregister();
+	dmaplane_platform_unregister();
 }
 module_exit(dmaplane_exit);
 

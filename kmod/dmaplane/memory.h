@@ -8,32 +8,44 @@
 
 /**
  * struct dmaplane_memory_ops - a kind of memory
- * @io: it lies in a device: it is mapped write-combining, needs no cache
- *	maintenance, and can be revoked
+ * @memory: its name in the interface
+ * @flags: the DMAPLANE_BUF_* that it takes, beside DMAPLANE_BUF_NO_CPU_MAP
  * @alloc: find zeroed memory for buf->size bytes, and set buf->vaddr,
- *	buf->node, buf->min_chunk and buf->backing
+ *	buf->min_chunk and buf->backing; in a device, buf->io and buf->node too
  * @free: undo @alloc, whether or not the buffer was revoked
  * @pfn: frame of a page of a usable buffer
  * @page: optional: a page that any device may be given, for as long as the
  *	buffer lives. The rest of its folio follows it in the buffer.
+ * @mmap: optional: fill a user mapping at once, instead of by @pfn on fault
  * @map_dma: fill a table with the whole buffer, mapped for a device
  * @unmap_dma: undo @map_dma
+ * @sync: optional: begin or end one operation of the engine. It may wait for
+ *	anything, so it is called outside any buffer access.
+ *
+ * An import is never mapped or exported, so it has only @free and @sync.
  */
 struct dmaplane_memory_ops {
-	bool io;
+	enum dmaplane_memory memory;
+	u32 flags;
 	int (*alloc)(struct dmaplane_buffer *buf,
 		     const struct dmaplane_buf_create *args);
 	void (*free)(struct dmaplane_buffer *buf);
 	unsigned long (*pfn)(struct dmaplane_buffer *buf, pgoff_t index);
 	struct page *(*page)(struct dmaplane_buffer *buf, pgoff_t index);
+	int (*mmap)(struct dmaplane_buffer *buf, struct vm_area_struct *vma);
 	int (*map_dma)(struct dmaplane_buffer *buf, struct device *dev,
 		       struct sg_table *sgt, enum dma_data_direction dir);
 	void (*unmap_dma)(struct dmaplane_buffer *buf, struct device *dev,
 			  struct sg_table *sgt, enum dma_data_direction dir);
+	int (*sync)(struct dmaplane_buffer *buf, bool begin, bool write);
 };
 
 extern const struct dmaplane_memory_ops dmaplane_host_ops;
 extern const struct dmaplane_memory_ops dmaplane_bar_ops;
+extern const struct dmaplane_memory_ops dmaplane_coherent_ops;
+
+/* Any number of devices may map a buffer at once. That is no bug to report. */
+#define DMAPLANE_DMA_ATTRS	DMA_ATTR_DEBUGGING_IGNORE_CACHELINES
 
 /*
  * The longest segment to give @dev. Cutting aligned chunks at a power of two

@@ -6,6 +6,7 @@
  */
 #include <linux/mm.h>
 
+#include "iomap.h"
 #include "memory.h"
 #include "mmap.h"
 
@@ -68,10 +69,14 @@ int dmaplane_buffer_mmap(struct dmaplane_buffer *buf,
 		return -ENODEV;
 
 	vm_flags_set(vma, VM_PFNMAP | VM_DONTEXPAND | VM_DONTDUMP);
-	if (buf->ops->io) {
+	if (buf->ops->mmap)
+		return buf->ops->mmap(buf, vma);
+
+	if (buf->io) {
+		bool uncached = buf->flags & DMAPLANE_BUF_UNCACHED;
+
 		vm_flags_set(vma, VM_IO);
-		vma->vm_page_prot = pgprot_writecombine(vma->vm_page_prot);
-		vma->vm_page_prot = pgprot_decrypted(vma->vm_page_prot);
+		vma->vm_page_prot = dmaplane_io_prot(vma->vm_page_prot, uncached);
 	}
 	vma->vm_ops = &dmaplane_vm_ops;
 	vma->vm_private_data = buf;

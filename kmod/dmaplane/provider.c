@@ -4,14 +4,15 @@
  * itself: only an administrator can know that a BAR is plain memory.
  */
 #include <linux/genalloc.h>
-#include <linux/io.h>
 #include <linux/kref.h>
 #include <linux/pci.h>
 #include <linux/slab.h>
 #include <linux/xarray.h>
 
 #include "buffer.h"
+#include "iomap.h"
 #include "provider.h"
+#include "share.h"
 
 /**
  * struct dmaplane_provider - a BAR from which buffers are carved
@@ -20,7 +21,6 @@
  * @bar: number of the BAR
  * @index: key in dmaplane_providers while bound
  * @pool: the free space, by physical address
- * @vaddr: write-combining mapping of the whole BAR, until unbound
  * @region: our claim on the BAR, which keeps every driver off it
  * @lock: guards the fields below. It nests inside a dma-buf's reservation
  *	lock, and is never taken during a buffer access.
@@ -28,6 +28,7 @@
  * @pins: one while bound, and one for each importer's DMA mapping. Those
  *	cannot be revoked, so @region stays claimed until the last is gone.
  * @extents: all extents, revoked ones included
+ * @shares: what each user holds of them
  */
 struct dmaplane_provider {
 	struct kref ref;
@@ -35,12 +36,12 @@ struct dmaplane_provider {
 	int bar;
 	u32 index;
 	struct gen_pool *pool;
-	void *vaddr;
 	struct resource region;
-	struct mutex lock; /* bound, pins, extents */
+	struct mutex lock; /* bound, pins, extents, shares */
 	bool bound;
 	unsigned int pins;
 	struct list_head extents;
+	struct list_head shares;
 };
 
 /* The bound providers. Take a reference before dropping the array's lock. */
@@ -77,7 +78,8 @@ static struct dmaplane_provider *dmaplane_provider_find(unsigned long index,
 	return provider;
 }
 
-int dmaplane_provider_next(struct dmaplane_provider_info *info)
+int dmaplane_provider_next(struct dmaplane_account *account,
+			   struct dmaplane_provider_info *info)
 {
 	struct dmaplane_provider *provider;
 	struct pci_dev *pdev;
@@ -96,6 +98,9 @@ int dmaplane_provider_next(struct dmaplane_provider_info *info)
 	info->pci_device = PCI_SLOT(pdev->devfn);
 	info->pci_function = PCI_FUNC(pdev->devfn);
 	info->bar = provider->bar;
+	info->user_limit = dmaplane_share_limit(info->size);
+	scoped_guard(mutex, &provider->lock)
+		info->user_bytes = dmaplane_share_bytes(&provider->shares, account);
 
 	dmaplane_provider_put(provider);
 	return 0;
@@ -123,21 +128,43 @@ static int dmaplane_extent_place(struct dmaplane_extent *extent, size_t align)
 {
 	struct dmaplane_provider *provider = extent->provider;
 	struct genpool_data_align data = { .align = align };
+	struct dmaplane_buffer *buf = extent->buf;
+	int err;
 
 	guard(mutex)(&provider->lock);
 
 	if (!provider->bound)
 		return -ENODEV;
 
-	extent->phys = gen_pool_alloc_algo(provider->pool, extent->buf->size,
-					   gen_pool_first_fit_align, &data);
-	if (!extent->phys)
-		return -ENOSPC;
+	err = dmaplane_share_charge(&provider->shares,
+				    resource_size(&provider->region),
+				    buf->account, buf->size);
+	if (err)
+		return err;
 
-	extent->vaddr = provider->vaddr + (extent->phys - provider->region.start);
+	extent->phys = gen_pool_alloc_algo(provider->pool, buf->size,
+					   gen_pool_first_fit_align, &data);
+	if (!extent->phys) {
+		err = -ENOSPC;
+		goto err_uncharge;
+	}
+
+	extent->vaddr = dmaplane_io_map(extent->phys, buf->size,
+					buf->flags & DMAPLANE_BUF_UNCACHED);
+	if (IS_ERR(extent->vaddr)) {
+		err = PTR_ERR(extent->vaddr);
+		goto err_free_range;
+	}
+
 	extent->node = dev_to_node(&provider->pdev->dev);
 	list_add(&extent->link, &provider->extents);
 	return 0;
+
+err_free_range:
+	gen_pool_free(provider->pool, extent->phys, buf->size);
+err_uncharge:
+	dmaplane_share_uncharge(&provider->shares, buf->account, buf->size);
+	return err;
 }
 
 /* From here until dmaplane_extent_free(), @buf can be revoked at any time. */
@@ -174,10 +201,15 @@ err_free:
 void dmaplane_extent_free(struct dmaplane_extent *extent)
 {
 	struct dmaplane_provider *provider = extent->provider;
+	struct dmaplane_buffer *buf = extent->buf;
 
 	scoped_guard(mutex, &provider->lock) {
 		list_del(&extent->link);
-		gen_pool_free(provider->pool, extent->phys, extent->buf->size);
+		/* Before the range is reused, perhaps with another cache mode. */
+		if (provider->bound)
+			dmaplane_io_unmap(extent->vaddr);
+		gen_pool_free(provider->pool, extent->phys, buf->size);
+		dmaplane_share_uncharge(&provider->shares, buf->account, buf->size);
 	}
 	dmaplane_provider_put(provider);
 	kfree(extent);
@@ -194,8 +226,10 @@ static void dmaplane_provider_revoke(struct dmaplane_provider *provider)
 	list_for_each_entry(extent, &provider->extents, link)
 		dmaplane_buffer_revoke(extent->buf);
 	dmaplane_buffer_wait_for_access();
-	list_for_each_entry(extent, &provider->extents, link)
+	list_for_each_entry(extent, &provider->extents, link) {
 		dmaplane_buffer_unmap_user(extent->buf);
+		dmaplane_io_unmap(extent->vaddr);
+	}
 }
 
 /* Only a prefetchable BAR promises that reads and merged writes are harmless. */
@@ -237,6 +271,7 @@ static struct dmaplane_provider *dmaplane_provider_create(struct pci_dev *pdev,
 	provider->bound = true;
 	provider->pins = 1;
 	INIT_LIST_HEAD(&provider->extents);
+	INIT_LIST_HEAD(&provider->shares);
 
 	provider->pool = gen_pool_create(PAGE_SHIFT, node);
 	if (!provider->pool || gen_pool_add(provider->pool, start, size, node)) {
@@ -279,24 +314,15 @@ static int dmaplane_provider_probe(struct pci_dev *pdev,
 	if (err)
 		goto err_release_region;
 
-	provider->vaddr = memremap(region->start, resource_size(region),
-				   MEMREMAP_WC);
-	if (!provider->vaddr) {
-		err = -ENOMEM;
-		goto err_disable;
-	}
-
 	err = xa_alloc(&dmaplane_providers, &provider->index, provider,
 		       xa_limit_31b, GFP_KERNEL);
 	if (err)
-		goto err_unmap;
+		goto err_disable;
 
 	pci_set_drvdata(pdev, provider);
 	pci_info(pdev, "provider %u: BAR %d %pR\n", provider->index, bar, region);
 	return 0;
 
-err_unmap:
-	memunmap(provider->vaddr);
 err_disable:
 	pci_disable_device(pdev);
 err_release_region:
@@ -313,7 +339,6 @@ static void dmaplane_provider_remove(struct pci_dev *pdev)
 
 	xa_erase(&dmaplane_providers, provider->index);
 	dmaplane_provider_revoke(provider);
-	memunmap(provider->vaddr);
 	/* This leaves the BAR decoding, for importers that still write to it. */
 	pci_disable_device(pdev);
 	dmaplane_provider_unpin(provider);

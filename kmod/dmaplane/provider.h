@@ -5,6 +5,7 @@
 #include <linux/list.h>
 #include <linux/types.h>
 
+struct dmaplane_account;
 struct dmaplane_buffer;
 struct dmaplane_provider;
 struct dmaplane_provider_info;
@@ -15,7 +16,7 @@ struct dmaplane_provider_info;
  * @buf: the buffer to revoke when the provider is unbound
  * @link: in the provider's list
  * @phys: CPU physical address
- * @vaddr: where it lies in the kernel's mapping of the BAR
+ * @vaddr: the kernel's mapping of it, while the provider is bound
  * @node: NUMA node of the device
  */
 struct dmaplane_extent {
@@ -35,7 +36,8 @@ void dmaplane_extent_free(struct dmaplane_extent *extent);
 int dmaplane_provider_pin(struct dmaplane_provider *provider);
 void dmaplane_provider_unpin(struct dmaplane_provider *provider);
 
-int dmaplane_provider_next(struct dmaplane_provider_info *info);
+int dmaplane_provider_next(struct dmaplane_account *account,
+			   struct dmaplane_provider_info *info);
 
 int dmaplane_provider_register(void);
 void dmaplane_provider_unregister(void);

@@ -12,6 +12,7 @@
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
+#include "test_exporter.h"
 #include "test_importer.h"
 
 /* An open descriptor. Both fields are set, or neither. */
@@ -144,6 +145,33 @@ static int importer_peek_vmap(struct dmaplane_test_peek *args)
 	return err;
 }
 
+static int importer_cache_mode(pgprot_t prot)
+{
+	u64 combining = pgprot_val(pgprot_writecombine(__pgprot(0)));
+	u64 uncached = pgprot_val(pgprot_noncached(__pgprot(0)));
+	u64 mode = pgprot_val(prot) & (combining | uncached);
+
+	if (mode == uncached)
+		return DMAPLANE_TEST_UNCACHED;
+	if (mode == combining)
+		return DMAPLANE_TEST_WRITE_COMBINING;
+	return DMAPLANE_TEST_CACHED;
+}
+
+static int importer_pte(struct dmaplane_test_pte *args)
+{
+	struct follow_pfnmap_args walk = { .address = args->address };
+
+	guard(mmap_read_lock)(current->mm);
+
+	walk.vma = vma_lookup(current->mm, walk.address);
+	if (!walk.vma || follow_pfnmap_start(&walk))
+		return -EFAULT;
+	args->cache = importer_cache_mode(walk.pgprot);
+	follow_pfnmap_end(&walk);
+	return 0;
+}
+
 static long importer_ioctl(struct file *file, unsigned int cmd,
 			   unsigned long arg)
 {
@@ -152,6 +180,9 @@ static long importer_ioctl(struct file *file, unsigned int cmd,
 	union {
 		struct dmaplane_test_map map;
 		struct dmaplane_test_peek peek;
+		struct dmaplane_test_pte pte;
+		struct dmaplane_test_export export;
+		struct dmaplane_test_state state;
 	} args;
 	int err;
 
@@ -167,6 +198,12 @@ static long importer_ioctl(struct file *file, unsigned int cmd,
 		err = importer_peek_dma(importer, &args.peek);
 	else if (cmd == DMAPLANE_TEST_PEEK_VMAP)
 		err = importer_peek_vmap(&args.peek);
+	else if (cmd == DMAPLANE_TEST_PTE)
+		err = importer_pte(&args.pte);
+	else if (cmd == DMAPLANE_TEST_EXPORT)
+		err = exporter_create(&args.export);
+	else if (cmd == DMAPLANE_TEST_STATE || cmd == DMAPLANE_TEST_REVOKE)
+		err = exporter_inspect(&args.state, cmd == DMAPLANE_TEST_REVOKE);
 	else
 		err = -ENOTTY;
 	mutex_unlock(&importer_lock);
@@ -214,6 +251,6 @@ static struct miscdevice importer_device = {
 };
 module_misc_device(importer_device);
 
-MODULE_DESCRIPTION("dma-buf importer for the dmaplane selftests");
+MODULE_DESCRIPTION("dma-buf importer and exporter for the dmaplane selftests");
 MODULE_IMPORT_NS("DMA_BUF");
 MODULE_LICENSE("GPL");

@@ -19,6 +19,8 @@
 #define DMAPLANE_FEAT_BAR		0x2ULL	/* DMAPLANE_MEM_BAR */
 #define DMAPLANE_FEAT_COPY		0x4ULL	/* DMAPLANE_IOC_COPY */
 #define DMAPLANE_FEAT_CHANNEL		0x8ULL	/* dmaplane_channel.h */
+#define DMAPLANE_FEAT_COHERENT		0x10ULL	/* DMAPLANE_MEM_COHERENT */
+#define DMAPLANE_FEAT_IMPORT		0x20ULL	/* DMAPLANE_IOC_BUF_IMPORT */
 
 /* The alignment that DMA segments have where size and free memory allow. */
 #define DMAPLANE_SEGMENT_ALIGN		65536
@@ -56,6 +58,8 @@ struct dmaplane_info {
  * @pci_device: out: see @pci_domain
  * @pci_function: out: see @pci_domain
  * @bar: out: number of the BAR
+ * @user_limit: out: bytes of the BAR that the caller may hold
+ * @user_bytes: out: bytes of it that the user who opened the descriptor holds
  * @reserved: zero
  *
  * Indices can have gaps. To list the providers, start at 0 and add one to
@@ -71,26 +75,35 @@ struct dmaplane_provider_info {
 	__u8 pci_device;
 	__u8 pci_function;
 	__u8 bar;
-	__u64 reserved[4];
+	__u64 user_limit;
+	__u64 user_bytes;
+	__u64 reserved[2];
 };
 
 enum dmaplane_memory {
 	DMAPLANE_MEM_HOST = 0,
 	DMAPLANE_MEM_BAR = 1,
+	DMAPLANE_MEM_COHERENT = 2,
+	DMAPLANE_MEM_IMPORTED = 3,	/* only from DMAPLANE_IOC_BUF_IMPORT */
 };
 
 /* Refuse mmap() of the buffer and of its dma-buf (EPERM), and vmap. */
 #define DMAPLANE_BUF_NO_CPU_MAP		0x1U
-/* Host memory only: take every page from the given node, or fail. */
-#define DMAPLANE_BUF_ON_NODE		0x2U
+/* Host and coherent memory: take every page from the given node, or fail. */
+#define DMAPLANE_BUF_NODE_STRICT	0x2U
+/* Instead of that: take from other nodes what the given one lacks. */
+#define DMAPLANE_BUF_NODE_PREFERRED	0x4U
+/* BAR memory: map it uncached, instead of write-combining. */
+#define DMAPLANE_BUF_UNCACHED		0x8U
 
 /**
  * struct dmaplane_buf_create - argument of DMAPLANE_IOC_BUF_CREATE
- * @size: in: bytes wanted; out: rounded up to whole pages
+ * @size: in: bytes wanted; out: rounded up to whole pages, and for
+ *	DMAPLANE_MEM_COHERENT to a power of two
  * @memory: an enum dmaplane_memory
  * @flags: DMAPLANE_BUF_*
  * @provider: index of the provider for DMAPLANE_MEM_BAR, else zero
- * @node: NUMA node for DMAPLANE_BUF_ON_NODE, else zero
+ * @node: NUMA node for DMAPLANE_BUF_NODE_*, else zero
  * @handle: out: names the buffer on this descriptor; never zero
  * @placed_node: out: node that holds all of the buffer, or DMAPLANE_NODE_NONE
  * @mmap_offset: out: where the buffer starts for mmap(MAP_SHARED) of this
@@ -99,10 +112,12 @@ enum dmaplane_memory {
  *	every contiguous chunk. For host memory it is the smallest chunk. Less
  *	than DMAPLANE_SEGMENT_ALIGN only if @size is no multiple of that, or
  *	host memory is fragmented. Receive pages must not be larger.
+ * @node_bytes: out: bytes found to lie on @node; zero if none was asked for
  * @reserved: zero
  *
- * Errors: EDQUOT over the user's limit, ENOMEM out of host memory, ENOSPC no
- * room in the BAR, ENODEV no such provider or node.
+ * Errors: EDQUOT over one of the user's limits, ENOMEM out of host memory,
+ * ENOSPC no room in the BAR, ENODEV no such provider or node, EBUSY something
+ * else maps the BAR with another cache mode.
  */
 struct dmaplane_buf_create {
 	__u64 size;
@@ -114,7 +129,8 @@ struct dmaplane_buf_create {
 	__s32 placed_node;
 	__u64 mmap_offset;
 	__u64 min_chunk;
-	__u64 reserved[4];
+	__u64 node_bytes;
+	__u64 reserved[3];
 };
 
 /**
@@ -136,11 +152,38 @@ struct dmaplane_buf_destroy {
  * @reserved: zero
  *
  * The ioctl returns a new close-on-exec descriptor for the buffer's dma-buf.
+ * It fails with EOPNOTSUPP for an imported buffer.
  */
 struct dmaplane_buf_export {
 	__u32 handle;
 	__u32 flags;
 	__u64 reserved;
+};
+
+/* Refuse to write to the buffer (EACCES). A read-only dma-buf needs this. */
+#define DMAPLANE_IMPORT_READ_ONLY	0x1U
+
+/**
+ * struct dmaplane_buf_import - argument of DMAPLANE_IOC_BUF_IMPORT
+ * @fd: a dma-buf of any driver; it may be closed afterwards
+ * @flags: DMAPLANE_IMPORT_*
+ * @size: out: bytes in the dma-buf, all of which count against the user's limit
+ * @handle: out: names the buffer on this descriptor; never zero
+ * @reserved: zero
+ *
+ * The handle serves the copy engine, and can be neither mapped nor exported.
+ * Once the exporter revokes the dma-buf, every use fails with ENODEV.
+ *
+ * Errors: EOPNOTSUPP the exporter offers the kernel no CPU access, EACCES @fd
+ * lacks a right, EDQUOT over one of the user's limits, EBADF or EINVAL @fd is
+ * no dma-buf, and whatever the exporter answers.
+ */
+struct dmaplane_buf_import {
+	__s32 fd;
+	__u32 flags;
+	__u64 size;
+	__u32 handle;
+	__u32 reserved[7];
 };
 
 /**
@@ -169,7 +212,8 @@ struct dmaplane_copy_entry {
  *
  * Entries run in order, and their bytes are visible when the ioctl returns.
  * It stops at the first bad one: ENOENT unknown handle, ERANGE outside a
- * buffer, EINVAL overlap, ENODEV provider unbound. E2BIG: @count is too large.
+ * buffer, EINVAL overlap, ENODEV buffer revoked, EACCES read-only destination.
+ * E2BIG: @count is too large.
  */
 struct dmaplane_copy {
 	__u64 entries;
@@ -193,5 +237,7 @@ struct dmaplane_copy {
 	_IOW(DMAPLANE_IOC_TYPE, 4, struct dmaplane_buf_export)
 #define DMAPLANE_IOC_COPY \
 	_IOWR(DMAPLANE_IOC_TYPE, 5, struct dmaplane_copy)
+#define DMAPLANE_IOC_BUF_IMPORT \
+	_IOWR(DMAPLANE_IOC_TYPE, 6, struct dmaplane_buf_import)
 
 #endif /* _UAPI_DMAPLANE_H */

@@ -37,7 +37,7 @@ static int explain_create(const struct dmaplane *plane, const struct dmaplane_bu
 			err, code,
 			"%llu more bytes would exceed this user's dmaplane limit; raise /sys/module/dmaplane/parameters/user_limit_mb",
 			create->size);
-	if (code == -ENODEV && create->flags & DMAPLANE_BUF_ON_NODE)
+	if (code == -ENODEV && create->flags & DMAPLANE_BUF_NODE_STRICT)
 		return np_fail(err, code, "NUMA node %u has no memory; choose another",
 			       create->node);
 	return np_fail(err, code, "cannot allocate %llu bytes from " DEVICE_PATH ": %s",
@@ -246,7 +246,7 @@ static int dmaplane_open(struct np_device *device, const char *argument, struct 
 {
 	struct dmaplane_buf_create recipe = {
 		.memory = DMAPLANE_MEM_HOST,
-		.flags = argument ? DMAPLANE_BUF_ON_NODE : 0,
+		.flags = argument ? DMAPLANE_BUF_NODE_STRICT : 0,
 	};
 
 	return parse_index(argument, "NUMA node", &recipe.node, err) ?:

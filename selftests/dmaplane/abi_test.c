@@ -45,7 +45,7 @@ TEST_F(abi, info)
 	ASSERT_EQ(0, call(self->fd, DMAPLANE_IOC_INFO, &info));
 	EXPECT_EQ(DMAPLANE_ABI_VERSION, info.version);
 	EXPECT_EQ(DMAPLANE_FEAT_HOST | DMAPLANE_FEAT_BAR | DMAPLANE_FEAT_COPY |
-			  DMAPLANE_FEAT_CHANNEL,
+			  DMAPLANE_FEAT_CHANNEL | DMAPLANE_FEAT_COHERENT | DMAPLANE_FEAT_IMPORT,
 		  info.features);
 	EXPECT_GE(info.max_copy_entries, 4096);
 	EXPECT_EQ(MIB * MIB, info.max_buffer_size);
@@ -106,13 +106,18 @@ TEST_F(abi, bad_create_arguments)
 		{ { .size = MIB * MIB + 1 }, -EINVAL },
 		{ { .size = UINT64_MAX }, -EINVAL },
 		{ { .size = MIB * MIB }, -EDQUOT },
-		{ { .size = 1, .memory = 2 }, -EINVAL },
+		{ { .size = 1, .memory = 3 }, -EINVAL },
 		{ { .size = 1, .provider = 1 }, -EINVAL },
 		{ { .size = 1, .node = 1 }, -EINVAL },
-		{ { .size = 1, .flags = DMAPLANE_BUF_ON_NODE, .node = 2 }, -ENODEV },
-		{ { .size = 1, .flags = DMAPLANE_BUF_ON_NODE, .node = UINT32_MAX }, -ENODEV },
+		{ { .size = 1, .flags = DMAPLANE_BUF_NODE_STRICT, .node = 2 }, -ENODEV },
+		{ { .size = 1, .flags = DMAPLANE_BUF_NODE_STRICT, .node = UINT32_MAX }, -ENODEV },
+		{ { .size = 1, .flags = DMAPLANE_BUF_NODE_PREFERRED, .node = 2 }, -ENODEV },
+		{ { .size = 1, .flags = DMAPLANE_BUF_NODE_STRICT | DMAPLANE_BUF_NODE_PREFERRED },
+		  -EINVAL },
+		{ { .size = 1, .memory = DMAPLANE_MEM_COHERENT, .flags = DMAPLANE_BUF_UNCACHED },
+		  -EINVAL },
 		{ { .size = 1, .memory = DMAPLANE_MEM_BAR, .provider = 1 }, -ENODEV },
-		{ { .size = 1, .memory = DMAPLANE_MEM_BAR, .flags = DMAPLANE_BUF_ON_NODE },
+		{ { .size = 1, .memory = DMAPLANE_MEM_BAR, .flags = DMAPLANE_BUF_NODE_STRICT },
 		  -EINVAL },
 		{ { .size = 256 * MIB + 1, .memory = DMAPLANE_MEM_BAR }, -ENOSPC },
 	};
@@ -120,7 +125,7 @@ TEST_F(abi, bad_create_arguments)
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
 		EXPECT_EQ(cases[i].err, buffer_create_with(self->fd, cases[i].args, &buf));
-	for (int bit = 2; bit < 32; bit++)
+	for (int bit = 3; bit < 32; bit++)
 		EXPECT_EQ(-EINVAL, buffer_create(self->fd, DMAPLANE_MEM_HOST, 1, 1U << bit, &buf));
 }
 

@@ -28,24 +28,39 @@ FIXTURE_TEARDOWN_PARENT(host)
 	EXPECT_EQ(0, write_file(LIMIT_PARAM, self->limit));
 }
 
-static int create_on(int fd, uint32_t node, size_t size, struct buffer *buf)
+static int create_near(int fd, uint32_t memory, uint32_t flags, uint32_t node, size_t size,
+		       struct buffer *buf)
 {
-	struct dmaplane_buf_create args = { .size = size,
-					    .flags = DMAPLANE_BUF_ON_NODE,
-					    .node = node };
+	struct dmaplane_buf_create args = {
+		.size = size, .memory = memory, .flags = flags, .node = node
+	};
 
 	return buffer_create_with(fd, args, buf);
 }
 
-/* Asks sysfs, not the module, whether a node holds a physical address. */
+static int create_on(int fd, uint32_t node, size_t size, struct buffer *buf)
+{
+	return create_near(fd, DMAPLANE_MEM_HOST, DMAPLANE_BUF_NODE_STRICT, node, size, buf);
+}
+
+/* Asks the zones, not the module, whether a node holds a physical address. */
 static bool node_holds(int node, uint64_t address)
 {
-	char block[32], path[96];
+	static char zones[64 * KIB];
+	char name[32];
 
-	read_file("/sys/devices/system/memory/block_size_bytes", block, sizeof(block));
-	snprintf(path, sizeof(path), "/sys/devices/system/node/node%d/memory%llu", node,
-		 address / strtoull(block, NULL, 16));
-	return !access(path, F_OK);
+	read_file("/proc/zoneinfo", zones, sizeof(zones));
+	snprintf(name, sizeof(name), "Node %d, zone", node);
+	for (char *zone = strstr(zones, name); zone; zone = strstr(zone + 1, name)) {
+		uint64_t pages = strtoull(strstr(zone, "spanned") + strlen("spanned"), NULL, 10);
+		char *start = strstr(zone, "start_pfn:");
+
+		/* An empty zone has no start, and holds nothing from any. */
+		if (start &&
+		    address / PAGE - strtoull(start + strlen("start_pfn:"), NULL, 10) < pages)
+			return true;
+	}
+	return false;
 }
 
 TEST_F(host, on_the_chosen_node)
@@ -53,13 +68,19 @@ TEST_F(host, on_the_chosen_node)
 	struct dmaplane_test_map map = { 0 };
 	struct buffer buf;
 
-	for (int node = 0; node < 2; node++) {
+	for (int i = 0; i < 8; i++) {
+		uint32_t flags = i & 2 ? DMAPLANE_BUF_NODE_PREFERRED : DMAPLANE_BUF_NODE_STRICT;
+		uint32_t memory = i & 4 ? DMAPLANE_MEM_COHERENT : DMAPLANE_MEM_HOST;
+		int node = i & 1;
+
 		/* One chunk, so that address_bits is its address. */
-		ASSERT_EQ(0, create_on(self->fd, node, 2 * MIB, &buf));
+		ASSERT_EQ(0, create_near(self->fd, memory, flags, node, 2 * MIB, &buf));
 		ASSERT_EQ(2 * MIB, buf.min_chunk);
 		EXPECT_EQ(node, buf.node);
+		EXPECT_EQ(2 * MIB, buf.node_bytes);
 		ASSERT_GE(importer_map(buffer_export(&buf), UINT32_MAX, &map), 0);
 		EXPECT_TRUE(node_holds(node, map.address_bits));
+		EXPECT_FALSE(node_holds(!node, map.address_bits));
 	}
 }
 
@@ -75,6 +96,7 @@ TEST_F(host, any_node_follows_the_memory_policy)
 	numa_set_interleave_mask(numa_all_nodes_ptr);
 	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_HOST, 8 * MIB, 0, &buf));
 	EXPECT_EQ(DMAPLANE_NODE_NONE, buf.node);
+	EXPECT_EQ(0, buf.node_bytes);
 }
 
 /* Fills node 1, then frees 32 KiB holes that compaction cannot join. */
@@ -101,6 +123,15 @@ TEST_F(host, full_and_fragmented_node)
 	}
 
 	ASSERT_EQ(0, buffer_destroy(&spare));
+	/* What a strict request is refused, a preferred one takes from node 0. */
+	EXPECT_EQ(-ENOMEM, create_on(self->fd, 1, 384 * MIB, &buf));
+	ASSERT_EQ(0, create_near(self->fd, DMAPLANE_MEM_HOST, DMAPLANE_BUF_NODE_PREFERRED, 1,
+				 384 * MIB, &buf));
+	EXPECT_EQ(DMAPLANE_NODE_NONE, buf.node);
+	EXPECT_GT(buf.node_bytes, 128 * MIB);
+	EXPECT_LT(buf.node_bytes, buf.size);
+	ASSERT_EQ(0, buffer_destroy(&buf));
+
 	while (count < ARRAY_SIZE(small) && !create_on(self->fd, 1, 32 * KIB, &small[count]))
 		count++;
 	for (size_t i = 0; i < count; i += 2)
@@ -212,6 +243,9 @@ TEST_F(memcg, is_charged_and_limits)
 
 	ASSERT_EQ(0, buffer_destroy(&buf));
 	EXPECT_EQ(0, buffer_create(fd, DMAPLANE_MEM_HOST, 16 * MIB, 0, &more));
+
+	ASSERT_EQ(0, buffer_create(fd, DMAPLANE_MEM_COHERENT, 4 * MIB, 0, &buf));
+	EXPECT_GE(read_number(CGROUP "/memory.current"), (int64_t)(20 * MIB));
 }
 
 TEST_HARNESS_MAIN

@@ -89,18 +89,81 @@ TEST_F(provider, is_listed)
 	EXPECT_EQ(-ENOENT, call(self->fd, DMAPLANE_IOC_PROVIDER_NEXT, &info));
 }
 
-/* On x86 this list decides the cache mode of user mappings too. */
-TEST_F(provider, is_write_combining)
+/* Whether the kernel's own mapping of a buffer of one segment has this mode. */
+static bool kernel_maps(const struct buffer *buf, const char *mode)
 {
 	static char list[64 * KIB];
 	struct dmaplane_test_map map = { 0 };
-	char entry[80];
+	int dmabuf = buffer_export(buf);
+	char entry[96];
 
-	/* The first buffer lies at the start of the BAR. */
-	ASSERT_GE(importer_map(buffer_export(&self->bar), UINT32_MAX, &map), 0);
-	snprintf(entry, sizeof(entry), "-0x%016llx] write-combining", map.address_bits + BAR_SIZE);
-	ASSERT_EQ(0, read_file("/sys/kernel/debug/x86/pat_memtype_list", list, sizeof(list)));
-	EXPECT_NE(NULL, strstr(list, entry));
+	close(importer_map(dmabuf, UINT32_MAX, &map));
+	close(dmabuf);
+	snprintf(entry, sizeof(entry), "0x%016llx-0x%016llx] %s", map.address_bits,
+		 map.address_bits + buf->size, mode);
+	return !read_file("/sys/kernel/debug/x86/pat_memtype_list", list, sizeof(list)) &&
+	       strstr(list, entry);
+}
+
+TEST_F(provider, neighbours_keep_their_cache_modes)
+{
+	struct buffer uncached, after;
+	uint8_t *mem;
+
+	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, DMAPLANE_BUF_UNCACHED,
+				   &uncached));
+	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &after));
+	mem = buffer_map(&uncached);
+	ASSERT_NE(NULL, mem);
+
+	EXPECT_EQ(DMAPLANE_TEST_UNCACHED, cache_mode(mem));
+	EXPECT_EQ(DMAPLANE_TEST_UNCACHED, cache_mode(mem + SIZE - 1));
+	EXPECT_EQ(DMAPLANE_TEST_UNCACHED,
+		  cache_mode(map_shared(buffer_export(&uncached), SIZE, 0)));
+	EXPECT_EQ(DMAPLANE_TEST_WRITE_COMBINING, cache_mode(buffer_map(&self->bar)));
+	EXPECT_EQ(DMAPLANE_TEST_WRITE_COMBINING, cache_mode(buffer_map(&after)));
+	EXPECT_EQ(DMAPLANE_TEST_CACHED, cache_mode(buffer_map(&self->host)));
+	EXPECT_TRUE(kernel_maps(&uncached, "uncached-minus"));
+	EXPECT_TRUE(kernel_maps(&after, "write-combining"));
+
+	pattern_fill(buffer_map(&after), SIZE, 1);
+	ASSERT_EQ(0, copy_range(&uncached, 0, &after, 0, SIZE));
+	EXPECT_TRUE(pattern_matches(mem, SIZE, 1));
+}
+
+TEST_F(provider, a_range_changes_its_cache_mode)
+{
+	for (int round = 0; round < 4; round++) {
+		uint32_t flags = round % 2 ? 0 : DMAPLANE_BUF_UNCACHED;
+		void *mem;
+
+		ASSERT_EQ(0, buffer_destroy(&self->bar));
+		ASSERT_EQ(BAR_SIZE, bar_free(self->fd));
+		ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, flags, &self->bar));
+		mem = buffer_map(&self->bar);
+		EXPECT_EQ(flags ? DMAPLANE_TEST_UNCACHED : DMAPLANE_TEST_WRITE_COMBINING,
+			  cache_mode(mem));
+		munmap(mem, SIZE);
+	}
+}
+
+TEST_F(provider, an_overridden_cache_mode_is_refused)
+{
+	int resource = open(device_file(self->address, "resource2_wc"), O_RDWR | O_CLOEXEC);
+	struct buffer buf;
+	void *alias;
+
+	/* Strict kernels let sysfs map a BAR only while no driver claims it. */
+	ASSERT_EQ(0, provider_unbind(self->address));
+	alias = map_shared(resource, 4 * SIZE, 0);
+	ASSERT_NE(NULL, alias);
+	ASSERT_EQ(0, provider_bind(self->address));
+
+	EXPECT_EQ(-EBUSY,
+		  buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, DMAPLANE_BUF_UNCACHED, &buf));
+	EXPECT_EQ(BAR_SIZE, bar_free(self->fd));
+	munmap(alias, 4 * SIZE);
+	EXPECT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, DMAPLANE_BUF_UNCACHED, &buf));
 }
 
 TEST_F(provider, can_be_filled)
@@ -135,9 +198,10 @@ TEST_F(provider, unbind_revokes_buffers)
 	void *via_dmabuf = map_shared(dmabuf, SIZE, 0);
 	void *via_device = buffer_map(&self->bar);
 	void *host = buffer_map(&self->host);
-	struct buffer buf;
+	struct buffer buf, imported;
 
 	ASSERT_TRUE(via_dmabuf && via_device && host);
+	ASSERT_EQ(0, buffer_import(self->fd, dmabuf, 0, &imported));
 	ASSERT_FALSE(read_faults(via_dmabuf) || read_faults(via_device) || read_faults(host));
 	ASSERT_EQ(0, provider_unbind(self->address));
 
@@ -148,6 +212,8 @@ TEST_F(provider, unbind_revokes_buffers)
 	EXPECT_EQ(ENODEV, errno);
 	EXPECT_EQ(-ENODEV, copy_range(&self->bar, 0, &self->host, 0, 1));
 	EXPECT_EQ(-ENODEV, copy_range(&self->host, 0, &self->bar, 0, 1));
+	EXPECT_EQ(-ENODEV, copy_range(&self->host, 0, &imported, 0, 1));
+	EXPECT_EQ(-ENODEV, buffer_import(self->fd, dmabuf, 0, &buf));
 	EXPECT_EQ(-ENODEV, dmabuf_sync(dmabuf, DMA_BUF_SYNC_START));
 	EXPECT_EQ(-ENODEV, importer_map(dmabuf, UINT32_MAX, NULL));
 	EXPECT_EQ(-ENODEV, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &buf));

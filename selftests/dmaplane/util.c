@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/dma-buf.h>
+#include <linux/udmabuf.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <spawn.h>
@@ -74,6 +75,7 @@ int buffer_create_with(int fd, struct dmaplane_buf_create args, struct buffer *b
 		.offset = args.mmap_offset,
 		.min_chunk = args.min_chunk,
 		.node = args.placed_node,
+		.node_bytes = args.node_bytes,
 	};
 	return err;
 }
@@ -97,6 +99,33 @@ int buffer_export(const struct buffer *buf)
 	struct dmaplane_buf_export args = { .handle = buf->handle };
 
 	return call(buf->fd, DMAPLANE_IOC_BUF_EXPORT, &args);
+}
+
+int buffer_import(int fd, int dmabuf, uint32_t flags, struct buffer *buf)
+{
+	struct dmaplane_buf_import args = { .fd = dmabuf, .flags = flags };
+	int err = call(fd, DMAPLANE_IOC_BUF_IMPORT, &args);
+
+	*buf = (struct buffer){ .fd = fd, .handle = args.handle, .size = args.size };
+	return err;
+}
+
+int udmabuf_create(size_t size)
+{
+	int memfd = memfd_create("udmabuf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	struct udmabuf_create args = { .memfd = memfd,
+				       .flags = UDMABUF_FLAGS_CLOEXEC,
+				       .size = size };
+	int device = open_file("/dev/udmabuf", O_RDWR);
+	int ret;
+
+	if (ftruncate(memfd, (off_t)size) || fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK))
+		ret = -errno;
+	else
+		ret = device < 0 ? device : call(device, UDMABUF_CREATE, &args);
+	close(device);
+	close(memfd);
+	return ret;
 }
 
 void *map_shared(int fd, size_t size, uint64_t offset)
@@ -189,6 +218,18 @@ int importer_open(void)
 	return open_file(IMPORTER, O_RDWR);
 }
 
+static int test_module_call(unsigned long cmd, void *args)
+{
+	int fd = importer_open();
+	int err;
+
+	if (fd < 0)
+		return fd;
+	err = call(fd, cmd, args);
+	close(fd);
+	return err;
+}
+
 int importer_map(int dmabuf, uint32_t max_segment, struct dmaplane_test_map *map)
 {
 	struct dmaplane_test_map args = { .fd = dmabuf, .max_segment = max_segment };
@@ -220,13 +261,35 @@ int importer_peek_dma(int importer, size_t offset, uint64_t *value)
 int importer_peek_vmap(int dmabuf, size_t offset, uint64_t *value)
 {
 	struct dmaplane_test_peek args = { .fd = dmabuf, .offset = offset };
-	int importer = importer_open();
-	int err = importer < 0 ? importer : call(importer, DMAPLANE_TEST_PEEK_VMAP, &args);
+	int err = test_module_call(DMAPLANE_TEST_PEEK_VMAP, &args);
 
-	if (importer >= 0)
-		close(importer);
 	*value = args.value;
 	return err;
+}
+
+int cache_mode(const void *mem)
+{
+	struct dmaplane_test_pte args = { .address = (uintptr_t)mem };
+	int err;
+
+	if (!mem || read_faults(mem))
+		return -EFAULT;
+	err = test_module_call(DMAPLANE_TEST_PTE, &args);
+	return err ? err : (int)args.cache;
+}
+
+int exporter_create(size_t size, int access, uint32_t flags)
+{
+	struct dmaplane_test_export args = { .size = size, .access = access, .flags = flags };
+	int err = test_module_call(DMAPLANE_TEST_EXPORT, &args);
+
+	return err ? err : args.fd;
+}
+
+int exporter_call(int dmabuf, unsigned long cmd, struct dmaplane_test_state *state)
+{
+	*state = (struct dmaplane_test_state){ .fd = dmabuf };
+	return test_module_call(cmd, state);
 }
 
 uint64_t pattern_word(uint64_t seed, size_t offset)

@@ -28,6 +28,7 @@ struct buffer {
 	uint64_t offset;
 	size_t min_chunk;
 	int node;
+	size_t node_bytes;
 };
 
 int call(int fd, unsigned long cmd, void *arg);
@@ -40,6 +41,9 @@ int buffer_create_with(int fd, struct dmaplane_buf_create args, struct buffer *b
 int buffer_create(int fd, uint32_t memory, size_t size, uint32_t flags, struct buffer *buf);
 int buffer_destroy(const struct buffer *buf);
 int buffer_export(const struct buffer *buf);
+int buffer_import(int fd, int dmabuf, uint32_t flags, struct buffer *buf);
+/* Returns a zeroed udmabuf. */
+int udmabuf_create(size_t size);
 /* These two return NULL, with errno set, on failure. */
 void *buffer_map(const struct buffer *buf);
 void *map_shared(int fd, size_t size, uint64_t offset);
@@ -59,6 +63,13 @@ int importer_open(void);
 int importer_map(int dmabuf, uint32_t max_segment, struct dmaplane_test_map *map);
 int importer_peek_dma(int importer, size_t offset, uint64_t *value);
 int importer_peek_vmap(int dmabuf, size_t offset, uint64_t *value);
+/* Touches @mem, and returns the enum dmaplane_test_cache of its page table entry. */
+int cache_mode(const void *mem);
+
+/* Returns a dma-buf of the test module's. @flags are DMAPLANE_TEST_*. */
+int exporter_create(size_t size, int access, uint32_t flags);
+/* @cmd is DMAPLANE_TEST_STATE or DMAPLANE_TEST_REVOKE. */
+int exporter_call(int dmabuf, unsigned long cmd, struct dmaplane_test_state *state);
 
 /* Every word of the pattern depends on @seed and on its offset. */
 uint64_t pattern_word(uint64_t seed, size_t offset);

@@ -69,6 +69,16 @@ def every_source(bed: Bed, target: str | None) -> None:
         equal(counted["drops"], 0)
 
 
+@case("coherent memory is sent and received", memory="coherent")
+@case("an uncached range of a BAR is sent and received", memory="uncached")
+def other_memory(bed: Bed, memory: str) -> None:
+    pool = receive_pool(bed, memory=memory)
+    for kind in "bar", memory:
+        stream = Stream(bed, pool)
+        stream.transfer(300_001, Binding(bed, bed.a, Buffer(bed, kind, MIB), None))
+        equal((stream.in_pool, stream.ordinary), (300_001, 0))
+
+
 @case("coalescing fills pages of 64 KiB", page=64 * KIB, ip=4)
 @case("coalescing fills pages of 16 KiB, on IPv6", page=16 * KIB, ip=6)
 @case("coalescing fills pages of 4 KiB", page=PAGE, ip=4)

@@ -19,7 +19,8 @@ KIB, MIB, PAGE = 1 << 10, 1 << 20, 4096
 QUEUE = 3
 
 DMAPLANE_BUF_CREATE, DMAPLANE_BUF_EXPORT = 0xC050D902, 0x4010D904
-DMAPLANE_MEMORY = {"host": 0, "bar": 1}
+# The memory and the flags of a buffer.
+DMAPLANE_MEMORY = {"host": (0, 0), "bar": (1, 0), "uncached": (1, 8), "coherent": (2, 0)}
 BIND_RX, BIND_TX = 13, 15
 SO_SNDBUFFORCE, SO_RCVBUFFORCE, SO_ZEROCOPY = 32, 33, 60
 SCM_DEVMEM_LINEAR, SCM_DEVMEM_DMABUF, SO_DEVMEM_DONTNEED = 78, 79, 80
@@ -41,7 +42,7 @@ class Buffer:
 
     def __init__(self, bed: ExitStack, memory: str, size: int) -> None:
         device = bed.enter_context(open("/dev/dmaplane", "rb+", 0))  # noqa: SIM115
-        create = struct.pack("QI68x", size, DMAPLANE_MEMORY[memory])
+        create = struct.pack("QII64x", size, *DMAPLANE_MEMORY[memory])
         created = fcntl.ioctl(device, DMAPLANE_BUF_CREATE, create)
         handle, offset = struct.unpack_from("I4xQ", created, 24)
         self.fd = fcntl.ioctl(device, DMAPLANE_BUF_EXPORT, bytearray(struct.pack("I12x", handle)))
