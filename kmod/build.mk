@@ -33,13 +33,18 @@ build/kmod-debug/%.stamp: $$(call module_sources,$$*) $(GUEST_STAMP) selftests/v
 
 lint-kernel: $(MODULES:%=lint-module-%)
 
-# GIT_DIR keeps checkpatch from taking this for a kernel tree. Debian's headers lack
-# the script that vets sparse; unlike C=, KBUILD_CHECKSRC can never be skipped.
+# GIT_DIR keeps checkpatch from taking this for a kernel tree.
+CHECKPATCH := GIT_DIR=/none $$KSRC/scripts/checkpatch.pl --root=$$KSRC --strict -q --show-types -f
+# The kernel lays TRACE_EVENT() out in a way of its own.
+TRACE_LAYOUT := --ignore PARENTHESIS_ALIGNMENT,OPEN_ENDED_LINE
+
+# Debian's headers lack the script that vets sparse. Unlike C=, KBUILD_CHECKSRC can
+# never be skipped.
 lint-module-%: $(GUEST_STAMP)
 	@mkdir -p build/lint/$*
 	$(call show,LINT,kmod/$*)$(IN_GUEST) sh -ec '\
-		GIT_DIR=/none $$KSRC/scripts/checkpatch.pl --root=$$KSRC --strict -q \
-			--show-types -f $$(find kmod/$* kmod/uapi -name "*.[ch]"); \
+		$(CHECKPATCH) $$(find kmod/$* kmod/uapi -name "*.[ch]" ! -name trace.h); \
+		find kmod/$* -name trace.h | xargs -r env $(CHECKPATCH) $(TRACE_LAYOUT); \
 		cp -u $$KSRC/scripts/checker-valid.sh /usr/src/linux-headers-*-common/scripts/; \
 		$(call kbuild,$*,build/lint) W=1 KCFLAGS=-Werror \
 			KBUILD_CHECKSRC=2 CHECK="$$PWD/selftests/lint/sparse" modules'

@@ -59,10 +59,17 @@ struct dmaplane_pace {
 	u32 sent;
 };
 
-#define dmaplane_pace_sge(pace, field) ((struct ib_sge){			\
-	.addr = (pace)->dma + offsetof(struct dmaplane_pace_page, field),	\
-	.length = sizeof_field(struct dmaplane_pace_page, field),		\
-})
+static struct ib_sge dmaplane_pace_part(struct dmaplane_pace *pace, void *part,
+					u32 length)
+{
+	return (struct ib_sge){
+		.addr = pace->dma + offset_in_page(part),
+		.length = length,
+		.lkey = pace->ep->pd->local_dma_lkey,
+	};
+}
+
+#define dmaplane_pace_sge(pace, ptr) dmaplane_pace_part(pace, ptr, sizeof(*(ptr)))
 
 static void dmaplane_pace_sync_in(struct dmaplane_pace *pace, struct ib_sge sge)
 {
@@ -73,11 +80,8 @@ static void dmaplane_pace_sync_in(struct dmaplane_pace *pace, struct ib_sge sge)
 static int dmaplane_pace_post(struct dmaplane_pace *pace, struct ib_send_wr *wr,
 			      struct ib_sge sge)
 {
-	struct ib_pd *pd = pace->ep->pd;
-
-	ib_dma_sync_single_for_device(pd->device, sge.addr, sge.length,
+	ib_dma_sync_single_for_device(pace->ep->pd->device, sge.addr, sge.length,
 				      DMA_BIDIRECTIONAL);
-	sge.lkey = pd->local_dma_lkey;
 	wr->sg_list = &sge;
 	wr->num_sge = 1;
 	return dmaplane_queue_post_own_send(pace->ep, wr);
@@ -139,8 +143,7 @@ int dmaplane_pace_create(struct dmaplane_endpoint *ep)
 
 	/* From here on, closing the endpoint cleans up. */
 	ep->pace = pace;
-	sge = dmaplane_pace_sge(pace, theirs);
-	sge.lkey = ep->pd->local_dma_lkey;
+	sge = dmaplane_pace_sge(pace, &pace->page->theirs);
 	return dmaplane_queue_post_own_recv(ep, &sge);
 
 err_unmap:
@@ -186,7 +189,7 @@ int dmaplane_pace_greet(struct dmaplane_endpoint *ep)
 	pace->page->ours.rkey = cpu_to_le32(reg.key);
 
 	return dmaplane_queue_post_own_send(ep, &reg.wr) ?:
-	       dmaplane_pace_post(pace, &send, dmaplane_pace_sge(pace, ours));
+	       dmaplane_pace_post(pace, &send, dmaplane_pace_sge(pace, &pace->page->ours));
 }
 
 /* One of the work requests that were posted from here has succeeded. */
@@ -229,7 +232,7 @@ int dmaplane_pace_advertise(struct dmaplane_endpoint *ep)
 	pace->advertised = pace->posted;
 	pace->page->posted = cpu_to_le32(pace->posted);
 	wr.rkey = pace->peer_rkey;
-	return dmaplane_pace_post(pace, &wr.wr, dmaplane_pace_sge(pace, posted));
+	return dmaplane_pace_post(pace, &wr.wr, dmaplane_pace_sge(pace, &pace->page->posted));
 }
 
 /* If not, the worker comes back by itself. */
@@ -240,7 +243,7 @@ bool dmaplane_pace_may_send(struct dmaplane_endpoint *ep)
 	if (!pace)
 		return true;
 
-	dmaplane_pace_sync_in(pace, dmaplane_pace_sge(pace, peer_posted));
+	dmaplane_pace_sync_in(pace, dmaplane_pace_sge(pace, &pace->page->peer_posted));
 	if ((s32)(le32_to_cpu(READ_ONCE(pace->page->peer_posted)) - pace->sent) > 0) {
 		pace->wait_us = 0;
 		return true;
