@@ -69,7 +69,7 @@ static struct ib_sge dmaplane_pace_part(struct dmaplane_pace *pace, void *part,
 	};
 }
 
-#define dmaplane_pace_sge(pace, ptr) dmaplane_pace_part(pace, ptr, sizeof(*(ptr)))
+#define dmaplane_pace_sge(pace, part) dmaplane_pace_part(pace, &(part), sizeof(part))
 
 static void dmaplane_pace_sync_in(struct dmaplane_pace *pace, struct ib_sge sge)
 {
@@ -143,7 +143,7 @@ int dmaplane_pace_create(struct dmaplane_endpoint *ep)
 
 	/* From here on, closing the endpoint cleans up. */
 	ep->pace = pace;
-	sge = dmaplane_pace_sge(pace, &pace->page->theirs);
+	sge = dmaplane_pace_sge(pace, pace->page->theirs);
 	return dmaplane_queue_post_own_recv(ep, &sge);
 
 err_unmap:
@@ -189,7 +189,7 @@ int dmaplane_pace_greet(struct dmaplane_endpoint *ep)
 	pace->page->ours.rkey = cpu_to_le32(reg.key);
 
 	return dmaplane_queue_post_own_send(ep, &reg.wr) ?:
-	       dmaplane_pace_post(pace, &send, dmaplane_pace_sge(pace, &pace->page->ours));
+	       dmaplane_pace_post(pace, &send, dmaplane_pace_sge(pace, pace->page->ours));
 }
 
 /* One of the work requests that were posted from here has succeeded. */
@@ -203,7 +203,7 @@ int dmaplane_pace_completed(struct dmaplane_endpoint *ep, const struct ib_wc *wc
 	if (!(wc->opcode & IB_WC_RECV))
 		return 0;
 
-	dmaplane_pace_sync_in(pace, dmaplane_pace_sge(pace, theirs));
+	dmaplane_pace_sync_in(pace, dmaplane_pace_sge(pace, *theirs));
 	if (wc->byte_len != sizeof(*theirs) ||
 	    le32_to_cpu(theirs->magic) != DMAPLANE_PACE_MAGIC)
 		return -EPROTO;
@@ -232,7 +232,7 @@ int dmaplane_pace_advertise(struct dmaplane_endpoint *ep)
 	pace->advertised = pace->posted;
 	pace->page->posted = cpu_to_le32(pace->posted);
 	wr.rkey = pace->peer_rkey;
-	return dmaplane_pace_post(pace, &wr.wr, dmaplane_pace_sge(pace, &pace->page->posted));
+	return dmaplane_pace_post(pace, &wr.wr, dmaplane_pace_sge(pace, pace->page->posted));
 }
 
 /* If not, the worker comes back by itself. */
@@ -243,7 +243,7 @@ bool dmaplane_pace_may_send(struct dmaplane_endpoint *ep)
 	if (!pace)
 		return true;
 
-	dmaplane_pace_sync_in(pace, dmaplane_pace_sge(pace, &pace->page->peer_posted));
+	dmaplane_pace_sync_in(pace, dmaplane_pace_sge(pace, pace->page->peer_posted));
 	if ((s32)(le32_to_cpu(READ_ONCE(pace->page->peer_posted)) - pace->sent) > 0) {
 		pace->wait_us = 0;
 		return true;
