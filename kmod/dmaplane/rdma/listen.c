@@ -2,7 +2,6 @@
 /*
  * Listeners, which match peers' requests with endpoints that wait to accept.
  */
-#include <crypto/utils.h>
 #include <linux/nsproxy.h>
 
 #include "rdma.h"
@@ -38,14 +37,20 @@ static int dmaplane_knock_event(struct rdma_cm_id *cm_id,
 	return 0;
 }
 
+/* In constant time, but without crypto_memneq(), which a kernel may lack. */
 static bool dmaplane_listen_admits(const struct dmaplane_endpoint *listener,
 				   const struct rdma_conn_param *param)
 {
-	u32 length = listener->args.private_length;
+	const u8 *given = param->private_data;
+	u8 difference = 0;
 
-	return param->private_data_len >= length &&
-	       !crypto_memneq(param->private_data, listener->args.private_data,
-			      length);
+	if (param->private_data_len < listener->args.private_length)
+		return false;
+	for (u32 i = 0; i < listener->args.private_length; i++) {
+		difference |= given[i] ^ listener->args.private_data[i];
+		OPTIMIZER_HIDE_VAR(difference);
+	}
+	return !difference;
 }
 
 /* On an error, the connection manager rejects the request and frees @cm_id. */
