@@ -143,10 +143,20 @@ static long dmaplane_channel_ioctl(struct file *file, unsigned int cmd,
 static int dmaplane_channel_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	struct dmaplane_channel *channel = file->private_data;
+	unsigned long pages = channel->map_size >> PAGE_SHIFT;
+	int err = 0;
+	void *from;
 
-	if (!(vma->vm_flags & VM_MAYSHARE))
+	if (!(vma->vm_flags & VM_MAYSHARE) || vma->vm_pgoff > pages ||
+	    vma_pages(vma) > pages - vma->vm_pgoff)
 		return -EINVAL;
-	return remap_vmalloc_range(vma, channel->rings, vma->vm_pgoff);
+
+	vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
+	from = (void *)channel->rings + (vma->vm_pgoff << PAGE_SHIFT);
+	for (size_t at = 0; !err && at < vma->vm_end - vma->vm_start; at += PAGE_SIZE)
+		err = vm_insert_page(vma, vma->vm_start + at,
+				     vmalloc_to_page(from + at));
+	return err;
 }
 
 static int dmaplane_channel_release(struct inode *inode, struct file *file)
@@ -223,9 +233,12 @@ dmaplane_channel_alloc(struct file *device, struct dmaplane_account *account,
 static int dmaplane_channel_start(struct dmaplane_channel *channel,
 				  const struct dmaplane_channel_create *args)
 {
-	void *map = vmalloc_user(channel->map_size);
+	void *map;
 	int err;
 
+	/* Not vmalloc_user(), which charges no cgroup and warns when it fails. */
+	map = __vmalloc(channel->map_size,
+			GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN);
 	if (!map)
 		return -ENOMEM;
 	channel->rings = map;
