@@ -76,7 +76,7 @@ def keep_busy(memory: str, ready: int) -> NoReturn:
 
 
 class Scene:
-    """A process with live bindings. The methods in STEPS each take something away."""
+    """A process with live bindings. Each method takes something away."""
 
     def __init__(self, bed: Bed, memory: str) -> None:
         self.provider = provider()
@@ -113,7 +113,8 @@ class Scene:
         write(f"{PROVIDERS}/unbind", self.provider)
 
 
-STEPS = (Scene.kill, Scene.link_down, Scene.driver_unload, Scene.provider_unbind)
+NIC_STEPS = (Scene.kill, Scene.link_down, Scene.driver_unload)
+PROVIDER_STEPS = (Scene.kill, Scene.driver_unload, Scene.provider_unbind)
 
 
 def in_order(bed: Bed, memory: str, steps: tuple) -> None:
@@ -130,8 +131,7 @@ def in_order(bed: Bed, memory: str, steps: tuple) -> None:
     wait_for(released)
 
 
-# Host memory has no provider.
-for memory, chosen in ("bar", STEPS), ("host", STEPS[:-1]):
+for memory, chosen in ("host", NIC_STEPS), ("bar", NIC_STEPS), ("bar", PROVIDER_STEPS):
     for order in permutations(chosen):
         names = ", ".join(step.__name__.replace("_", " ") for step in order)
         case(f"{memory}: {names}", memory=memory, steps=order)(in_order)
