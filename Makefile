@@ -45,6 +45,7 @@ test-vm         the suites that need the VM; SUITES=... picks some
 lint            every linter, with warnings as errors
 format          format the C and Python sources
 modules         the kernel modules, for the VM's kernel
+netlink         regenerate the C files that come from ynl/dmaplane.yaml
 clean           remove build/
 endef
 

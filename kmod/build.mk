@@ -20,7 +20,7 @@ $(call show,KMOD,$(@D)/$*)$(IN_GUEST) sh -c '$(call kbuild,$*,$(@D),$(1)) KCFLAG
 @touch $@
 endef
 
-.PHONY: modules $(MODULES:%=module-%) lint-kernel
+.PHONY: modules $(MODULES:%=module-%) netlink lint-kernel lint-netlink
 modules: $(MODULES:%=module-%)
 
 $(MODULES:%=module-%): module-%: $(KMOD)/%.stamp
@@ -31,7 +31,13 @@ build/kmod/%.stamp: $$(call module_sources,$$*) $(GUEST_STAMP)
 build/kmod-debug/%.stamp: $$(call module_sources,$$*) $(GUEST_STAMP) selftests/vm/debug.config
 	$(call build_module,$(DEBUG_KERNEL))
 
-lint-kernel: $(MODULES:%=lint-module-%)
+netlink: $(GUEST_STAMP)
+	$(call show,GEN,ynl/dmaplane.yaml)$(IN_GUEST) ynl/generate
+
+lint-netlink: $(GUEST_STAMP)
+	$(call show,LINT,ynl/dmaplane.yaml)$(IN_GUEST) ynl/generate --check
+
+lint-kernel: lint-netlink $(MODULES:%=lint-module-%)
 
 # GIT_DIR keeps checkpatch from taking this for a kernel tree.
 CHECKPATCH := GIT_DIR=/none $$KSRC/scripts/checkpatch.pl --root=$$KSRC --strict -q --show-types -f
@@ -43,7 +49,7 @@ TRACE_LAYOUT := --ignore PARENTHESIS_ALIGNMENT,OPEN_ENDED_LINE
 lint-module-%: $(GUEST_STAMP)
 	@mkdir -p build/lint/$*
 	$(call show,LINT,kmod/$*)$(IN_GUEST) sh -ec '\
-		$(CHECKPATCH) $$(find kmod/$* kmod/uapi -name "*.[ch]" ! -name trace.h); \
+		$(CHECKPATCH) $$(grep -rL YNL-GEN --include="*.[ch]" --exclude=trace.h kmod/$* kmod/uapi); \
 		find kmod/$* -name trace.h | xargs -r env $(CHECKPATCH) $(TRACE_LAYOUT); \
 		cp -u $$KSRC/scripts/checker-valid.sh /usr/src/linux-headers-*-common/scripts/; \
 		$(call kbuild,$*,build/lint) W=1 KCFLAGS=-Werror \

@@ -108,6 +108,30 @@ u64 dmaplane_account_limit(void)
 	return limit ?: (u64)(totalram_pages() / 2) << PAGE_SHIFT;
 }
 
+kuid_t dmaplane_account_uid(const struct dmaplane_account *account)
+{
+	return account->uid;
+}
+
+/* A user without an account holds nothing. */
+struct dmaplane_usage dmaplane_account_usage(kuid_t uid)
+{
+	struct dmaplane_usage usage = {};
+	struct dmaplane_account *account;
+	unsigned int kind;
+
+	guard(mutex)(&dmaplane_accounts_lock);
+
+	account = xa_load(&dmaplane_accounts, __kuid_val(uid));
+	if (!account)
+		return usage;
+
+	usage.bytes = atomic64_read(&account->bytes);
+	for (kind = 0; kind < DMAPLANE_NR_OBJECTS; kind++)
+		usage.objects[kind] = atomic_read(&account->objects[kind]);
+	return usage;
+}
+
 u64 dmaplane_account_bytes(struct dmaplane_account *account)
 {
 	return atomic64_read(&account->bytes);

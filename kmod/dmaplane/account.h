@@ -14,6 +14,11 @@ enum dmaplane_object {
 	DMAPLANE_NR_OBJECTS,
 };
 
+struct dmaplane_usage {
+	u64 bytes;
+	u32 objects[DMAPLANE_NR_OBJECTS];
+};
+
 struct dmaplane_account *dmaplane_account_get(kuid_t uid);
 void dmaplane_account_put(struct dmaplane_account *account);
 
@@ -25,6 +30,8 @@ int dmaplane_account_claim_object(struct dmaplane_account *account,
 void dmaplane_account_release_object(struct dmaplane_account *account,
 				     enum dmaplane_object kind, u64 bytes);
 
+kuid_t dmaplane_account_uid(const struct dmaplane_account *account);
+struct dmaplane_usage dmaplane_account_usage(kuid_t uid);
 u64 dmaplane_account_bytes(struct dmaplane_account *account);
 u64 dmaplane_account_limit(void);
 

@@ -16,6 +16,8 @@ struct dmaplane_memory_ops;
 /**
  * struct dmaplane_buffer - a range of host or device memory
  * @id: its key in the registry
+ * @pid: the process that made it, for observers
+ * @inode: number of its dma-buf's inode, for observers
  * @vaddr: the kernel's mapping; see dmaplane_buffer_access_begin()
  * @size: bytes; whole pages, unless it is imported
  * @revoked: the memory has been taken away; never cleared
@@ -41,6 +43,8 @@ struct dmaplane_memory_ops;
  */
 struct dmaplane_buffer {
 	u32 id;
+	struct pid *pid;
+	u64 inode;
 	void *vaddr;
 	size_t size;
 	bool revoked;

@@ -13,6 +13,7 @@
 #include "account.h"
 #include "channel.h"
 #include "rdma_link.h"
+#include "totals.h"
 #include "trace.h"
 #include "worker.h"
 
@@ -37,17 +38,29 @@ struct dmaplane_channel *dmaplane_channel_next(unsigned long *id)
 	return channel;
 }
 
-static void dmaplane_channel_free(struct kref *ref)
+static void dmaplane_channel_unused(struct kref *ref)
 {
-	struct dmaplane_channel *channel =
-		container_of(ref, struct dmaplane_channel, ref);
+	complete(&container_of(ref, struct dmaplane_channel, ref)->unused);
+}
 
+void dmaplane_channel_put(struct dmaplane_channel *channel)
+{
+	kref_put(&channel->ref, dmaplane_channel_unused);
+}
+
+/* Waits for observers, so that a channel has always stopped once it is closed. */
+static void dmaplane_channel_destroy(struct dmaplane_channel *channel)
+{
 	if (channel->id)
 		xa_erase(&dmaplane_channels, channel->id);
+	dmaplane_channel_put(channel);
+	wait_for_completion(&channel->unused);
+
 	/* The worker stops first, since it uses the endpoints. They wake it. */
 	dmaplane_worker_stop(channel->worker);
 	dmaplane_rdma_unlink(channel);
 	dmaplane_worker_free(channel->worker);
+	dmaplane_totals_leave(channel);
 
 	vfree(channel->rings);
 	dmaplane_account_release_object(channel->account, DMAPLANE_CHANNELS,
@@ -55,12 +68,6 @@ static void dmaplane_channel_free(struct kref *ref)
 	fput(channel->device);
 	put_pid(channel->pid);
 	kfree(channel);
-}
-
-/* May sleep. */
-void dmaplane_channel_put(struct dmaplane_channel *channel)
-{
-	kref_put(&channel->ref, dmaplane_channel_free);
 }
 
 static void dmaplane_op_stats_add(struct dmaplane_op_stats *stats,
@@ -71,6 +78,7 @@ static void dmaplane_op_stats_add(struct dmaplane_op_stats *stats,
 	stats->commands++;
 	stats->errors += !!cqe->result;
 	stats->bytes += cqe->length;
+	stats->total_ns += ns;
 	stats->latency[min(bucket, DMAPLANE_LATENCY_BUCKETS - 1)]++;
 }
 
@@ -109,6 +117,18 @@ void dmaplane_channel_notify(struct dmaplane_channel *channel)
 	wake_up_interruptible_poll(&channel->waiters, events);
 }
 EXPORT_SYMBOL_NS_GPL(dmaplane_channel_notify, "DMAPLANE");
+
+/* Work has started to wait. @endpoint is zero if all of the channel's has. */
+void dmaplane_channel_stall(struct dmaplane_channel *channel, u32 endpoint,
+			    enum dmaplane_stall cause)
+{
+	trace_dmaplane_stall(channel->id, endpoint, cause);
+
+	guard(spinlock)(&channel->lock);
+
+	channel->stats.stalls[cause]++;
+}
+EXPORT_SYMBOL_NS_GPL(dmaplane_channel_stall, "DMAPLANE");
 
 static __poll_t dmaplane_channel_poll(struct file *file, poll_table *wait)
 {
@@ -161,7 +181,7 @@ static int dmaplane_channel_mmap(struct file *file, struct vm_area_struct *vma)
 
 static int dmaplane_channel_release(struct inode *inode, struct file *file)
 {
-	dmaplane_channel_put(file->private_data);
+	dmaplane_channel_destroy(file->private_data);
 	return 0;
 }
 
@@ -216,6 +236,7 @@ dmaplane_channel_alloc(struct file *device, struct dmaplane_account *account,
 		return ERR_PTR(-ENOMEM);
 	}
 	kref_init(&channel->ref);
+	init_completion(&channel->unused);
 	channel->pid = get_task_pid(current, PIDTYPE_TGID);
 	channel->device = get_file(device);
 	channel->account = account;
@@ -226,10 +247,11 @@ dmaplane_channel_alloc(struct file *device, struct dmaplane_account *account,
 	channel->map_size = args->map_size;
 	init_waitqueue_head(&channel->waiters);
 	spin_lock_init(&channel->lock);
+	dmaplane_totals_join(channel);
 	return channel;
 }
 
-/* On failure, dmaplane_channel_put() undoes as much as was done. */
+/* On failure, dmaplane_channel_destroy() undoes as much as was done. */
 static int dmaplane_channel_start(struct dmaplane_channel *channel,
 				  const struct dmaplane_channel_create *args)
 {
@@ -282,22 +304,22 @@ long dmaplane_channel_ioctl_create(struct file *device,
 
 	ret = dmaplane_channel_start(channel, &args);
 	if (ret)
-		goto err_put;
+		goto err_destroy;
 
 	args.id = channel->id;
 	if (copy_to_user(uargs, &args, sizeof(args))) {
 		ret = -EFAULT;
-		goto err_put;
+		goto err_destroy;
 	}
 
 	/* On success the descriptor takes over our reference. */
 	ret = anon_inode_getfd("[dmaplane-channel]", &dmaplane_channel_fops,
 			       channel, O_RDWR | O_CLOEXEC);
 	if (ret < 0)
-		goto err_put;
+		goto err_destroy;
 	return ret;
 
-err_put:
-	dmaplane_channel_put(channel);
+err_destroy:
+	dmaplane_channel_destroy(channel);
 	return ret;
 }

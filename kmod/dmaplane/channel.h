@@ -2,42 +2,53 @@
 #ifndef DMAPLANE_CHANNEL_H
 #define DMAPLANE_CHANNEL_H
 
+#include <linux/completion.h>
 #include <linux/kref.h>
 #include <linux/spinlock.h>
 #include <linux/wait.h>
 
 #include <dmaplane_channel.h>
+#include <dmaplane_netlink.h>
 
 #define DMAPLANE_NR_OPS			(DMAPLANE_OP_RDMA_READ + 1)
-#define DMAPLANE_LATENCY_BUCKETS	26
 
 struct dmaplane_account;
 struct dmaplane_handles;
 struct dmaplane_rdma;
 struct dmaplane_worker;
 
+/* What work waits for: room in the completion ring, credits, a peer's receive. */
+enum dmaplane_stall {
+	DMAPLANE_STALL_RING,
+	DMAPLANE_STALL_CREDIT,
+	DMAPLANE_STALL_WINDOW,
+	DMAPLANE_NR_STALLS,
+};
+
 /**
  * struct dmaplane_op_stats - the completed commands of one kind
  * @commands: how many
  * @errors: how many of them failed
  * @bytes: sum of their lengths
- * @latency: by the time from taking a command to its completion. Bucket n has
- *	those below 2^n microseconds that fit no earlier one; the last, the rest.
+ * @total_ns: sum of the times from taking a command to its completion
+ * @latency: by that time. Bucket n has those below 2^n microseconds that fit no
+ *	earlier one; the last, the rest.
  */
 struct dmaplane_op_stats {
 	u64 commands;
 	u64 errors;
 	u64 bytes;
+	u64 total_ns;
 	u64 latency[DMAPLANE_LATENCY_BUCKETS];
 };
 
 /**
  * struct dmaplane_channel_stats - what a channel has done
- * @ring_stalls: times that a command had to wait for room in the completion ring
+ * @stalls: times that work had to wait, by cause
  * @ops: by opcode; an unknown one counts as a failed DMAPLANE_OP_NOP
  */
 struct dmaplane_channel_stats {
-	u64 ring_stalls;
+	u64 stalls[DMAPLANE_NR_STALLS];
 	struct dmaplane_op_stats ops[DMAPLANE_NR_OPS];
 };
 
@@ -51,6 +62,8 @@ struct dmaplane_command {
 /**
  * struct dmaplane_channel - two rings and the thread between them
  * @ref: one for the channel's file, and one for each observer
+ * @unused: completed when @ref reaches zero
+ * @totals_link: in its user's totals, under their lock
  * @id: key in the registry
  * @pid: the process that made it
  * @device: the descriptor that made it; holds @account and @handles
@@ -73,6 +86,8 @@ struct dmaplane_command {
  */
 struct dmaplane_channel {
 	struct kref ref;
+	struct completion unused;
+	struct list_head totals_link;
 	u32 id;
 	struct pid *pid;
 	struct file *device;
@@ -105,5 +120,7 @@ void dmaplane_channel_complete(struct dmaplane_channel *channel,
 			       const struct dmaplane_command *command,
 			       struct dmaplane_cqe cqe);
 void dmaplane_channel_notify(struct dmaplane_channel *channel);
+void dmaplane_channel_stall(struct dmaplane_channel *channel, u32 endpoint,
+			    enum dmaplane_stall cause);
 
 #endif

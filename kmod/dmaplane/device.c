@@ -18,6 +18,7 @@
 #include "import.h"
 #include "memory.h"
 #include "provider.h"
+#include "totals.h"
 
 #define DMAPLANE_FEATURES \
 	(DMAPLANE_FEAT_HOST | DMAPLANE_FEAT_BAR | DMAPLANE_FEAT_COPY | \
@@ -252,10 +253,15 @@ static int dmaplane_open(struct inode *inode, struct file *file)
 {
 	struct dmaplane_account *account;
 	struct dmaplane_file *df;
+	int err;
 
 	/* Any descriptor can make and write buffers, so it takes both rights. */
 	if ((file->f_flags & O_ACCMODE) != O_RDWR)
 		return -EACCES;
+
+	err = dmaplane_totals_add_user(file->f_cred->uid);
+	if (err)
+		return err;
 
 	df = kzalloc_obj(*df, GFP_KERNEL_ACCOUNT);
 	if (!df)

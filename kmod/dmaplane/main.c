@@ -5,8 +5,10 @@
 #include <linux/module.h>
 
 #include "device.h"
+#include "netlink_gen.h"
 #include "platform.h"
 #include "provider.h"
+#include "totals.h"
 
 static int __init dmaplane_init(void)
 {
@@ -20,11 +22,17 @@ static int __init dmaplane_init(void)
 	if (err)
 		goto err_platform;
 
-	err = dmaplane_device_register();
+	err = genl_register_family(&dmaplane_nl_family);
 	if (err)
 		goto err_provider;
+
+	err = dmaplane_device_register();
+	if (err)
+		goto err_family;
 	return 0;
 
+err_family:
+	genl_unregister_family(&dmaplane_nl_family);
 err_provider:
 	dmaplane_provider_unregister();
 err_platform:
@@ -37,6 +45,8 @@ module_init(dmaplane_init);
 static void __exit dmaplane_exit(void)
 {
 	dmaplane_device_unregister();
+	genl_unregister_family(&dmaplane_nl_family);
+	dmaplane_totals_free_all();
 	dmaplane_provider_unregister();
 	dmaplane_platform_unregister();
 }

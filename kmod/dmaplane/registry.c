@@ -2,10 +2,13 @@
 /*
  * Every buffer by its id, which names it to observers. An id grants nothing.
  */
+#include <linux/pid.h>
 #include <linux/xarray.h>
 
 #include "buffer.h"
+#include "memory.h"
 #include "registry.h"
+#include "trace.h"
 
 /* Holds no references. Its lock keeps a buffer from being freed. */
 static DEFINE_XARRAY_ALLOC1(dmaplane_buffers);
@@ -22,16 +25,25 @@ int dmaplane_registry_add(struct dmaplane_buffer *buf)
 	if (err < 0)
 		return err;
 
-	/* The slot is reserved, so the store cannot fail. */
 	buf->id = id;
+	buf->pid = get_task_pid(current, PIDTYPE_TGID);
+	buf->inode = file_inode(buf->dmabuf->file)->i_ino;
+	trace_dmaplane_buffer_create(id, buf->ops->memory, buf->size, buf->node);
+
+	/* The slot is reserved, so the store cannot fail. */
 	xa_store(&dmaplane_buffers, id, buf, GFP_KERNEL);
 	return 0;
 }
 
-/* Harmless for a buffer that was never added, since no buffer has id 0. */
+/* Does nothing for a buffer that was never added. */
 void dmaplane_registry_remove(struct dmaplane_buffer *buf)
 {
+	if (!buf->id)
+		return;
+
 	xa_erase(&dmaplane_buffers, buf->id);
+	trace_dmaplane_buffer_free(buf->id, buf->ops->memory, buf->size, buf->node);
+	put_pid(buf->pid);
 }
 
 /*

@@ -4,6 +4,5 @@
 #define CREATE_TRACE_POINTS
 #include "trace.h"
 
-EXPORT_TRACEPOINT_SYMBOL_GPL(dmaplane_stall);
 EXPORT_TRACEPOINT_SYMBOL_GPL(dmaplane_rdma_state);
 EXPORT_TRACEPOINT_SYMBOL_GPL(dmaplane_rdma_post);

@@ -3,23 +3,53 @@
 #undef TRACE_SYSTEM
 #define TRACE_SYSTEM dmaplane
 
-#ifndef DMAPLANE_TRACE_TYPES
-#define DMAPLANE_TRACE_TYPES
-
-enum dmaplane_stall {
-	DMAPLANE_STALL_RING,
-	DMAPLANE_STALL_CREDIT,
-	DMAPLANE_STALL_WINDOW,
-};
-
-#endif
-
 #if !defined(DMAPLANE_TRACE_H) || defined(TRACE_HEADER_MULTI_READ)
 #define DMAPLANE_TRACE_H
 
 #include <linux/tracepoint.h>
 
 #include <dmaplane_rdma.h>
+
+#include "channel.h"
+
+TRACE_DEFINE_ENUM(DMAPLANE_MEM_HOST);
+TRACE_DEFINE_ENUM(DMAPLANE_MEM_BAR);
+TRACE_DEFINE_ENUM(DMAPLANE_MEM_COHERENT);
+TRACE_DEFINE_ENUM(DMAPLANE_MEM_IMPORTED);
+
+DECLARE_EVENT_CLASS(dmaplane_buffer,
+	TP_PROTO(u32 buffer, enum dmaplane_memory memory, u64 size, int node),
+	TP_ARGS(buffer, memory, size, node),
+	TP_STRUCT__entry(
+		__field(u64, size)
+		__field(u32, buffer)
+		__field(int, node)
+		__field(u8, memory)
+	),
+	TP_fast_assign(
+		__entry->size = size;
+		__entry->buffer = buffer;
+		__entry->node = node;
+		__entry->memory = memory;
+	),
+	TP_printk("buffer=%u memory=%s size=%llu node=%d", __entry->buffer,
+		  __print_symbolic(__entry->memory,
+				   { DMAPLANE_MEM_HOST, "host" },
+				   { DMAPLANE_MEM_BAR, "bar" },
+				   { DMAPLANE_MEM_COHERENT, "coherent" },
+				   { DMAPLANE_MEM_IMPORTED, "imported" }),
+		  __entry->size, __entry->node)
+);
+
+DEFINE_EVENT(dmaplane_buffer, dmaplane_buffer_create,
+	TP_PROTO(u32 buffer, enum dmaplane_memory memory, u64 size, int node),
+	TP_ARGS(buffer, memory, size, node)
+);
+
+DEFINE_EVENT(dmaplane_buffer, dmaplane_buffer_free,
+	TP_PROTO(u32 buffer, enum dmaplane_memory memory, u64 size, int node),
+	TP_ARGS(buffer, memory, size, node)
+);
 
 TRACE_DEFINE_ENUM(DMAPLANE_OP_NOP);
 TRACE_DEFINE_ENUM(DMAPLANE_OP_COPY);

@@ -10,7 +10,6 @@
 #include "channel.h"
 #include "command.h"
 #include "rdma_link.h"
-#include "trace.h"
 #include "worker.h"
 
 /* Work between looks at RDMA and at waiters: entries, plus pages touched. */
@@ -72,9 +71,7 @@ static bool dmaplane_worker_can_take(struct dmaplane_worker *worker)
 	}
 	if (!worker->stalled) {
 		worker->stalled = true;
-		trace_dmaplane_stall(channel->id, 0, DMAPLANE_STALL_RING);
-		scoped_guard(spinlock, &channel->lock)
-			channel->stats.ring_stalls++;
+		dmaplane_channel_stall(channel, 0, DMAPLANE_STALL_RING);
 	}
 	return false;
 }

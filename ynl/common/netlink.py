@@ -14,6 +14,7 @@ Message = dict[str, Any]
 
 LIBRARY = "tools/net/ynl/pyynl/lib"
 SPECS = "Documentation/netlink/specs"
+DMAPLANE_SPEC = Path(__file__).resolve().parents[1] / "dmaplane.yaml"
 GET_SOURCE = "point --ksrc or $KSRC at the source of Linux 6.17 or later"
 
 
@@ -49,14 +50,15 @@ class Family:
         if not ksrc:
             raise Failure(f"the ynl library comes with the kernel's source; {GET_SOURCE}")
         self._library = load_library(Path(ksrc))
-        self._spec = Path(ksrc, SPECS, f"{name}.yaml")
+        self._spec = DMAPLANE_SPEC if name == "dmaplane" else Path(ksrc, SPECS, f"{name}.yaml")
         if not self._spec.is_file():
             raise Failure(f"{self._spec} is missing; {GET_SOURCE}")
         try:
             # The running kernel may know more attributes than the spec does.
             self._ynl = self._library.YnlFamily(str(self._spec), "", process_unknown=True)
         except Exception as error:  # the library has no common type for its errors
-            raise Failure(f"cannot use {self._spec}: {error}; devmem needs Linux 6.12") from None
+            fix = "load dmaplane.ko" if name == "dmaplane" else "devmem needs Linux 6.12"
+            raise Failure(f"cannot use {self._spec}: {error}; {fix}") from None
 
     def do(self, operation: str, request: Message, what: str) -> Message:
         """`what` completes "cannot ..."."""

@@ -58,7 +58,9 @@ void dmaplane_addr_note(struct dmaplane_endpoint *ep)
 	struct rdma_cm_id *cm_id = ep->cm_id;
 
 	dmaplane_addr_export(&ep->info.local, &cm_id->route.addr.src_addr);
-	dmaplane_addr_export(&ep->info.remote, &cm_id->route.addr.dst_addr);
+	/* Binding gives a listener's destination a family, but it has no peer. */
+	if (ep->args.role != DMAPLANE_RDMA_LISTEN)
+		dmaplane_addr_export(&ep->info.remote, &cm_id->route.addr.dst_addr);
 	if (cm_id->device)
 		strscpy_pad(ep->info.device, cm_id->device->name);
 }

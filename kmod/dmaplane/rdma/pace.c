@@ -10,7 +10,6 @@
 #include <linux/hrtimer.h>
 
 #include "rdma.h"
-#include "trace.h"
 
 #define DMAPLANE_PACE_MAGIC	0x31435044	/* "DPC1" */
 #define DMAPLANE_PACE_MIN_US	20U
@@ -251,8 +250,8 @@ bool dmaplane_pace_may_send(struct dmaplane_endpoint *ep)
 
 	if (!pace->wait_us) {
 		ep->info.window_stalls++;
-		trace_dmaplane_stall(ep->rdma->channel->id, ep->info.endpoint,
-				     DMAPLANE_STALL_WINDOW);
+		dmaplane_channel_stall(ep->rdma->channel, ep->info.endpoint,
+				       DMAPLANE_STALL_WINDOW);
 	} else if (hrtimer_is_queued(&pace->timer)) {
 		return false;
 	}

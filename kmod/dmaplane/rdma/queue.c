@@ -209,8 +209,8 @@ static bool dmaplane_queue_has_credit(struct dmaplane_endpoint *ep)
 	} else if (ep->send.in_flight == ep->send.depth && !ep->throttled) {
 		ep->throttled = true;
 		ep->info.credit_stalls++;
-		trace_dmaplane_stall(ep->rdma->channel->id, ep->info.endpoint,
-				     DMAPLANE_STALL_CREDIT);
+		dmaplane_channel_stall(ep->rdma->channel, ep->info.endpoint,
+				       DMAPLANE_STALL_CREDIT);
 	}
 	return !ep->throttled;
 }
