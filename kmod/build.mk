@@ -5,6 +5,7 @@ MODULES := dmaplane simnic
 # Which build of them 'modules' makes: this one, or build/kmod-debug.
 KMOD ?= build/kmod
 DEBUG_KERNEL := $(call vm_setting,debug_kernel)
+PREVIOUS_KERNEL := $(call vm_setting,previous_kernel)/build
 # Expanded in the guest tree, which has exactly one stock kernel.
 STOCK_KERNEL := /lib/modules/*/build
 
@@ -20,7 +21,7 @@ $(call show,KMOD,$(@D)/$*)$(IN_GUEST) sh -c '$(call kbuild,$*,$(@D),$(1)) KCFLAG
 @touch $@
 endef
 
-.PHONY: modules $(MODULES:%=module-%) netlink lint-kernel lint-netlink
+.PHONY: modules $(MODULES:%=module-%) old-modules old-headers netlink lint-kernel lint-netlink
 modules: $(MODULES:%=module-%)
 
 $(MODULES:%=module-%): module-%: $(KMOD)/%.stamp
@@ -37,7 +38,16 @@ netlink: $(GUEST_STAMP)
 lint-netlink: $(GUEST_STAMP)
 	$(call show,LINT,ynl/dmaplane.yaml)$(IN_GUEST) ynl/generate --check
 
-lint-kernel: lint-netlink $(MODULES:%=lint-module-%)
+# Built only to show that the series before the guest's still takes them.
+old-modules: $(MODULES:%=build/kmod-old/%.stamp)
+
+old-headers: $(GUEST_STAMP)
+	@selftests/vm/fetch-previous-kernel
+
+build/kmod-old/%.stamp: $$(call module_sources,$$*) $(GUEST_STAMP) | old-headers
+	$(call build_module,$(PREVIOUS_KERNEL))
+
+lint-kernel: lint-netlink $(MODULES:%=lint-module-%) old-modules
 
 # GIT_DIR keeps checkpatch from taking this for a kernel tree.
 CHECKPATCH := GIT_DIR=/none $$KSRC/scripts/checkpatch.pl --root=$$KSRC --strict -q --show-types -f

@@ -11,8 +11,9 @@ guest_id=$(cat "$vm_dir/build-guest" "$vm_dir/guest-packages" | sha256sum)
 guest=$cache/guest-${guest_id:0:12}
 guest_ksrc=/usr/src/linux
 debug_kernel=/usr/src/debug-kernel
+previous_kernel=/usr/src/previous-kernel
 
-export top guest guest_ksrc debug_kernel
+export top guest guest_ksrc debug_kernel previous_kernel
 PATH=$PATH:/usr/sbin:/sbin
 
 say() {
