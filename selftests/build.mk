@@ -56,6 +56,10 @@ $(O)/selftests/tools/%: $(O)/obj/selftests/tools/%.o $(O)/libnetpath.a
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK)
 
+$(O)/selftests/bench/%: $(O)/obj/selftests/bench/%.o $(O)/libnetpath.a
+	@mkdir -p $(@D)
+	$(call show,LD,$@)$(LINK)
+
 $(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
 			    $(call objects,$(filter-out %_test.c,$(call in_dirs,unit,*.c)))
 	@mkdir -p $(@D)
@@ -73,6 +77,12 @@ test-deps:
 
 demo:
 	@selftests/vm/run selftests/vm/demo
+
+.PHONY: bench-numa
+vm-programs: $(O)/selftests/bench/numa
+bench-numa:
+	@NETPATH_VM_TARGETS='modules guest-vm-programs' SUITES=selftests/dmaplane/numa.sh \
+		selftests/vm/run build/guest/selftests/bench/numa
 
 # run_native OUTPUT, FLAGS
 run_native = $(MAKE) -s -j$(JOBS) O=$(1) EXTRA_CFLAGS='-Werror $(2)' native-programs && \

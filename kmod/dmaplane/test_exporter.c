@@ -6,6 +6,7 @@
 #include <linux/dma-buf.h>
 #include <linux/dma-resv.h>
 #include <linux/module.h>
+#include <linux/sched/signal.h>
 #include <linux/sizes.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
@@ -69,6 +70,20 @@ static int exporter_vmap(struct dma_buf *dmabuf, struct iosys_map *map)
 	return 0;
 }
 
+/* As the wait for a fence that never signals. */
+static int exporter_stall(struct dma_buf *dmabuf)
+{
+	struct exporter *exporter = dmabuf->priv;
+
+	dma_resv_lock(dmabuf->resv, NULL);
+	exporter->state.stalls++;
+	dma_resv_unlock(dmabuf->resv);
+
+	while (!signal_pending(current))
+		schedule_timeout_interruptible(MAX_SCHEDULE_TIMEOUT);
+	return -ERESTARTSYS;
+}
+
 /* Like real exporters these take the lock, which shows up a wrong order. */
 static int exporter_begin_cpu(struct dma_buf *dmabuf,
 			      enum dma_data_direction dir)
@@ -77,6 +92,8 @@ static int exporter_begin_cpu(struct dma_buf *dmabuf,
 
 	if (exporter->flags & DMAPLANE_TEST_REFUSE_CPU)
 		return -EIO;
+	if (exporter->flags & DMAPLANE_TEST_STALL_READS && dir == DMA_FROM_DEVICE)
+		return exporter_stall(dmabuf);
 
 	dma_resv_lock(dmabuf->resv, NULL);
 	if (dir == DMA_FROM_DEVICE)

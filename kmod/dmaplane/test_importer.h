@@ -60,6 +60,7 @@ struct dmaplane_test_pte {
 #define DMAPLANE_TEST_NO_VMAP		0x1U	/* offer no kernel mapping */
 #define DMAPLANE_TEST_IOMEM		0x2U	/* call that mapping I/O memory */
 #define DMAPLANE_TEST_REFUSE_CPU	0x4U	/* fail CPU accesses with EIO */
+#define DMAPLANE_TEST_STALL_READS	0x8U	/* make readers wait for a signal */
 
 /**
  * struct dmaplane_test_export - make a dma-buf that can be revoked
@@ -84,6 +85,7 @@ struct dmaplane_test_export {
  * @reads: out: CPU accesses begun for reading only
  * @writes: out: other CPU accesses begun
  * @ends: out: CPU accesses ended
+ * @stalls: out: CPU accesses that were made to wait
  */
 struct dmaplane_test_state {
 	__s32 fd;
@@ -93,6 +95,7 @@ struct dmaplane_test_state {
 	__u32 reads;
 	__u32 writes;
 	__u32 ends;
+	__u32 stalls;
 };
 
 #define DMAPLANE_TEST_MAP	_IOWR(0xD9, 0xf0, struct dmaplane_test_map)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <zlib.h>
 
@@ -238,6 +239,53 @@ TEST_F(import, channels_follow_the_same_rules)
 	np_ring_close(&ring);
 	EXPECT_EQ(0, buffer_destroy(&buf));
 	EXPECT_EQ(0, buffer_destroy(&read_only));
+	EXPECT_TRUE(left_alone(dmabuf));
+}
+
+TEST_F(import, a_waiting_channel_holds_nobody_up)
+{
+	int dmabuf = exporter_create(SIZE, O_RDWR, DMAPLANE_TEST_STALL_READS);
+	struct dmaplane_test_state state;
+	struct np_ring ring;
+	struct buffer buf;
+
+	ASSERT_EQ(0, channel_open(&ring, self->fd, 4, 4));
+	ASSERT_EQ(0, buffer_import(self->fd, dmabuf, 0, &buf));
+	ASSERT_EQ(0, channel_submit(&ring, SQE(CHECKSUM, SRC(buf, 0), .length = SIZE)));
+	while (!state_of(dmabuf).stalls)
+		usleep(1000);
+
+	ASSERT_EQ(0, exporter_call(dmabuf, DMAPLANE_TEST_REVOKE, &state));
+	EXPECT_EQ(0, state.vmaps);
+	np_ring_close(&ring);
+	EXPECT_EQ(0, buffer_destroy(&buf));
+	/* A reference that a kernel thread dropped goes a moment later. */
+	while (user_bytes(self->fd) != SIZE)
+		usleep(1000);
+	EXPECT_TRUE(left_alone(dmabuf));
+}
+
+static void on_alarm(int sig)
+{
+}
+
+TEST_F(import, an_interrupted_list_is_not_restarted)
+{
+	int dmabuf = exporter_create(SIZE, O_RDWR, DMAPLANE_TEST_STALL_READS);
+	struct sigaction action = { .sa_handler = on_alarm, .sa_flags = SA_RESTART };
+	struct dmaplane_copy_entry entries[2];
+	struct buffer buf;
+	uint32_t done;
+
+	ASSERT_EQ(0, buffer_import(self->fd, dmabuf, 0, &buf));
+	entries[0] = copy_entry(&buf, 0, &self->host, 0, 1);
+	entries[1] = copy_entry(&self->host, 0, &buf, 0, 1);
+	ASSERT_EQ(0, sigaction(SIGALRM, &action, NULL));
+	ualarm(20000, 20000);
+	EXPECT_EQ(-EINTR, copy_list(self->fd, entries, 2, &done));
+	ualarm(0, 0);
+	EXPECT_EQ(1, done);
+	EXPECT_EQ(0, buffer_destroy(&buf));
 	EXPECT_TRUE(left_alone(dmabuf));
 }
 

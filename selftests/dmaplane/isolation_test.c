@@ -195,6 +195,15 @@ TEST_F(isolation, a_bar_is_shared_out)
 	EXPECT_EQ(0, buffer_create(second, DMAPLANE_MEM_BAR, SHARE - PAGE, 0, &buf));
 }
 
+TEST(half_of_a_bar_by_default)
+{
+	int fd = device_open();
+
+	EXPECT_EQ(BAR_SIZE, provider_info(fd).user_limit);
+	ASSERT_EQ(0, setresuid(OTHER, OTHER, OTHER));
+	EXPECT_EQ(BAR_SIZE / 2, provider_info(fd).user_limit);
+}
+
 TEST_F(isolation, a_user_namespace_changes_no_limit)
 {
 	struct buffer buf;
