@@ -145,9 +145,10 @@ static int dmaplane_job_slice(const struct dmaplane_job *job, u64 done,
 	else
 		*job->crc = ~crc32_le(~*job->crc, from, len);
 
-	/* Another driver may hand the memory on as soon as the access ends. */
-	if (dst && dst->ops->sync)
+	if (dst && dst->ops->sync) {
+		/* The exporter may hand the memory on once the access ends. */
 		wmb();
+	}
 	return 0;
 }
 
