@@ -55,26 +55,26 @@ static bool left_alone(int dmabuf)
 
 TEST_F(import, udmabuf_is_read_and_written)
 {
-	int dmabuf = udmabuf_create(SIZE);
-	uint8_t *theirs = map_shared(dmabuf, SIZE, 0);
+	int dmabuf = udmabuf_create();
+	uint8_t *theirs = map_shared(dmabuf, UDMABUF_SIZE, 0);
 	struct buffer buf, bar;
 
 	ASSERT_NE(NULL, theirs);
 	ASSERT_EQ(0, buffer_import(self->fd, dmabuf, 0, &buf));
-	EXPECT_EQ(SIZE, buf.size);
-	EXPECT_EQ(2 * SIZE, user_bytes(self->fd));
+	EXPECT_EQ(UDMABUF_SIZE, buf.size);
+	EXPECT_EQ(SIZE + UDMABUF_SIZE, user_bytes(self->fd));
 
-	ASSERT_EQ(0, copy_range(&buf, 0, &self->host, 0, SIZE));
-	EXPECT_TRUE(pattern_matches(theirs, SIZE, 1));
+	ASSERT_EQ(0, copy_range(&buf, 0, &self->host, 0, UDMABUF_SIZE));
+	EXPECT_TRUE(pattern_matches(theirs, UDMABUF_SIZE, 1));
 
 	/* From here on only the handle keeps the memory. */
-	pattern_fill(theirs, SIZE, 2);
-	munmap(theirs, SIZE);
+	pattern_fill(theirs, UDMABUF_SIZE, 2);
+	munmap(theirs, UDMABUF_SIZE);
 	close(dmabuf);
-	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &bar));
-	ASSERT_EQ(0, copy_range(&bar, 0, &buf, 0, SIZE));
-	ASSERT_EQ(0, copy_range(&self->host, 0, &bar, 0, SIZE));
-	EXPECT_TRUE(pattern_matches(self->mem, SIZE, 2));
+	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, UDMABUF_SIZE, 0, &bar));
+	ASSERT_EQ(0, copy_range(&bar, 0, &buf, 0, UDMABUF_SIZE));
+	ASSERT_EQ(0, copy_range(&self->host, 0, &bar, 0, UDMABUF_SIZE));
+	EXPECT_TRUE(pattern_matches(self->mem, UDMABUF_SIZE, 2));
 	EXPECT_EQ(0, buffer_destroy(&bar));
 	EXPECT_EQ(0, buffer_destroy(&buf));
 }
@@ -83,16 +83,17 @@ TEST_F(import, serves_only_the_engine)
 {
 	struct buffer buf;
 
-	ASSERT_EQ(0, buffer_import(self->fd, udmabuf_create(SIZE), 0, &buf));
+	ASSERT_EQ(0, buffer_import(self->fd, udmabuf_create(), 0, &buf));
 	EXPECT_EQ(-EOPNOTSUPP, buffer_export(&buf));
-	EXPECT_NULL(map_shared(self->fd, SIZE, self->host.offset / self->host.handle * buf.handle));
+	EXPECT_NULL(map_shared(self->fd, UDMABUF_SIZE,
+			       self->host.offset / self->host.handle * buf.handle));
 	EXPECT_EQ(EPERM, errno);
 	EXPECT_EQ(0, buffer_destroy(&buf));
 }
 
 TEST_F(import, two_handles_of_one_dmabuf_overlap)
 {
-	int dmabuf = udmabuf_create(SIZE);
+	int dmabuf = udmabuf_create();
 	struct buffer first, second;
 
 	ASSERT_EQ(0, buffer_import(self->fd, dmabuf, 0, &first));
@@ -100,7 +101,7 @@ TEST_F(import, two_handles_of_one_dmabuf_overlap)
 	EXPECT_EQ(-EINVAL, copy_range(&first, 0, &second, 1, 2));
 	EXPECT_EQ(0, copy_range(&first, 0, &second, 2, 2));
 	EXPECT_EQ(0, buffer_destroy(&first));
-	EXPECT_EQ(0, copy_range(&second, 0, &self->host, 0, SIZE));
+	EXPECT_EQ(0, copy_range(&second, 0, &self->host, 0, UDMABUF_SIZE));
 	EXPECT_EQ(0, buffer_destroy(&second));
 }
 

@@ -16,7 +16,7 @@
 #define BAR_SIZE (256 * MIB)
 /* A small share keeps the cases quick. */
 #define SHARE (BAR_SIZE / 100 / PAGE * PAGE)
-#define SIZE  (256 * KIB)
+#define SIZE  UDMABUF_SIZE
 
 enum {
 	OWNER = 61001,
@@ -92,8 +92,8 @@ FIXTURE_SETUP(isolation)
 	ASSERT_EQ(0, stat(DEVICE, &st));
 	self->mode = st.st_mode;
 	ASSERT_EQ(0, chmod(DEVICE, 0666));
-	ASSERT_EQ(0, write_file(LIMIT_PARAM, "8") || write_file(PERCENT_PARAM, "1") ||
-			     write_file(COUNT_PARAM, "64"));
+	ASSERT_EQ(0, write_file(LIMIT_PARAM, "4") || write_file(PERCENT_PARAM, "1") ||
+			     write_file(COUNT_PARAM, "80"));
 
 	ASSERT_EQ(0, pipe2(ready, O_CLOEXEC) || pipe2(orders, O_CLOEXEC));
 	pid = fork();
@@ -106,7 +106,7 @@ FIXTURE_SETUP(isolation)
 	self->orders = orders[1];
 	ASSERT_EQ(1, read(ready[0], &byte, 1));
 
-	self->udmabuf = udmabuf_create(SIZE);
+	self->udmabuf = udmabuf_create();
 	self->fd = open_as(OTHER);
 	ASSERT_GE(self->fd, 0);
 }
@@ -232,7 +232,7 @@ TEST_F(isolation, every_kind_is_charged)
 
 	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_HOST, SIZE, 0, &buf));
 	dmabufs[1] = buffer_export(&buf);
-	for (turn = 1; turn < 8 * MIB / SIZE; turn++) {
+	for (turn = 1; turn < 4 * MIB / SIZE; turn++) {
 		ASSERT_EQ(0, take(self->fd, turn, SIZE, dmabufs, &buf));
 		ASSERT_EQ((turn + 1) * SIZE, user_bytes(self->fd));
 	}
@@ -249,9 +249,9 @@ TEST_F(isolation, tiny_buffers_are_counted)
 
 	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_HOST, 1, 0, &buf));
 	dmabufs[1] = buffer_export(&buf);
-	for (turn = 1; turn < 64; turn++)
+	for (turn = 1; turn < 80; turn++)
 		ASSERT_EQ(0, take(self->fd, turn, 1, dmabufs, &last));
-	ASSERT_LT(user_bytes(self->fd), 4 * MIB);
+	ASSERT_LT(user_bytes(self->fd), 2 * MIB);
 	for (turn = 0; turn < 5; turn++)
 		EXPECT_EQ(-EDQUOT, take(self->fd, turn, 1, dmabufs, &buf));
 	EXPECT_EQ(0, owner_verdict(self));

@@ -110,16 +110,16 @@ int buffer_import(int fd, int dmabuf, uint32_t flags, struct buffer *buf)
 	return err;
 }
 
-int udmabuf_create(size_t size)
+int udmabuf_create(void)
 {
 	int memfd = memfd_create("udmabuf", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	struct udmabuf_create args = { .memfd = memfd,
 				       .flags = UDMABUF_FLAGS_CLOEXEC,
-				       .size = size };
+				       .size = UDMABUF_SIZE };
 	int device = open_file("/dev/udmabuf", O_RDWR);
 	int ret;
 
-	if (ftruncate(memfd, (off_t)size) || fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK))
+	if (ftruncate(memfd, UDMABUF_SIZE) || fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK))
 		ret = -errno;
 	else
 		ret = device < 0 ? device : call(device, UDMABUF_CREATE, &args);

@@ -18,6 +18,9 @@
 /* An address at which nothing is mapped. */
 #define BAD_POINTER ((void *)8)
 
+/* A sync of a larger one can make udmabuf break its own segment limit, and a debug kernel warn. */
+#define UDMABUF_SIZE (64 * KIB)
+
 #define DRIVER_DIR  "/sys/bus/pci/drivers/dmaplane"
 #define LIMIT_PARAM "/sys/module/dmaplane/parameters/user_limit_mb"
 
@@ -42,8 +45,8 @@ int buffer_create(int fd, uint32_t memory, size_t size, uint32_t flags, struct b
 int buffer_destroy(const struct buffer *buf);
 int buffer_export(const struct buffer *buf);
 int buffer_import(int fd, int dmabuf, uint32_t flags, struct buffer *buf);
-/* Returns a zeroed udmabuf. */
-int udmabuf_create(size_t size);
+/* Returns a zeroed udmabuf of UDMABUF_SIZE. */
+int udmabuf_create(void);
 /* These two return NULL, with errno set, on failure. */
 void *buffer_map(const struct buffer *buf);
 void *map_shared(int fd, size_t size, uint64_t offset);
