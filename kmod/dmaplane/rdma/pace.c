@@ -126,7 +126,7 @@ int dmaplane_pace_create(struct dmaplane_endpoint *ep)
 	hrtimer_setup(&pace->timer, dmaplane_pace_timeout, CLOCK_MONOTONIC,
 		      HRTIMER_MODE_REL);
 
-	pace->page = (void *)get_zeroed_page(GFP_KERNEL_ACCOUNT);
+	pace->page = kzalloc(PAGE_SIZE, GFP_KERNEL_ACCOUNT);
 	if (!pace->page)
 		goto err_free;
 
@@ -148,7 +148,7 @@ int dmaplane_pace_create(struct dmaplane_endpoint *ep)
 err_unmap:
 	ib_dma_unmap_single(device, pace->dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
 err_free_page:
-	free_page((unsigned long)pace->page);
+	kfree(pace->page);
 err_free:
 	kfree(pace);
 	return err;
@@ -164,7 +164,7 @@ void dmaplane_pace_destroy(struct dmaplane_endpoint *ep)
 	hrtimer_cancel(&pace->timer);
 	ib_dereg_mr(pace->mr);
 	ib_dma_unmap_single(ep->pd->device, pace->dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
-	free_page((unsigned long)pace->page);
+	kfree(pace->page);
 	kfree(pace);
 	ep->pace = NULL;
 }
