@@ -67,6 +67,8 @@ $(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
 
 $(call programs,devmem,$(O)): $(call support,engine)
 $(call programs,rdma,$(O)): $(call support,dmaplane)
+$(O)/selftests/rdma/verbs_test: $(call objects,selftests/rdma/verbs/peer.c)
+$(O)/selftests/rdma/verbs_test: private LDLIBS += -lrdmacm -libverbs
 
 native-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(NATIVE_DIRS),$(O)))
 vm-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(VM_DIRS),$(O)))

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT
 # The linters. kmod/build.mk has those for the kernel.
 
-LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv python3-docutils python3-pygments
+LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv python3-docutils python3-pygments \
+		 libibverbs-dev librdmacm-dev
 PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2
 VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 
