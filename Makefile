@@ -44,6 +44,7 @@ test-fuzz       the fuzzers, for FUZZ_SECONDS each
 test-vm         the suites that need the VM; SUITES=... picks some
 lint            every linter, with warnings as errors
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
+bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM
 format          format the C and Python sources
 modules         the kernel modules, for the VM's kernel
 old-modules     the same for the kernel series before it; part of lint

@@ -108,6 +108,13 @@ test-fuzz: test-deps
 	@KSRC='$(KSRC)' BUILD=build/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS) setarch -R \
 		selftests/run-suites selftests/fuzz/fuzz.sh
 
+.PHONY: bench-rdma
+vm-programs: $(O)/selftests/bench/rdma
+bench-rdma:
+	@NETPATH_VM_TARGETS='modules guest-vm-programs' SUITES=selftests/bench/rdma.sh \
+		selftests/vm/run env SIZE=$(SIZE) DEPTH=$(DEPTH) COUNT=$(COUNT) RUNS=$(RUNS) \
+		selftests/bench/rdma.sh
+
 test-vm:
 	@NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
 		selftests/vm/run env BUILD=build/guest NETPATH_CASES='$(NETPATH_CASES)' \
