@@ -37,11 +37,12 @@ define HELP
 all             the library, the command and the examples, in build/ (the default)
 deps            install the Debian packages that 'all' needs
 demo            send a file from BAR to BAR over devmem TCP, in a VM
-test            all of the following, and their totals
+test            the following four, and their totals
 test-native     the suites that need no VM
 test-sanitize   the same under ASan with UBSan, and under TSan
 test-fuzz       the fuzzers, for FUZZ_SECONDS each
 test-vm         the suites that need the VM; SUITES=... picks some
+test-debug      random calls, injected failures and teardown, on a kernel with KASAN
 lint            every linter, with warnings as errors
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
 bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM

@@ -6,6 +6,9 @@
 
 NATIVE_DIRS := unit cli engine
 VM_DIRS := simnic dmaplane rdma devmem engine
+# On the debug kernel: its own suites, and those of the others that are quick there.
+DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
+	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/import rdma/transfer)
 TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux perl python3
 FUZZ_PACKAGES := clang libclang-rt-dev
 FUZZ_SECONDS ?= 15
@@ -14,14 +17,15 @@ VM_SECONDS := 3000
 in_dirs = $(wildcard $(patsubst %,selftests/%/$(2),$(1)))
 programs = $(patsubst %.c,$(2)/%,$(call in_dirs,$(1),*_test.c))
 # SUITES picks some by their source files, as in SUITES=selftests/engine/peer_test.c.
-suites = $(patsubst %.c,$(2)/%,$(or $(SUITES),$(call in_dirs,$(1),*_test.c) $(call in_dirs,$(1),*.sh)))
+suite_sources = $(or $(SUITES),$(call in_dirs,$(1),*_test.c) $(call in_dirs,$(1),*.sh))
+suites = $(patsubst %.c,$(2)/%,$(call suite_sources,$(1)))
 support = $(call objects,$(filter-out %_test.c,$(call in_dirs,lib $(1),*.c)))
 TOOLS := $(patsubst %.c,$(O)/%,$(wildcard selftests/tools/*.c))
 FUZZERS := $(basename $(wildcard selftests/fuzz/*_fuzz.c))
 TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests
 
 .PHONY: guest native-programs vm-programs test-deps demo
-.PHONY: test test-native test-sanitize test-fuzz test-vm
+.PHONY: test test-native test-sanitize test-fuzz test-vm test-debug
 
 $(GUEST_STAMP):
 	@selftests/vm/build-guest
@@ -67,8 +71,10 @@ $(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
 
 $(call programs,devmem,$(O)): $(call support,engine)
 $(call programs,rdma,$(O)): $(call support,dmaplane)
+$(call programs,debug,$(O)): $(call support,dmaplane rdma)
 $(O)/selftests/rdma/verbs_test: $(call objects,selftests/rdma/verbs/peer.c)
 $(O)/selftests/rdma/verbs_test: private LDLIBS += -lrdmacm -libverbs
+$(O)/selftests/debug/random_test: $(call objects,$(wildcard selftests/debug/random/*.c))
 
 native-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(NATIVE_DIRS),$(O)))
 vm-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(VM_DIRS),$(O)))
@@ -115,11 +121,18 @@ bench-rdma:
 		selftests/vm/run env SIZE=$(SIZE) DEPTH=$(DEPTH) COUNT=$(COUNT) RUNS=$(RUNS) \
 		selftests/bench/rdma.sh
 
+# run_vm OPTIONS, SUITES
+run_vm = NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
+	SUITES='$(2)' selftests/vm/run $(1) env BUILD=build/guest NETPATH_CASES='$(NETPATH_CASES)' \
+	NETPATH_SEED=$(NETPATH_SEED) NETPATH_SECONDS=$(NETPATH_SECONDS) \
+	NETPATH_TALLY=$(NETPATH_TALLY) selftests/run-suites \
+	$(patsubst %.c,build/guest/%,$(2))
+
 test-vm:
-	@NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
-		selftests/vm/run env BUILD=build/guest NETPATH_CASES='$(NETPATH_CASES)' \
-		NETPATH_TALLY=$(NETPATH_TALLY) selftests/run-suites \
-		$(call suites,$(VM_DIRS),build/guest)
+	@$(call run_vm,,$(call suite_sources,$(VM_DIRS)))
+
+test-debug:
+	@$(call run_vm,--debug,$(or $(SUITES),$(DEBUG_SUITES)))
 
 test:
 	@selftests/run-all test-native test-sanitize test-fuzz test-vm

@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: MIT
+/* SIGKILL at a random moment of each stage in the life of a process. */
+#include <sys/prctl.h>
+
+#include "dice.h"
+#include "kselftest_harness.h"
+#include "traffic.h"
+
+#define SECONDS	   300
+#define ROUNDS	   3
+#define LONG_BYTES (16 * MIB)
+
+enum stage {
+	UNBORN,
+	OPENING,
+	COPYING,
+	CONNECTING,
+	REGISTERING,
+	TRANSFERRING,
+	CLOSING,
+	DONE,
+	STAGES
+};
+
+/* Shared by the victim and the test. */
+static volatile struct board {
+	enum stage stage;
+	u64 began[STAGES];
+	u16 port;
+	u32 victim_rkey, survivor_rkey;
+} * board;
+
+static void reach(enum stage stage)
+{
+	board->began[stage] = np_now();
+	board->stage = stage;
+}
+
+static void copy_at_length(struct end *end)
+{
+	struct dmaplane_sqe sqe = { DMAPLANE_OP_COPY, .length = LONG_BYTES };
+	struct buffer host, bar;
+
+	CHECK_OK(buffer_create(end->device, DMAPLANE_MEM_HOST, LONG_BYTES, 0, &host));
+	CHECK_OK(buffer_create(end->device, DMAPLANE_MEM_BAR, LONG_BYTES, 0, &bar));
+	sqe.src_handle = host.handle;
+	sqe.dst_handle = bar.handle;
+	reach(COPYING);
+	for (int i = 0; i < 4; i++)
+		CHECK(ledger_submit(&end->channel, &sqe, 1));
+	CHECK_OK(copy_range(&host, 0, &bar, 0, LONG_BYTES));
+	traffic_drain(end);
+}
+
+static void find_peer(struct end *end, bool listens)
+{
+	u16 port;
+
+	if (listens) {
+		CHECK_OK(end_listen(end, &port));
+		board->port = port;
+		CHECK_OK(end_accept(end));
+	} else {
+		CHECK_OK(end_connect(end, board->port));
+	}
+}
+
+static void talk(struct end *end, bool listens)
+{
+	reach(CONNECTING);
+	find_peer(end, listens);
+	CHECK_OK(end_wait(end, DMAPLANE_RDMA_ESTABLISHED));
+	reach(REGISTERING);
+	board->victim_rkey = end_open_window(end);
+	CHECK_SOON(board->survivor_rkey);
+	reach(TRANSFERRING);
+	traffic_start(end, board->survivor_rkey);
+	for (u32 done = 0; done < 20;)
+		done += traffic_renew(end);
+}
+
+enum job {
+	COPIES,
+	CONNECTS,
+	LISTENS
+};
+
+static pid_t start_victim(enum job job)
+{
+	static struct end end;
+	pid_t pid = fork();
+
+	CHECK(pid >= 0);
+	if (pid)
+		return pid;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	reach(OPENING);
+	end_open(&end, SIDE_A);
+	if (job == COPIES)
+		copy_at_length(&end);
+	else
+		talk(&end, job == LISTENS);
+	reach(CLOSING);
+	end_close(&end);
+	reach(DONE);
+	for (;;)
+		pause();
+}
+
+/* Does the next thing that the victim waits for, and never waits for the victim. */
+static void play_peer(struct end *end, enum job job, bool *transferring)
+{
+	struct dmaplane_sqe sqe = end_command(end, DMAPLANE_OP_RDMA_REGISTER, END_BYTES, 0);
+	struct dmaplane_cqe cqe;
+
+	if (*transferring) {
+		traffic_renew(end);
+	} else if (!end->endpoint) {
+		if (job == LISTENS && board->port)
+			find_peer(end, false);
+	} else if (board->survivor_rkey && board->victim_rkey) {
+		traffic_start(end, board->victim_rkey);
+		*transferring = true;
+	} else if (!board->survivor_rkey && end_query(end).state == DMAPLANE_RDMA_ESTABLISHED) {
+		cqe = ledger_run(&end->channel, sqe);
+		CHECK_OK(cqe.result);
+		board->survivor_rkey = cqe.value;
+	}
+}
+
+/* Kill a victim @delay nanoseconds after it has reached @stage. */
+static void kill_at(struct end *survivor, enum job job, enum stage stage, u64 delay)
+{
+	u64 deadline = np_now() + PATIENCE_NS;
+	bool transferring = false;
+	int status;
+	pid_t pid;
+
+	*board = (struct board){ 0 };
+	if (job == CONNECTS)
+		find_peer(survivor, true);
+	pid = start_victim(job);
+	while (board->stage < stage || np_now() < board->began[stage] + delay) {
+		CHECK(np_now() < deadline);
+		play_peer(survivor, job, &transferring);
+		usleep(200);
+	}
+	CHECK(!kill(pid, SIGKILL) && waitpid(pid, &status, 0) == pid);
+	CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+
+	/* The victim's kernel says goodbye for it, if it got as far as a connection. */
+	if (board->began[REGISTERING] && board->survivor_rkey) {
+		traffic_drain(survivor);
+		CHECK(is_one_of(end_wait(survivor, DMAPLANE_RDMA_CLOSED),
+				ERRORS(ECONNRESET, ETIMEDOUT)));
+	}
+	traffic_stop(survivor);
+}
+
+static u64 length_of(const struct board *run, enum stage stage)
+{
+	enum stage next = stage + 1;
+
+	while (!run->began[next])
+		next++;
+	return run->began[next] - run->began[stage];
+}
+
+static void kill_in_each_stage(enum job job)
+{
+	static struct end survivor;
+	struct board whole;
+	int64_t bytes;
+
+	end_open(&survivor, SIDE_B);
+	/* A whole life first, to learn how long each stage takes on this machine. */
+	kill_at(&survivor, job, DONE, 0);
+	whole = *board;
+	bytes = END_BYTES + survivor.channel.ring.layout.map_size;
+	for (int round = 0; round < ROUNDS; round++) {
+		for (enum stage stage = OPENING; stage < DONE; stage++) {
+			if (!whole.began[stage])
+				continue;
+			kill_at(&survivor, job, stage, roll(length_of(&whole, stage) + 1));
+			CHECK_SOON(user_bytes(survivor.device) == bytes);
+		}
+	}
+	kill_at(&survivor, job, DONE, 0);
+}
+
+FIXTURE(victim){};
+
+FIXTURE_SETUP(victim)
+{
+	board = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	CHECK(board != MAP_FAILED);
+	dice_start();
+	CHECK_OK(load("dmaplane_rdma"));
+}
+
+FIXTURE_TEARDOWN_PARENT(victim)
+{
+	check_all_released();
+}
+
+TEST_F_TIMEOUT(victim, copies, SECONDS)
+{
+	kill_in_each_stage(COPIES);
+}
+
+TEST_F_TIMEOUT(victim, connects, SECONDS)
+{
+	kill_in_each_stage(CONNECTS);
+}
+
+TEST_F_TIMEOUT(victim, listens, SECONDS)
+{
+	kill_in_each_stage(LISTENS);
+}
+
+int main(int argc, char **argv)
+{
+	soft_roce_start();
+	return test_harness_run(argc, argv);
+}
