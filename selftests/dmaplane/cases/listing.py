@@ -42,11 +42,12 @@ def table(what: str, uid: int) -> list[dict[str, str]]:
 @case("a buffer is listed as it was made, for as long as anything holds it")
 def buffers(bed: Bed) -> None:
     device = Device(bed)
-    handle = device.create(2 * MIB, flags=abi.NODE_STRICT, node=1)
+    node = len(glob("/sys/devices/system/node/node[0-9]*")) - 1
+    handle = device.create(2 * MIB, flags=abi.NODE_STRICT, node=node)
     device.create(64 * KIB, abi.BAR, abi.NO_CPU_MAP)
     host, bar = dump("buffer", device.uid)
-    has(host, {"memory": "host", "size": 2 * MIB, "node": 1, "pid": os.getpid()})
-    has(host, {"wanted-node": 1, "node-bytes": 2 * MIB, "no-cpu-map": None, "revoked": None})
+    has(host, {"memory": "host", "size": 2 * MIB, "node": node, "pid": os.getpid()})
+    has(host, {"wanted-node": node, "node-bytes": 2 * MIB, "no-cpu-map": None, "revoked": None})
     has(bar, {"memory": "bar", "size": 64 * KIB, "min-chunk": 64 * KIB, "no-cpu-map": True})
     has(bar, {"wanted-node": None, "uncached": None, "read-only": None})
     equal(get("buffer", id=bar["id"]), bar)
