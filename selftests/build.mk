@@ -8,7 +8,7 @@ NATIVE_DIRS := unit cli engine
 VM_DIRS := simnic dmaplane rdma devmem engine
 # On the debug kernel: its own suites, and those of the others that are quick there.
 DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
-	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/import rdma/transfer)
+	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/coherent dmaplane/import rdma/transfer)
 TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux perl python3
 FUZZ_PACKAGES := clang libclang-rt-dev
 FUZZ_SECONDS ?= 15
