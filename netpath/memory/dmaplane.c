@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* The two kinds of memory from /dev/dmaplane: host pages, and a PCI device's BAR. */
+/*
+ * The two kinds of memory from /dev/dmaplane: host pages, and a PCI device's BAR.
+ *
+ * Jobs between the module's buffers go to a channel. One that touches the caller's
+ * memory needs this thread's CPU anyway, so it runs here, in one piece.
+ */
 #include <dmaplane.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -7,6 +12,7 @@
 #include <unistd.h>
 
 #include "memory/cpu.h"
+#include "memory/engine.h"
 
 #define DEVICE_PATH   "/dev/dmaplane"
 #define ENGINE_BATCH  1024
@@ -14,6 +20,7 @@
 
 struct dmaplane {
 	int fd;
+	struct np_engine engine;
 	/* What regions and pools are made of. */
 	struct dmaplane_buf_create recipe;
 	/* The engine reaches only the module's buffers; the rest goes through here. */
@@ -150,6 +157,10 @@ static void dmaplane_copy(struct np_job *job)
 	struct dmaplane *plane = job->device->data;
 	long ret = 0;
 
+	if (np_engine_takes(job)) {
+		np_engine_start(&plane->engine, job, DMAPLANE_OP_COPY);
+		return;
+	}
 	for (size_t i = 0; i < job->count && ret >= 0; i += max_u64(ret, 1)) {
 		const struct np_copy *copy = &job->copies[i];
 
@@ -168,6 +179,10 @@ static void dmaplane_checksum(struct np_job *job)
 	struct dmaplane *plane = job->device->data;
 	int ret = 0;
 
+	if (np_engine_takes(job)) {
+		np_engine_start(&plane->engine, job, DMAPLANE_OP_CHECKSUM);
+		return;
+	}
 	for (size_t i = 0; i < job->count && !ret; i++) {
 		const struct np_copy *range = &job->copies[i];
 
@@ -182,7 +197,8 @@ static int check_module(struct dmaplane *plane, bool any_provider, struct netpat
 	struct dmaplane_provider_info provider = { .index = plane->recipe.provider };
 	struct dmaplane_info info = {};
 
-	if (ioctl(plane->fd, DMAPLANE_IOC_INFO, &info) || info.version != DMAPLANE_ABI_VERSION)
+	if (ioctl(plane->fd, DMAPLANE_IOC_INFO, &info) || info.version != DMAPLANE_ABI_VERSION ||
+	    !(info.features & DMAPLANE_FEAT_CHANNEL))
 		return np_fail(
 			err, -EPROTONOSUPPORT,
 			"the dmaplane module has another interface than this library; install both from one release");
@@ -222,6 +238,7 @@ static int open_device(struct np_device *device, const struct dmaplane_buf_creat
 	if (ret)
 		goto err_close;
 	pthread_mutex_init(&plane->scratch_lock, NULL);
+	np_engine_init(&plane->engine, plane->fd);
 	return 0;
 
 err_close:
@@ -265,6 +282,7 @@ static void dmaplane_close(struct np_device *device)
 {
 	struct dmaplane *plane = device->data;
 
+	np_engine_free(&plane->engine);
 	np_buffer_free(&plane->scratch);
 	pthread_mutex_destroy(&plane->scratch_lock);
 	close(plane->fd);

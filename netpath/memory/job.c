@@ -32,13 +32,18 @@ void np_job_free(struct np_job *job)
 	free(job->copies);
 }
 
+void np_job_finish_locked(struct np_job *job, int result)
+{
+	job->result = result;
+	np_work_queue(&job->done);
+}
+
 static void finish_on_loop(struct np_job *job, int result)
 {
 	pthread_mutex_t *lock = job->done.loop->lock;
 
 	pthread_mutex_lock(lock);
-	job->result = result;
-	np_work_queue(&job->done);
+	np_job_finish_locked(job, result);
 	pthread_mutex_unlock(lock);
 }
 

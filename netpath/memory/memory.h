@@ -93,6 +93,7 @@ const struct np_memory_ops *np_memory_kind_at(size_t index);
 /* @name is "KIND" or "KIND:ARGUMENT". */
 const struct np_memory_ops *np_memory_kind(const char *name);
 int np_device_open(struct np_device *device, const char *name, struct netpath_error *err);
+/* The loops that have submitted jobs to it must still be running. */
 void np_device_close(struct np_device *device);
 
 int np_buffer_alloc(struct np_buffer *buffer, struct np_device *device, u64 size,
@@ -112,6 +113,9 @@ void np_job_free(struct np_job *job);
 /* Under the lock: start from @loop, where @done is later called for job->done. */
 void np_job_submit(struct np_job *job, void (*start)(struct np_job *), struct np_loop *loop,
 		   void (*done)(struct np_work *));
+
+/* For a device that learns of such a job's end on its loop: in place of job->finish. */
+void np_job_finish_locked(struct np_job *job, int result);
 
 /* Without the lock: start here and wait. */
 int np_job_run(struct np_job *job, void (*start)(struct np_job *));

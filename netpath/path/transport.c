@@ -136,10 +136,11 @@ err_close_device:
 void np_transport_stop(struct np_transport *transport)
 {
 	np_loop_stop(&transport->service);
-	stop_workers(transport);
 	np_pools_free(&transport->pools);
 	np_stages_free(&transport->stages);
+	/* The workers are idle, but may still watch the device. */
 	np_device_close(&transport->device);
+	stop_workers(transport);
 }
 
 bool np_transport_is_strict(const struct np_transport *transport, bool sends)
