@@ -22,13 +22,9 @@ const char *netpath_version(void)
 
 const char *netpath_path_name(enum netpath_path path)
 {
-	static const char *const names[] = {
-		[NETPATH_PATH_AUTO] = "auto",
-		[NETPATH_PATH_TCP] = "tcp",
-		[NETPATH_PATH_DEVMEM] = "devmem",
-	};
+	const struct np_path *found = np_path_find(path);
 
-	return (size_t)path < ARRAY_SIZE(names) ? names[path] : NULL;
+	return found ? found->name : NULL;
 }
 
 static int at_most(u64 value, u64 limit, const char *what, struct netpath_error *err)
@@ -88,6 +84,7 @@ static void describe_self(struct np_hello *hello, const struct netpath_ctx_opts 
 	randombytes_buf(&hello->instance, sizeof(hello->instance));
 	hello->instance |= 1; /* 0 stands for any */
 	hello->lanes = opts->lanes;
+	hello->features = np_path_find(opts->path)->feature;
 	gethostname(host, sizeof(host) - 1);
 	if (opts->name)
 		snprintf(hello->name, sizeof(hello->name), "%s", opts->name);
@@ -150,8 +147,7 @@ int netpath_ctx_create(const struct netpath_ctx_opts *given, struct netpath_ctx 
 	}
 
 	for (u32 i = 0; i < ctx->transport.nr_interfaces && !ret; i++)
-		ret = np_transport_prepare(&ctx->transport, &ctx->transport.interfaces[i].link,
-					   err);
+		ret = np_path_prepare(&ctx->transport, &ctx->transport.interfaces[i].link, err);
 	if (ret)
 		netpath_ctx_destroy(ctx);
 	else

@@ -5,7 +5,7 @@
 
 #include "api/event.h"
 #include "memory/key.h"
-#include "path/transport.h"
+#include "path/path.h"
 #include "session/handshake.h"
 
 struct netpath_ctx {

@@ -79,7 +79,7 @@ void netpath_key_revoke(struct netpath_key *key)
 	ctx = key->ctx;
 	np_lock(ctx);
 	np_keys_revoke(&ctx->keys, key);
-	np_fence_wait(&ctx->transport.fence, &ctx->transport.lock);
+	np_fence_wait(&ctx->transport.fence, key, &ctx->transport.lock);
 	if (key->region)
 		atomic_fetch_sub(&key->region->users, 1);
 	np_key_put(key);
@@ -93,7 +93,7 @@ int netpath_key_export(const struct netpath_key *key, void *blob, size_t capacit
 		.length = key->length,
 		.rights = key->rights,
 		.takes_inline = key->region && key->region->direct &&
-				!np_transport_is_strict(&key->ctx->transport, false),
+				!np_path_is_strict(&key->ctx->transport, false),
 	};
 
 	return np_key_blob_write(&remote, blob, capacity);

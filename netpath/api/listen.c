@@ -73,7 +73,7 @@ static int prepare_interface(struct netpath_ctx *ctx, const union np_address *ad
 	ifindex = np_link_with_address(address);
 	if (ifindex < 0 || np_link_by_index(&link, ifindex, NULL))
 		return 0;
-	return np_transport_prepare(&ctx->transport, &link, err);
+	return np_path_prepare(&ctx->transport, &link, err);
 }
 
 static int open_sockets(struct np_listener *listener, const char *text, struct netpath_error *err)

@@ -92,11 +92,21 @@ static const struct np_lane_ops lane_ops = {
 	.stopped = lane_stopped,
 };
 
+static int check_path(const struct netpath_peer *peer, struct netpath_error *err)
+{
+	u64 ours = peer->ctx->hello.features, theirs = peer->theirs.features;
+
+	return peer->session.connector ? np_path_check_features(ours, theirs, err) :
+					 np_path_check_features(theirs, ours, err);
+}
+
 void np_peer_add_lane(struct np_lane_slot *slot, int fd)
 {
 	struct netpath_peer *peer = slot->peer;
 	struct netpath_error err;
 
+	if (check_path(peer, &err))
+		np_session_fail(&peer->session, &err, true);
 	if (peer->session.over) {
 		close(fd);
 		return;

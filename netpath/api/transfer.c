@@ -87,7 +87,7 @@ static int copy_descs(struct netpath_ctx *ctx, struct submission *submission,
 	transfer->fits_inline = transfer->kind == NP_WRITE && all_host && !transfer->checksummed &&
 				transfer->length && transfer->length <= NP_MAX_INLINE &&
 				transfer->nr_ranges <= NP_MAX_CHUNK_RANGES &&
-				!np_transport_is_strict(&ctx->transport, true);
+				!np_path_is_strict(&ctx->transport, true);
 	return 0;
 }
 

@@ -11,9 +11,10 @@
 
 const char transfer_options_help[] =
 	"\n"
-	"  --path PATH         auto (default), devmem or tcp; a named path never falls back\n"
+	"  --path PATH         auto (default), devmem, tcp or rdma; a named path never falls\n"
+	"                      back, and both ends must name rdma\n"
 	"  --mem KIND          host, udmabuf, dmaplane[:NODE] or bar[:PROVIDER];\n"
-	"                      default host, or udmabuf with --path devmem\n"
+	"                      default host; udmabuf with --path devmem, dmaplane with rdma\n"
 	"  --dev IFACE[,...]   interfaces for payload; default the one that routes to the peer\n"
 	"  --lanes N           data connections, up to 16; default one for each queue\n"
 	"  --queues N          receive queues on each interface; default 1\n"
@@ -52,7 +53,7 @@ static const char *parse_path(const char *text, enum netpath_path *path)
 	for (*path = 0; netpath_path_name(*path); ++*path)
 		if (!strcmp(text, netpath_path_name(*path)))
 			return NULL;
-	return "auto, devmem or tcp";
+	return "auto, devmem, tcp or rdma";
 }
 
 static const char *parse_count(const char *text, u32 *count)
@@ -174,6 +175,8 @@ int transfer_options_open(struct transfer_options *options, struct netpath_ctx *
 {
 	if (!options->ctx.memory && options->ctx.path == NETPATH_PATH_DEVMEM)
 		options->ctx.memory = "udmabuf";
+	if (!options->ctx.memory && options->ctx.path == NETPATH_PATH_RDMA)
+		options->ctx.memory = "dmaplane";
 	if (options->secret_file) {
 		unsetenv("NETPATH_SECRET");
 		setenv("NETPATH_SECRET_FILE", options->secret_file, 1);

@@ -58,14 +58,18 @@ struct netpath_error {
  * @NETPATH_PATH_AUTO: in options, the best path that works; in results, none yet
  * @NETPATH_PATH_TCP: ordinary sockets, through host memory
  * @NETPATH_PATH_DEVMEM: devmem TCP, straight from and into dma-bufs
+ * @NETPATH_PATH_RDMA: RDMA writes by dmaplane's engine, straight from and into
+ *	"dmaplane" memory; other memory is bounced
  *
- * Each end chooses on its own. A named path is strict: it fails where
+ * Each end chooses on its own, except that both must name NETPATH_PATH_RDMA, which
+ * NETPATH_PATH_AUTO never picks. A named path is strict: it fails where
  * NETPATH_PATH_AUTO would fall back.
  */
 enum netpath_path {
 	NETPATH_PATH_AUTO,
 	NETPATH_PATH_TCP,
 	NETPATH_PATH_DEVMEM,
+	NETPATH_PATH_RDMA,
 };
 
 /**
@@ -186,7 +190,8 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx);
  * @rx_bytes: payload received
  * @devmem_bytes: payload sent from or received into a bound dma-buf
  * @bounced_bytes: payload that passed through host memory on its way, be it the
- *	kernel's socket buffers or the library's
+ *	kernel's socket buffers or the library's. What RDMA moves in place counts
+ *	as neither
  * @fragments: receive fragments that the kernel handed out
  * @tokens_held: of those, how many it does not have back yet
  * @credit_stalls: times that a lane had data but no credit
@@ -418,7 +423,10 @@ int netpath_key_create_lent(struct netpath_ctx *ctx, uint64_t length,
  * Once this returns nothing lands under the key, and a read that it overtook
  * fails with -EKEYREVOKED. It needs no help from any peer.
  *
- * Context: Any thread; blocks only for copies that have already started.
+ * On the rdma path a peer may be in the middle of writing or reading under the key.
+ * If it has not finished within a second, it is lost with -ETIMEDOUT.
+ *
+ * Context: Any thread; blocks only for that, and for copies that have started.
  */
 void netpath_key_revoke(struct netpath_key *key);
 

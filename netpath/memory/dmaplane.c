@@ -69,6 +69,7 @@ static int dmaplane_alloc(struct np_buffer *buffer, enum np_purpose purpose,
 		return explain_create(plane, &create, err);
 	buffer->handle = create.handle;
 	buffer->size = create.size;
+	buffer->paged = create.memory == DMAPLANE_MEM_HOST;
 	buffer->dma_align = min_u64(create.min_chunk, DMAPLANE_SEGMENT_ALIGN);
 
 	if (purpose != NP_FOR_STAGING) {
@@ -233,6 +234,7 @@ static int open_device(struct np_device *device, const struct dmaplane_buf_creat
 		goto err_free;
 	}
 	device->data = plane;
+	device->dmaplane = plane->fd;
 	ret = check_module(plane, any_provider, err) ?:
 		      np_buffer_alloc(&plane->scratch, device, SCRATCH_BYTES, NP_FOR_STAGING, err);
 	if (ret)

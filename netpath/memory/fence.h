@@ -1,54 +1,54 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Memory is touched with the lock dropped, after its key was checked under it.
- * The fence lets revocation wait for the accesses that began before it. None of
- * them waits for a peer, so the wait is short.
+ * The fence lets revocation wait for what began before it, which is of two kinds.
+ *
+ * An access never waits for a peer, so revocation waits for all of them.
+ *
+ * An exposure lasts as long as a peer takes. So only the revocation of its own key
+ * waits for it, and after NP_EXPOSURE_GRACE_MS has its owner end it by force.
+ *
+ * Everything here is called under the context's lock.
  */
 #ifndef NP_FENCE_H
 #define NP_FENCE_H
 
-#include <pthread.h>
+#include "system/loop.h"
 
-#include "system/list.h"
+#define NP_EXPOSURE_GRACE_MS 1000
 
 struct np_access {
 	struct list_head node;
 	u64 serial;
 };
 
+/* Its owner fills in the first three. A zeroed one has ended. */
+struct np_exposure {
+	const struct netpath_key *key;
+	struct np_loop *loop; /* runs @overdue */
+	void *owner;
+	struct list_head node;
+	struct np_timer overdue;
+};
+
 struct np_fence {
 	struct list_head accesses; /* oldest first */
+	struct list_head exposures;
 	u64 next_serial;
 	pthread_cond_t ended;
 };
 
-static inline void np_fence_init(struct np_fence *fence)
-{
-	list_init(&fence->accesses);
-	fence->next_serial = 0;
-	pthread_cond_init(&fence->ended, NULL);
-}
+void np_fence_init(struct np_fence *fence);
 
-static inline void np_access_begin(struct np_fence *fence, struct np_access *access)
-{
-	access->serial = fence->next_serial++;
-	list_add_tail(&access->node, &fence->accesses);
-}
+/* Wait until nothing touches memory under @key, which has been revoked. */
+void np_fence_wait(struct np_fence *fence, const struct netpath_key *key, pthread_mutex_t *lock);
 
-static inline void np_access_end(struct np_fence *fence, struct np_access *access)
-{
-	list_del(&access->node);
-	pthread_cond_broadcast(&fence->ended);
-}
+void np_access_begin(struct np_fence *fence, struct np_access *access);
+void np_access_end(struct np_fence *fence, struct np_access *access);
 
-static inline void np_fence_wait(struct np_fence *fence, pthread_mutex_t *lock)
-{
-	u64 serial = fence->next_serial;
-	struct np_access *oldest;
-
-	while ((oldest = list_first(&fence->accesses, struct np_access, node)) &&
-	       oldest->serial < serial)
-		pthread_cond_wait(&fence->ended, lock);
-}
+void np_exposure_begin(struct np_fence *fence, struct np_exposure *exposure,
+		       void (*overdue)(struct np_timer *));
+/* Does nothing if it has ended. */
+void np_exposure_end(struct np_fence *fence, struct np_exposure *exposure);
 
 #endif

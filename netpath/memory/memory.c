@@ -35,7 +35,7 @@ int np_device_open(struct np_device *device, const char *name, struct netpath_er
 {
 	const char *colon = strchr(name, ':');
 
-	*device = (struct np_device){ .ops = np_memory_kind(name) };
+	*device = (struct np_device){ .ops = np_memory_kind(name), .dmaplane = -1 };
 	if (!device->ops)
 		return np_fail(
 			err, -EINVAL,

@@ -12,6 +12,7 @@
 struct np_device {
 	const struct np_memory_ops *ops;
 	void *data;
+	int dmaplane; /* the descriptor that its buffers' handles belong to, or -1 */
 };
 
 /* A buffer's TX binding on one NIC. Guarded by the context's lock. */
@@ -30,6 +31,7 @@ struct np_buffer {
 	u32 handle; /* the device's own name for it */
 	u32 dma_align; /* the largest receive page that is known to fit it */
 	bool direct; /* host memory that sockets can use at @addr */
+	bool paged; /* host pages of dmaplane, which RDMA reaches by @handle */
 	bool needs_sync; /* CPU access must be announced to the exporter */
 	struct list_head bindings;
 };

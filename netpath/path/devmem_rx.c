@@ -2,6 +2,8 @@
 /* The devmem path's receiver: a lane steered to a pool, and the care of its rule. */
 #include <netinet/tcp.h>
 
+#include "path/devmem.h"
+#include "path/path.h"
 #include "path/place.h"
 #include "system/socket.h"
 
@@ -80,10 +82,14 @@ static int read_alloc_failures(const struct np_pool *pool, u64 *count)
 static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
 {
 	struct np_transport *transport = lane->transport;
-	struct receiver *receiver = calloc(1, sizeof(*receiver));
+	struct receiver *receiver;
 	struct np_port *port;
 	int ret;
 
+	ret = np_devmem_check(transport, link, false, err);
+	if (ret)
+		return ret;
+	receiver = calloc(1, sizeof(*receiver));
 	if (!receiver)
 		return np_fail_nomem(err);
 	receiver->lane = lane;
@@ -164,7 +170,7 @@ static void report_lost_rule(struct receiver *receiver)
 		&lane->why, -ENOLINK,
 		"the steering rule of a lane was deleted from %s, so its payload arrives in host memory; keep other programs from changing ntuple rules",
 		receiver->pool->port->nic.ethtool.link.name);
-	if (np_transport_is_strict(lane->transport, false))
+	if (np_path_is_strict(lane->transport, false))
 		np_lane_fail(lane, &lane->why);
 	else
 		np_log(&lane->transport->log, NETPATH_LOG_WARNING, "%s", lane->why.message);
@@ -223,7 +229,7 @@ static void saw_host_bytes(struct receiver *receiver)
 	if (receiver->steering != STEERED || receiver->servicing || np_now() < receiver->next_check)
 		return;
 	/* A strict transfer must not complete while the answer is on its way. */
-	lane->hold_placed = np_transport_is_strict(lane->transport, false);
+	lane->hold_placed = np_path_is_strict(lane->transport, false);
 	start_service(receiver, run_rule_check);
 }
 

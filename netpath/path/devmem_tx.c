@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The devmem path's sender: MSG_ZEROCOPY from dma-bufs, which it binds as it meets them. */
+#include "path/devmem.h"
+#include "path/path.h"
 #include "path/tcp.h"
 #include "system/socket.h"
 
@@ -39,7 +41,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	struct sender *sender;
 	int ret;
 
-	ret = np_nic_check_tx(link, err);
+	ret = np_devmem_check(lane->transport, link, true, err) ?: np_nic_check_tx(link, err);
 	if (ret)
 		return ret;
 	ret = np_socket_set(lane->fd, SOL_SOCKET, SO_ZEROCOPY, 1);
@@ -99,7 +101,7 @@ static void bind_done(struct np_call *call)
 	struct np_tx_binding *tx = sender->bound;
 	struct np_lane *lane = sender->lane;
 
-	if (!tx || (!tx->usable && np_transport_is_strict(lane->transport, true))) {
+	if (!tx || (!tx->usable && np_path_is_strict(lane->transport, true))) {
 		free(tx);
 		np_lane_fail(lane, &sender->bind_error);
 	} else if (find_binding(sender, sender->to_bind)) {
@@ -188,8 +190,7 @@ static void zerocopy_done(struct np_io *io)
 	sent = np_lane_io_done(lane, true);
 	if (!sent)
 		return;
-	np_lane_count(lane, sent, true, false);
-	np_stream_advance(&lane->stream, sent, true);
+	np_lane_advance(lane, sent, true, false);
 	sender->pending[sender->next++ % MAX_PENDING] =
 		(struct pending_send){ .end = lane->stream.cursor.bytes };
 }

@@ -3,39 +3,16 @@
 #include <unistd.h>
 
 #include "path/lane.h"
+#include "path/path.h"
 #include "path/place.h"
 #include "system/numa.h"
 #include "system/socket.h"
 
-static int find_link(struct np_lane *lane, struct np_link *link, struct netpath_error *err)
-{
-	int ifindex = np_link_of_socket(lane->fd);
-
-	if (ifindex < 0)
-		return np_fail(err, ifindex, "cannot find the interface that leads to the peer: %s",
-			       np_strerror(ifindex));
-	return np_link_by_index(link, ifindex, err);
-}
-
-/* Leaves lane->path NULL if a strict path is unavailable. */
 static void choose_path(struct np_call *call)
 {
 	struct np_lane *lane = container_of(call, struct np_lane, service_call);
-	const struct np_path_ops *devmem = lane->sends ? &np_devmem_sender : &np_devmem_receiver;
-	struct np_transport *transport = lane->transport;
-	struct np_link link;
-	int ret;
 
-	ret = find_link(lane, &link, &lane->why);
-	if (!ret) {
-		lane->node = np_numa_node_of_link(&link);
-		ret = np_transport_may_devmem(transport, &link, lane->sends, &lane->why) ?:
-			      devmem->attach(lane, &link, &lane->why);
-	}
-	if (!ret)
-		lane->path = devmem;
-	else if (!np_transport_is_strict(transport, lane->sends))
-		lane->path = lane->sends ? &np_tcp_sender : &np_tcp_receiver;
+	lane->path = np_path_attach(lane);
 }
 
 static void run_detach(struct np_call *call)
@@ -75,9 +52,8 @@ static void begin_running(struct np_lane *lane)
 		/* A lane that the peer has already reset says nothing about the path. */
 		lane->faulted = true;
 		lane->ops->failed(lane, &lane->why, lane->why.code == -ENOTCONN);
-	} else if (!lane->stop_status) {
-		lane->effective = lane->path->path;
-		lane->ops->ready(lane);
+	} else if (!lane->stop_status && !lane->path->connects) {
+		np_lane_ready(lane);
 	}
 }
 
@@ -118,7 +94,7 @@ static void pump(struct np_work *work)
 
 	if (lane->state == NP_LANE_ATTACHING)
 		begin_running(lane);
-	if (lane->state == NP_LANE_RUNNING && !lane->stop_status && !lane->faulted) {
+	if (np_lane_is_live(lane)) {
 		check_hangup(lane);
 		lane->path->pump(lane);
 	}
@@ -158,6 +134,7 @@ struct np_lane *np_lane_start(struct np_transport *transport, int fd, bool sends
 	lane->sends = sends;
 	lane->fd = fd;
 	lane->node = NP_NO_NODE;
+	lane->stages = &transport->stages;
 	lane->waiter.work = &lane->pump;
 	list_init(&lane->waiter.node);
 	list_init(&lane->placing);
@@ -185,6 +162,12 @@ void np_lane_tick(struct np_lane *lane, u32 stalled_ms)
 {
 	if (lane->state == NP_LANE_RUNNING && !lane->stop_status && lane->path->tick)
 		lane->path->tick(lane, stalled_ms);
+}
+
+void np_lane_ready(struct np_lane *lane)
+{
+	lane->effective = lane->path->path;
+	lane->ops->ready(lane);
 }
 
 void np_lane_fail(struct np_lane *lane, const struct netpath_error *err)

@@ -43,9 +43,10 @@ struct np_lane_ops {
 	void (*stopped)(struct np_lane *lane);
 };
 
-/* How a path runs one direction. Only @pump is required. */
+/* How a path runs one direction. Only @attach and @pump are required. */
 struct np_path_ops {
 	enum netpath_path path;
+	bool connects; /* its pump has more to set up, and then calls np_lane_ready() */
 	/* These two block, on the service thread, without the lock. */
 	int (*attach)(struct np_lane *lane, const struct np_link *link, struct netpath_error *err);
 	void (*detach)(struct np_lane *lane);
@@ -56,9 +57,6 @@ struct np_path_ops {
 	/* Every NP_LANE_TICK_MS while the peer is busy. */
 	void (*tick)(struct np_lane *lane, u32 stalled_ms);
 };
-
-extern const struct np_path_ops np_tcp_sender, np_tcp_receiver;
-extern const struct np_path_ops np_devmem_sender, np_devmem_receiver;
 
 enum np_lane_state {
 	NP_LANE_ATTACHING,
@@ -76,7 +74,7 @@ struct np_lane {
 	enum np_lane_state state;
 	struct np_stream stream;
 
-	const struct np_path_ops *path;
+	const struct np_path_ops *path; /* NULL if a strict one is unavailable */
 	void *path_data;
 	enum netpath_path effective; /* tcp, if devmem has stopped working */
 	struct netpath_error why; /* the reason for @effective */
@@ -100,6 +98,7 @@ struct np_lane {
 	struct np_access access;
 	struct iovec iov[NP_LANE_IOVECS];
 
+	struct np_stages *stages; /* the context's, unless its path has others */
 	struct np_stage_waiter waiter;
 	struct np_stage *stage; /* being sent from or received into */
 	u64 stage_sent;
@@ -127,7 +126,17 @@ void np_loan_return(struct np_loan *loan);
 
 /* The rest is for the paths. */
 
+void np_lane_ready(struct np_lane *lane);
 void np_lane_fail(struct np_lane *lane, const struct netpath_error *err);
+
+/* Its socket failed with @result, or was closed if that is 0. */
+void np_lane_broke(struct np_lane *lane, int result);
+
+/* Whether it may still start anything. */
+static inline bool np_lane_is_live(const struct np_lane *lane)
+{
+	return lane->state == NP_LANE_RUNNING && !lane->stop_status && !lane->faulted;
+}
 
 /* An operation that counted in lane->busy has ended. */
 void np_lane_idle(struct np_lane *lane);
@@ -154,9 +163,23 @@ u64 np_lane_io_done(struct np_lane *lane, bool short_means_exhausted);
 bool np_lane_get_stage(struct np_lane *lane);
 void np_lane_put_stage(struct np_lane *lane);
 
+/*
+ * Copy the next pieces into lane->stage, up to @max bytes, for as long as @wanted
+ * accepts them. The lane is io_busy until they are there.
+ */
+typedef bool np_piece_filter_fn(const struct np_piece *piece, void *data);
+void np_lane_fill_stage(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data);
+
 static inline void np_lane_count(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)
 {
 	np_transport_count(lane->transport, lane->sends, bytes, devmem, bounced);
+}
+
+/* Move the stream's cursor over @bytes, and count them. */
+static inline void np_lane_advance(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)
+{
+	np_lane_count(lane, bytes, devmem, bounced);
+	np_stream_advance(&lane->stream, bytes, devmem, bounced);
 }
 
 /* The stream's memory is free, or has landed, up to @position. */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The socket I/O that all paths have in common. */
+/* The socket I/O and the staging that all paths have in common. */
 #include "path/lane.h"
 
 bool np_lane_can_io(const struct np_lane *lane)
@@ -56,18 +56,9 @@ void np_lane_submit(struct np_lane *lane, size_t nr_iovecs, void (*done)(struct 
 	np_watch_submit(&lane->watch, &lane->io);
 }
 
-u64 np_lane_io_done(struct np_lane *lane, bool short_means_exhausted)
+void np_lane_broke(struct np_lane *lane, int result)
 {
-	int result = lane->io.result;
 	struct netpath_error err;
-
-	np_access_end(&lane->transport->fence, &lane->access);
-	np_watch_io_done(&lane->watch, &lane->io,
-			 short_means_exhausted && (u64)result < lane->io_length);
-	lane->io_busy = false;
-	np_lane_idle(lane);
-	if (result > 0 || result == -EAGAIN)
-		return result > 0 ? result : 0;
 
 	lane->faulted = true;
 	if (result == -EFAULT)
@@ -78,13 +69,28 @@ u64 np_lane_io_done(struct np_lane *lane, bool short_means_exhausted)
 		np_error_set(&err, result ?: -ECONNRESET, "a data connection failed: %s",
 			     result ? np_strerror(result) : "it was closed");
 	lane->ops->failed(lane, &err, result != -EFAULT);
+}
+
+u64 np_lane_io_done(struct np_lane *lane, bool short_means_exhausted)
+{
+	int result = lane->io.result;
+
+	np_access_end(&lane->transport->fence, &lane->access);
+	np_watch_io_done(&lane->watch, &lane->io,
+			 short_means_exhausted && (u64)result < lane->io_length);
+	lane->io_busy = false;
+	np_lane_idle(lane);
+	if (result > 0 || result == -EAGAIN)
+		return result > 0 ? result : 0;
+
+	np_lane_broke(lane, result);
 	return 0;
 }
 
 bool np_lane_get_stage(struct np_lane *lane)
 {
 	struct netpath_error err;
-	int ret = np_stage_get(&lane->transport->stages, &lane->waiter, &lane->stage, &err);
+	int ret = np_stage_get(lane->stages, &lane->waiter, &lane->stage, &err);
 
 	if (!ret)
 		lane->stage->lane = lane;
@@ -96,7 +102,47 @@ bool np_lane_get_stage(struct np_lane *lane)
 void np_lane_put_stage(struct np_lane *lane)
 {
 	if (lane->stage)
-		np_stage_put(&lane->transport->stages, lane->stage);
+		np_stage_put(lane->stages, lane->stage);
 	lane->stage = NULL;
 	lane->stage_sent = 0;
+}
+
+static void stage_filled(struct np_work *work)
+{
+	struct np_stage *stage = container_of(work, struct np_stage, job.done);
+	struct np_lane *lane = stage->lane;
+	struct netpath_error err;
+
+	np_access_end(&lane->transport->fence, &stage->access);
+	lane->io_busy = false;
+	np_lane_idle(lane);
+	if (!stage->job.result)
+		return;
+	np_error_set(&err, stage->job.result, "cannot copy from a region: %s",
+		     stage->job.result == -EOPNOTSUPP ?
+			     "its dma-buf refuses mmap(); use the devmem path" :
+			     np_strerror(stage->job.result));
+	np_lane_fail(lane, &err);
+}
+
+void np_lane_fill_stage(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data)
+{
+	struct np_cursor ahead = lane->stream.cursor;
+	struct np_stage *stage = lane->stage;
+	struct np_piece piece;
+
+	max = min_u64(max, stage->buffer.size);
+	while (np_cursor_next(&lane->stream, &ahead, max - stage->length, &piece) &&
+	       wanted(&piece, data)) {
+		struct np_copy copy = { piece.buffer, &stage->buffer, piece.offset, stage->length,
+					piece.length };
+
+		if (np_job_add(&stage->job, &copy))
+			break;
+		stage->length += piece.length;
+	}
+	lane->io_busy = true;
+	lane->busy++;
+	np_access_begin(&lane->transport->fence, &stage->access);
+	np_job_submit(&stage->job, stage->job.device->ops->copy, &lane->worker->loop, stage_filled);
 }

@@ -17,10 +17,10 @@ static void fail(struct np_lane *lane, int code, const char *what)
 
 u64 np_place_prepare(struct np_lane *lane)
 {
-	if (lane->nr_placing == MAX_PLACING || lane->loaned_host_bytes >= MAX_LOANED_HOST_BYTES ||
+	if (lane->nr_placing >= MAX_PLACING || lane->loaned_host_bytes >= MAX_LOANED_HOST_BYTES ||
 	    !np_lane_get_stage(lane))
 		return 0;
-	return min_u64(np_stream_backlog(&lane->stream), NP_STAGE_BYTES);
+	return min_u64(np_stream_backlog(&lane->stream), lane->stage->buffer.size);
 }
 
 static int add_lent(struct np_stage *stage, const struct np_piece *piece,
@@ -175,7 +175,7 @@ void np_place_complete(struct np_lane *lane)
 	       stage->placed) {
 		u64 position = lane->stream.retired + stage->length;
 
-		np_stage_put(&lane->transport->stages, stage);
+		np_stage_put(lane->stages, stage);
 		lane->nr_placing--;
 		np_lane_idle(lane);
 		if (!lane->faulted)

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include "path/stage.h"
 
-#define MAX_STAGES 16
-
-void np_stages_init(struct np_stages *stages, struct np_device *device)
+void np_stages_init(struct np_stages *stages, struct np_device *device, struct np_device *copier,
+		    u64 size, u32 limit)
 {
-	*stages = (struct np_stages){ .device = device };
+	*stages = (struct np_stages){
+		.device = device, .copier = copier, .size = size, .limit = limit
+	};
 	list_init(&stages->idle);
 	list_init(&stages->waiters);
 }
@@ -29,12 +30,12 @@ static int add_stage(struct np_stages *stages, struct netpath_error *err)
 
 	if (!stage)
 		return np_fail_nomem(err);
-	ret = np_buffer_alloc(&stage->buffer, stages->device, NP_STAGE_BYTES, NP_FOR_STAGING, err);
+	ret = np_buffer_alloc(&stage->buffer, stages->device, stages->size, NP_FOR_STAGING, err);
 	if (ret) {
 		free(stage);
 		return ret;
 	}
-	stage->job.device = stages->device;
+	stage->job.device = stages->copier;
 	list_add_tail(&stage->node, &stages->idle);
 	stages->count++;
 	return 0;
@@ -45,7 +46,7 @@ int np_stage_get(struct np_stages *stages, struct np_stage_waiter *waiter, struc
 {
 	struct np_stage *taken;
 
-	if (list_empty(&stages->idle) && stages->count < MAX_STAGES) {
+	if (list_empty(&stages->idle) && stages->count < stages->limit) {
 		int ret = add_stage(stages, err);
 
 		if (ret && !stages->count)
@@ -83,5 +84,5 @@ void np_stage_put(struct np_stages *stages, struct np_stage *stage)
 
 bool np_stages_are_scarce(const struct np_stages *stages)
 {
-	return stages->borrowed > MAX_STAGES / 2;
+	return stages->borrowed > stages->limit / 2;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Stages: host buffers, with the lists that go with them, for payload that a
- * socket cannot move in place. A context has a few, made on demand and then
+ * path cannot move in place. A context has a few, made on demand and then
  * reused. A lane borrows one only while it can make progress.
  */
 #ifndef NP_STAGE_H
@@ -11,7 +11,6 @@
 #include "memory/memory.h"
 #include "system/devmem.h"
 
-#define NP_STAGE_BYTES	   MiB
 #define NP_STAGE_FRAGMENTS NP_DONTNEED_TOKENS
 
 /* Tokens, and the pages that they hold. */
@@ -48,14 +47,18 @@ struct np_stage_waiter {
 };
 
 struct np_stages {
-	struct np_device *device;
+	struct np_device *device; /* allocates them */
+	struct np_device *copier; /* runs their jobs */
+	u64 size;
+	u32 limit;
 	struct list_head idle;
 	struct list_head waiters;
 	u32 count;
 	u32 borrowed;
 };
 
-void np_stages_init(struct np_stages *stages, struct np_device *device);
+void np_stages_init(struct np_stages *stages, struct np_device *device, struct np_device *copier,
+		    u64 size, u32 limit);
 void np_stages_free(struct np_stages *stages);
 
 /* Fails with -EAGAIN if all are out; @waiter's work is queued when one returns. */

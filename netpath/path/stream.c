@@ -87,12 +87,32 @@ bool np_cursor_next(const struct np_stream *stream, struct np_cursor *cursor, u6
 	return true;
 }
 
-void np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem)
+void np_cursor_skip(const struct np_stream *stream, struct np_cursor *cursor, u64 bytes)
+{
+	struct np_piece piece;
+
+	while (np_cursor_next(stream, cursor, bytes, &piece))
+		bytes -= piece.length;
+}
+
+bool np_cursor_resume(const struct np_stream *stream, struct np_cursor *cursor)
+{
+	struct np_chunk *chunk = stream->cursor.chunk;
+
+	if (cursor->chunk || cursor->bytes == stream->announced)
+		return cursor->chunk;
+	while (chunk->end <= cursor->bytes)
+		chunk = list_entry_after(&chunk->node, chunk, node);
+	cursor->chunk = chunk;
+	return true;
+}
+
+void np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem, bool bounced)
 {
 	struct np_piece piece;
 
 	for (; np_cursor_next(stream, &stream->cursor, bytes, &piece); bytes -= piece.length)
-		np_tally_add(piece.tally, piece.length, devmem, !devmem);
+		np_tally_add(piece.tally, piece.length, devmem, bounced);
 	stream->ops->progress(stream);
 }
 

@@ -98,6 +98,14 @@ void np_stream_append(struct np_stream *stream, struct np_chunk *chunk);
 bool np_cursor_next(const struct np_stream *stream, struct np_cursor *cursor, u64 max,
 		    struct np_piece *piece);
 
+void np_cursor_skip(const struct np_stream *stream, struct np_cursor *cursor, u64 bytes);
+
+/*
+ * For a cursor that is kept ahead of the stream's own: if it had reached the end,
+ * find the chunks announced since. Returns whether it has any.
+ */
+bool np_cursor_resume(const struct np_stream *stream, struct np_cursor *cursor);
+
 static inline void np_tally_add(struct np_tally *tally, u64 bytes, bool devmem, bool bounced)
 {
 	tally->bytes += bytes;
@@ -111,7 +119,7 @@ static inline void np_tally_fail(struct np_tally *tally, int status)
 }
 
 /* Move the stream's cursor over @bytes that a look ahead covered, and count them. */
-void np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem);
+void np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem, bool bounced);
 
 /* Take off the first chunk if it lies wholly below stream->retired. */
 struct np_chunk *np_stream_pop_retired(struct np_stream *stream);

@@ -33,48 +33,14 @@ static bool direct_or_zeros_base(struct np_piece *piece, void *filter, char **ba
 	return true;
 }
 
-static void stage_filled(struct np_work *work)
+static bool needs_stage(const struct np_piece *piece, void *filter)
 {
-	struct np_stage *stage = container_of(work, struct np_stage, job.done);
-	struct np_lane *lane = stage->lane;
-	struct netpath_error err;
-
-	np_access_end(&lane->transport->fence, &stage->access);
-	lane->io_busy = false;
-	np_lane_idle(lane);
-	if (!stage->job.result)
-		return;
-	np_error_set(&err, stage->job.result, "cannot copy from a region for the tcp path: %s",
-		     stage->job.result == -EOPNOTSUPP ?
-			     "its dma-buf refuses mmap(); use the devmem path" :
-			     np_strerror(stage->job.result));
-	np_lane_fail(lane, &err);
-}
-
-static void fill_stage(struct np_lane *lane, const struct filter *filter)
-{
-	struct np_cursor ahead = lane->stream.cursor;
-	struct np_stage *stage = lane->stage;
-	struct np_piece piece;
-
-	while (np_cursor_next(&lane->stream, &ahead, NP_STAGE_BYTES - stage->length, &piece) &&
-	       wanted(&piece, filter, false)) {
-		struct np_copy copy = { piece.buffer, &stage->buffer, piece.offset, stage->length,
-					piece.length };
-
-		if (np_job_add(&stage->job, &copy))
-			break;
-		stage->length += piece.length;
-	}
-	lane->io_busy = true;
-	lane->busy++;
-	np_access_begin(&lane->transport->fence, &stage->access);
-	np_job_submit(&stage->job, stage->job.device->ops->copy, &lane->worker->loop, stage_filled);
+	return wanted(piece, filter, false);
 }
 
 bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece)
 {
-	struct np_stages *stages = &lane->transport->stages;
+	struct np_stages *stages = lane->stages;
 	struct np_cursor ahead = lane->stream.cursor;
 	bool was_starved = lane->starved;
 
@@ -106,7 +72,7 @@ void np_tcp_send(struct np_lane *lane, bool (*skip)(struct np_lane *, struct np_
 	if (count)
 		np_lane_submit(lane, count, done);
 	else if (np_lane_get_stage(lane))
-		fill_stage(lane, &filter);
+		np_lane_fill_stage(lane, NP_UNLIMITED, needs_stage, &filter);
 }
 
 void np_tcp_sent(struct np_lane *lane)
@@ -118,8 +84,7 @@ void np_tcp_sent(struct np_lane *lane)
 		if (lane->stage_sent == lane->stage->length)
 			np_lane_put_stage(lane);
 	}
-	np_lane_count(lane, sent, false, true);
-	np_stream_advance(&lane->stream, sent, false);
+	np_lane_advance(lane, sent, false, true);
 }
 
 static void send_done(struct np_io *io)
@@ -143,8 +108,7 @@ static void direct_receive_done(struct np_io *io)
 	struct np_lane *lane = container_of(io, struct np_lane, io);
 	u64 received = np_lane_io_done(lane, true);
 
-	np_lane_count(lane, received, false, true);
-	np_stream_advance(&lane->stream, received, false);
+	np_lane_advance(lane, received, false, true);
 	np_lane_retire(lane, lane->stream.cursor.bytes);
 }
 
@@ -176,12 +140,21 @@ static void pump_receiver(struct np_lane *lane)
 		np_lane_submit(lane, np_lane_use_stage(lane, 0, length), staged_receive_done);
 }
 
+/* A lane that falls back to tcp skips this, and keeps the reason. */
+static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+{
+	np_error_set(err, 0, "the tcp path was asked for");
+	return 0;
+}
+
 const struct np_path_ops np_tcp_sender = {
 	.path = NETPATH_PATH_TCP,
+	.attach = attach,
 	.pump = pump_sender,
 };
 
 const struct np_path_ops np_tcp_receiver = {
 	.path = NETPATH_PATH_TCP,
+	.attach = attach,
 	.pump = pump_receiver,
 };

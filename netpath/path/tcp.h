@@ -5,6 +5,8 @@
 
 #include "path/lane.h"
 
+extern const struct np_path_ops np_tcp_sender, np_tcp_receiver;
+
 /* The next piece to send, if the socket and the credit allow any. */
 bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece);
 

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include <stdio.h>
 
-#include "path/transport.h"
+#include "path/path.h"
 #include "system/numa.h"
+
+#define STAGE_BYTES MiB
+#define MAX_STAGES  16
 
 static int add_interface(struct np_transport *transport, const char *name,
 			 struct netpath_error *err)
@@ -83,28 +86,19 @@ static int start_workers(struct np_transport *transport, const struct netpath_ct
 	return 0;
 }
 
-static int check_memory(const struct np_transport *transport, bool sends, struct netpath_error *err)
-{
-	if (transport->device.ops->exports || (!sends && transport->pools.nr_supplied))
-		return 0;
-	return np_fail(
-		err, -EOPNOTSUPP,
-		"%s memory cannot be bound to a NIC; use udmabuf, dmaplane or bar memory for devmem",
-		transport->device.ops->name);
-}
-
 int np_transport_start(struct np_transport *transport, const struct netpath_ctx_opts *opts,
 		       struct netpath_error *err)
 {
 	int ret;
 
 	transport->log = (struct np_log){ opts->log, opts->log_data };
-	transport->wanted = opts->path;
+	transport->path = np_path_find(opts->path);
 	transport->send_only = opts->flags & NETPATH_CTX_SEND_ONLY;
 	pthread_mutex_init(&transport->lock, NULL);
 	pthread_cond_init(&transport->lanes_gone, NULL);
 	np_fence_init(&transport->fence);
-	np_stages_init(&transport->stages, &transport->device);
+	np_stages_init(&transport->stages, &transport->device, &transport->device, STAGE_BYTES,
+		       MAX_STAGES);
 
 	ret = add_interfaces(transport, opts->interfaces, err) ?:
 		      np_device_open(&transport->device, opts->memory, err);
@@ -113,17 +107,19 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 	ret = np_pools_init(&transport->pools, &transport->device, &transport->log, opts, err);
 	if (ret)
 		goto err_close_device;
-	if (opts->path == NETPATH_PATH_DEVMEM)
-		ret = check_memory(transport, true, err);
-	if (!ret)
-		ret = np_loop_start(&transport->service, &transport->lock, false, err);
+	ret = np_loop_start(&transport->service, &transport->lock, false, err);
 	if (ret)
 		goto err_free_pools;
 	ret = start_workers(transport, opts, err);
 	if (ret)
 		goto err_stop_service;
+	ret = transport->path->start ? transport->path->start(transport, err) : 0;
+	if (ret)
+		goto err_stop_workers;
 	return 0;
 
+err_stop_workers:
+	stop_workers(transport);
 err_stop_service:
 	np_loop_stop(&transport->service);
 err_free_pools:
@@ -135,6 +131,8 @@ err_close_device:
 
 void np_transport_stop(struct np_transport *transport)
 {
+	if (transport->path->stop)
+		transport->path->stop(transport);
 	np_loop_stop(&transport->service);
 	np_pools_free(&transport->pools);
 	np_stages_free(&transport->stages);
@@ -143,40 +141,19 @@ void np_transport_stop(struct np_transport *transport)
 	stop_workers(transport);
 }
 
-bool np_transport_is_strict(const struct np_transport *transport, bool sends)
-{
-	return transport->wanted == NETPATH_PATH_DEVMEM && (sends || !transport->send_only);
-}
-
-int np_transport_may_devmem(const struct np_transport *transport, const struct np_link *link,
-			    bool sends, struct netpath_error *err)
+int np_transport_check_link(const struct np_transport *transport, const struct np_link *link,
+			    struct netpath_error *err)
 {
 	bool named = !transport->nr_interfaces;
 
-	if (transport->wanted == NETPATH_PATH_TCP)
-		return np_fail(err, -EOPNOTSUPP, "the tcp path was asked for");
-	if (!sends && transport->send_only)
-		return np_fail(err, -EOPNOTSUPP, "this end was set up only for sending");
 	for (u32 i = 0; i < transport->nr_interfaces; i++)
 		named |= transport->interfaces[i].link.ifindex == link->ifindex;
-	if (!named)
-		return np_fail(
-			err, -ENODEV,
-			"the peer is reached through %s, which is not a named interface; name it, or change the route",
-			link->name);
-	return check_memory(transport, sends, err);
-}
-
-int np_transport_prepare(struct np_transport *transport, const struct np_link *link,
-			 struct netpath_error *err)
-{
-	struct netpath_error why;
-	int ret = np_transport_may_devmem(transport, link, false, &why) ?:
-			  np_pools_prepare(&transport->pools, link, &why);
-
-	if (!ret || !np_transport_is_strict(transport, false))
+	if (named)
 		return 0;
-	return np_fail(err, ret, "%s", why.message);
+	return np_fail(
+		err, -ENODEV,
+		"the peer is reached through %s, which is not a named interface; name it, or change the route",
+		link->name);
 }
 
 struct np_worker *np_transport_assign(struct np_transport *transport, int node)

@@ -25,7 +25,8 @@ struct np_worker {
 struct np_transport {
 	/* Fixed once the transport has started. */
 	struct np_log log;
-	enum netpath_path wanted;
+	const struct np_path *path; /* the one that is wanted */
+	void *path_data;
 	bool send_only;
 	struct np_device device;
 	struct np_interface interfaces[NETPATH_MAX_INTERFACES];
@@ -45,19 +46,14 @@ struct np_transport {
 	struct np_pools pools; /* has its own lock, which nests outside @lock */
 };
 
-/* @opts has its defaults filled in. All three are called without the lock. */
+/* @opts has its defaults filled in. Both are called without the lock. */
 int np_transport_start(struct np_transport *transport, const struct netpath_ctx_opts *opts,
 		       struct netpath_error *err);
 void np_transport_stop(struct np_transport *transport);
 
-/* Set @link up for receiving now rather than for its first lane. Fails only if strict. */
-int np_transport_prepare(struct np_transport *transport, const struct np_link *link,
-			 struct netpath_error *err);
-
-/* Whether devmem is wanted and possible for this direction on @link, or why not. */
-int np_transport_may_devmem(const struct np_transport *transport, const struct np_link *link,
-			    bool sends, struct netpath_error *err);
-bool np_transport_is_strict(const struct np_transport *transport, bool sends);
+/* Whether payload may use @link, or why not. */
+int np_transport_check_link(const struct np_transport *transport, const struct np_link *link,
+			    struct netpath_error *err);
 
 /* The least loaded worker, on @node if possible. The caller drops nr_lanes again. */
 struct np_worker *np_transport_assign(struct np_transport *transport, int node);

@@ -107,7 +107,7 @@ static void put_nonce(u8 **at)
 
 static void put_hello(u8 **at, const struct np_hello *hello)
 {
-	np_put(at, 0, 8); /* features */
+	np_put(at, hello->features, 8);
 	np_put(at, hello->instance, 8);
 	np_put(at, hello->lanes, 1);
 	np_put_string(at, hello->name);
@@ -131,7 +131,7 @@ static int get_hello(struct np_handshake *handshake, struct np_reader *body)
 {
 	struct np_hello *hello = &handshake->theirs;
 
-	np_get(body, 8); /* features, of which we know none */
+	hello->features = np_get(body, 8);
 	hello->instance = np_get(body, 8);
 	hello->lanes = np_get(body, 1);
 	np_get_string(body, hello->name, sizeof(hello->name));

@@ -25,6 +25,7 @@ struct np_hello {
 	/* From the listener: where lanes connect. A wildcard means the control address. */
 	u32 nr_endpoints;
 	union np_address endpoints[NETPATH_MAX_INTERFACES];
+	u64 features; /* see struct np_path */
 };
 
 struct np_secret {

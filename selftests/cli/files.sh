@@ -100,7 +100,7 @@ bad_input() {
 	refused 2 "takes --listen ADDR" recv file
 	refused 2 "'::1:80' is not an address; write" send file ::1:80
 	refused 2 "is not an address" send file 127.0.0.1:65536
-	refused 2 "--path takes auto, devmem or tcp, not 'fast'" send --path fast file 127.0.0.1:1
+	refused 2 "--path takes auto, devmem, tcp or rdma, not 'fast'" send --path fast file 127.0.0.1:1
 	refused 2 "--mem takes" send --mem floppy file 127.0.0.1:1
 	refused 2 "--lanes takes a number from 1 to 16" send --lanes 17 file 127.0.0.1:1
 	refused 2 "--pool takes a size" send --pool 99999999999999G file 127.0.0.1:1

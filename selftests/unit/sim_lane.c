@@ -126,7 +126,7 @@ static bool send_packet(struct sim_lane *lane)
 	if (lane->end->link->noisy && stream->cursor.chunk->checksummed && sim_one_in(16))
 		bytes[sim_below(length)] ^= 1;
 	transmit(lane, bytes, length);
-	np_stream_advance(stream, length, stream->mss);
+	np_stream_advance(stream, length, stream->mss, !stream->mss);
 	return true;
 }
 

@@ -113,7 +113,7 @@ static void check_kind(struct report *report, const struct np_memory_ops *kind)
 	}
 	np_device_close(&device);
 	report_add(report, STATUS_OK, "%s: available%s", kind->name,
-		   kind->exports ? "" : ", for the tcp path only");
+		   kind->exports ? "" : ", but not for the devmem path");
 	if (kind->exports)
 		snprintf(report->memory + used, sizeof(report->memory) - used, "%s%s",
 			 used ? "|" : "", kind->name);

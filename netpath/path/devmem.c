@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: MIT
+#include "path/devmem.h"
+
+static int check_memory(const struct np_transport *transport, bool sends, struct netpath_error *err)
+{
+	if (transport->device.ops->exports || (!sends && transport->pools.nr_supplied))
+		return 0;
+	return np_fail(
+		err, -EOPNOTSUPP,
+		"%s memory cannot be bound to a NIC; use udmabuf, dmaplane or bar memory for devmem",
+		transport->device.ops->name);
+}
+
+int np_devmem_start(struct np_transport *transport, struct netpath_error *err)
+{
+	return check_memory(transport, true, err);
+}
+
+int np_devmem_check(const struct np_transport *transport, const struct np_link *link, bool sends,
+		    struct netpath_error *err)
+{
+	if (!sends && transport->send_only)
+		return np_fail(err, -EOPNOTSUPP, "this end was set up only for sending");
+	return np_transport_check_link(transport, link, err) ?: check_memory(transport, sends, err);
+}
+
+int np_devmem_prepare(struct np_transport *transport, const struct np_link *link,
+		      struct netpath_error *err)
+{
+	return np_devmem_check(transport, link, false, err) ?:
+		       np_pools_prepare(&transport->pools, link, err);
+}

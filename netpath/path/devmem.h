@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* What the devmem path asks of a context. Called without the lock. */
+#ifndef NP_PATH_DEVMEM_H
+#define NP_PATH_DEVMEM_H
+
+#include "path/lane.h"
+
+extern const struct np_path_ops np_devmem_sender, np_devmem_receiver;
+
+int np_devmem_start(struct np_transport *transport, struct netpath_error *err);
+int np_devmem_prepare(struct np_transport *transport, const struct np_link *link,
+		      struct netpath_error *err);
+
+/* Whether the context can use devmem for this direction on @link, or why not. */
+int np_devmem_check(const struct np_transport *transport, const struct np_link *link, bool sends,
+		    struct netpath_error *err);
+
+#endif

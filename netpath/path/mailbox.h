@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Short messages on the socket of a lane whose payload travels by other means.
+ * They go against the payload: the lane's receiver puts, and its sender takes.
+ */
+#ifndef NP_MAILBOX_H
+#define NP_MAILBOX_H
+
+#include "path/lane.h"
+
+struct np_mailbox {
+	struct np_lane *lane;
+	struct np_io io;
+	struct iovec iov;
+	bool busy; /* with @io, so the bytes must not move */
+	size_t start;
+	size_t end;
+	u8 bytes[512];
+};
+
+/* Start the I/O that the socket allows. */
+void np_mailbox_pump(struct np_mailbox *mailbox);
+
+/* Both return false, and do nothing, if they cannot move the whole message now. */
+bool np_mailbox_put(struct np_mailbox *mailbox, const void *message, size_t length);
+bool np_mailbox_take(struct np_mailbox *mailbox, void *message, size_t length);
+
+#endif

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: MIT
+#include "path/path.h"
+#include "path/devmem.h"
+#include "path/rdma.h"
+#include "path/tcp.h"
+#include "system/numa.h"
+
+static const struct np_path paths[] = {
+	[NETPATH_PATH_AUTO] = {
+		.name = "auto",
+		.sender = &np_devmem_sender,
+		.receiver = &np_devmem_receiver,
+		.falls_back = true,
+		.prepare = np_devmem_prepare,
+	},
+	[NETPATH_PATH_TCP] = {
+		.name = "tcp",
+		.sender = &np_tcp_sender,
+		.receiver = &np_tcp_receiver,
+		.falls_back = true,
+	},
+	[NETPATH_PATH_DEVMEM] = {
+		.name = "devmem",
+		.sender = &np_devmem_sender,
+		.receiver = &np_devmem_receiver,
+		.start = np_devmem_start,
+		.prepare = np_devmem_prepare,
+	},
+	[NETPATH_PATH_RDMA] = {
+		.name = "rdma",
+		.sender = &np_rdma_sender,
+		.receiver = &np_rdma_receiver,
+		.feature = 1 << 0,
+		.start = np_rdma_start,
+		.stop = np_rdma_stop,
+		.prepare = np_rdma_prepare,
+	},
+};
+
+const struct np_path *np_path_find(enum netpath_path wanted)
+{
+	return (size_t)wanted < ARRAY_SIZE(paths) ? &paths[wanted] : NULL;
+}
+
+bool np_path_is_strict(const struct np_transport *transport, bool sends)
+{
+	const struct np_path *path = transport->path;
+
+	/* An end that only sends takes what little it receives by tcp, if the peer can do that. */
+	return !path->falls_back && (sends || !transport->send_only || path->feature);
+}
+
+int np_path_check_features(u64 connector, u64 listener, struct netpath_error *err)
+{
+	for (const struct np_path *path = paths; path < paths + ARRAY_SIZE(paths); path++)
+		if ((connector ^ listener) & path->feature)
+			return np_fail(
+				err, -EPROTONOSUPPORT,
+				"only the %s end chose the %s path; give both ends --path %s, or neither",
+				connector & path->feature ? "connecting" : "listening", path->name,
+				path->name);
+	return 0;
+}
+
+int np_path_prepare(struct np_transport *transport, const struct np_link *link,
+		    struct netpath_error *err)
+{
+	struct netpath_error why;
+	int ret;
+
+	if (!transport->path->prepare)
+		return 0;
+	ret = transport->path->prepare(transport, link, &why);
+	if (!ret || !np_path_is_strict(transport, false))
+		return 0;
+	return np_fail(err, ret, "%s", why.message);
+}
+
+static int find_link(struct np_lane *lane, struct np_link *link, struct netpath_error *err)
+{
+	int ifindex = np_link_of_socket(lane->fd);
+
+	if (ifindex < 0)
+		return np_fail(err, ifindex, "cannot find the interface that leads to the peer: %s",
+			       np_strerror(ifindex));
+	return np_link_by_index(link, ifindex, err);
+}
+
+static const struct np_path_ops *ops_for(const struct np_path *path, const struct np_lane *lane)
+{
+	return lane->sends ? path->sender : path->receiver;
+}
+
+const struct np_path_ops *np_path_attach(struct np_lane *lane)
+{
+	const struct np_path_ops *ops = ops_for(lane->transport->path, lane);
+	struct np_link link;
+
+	if (!find_link(lane, &link, &lane->why)) {
+		lane->node = np_numa_node_of_link(&link);
+		if (!ops->attach(lane, &link, &lane->why))
+			return ops;
+	}
+	if (np_path_is_strict(lane->transport, lane->sends))
+		return NULL;
+	return ops_for(&paths[NETPATH_PATH_TCP], lane);
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* The table of paths. A new path is its lanes' operations, and a line in path.c. */
+#ifndef NP_PATH_H
+#define NP_PATH_H
+
+#include "path/transport.h"
+
+struct np_path_ops;
+
+/* The functions are optional. They block, and are called without the lock. */
+struct np_path {
+	const char *name;
+	const struct np_path_ops *sender;
+	const struct np_path_ops *receiver;
+	bool falls_back; /* to tcp, instead of failing */
+	/* If both ends must choose it: the feature by which each says so in the handshake. */
+	u64 feature;
+	/* What the lanes of a context share. Both run while its threads do. */
+	int (*start)(struct np_transport *transport, struct netpath_error *err);
+	void (*stop)(struct np_transport *transport);
+	/* Set @link up for receiving now rather than for its first lane. */
+	int (*prepare)(struct np_transport *transport, const struct np_link *link,
+		       struct netpath_error *err);
+};
+
+/* NULL if there is none such. */
+const struct np_path *np_path_find(enum netpath_path wanted);
+
+/* Whether this direction must use the wanted path, for every byte. */
+bool np_path_is_strict(const struct np_transport *transport, bool sends);
+
+/* Whether two ends that sent these features can share a lane. */
+int np_path_check_features(u64 connector, u64 listener, struct netpath_error *err);
+
+/* Prepare the wanted path. Fails only if that is strict. */
+int np_path_prepare(struct np_transport *transport, const struct np_link *link,
+		    struct netpath_error *err);
+
+/* Attach @lane to the wanted path, or else to tcp. Returns NULL if a strict path fails. */
+const struct np_path_ops *np_path_attach(struct np_lane *lane);
+
+#endif
