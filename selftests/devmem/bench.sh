@@ -35,8 +35,23 @@ notices_damage_in_the_bar() {
 	notices_damage --scatter --block 32K
 }
 
+# ioctls NUMBER: how many of that dmaplane ioctl the server made.
+ioctls() {
+	grep -cE "_IOC\(.*0xd9, $1," "$tmp/trace" || true
+}
+
+# Host pages have a mapping, so filling and verifying them takes no copy by the module.
+places_through_a_channel() {
+	recv_options=(--no-auth --path devmem --mem dmaplane --pool 16M)
+	at_receiver+=(strace -f -e trace=ioctl -o "$tmp/trace")
+	measures ".bytes == 2 * $MiB" --checksum --region 1M --bytes 2M
+	expect_eq "the number of channels made" "$(ioctls 0x20)" 1
+	expect_eq "the number of DMAPLANE_IOC_COPY calls" "$(ioctls 0x5)" 0
+}
+
 run_shared_cases
 run_case "the default region fits the BAR, and the NIC is left as found" defaults_fit
 run_case "a client that writes needs no capability" writes_unprivileged
 run_case "--verify finds damage in unmapped memory" notices_damage_in_the_bar
+run_case "fragments are placed through a channel" places_through_a_channel
 finish

@@ -180,4 +180,4 @@ static const struct test_case cases[] = {
 	{ "lanes get workers on their NIC's node", workers_stay_near, true },
 };
 
-RIG_MAIN(cases)
+RIG_MAIN_FOR(NETPATH_PATH_DEVMEM, cases)

@@ -224,4 +224,4 @@ static const struct test_case cases[] = {
 	{ "a pool in the BAR cannot be mapped", pool_has_no_mapping, true },
 };
 
-RIG_MAIN(cases)
+RIG_MAIN_FOR(NETPATH_PATH_DEVMEM, cases)

@@ -159,4 +159,4 @@ static const struct test_case cases[] = {
 	{ "129 ranges and 1,025 tokens are all freed, none twice", many_tokens, true },
 };
 
-RIG_MAIN(cases)
+RIG_MAIN_FOR(NETPATH_PATH_DEVMEM, cases)

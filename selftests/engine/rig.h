@@ -3,7 +3,7 @@
  * A client and a server context, and what the engine's suites do with them.
  *
  * Natively they use host memory and tcp over loopback. In the VM they use BAR
- * memory, the client in namespace a and the server in b. Each case runs in a
+ * and dmaplane memory, the client in namespace a and the server in b. Each case runs in a
  * process of its own, once for each variant.
  */
 #ifndef RIG_H
@@ -34,6 +34,8 @@ struct variant {
 	enum netpath_path path;
 	const char *memory;
 	u32 flags;
+	bool in_place; /* it moves long ranges with no bounce */
+	bool every_case; /* also those that are too slow to run for every variant */
 };
 
 extern const struct variant *variant;
@@ -41,15 +43,17 @@ extern const struct variant *variant;
 struct test_case {
 	const char *name;
 	void (*run)(void);
-	bool first_variant_only;
+	bool costly; /* only for the variants that run every case */
 };
 
-int rig_main(const struct test_case *cases, size_t count);
-#define RIG_MAIN(cases)                                    \
-	int main(void)                                     \
-	{                                                  \
-		return rig_main(cases, ARRAY_SIZE(cases)); \
+/* With NETPATH_PATH_AUTO, for the variants of all paths. */
+int rig_main(enum netpath_path path, const struct test_case *cases, size_t count);
+#define RIG_MAIN_FOR(path, cases)                                \
+	int main(void)                                           \
+	{                                                        \
+		return rig_main(path, cases, ARRAY_SIZE(cases)); \
 	}
+#define RIG_MAIN(cases) RIG_MAIN_FOR(NETPATH_PATH_AUTO, cases)
 
 enum side {
 	CLIENT,
@@ -122,7 +126,7 @@ int64_t read_area(struct end *end, const struct area *local, const struct area *
 
 /*
  * Make @end's memory device finish its copies later, from another thread, as an
- * accelerator does, and keep sockets from reaching @area directly.
+ * accelerator does, and keep sockets and RDMA from reaching @area directly.
  */
 void slow_device_start(struct end *end, struct area *area, u32 delay_ms);
 /* Copies that start from now on leave out one byte each. */

@@ -12,11 +12,14 @@
 
 static const struct variant variants[] = {
 #ifdef IN_VM
-	{ "devmem", NETPATH_PATH_DEVMEM, "bar" },
-	{ "devmem on epoll", NETPATH_PATH_DEVMEM, "dmaplane", NETPATH_CTX_NO_IO_URING },
+	{ "devmem", NETPATH_PATH_DEVMEM, "bar", .in_place = true, .every_case = true },
+	{ "devmem on epoll", NETPATH_PATH_DEVMEM, "dmaplane", NETPATH_CTX_NO_IO_URING,
+	  .in_place = true },
 	{ "tcp from a BAR", NETPATH_PATH_TCP, "bar" },
+	{ "rdma", NETPATH_PATH_RDMA, "dmaplane", .in_place = true, .every_case = true },
+	{ "rdma from a BAR, on epoll", NETPATH_PATH_RDMA, "bar", NETPATH_CTX_NO_IO_URING },
 #else
-	{ "tcp", NETPATH_PATH_TCP, "host" },
+	{ "tcp", NETPATH_PATH_TCP, "host", .every_case = true },
 	{ "tcp on epoll", NETPATH_PATH_TCP, "host", NETPATH_CTX_NO_IO_URING },
 #endif
 };
@@ -66,22 +69,51 @@ static bool passes(const struct test_case *test)
 	return !status;
 }
 
-static bool selected(const struct test_case *test)
+static const char *title(const struct test_case *test)
+{
+	static char text[256];
+
+	snprintf(text, sizeof(text), "%s (%s)", test->name, variant->name);
+	return text;
+}
+
+static bool selected(enum netpath_path path, const struct test_case *test)
 {
 	const char *pattern = getenv("NETPATH_CASES") ?: "";
 	regex_t regex;
 	bool matches;
 
-	if (test->first_variant_only && variant != variants)
+	if ((path && path != variant->path) || (test->costly && !variant->every_case))
 		return false;
 	if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB))
 		ksft_exit_fail_msg("NETPATH_CASES is not a regular expression\n");
-	matches = !regexec(&regex, test->name, 0, NULL, 0);
+	matches = !regexec(&regex, title(test), 0, NULL, 0);
 	regfree(&regex);
 	return matches;
 }
 
-int rig_main(const struct test_case *cases, size_t count)
+static void run_script(const char *command)
+{
+	fflush(stdout);
+	if (system(command)) /* NOLINT(cert-env33-c): the tests' own script */
+		ksft_exit_fail_msg("'%s' failed\n", command);
+}
+
+/* Soft-RoCE changes the MTU, so it is there only for the cases that need it. */
+static void provide_rdma(bool needed)
+{
+	static bool ours;
+
+	if (needed && access("/sys/class/infiniband/rxe_a", F_OK)) {
+		run_script("selftests/vm/rdma-setup");
+		ours = true;
+	} else if (!needed && ours) {
+		run_script("selftests/vm/rdma-setup off");
+		ours = false;
+	}
+}
+
+int rig_main(enum netpath_path path, const struct test_case *cases, size_t count)
 {
 	const struct variant *end = variants + ARRAY_SIZE(variants);
 	struct rlimit files;
@@ -93,13 +125,17 @@ int rig_main(const struct test_case *cases, size_t count)
 
 	for (variant = variants; variant < end; variant++)
 		for (size_t i = 0; i < count; i++)
-			planned += selected(&cases[i]);
+			planned += selected(path, &cases[i]);
 	ksft_print_header();
 	ksft_set_plan(planned);
-	for (variant = variants; variant < end; variant++)
-		for (size_t i = 0; i < count; i++)
-			if (selected(&cases[i]))
-				ksft_test_result(passes(&cases[i]), "%s (%s)\n", cases[i].name,
-						 variant->name);
+	for (variant = variants; variant < end; variant++) {
+		for (size_t i = 0; i < count; i++) {
+			if (!selected(path, &cases[i]))
+				continue;
+			provide_rdma(variant->path == NETPATH_PATH_RDMA);
+			ksft_test_result(passes(&cases[i]), "%s\n", title(&cases[i]));
+		}
+	}
+	provide_rdma(false);
 	ksft_finished();
 }

@@ -48,6 +48,7 @@ void slow_device_start(struct end *end, struct area *area, u32 delay_ms)
 	device->ops = &slow;
 	area->region->direct = false;
 	area->region->buffers->direct = false;
+	area->region->buffers->paged = false;
 	np_unlock(end->ctx);
 	/* The key as exported before still offers inline writes. */
 	netpath_remote_key_free(area->remote);

@@ -6,7 +6,7 @@
 
 #include "pair.h"
 
-static void check_report(struct netpath_event *event, u64 bytes)
+static void check_counts(struct netpath_event *event, u64 bytes, bool in_place)
 {
 	bool devmem = variant->path == NETPATH_PATH_DEVMEM;
 
@@ -14,8 +14,13 @@ static void check_report(struct netpath_event *event, u64 bytes)
 	CHECK_EQ(event->path, variant->path);
 	CHECK_EQ(event->bytes, bytes);
 	CHECK_EQ(event->devmem_bytes, devmem ? bytes : 0);
-	CHECK_EQ(event->bounced_bytes, devmem ? 0 : bytes);
+	CHECK_EQ(event->bounced_bytes, in_place ? 0 : bytes);
 	netpath_event_free(event);
+}
+
+static void check_report(struct netpath_event *event, u64 bytes)
+{
+	check_counts(event, bytes, variant->in_place);
 }
 
 static void write_and_read(void)
@@ -103,7 +108,9 @@ static u64 move_scattered(size_t count, u64 block, bool read)
 	free(descs);
 	event = next_event(client, COMPLETION);
 	elapsed = event->elapsed_ns;
-	check_report(event, count * block);
+	/* An RDMA receiver bounces short ranges. */
+	check_counts(event, count * block,
+		     variant->in_place && !(read && variant->path == NETPATH_PATH_RDMA));
 	return elapsed;
 }
 

@@ -54,6 +54,8 @@ check_fn check_ntuple, check_rss, check_queues, check_rules, check_arfs;
 check_fn check_offloads, fix_offloads;
 /* placement.c */
 check_fn check_iommu, check_numa, check_pcie_link, check_pcie_path;
+/* rdma.c */
+check_fn check_rdma;
 /* leftovers.c */
 check_fn check_leftovers, fix_leftovers;
 

@@ -42,6 +42,7 @@ static const struct check interface_checks[] = {
 	{ "numa", BOTH, check_numa },
 	{ "pcie_link", BOTH, check_pcie_link },
 	{ "pcie_path", BOTH, check_pcie_path },
+	{ "rdma", NEITHER, check_rdma },
 	{},
 };
 

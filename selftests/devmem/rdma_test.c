@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+/* What only the rdma path has: its windows, and buffers that it shares with devmem. */
+#include "api/context.h"
+#include "engine/pair.h"
+
+static u64 bounced_by(struct netpath_event *event)
+{
+	u64 bounced = event->bounced_bytes;
+
+	CHECK_EQ(event->status, 0);
+	CHECK_EQ(event->path, NETPATH_PATH_RDMA);
+	CHECK_EQ(event->devmem_bytes, 0);
+	netpath_event_free(event);
+	return bounced;
+}
+
+/* The same memory, as a region of another context. */
+static struct area share(const struct area *area, struct end *end)
+{
+	struct netpath_region *region;
+	struct netpath_extent extent;
+
+	CHECK_EQ(netpath_region_extent(area->region, 0, &extent), 0);
+	CHECK_OK(netpath_region_import(end->ctx, &extent, 1, &region, &rig_error));
+	return area_of(region, 0);
+}
+
+static void out_by_rdma_back_by_devmem(void)
+{
+	struct area here_too, there_too;
+	struct netpath_event *event;
+	struct rig back;
+
+	rig_init(&back);
+	back.client.opts.path = back.server.opts.path = NETPATH_PATH_DEVMEM;
+	rig_connect(&back);
+	pair_start(6 * MiB + 5);
+	here_too = share(&here, &back.client);
+	there_too = share(&there, &back.server);
+
+	write_area(client, &here, &there, OPTS(NOTE("out")));
+	CHECK_EQ(bounced_by(next_event(client, COMPLETION)), 0);
+	CHECK_EQ(bounced_by(next_event(server, NOTIFICATION)), 0);
+	area_fill(&here, 2);
+
+	write_area(&back.server, &there_too, &here_too, OPTS(NOTE("back")));
+	event = next_event(&back.server, COMPLETION);
+	CHECK(!event->status && event->devmem_bytes == here.length && !event->bounced_bytes);
+	netpath_event_free(event);
+	event = next_event(&back.client, NOTIFICATION);
+	CHECK(event->path == NETPATH_PATH_DEVMEM && event->devmem_bytes == here.length);
+	netpath_event_free(event);
+	CHECK(area_holds(&here, 0, here.length, 1, 0));
+
+	area_free(&here_too);
+	area_free(&there_too);
+	rig_close(&back);
+	pair_stop();
+}
+
+/* Returns what the receiver bounced. The sender gathers ranges of any length in place. */
+static u64 write_ranges(const struct netpath_desc *descs, size_t count)
+{
+	area_fill(&there, 0);
+	CHECK_OK(netpath_write(client->peer, descs, count, OPTS(NOTE("")), &rig_error));
+	CHECK_EQ(bounced_by(next_event(client, COMPLETION)), 0);
+	for (const struct netpath_desc *desc = descs; desc < descs + count; desc++)
+		CHECK(area_holds(&there, desc->remote_offset, desc->length, 1, desc->local_offset));
+	return bounced_by(next_event(server, NOTIFICATION));
+}
+
+static void only_short_runs_bounce(void)
+{
+	const u64 stride = 40 * KiB, longer = 32 * KiB, shorter = longer - 1;
+	struct netpath_desc descs[30];
+
+	pair_start(ARRAY_SIZE(descs) * stride);
+	for (u64 i = 0; i < ARRAY_SIZE(descs); i++)
+		descs[i] = (struct netpath_desc){ here.region, i * stride + 1, there.remote,
+						  i * stride + 3, i % 3 ? shorter : longer };
+	CHECK_EQ(write_ranges(descs, ARRAY_SIZE(descs)), 20 * shorter);
+	for (u64 i = 0; i < ARRAY_SIZE(descs); i++)
+		CHECK(area_holds(&there, i * stride, 3, 0, 0) &&
+		      area_holds(&there, i * stride + 3 + descs[i].length, 4096, 0, 0));
+
+	/* Scattered at the source, but one run at the destination. */
+	for (u64 i = 0; i < ARRAY_SIZE(descs); i++)
+		descs[i] = (struct netpath_desc){ here.region, i * stride, there.remote, i * 2000,
+						  2000 };
+	CHECK_EQ(write_ranges(descs, ARRAY_SIZE(descs)), 0);
+	pair_stop();
+}
+
+static void expiring_key_bounces(void)
+{
+	struct netpath_key_opts opts = { .size = sizeof(opts), .lifetime_ms = WAIT_MS };
+	struct netpath_remote_key *remote;
+	struct netpath_key *key;
+
+	pair_start(MiB);
+	CHECK_OK(netpath_key_create(there.region, NETPATH_KEY_WRITE, &opts, &key, &rig_error));
+	remote = remote_key_of(key);
+	CHECK_EQ(write_ranges(&(struct netpath_desc){ here.region, 0, remote, 0, MiB }, 1), MiB);
+	netpath_remote_key_free(remote);
+	netpath_key_revoke(key);
+	pair_stop();
+}
+
+static void wait_for_direct_window(struct end *end)
+{
+	u64 deadline = np_now() + WAIT_MS * NSEC_PER_MSEC;
+	bool open;
+
+	do {
+		CHECK(np_retry_until(deadline));
+		np_lock(end->ctx);
+		open = !list_empty(&end->ctx->transport.fence.exposures);
+		np_unlock(end->ctx);
+	} while (!open);
+}
+
+static u64 ms_to_revoke(struct area *area)
+{
+	u64 started = np_now();
+
+	netpath_key_revoke(area->key);
+	area->key = NULL;
+	return (np_now() - started) / NSEC_PER_MSEC;
+}
+
+/* The sender gets a window, and then takes @stall_ms to fetch the bytes for it. */
+static void start_stalled_write(u32 stall_ms)
+{
+	pair_start(256 * KiB);
+	slow_device_start(client, &here, stall_ms);
+	write_area(client, &here, &there, NULL);
+	wait_for_direct_window(server);
+}
+
+static void revoke_waits_for_a_window(void)
+{
+	start_stalled_write(200);
+	ms_to_revoke(&there);
+	area_fill(&there, 3);
+	CHECK_EQ(next_status(client, COMPLETION), -EKEYREVOKED);
+	expect_no_event(server, 100);
+	CHECK(area_holds(&there, 0, there.length, 3, 0));
+	pair_stop();
+	slow_device_stop();
+}
+
+static void revoke_needs_no_help(void)
+{
+	struct area other;
+	u64 elapsed_ms;
+
+	start_stalled_write(4000);
+	other = area_new(server, KiB, 0);
+	CHECK(ms_to_revoke(&other) < NP_EXPOSURE_GRACE_MS / 2);
+	area_free(&other);
+	expect_no_event(server, 0);
+
+	elapsed_ms = ms_to_revoke(&there);
+	CHECK(elapsed_ms > NP_EXPOSURE_GRACE_MS * 9 / 10 && elapsed_ms < 3000);
+	area_fill(&there, 3);
+	CHECK_EQ(next_status(server, PEER_LOST), -ETIMEDOUT);
+	CHECK_EQ(next_status(client, COMPLETION), -ETIMEDOUT);
+	CHECK(strstr(rig_error.message, "a key was revoked"));
+	CHECK(area_holds(&there, 0, there.length, 3, 0));
+	pair_stop();
+	slow_device_stop();
+}
+
+static const struct test_case cases[] = {
+	{ "one buffer goes out by RDMA and comes back by devmem", out_by_rdma_back_by_devmem,
+	  true },
+	{ "only short runs are bounced, and nothing lands beside them", only_short_runs_bounce,
+	  true },
+	{ "a key that expires gets no direct window", expiring_key_bounces, true },
+	{ "revoking waits for a window that is being filled", revoke_waits_for_a_window, true },
+	{ "revoking ends a peer that sits on a window of that key", revoke_needs_no_help, true },
+};
+
+RIG_MAIN_FOR(NETPATH_PATH_RDMA, cases)
