@@ -103,8 +103,10 @@ struct dmaplane_buffer *dmaplane_buffer_publish(struct dmaplane_buffer *buf)
 		dmaplane_buffer_discard(buf);
 		return ERR_CAST(dmabuf);
 	}
+	buf->dmabuf = dmabuf;
+	ihold(file_inode(dmabuf->file));
 	/* Pairs with dmaplane_buffer_unmap_user(), which can already see us. */
-	smp_store_release(&buf->dmabuf, dmabuf);
+	smp_store_release(&buf->inode, file_inode(dmabuf->file));
 
 	err = dmaplane_registry_add(buf);
 	if (err) {
@@ -152,6 +154,7 @@ void dmaplane_buffer_free(struct dmaplane_buffer *buf)
 {
 	dmaplane_registry_remove(buf);
 	buf->ops->free(buf);
+	iput(buf->inode);
 	dmaplane_buffer_discard(buf);
 }
 
@@ -166,17 +169,14 @@ void dmaplane_buffer_wait_for_access(void)
 }
 
 /*
- * The caller needs no reference if it keeps ->free() from returning. A buffer
- * with no dma-buf yet, or whose file has no user left, is mapped nowhere.
+ * The caller needs no reference if it keeps ->free() from returning. The
+ * dma-buf's file may be gone by then: an O_PATH descriptor delays the release.
  */
 void dmaplane_buffer_unmap_user(struct dmaplane_buffer *buf)
 {
-	/* Pairs with dmaplane_buffer_publish(). */
-	struct dma_buf *dmabuf = smp_load_acquire(&buf->dmabuf);
-	struct file *file = dmabuf ? get_file_active(&dmabuf->file) : NULL;
+	/* Pairs with dmaplane_buffer_publish(). Before that, nothing maps it. */
+	struct inode *inode = smp_load_acquire(&buf->inode);
 
-	if (!file)
-		return;
-	unmap_mapping_range(file->f_mapping, 0, 0, 1);
-	fput(file);
+	if (inode)
+		unmap_mapping_range(inode->i_mapping, 0, 0, 1);
 }

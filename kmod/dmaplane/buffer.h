@@ -17,7 +17,7 @@ struct dmaplane_memory_ops;
  * struct dmaplane_buffer - a range of host or device memory
  * @id: its key in the registry
  * @pid: the process that made it, for observers
- * @inode: number of its dma-buf's inode, for observers
+ * @inode: its dma-buf's, with a reference
  * @vaddr: the kernel's mapping; see dmaplane_buffer_access_begin()
  * @size: bytes; whole pages, unless it is imported
  * @revoked: the memory has been taken away; never cleared
@@ -44,7 +44,7 @@ struct dmaplane_memory_ops;
 struct dmaplane_buffer {
 	u32 id;
 	struct pid *pid;
-	u64 inode;
+	struct inode *inode;
 	void *vaddr;
 	size_t size;
 	bool revoked;

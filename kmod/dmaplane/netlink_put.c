@@ -78,7 +78,7 @@ int dmaplane_nl_put_buffer(struct sk_buff *skb, const struct genl_info *info,
 	full = nla_put_u32(skb, DMAPLANE_A_BUFFER_ID, buf->id) ||
 	       dmaplane_nl_put_uid(skb, DMAPLANE_A_BUFFER_UID, uid) ||
 	       dmaplane_nl_put_pid(skb, DMAPLANE_A_BUFFER_PID, buf->pid) ||
-	       nla_put_uint(skb, DMAPLANE_A_BUFFER_INODE, buf->inode) ||
+	       nla_put_uint(skb, DMAPLANE_A_BUFFER_INODE, buf->inode->i_ino) ||
 	       nla_put_u32(skb, DMAPLANE_A_BUFFER_MEMORY, buf->ops->memory) ||
 	       nla_put_uint(skb, DMAPLANE_A_BUFFER_SIZE, buf->size) ||
 	       dmaplane_nl_put_placement(skb, buf) ||

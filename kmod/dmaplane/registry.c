@@ -27,7 +27,6 @@ int dmaplane_registry_add(struct dmaplane_buffer *buf)
 
 	buf->id = id;
 	buf->pid = get_task_pid(current, PIDTYPE_TGID);
-	buf->inode = file_inode(buf->dmabuf->file)->i_ino;
 	trace_dmaplane_buffer_create(id, buf->ops->memory, buf->size, buf->node);
 
 	/* The slot is reserved, so the store cannot fail. */

@@ -221,6 +221,25 @@ TEST_F(provider, unbind_revokes_buffers)
 	EXPECT_EQ(0, buffer_destroy(&self->bar));
 }
 
+/* Such a descriptor keeps the dma-buf from its release, but not its file from being freed. */
+TEST_F(provider, unbind_copes_with_a_dmabuf_held_only_by_its_path)
+{
+	int dmabuf = buffer_export(&self->bar);
+	char name[32];
+	int path;
+
+	snprintf(name, sizeof(name), "/proc/self/fd/%d", dmabuf);
+	path = open(name, O_PATH);
+	ASSERT_GE(path, 0);
+	close(dmabuf);
+	ASSERT_EQ(0, buffer_destroy(&self->bar));
+	EXPECT_EQ(self->host.size + SIZE, user_bytes(self->fd));
+
+	ASSERT_EQ(0, provider_unbind(self->address));
+	close(path);
+	EXPECT_EQ(self->host.size, user_bytes(self->fd));
+}
+
 TEST_F(provider, rebind_starts_afresh)
 {
 	void *old = buffer_map(&self->bar);
