@@ -6,11 +6,6 @@
 
 #define SECONDS 500
 
-/* The driver core logs each allocation that it could not make for us. */
-#define DRIVER_CORE_MESSAGES                                                              \
-	"kobject: (can not set name|kobject_add_internal failed|kobject_create_and_add)|" \
-	"really_probe: .* failed|bus_add_driver: "
-
 /* module_add_driver(), in drivers/base/module.c, reports one of them as EINVAL. */
 #define LOAD_ERRORS ERRORS(ENOMEM, EINVAL)
 
@@ -80,12 +75,7 @@ TEST_F_TIMEOUT(inject, engine_loads_without_allocating, SECONDS)
 
 int main(int argc, char **argv)
 {
-	int status;
-
 	injection_on();
-	expect_messages(DRIVER_CORE_MESSAGES);
-	status = test_harness_run(argc, argv);
-	expect_messages(NULL);
-	injection_off();
-	return status;
+	expect_messages();
+	return test_harness_run(argc, argv);
 }

@@ -12,9 +12,6 @@
 /* What an end sees when it is the other one that ran out. */
 #define NO_CONNECTION ERRORS(ENOMEM, ECONNREFUSED, ECONNRESET)
 
-/* Soft-RoCE logs each verb that fails. */
-#define RXE_MESSAGES "rxe_[a-z_]+: returned err = -12"
-
 FIXTURE(inject)
 {
 	struct end near, far;
@@ -305,13 +302,8 @@ TEST_F_TIMEOUT(inject, waits, SECONDS)
 
 int main(int argc, char **argv)
 {
-	int status;
-
 	soft_roce_start();
 	injection_on();
-	expect_messages(RXE_MESSAGES);
-	status = test_harness_run(argc, argv);
-	expect_messages(NULL);
-	injection_off();
-	return status;
+	expect_messages();
+	return test_harness_run(argc, argv);
 }

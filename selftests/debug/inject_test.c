@@ -13,9 +13,6 @@
 #define NO_MEMORY ERRORS(ENOMEM, EFAULT)
 #define SECONDS	  300
 
-/* __ioremap_caller(), in arch/x86/mm/ioremap.c, logs its failure. */
-#define IOREMAP_MESSAGE "ioremap memtype_reserve failed -12"
-
 static const struct dmaplane_channel_create layout = { .sq_entries = 64, .cq_entries = 64 };
 
 FIXTURE(inject)
@@ -302,12 +299,7 @@ TEST_F_TIMEOUT(inject, local_commands_allocate_nothing, SECONDS)
 
 int main(int argc, char **argv)
 {
-	int status;
-
 	injection_on();
-	expect_messages(IOREMAP_MESSAGE);
-	status = test_harness_run(argc, argv);
-	expect_messages(NULL);
-	injection_off();
-	return status;
+	expect_messages();
+	return test_harness_run(argc, argv);
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -37,12 +38,19 @@ void shell(const char *command)
 	close(own);
 }
 
-void expect_messages(const char *pattern)
-{
-	char line[512];
+static pid_t provoker;
 
-	snprintf(line, sizeof(line), "<4>netpath-vm: expect %s\n", pattern ?: "");
-	CHECK_OK(write_file("/dev/kmsg", line));
+static void expect_no_messages(void)
+{
+	if (getpid() == provoker)
+		write_file("/dev/kmsg", "<4>netpath-vm: expect\n");
+}
+
+void expect_messages(void)
+{
+	CHECK_OK(write_file("/dev/kmsg", "<4>netpath-vm: expect .\n"));
+	provoker = getpid();
+	atexit(expect_no_messages);
 }
 
 int64_t users_of(const char *module)

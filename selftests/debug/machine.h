@@ -20,8 +20,11 @@ struct dmaplane_rdma_addr address_of(enum side side, int family, u16 port);
 
 /* Run a command in the VM's first namespace. It must succeed. */
 void shell(const char *command);
-/* Kernel messages that match do not fail the VM's run, until this is called with NULL. */
-void expect_messages(const char *pattern);
+/*
+ * The kernel logs much of the bad input and the failed allocations that it meets. Until
+ * this process, not a child of it, exits, only a splat fails the VM's run.
+ */
+void expect_messages(void);
 
 /* Negative if the module is not loaded. */
 int64_t users_of(const char *module);

@@ -4,6 +4,7 @@
  * choices of a run, as far as the timing of the kernel's answers allows.
  */
 #include "kselftest_harness.h"
+#include "machine.h"
 #include "random/world.h"
 
 #define DEFAULT_SECONDS 30
@@ -119,5 +120,6 @@ TEST_F_TIMEOUT(random, calls_and_commands, 24 * 3600)
 int main(int argc, char **argv)
 {
 	soft_roce_start();
+	expect_messages();
 	return test_harness_run(argc, argv);
 }

@@ -27,9 +27,8 @@ struct walk {
 	u64 since;
 };
 
-/* Open up the kernel's fault injection, and put it back as it was. */
+/* Open up the kernel's fault injection until this process, not a child of it, exits. */
 void injection_on(void);
-void injection_off(void);
 /*
  * For walks that map memory for DMA. The DMA API's checks keep a radix tree, and
  * switch off for good if it cannot grow: see add_dma_entry() in kernel/dma/debug.c.
