@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT
 /*
  * The rdma path's sender. It fills each granted window in order, gathering from
- * memory that the engine reaches and copying the rest into a stage first. The
- * last write of a window carries the window's serial number as its immediate.
+ * memory that the engine reaches. The rest, and very short ranges, it copies into a
+ * stage first. The last write of a window carries the window's serial number as
+ * its immediate.
  */
 #include <endian.h>
 
 #include "path/rdma_conn.h"
+
+/* Ranges that average less would make packets that are mostly headers. */
+#define MIN_GATHERED KiB
 
 struct write {
 	struct sender *sender;
@@ -113,9 +117,17 @@ static void write_stage(struct sender *sender)
 	submit_write(sender, command, stage->length);
 }
 
+static bool goes_in_place(const struct np_piece *piece)
+{
+	const struct np_chunk *chunk = piece->chunk;
+
+	return np_rdma_reaches(piece) && (chunk->nr_segments <= DMAPLANE_RDMA_MAX_RANGES ||
+					  chunk->length >= chunk->nr_segments * MIN_GATHERED);
+}
+
 static bool needs_stage(const struct np_piece *piece, void *unused)
 {
-	return piece->type == NP_PIECE_MEMORY && !np_rdma_reaches(piece);
+	return piece->type == NP_PIECE_MEMORY && !goes_in_place(piece);
 }
 
 /* Zeros stand in for a failed transfer's bytes, a buffer of them at a time. */
@@ -145,7 +157,7 @@ static void write_in_place(struct sender *sender, struct np_cursor *ahead, struc
 		length += piece->length;
 	} while (command->nr_entries < DMAPLANE_RDMA_MAX_RANGES &&
 		 np_cursor_next(&sender->conn.lane->stream, ahead, sender->room - length, piece) &&
-		 np_rdma_reaches(piece) && piece->key == key);
+		 goes_in_place(piece) && piece->key == key);
 	np_rdma_expose(&sender->conn, &write_at(sender, sender->next)->exposure, key);
 	submit_write(sender, command, length);
 }
@@ -184,7 +196,7 @@ static bool write_next(struct sender *sender)
 	}
 	if (!has_window(sender) || !np_cursor_next(&lane->stream, &ahead, sender->room, &piece))
 		return false;
-	if (np_rdma_reaches(&piece))
+	if (goes_in_place(&piece))
 		write_in_place(sender, &ahead, &piece);
 	else if (piece.type == NP_PIECE_VOID)
 		write_zeros(sender, piece.length);

@@ -69,6 +69,7 @@ bool np_cursor_next(const struct np_stream *stream, struct np_cursor *cursor, u6
 				  min_u64(max, stream->limit - credit)),
 		.key = segment->key,
 		.tally = chunk->tally,
+		.chunk = chunk,
 	};
 	locate(chunk, segment, piece);
 

@@ -63,6 +63,7 @@ struct np_piece {
 	u64 length;
 	const struct netpath_key *key;
 	struct np_tally *tally;
+	const struct np_chunk *chunk;
 };
 
 struct np_stream;

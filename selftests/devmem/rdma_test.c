@@ -58,7 +58,7 @@ static void out_by_rdma_back_by_devmem(void)
 	pair_stop();
 }
 
-/* Returns what the receiver bounced. The sender gathers ranges of any length in place. */
+/* Returns what the receiver bounced. The ranges are long enough for the sender to gather. */
 static u64 write_ranges(const struct netpath_desc *descs, size_t count)
 {
 	area_fill(&there, 0);

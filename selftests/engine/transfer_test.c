@@ -108,9 +108,10 @@ static u64 move_scattered(size_t count, u64 block, bool read)
 	free(descs);
 	event = next_event(client, COMPLETION);
 	elapsed = event->elapsed_ns;
-	/* An RDMA receiver bounces short ranges. */
+	/* An RDMA sender bounces very short ranges. A read's destination is one run. */
 	check_counts(event, count * block,
-		     variant->in_place && !(read && variant->path == NETPATH_PATH_RDMA));
+		     variant->in_place &&
+			     (read || block >= KiB || variant->path != NETPATH_PATH_RDMA));
 	return elapsed;
 }
 
