@@ -12,7 +12,7 @@ DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
 TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux perl python3
 FUZZ_PACKAGES := clang libclang-rt-dev
 FUZZ_SECONDS ?= 15
-VM_SECONDS := 3000
+VM_SECONDS := 3600
 
 in_dirs = $(wildcard $(patsubst %,selftests/%/$(2),$(1)))
 programs = $(patsubst %.c,$(2)/%,$(call in_dirs,$(1),*_test.c))

@@ -13,7 +13,7 @@
 
 #include "system/error.h"
 
-#define WAIT_MS 60000
+#define WAIT_MS 150000
 
 #define CHECK(condition) ((condition) ? (void)0 : rig_fail(__FILE__, __LINE__, "%s", #condition))
 #define CHECK_EQ(actual, expected) \

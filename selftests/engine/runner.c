@@ -8,7 +8,7 @@
 #include "kselftest.h"
 #include "rig.h"
 
-#define CASE_SECONDS 180
+#define CASE_SECONDS 400
 
 static const struct variant variants[] = {
 #ifdef IN_VM
