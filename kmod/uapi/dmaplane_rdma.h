@@ -57,11 +57,16 @@ enum dmaplane_rdma_state {
  * waiting for it. Both ends of a connection must agree on this.
  */
 #define DMAPLANE_RDMA_PACED		0x1U
+/*
+ * A well-formed command that is refused closes the connection, so that the peer
+ * never sees a later one succeed without it.
+ */
+#define DMAPLANE_RDMA_NO_GAPS		0x2U
 
 /**
  * struct dmaplane_rdma_open - argument of DMAPLANE_IOC_RDMA_OPEN
  * @role: an enum dmaplane_rdma_role
- * @flags: DMAPLANE_RDMA_PACED, or zero
+ * @flags: DMAPLANE_RDMA_PACED and DMAPLANE_RDMA_NO_GAPS
  * @listener: for DMAPLANE_RDMA_ACCEPT, else zero
  * @endpoint: out: names the endpoint on this channel; never zero
  * @local: see enum dmaplane_rdma_role; out for a listener

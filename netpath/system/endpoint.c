@@ -55,6 +55,9 @@ static int open_endpoint(int channel, struct dmaplane_rdma_open *request,
 		request->private_length = sizeof(terms->token);
 		memcpy(request->private_data, terms->token, sizeof(terms->token));
 	}
+	/* A window's last write vouches for those before it. */
+	if (request->role != DMAPLANE_RDMA_LISTEN)
+		request->flags |= DMAPLANE_RDMA_NO_GAPS;
 	if (ioctl(channel, DMAPLANE_IOC_RDMA_OPEN, request))
 		return explain(np_errno(), terms->interface, err);
 	return (int)request->endpoint;

@@ -6,7 +6,8 @@
 
 #include "endpoints.h"
 
-#define PEERS 32
+#define PEERS		32
+#define ENDPOINTS_PARAM "/sys/module/dmaplane/parameters/user_endpoints"
 
 static struct host hosts[2], *const a = &hosts[0], *const b = &hosts[1];
 
@@ -136,6 +137,42 @@ TEST_F(rdma, closing_a_listener_ends_those_who_wait_for_it)
 	EXPECT_EQ(accept_b(listen.endpoint), -ENOENT);
 }
 
+TEST_F(rdma, without_gaps_nothing_follows_a_refused_command)
+{
+	struct dmaplane_rdma_open args = { .flags = DMAPLANE_RDMA_NO_GAPS };
+
+	ASSERT_EQ(hosts_connect(a, b, ADDRESS_B, args), 0);
+	channel_submit(&b->ring, RDMA(b, RECV));
+	channel_submit(&a->ring, RDMA(a, SEND, SRC(a->buf, MIB), .length = 1));
+	channel_submit(&a->ring, RDMA(a, SEND));
+	EXPECT_EQ(channel_next(&a->ring).result, -ERANGE);
+	EXPECT_EQ(channel_next(&a->ring).result, -ERANGE);
+	EXPECT_EQ(channel_next(&b->ring).result, -ECONNRESET);
+}
+
+TEST_F(rdma, endpoints_and_room_for_their_commands_count_against_the_user)
+{
+	struct dmaplane_rdma_open listen = { .local = rdma_address(ADDRESS_B, 0) };
+	int64_t before;
+	char limit[32];
+	int ret;
+
+	np_ring_close(&b->ring);
+	ASSERT_EQ(channel_open(&b->ring, b->fd, 1, DMAPLANE_RING_MAX_ENTRIES), 0);
+	before = user_bytes(b->fd);
+	ASSERT_EQ(endpoint_open(b, &listen), 0);
+	EXPECT_GT(user_bytes(b->fd) - before, DMAPLANE_RING_MAX_ENTRIES * 400);
+
+	ASSERT_GE(read_file(ENDPOINTS_PARAM, limit, sizeof(limit)), 0);
+	ASSERT_EQ(write_file(ENDPOINTS_PARAM, "1"), 0);
+	ret = accept_b(listen.endpoint);
+	ASSERT_EQ(write_file(ENDPOINTS_PARAM, limit), 0);
+	EXPECT_EQ(ret, -EDQUOT);
+
+	ASSERT_EQ(endpoint_close(b, listen.endpoint), 0);
+	EXPECT_EQ(user_bytes(b->fd), before);
+}
+
 TEST_F(rdma, bad_arguments_are_refused_and_cost_nothing)
 {
 	const struct dmaplane_rdma_addr here = rdma_address(ADDRESS_B, 1);
@@ -146,7 +183,7 @@ TEST_F(rdma, bad_arguments_are_refused_and_cost_nothing)
 		{ DMAPLANE_RDMA_LISTEN, .local = here, .recv_depth = 1 },
 		{ DMAPLANE_RDMA_LISTEN, .local = here, .reserved[0] = 1 },
 		{ DMAPLANE_RDMA_CONNECT },
-		{ DMAPLANE_RDMA_CONNECT, .remote = here, .flags = 2 },
+		{ DMAPLANE_RDMA_CONNECT, .remote = here, .flags = 4 },
 		{ DMAPLANE_RDMA_CONNECT, .remote = here, .local = rdma_address("::", 0) },
 		{ DMAPLANE_RDMA_CONNECT, .remote = here, .high_watermark = 4, .low_watermark = 4 },
 		{ DMAPLANE_RDMA_CONNECT, .remote = here,

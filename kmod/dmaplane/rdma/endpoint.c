@@ -10,6 +10,7 @@
 #include "trace.h"
 #include "worker.h"
 
+#define DMAPLANE_RDMA_FLAGS	(DMAPLANE_RDMA_PACED | DMAPLANE_RDMA_NO_GAPS)
 #define DMAPLANE_DEFAULT_DEPTH	128
 
 /* Estimates of what the RDMA stack and the provider allocate for us. */
@@ -113,10 +114,9 @@ static int dmaplane_endpoint_deregister(struct dmaplane_endpoint *ep,
 	return err;
 }
 
-/* If this fails, the command is still the caller's. */
-int dmaplane_endpoint_submit(struct dmaplane_endpoint *ep,
-			     const struct dmaplane_command *command,
-			     const struct dmaplane_sqe *entries, u32 count)
+static int dmaplane_endpoint_take(struct dmaplane_endpoint *ep,
+				  const struct dmaplane_command *command,
+				  const struct dmaplane_sqe *entries, u32 count)
 {
 	bool waits = command->opcode == DMAPLANE_OP_RDMA_WAIT;
 	struct dmaplane_request *request;
@@ -147,9 +147,21 @@ int dmaplane_endpoint_submit(struct dmaplane_endpoint *ep,
 	return 0;
 }
 
+/* If this fails, the command is still the caller's. */
+int dmaplane_endpoint_submit(struct dmaplane_endpoint *ep,
+			     const struct dmaplane_command *command,
+			     const struct dmaplane_sqe *entries, u32 count)
+{
+	int err = dmaplane_endpoint_take(ep, command, entries, count);
+
+	if (err && ep->args.flags & DMAPLANE_RDMA_NO_GAPS)
+		dmaplane_endpoint_close(ep, err);
+	return err;
+}
+
 static bool dmaplane_endpoint_args_valid(const struct dmaplane_rdma_open *args)
 {
-	if (args->role > DMAPLANE_RDMA_ACCEPT || args->flags & ~DMAPLANE_RDMA_PACED ||
+	if (args->role > DMAPLANE_RDMA_ACCEPT || args->flags & ~DMAPLANE_RDMA_FLAGS ||
 	    args->private_length > DMAPLANE_RDMA_PRIVATE_BYTES)
 		return false;
 	if (args->role != DMAPLANE_RDMA_CONNECT &&

@@ -4,6 +4,7 @@
  */
 #include <linux/module.h>
 
+#include "account.h"
 #include "rdma.h"
 #include "rdma_link.h"
 
@@ -21,6 +22,41 @@ static struct dmaplane_rdma *dmaplane_rdma_create(struct dmaplane_channel *chann
 	return rdma;
 }
 
+/*
+ * The completion ring bounds the requests, which exist only while an endpoint
+ * does. Charging for all of them then keeps the limit out of the data path.
+ */
+static u64 dmaplane_rdma_requests_cost(struct dmaplane_rdma *rdma)
+{
+	size_t size = struct_size_t(struct dmaplane_request, ranges,
+				    DMAPLANE_RDMA_MAX_RANGES);
+
+	return (u64)rdma->channel->cq_entries * kmalloc_size_roundup(size);
+}
+
+static int dmaplane_rdma_charge_if_empty(struct dmaplane_rdma *rdma)
+{
+	if (rdma->nr_endpoints)
+		return 0;
+	return dmaplane_account_charge(rdma->channel->account,
+				       dmaplane_rdma_requests_cost(rdma));
+}
+
+static void dmaplane_rdma_uncharge_if_empty(struct dmaplane_rdma *rdma)
+{
+	if (!rdma->nr_endpoints)
+		dmaplane_account_uncharge(rdma->channel->account,
+					  dmaplane_rdma_requests_cost(rdma));
+}
+
+static void dmaplane_rdma_remove(struct dmaplane_rdma *rdma,
+				 struct dmaplane_endpoint *ep)
+{
+	dmaplane_endpoint_destroy(ep);
+	rdma->nr_endpoints--;
+	dmaplane_rdma_uncharge_if_empty(rdma);
+}
+
 static void dmaplane_rdma_destroy(struct dmaplane_rdma *rdma)
 {
 	struct dmaplane_endpoint *ep;
@@ -28,7 +64,7 @@ static void dmaplane_rdma_destroy(struct dmaplane_rdma *rdma)
 
 	scoped_guard(mutex, &rdma->lock)
 		xa_for_each(&rdma->endpoints, id, ep)
-			dmaplane_endpoint_destroy(ep);
+			dmaplane_rdma_remove(rdma, ep);
 
 	xa_destroy(&rdma->endpoints);
 	mutex_destroy(&rdma->lock);
@@ -39,12 +75,20 @@ static int dmaplane_rdma_open_endpoint(struct dmaplane_rdma *rdma,
 				       struct dmaplane_rdma_open *args)
 {
 	struct dmaplane_endpoint *ep;
+	int err;
 
 	guard(mutex)(&rdma->lock);
 
+	err = dmaplane_rdma_charge_if_empty(rdma);
+	if (err)
+		return err;
+
 	ep = dmaplane_endpoint_create(rdma, args);
-	if (IS_ERR(ep))
+	if (IS_ERR(ep)) {
+		dmaplane_rdma_uncharge_if_empty(rdma);
 		return PTR_ERR(ep);
+	}
+	rdma->nr_endpoints++;
 
 	args->endpoint = ep->info.endpoint;
 	if (args->role == DMAPLANE_RDMA_LISTEN)
@@ -61,7 +105,7 @@ static int dmaplane_rdma_close_endpoint(struct dmaplane_rdma *rdma, u32 id)
 	ep = xa_load(&rdma->endpoints, id);
 	if (!ep)
 		return -ENOENT;
-	dmaplane_endpoint_destroy(ep);
+	dmaplane_rdma_remove(rdma, ep);
 	dmaplane_channel_notify(rdma->channel);
 	return 0;
 }

@@ -32,14 +32,20 @@ static void dmaplane_queue_advance(struct dmaplane_queue *queue)
 			  NULL : list_next_entry(request, link);
 }
 
-/* Fails the next request, of which nothing is posted, and no other. */
-static void dmaplane_queue_refuse(struct dmaplane_endpoint *ep,
-				  struct dmaplane_queue *queue, int err)
+/*
+ * Fails the next request, of which nothing is posted. Returns @err if that has to
+ * close the connection.
+ */
+static int dmaplane_queue_refuse(struct dmaplane_endpoint *ep,
+				 struct dmaplane_queue *queue, int err)
 {
 	struct dmaplane_request *request = queue->unposted;
 
+	if (ep->args.flags & DMAPLANE_RDMA_NO_GAPS)
+		return err;
 	dmaplane_queue_advance(queue);
 	dmaplane_request_complete(ep, request, (struct dmaplane_cqe){ .result = err });
+	return 0;
 }
 
 /* If the posting then fails, so does the connection, which frees the slot. */
@@ -112,7 +118,9 @@ int dmaplane_queue_post_recvs(struct dmaplane_endpoint *ep)
 
 	while ((request = queue->unposted) && queue->in_flight < queue->depth) {
 		if (!dmaplane_request_fits(request, max_sge)) {
-			dmaplane_queue_refuse(ep, queue, -EMSGSIZE);
+			err = dmaplane_queue_refuse(ep, queue, -EMSGSIZE);
+			if (err)
+				return err;
 			continue;
 		}
 
@@ -159,10 +167,8 @@ static int dmaplane_queue_post_transfer(struct dmaplane_endpoint *ep,
 	int length;
 
 	if (opcode == DMAPLANE_OP_RDMA_SEND &&
-	    !dmaplane_request_fits(request, max_sge)) {
-		dmaplane_queue_refuse(ep, &ep->send, -EMSGSIZE);
-		return 0;
-	}
+	    !dmaplane_request_fits(request, max_sge))
+		return dmaplane_queue_refuse(ep, &ep->send, -EMSGSIZE);
 
 	slot = dmaplane_queue_claim(&ep->send, request);
 	length = dmaplane_request_map(ep, request, slot, max_sge);
@@ -192,10 +198,8 @@ static int dmaplane_queue_post_register(struct dmaplane_endpoint *ep,
 	int err;
 
 	err = dmaplane_window_prepare(ep, request, &wr);
-	if (err) {
-		dmaplane_queue_refuse(ep, &ep->send, err);
-		return 0;
-	}
+	if (err)
+		return dmaplane_queue_refuse(ep, &ep->send, err);
 	dmaplane_queue_claim(&ep->send, request);
 	dmaplane_queue_advance(&ep->send);
 	return ib_post_send(ep->qp, &wr.wr, NULL);

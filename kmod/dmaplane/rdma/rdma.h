@@ -29,9 +29,10 @@ struct dmaplane_window;
 /**
  * struct dmaplane_rdma - the endpoints of one channel
  * @channel: the owner, which outlives this
- * @lock: guards @endpoints, @next and whatever in an endpoint is not marked
+ * @lock: guards the next three fields, and whatever in an endpoint is not marked
  *	otherwise. The connection manager's handler mutexes nest inside it.
  * @endpoints: by id
+ * @nr_endpoints: how many
  * @next: where the search for a free id starts
  * @ready_lock: guards @ready and every listener's backlog; taken in interrupts
  * @ready: endpoints that the worker has to look at
@@ -40,6 +41,7 @@ struct dmaplane_rdma {
 	struct dmaplane_channel *channel;
 	struct mutex lock; /* endpoints */
 	struct xarray endpoints;
+	u32 nr_endpoints;
 	u32 next;
 	spinlock_t ready_lock; /* ready */
 	struct list_head ready;
