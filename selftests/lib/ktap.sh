@@ -60,7 +60,8 @@ end_case() {
 	trap - ERR
 	set +e
 	for pid in $(jobs -p); do
-		kill "$pid" 2>/dev/null && kill -CONT "$pid" 2>/dev/null
+		# In this order: SIGCONT can hang LeakSanitizer in a process that is exiting.
+		kill -CONT "$pid" 2>/dev/null && kill "$pid" 2>/dev/null
 	done
 	wait
 	for command in "${deferred[@]}"; do
