@@ -47,6 +47,8 @@ static int open_endpoint(int channel, struct dmaplane_rdma_open *request,
 			err, -ENODEV,
 			"a loopback address has no RDMA device; use the address of an interface that has one");
 	if (request->role != DMAPLANE_RDMA_LISTEN) {
+		/* A window's last write vouches for those before it. */
+		request->flags = DMAPLANE_RDMA_NO_GAPS;
 		request->high_watermark = terms->send_depth;
 		request->recv_depth = terms->receive_depth;
 	}
@@ -55,9 +57,6 @@ static int open_endpoint(int channel, struct dmaplane_rdma_open *request,
 		request->private_length = sizeof(terms->token);
 		memcpy(request->private_data, terms->token, sizeof(terms->token));
 	}
-	/* A window's last write vouches for those before it. */
-	if (request->role != DMAPLANE_RDMA_LISTEN)
-		request->flags |= DMAPLANE_RDMA_NO_GAPS;
 	if (ioctl(channel, DMAPLANE_IOC_RDMA_OPEN, request))
 		return explain(np_errno(), terms->interface, err);
 	return (int)request->endpoint;
