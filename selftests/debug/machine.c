@@ -38,19 +38,15 @@ void shell(const char *command)
 	close(own);
 }
 
-static pid_t provoker;
-
 static void expect_no_messages(void)
 {
-	if (getpid() == provoker)
-		write_file("/dev/kmsg", "<4>netpath-vm: expect\n");
+	write_file("/dev/kmsg", "<4>netpath-vm: expect\n");
 }
 
 void expect_messages(void)
 {
 	CHECK_OK(write_file("/dev/kmsg", "<4>netpath-vm: expect .\n"));
-	provoker = getpid();
-	atexit(expect_no_messages);
+	at_own_exit(expect_no_messages);
 }
 
 int64_t users_of(const char *module)

@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -72,12 +71,8 @@ static void turn_knobs(bool on)
 		CHECK_OK(write_file(knobs[i].path, on ? knobs[i].on : knobs[i].off));
 }
 
-static pid_t injector;
-
 static void injection_off(void)
 {
-	if (getpid() != injector)
-		return;
 	mark_caches(no_cache);
 	turn_knobs(false);
 }
@@ -86,8 +81,7 @@ void injection_on(void)
 {
 	turn_knobs(true);
 	mark_caches(any_cache);
-	injector = getpid();
-	atexit(injection_off);
+	at_own_exit(injection_off);
 }
 
 void inject_only_into(bool (*cache_fails)(const char *cache))

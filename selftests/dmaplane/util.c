@@ -385,3 +385,17 @@ int64_t read_number(const char *path)
 
 	return err ? err : strtoll(text, NULL, 0);
 }
+
+static pid_t exit_owner;
+
+static void undo_if_owner(int status, void *undo)
+{
+	if (getpid() == exit_owner)
+		((void (*)(void))undo)();
+}
+
+void at_own_exit(void (*undo)(void))
+{
+	exit_owner = getpid();
+	on_exit(undo_if_owner, undo);
+}

@@ -61,6 +61,9 @@ int copy_range(const struct buffer *dst, uint64_t dst_offset, const struct buffe
 
 int module_load(const char *name);
 
+/* Like atexit(), but not in the children that the harness forks for its cases. */
+void at_own_exit(void (*undo)(void));
+
 int importer_open(void);
 /* Returns a descriptor that keeps @dmabuf mapped for DMA. @map may be NULL. */
 int importer_map(int dmabuf, uint32_t max_segment, struct dmaplane_test_map *map);

@@ -10,11 +10,9 @@
 
 #include "endpoints.h"
 
-static pid_t soft_roce_owner;
-
 static void soft_roce_stop(void)
 {
-	if (getpid() == soft_roce_owner && system("selftests/vm/rdma-setup off"))
+	if (system("selftests/vm/rdma-setup off"))
 		_exit(1);
 }
 
@@ -22,8 +20,7 @@ void soft_roce_start(void)
 {
 	if (system("selftests/vm/rdma-setup"))
 		exit(1);
-	soft_roce_owner = getpid();
-	atexit(soft_roce_stop);
+	at_own_exit(soft_roce_stop);
 }
 
 int enter_namespace(const char *name)
