@@ -22,6 +22,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 all:
 
+include bpf/build.mk
 include netpath/build.mk
 include kmod/build.mk
 include selftests/build.mk

@@ -3,15 +3,15 @@
 
 VERSION := 0.1.0
 SONAME := libnetpath.so.$(firstword $(subst ., ,$(VERSION)))
-LIBRARIES := libmnl liburing numa libsodium zlib
+LIBRARIES := libmnl liburing numa libsodium zlib libbpf
 BUILD_PACKAGES := gcc libc6-dev pkgconf libmnl-dev liburing-dev libnuma-dev libsodium-dev \
-		  zlib1g-dev
+		  zlib1g-dev libbpf-dev clang bpftool
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wvla -Wmissing-prototypes -Wstrict-prototypes \
 	    -Wno-unused-parameter -Wno-missing-field-initializers
 NP_CPPFLAGS = -D_GNU_SOURCE -DNP_VERSION='"$(VERSION)"' -Inetpath -Inetpath/include -Ikmod/uapi \
-	      $(LIBRARY_CFLAGS) $(CPPFLAGS)
+	      -iquote . -isystem build/bpf $(LIBRARY_CFLAGS) $(CPPFLAGS)
 NP_CFLAGS = -std=gnu11 -pthread -fPIC -fvisibility=hidden $(WARNINGS) $(CFLAGS) $(EXTRA_CFLAGS)
 # Looked up on first use, since the same run of make may be installing them.
 LIBRARY_CFLAGS = $(eval LIBRARY_CFLAGS := $(shell pkg-config --cflags $(LIBRARIES)))$(LIBRARY_CFLAGS)
@@ -19,7 +19,7 @@ NP_LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) $(LDLIBS)
 LINK = $(CC) $(NP_CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(NP_LDLIBS)
 
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
-LIB_SOURCES := $(wildcard $(patsubst %,netpath/%/*.c,system memory path session api))
+LIB_SOURCES := $(wildcard $(patsubst %,netpath/%/*.c,system system/bpf memory path session api))
 CLI_SOURCES := $(wildcard netpath/cli/*.c netpath/cli/*/*.c)
 EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
 
@@ -27,13 +27,13 @@ EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
 all: $(O)/netpath $(O)/libnetpath.a $(O)/libnetpath.so $(EXAMPLES)
 
 have-libraries:
-	@pkg-config --exists $(LIBRARIES) 2>/dev/null || { \
-		echo "netpath needs a C compiler, pkg-config and $(LIBRARIES)."; \
+	@pkg-config --exists $(LIBRARIES) 2>/dev/null $(if $(NETPATH_IN_GUEST),,&& $(BPF_TOOLS_EXIST)) || { \
+		echo "netpath needs a C compiler, clang, bpftool, pkg-config and $(LIBRARIES)."; \
 		echo "On Debian, 'make deps' installs them."; false; } >&2
 
-$(O)/obj/%.o: %.c netpath/build.mk | have-libraries
+$(O)/obj/%.o: %.c netpath/build.mk | have-libraries $(SKELETONS)
 	@mkdir -p $(@D)
-	$(call show,CC,$<)$(CC) $(NP_CPPFLAGS) $(NP_CFLAGS) -MMD -MP -c -o $@ $<
+	$(call show,CC,$<)$(CC) $(NP_CPPFLAGS) $(NP_CFLAGS) -MD -MP -c -o $@ $<
 
 $(O)/libnetpath.a: $(call objects,$(LIB_SOURCES))
 	$(call show,AR,$@)rm -f $@ && $(AR) rcs $@ $^

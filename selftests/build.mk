@@ -5,9 +5,9 @@
 # file is linked into its folder's suites, and those in lib/ into all of them.
 
 NATIVE_DIRS := unit cli engine
-VM_DIRS := simnic dmaplane rdma devmem engine
+VM_DIRS := simnic dmaplane rdma devmem bpf engine
 TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux perl python3
-FUZZ_PACKAGES := clang libclang-rt-dev
+FUZZ_PACKAGES := libclang-rt-dev
 FUZZ_SECONDS ?= 15
 VM_SECONDS := 3000
 
@@ -36,9 +36,9 @@ build/%/initramfs: selftests/vm/make-initramfs selftests/vm/initramfs-init $(GUE
 
 # What runs in the guest is built against the guest's libraries.
 guest_make = $(IN_GUEST) make -j$(JOBS) O=build/guest EXTRA_CFLAGS=-Werror SUITES='$(SUITES)'
-guest: modules
+guest: modules skeletons
 	@$(guest_make) all
-guest-%: $(GUEST_STAMP)
+guest-%: $(GUEST_STAMP) skeletons
 	@$(guest_make) $*
 
 # The kernel's harness compares mixed signs, and its macros shadow their own names.
@@ -61,7 +61,7 @@ $(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK) -fsanitize=fuzzer
 
-$(call programs,devmem,$(O)): $(call support,engine)
+$(call programs,devmem bpf,$(O)): $(call support,engine)
 $(call programs,rdma,$(O)): $(call support,dmaplane)
 
 native-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(NATIVE_DIRS),$(O)))
@@ -96,9 +96,10 @@ test-fuzz: test-deps
 	@KSRC='$(KSRC)' BUILD=build/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS) setarch -R \
 		selftests/run-suites selftests/fuzz/fuzz.sh
 
+# Tracing takes seconds to load under emulation, so only the suites about it ask for it.
 test-vm:
 	@NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
-		selftests/vm/run env BUILD=build/guest NETPATH_CASES='$(NETPATH_CASES)' \
+		selftests/vm/run env BUILD=build/guest NETPATH_BPF=guard NETPATH_CASES='$(NETPATH_CASES)' \
 		NETPATH_TALLY=$(NETPATH_TALLY) selftests/run-suites \
 		$(call suites,$(VM_DIRS),build/guest)
 

@@ -24,6 +24,7 @@ enum steering {
 struct receiver {
 	struct np_lane *lane;
 	struct np_pool *pool;
+	struct np_overseen overseen;
 	enum steering steering;
 	u64 next_check;
 
@@ -96,10 +97,13 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	ret = np_pools_get(&transport->pools, link, &port, err) ?: join_pool(receiver, port, err);
 	if (ret)
 		goto err_free;
+	np_pool_oversee(&transport->pools, receiver->pool, &receiver->overseen, lane->fd);
 	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->rule, err);
 	if (ret)
 		goto err_leave_pool;
 
+	if (receiver->overseen.grant)
+		lane->stream.granted_bytes = &receiver->overseen.grant->granted;
 	read_alloc_failures(receiver->pool, &receiver->alloc_failures);
 	lane->path_data = receiver;
 	np_error_set(err, 0, "%s queue %u receives straight into a dma-buf", link->name,
@@ -107,6 +111,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	return 0;
 
 err_leave_pool:
+	np_pool_forget(&transport->pools, receiver->pool, &receiver->overseen);
 	pthread_mutex_lock(&transport->lock);
 	np_share_leave(&lane->stream.share);
 	pthread_mutex_unlock(&transport->lock);
@@ -121,6 +126,7 @@ static void detach(struct np_lane *lane)
 
 	if (receiver->steering != RESTING)
 		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->rule);
+	np_pool_forget(&lane->transport->pools, receiver->pool, &receiver->overseen);
 	free(receiver);
 }
 
@@ -200,6 +206,23 @@ static void start_service(struct receiver *receiver, void (*run)(struct np_call 
 	np_call_queue(&receiver->lane->transport->service, &receiver->call);
 }
 
+/* The excess never arrives, so the lane would otherwise only seem to stall. */
+static bool cut_off_overrun(struct receiver *receiver)
+{
+	struct np_lane *lane = receiver->lane;
+	struct netpath_error err;
+
+	if (!np_overseen_overran(&receiver->overseen))
+		return false;
+	if (!lane->faulted) {
+		np_error_set(
+			&err, -EPROTO,
+			"the peer sent more than its credit allows, and the kernel dropped it");
+		np_lane_fail(lane, &err);
+	}
+	return true;
+}
+
 static void tick(struct np_lane *lane, u32 stalled_ms)
 {
 	struct receiver *receiver = lane->path_data;
@@ -207,7 +230,7 @@ static void tick(struct np_lane *lane, u32 stalled_ms)
 	bool awaits_data = stream->cursor.chunk &&
 			   stream->limit > stream->cursor.credit + 2ULL * stream->mss;
 
-	if (receiver->servicing || np_now() < receiver->next_check)
+	if (cut_off_overrun(receiver) || receiver->servicing || np_now() < receiver->next_check)
 		return;
 	if (receiver->steering == RESTING && !stalled_ms)
 		start_service(receiver, run_resteer);
@@ -275,6 +298,8 @@ static void pump(struct np_lane *lane)
 	struct receiver *receiver = lane->path_data;
 	u64 length;
 
+	if (cut_off_overrun(receiver))
+		return;
 	if (lane->hold_placed && !receiver->servicing) {
 		lane->hold_placed = false;
 		np_place_complete(lane);

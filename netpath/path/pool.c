@@ -35,8 +35,10 @@ static int import_supplied(struct np_pools *pools, int fd, struct netpath_error 
 int np_pools_init(struct np_pools *pools, struct np_device *device, const struct np_log *log,
 		  const struct netpath_ctx_opts *opts, struct netpath_error *err)
 {
-	int ret = 0;
+	int ret = np_overseer_init(&pools->overseer, log, err);
 
+	if (ret)
+		return ret;
 	pools->device = device;
 	pools->log = log;
 	pools->queues = opts->queues;
@@ -168,6 +170,7 @@ static int add_pool(struct np_pools *pools, struct np_port *port, struct netpath
 		      bind_largest_pages(pools, pool, err);
 	if (ret)
 		return ret;
+	np_oversight_add_queue(&port->oversight, pool->queue);
 	np_log(pools->log, NETPATH_LOG_INFO,
 	       "%s queue %u receives into %llu KiB of %s memory in %llu KiB pages, %s",
 	       port->nic.ethtool.link.name, pool->queue, pool->region->length / KiB,
@@ -187,6 +190,7 @@ static void close_port(struct np_pools *pools, struct np_port *port)
 		np_unbind(&pool->binding);
 		put_memory(pools, pool);
 	}
+	np_oversight_stop(&port->oversight);
 	if (np_nic_close(&port->nic, &err))
 		np_log(pools->log, NETPATH_LOG_WARNING,
 		       "%s was not restored (%s); 'netpath doctor --fix' tries again",
@@ -202,6 +206,7 @@ static int open_port(struct np_pools *pools, struct np_port *port, const struct 
 	if (ret)
 		return ret;
 	port->retry_at = np_now() + RETRY_AFTER;
+	np_oversight_start(&port->oversight, &pools->overseer, link);
 	while (!ret && port->nr_pools < pools->queues)
 		ret = add_pool(pools, port, err);
 	if (ret)
@@ -260,6 +265,21 @@ void np_pools_free(struct np_pools *pools)
 	for (u32 i = 0; i < pools->nr_supplied; i++)
 		np_region_free(pools->supplied[i]);
 	free(pools->supplied);
+	np_overseer_free(&pools->overseer);
+}
+
+void np_pool_oversee(struct np_pools *pools, struct np_pool *pool, struct np_overseen *lane, int fd)
+{
+	pthread_mutex_lock(&pools->lock);
+	np_oversight_add_lane(&pool->port->oversight, lane, fd, pool->queue);
+	pthread_mutex_unlock(&pools->lock);
+}
+
+void np_pool_forget(struct np_pools *pools, struct np_pool *pool, struct np_overseen *lane)
+{
+	pthread_mutex_lock(&pools->lock);
+	np_oversight_remove_lane(&pool->port->oversight, lane);
+	pthread_mutex_unlock(&pools->lock);
 }
 
 int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule,

@@ -10,6 +10,7 @@
 
 #include "memory/region.h"
 #include "path/budget.h"
+#include "path/oversight.h"
 #include "system/nic.h"
 
 #define NP_MAX_POOLS 16 /* on one NIC */
@@ -30,6 +31,7 @@ struct np_port {
 	struct netpath_error failure;
 	u64 retry_at;
 	struct np_nic nic;
+	struct np_oversight oversight;
 	u32 nr_pools;
 	struct np_pool pools[NP_MAX_POOLS];
 };
@@ -46,6 +48,7 @@ struct np_pools {
 
 	pthread_mutex_t lock; /* guards what follows, and serialises work on the NICs */
 	struct list_head ports;
+	struct np_overseer overseer;
 	struct netpath_region **supplied; /* NULL where a pool has taken one */
 };
 
@@ -59,6 +62,11 @@ void np_pools_free(struct np_pools *pools);
 int np_pools_get(struct np_pools *pools, const struct np_link *link, struct np_port **port,
 		 struct netpath_error *err);
 int np_pools_prepare(struct np_pools *pools, const struct np_link *link, struct netpath_error *err);
+
+/* A lane is overseen from before it is steered until after it is unsteered. */
+void np_pool_oversee(struct np_pools *pools, struct np_pool *pool, struct np_overseen *lane,
+		     int fd);
+void np_pool_forget(struct np_pools *pools, struct np_pool *pool, struct np_overseen *lane);
 
 int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule,
 		  struct netpath_error *err);

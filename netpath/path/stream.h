@@ -84,6 +84,7 @@ struct np_stream {
 	u32 mss; /* sets the charges; 0 if there are none */
 	u64 demand; /* the credit that all announced chunks need */
 	u64 limit; /* the credit granted */
+	u64 *granted_bytes; /* receiving only, or NULL: where the kernel reads the grant */
 	struct np_share share; /* receiving only */
 };
 

@@ -46,6 +46,18 @@ static u64 worthwhile_limit(const struct np_stream *stream, u64 limit)
 	return limit >= stream->demand ? max_u64(stream->demand, stream->limit) : stream->limit;
 }
 
+/*
+ * The kernel counts bytes, not credit. Charges yet to come can only make the
+ * sender stop earlier. A grant once given is never taken back.
+ */
+static void tell_kernel(const struct np_stream *stream)
+{
+	u64 bytes = stream->cursor.bytes + stream->limit - stream->cursor.credit;
+
+	if (stream->granted_bytes && bytes > *stream->granted_bytes)
+		__atomic_store_n(stream->granted_bytes, bytes, __ATOMIC_SEQ_CST);
+}
+
 static bool grant(struct np_channel *channel)
 {
 	struct np_stream *stream = channel->stream;
@@ -60,6 +72,8 @@ static bool grant(struct np_channel *channel)
 	if (granted) {
 		stream->limit = channel->limit = limit;
 		np_share_charge(&stream->share, limit - stream->cursor.credit);
+		/* Before the message is even written, or a prompt sender would be dropped. */
+		tell_kernel(stream);
 	}
 	return granted;
 }

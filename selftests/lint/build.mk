@@ -7,7 +7,7 @@ VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 
 sources = $(shell find $(wildcard $(1)) -name '$(2)')
 USER_C := $(call sources,netpath examples selftests,*.c)
-USER_H := $(call sources,netpath examples selftests,*.h)
+USER_H := $(call sources,bpf netpath examples selftests,*.h)
 SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci selftests examples)
 
 .PHONY: lint lint-deps lint-format lint-tidy lint-shell lint-python lint-docs format
@@ -23,11 +23,11 @@ lint-deps: test-deps
 		timeout 600 "$(VENV)/bin/pip" install -q $(PYTHON_TOOLS) && touch "$(VENV)/complete"; }
 
 lint-format:
-	$(call show,LINT,clang-format)clang-format --dry-run -Werror $(USER_C) $(USER_H)
+	$(call show,LINT,clang-format)clang-format --dry-run -Werror $(USER_C) $(USER_H) $(BPF_SOURCES)
 
 lint-tidy: $(patsubst %,build/tidy/%.stamp,$(USER_C))
 
-build/tidy/%.stamp: % $(USER_H) .clang-tidy
+build/tidy/%.stamp: % $(USER_H) .clang-tidy $(SKELETONS)
 	$(call show,TIDY,$<)clang-tidy --quiet $< -- $(NP_CPPFLAGS) $(TEST_CPPFLAGS) -std=gnu11 -DIN_VM \
 		2>/dev/null
 	@mkdir -p $(@D) && touch $@
@@ -44,5 +44,5 @@ lint-docs:
 		/usr/bin/rst2html --strict $$page /dev/null || exit; done
 
 format: lint-deps
-	@clang-format -i $(USER_C) $(USER_H)
+	@clang-format -i $(USER_C) $(USER_H) $(BPF_SOURCES)
 	@"$(VENV)/bin/ruff" format -q

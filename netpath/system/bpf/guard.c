@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: MIT
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "system/bpf/guard.h"
+#include "system/bpf/loader.h"
+#include "system/socket.h"
+
+#include "guard.skel.h"
+
+#define GRANTS_BYTES (NP_GUARD_LANES * sizeof(struct np_guard_grant))
+
+struct np_guard {
+	struct guard_bpf *bpf;
+	int ifindex;
+	int link;
+	bool taken[NP_GUARD_LANES];
+};
+
+static int load(void *data)
+{
+	struct np_guard *guard = data;
+
+	guard->bpf = guard_bpf__open_and_load();
+	return guard->bpf ? 0 : np_errno();
+}
+
+int np_guard_open(struct np_guard **opened, int ifindex, struct netpath_error *err)
+{
+	struct np_guard *guard = calloc(1, sizeof(*guard));
+	int ret;
+
+	if (!guard)
+		return np_fail_nomem(err);
+	guard->ifindex = ifindex;
+	ret = np_bpf_check_networking(err) ?: np_bpf_load(load, guard, "the credit guard", err);
+	if (ret)
+		goto err_free;
+	/* First, since a program that forwards a packet ends its way through tcx. */
+	ret = np_bpf_attach_ingress(guard->bpf->progs.np_guard, ifindex, true, err);
+	if (ret < 0)
+		goto err_destroy;
+	guard->link = ret;
+	*opened = guard;
+	return 0;
+
+err_destroy:
+	guard_bpf__destroy(guard->bpf);
+err_free:
+	free(guard);
+	return ret;
+}
+
+void np_guard_close(struct np_guard *guard)
+{
+	if (!guard)
+		return;
+	/* A child that was forked meanwhile has the descriptor too. */
+	bpf_link_detach(guard->link);
+	close(guard->link);
+	guard_bpf__destroy(guard->bpf);
+	free(guard);
+}
+
+int np_guard_add_queue(struct np_guard *guard, u32 queue, struct netpath_error *err)
+{
+	struct np_guard_queue value = { .ifindex = guard->ifindex };
+
+	if (bpf_map_update_elem(bpf_map__fd(guard->bpf->maps.np_queues), &queue, &value, BPF_ANY))
+		return np_fail_errno(err, "cannot tell the credit guard of queue %u", queue);
+	return 0;
+}
+
+static void set_end(__be32 ip[4], __be16 *port, const union np_address *address)
+{
+	size_t length;
+	const void *bytes = np_address_ip(address, &length);
+
+	ip[2] = htonl(0xffff);
+	memcpy((char *)ip + sizeof(struct in6_addr) - length, bytes, length);
+	*port = htons(np_address_port(address));
+}
+
+static int describe(int fd, struct np_flow *flow, struct np_guard_lane *lane)
+{
+	union np_address local, remote;
+	int ret;
+
+	ret = np_address_local(fd, &local) ?: np_address_remote(fd, &remote);
+	if (ret)
+		return ret;
+	*flow = (struct np_flow){};
+	set_end(flow->local, &flow->local_port, &local);
+	set_end(flow->remote, &flow->remote_port, &remote);
+	lane->cookie = np_socket_cookie(fd);
+	return np_socket_next_unread(fd, &lane->first_seq);
+}
+
+int np_guard_add_lane(struct np_guard *guard, int fd, u32 queue, struct np_guarded *lane,
+		      struct netpath_error *err)
+{
+	const bool *free_slot = memchr(guard->taken, false, sizeof(guard->taken));
+	struct np_guard_lane value = { .queue = queue };
+	struct np_guard_grant nothing = {};
+	int ret;
+
+	if (!free_slot)
+		return np_fail(err, -ENOSPC, "the credit guard has its %d lanes; use fewer",
+			       NP_GUARD_LANES);
+	lane->slot = value.slot = free_slot - guard->taken;
+	ret = describe(fd, &lane->flow, &value);
+	if (!ret)
+		ret = bpf_map_update_elem(np_guard_grants_fd(guard), &lane->slot, &nothing,
+					  BPF_ANY);
+	if (!ret)
+		ret = bpf_map_update_elem(bpf_map__fd(guard->bpf->maps.np_lanes), &lane->flow,
+					  &value, BPF_NOEXIST);
+	if (ret)
+		return np_fail(err, ret, "cannot put a lane under the credit guard: %s",
+			       np_strerror(ret));
+	guard->taken[lane->slot] = true;
+	return 0;
+}
+
+void np_guard_remove_lane(struct np_guard *guard, const struct np_guarded *lane)
+{
+	bpf_map_delete_elem(bpf_map__fd(guard->bpf->maps.np_lanes), &lane->flow);
+	guard->taken[lane->slot] = false;
+}
+
+int np_guard_grants_fd(const struct np_guard *guard)
+{
+	return bpf_map__fd(guard->bpf->maps.np_grants);
+}
+
+struct np_guard_grant *np_grants_map(int fd)
+{
+	void *grants = mmap(NULL, GRANTS_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	return grants == MAP_FAILED ? NULL : grants;
+}
+
+void np_grants_unmap(struct np_guard_grant *grants)
+{
+	if (grants)
+		munmap(grants, GRANTS_BYTES);
+}
