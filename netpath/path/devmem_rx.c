@@ -24,7 +24,7 @@ enum steering {
 struct receiver {
 	struct np_lane *lane;
 	struct np_pool *pool;
-	struct np_overseen overseen;
+	struct np_ward ward;
 	enum steering steering;
 	u64 next_check;
 
@@ -32,7 +32,7 @@ struct receiver {
 	bool servicing;
 	struct np_call call;
 	enum steering outcome;
-	struct np_rule rule;
+	struct netpath_error loss; /* why the outcome is RULE_LOST */
 	u64 alloc_failures;
 };
 
@@ -70,12 +70,29 @@ static int join_pool(struct receiver *receiver, struct np_port *port, struct net
 	return np_fail(
 		err, -ENOBUFS,
 		"the receive pool of %s has no room for another lane; use a larger pool or smaller pages",
-		port->nic.ethtool.link.name);
+		port->link.name);
 }
 
-static int read_alloc_failures(const struct np_pool *pool, u64 *count)
+static int read_alloc_failures(struct receiver *receiver)
 {
-	return np_queue_alloc_failures(pool->port->ifindex, pool->queue, count);
+	return np_pool_alloc_failures(&receiver->lane->transport->pools, receiver->pool,
+				      &receiver->alloc_failures);
+}
+
+/* Only this thread adds lanes, so a port that has none stays so while it is revived. */
+static int get_port(struct np_transport *transport, const struct np_link *link,
+		    struct np_port **port, struct netpath_error *err)
+{
+	int ret = np_pools_get(&transport->pools, link, port, err);
+	bool has_lanes = false;
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&transport->lock);
+	for (u32 i = 0; i < (*port)->nr_pools; i++)
+		has_lanes |= (*port)->pools[i].budget.floors != 0;
+	pthread_mutex_unlock(&transport->lock);
+	return has_lanes ? 0 : np_port_revive(&transport->pools, *port, err);
 }
 
 static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
@@ -88,30 +105,27 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	if (!receiver)
 		return np_fail_nomem(err);
 	receiver->lane = lane;
-	ret = np_address_local(lane->fd, &receiver->rule.local) ?:
-		      np_address_remote(lane->fd, &receiver->rule.remote);
-	if (ret) {
-		np_error_set(err, ret, "a data connection failed: %s", np_strerror(ret));
-		goto err_free;
-	}
-	ret = np_pools_get(&transport->pools, link, &port, err) ?: join_pool(receiver, port, err);
+	ret = get_port(transport, link, &port, err) ?: join_pool(receiver, port, err);
 	if (ret)
 		goto err_free;
-	np_pool_oversee(&transport->pools, receiver->pool, &receiver->overseen, lane->fd);
-	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->rule, err);
+	ret = np_pool_oversee(&transport->pools, receiver->pool, &receiver->ward, lane->fd, err);
 	if (ret)
 		goto err_leave_pool;
+	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->ward, err);
+	if (ret)
+		goto err_forget;
 
-	if (receiver->overseen.grant)
-		lane->stream.granted_bytes = &receiver->overseen.grant->granted;
-	read_alloc_failures(receiver->pool, &receiver->alloc_failures);
+	if (receiver->ward.overseen.grant)
+		lane->stream.granted_bytes = &receiver->ward.overseen.grant->granted;
+	read_alloc_failures(receiver);
 	lane->path_data = receiver;
 	np_error_set(err, 0, "%s queue %u receives straight into a dma-buf", link->name,
 		     receiver->pool->queue);
 	return 0;
 
+err_forget:
+	np_pool_forget(&transport->pools, receiver->pool, &receiver->ward);
 err_leave_pool:
-	np_pool_forget(&transport->pools, receiver->pool, &receiver->overseen);
 	pthread_mutex_lock(&transport->lock);
 	np_share_leave(&lane->stream.share);
 	pthread_mutex_unlock(&transport->lock);
@@ -125,8 +139,8 @@ static void detach(struct np_lane *lane)
 	struct receiver *receiver = lane->path_data;
 
 	if (receiver->steering != RESTING)
-		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->rule);
-	np_pool_forget(&lane->transport->pools, receiver->pool, &receiver->overseen);
+		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->ward);
+	np_pool_forget(&lane->transport->pools, receiver->pool, &receiver->ward);
 	free(receiver);
 }
 
@@ -134,7 +148,8 @@ static void run_rule_check(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
-	if (!np_rule_present(&receiver->pool->port->nic.ethtool, &receiver->rule))
+	if (np_pool_check(&receiver->lane->transport->pools, receiver->pool, &receiver->ward,
+			  &receiver->loss))
 		receiver->outcome = RULE_LOST;
 }
 
@@ -144,10 +159,9 @@ static void run_dry_check(struct np_call *call)
 	struct receiver *receiver = container_of(call, struct receiver, call);
 	u64 before = receiver->alloc_failures;
 
-	if (!read_alloc_failures(receiver->pool, &receiver->alloc_failures) &&
-	    receiver->alloc_failures == before)
+	if (!read_alloc_failures(receiver) && receiver->alloc_failures == before)
 		return;
-	np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->rule);
+	np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->ward);
 	receiver->outcome = RESTING;
 }
 
@@ -155,8 +169,8 @@ static void run_resteer(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
-	read_alloc_failures(receiver->pool, &receiver->alloc_failures);
-	if (!np_pool_steer(&receiver->lane->transport->pools, receiver->pool, &receiver->rule,
+	read_alloc_failures(receiver);
+	if (!np_pool_steer(&receiver->lane->transport->pools, receiver->pool, &receiver->ward,
 			   NULL))
 		receiver->outcome = STEERED;
 }
@@ -166,10 +180,7 @@ static void report_lost_rule(struct receiver *receiver)
 	struct np_lane *lane = receiver->lane;
 
 	lane->effective = NETPATH_PATH_TCP;
-	np_error_set(
-		&lane->why, -ENOLINK,
-		"the steering rule of a lane was deleted from %s, so its payload arrives in host memory; keep other programs from changing ntuple rules",
-		receiver->pool->port->nic.ethtool.link.name);
+	lane->why = receiver->loss;
 	if (np_transport_is_strict(lane->transport, false))
 		np_lane_fail(lane, &lane->why);
 	else
@@ -192,7 +203,7 @@ static void service_done(struct np_call *call)
 		lane->transport->stats.unsteers++;
 		np_log(&lane->transport->log, NETPATH_LOG_WARNING,
 		       "the pool of %s queue %u ran dry; a lane goes through host memory until it recovers",
-		       receiver->pool->port->nic.ethtool.link.name, receiver->pool->queue);
+		       receiver->pool->port->link.name, receiver->pool->queue);
 	}
 	np_lane_idle(lane);
 }
@@ -212,7 +223,7 @@ static bool cut_off_overrun(struct receiver *receiver)
 	struct np_lane *lane = receiver->lane;
 	struct netpath_error err;
 
-	if (!np_overseen_overran(&receiver->overseen))
+	if (!np_overseen_overran(&receiver->ward.overseen))
 		return false;
 	if (!lane->faulted) {
 		np_error_set(
@@ -277,11 +288,11 @@ static void receive_done(struct np_io *io)
 	while (np_fragments_next(&walk, &fragment)) {
 		if (fragment.in_dmabuf)
 			add_token(receiver, &fragment, &last_page);
-		if (fragment.in_dmabuf && fragment.dmabuf_id != pool->binding.id) {
+		if (fragment.in_dmabuf && fragment.dmabuf_id != pool->binding_id) {
 			np_error_set(
 				&err, -ENOLINK,
 				"payload arrived in a dma-buf that is not its lane's; delete the ntuple rule of %s that diverts it",
-				pool->port->nic.ethtool.link.name);
+				pool->port->link.name);
 			np_lane_fail(lane, &err);
 		}
 		host_bytes |= !fragment.in_dmabuf;

@@ -93,13 +93,13 @@ static u64 usable_pages(const struct np_pool *pool, u64 page_size, u32 posted)
 static u64 usable_packets(const struct np_pool *pool, u64 page_size, u32 posted)
 {
 	return usable_pages(pool, page_size, posted) /
-	       DIV_ROUND_UP(pool->port->nic.ethtool.link.mtu, page_size);
+	       DIV_ROUND_UP(pool->port->link.mtu, page_size);
 }
 
 static int check_room(const struct np_pool *pool, u64 page_size, u32 posted,
 		      struct netpath_error *err)
 {
-	const struct np_link *link = &pool->port->nic.ethtool.link;
+	const struct np_link *link = &pool->port->link;
 	u64 needed = posted + SLACK_PAGES + MIN_PACKETS * DIV_ROUND_UP(link->mtu, page_size);
 
 	if (usable_packets(pool, page_size, posted) >= MIN_PACKETS)
@@ -111,24 +111,27 @@ static int check_room(const struct np_pool *pool, u64 page_size, u32 posted,
 		link->name);
 }
 
-static int bind_pool(struct np_pool *pool, u64 page_size, u32 ring, struct netpath_error *err)
+static int bind_pool(struct np_pool *pool, u64 page_size, struct netpath_error *err)
 {
 	/* Older kernels and some drivers refuse to be told even the default size. */
 	u32 asked = page_size == (u64)sysconf(_SC_PAGESIZE) ? 0 : page_size;
+	struct np_steward *steward = pool->port->steward;
+	struct np_bound bound;
 	u32 posted;
 	int ret;
 
-	ret = check_room(pool, page_size, ring, err) ?:
-		      np_nic_bind(&pool->port->nic, &pool->binding, pool->queue,
-				  pool->region->buffers->dmabuf, asked, err);
+	ret = check_room(pool, page_size, pool->ring, err) ?:
+		      steward->ops->bind(steward, pool->queue, pool->region->buffers->dmabuf, asked,
+					 &bound, err);
 	if (ret)
 		return ret;
 
 	/* A ring entry is not one page in every driver, so also count what it took. */
-	posted = max_u64(ring, np_binding_pages_out(&pool->binding));
+	posted = max_u64(pool->ring, bound.pages_out);
 	ret = check_room(pool, page_size, posted, err);
 	if (ret)
-		np_unbind(&pool->binding);
+		steward->ops->unbind(steward, pool->queue);
+	pool->binding_id = bound.id;
 	pool->budget.page_size = page_size;
 	pool->budget.pages = usable_pages(pool, page_size, posted);
 	return ret;
@@ -138,42 +141,41 @@ static int bind_largest_pages(struct np_pools *pools, struct np_pool *pool,
 			      struct netpath_error *err)
 {
 	u64 base = sysconf(_SC_PAGESIZE);
-	struct np_rings rings;
-	int ret;
 
-	ret = np_rings_get(&pool->port->nic.ethtool, &rings, err);
-	if (ret)
-		return ret;
 	if (pools->page_size)
 		return np_buffer_check_page_size(pool->region->buffers, pools->page_size, err) ?:
-			       bind_pool(pool, pools->page_size, rings.rx_entries, err);
+			       bind_pool(pool, pools->page_size, err);
 	for (u64 size = MAX_PAGE_SIZE; size > base; size /= 2)
 		if (size <= pool->region->buffers->dma_align &&
-		    usable_packets(pool, size, rings.rx_entries) >= AMPLE_PACKETS &&
-		    !bind_pool(pool, size, rings.rx_entries, NULL))
+		    usable_packets(pool, size, pool->ring) >= AMPLE_PACKETS &&
+		    !bind_pool(pool, size, NULL))
 			return 0;
-	return bind_pool(pool, base, rings.rx_entries, err);
+	return bind_pool(pool, base, err);
 }
 
 static int add_pool(struct np_pools *pools, struct np_port *port, struct netpath_error *err)
 {
 	struct np_pool *pool = &port->pools[port->nr_pools];
+	struct np_claim claim;
 	int ret;
 
-	*pool = (struct np_pool){ .port = port, .queue = NP_ANY_QUEUE };
+	*pool = (struct np_pool){ .port = port };
 	ret = get_memory(pools, pool, err);
 	if (ret)
 		return ret;
 	pool->region->ctx = pools->ctx;
 	port->nr_pools++;
-	ret = np_nic_claim_queue(&port->nic, &pool->queue, err) ?:
-		      bind_largest_pages(pools, pool, err);
+	ret = port->steward->ops->claim(port->steward, &claim, err);
 	if (ret)
 		return ret;
-	np_oversight_add_queue(&port->oversight, pool->queue);
+	pool->queue = claim.queue;
+	pool->ring = claim.ring;
+	ret = bind_largest_pages(pools, pool, err);
+	if (ret)
+		return ret;
 	np_log(pools->log, NETPATH_LOG_INFO,
 	       "%s queue %u receives into %llu KiB of %s memory in %llu KiB pages, %s",
-	       port->nic.ethtool.link.name, pool->queue, pool->region->length / KiB,
+	       port->link.name, pool->queue, pool->region->length / KiB,
 	       pools->nr_supplied ? "supplied" : pools->device->ops->name,
 	       pool->budget.page_size / KiB,
 	       pool->region->buffers->addr ? "mapped for the CPU" : "with no CPU mapping");
@@ -184,17 +186,12 @@ static void close_port(struct np_pools *pools, struct np_port *port)
 {
 	struct netpath_error err;
 
-	while (port->nr_pools) {
-		struct np_pool *pool = &port->pools[--port->nr_pools];
-
-		np_unbind(&pool->binding);
-		put_memory(pools, pool);
-	}
-	np_oversight_stop(&port->oversight);
-	if (np_nic_close(&port->nic, &err))
+	if (port->steward->ops->close(port->steward, &err))
 		np_log(pools->log, NETPATH_LOG_WARNING,
 		       "%s was not restored (%s); 'netpath doctor --fix' tries again",
-		       port->nic.ethtool.link.name, err.message);
+		       port->link.name, err.message);
+	while (port->nr_pools)
+		put_memory(pools, &port->pools[--port->nr_pools]);
 }
 
 static int open_port(struct np_pools *pools, struct np_port *port, const struct np_link *link)
@@ -202,11 +199,11 @@ static int open_port(struct np_pools *pools, struct np_port *port, const struct 
 	struct netpath_error *err = &port->failure;
 	int ret;
 
-	ret = np_nic_check_rx(link, err) ?: np_nic_open(&port->nic, link, pools->may_restart, err);
+	ret = np_steward_open(&port->steward, &pools->overseer, link, pools->may_restart, err);
 	if (ret)
 		return ret;
 	port->retry_at = np_now() + RETRY_AFTER;
-	np_oversight_start(&port->oversight, &pools->overseer, link);
+	port->link = *link;
 	while (!ret && port->nr_pools < pools->queues)
 		ret = add_pool(pools, port, err);
 	if (ret)
@@ -253,6 +250,21 @@ int np_pools_prepare(struct np_pools *pools, const struct np_link *link, struct 
 	return np_pools_get(pools, link, &port, err);
 }
 
+int np_port_revive(struct np_pools *pools, struct np_port *port, struct netpath_error *err)
+{
+	int ret = 0;
+
+	pthread_mutex_lock(&pools->lock);
+	if (port->steward->ops->is_lost(port->steward)) {
+		close_port(pools, port);
+		port->retry_at = 0;
+		if (open_port(pools, port, &port->link))
+			ret = np_fail(err, port->failure.code, "%s", port->failure.message);
+	}
+	pthread_mutex_unlock(&pools->lock);
+	return ret;
+}
+
 void np_pools_free(struct np_pools *pools)
 {
 	struct np_port *port;
@@ -268,38 +280,69 @@ void np_pools_free(struct np_pools *pools)
 	np_overseer_free(&pools->overseer);
 }
 
-void np_pool_oversee(struct np_pools *pools, struct np_pool *pool, struct np_overseen *lane, int fd)
+int np_pool_oversee(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane, int fd,
+		    struct netpath_error *err)
 {
-	pthread_mutex_lock(&pools->lock);
-	np_oversight_add_lane(&pool->port->oversight, lane, fd, pool->queue);
-	pthread_mutex_unlock(&pools->lock);
-}
-
-void np_pool_forget(struct np_pools *pools, struct np_pool *pool, struct np_overseen *lane)
-{
-	pthread_mutex_lock(&pools->lock);
-	np_oversight_remove_lane(&pool->port->oversight, lane);
-	pthread_mutex_unlock(&pools->lock);
-}
-
-int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule,
-		  struct netpath_error *err)
-{
+	struct np_steward *steward = pool->port->steward;
 	int ret;
 
-	rule->queue = pool->queue;
 	pthread_mutex_lock(&pools->lock);
-	ret = np_nic_steer(&pool->port->nic, rule, err);
+	ret = steward->ops->add_lane(steward, lane, fd, pool->queue, err);
 	pthread_mutex_unlock(&pools->lock);
 	return ret;
 }
 
-void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule)
+void np_pool_forget(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane)
 {
+	struct np_steward *steward = pool->port->steward;
+
+	pthread_mutex_lock(&pools->lock);
+	steward->ops->remove_lane(steward, lane);
+	pthread_mutex_unlock(&pools->lock);
+}
+
+int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane,
+		  struct netpath_error *err)
+{
+	struct np_steward *steward = pool->port->steward;
+	int ret;
+
+	pthread_mutex_lock(&pools->lock);
+	ret = steward->ops->steer(steward, lane, err);
+	pthread_mutex_unlock(&pools->lock);
+	return ret;
+}
+
+void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane)
+{
+	struct np_steward *steward = pool->port->steward;
 	struct netpath_error err;
 
 	pthread_mutex_lock(&pools->lock);
-	if (np_nic_unsteer(&pool->port->nic, rule, &err))
+	if (steward->ops->unsteer(steward, lane, &err))
 		np_log(pools->log, NETPATH_LOG_WARNING, "%s", err.message);
 	pthread_mutex_unlock(&pools->lock);
+}
+
+int np_pool_check(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane,
+		  struct netpath_error *err)
+{
+	struct np_steward *steward = pool->port->steward;
+	int ret;
+
+	pthread_mutex_lock(&pools->lock);
+	ret = steward->ops->check_lane(steward, lane, err);
+	pthread_mutex_unlock(&pools->lock);
+	return ret;
+}
+
+int np_pool_alloc_failures(struct np_pools *pools, struct np_pool *pool, u64 *count)
+{
+	struct np_steward *steward = pool->port->steward;
+	int ret;
+
+	pthread_mutex_lock(&pools->lock);
+	ret = steward->ops->alloc_failures(steward, pool->queue, count);
+	pthread_mutex_unlock(&pools->lock);
+	return ret;
 }

@@ -10,16 +10,15 @@
 
 #include "memory/region.h"
 #include "path/budget.h"
-#include "path/oversight.h"
+#include "path/steward.h"
 #include "system/nic.h"
-
-#define NP_MAX_POOLS 16 /* on one NIC */
 
 struct np_pool {
 	struct np_port *port;
 	u32 queue;
 	struct netpath_region *region;
-	struct np_binding binding;
+	u32 ring; /* entries of the queue's ring */
+	u32 binding_id;
 	struct np_budget budget; /* guarded by the context's lock */
 	u64 no_waiting_until; /* the service thread's: lanes found it full, and it stayed so */
 };
@@ -30,8 +29,8 @@ struct np_port {
 	int ifindex;
 	struct netpath_error failure;
 	u64 retry_at;
-	struct np_nic nic;
-	struct np_oversight oversight;
+	struct np_link link;
+	struct np_steward *steward;
 	u32 nr_pools;
 	struct np_pool pools[NP_MAX_POOLS];
 };
@@ -63,13 +62,23 @@ int np_pools_get(struct np_pools *pools, const struct np_link *link, struct np_p
 		 struct netpath_error *err);
 int np_pools_prepare(struct np_pools *pools, const struct np_link *link, struct netpath_error *err);
 
-/* A lane is overseen from before it is steered until after it is unsteered. */
-void np_pool_oversee(struct np_pools *pools, struct np_pool *pool, struct np_overseen *lane,
-		     int fd);
-void np_pool_forget(struct np_pools *pools, struct np_pool *pool, struct np_overseen *lane);
+/* Set a port that has no lanes up afresh, if its steward has lost the queues. */
+int np_port_revive(struct np_pools *pools, struct np_port *port, struct netpath_error *err);
 
-int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule,
+/* A lane is overseen from before it is steered until after it is unsteered. */
+int np_pool_oversee(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane, int fd,
+		    struct netpath_error *err);
+void np_pool_forget(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane);
+
+int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane,
 		  struct netpath_error *err);
-void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_rule *rule);
+void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane);
+
+/* Fails with the cause if a steered lane no longer reaches the pool. */
+int np_pool_check(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane,
+		  struct netpath_error *err);
+
+/* How often the NIC found the pool empty; fails if its driver does not say. */
+int np_pool_alloc_failures(struct np_pools *pools, struct np_pool *pool, u64 *count);
 
 #endif

@@ -33,8 +33,6 @@ static u64 alloc_failures(void)
 
 static void start(u64 length, bool coalesce, u32 lanes)
 {
-	struct np_rings rings;
-
 	set_mode("coalesce", coalesce);
 	rig_init(&rig);
 	server->opts.pool_size = 4 * MiB;
@@ -43,8 +41,7 @@ static void start(u64 length, bool coalesce, u32 lanes)
 	pair_start(length);
 	pool = list_first(&server->ctx->transport.pools.ports, struct np_port, node)->pools;
 	failures_at_start = alloc_failures();
-	CHECK_OK(np_rings_get(&pool->port->nic.ethtool, &rings, &rig_error));
-	CHECK_EQ(rings.rx_entries, 256);
+	CHECK_EQ(pool->ring, 256);
 }
 
 static void stop(void)

@@ -13,7 +13,7 @@
 static struct np_device device;
 static struct np_pools pools;
 static struct np_pool *pool;
-static struct np_rule rule;
+static struct np_ward lane;
 static int sender, receiver;
 static u64 position;
 
@@ -27,6 +27,7 @@ static void start(void)
 {
 	struct netpath_ctx_opts opts = { .queues = 1, .pool_size = 4 * MiB };
 	static char stream[STREAM_BYTES];
+	union np_address address;
 	struct np_port *port;
 	struct np_link link;
 	int listener;
@@ -37,17 +38,19 @@ static void start(void)
 	CHECK_OK(np_pools_init(&pools, &device, NULL, &opts, &rig_error));
 	CHECK_OK(np_pools_get(&pools, &link, &port, &rig_error));
 	pool = port->pools;
-	np_address_init(&rule.local, AF_INET, (u8[]){ 192, 0, 2, 2 }, 0);
-	CHECK_OK(listener = np_socket_listen(&rule.local, &rig_error));
-	np_address_local(listener, &rule.local);
+	np_address_init(&address, AF_INET, (u8[]){ 192, 0, 2, 2 }, 0);
+	CHECK_OK(listener = np_socket_listen(&address, &rig_error));
+	np_address_local(listener, &address);
 
 	rig_enter(CLIENT);
-	sender = np_socket_connect(&rule.local, 0);
+	sender = np_socket_connect(&address, 0);
 	rig_enter(SERVER);
 	await(listener, POLLIN);
 	receiver = np_socket_accept(listener);
-	np_address_remote(receiver, &rule.remote);
-	CHECK_OK(np_pool_steer(&pools, pool, &rule, &rig_error));
+	CHECK_OK(np_pool_oversee(&pools, pool, &lane, receiver, &rig_error));
+	if (lane.overseen.grant)
+		lane.overseen.grant->granted = STREAM_BYTES;
+	CHECK_OK(np_pool_steer(&pools, pool, &lane, &rig_error));
 
 	pattern_fill(stream, 1, 0, sizeof(stream));
 	for (size_t sent = 0; sent < sizeof(stream);) {
@@ -64,7 +67,8 @@ static void stop(void)
 {
 	close(sender);
 	close(receiver);
-	np_pool_unsteer(&pools, pool, &rule);
+	np_pool_unsteer(&pools, pool, &lane);
+	np_pool_forget(&pools, pool, &lane);
 	np_pools_free(&pools);
 	np_device_close(&device);
 }
