@@ -15,6 +15,8 @@
 /* How long a new lane waits for busy lanes to make room in its pool. */
 #define JOIN_WAIT (2 * NSEC_PER_SEC)
 
+#define OVERRUN_CHECK_MS 500
+
 enum steering {
 	STEERED,
 	RESTING, /* taken off a pool that ran dry */
@@ -25,6 +27,7 @@ struct receiver {
 	struct np_lane *lane;
 	struct np_pool *pool;
 	struct np_ward ward;
+	struct np_timer overrun_check;
 	enum steering steering;
 	u64 next_check;
 
@@ -95,6 +98,28 @@ static int get_port(struct np_transport *transport, const struct np_link *link,
 	return has_lanes ? 0 : np_port_revive(&transport->pools, *port, err);
 }
 
+/* The excess never arrives, so the lane would otherwise only seem to stall. */
+static bool cut_off_overrun(struct receiver *receiver)
+{
+	struct np_lane *lane = receiver->lane;
+	struct netpath_error err;
+
+	if (!np_overseen_overran(&receiver->ward.overseen))
+		return false;
+	if (!lane->faulted) {
+		np_error_set(
+			&err, -EPROTO,
+			"the peer sent more than its credit allows, and the kernel dropped it");
+		np_lane_fail(lane, &err);
+	}
+	return true;
+}
+
+static void check_overrun(struct np_timer *timer)
+{
+	cut_off_overrun(container_of(timer, struct receiver, overrun_check));
+}
+
 static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
 {
 	struct np_transport *transport = lane->transport;
@@ -105,6 +130,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	if (!receiver)
 		return np_fail_nomem(err);
 	receiver->lane = lane;
+	np_timer_init(&receiver->overrun_check, check_overrun);
 	ret = get_port(transport, link, &port, err) ?: join_pool(receiver, port, err);
 	if (ret)
 		goto err_free;
@@ -217,23 +243,6 @@ static void start_service(struct receiver *receiver, void (*run)(struct np_call 
 	np_call_queue(&receiver->lane->transport->service, &receiver->call);
 }
 
-/* The excess never arrives, so the lane would otherwise only seem to stall. */
-static bool cut_off_overrun(struct receiver *receiver)
-{
-	struct np_lane *lane = receiver->lane;
-	struct netpath_error err;
-
-	if (!np_overseen_overran(&receiver->ward.overseen))
-		return false;
-	if (!lane->faulted) {
-		np_error_set(
-			&err, -EPROTO,
-			"the peer sent more than its credit allows, and the kernel dropped it");
-		np_lane_fail(lane, &err);
-	}
-	return true;
-}
-
 static void tick(struct np_lane *lane, u32 stalled_ms)
 {
 	struct receiver *receiver = lane->path_data;
@@ -311,6 +320,9 @@ static void pump(struct np_lane *lane)
 
 	if (cut_off_overrun(receiver))
 		return;
+	/* An idle lane gets no ticks, and what woke it may be the start of a flood. */
+	if (!lane->stream.cursor.chunk && receiver->ward.overseen.grant)
+		np_timer_start(&receiver->overrun_check, &lane->worker->loop, OVERRUN_CHECK_MS);
 	if (lane->hold_placed && !receiver->servicing) {
 		lane->hold_placed = false;
 		np_place_complete(lane);
@@ -324,10 +336,19 @@ static void pump(struct np_lane *lane)
 	lane->io.msg.msg_controllen = sizeof(lane->stage->control);
 }
 
+static bool drained(struct np_lane *lane)
+{
+	struct receiver *receiver = lane->path_data;
+
+	np_timer_cancel(&receiver->overrun_check);
+	return true;
+}
+
 const struct np_path_ops np_devmem_receiver = {
 	.path = NETPATH_PATH_DEVMEM,
 	.attach = attach,
 	.detach = detach,
 	.pump = pump,
+	.drained = drained,
 	.tick = tick,
 };
