@@ -125,9 +125,6 @@ struct walk {
 	const struct run *runs;
 	struct run run;
 	__u32 now;
-	/* Tokens that went out together tend to come back together. */
-	__u32 batch_stamp;
-	__u32 batch;
 };
 
 static long stamp_token(__u32 index, struct walk *walk)
@@ -177,21 +174,10 @@ __attribute__((noinline)) __u32 np_hold_bucket(__u32 microseconds)
 	return bucket;
 }
 
-static __always_inline void book_batch(struct walk *walk)
-{
-	__u64 bucket;
-
-	if (!walk->batch)
-		return;
-	bucket = np_hold_bucket(walk->now - walk->batch_stamp);
-	if (bucket < NP_HOLD_BUCKETS)
-		__sync_fetch_and_add(&walk->book->counts.held_for[bucket], walk->batch);
-	walk->batch = 0;
-}
-
 static long time_token(__u32 index, struct walk *walk)
 {
 	__u64 token = walk->run.start + index;
+	__u64 bucket;
 	__u32 stamp;
 
 	if (token >= NP_TIMED_TOKENS)
@@ -201,10 +187,9 @@ static long time_token(__u32 index, struct walk *walk)
 		return 0;
 	walk->book->handed_at[token] = 0;
 
-	if (stamp != walk->batch_stamp)
-		book_batch(walk);
-	walk->batch_stamp = stamp;
-	walk->batch++;
+	bucket = np_hold_bucket(walk->now - stamp);
+	if (bucket < NP_HOLD_BUCKETS)
+		__sync_fetch_and_add(&walk->book->counts.held_for[bucket], 1);
 	return 0;
 }
 
@@ -233,7 +218,6 @@ int BPF_PROG(np_tokens_back, struct sock *sk, __u64 ranges, __u64 in_kernel, __u
 	__sync_fetch_and_add(&walk.book->counts.returned, freed);
 	walk.now = now_us();
 	bpf_loop(size / sizeof(struct run), time_run, &walk, 0);
-	book_batch(&walk);
 	return 0;
 }
 
