@@ -91,6 +91,75 @@ int np_socket_listen(const union np_address *address, struct netpath_error *err)
 	return explain_bind(address, "listen on", ret, err);
 }
 
+/* Unlike np_address_local(), this leaves an IPv4-mapped address as it was bound. */
+static int new_socket_like(int listener, union np_address *address)
+{
+	socklen_t size = sizeof(*address);
+
+	*address = (union np_address){};
+	return getsockname(listener, &address->any, &size) ? np_errno() : new_socket(address);
+}
+
+/* @listener took the port without SO_REUSEPORT, so it cannot be in another's group. */
+int np_socket_listen_beside(int listener)
+{
+	union np_address address;
+	int fd = new_socket_like(listener, &address), ret;
+
+	if (fd < 0)
+		return fd;
+	np_socket_set(listener, SOL_SOCKET, SO_REUSEPORT, 1);
+	np_socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+	np_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	if (!bind(fd, &address.any, np_address_size(&address)) && !listen(fd, SOMAXCONN))
+		return fd;
+	ret = np_errno();
+	close(fd);
+	return ret;
+}
+
+static u64 namespace_of(int fd)
+{
+	socklen_t size = sizeof(u64);
+	u64 cookie = 0;
+
+	getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size);
+	return cookie;
+}
+
+/*
+ * Repair mode can bind to a port that is taken. Once it is left, the socket shares
+ * with nobody. Its bind() also ends the shortcut by which the kernel admits
+ * SO_REUSEPORT sockets without looking at the port's other owners.
+ */
+static int force_bind(int fd, const union np_address *address)
+{
+	int ret = np_socket_set(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON);
+
+	if (!ret && bind(fd, &address->any, np_address_size(address)))
+		ret = np_errno();
+	return ret ?: np_socket_set(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
+}
+
+int np_socket_seal(int listener)
+{
+	union np_address address;
+	int fd, ret;
+
+	/* Only a TCP listener shows that the port is its owner's. */
+	if (np_socket_get(listener, IPPROTO_TCP, TCP_NODELAY) < 0 ||
+	    np_socket_get(listener, SOL_SOCKET, SO_ACCEPTCONN) != 1)
+		return -EINVAL;
+	fd = new_socket_like(listener, &address);
+	if (fd < 0)
+		return fd;
+	ret = namespace_of(fd) == namespace_of(listener) ? force_bind(fd, &address) : -EXDEV;
+	if (!ret)
+		return fd;
+	close(fd);
+	return ret;
+}
+
 int np_socket_accept(int listener)
 {
 	int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);

@@ -11,6 +11,16 @@ int np_socket_bind(const union np_address *address, const char *purpose, struct 
 int np_socket_listen(const union np_address *address, struct netpath_error *err);
 #define NP_MORE_FILES "raise the limit with 'ulimit -n', or use fewer lanes"
 
+/* One more socket on the address of @listener, in one SO_REUSEPORT group with it. */
+int np_socket_listen_beside(int listener);
+
+/*
+ * Any process of the same user could join such a group. Returns a socket that
+ * prevents this while it is open. Needs CAP_NET_ADMIN, and must be called in the
+ * network namespace of @listener.
+ */
+int np_socket_seal(int listener);
+
 int np_socket_accept(int listener);
 
 /* Start connecting, through the interface @ifindex unless that is 0. */
