@@ -72,14 +72,13 @@ static const struct np_handshake_ops handshake_ops = {
 	.admit_lane = admit_lane,
 };
 
-static void greeted(struct np_greeting *greeting, int fd)
+static void take_connection(struct np_greeting *greeting, int fd)
 {
 	struct np_handshake *handshake = &greeting->handshake;
 	struct netpath_ctx *ctx = greeting->owner;
 	struct netpath_peer *peer = NULL;
 	struct np_lane_slot *slot = NULL;
 
-	ctx->nr_greetings--;
 	if (fd < 0) {
 		ctx->transport.stats.refused++;
 		/* Not a warning, or a stranger could fill the log. */
@@ -93,11 +92,25 @@ static void greeted(struct np_greeting *greeting, int fd)
 		peer = np_peer_new(ctx, false);
 
 	if (slot)
-		np_peer_add_lane(slot, fd);
+		np_peer_add_lane(slot, fd, greeting->worker);
 	else if (peer)
 		np_peer_established(peer, fd, handshake);
 	else
 		close(fd);
+}
+
+/* The selector hears of it last, so that a lane never drops out of its worker's load. */
+static void greeted(struct np_greeting *greeting, int fd)
+{
+	struct np_worker *worker = greeting->worker;
+	struct netpath_ctx *ctx = greeting->owner;
+
+	ctx->nr_greetings--;
+	if (worker)
+		worker->nr_greetings--;
+	take_connection(greeting, fd);
+	if (worker)
+		np_worker_publish(worker, false);
 }
 
 /* An interface that the connection already uses is best reached as the connection was. */
@@ -128,7 +141,7 @@ static bool evict_oldest(struct netpath_ctx *ctx)
 	return oldest;
 }
 
-static void greet(struct np_listener *listener, int fd)
+static void greet(struct np_listener *listener, int fd, struct np_worker *worker)
 {
 	struct netpath_ctx *ctx = listener->ctx;
 	struct np_hello hello = ctx->hello;
@@ -142,6 +155,11 @@ static void greet(struct np_listener *listener, int fd)
 	if (!greeting)
 		return;
 	ctx->nr_greetings++;
+	greeting->worker = worker;
+	if (worker) {
+		worker->nr_greetings++;
+		np_worker_publish(worker, true);
+	}
 	np_handshake_listen(&greeting->handshake, &handshake_ops, &ctx->secret, &hello);
 }
 
@@ -156,17 +174,19 @@ static void warn_once(struct np_listener *listener, int code)
 	       code == -EMFILE ? "; " NP_MORE_FILES : "");
 }
 
-static void accept_batch(struct np_listener *listener, int socket)
+static void accept_batch(struct np_listener *listener, u32 index)
 {
 	u32 delay_ms = 0;
 
 	for (int i = 0; i < ACCEPT_BATCH; i++) {
-		int fd = np_socket_accept(socket);
+		int fd = np_socket_accept(listener->fds[index]);
 
-		if (fd == -EAGAIN)
+		if (fd == -EAGAIN) {
+			listener->watches[index].events = 0;
 			return;
+		}
 		if (fd >= 0) {
-			greet(listener, fd);
+			greet(listener, fd, listener->workers[index]);
 		} else if (fd != -ECONNABORTED) {
 			warn_once(listener, fd);
 			delay_ms = RETRY_MS;
@@ -186,6 +206,7 @@ static void shut_down(struct np_listener *listener)
 		np_watch_remove(&listener->watches[--listener->nr_watched]);
 	np_greetings_drop(&ctx->greetings);
 	ctx->nr_greetings = 0;
+	np_selection_stop(listener);
 	ctx->listener = NULL;
 	np_listener_free(listener);
 	pthread_cond_broadcast(&ctx->quieter);
@@ -207,7 +228,8 @@ static void step(struct np_work *work)
 		listener->nr_watched++;
 	}
 	for (u32 i = 0; i < listener->nr_sockets; i++)
-		accept_batch(listener, listener->fds[i]);
+		if (i >= listener->nr_watched || listener->watches[i].events)
+			accept_batch(listener, i);
 }
 
 static void retry(struct np_timer *timer)
@@ -219,6 +241,7 @@ void np_listener_start(struct np_listener *listener)
 {
 	np_work_init(&listener->work, np_control_loop(&listener->ctx->transport), step);
 	np_timer_init(&listener->retry, retry);
+	np_selection_start(listener);
 	np_work_queue(&listener->work);
 }
 

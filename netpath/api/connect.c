@@ -166,7 +166,7 @@ static void lane_greeted(struct np_greeting *greeting, int fd)
 		lane_unreachable(slot, greeting->handshake.error.code,
 				 greeting->handshake.error.message);
 	else
-		np_peer_add_lane(slot, fd);
+		np_peer_add_lane(slot, fd, NULL);
 }
 
 static void open_lane(struct np_lane_slot *slot)

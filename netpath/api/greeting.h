@@ -15,6 +15,7 @@ struct np_greeting {
 	struct list_head node;
 	void *owner;
 	np_greeted_fn *done;
+	struct np_worker *worker; /* whose socket accepted it, if any */
 	bool heard; /* the other end has sent something */
 	struct np_watch watch;
 	struct np_work work;

@@ -48,6 +48,26 @@ static int add_endpoint(struct np_listener *listener, u32 index, struct netpath_
 	return 0;
 }
 
+static int add_sockets(struct np_listener *listener, const union np_address *address,
+		       struct netpath_error *err)
+{
+	int ret;
+
+	listener->address = *address;
+	ret = add_socket(listener, &listener->address, err);
+	for (u32 i = 0; i < listener->ctx->transport.nr_interfaces && !ret; i++)
+		ret = add_endpoint(listener, i, err);
+	return ret;
+}
+
+static void close_sockets(struct np_listener *listener)
+{
+	while (listener->nr_sockets) {
+		close(listener->fds[--listener->nr_sockets]);
+		listener->workers[listener->nr_sockets] = NULL;
+	}
+}
+
 static int check_exposure(const struct netpath_ctx *ctx, const union np_address *address,
 			  struct netpath_error *err)
 {
@@ -86,15 +106,15 @@ static int open_sockets(struct np_listener *listener, const char *text, struct n
 	ret = np_host_port_parse(&name, text, err) ?: np_host_port_resolve(&name, addresses, err);
 	if (ret < 0)
 		return ret;
-	listener->address = addresses[0];
-	ret = check_exposure(ctx, &listener->address, err);
+	ret = check_exposure(ctx, addresses, err);
 	if (!ret)
-		ret = prepare_interface(ctx, &listener->address, err);
+		ret = prepare_interface(ctx, addresses, err);
 	if (!ret)
-		ret = add_socket(listener, &listener->address, err);
-	for (u32 i = 0; i < ctx->transport.nr_interfaces && !ret; i++)
-		ret = add_endpoint(listener, i, err);
-	return ret;
+		ret = add_sockets(listener, addresses, err);
+	if (ret || !np_selection_open(listener))
+		return ret;
+	close_sockets(listener);
+	return add_sockets(listener, addresses, err);
 }
 
 int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_error *err)
@@ -123,8 +143,8 @@ int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_
 
 void np_listener_free(struct np_listener *listener)
 {
-	for (u32 i = 0; i < listener->nr_sockets; i++)
-		close(listener->fds[i]);
+	close_sockets(listener);
+	np_selection_close(listener);
 	free(listener);
 }
 

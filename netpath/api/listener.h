@@ -5,7 +5,8 @@
 
 #include "api/context.h"
 
-#define NP_MAX_SOCKETS (1 + NETPATH_MAX_INTERFACES)
+#define NP_MAX_LISTEN_ADDRESSES (1 + NETPATH_MAX_INTERFACES)
+#define NP_MAX_SOCKETS		((size_t)NP_MAX_LISTEN_ADDRESSES * NP_MAX_WORKERS)
 
 struct np_listener {
 	struct netpath_ctx *ctx;
@@ -15,7 +16,10 @@ struct np_listener {
 	u32 nr_sockets;
 	u32 nr_watched;
 	int fds[NP_MAX_SOCKETS];
+	struct np_worker *workers[NP_MAX_SOCKETS]; /* NULL for a socket that serves them all */
 	struct np_watch watches[NP_MAX_SOCKETS];
+	struct np_selection *selection; /* NULL if there is no selector */
+	struct np_selector selector;
 	struct np_work work;
 	struct np_timer retry;
 	int warned_of;
@@ -27,5 +31,15 @@ void np_listener_close(struct netpath_ctx *ctx);
 /* accept.c: the listener's work, on the control loop. */
 void np_listener_start(struct np_listener *listener);
 void np_listener_free(struct np_listener *listener);
+
+/*
+ * selection.c: a socket for each worker, where that is of use and allowed. Opening
+ * blocks. If it fails, the sockets are no longer exclusive and must be closed.
+ */
+int np_selection_open(struct np_listener *listener);
+void np_selection_close(struct np_listener *listener);
+/* Under the lock. Between these the workers publish their loads. */
+void np_selection_start(struct np_listener *listener);
+void np_selection_stop(struct np_listener *listener);
 
 #endif

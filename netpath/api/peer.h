@@ -75,7 +75,7 @@ void np_peer_established(struct netpath_peer *peer, int fd, const struct np_hand
 void np_connect_step(struct netpath_peer *peer);
 
 /* peer_lanes.c */
-void np_peer_add_lane(struct np_lane_slot *slot, int fd);
+void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worker);
 void np_peer_lane_broke(struct netpath_peer *peer, const struct netpath_error *err);
 void np_peer_stop_lanes(struct netpath_peer *peer);
 void np_peer_tick_lanes(struct netpath_peer *peer);

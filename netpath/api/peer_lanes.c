@@ -92,7 +92,7 @@ static const struct np_lane_ops lane_ops = {
 	.stopped = lane_stopped,
 };
 
-void np_peer_add_lane(struct np_lane_slot *slot, int fd)
+void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worker)
 {
 	struct netpath_peer *peer = slot->peer;
 	struct netpath_error err;
@@ -101,8 +101,8 @@ void np_peer_add_lane(struct np_lane_slot *slot, int fd)
 		close(fd);
 		return;
 	}
-	slot->lane =
-		np_lane_start(&peer->ctx->transport, fd, slot->direction == NP_TX, &lane_ops, slot);
+	slot->lane = np_lane_start(&peer->ctx->transport, worker, fd, slot->direction == NP_TX,
+				   &lane_ops, slot);
 	if (slot->lane) {
 		peer->nr_lanes++;
 		return;

@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 
 #include "path/place.h"
+#include "path/pool_choice.h"
 #include "system/socket.h"
 
 /* Ordinary bytes are normal on some NICs, so the rule is not read for each. */
@@ -40,20 +41,17 @@ struct receiver {
 };
 
 /* Fails with -EAGAIN if the lane's floor is only in use for now. */
-static int try_emptiest_pool(struct receiver *receiver, struct np_port *port, u32 mss)
+static int try_pools(struct receiver *receiver, struct np_port *port, u32 mss)
 {
 	struct np_lane *lane = receiver->lane;
-	struct np_pool *pool = port->pools;
 	int ret = 0;
 
 	pthread_mutex_lock(&lane->transport->lock);
-	for (u32 i = 1; i < port->nr_pools; i++)
-		if (port->pools[i].budget.floors < pool->budget.floors)
-			pool = &port->pools[i];
-	if (!np_share_join(&lane->stream.share, &pool->budget, mss))
-		ret = np_budget_has_floor(&pool->budget, mss) ? -EAGAIN : -ENOBUFS;
+	np_lane_find_worker(lane);
+	receiver->pool = np_pool_choose(lane, port, mss);
+	if (!lane->stream.share.budget)
+		ret = np_budget_has_floor(&receiver->pool->budget, mss) ? -EAGAIN : -ENOBUFS;
 	pthread_mutex_unlock(&lane->transport->lock);
-	receiver->pool = pool;
 	return ret;
 }
 
@@ -64,7 +62,7 @@ static int join_pool(struct receiver *receiver, struct np_port *port, struct net
 	int ret;
 
 	/* Lanes can come faster than those before them use up their credit. */
-	while ((ret = try_emptiest_pool(receiver, port, mss > 64 ? mss : 64)) == -EAGAIN &&
+	while ((ret = try_pools(receiver, port, mss > 64 ? mss : 64)) == -EAGAIN &&
 	       np_now() >= receiver->pool->no_waiting_until)
 		if (!np_retry_until(deadline))
 			receiver->pool->no_waiting_until = deadline + 10 * JOIN_WAIT;

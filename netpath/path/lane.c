@@ -54,7 +54,7 @@ static void free_lane(struct np_call *call)
 	struct np_transport *transport = lane->transport;
 
 	np_share_leave(&lane->stream.share);
-	lane->worker->nr_lanes--;
+	np_worker_remove_lane(lane->worker);
 	free(lane);
 	if (!--transport->nr_lanes)
 		pthread_cond_broadcast(&transport->lanes_gone);
@@ -134,17 +134,25 @@ static void pump(struct np_work *work)
 	}
 }
 
+void np_lane_find_worker(struct np_lane *lane)
+{
+	if (lane->worker)
+		np_worker_confine(lane->worker, lane->node);
+	else
+		lane->worker = np_transport_assign(lane->transport, lane->node);
+}
+
 static void path_chosen(struct np_call *call)
 {
 	struct np_lane *lane = container_of(call, struct np_lane, service_call);
 
-	lane->worker = np_transport_assign(lane->transport, lane->node);
+	np_lane_find_worker(lane);
 	np_work_init(&lane->pump, &lane->worker->loop, pump);
 	np_work_queue(&lane->pump);
 }
 
-struct np_lane *np_lane_start(struct np_transport *transport, int fd, bool sends,
-			      const struct np_lane_ops *ops, void *owner)
+struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *worker, int fd,
+			      bool sends, const struct np_lane_ops *ops, void *owner)
 {
 	struct np_lane *lane = calloc(1, sizeof(*lane));
 
@@ -163,6 +171,9 @@ struct np_lane *np_lane_start(struct np_transport *transport, int fd, bool sends
 	list_init(&lane->placing);
 	np_stream_init(&lane->stream);
 	transport->nr_lanes++;
+	lane->worker = worker;
+	if (worker)
+		np_worker_add_lane(worker);
 
 	lane->service_call = (struct np_call){ .run = choose_path, .done = path_chosen };
 	np_call_queue(&transport->service, &lane->service_call);
@@ -177,7 +188,8 @@ void np_lane_stop(struct np_lane *lane, int status)
 
 void np_lane_kick(struct np_lane *lane)
 {
-	if (lane->worker)
+	/* There is no pump until the path is chosen. */
+	if (lane->pump.loop)
 		np_work_queue(&lane->pump);
 }
 

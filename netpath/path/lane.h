@@ -109,9 +109,12 @@ struct np_lane {
 	bool starved; /* of credit */
 };
 
-/* Takes over @fd, which is connected. Returns NULL, with @fd closed, without memory. */
-struct np_lane *np_lane_start(struct np_transport *transport, int fd, bool sends,
-			      const struct np_lane_ops *ops, void *owner);
+/*
+ * Takes over @fd, which is connected. @worker is the one whose socket accepted
+ * it, or NULL. Returns NULL, with @fd closed, without memory.
+ */
+struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *worker, int fd,
+			      bool sends, const struct np_lane_ops *ops, void *owner);
 
 /* Chunks that are left fail with @status. The lane frees itself afterwards. */
 void np_lane_stop(struct np_lane *lane, int status);
@@ -131,6 +134,9 @@ void np_lane_fail(struct np_lane *lane, const struct netpath_error *err);
 
 /* An operation that counted in lane->busy has ended. */
 void np_lane_idle(struct np_lane *lane);
+
+/* Settle lane->worker, for a path that needs it while attaching. */
+void np_lane_find_worker(struct np_lane *lane);
 
 /* Whether an I/O can start. */
 bool np_lane_can_io(const struct np_lane *lane);

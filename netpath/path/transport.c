@@ -50,14 +50,6 @@ static void stop_workers(struct np_transport *transport)
 	free(transport->workers);
 }
 
-static void confine(struct np_worker *worker, int node)
-{
-	if (node == NP_NO_NODE || worker->node != NP_NO_NODE)
-		return;
-	worker->node = node;
-	np_numa_confine(worker->loop.thread, node);
-}
-
 static int start_workers(struct np_transport *transport, const struct netpath_ctx_opts *opts,
 			 struct netpath_error *err)
 {
@@ -77,7 +69,8 @@ static int start_workers(struct np_transport *transport, const struct netpath_ct
 		transport->nr_workers++;
 		worker->node = NP_NO_NODE;
 		if (transport->nr_interfaces)
-			confine(worker, transport->interfaces[i % transport->nr_interfaces].node);
+			np_worker_confine(worker,
+					  transport->interfaces[i % transport->nr_interfaces].node);
 	}
 	transport->stats.io_uring = np_loop_uses_io_uring(np_control_loop(transport));
 	return 0;
@@ -186,15 +179,14 @@ struct np_worker *np_transport_assign(struct np_transport *transport, int node)
 	/* From the end, since the first worker has the control connections too. */
 	for (u32 i = transport->nr_workers; i--;) {
 		struct np_worker *worker = &transport->workers[i];
-		bool far = node != NP_NO_NODE && worker->node != NP_NO_NODE && worker->node != node;
-		u64 cost = (u64)far << 32 | worker->nr_lanes;
+		u64 cost = (u64)np_worker_is_far(worker, node) << 32 | worker->nr_lanes;
 
 		if (cost < best_cost) {
 			best = worker;
 			best_cost = cost;
 		}
 	}
-	confine(best, node);
-	best->nr_lanes++;
+	np_worker_confine(best, node);
+	np_worker_add_lane(best);
 	return best;
 }

@@ -6,20 +6,13 @@
 #include "memory/fence.h"
 #include "path/pool.h"
 #include "path/stage.h"
-
-#define NP_MAX_WORKERS 64
+#include "path/worker.h"
 
 struct np_interface {
 	struct np_link link;
 	int node;
 	int nr_subnets;
 	struct np_subnet subnets[NP_MAX_ADDRESSES];
-};
-
-struct np_worker {
-	struct np_loop loop;
-	int node; /* NP_NO_NODE until it is confined to one */
-	u32 nr_lanes;
 };
 
 struct np_transport {
@@ -59,7 +52,7 @@ int np_transport_may_devmem(const struct np_transport *transport, const struct n
 			    bool sends, struct netpath_error *err);
 bool np_transport_is_strict(const struct np_transport *transport, bool sends);
 
-/* The least loaded worker, on @node if possible. The caller drops nr_lanes again. */
+/* The least loaded worker, on @node if possible. It counts one more lane. */
 struct np_worker *np_transport_assign(struct np_transport *transport, int node);
 
 static inline void np_transport_count(struct np_transport *transport, bool sent, u64 bytes,

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Giving each worker listening sockets of its own, between which the kernel
+ * chooses. Without them a lane gets its worker once it has identified itself.
+ */
+#include <ifaddrs.h>
+
+#include "api/listener.h"
+#include "system/bpf/loader.h"
+#include "system/socket.h"
+
+_Static_assert(NP_MAX_LISTEN_ADDRESSES <= NP_SELECT_GROUPS, "each address needs a group");
+
+static bool is_loopback(int fd)
+{
+	union np_address address;
+
+	return !np_address_local(fd, &address) && np_address_is_loopback(&address);
+}
+
+static void explain(const struct np_listener *listener, const struct netpath_error *why)
+{
+	np_log(&listener->ctx->transport.log, NETPATH_LOG_INFO,
+	       "the kernel does not choose the workers of new lanes: %s", why->message);
+}
+
+static bool is_wanted(const struct np_listener *listener)
+{
+	enum np_bpf_level level;
+	bool has_nic = false;
+
+	for (u32 i = 0; i < listener->nr_sockets; i++)
+		has_nic |= !is_loopback(listener->fds[i]);
+	return has_nic && listener->ctx->transport.nr_workers > 1 && !np_bpf_level(&level, NULL) &&
+	       level >= NP_BPF_GUARD;
+}
+
+/* The socket that an address has becomes the first worker's. */
+static int add_row(struct np_listener *listener, u32 first, int *row, struct netpath_error *err)
+{
+	struct np_transport *transport = &listener->ctx->transport;
+
+	row[0] = listener->fds[first];
+	listener->workers[first] = &transport->workers[0];
+	for (u32 i = 1; i < transport->nr_workers; i++) {
+		row[i] = np_socket_listen_beside(row[0]);
+		if (row[i] < 0)
+			return np_fail(err, row[i], "cannot open a socket for each worker: %s",
+				       np_strerror(row[i]));
+		listener->workers[listener->nr_sockets] = &transport->workers[i];
+		listener->fds[listener->nr_sockets++] = row[i];
+	}
+	return 0;
+}
+
+static bool listens_on(const struct np_listener *listener, const union np_address *address)
+{
+	bool found = np_address_is_wildcard(&listener->address) ||
+		     np_address_same_ip(&listener->address, address);
+
+	for (u32 i = 0; i < listener->ctx->transport.nr_interfaces; i++)
+		found |= np_address_same_ip(&listener->endpoints[i], address);
+	return found;
+}
+
+static bool read_address(const struct ifaddrs *entry, union np_address *address)
+{
+	const union np_address *given = (const void *)entry->ifa_addr;
+
+	if (given && given->any.sa_family == AF_INET)
+		address->v4 = given->v4;
+	else if (given && given->any.sa_family == AF_INET6 && !given->v6.sin6_scope_id)
+		address->v6 = given->v6;
+	else
+		return false;
+	return true;
+}
+
+/* An address that is left out only goes without a preference. */
+static void add_addresses(struct np_listener *listener)
+{
+	struct np_link link = {};
+	int node = NP_NO_NODE;
+	struct ifaddrs *all;
+
+	if (getifaddrs(&all))
+		return;
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		union np_address address;
+
+		if (!read_address(entry, &address) || !listens_on(listener, &address))
+			continue;
+		if (strcmp(link.name, entry->ifa_name) != 0) {
+			if (np_link_by_index(&link, (int)if_nametoindex(entry->ifa_name), NULL))
+				continue;
+			node = np_numa_node_of_link(&link);
+		}
+		if (node != NP_NO_NODE &&
+		    !np_selection_add_address(listener->selection, &address, node))
+			break;
+	}
+	freeifaddrs(all);
+}
+
+static int attach(struct np_listener *listener, struct netpath_error *err)
+{
+	u32 nr_workers = listener->ctx->transport.nr_workers;
+	u32 nr_addresses = listener->nr_sockets, nr_rows = 0;
+	int rows[NP_MAX_SOCKETS];
+	int ret = 0;
+
+	for (u32 i = 0; i < nr_addresses && !ret; i++)
+		if (!is_loopback(listener->fds[i]))
+			ret = add_row(listener, i, &rows[(size_t)nr_rows++ * nr_workers], err);
+	if (!ret)
+		ret = np_selector_attach(&listener->selector, rows, nr_rows, nr_workers, err);
+	if (ret)
+		return ret;
+	listener->selection = np_selection_map(listener->selector.selection);
+	if (!listener->selection) {
+		ret = np_fail_errno(err, "cannot map the socket selector's loads");
+		np_selector_close(&listener->selector);
+		return ret;
+	}
+	add_addresses(listener);
+	return 0;
+}
+
+int np_selection_open(struct np_listener *listener)
+{
+	struct netpath_error why;
+	int ret;
+
+	if (!is_wanted(listener))
+		return 0;
+	if (np_bpf_check_networking(&why)) {
+		explain(listener, &why);
+		return 0;
+	}
+	ret = attach(listener, &why);
+	if (ret)
+		explain(listener, &why);
+	return ret;
+}
+
+void np_selection_close(struct np_listener *listener)
+{
+	if (!listener->selection)
+		return;
+	np_selection_unmap(listener->selection);
+	np_selector_close(&listener->selector);
+}
+
+void np_selection_start(struct np_listener *listener)
+{
+	struct np_transport *transport = &listener->ctx->transport;
+
+	if (!listener->selection)
+		return;
+	for (u32 i = 0; i < transport->nr_workers; i++) {
+		transport->workers[i].published = &listener->selection->workers[i];
+		np_worker_publish(&transport->workers[i], false);
+	}
+	/* The program reads the rest only once it has seen this. */
+	__atomic_store_n(&listener->selection->nr_workers, transport->nr_workers, __ATOMIC_RELEASE);
+}
+
+void np_selection_stop(struct np_listener *listener)
+{
+	struct np_transport *transport = &listener->ctx->transport;
+
+	for (u32 i = 0; i < transport->nr_workers; i++) {
+		transport->workers[i].published = NULL;
+		transport->workers[i].nr_greetings = 0;
+	}
+}
