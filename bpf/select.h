@@ -11,8 +11,8 @@
 
 #define NP_SELECT_NO_NODE (-1)
 
-/* An epoch lasts about a second. */
-#define NP_SELECT_EPOCH_SHIFT 30
+/* An epoch lasts about two seconds, which outlasts one retransmission. */
+#define NP_SELECT_EPOCH_SHIFT 31
 
 /*
  * A worker's load is @held, plus the choices that are under way. Those lapse
