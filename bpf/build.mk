@@ -15,9 +15,11 @@ BPF_CFLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Werror -fdebug-prefix-map="$(CUR
 skeletons: $(SKELETONS)
 
 ifndef NETPATH_IN_GUEST
+# clang-tidy cannot see that libbpf frees a skeleton, and would report a leak.
 build/bpf/%.skel.h: bpf/%.bpf.c $(wildcard bpf/*.h) bpf/build.mk | have-libraries
 	@mkdir -p $(@D)
 	$(call show,BPF,$<)$(CLANG) $(BPF_CFLAGS) -c -o $(@D)/$*.debug.o $<
 	@$(BPFTOOL) gen object $(@D)/$*.bpf.o $(@D)/$*.debug.o
-	@$(BPFTOOL) gen skeleton $(@D)/$*.bpf.o name $*_bpf >$@
+	@{ echo '/* NOLINTBEGIN */' && $(BPFTOOL) gen skeleton $(@D)/$*.bpf.o name $*_bpf && \
+		echo '/* NOLINTEND */'; } >$@
 endif
