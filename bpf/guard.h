@@ -52,6 +52,7 @@ struct np_guard_queue {
 	struct np_flow last_stranger; /* zero if that was not TCP */
 	__u64 stranger_packets;
 	__u64 stranger_bytes;
+	__u64 netns; /* where @ifindex is valid: the inode number of that namespace */
 };
 
 #endif

@@ -95,6 +95,15 @@ static void describe_self(struct np_hello *hello, const struct netpath_ctx_opts 
 		snprintf(hello->name, sizeof(hello->name), "%s:%d", host, getpid());
 }
 
+static void open_board(struct np_transport *transport)
+{
+	struct netpath_error err;
+
+	if (np_board_open(&transport->board, &err))
+		np_log(&transport->log, NETPATH_LOG_INFO,
+		       "'netpath stat' will not show this context: %s", err.message);
+}
+
 static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 		 struct netpath_error *err)
 {
@@ -120,6 +129,8 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 	ret = np_transport_start(&ctx->transport, opts, err);
 	if (ret)
 		np_events_free(&ctx->events);
+	else
+		open_board(&ctx->transport);
 	return ret;
 }
 
@@ -191,6 +202,7 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx)
 	while ((region = list_pop(&ctx->regions, struct netpath_region, node)))
 		np_region_free(region);
 	np_transport_stop(&ctx->transport);
+	np_board_close(&ctx->transport.board);
 	np_events_free(&ctx->events);
 	free_ctx(ctx);
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "api/peer.h"
+#include "path/publish.h"
 
 /* A peer that gives up resets its lanes, which can overtake its explanation. */
 #define GRACE_MS 1000
@@ -38,6 +39,7 @@ static void lane_ready(struct np_lane *lane)
 	       lane->sends ? "to" : "from", peer->name.host, netpath_path_name(lane->effective),
 	       lane->why.message);
 	np_session_attach(&peer->session, slot->direction, slot->index, &lane->stream);
+	np_lane_publish(lane, peer->theirs.name);
 }
 
 void np_peer_lane_broke(struct netpath_peer *peer, const struct netpath_error *err)

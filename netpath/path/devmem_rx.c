@@ -143,6 +143,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 		lane->stream.granted_bytes = &receiver->ward.overseen.grant->granted;
 	read_alloc_failures(receiver);
 	lane->path_data = receiver;
+	lane->shown->queue = receiver->pool->queue;
 	np_error_set(err, 0, "%s queue %u receives straight into a dma-buf", link->name,
 		     receiver->pool->queue);
 	return 0;
@@ -225,6 +226,7 @@ static void service_done(struct np_call *call)
 		report_lost_rule(receiver);
 	if (changed && receiver->steering == RESTING) {
 		lane->transport->stats.unsteers++;
+		np_board_add(&lane->shown->unsteers, 1);
 		np_log(&lane->transport->log, NETPATH_LOG_WARNING,
 		       "the pool of %s queue %u ran dry; a lane goes through host memory until it recovers",
 		       receiver->pool->port->link.name, receiver->pool->queue);

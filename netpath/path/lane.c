@@ -4,6 +4,7 @@
 
 #include "path/lane.h"
 #include "path/place.h"
+#include "path/publish.h"
 #include "system/numa.h"
 #include "system/socket.h"
 
@@ -29,6 +30,7 @@ static void choose_path(struct np_call *call)
 	ret = find_link(lane, &link, &lane->why);
 	if (!ret) {
 		lane->node = np_numa_node_of_link(&link);
+		np_lane_describe(lane, &link);
 		ret = np_transport_may_devmem(transport, &link, lane->sends, &lane->why) ?:
 			      devmem->attach(lane, &link, &lane->why);
 	}
@@ -53,6 +55,7 @@ static void free_lane(struct np_call *call)
 	struct np_lane *lane = container_of(call, struct np_lane, service_call);
 	struct np_transport *transport = lane->transport;
 
+	np_board_give_back(&transport->board, lane->shown);
 	np_share_leave(&lane->stream.share);
 	np_worker_remove_lane(lane->worker);
 	free(lane);
@@ -121,6 +124,7 @@ static void pump(struct np_work *work)
 	if (lane->state == NP_LANE_RUNNING && !lane->stop_status && !lane->faulted) {
 		check_hangup(lane);
 		lane->path->pump(lane);
+		np_lane_refresh(lane);
 	}
 	if (lane->state == NP_LANE_RUNNING && lane->stop_status)
 		lane->state = NP_LANE_STOPPING;
@@ -170,6 +174,7 @@ struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *
 	list_init(&lane->waiter.node);
 	list_init(&lane->placing);
 	np_stream_init(&lane->stream);
+	lane->shown = np_board_take(&transport->board, &lane->unlisted);
 	transport->nr_lanes++;
 	lane->worker = worker;
 	if (worker)

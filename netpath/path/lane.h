@@ -107,6 +107,9 @@ struct np_lane {
 	u32 nr_placing;
 	bool hold_placed; /* keep them from completing for now */
 	bool starved; /* of credit */
+
+	struct np_board_flow *shown; /* on the board, or else @unlisted */
+	struct np_board_flow unlisted;
 };
 
 /*
@@ -163,6 +166,9 @@ void np_lane_put_stage(struct np_lane *lane);
 static inline void np_lane_count(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)
 {
 	np_transport_count(lane->transport, lane->sends, bytes, devmem, bounced);
+	np_board_add(&lane->shown->bytes, bytes);
+	np_board_add(&lane->shown->devmem_bytes, devmem ? bytes : 0);
+	np_board_add(&lane->shown->bounced_bytes, bounced ? bytes : 0);
 }
 
 /* The stream's memory is free, or has landed, up to @position. */

@@ -86,6 +86,7 @@ long np_tokens_give_back(struct np_lane *lane, const struct np_tokens *tokens)
 void np_tokens_returned(struct np_lane *lane, const struct np_tokens *tokens, long freed)
 {
 	lane->transport->stats.tokens_held -= freed > 0 ? freed : 0;
+	np_board_add(&lane->shown->tokens_held, freed > 0 ? -freed : 0);
 	lane->stream.share.held -= tokens->pages;
 	if (lane->state != NP_LANE_RUNNING)
 		return;
@@ -157,6 +158,8 @@ void np_place_submit(struct np_lane *lane)
 	lane->stream.share.held += stage->tokens.pages;
 	lane->transport->stats.fragments += stage->tokens.count;
 	lane->transport->stats.tokens_held += stage->tokens.count;
+	np_board_add(&lane->shown->fragments, stage->tokens.count);
+	np_board_add(&lane->shown->tokens_held, stage->tokens.count);
 	lane->stream.ops->progress(&lane->stream);
 
 	np_access_begin(&lane->transport->fence, &stage->access);

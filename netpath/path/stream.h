@@ -9,6 +9,7 @@
 
 #include "memory/key.h"
 #include "path/budget.h"
+#include "system/board.h"
 
 #define NP_UNLIMITED (~0ULL)
 
@@ -85,6 +86,7 @@ struct np_stream {
 	u64 demand; /* the credit that all announced chunks need */
 	u64 limit; /* the credit granted */
 	u64 *granted_bytes; /* receiving only, or NULL: where the kernel reads the grant */
+	u64 *shown_credit; /* or NULL: where 'netpath stat' reads what is left of it */
 	struct np_share share; /* receiving only */
 };
 
@@ -119,6 +121,14 @@ struct np_chunk *np_stream_pop_retired(struct np_stream *stream);
 
 /* Hand back every chunk, failed with @status. Nothing may touch their memory any more. */
 void np_stream_abandon(struct np_stream *stream, int status);
+
+static inline void np_stream_show_credit(const struct np_stream *stream)
+{
+	if (stream->shown_credit)
+		np_board_set(stream->shown_credit, stream->limit == NP_UNLIMITED ?
+							   NP_BOARD_NONE :
+							   stream->limit - stream->cursor.credit);
+}
 
 static inline u64 np_stream_backlog(const struct np_stream *stream)
 {

@@ -86,6 +86,7 @@ bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece)
 	}
 	lane->starved = !np_cursor_next(&lane->stream, &ahead, 1, piece);
 	lane->transport->stats.credit_stalls += lane->starved && !was_starved;
+	np_board_add(&lane->shown->credit_stalls, lane->starved && !was_starved);
 	return !lane->starved;
 }
 

@@ -7,6 +7,7 @@
 #include "path/pool.h"
 #include "path/stage.h"
 #include "path/worker.h"
+#include "system/board.h"
 
 struct np_interface {
 	struct np_link link;
@@ -32,6 +33,7 @@ struct np_transport {
 	struct np_fence fence;
 	struct np_stages stages;
 	struct netpath_stats stats;
+	struct np_board board;
 	u32 nr_lanes;
 	pthread_cond_t lanes_gone;
 

@@ -74,6 +74,7 @@ static bool grant(struct np_channel *channel)
 		np_share_charge(&stream->share, limit - stream->cursor.credit);
 		/* Before the message is even written, or a prompt sender would be dropped. */
 		tell_kernel(stream);
+		np_stream_show_credit(stream);
 	}
 	return granted;
 }

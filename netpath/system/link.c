@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "system/link.h"
 #include "system/netlink.h"
@@ -167,4 +168,11 @@ int np_link_of_socket(int fd)
 	if (ret)
 		return ret;
 	return route_between(&local, &remote, np_socket_get(fd, SOL_SOCKET, SO_BINDTOIFINDEX));
+}
+
+u64 np_netns_inode(void)
+{
+	struct stat status;
+
+	return stat("/proc/thread-self/ns/net", &status) ? 0 : status.st_ino;
 }

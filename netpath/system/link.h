@@ -32,4 +32,7 @@ bool np_subnet_contains(const struct np_subnet *subnet, const union np_address *
 int np_link_with_address(const union np_address *address);
 int np_link_of_socket(int fd);
 
+/* Names this thread's network namespace, as /proc and lsns do; zero without /proc. */
+u64 np_netns_inode(void);
+
 #endif

@@ -4,6 +4,7 @@
 
 #include "system/bpf/guard.h"
 #include "system/bpf/loader.h"
+#include "system/link.h"
 #include "system/socket.h"
 
 #include "guard.skel.h"
@@ -64,7 +65,7 @@ void np_guard_close(struct np_guard *guard)
 
 int np_guard_add_queue(struct np_guard *guard, u32 queue, struct netpath_error *err)
 {
-	struct np_guard_queue value = { .ifindex = guard->ifindex };
+	struct np_guard_queue value = { .ifindex = guard->ifindex, .netns = np_netns_inode() };
 
 	if (bpf_map_update_elem(bpf_map__fd(guard->bpf->maps.np_queues), &queue, &value, BPF_ANY))
 		return np_fail_errno(err, "cannot tell the credit guard of queue %u", queue);
