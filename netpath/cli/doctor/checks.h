@@ -43,6 +43,8 @@ typedef void check_fn(struct report *report, const struct subject *subject);
 check_fn check_kernel, check_privileges, check_interfaces, check_memory, check_io_uring;
 /* limits.c */
 check_fn check_socket_limits, fix_socket_limits, check_open_files;
+/* bpf.c */
+check_fn check_bpf_guard, check_bpf_tracing, check_bpf_views;
 /* orphans.c */
 check_fn check_orphans, fix_orphans;
 

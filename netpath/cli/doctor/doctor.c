@@ -20,6 +20,9 @@ static const struct check host_checks[] = {
 	{ "io_uring", BOTH, check_io_uring },
 	{ "socket_limits", BOTH, check_socket_limits, fix_socket_limits },
 	{ "open_files", BOTH, check_open_files },
+	{ "bpf_guard", NEITHER, check_bpf_guard },
+	{ "bpf_tracing", NEITHER, check_bpf_tracing },
+	{ "bpf_views", NEITHER, check_bpf_views },
 	{ "orphans", NEITHER, check_orphans, fix_orphans },
 	{},
 };

@@ -32,6 +32,17 @@ int np_bpf_level(enum np_bpf_level *level, struct netpath_error *err)
 	return np_fail(err, -EINVAL, "NETPATH_BPF is '%s'; set it to all, guard or off", shown);
 }
 
+int np_bpf_check_level(enum np_bpf_level needed, struct netpath_error *err)
+{
+	enum np_bpf_level level;
+	int ret = np_bpf_level(&level, err);
+
+	if (ret || level >= needed)
+		return ret;
+	return np_fail(err, -ECANCELED, "NETPATH_BPF is '%s'; unset it",
+		       level == NP_BPF_OFF ? "off" : "guard");
+}
+
 static bool capable(int capability)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };

@@ -16,6 +16,8 @@ enum np_bpf_level {
 };
 
 int np_bpf_level(enum np_bpf_level *level, struct netpath_error *err);
+/* Fails, for whoever reports what is missing, if NETPATH_BPF allows less than @needed. */
+int np_bpf_check_level(enum np_bpf_level needed, struct netpath_error *err);
 
 /* Whether networking programs, or tracing programs, could be loaded. No effect. */
 int np_bpf_check_networking(struct netpath_error *err);

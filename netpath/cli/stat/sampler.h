@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* Takes snapshots from whichever sources this process may use. */
+#ifndef NP_STAT_SAMPLER_H
+#define NP_STAT_SAMPLER_H
+
+#include "cli/stat/snapshot.h"
+#include "system/bpf/loader.h"
+#include "system/bpf/tracer.h"
+
+struct sampler {
+	struct census_bpf *census; /* or NULL, because of @no_census */
+	struct netpath_error no_census;
+	struct np_tracer *tracer; /* its own, or NULL */
+	struct netpath_error no_tracer;
+	struct snapshot latest;
+};
+
+/* With @trace, every socket of the host is traced until it is closed, where that is possible. */
+int sampler_open(struct sampler *sampler, bool trace, struct netpath_error *err);
+void sampler_close(struct sampler *sampler);
+
+/* Replace sampler->latest, with the rates since then. Fails only without memory. */
+int sampler_sample(struct sampler *sampler, struct netpath_error *err);
+
+#endif

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* The steps that make a snapshot. Those that can fail leave in it what they did find. */
+#ifndef NP_STAT_SOURCES_H
+#define NP_STAT_SOURCES_H
+
+#include "cli/stat/snapshot.h"
+
+/* boards.c */
+int read_boards(struct snapshot *snapshot, struct netpath_error *err);
+
+/* guards.c */
+int read_guards(struct snapshot *snapshot, struct netpath_error *err);
+
+/* census.c */
+struct census_bpf;
+int census_open(struct census_bpf **census, struct netpath_error *err);
+void census_close(struct census_bpf *census);
+int read_tracers(struct snapshot *snapshot, struct census_bpf *census, struct netpath_error *err);
+/* Adds the sockets that hold tokens, and those that the snapshot already has. */
+int read_sockets(struct snapshot *snapshot, struct census_bpf *census, struct netpath_error *err);
+
+/* join.c */
+void join_flows(struct snapshot *snapshot);
+
+/* queues.c: for joined flows */
+int read_queues(struct snapshot *snapshot, struct netpath_error *err);
+
+#endif
