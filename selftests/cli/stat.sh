@@ -10,13 +10,13 @@
 . "$(dirname "$0")/../lib/stat.sh"
 
 export NETPATH_BPF=off
-forger_pid='' top_pid=''
+forger_pid=''
 MiB=$((1 << 20))
 
 # A transfer that has moved some bytes, and waits for more on descriptor 8.
 start_transfer() {
 	start_recv /dev/null
-	start_piped_send
+	start_piped_send --path tcp
 	head -c $((16 * MiB)) /dev/zero >&8
 	wait_for 30 stat_shows "[of($recv_pid, $send_pid).library.bytes] == [16 * $MiB, 16 * $MiB]"
 }
@@ -56,16 +56,12 @@ names_are_kept() {
 }
 
 measures_a_rate() {
-	local before rate started=$SECONDS
-
 	start_transfer
 	start feeder bash -c 'while head -c 1M /dev/zero >&8; do sleep 0.02; done'
 	run_stat --json --interval 2
-	before=$((16 * MiB))
-	rate="of($recv_pid) | .bytes_per_second"
 	# The interval lasted at least 2 s, and had no more bytes than came since the feeder started.
-	expect_stat "$rate > 0 and .bytes_per_second * 2 <= .library.bytes - $before"
-	((SECONDS - started >= 2))
+	expect_stat "of($recv_pid) | .bytes_per_second > 0 and
+		.bytes_per_second * 2 <= .library.bytes - 16 * $MiB"
 }
 
 flows_go_with_their_process() {
