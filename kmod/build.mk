@@ -5,6 +5,7 @@ MODULES := dmaplane simnic
 # Which build of them 'modules' makes: this one, or build/kmod-debug.
 KMOD ?= build/kmod
 DEBUG_KERNEL := $(call vm_setting,debug_kernel)
+PREVIOUS_KERNEL := $(call vm_setting,previous_kernel)/build
 # Expanded in the guest tree, which has exactly one stock kernel.
 STOCK_KERNEL := /lib/modules/*/build
 
@@ -20,7 +21,7 @@ $(call show,KMOD,$(@D)/$*)$(IN_GUEST) sh -c '$(call kbuild,$*,$(@D),$(1)) KCFLAG
 @touch $@
 endef
 
-.PHONY: modules $(MODULES:%=module-%) lint-kernel
+.PHONY: modules $(MODULES:%=module-%) old-modules old-headers netlink lint-kernel lint-netlink
 modules: $(MODULES:%=module-%)
 
 $(MODULES:%=module-%): module-%: $(KMOD)/%.stamp
@@ -31,7 +32,22 @@ build/kmod/%.stamp: $$(call module_sources,$$*) $(GUEST_STAMP)
 build/kmod-debug/%.stamp: $$(call module_sources,$$*) $(GUEST_STAMP) selftests/vm/debug.config
 	$(call build_module,$(DEBUG_KERNEL))
 
-lint-kernel: $(MODULES:%=lint-module-%)
+netlink: $(GUEST_STAMP)
+	$(call show,GEN,ynl/dmaplane.yaml)$(IN_GUEST) ynl/generate
+
+lint-netlink: $(GUEST_STAMP)
+	$(call show,LINT,ynl/dmaplane.yaml)$(IN_GUEST) ynl/generate --check
+
+# Built only to show that the series before the guest's still takes them.
+old-modules: $(MODULES:%=build/kmod-old/%.stamp)
+
+old-headers: $(GUEST_STAMP)
+	@selftests/vm/fetch-previous-kernel
+
+build/kmod-old/%.stamp: $$(call module_sources,$$*) $(GUEST_STAMP) | old-headers
+	$(call build_module,$(PREVIOUS_KERNEL))
+
+lint-kernel: lint-netlink $(MODULES:%=lint-module-%) old-modules
 
 # GIT_DIR keeps checkpatch from taking this for a kernel tree.
 CHECKPATCH := GIT_DIR=/none $$KSRC/scripts/checkpatch.pl --root=$$KSRC --strict -q --show-types -f
@@ -43,7 +59,7 @@ TRACE_LAYOUT := --ignore PARENTHESIS_ALIGNMENT,OPEN_ENDED_LINE
 lint-module-%: $(GUEST_STAMP)
 	@mkdir -p build/lint/$*
 	$(call show,LINT,kmod/$*)$(IN_GUEST) sh -ec '\
-		$(CHECKPATCH) $$(find kmod/$* kmod/uapi -name "*.[ch]" ! -name trace.h); \
+		$(CHECKPATCH) $$(grep -rL YNL-GEN --include="*.[ch]" --exclude=trace.h kmod/$* kmod/uapi); \
 		find kmod/$* -name trace.h | xargs -r env $(CHECKPATCH) $(TRACE_LAYOUT); \
 		cp -u $$KSRC/scripts/checker-valid.sh /usr/src/linux-headers-*-common/scripts/; \
 		$(call kbuild,$*,build/lint) W=1 KCFLAGS=-Werror \

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <zlib.h>
 
@@ -54,26 +55,26 @@ static bool left_alone(int dmabuf)
 
 TEST_F(import, udmabuf_is_read_and_written)
 {
-	int dmabuf = udmabuf_create(SIZE);
-	uint8_t *theirs = map_shared(dmabuf, SIZE, 0);
+	int dmabuf = udmabuf_create();
+	uint8_t *theirs = map_shared(dmabuf, UDMABUF_SIZE, 0);
 	struct buffer buf, bar;
 
 	ASSERT_NE(NULL, theirs);
 	ASSERT_EQ(0, buffer_import(self->fd, dmabuf, 0, &buf));
-	EXPECT_EQ(SIZE, buf.size);
-	EXPECT_EQ(2 * SIZE, user_bytes(self->fd));
+	EXPECT_EQ(UDMABUF_SIZE, buf.size);
+	EXPECT_EQ(SIZE + UDMABUF_SIZE, user_bytes(self->fd));
 
-	ASSERT_EQ(0, copy_range(&buf, 0, &self->host, 0, SIZE));
-	EXPECT_TRUE(pattern_matches(theirs, SIZE, 1));
+	ASSERT_EQ(0, copy_range(&buf, 0, &self->host, 0, UDMABUF_SIZE));
+	EXPECT_TRUE(pattern_matches(theirs, UDMABUF_SIZE, 1));
 
 	/* From here on only the handle keeps the memory. */
-	pattern_fill(theirs, SIZE, 2);
-	munmap(theirs, SIZE);
+	pattern_fill(theirs, UDMABUF_SIZE, 2);
+	munmap(theirs, UDMABUF_SIZE);
 	close(dmabuf);
-	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, SIZE, 0, &bar));
-	ASSERT_EQ(0, copy_range(&bar, 0, &buf, 0, SIZE));
-	ASSERT_EQ(0, copy_range(&self->host, 0, &bar, 0, SIZE));
-	EXPECT_TRUE(pattern_matches(self->mem, SIZE, 2));
+	ASSERT_EQ(0, buffer_create(self->fd, DMAPLANE_MEM_BAR, UDMABUF_SIZE, 0, &bar));
+	ASSERT_EQ(0, copy_range(&bar, 0, &buf, 0, UDMABUF_SIZE));
+	ASSERT_EQ(0, copy_range(&self->host, 0, &bar, 0, UDMABUF_SIZE));
+	EXPECT_TRUE(pattern_matches(self->mem, UDMABUF_SIZE, 2));
 	EXPECT_EQ(0, buffer_destroy(&bar));
 	EXPECT_EQ(0, buffer_destroy(&buf));
 }
@@ -82,16 +83,17 @@ TEST_F(import, serves_only_the_engine)
 {
 	struct buffer buf;
 
-	ASSERT_EQ(0, buffer_import(self->fd, udmabuf_create(SIZE), 0, &buf));
+	ASSERT_EQ(0, buffer_import(self->fd, udmabuf_create(), 0, &buf));
 	EXPECT_EQ(-EOPNOTSUPP, buffer_export(&buf));
-	EXPECT_NULL(map_shared(self->fd, SIZE, self->host.offset / self->host.handle * buf.handle));
+	EXPECT_NULL(map_shared(self->fd, UDMABUF_SIZE,
+			       self->host.offset / self->host.handle * buf.handle));
 	EXPECT_EQ(EPERM, errno);
 	EXPECT_EQ(0, buffer_destroy(&buf));
 }
 
 TEST_F(import, two_handles_of_one_dmabuf_overlap)
 {
-	int dmabuf = udmabuf_create(SIZE);
+	int dmabuf = udmabuf_create();
 	struct buffer first, second;
 
 	ASSERT_EQ(0, buffer_import(self->fd, dmabuf, 0, &first));
@@ -99,7 +101,7 @@ TEST_F(import, two_handles_of_one_dmabuf_overlap)
 	EXPECT_EQ(-EINVAL, copy_range(&first, 0, &second, 1, 2));
 	EXPECT_EQ(0, copy_range(&first, 0, &second, 2, 2));
 	EXPECT_EQ(0, buffer_destroy(&first));
-	EXPECT_EQ(0, copy_range(&second, 0, &self->host, 0, SIZE));
+	EXPECT_EQ(0, copy_range(&second, 0, &self->host, 0, UDMABUF_SIZE));
 	EXPECT_EQ(0, buffer_destroy(&second));
 }
 
@@ -238,6 +240,53 @@ TEST_F(import, channels_follow_the_same_rules)
 	np_ring_close(&ring);
 	EXPECT_EQ(0, buffer_destroy(&buf));
 	EXPECT_EQ(0, buffer_destroy(&read_only));
+	EXPECT_TRUE(left_alone(dmabuf));
+}
+
+TEST_F(import, a_waiting_channel_holds_nobody_up)
+{
+	int dmabuf = exporter_create(SIZE, O_RDWR, DMAPLANE_TEST_STALL_READS);
+	struct dmaplane_test_state state;
+	struct np_ring ring;
+	struct buffer buf;
+
+	ASSERT_EQ(0, channel_open(&ring, self->fd, 4, 4));
+	ASSERT_EQ(0, buffer_import(self->fd, dmabuf, 0, &buf));
+	ASSERT_EQ(0, channel_submit(&ring, SQE(CHECKSUM, SRC(buf, 0), .length = SIZE)));
+	while (!state_of(dmabuf).stalls)
+		usleep(1000);
+
+	ASSERT_EQ(0, exporter_call(dmabuf, DMAPLANE_TEST_REVOKE, &state));
+	EXPECT_EQ(0, state.vmaps);
+	np_ring_close(&ring);
+	EXPECT_EQ(0, buffer_destroy(&buf));
+	/* A reference that a kernel thread dropped goes a moment later. */
+	while (user_bytes(self->fd) != SIZE)
+		usleep(1000);
+	EXPECT_TRUE(left_alone(dmabuf));
+}
+
+static void on_alarm(int sig)
+{
+}
+
+TEST_F(import, an_interrupted_list_is_not_restarted)
+{
+	int dmabuf = exporter_create(SIZE, O_RDWR, DMAPLANE_TEST_STALL_READS);
+	struct sigaction action = { .sa_handler = on_alarm, .sa_flags = SA_RESTART };
+	struct dmaplane_copy_entry entries[2];
+	struct buffer buf;
+	uint32_t done;
+
+	ASSERT_EQ(0, buffer_import(self->fd, dmabuf, 0, &buf));
+	entries[0] = copy_entry(&buf, 0, &self->host, 0, 1);
+	entries[1] = copy_entry(&self->host, 0, &buf, 0, 1);
+	ASSERT_EQ(0, sigaction(SIGALRM, &action, NULL));
+	ualarm(20000, 20000);
+	EXPECT_EQ(-EINTR, copy_list(self->fd, entries, 2, &done));
+	ualarm(0, 0);
+	EXPECT_EQ(1, done);
+	EXPECT_EQ(0, buffer_destroy(&buf));
 	EXPECT_TRUE(left_alone(dmabuf));
 }
 

@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: MIT
 # The linters. kmod/build.mk has those for the kernel.
 
-LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv python3-docutils python3-pygments
+LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv python3-docutils python3-pygments \
+		 libibverbs-dev librdmacm-dev
 PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2
 VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 
 sources = $(shell find $(wildcard $(1)) -name '$(2)')
 USER_C := $(call sources,netpath examples selftests,*.c)
 USER_H := $(call sources,bpf netpath examples selftests,*.h)
-SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci selftests examples)
+SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci selftests examples ynl)
 
 .PHONY: lint lint-deps lint-format lint-tidy lint-shell lint-python lint-docs format
 

@@ -10,7 +10,6 @@
 #include <linux/hrtimer.h>
 
 #include "rdma.h"
-#include "trace.h"
 
 #define DMAPLANE_PACE_MAGIC	0x31435044	/* "DPC1" */
 #define DMAPLANE_PACE_MIN_US	20U
@@ -127,7 +126,7 @@ int dmaplane_pace_create(struct dmaplane_endpoint *ep)
 	hrtimer_setup(&pace->timer, dmaplane_pace_timeout, CLOCK_MONOTONIC,
 		      HRTIMER_MODE_REL);
 
-	pace->page = (void *)get_zeroed_page(GFP_KERNEL_ACCOUNT);
+	pace->page = kzalloc(PAGE_SIZE, GFP_KERNEL_ACCOUNT);
 	if (!pace->page)
 		goto err_free;
 
@@ -149,7 +148,7 @@ int dmaplane_pace_create(struct dmaplane_endpoint *ep)
 err_unmap:
 	ib_dma_unmap_single(device, pace->dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
 err_free_page:
-	free_page((unsigned long)pace->page);
+	kfree(pace->page);
 err_free:
 	kfree(pace);
 	return err;
@@ -165,7 +164,7 @@ void dmaplane_pace_destroy(struct dmaplane_endpoint *ep)
 	hrtimer_cancel(&pace->timer);
 	ib_dereg_mr(pace->mr);
 	ib_dma_unmap_single(ep->pd->device, pace->dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
-	free_page((unsigned long)pace->page);
+	kfree(pace->page);
 	kfree(pace);
 	ep->pace = NULL;
 }
@@ -251,8 +250,8 @@ bool dmaplane_pace_may_send(struct dmaplane_endpoint *ep)
 
 	if (!pace->wait_us) {
 		ep->info.window_stalls++;
-		trace_dmaplane_stall(ep->rdma->channel->id, ep->info.endpoint,
-				     DMAPLANE_STALL_WINDOW);
+		dmaplane_channel_stall(ep->rdma->channel, ep->info.endpoint,
+				       DMAPLANE_STALL_WINDOW);
 	} else if (hrtimer_is_queued(&pace->timer)) {
 		return false;
 	}
