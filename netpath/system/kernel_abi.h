@@ -9,9 +9,11 @@
 #include "system/util.h"
 
 /* Sockets */
+#define NP_SO_PEERPIDFD	      77
 #define NP_SCM_DEVMEM_LINEAR  78
 #define NP_SCM_DEVMEM_DMABUF  79
 #define NP_SO_DEVMEM_DONTNEED 80
+#define NP_SO_PASSRIGHTS      83
 #define NP_MSG_SOCK_DEVMEM    0x2000000
 
 /* What one SO_DEVMEM_DONTNEED takes. It ignores tokens past the second limit. */
@@ -41,6 +43,7 @@ enum {
 	NP_NETDEV_QSTATS_GET = 12,
 	NP_NETDEV_BIND_RX = 13,
 	NP_NETDEV_BIND_TX = 15,
+	NP_NETDEV_QUEUE_CREATE = 16,
 };
 
 enum {
@@ -57,6 +60,12 @@ enum {
 	NP_A_QUEUE_IO_URING = 6,
 	NP_A_QUEUE_XSK = 7,
 	NP_A_QUEUE_LEASE = 8,
+};
+
+enum {
+	NP_A_LEASE_IFINDEX = 1,
+	NP_A_LEASE_QUEUE = 2,
+	NP_A_LEASE_NETNS_ID = 3,
 };
 
 enum {
@@ -77,6 +86,17 @@ enum {
 
 #define NP_QUEUE_TYPE_RX      0
 #define NP_QSTATS_SCOPE_QUEUE 1
+
+/* Links of the kind "netkit" */
+enum {
+	NP_IFLA_NETKIT_PEER_INFO = 1,
+	NP_IFLA_NETKIT_POLICY = 3,
+	NP_IFLA_NETKIT_PEER_POLICY = 4,
+	NP_IFLA_NETKIT_MODE = 5,
+};
+
+#define NP_NETKIT_L3   1
+#define NP_NETKIT_DROP 2
 
 /* The generic netlink family "ethtool" */
 #define NP_A_RINGS_HDS_THRESH 17

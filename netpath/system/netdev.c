@@ -164,6 +164,7 @@ static void on_queue(const void *header, const struct np_attrs *attrs, void *dat
 	queues->count = max_u64(queues->count, id + 1);
 	queues->taken[id] = attrs->at[NP_A_QUEUE_DMABUF] || attrs->at[NP_A_QUEUE_IO_URING] ||
 			    attrs->at[NP_A_QUEUE_XSK] || attrs->at[NP_A_QUEUE_LEASE];
+	queues->leased[id] = attrs->at[NP_A_QUEUE_LEASE];
 }
 
 int np_rx_queues(int ifindex, struct np_queues *queues)
@@ -197,12 +198,17 @@ static void on_page_pool(const void *header, const struct np_attrs *attrs, void 
 		tally->sum += np_attr_uint(attrs, NP_A_PAGE_POOL_INFLIGHT);
 }
 
-u32 np_binding_pages_out(struct np_binding *binding)
+u32 np_binding_pages_out(const struct np_binding *binding)
 {
 	struct tally tally = { .id = binding->id };
+	struct np_netlink nl;
 
-	np_genl_request(&binding->nl, NP_NETDEV_PAGE_POOL_GET, NLM_F_DUMP);
-	np_genl_run(&binding->nl, on_page_pool, &tally);
+	/* The socket that bound a leased queue is in a namespace that cannot see its pool. */
+	if (np_netlink_open(&nl, FAMILY))
+		return 0;
+	np_genl_request(&nl, NP_NETDEV_PAGE_POOL_GET, NLM_F_DUMP);
+	np_genl_run(&nl, on_page_pool, &tally);
+	np_netlink_close(&nl);
 	return tally.sum;
 }
 

@@ -34,12 +34,13 @@ int np_explain_xdp(const struct np_link *link, struct netpath_error *err);
 struct np_queues {
 	u32 count;
 	bool taken[NP_MAX_QUEUES]; /* by a dma-buf, io_uring, AF_XDP or a lease */
+	bool leased[NP_MAX_QUEUES];
 };
 
 int np_rx_queues(int ifindex, struct np_queues *queues);
 
-/* Pages that the driver has taken from a binding. */
-u32 np_binding_pages_out(struct np_binding *binding);
+/* Pages that the driver has taken from a binding. Call it in the NIC's namespace. */
+u32 np_binding_pages_out(const struct np_binding *binding);
 
 /* How often @queue found its pool empty; -EOPNOTSUPP if the driver does not say. */
 int np_queue_alloc_failures(int ifindex, u32 queue, u64 *count);

@@ -140,12 +140,12 @@ static void on_family(const void *header, const struct np_attrs *attrs, void *da
 	nl->family = np_attr_uint(attrs, CTRL_ATTR_FAMILY_ID);
 }
 
-int np_netlink_open(struct np_netlink *nl, const char *name)
+static int open_socket(struct np_netlink *nl, int bus, const char *name)
 {
 	int on = 1, ret = 0;
 
 	*nl = (struct np_netlink){ .family = GENL_ID_CTRL };
-	nl->socket = mnl_socket_open2(name ? NETLINK_GENERIC : NETLINK_ROUTE, SOCK_CLOEXEC);
+	nl->socket = mnl_socket_open2(bus, SOCK_CLOEXEC);
 	if (!nl->socket)
 		return np_errno();
 	if (mnl_socket_bind(nl->socket, 0, MNL_SOCKET_AUTOPID) ||
@@ -160,6 +160,16 @@ int np_netlink_open(struct np_netlink *nl, const char *name)
 	if (ret)
 		np_netlink_close(nl);
 	return ret;
+}
+
+int np_netlink_open(struct np_netlink *nl, const char *name)
+{
+	return open_socket(nl, name ? NETLINK_GENERIC : NETLINK_ROUTE, name);
+}
+
+int np_netlink_open_bus(struct np_netlink *nl, int bus)
+{
+	return open_socket(nl, bus, NULL);
 }
 
 void np_netlink_close(struct np_netlink *nl)

@@ -22,14 +22,16 @@ int np_nic_check_tx(const struct np_link *link, struct netpath_error *err)
 	return np_probe_tx(link, err) ?: np_check_offloads(link, true, err);
 }
 
-static void wait_until_unbound(struct np_nic *nic, u32 queue)
+/* Returns whether the queue is leased, which outlasts the agent that arranged it. */
+static bool wait_until_unbound(struct np_nic *nic, u32 queue)
 {
 	u64 deadline = np_now() + UNBIND_WAIT;
 	struct np_queues queues;
 
 	while (!np_rx_queues(nic->ethtool.link.ifindex, &queues) && queues.taken[queue] &&
-	       np_retry_until(deadline))
+	       !queues.leased[queue] && np_retry_until(deadline))
 		;
+	return queues.leased[queue];
 }
 
 static int delete_rule(struct np_nic *nic, const struct np_rule *rule, struct netpath_error *err)
@@ -55,10 +57,9 @@ static int release_queue(struct np_nic *nic, u32 queue, struct netpath_error *er
 		if (!ret)
 			np_journal_drop_rule(journal, i);
 	}
-	if (!ret) {
-		wait_until_unbound(nic, queue);
-		journal->record.claimed[queue] = false;
-	}
+	/* A container could bind its leased queue, so RSS must keep the host's traffic off it. */
+	if (!ret)
+		journal->record.claimed[queue] = wait_until_unbound(nic, queue);
 	nic->ours[queue] = false;
 	np_journal_drop_queue(journal, queue);
 	return ret;
@@ -220,6 +221,17 @@ int np_nic_claim_queue(struct np_nic *nic, u32 *queue, struct netpath_error *err
 	return ret;
 }
 
+int np_nic_force_split(struct np_nic *nic, struct netpath_error *err)
+{
+	int ret = np_journal_lock(&nic->journal, err);
+
+	if (ret)
+		return ret;
+	ret = np_settings_force_split(&nic->ethtool, &nic->journal, err);
+	np_journal_unlock(&nic->journal);
+	return ret;
+}
+
 int np_nic_bind(struct np_nic *nic, struct np_binding *binding, u32 queue, int dmabuf,
 		u32 page_size, struct netpath_error *err)
 {
@@ -228,12 +240,8 @@ int np_nic_bind(struct np_nic *nic, struct np_binding *binding, u32 queue, int d
 
 	if (ret != NP_SPLIT_NOT_EXPLICIT || !nic->may_restart)
 		return ret;
-	ret = np_journal_lock(&nic->journal, err);
-	if (ret)
-		return ret;
-	ret = np_settings_force_split(&nic->ethtool, &nic->journal, err);
-	np_journal_unlock(&nic->journal);
-	return ret ?: np_bind_rx(binding, link, queue, dmabuf, page_size, err);
+	return np_nic_force_split(nic, err) ?:
+		       np_bind_rx(binding, link, queue, dmabuf, page_size, err);
 }
 
 static int steer(struct np_nic *nic, struct np_rule *rule, struct netpath_error *err)

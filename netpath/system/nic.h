@@ -38,6 +38,9 @@ int np_nic_claim_queue(struct np_nic *nic, u32 *queue, struct netpath_error *err
 int np_nic_bind(struct np_nic *nic, struct np_binding *binding, u32 queue, int dmabuf,
 		u32 page_size, struct netpath_error *err);
 
+/* The cure for NP_SPLIT_NOT_EXPLICIT, which np_nic_bind() applies by itself. */
+int np_nic_force_split(struct np_nic *nic, struct netpath_error *err);
+
 int np_nic_steer(struct np_nic *nic, struct np_rule *rule, struct netpath_error *err);
 int np_nic_unsteer(struct np_nic *nic, struct np_rule *rule, struct netpath_error *err);
 
