@@ -6,6 +6,7 @@
 #include <ifaddrs.h>
 
 #include "api/listener.h"
+#include "system/agent.h"
 #include "system/bpf/loader.h"
 #include "system/socket.h"
 
@@ -102,7 +103,28 @@ static void add_addresses(struct np_listener *listener)
 	freeifaddrs(all);
 }
 
-static int attach(struct np_listener *listener, struct netpath_error *err)
+/* The agent keeps the seals until the connection ends, so that stands in for them. */
+static int delegate(struct np_selector *selector, struct np_agent *agent, const int *sockets,
+		    u32 nr_groups, u32 nr_workers, struct netpath_error *err)
+{
+	struct np_agent_request add = { .op = NP_AGENT_ADD_LISTENER };
+	struct np_agent_request select = { .op = NP_AGENT_SELECT, .workers = nr_workers };
+	int ret = 0;
+
+	*selector = (struct np_selector){ .selection = -1 };
+	for (u32 i = 0; i < nr_groups * nr_workers && !ret; i++)
+		ret = np_agent_call(agent, add, sockets[i], NULL, NULL, err);
+	if (!ret)
+		ret = np_agent_call(agent, select, -1, NULL, &selector->selection, err);
+	if (ret)
+		return ret;
+	selector->seals[selector->nr_seals++] = agent->fd;
+	agent->fd = -1;
+	return 0;
+}
+
+/* Through @agent, unless that is NULL. */
+static int attach(struct np_listener *listener, struct np_agent *agent, struct netpath_error *err)
 {
 	u32 nr_workers = listener->ctx->transport.nr_workers;
 	u32 nr_addresses = listener->nr_sockets, nr_rows = 0;
@@ -112,7 +134,9 @@ static int attach(struct np_listener *listener, struct netpath_error *err)
 	for (u32 i = 0; i < nr_addresses && !ret; i++)
 		if (!is_loopback(listener->fds[i]))
 			ret = add_row(listener, i, &rows[(size_t)nr_rows++ * nr_workers], err);
-	if (!ret)
+	if (!ret && agent)
+		ret = delegate(&listener->selector, agent, rows, nr_rows, nr_workers, err);
+	else if (!ret)
 		ret = np_selector_attach(&listener->selector, rows, nr_rows, nr_workers, err);
 	if (ret)
 		return ret;
@@ -128,16 +152,19 @@ static int attach(struct np_listener *listener, struct netpath_error *err)
 
 int np_selection_open(struct np_listener *listener)
 {
+	struct np_agent agent = { .fd = -1 };
 	struct netpath_error why;
 	int ret;
 
 	if (!is_wanted(listener))
 		return 0;
-	if (np_bpf_check_networking(&why)) {
+	if (np_bpf_check_networking(&why) && np_agent_connect(&agent, np_agent_path(), NULL)) {
 		explain(listener, &why);
 		return 0;
 	}
-	ret = attach(listener, &why);
+	ret = attach(listener, agent.fd >= 0 ? &agent : NULL, &why);
+	if (agent.fd >= 0)
+		np_agent_disconnect(&agent);
 	if (ret)
 		explain(listener, &why);
 	return ret;

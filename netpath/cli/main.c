@@ -5,8 +5,8 @@
 #include "cli/options.h"
 
 static const struct command *const commands[] = {
-	&send_command,	 &recv_command, &cat_command, &bench_command,
-	&doctor_command, &stat_command, &top_command,
+	&send_command,	 &recv_command,	 &cat_command,	&bench_command,
+	&doctor_command, &agent_command, &stat_command, &top_command,
 };
 
 static void list_commands(FILE *to)

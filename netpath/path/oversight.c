@@ -13,15 +13,20 @@ void np_overseer_free(struct np_overseer *overseer)
 	np_tracer_close(overseer->tracer);
 }
 
-static void start_tracer(struct np_overseer *overseer)
+static void start_tracer(struct np_overseer *overseer, bool every_socket)
 {
 	struct netpath_error err;
 
 	if (overseer->level < NP_BPF_ALL || overseer->tracer ||
-	    !np_tracer_open(&overseer->tracer, false, &err))
+	    !np_tracer_open(&overseer->tracer, every_socket, &err))
 		return;
 	np_log(overseer->log, NETPATH_LOG_INFO, "tokens are not traced: %s", err.message);
 	overseer->level = NP_BPF_GUARD;
+}
+
+void np_overseer_trace_all(struct np_overseer *overseer)
+{
+	start_tracer(overseer, true);
 }
 
 static int start_guard(struct np_oversight *oversight, int ifindex, struct netpath_error *err)
@@ -40,7 +45,7 @@ void np_oversight_start(struct np_oversight *oversight, struct np_overseer *over
 	struct netpath_error err;
 
 	*oversight = (struct np_oversight){ .overseer = overseer };
-	start_tracer(overseer);
+	start_tracer(overseer, false);
 	if (overseer->level < NP_BPF_GUARD || !start_guard(oversight, link->ifindex, &err))
 		return;
 	np_log(overseer->log, NETPATH_LOG_INFO, "the kernel does not enforce credit on %s: %s",

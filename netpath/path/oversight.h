@@ -36,6 +36,9 @@ int np_overseer_init(struct np_overseer *overseer, const struct np_log *log,
 		     struct netpath_error *err);
 void np_overseer_free(struct np_overseer *overseer);
 
+/* Trace every socket of the host from now on. After this, threads may share @overseer. */
+void np_overseer_trace_all(struct np_overseer *overseer);
+
 void np_oversight_start(struct np_oversight *oversight, struct np_overseer *overseer,
 			const struct np_link *link);
 void np_oversight_stop(struct np_oversight *oversight);

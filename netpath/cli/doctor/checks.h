@@ -41,6 +41,11 @@ typedef void check_fn(struct report *report, const struct subject *subject);
 
 /* host.c */
 check_fn check_kernel, check_privileges, check_interfaces, check_memory, check_io_uring;
+/* agent.c */
+check_fn check_agent;
+bool agent_admits_us(void);
+/* Whether the agent would receive on @link for us. Without one that admits us, -ENOENT. */
+int agent_probe(const struct np_link *link, bool *leased, struct netpath_error *err);
 /* limits.c */
 check_fn check_socket_limits, fix_socket_limits, check_open_files;
 /* bpf.c */

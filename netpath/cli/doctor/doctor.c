@@ -15,6 +15,7 @@ struct check {
 static const struct check host_checks[] = {
 	{ "kernel", BOTH, check_kernel },
 	{ "privileges", RECEIVE, check_privileges },
+	{ "agent", RECEIVE, check_agent },
 	{ "interfaces", BOTH, check_interfaces },
 	{ "memory", BOTH, check_memory },
 	{ "io_uring", BOTH, check_io_uring },

@@ -75,10 +75,15 @@ void check_privileges(struct report *report, const struct subject *subject)
 	int ret = np_probe_rx(&no_such_link, NULL);
 	bool writes = may_write_journals();
 
+	if ((ret == -EPERM || !writes) && agent_admits_us()) {
+		report_add(report, STATUS_OK, "this process needs none, since the agent serves it");
+		return;
+	}
 	if (ret == -EPERM)
-		finding_fix(report_add(report, STATUS_BLOCKED,
-				       "receiving needs CAP_NET_ADMIN; sending needs no privilege"),
-			    "run the receiver as root, or grant it that capability");
+		finding_fix(
+			report_add(report, STATUS_BLOCKED,
+				   "receiving needs CAP_NET_ADMIN; sending needs no privilege"),
+			"run the receiver as root, grant it that capability, or have 'netpath agent' serve its user");
 	if (!writes)
 		finding_fix(report_add(report, STATUS_BLOCKED,
 				       "a receiver records its changes to a NIC in " NP_JOURNAL_DIR

@@ -10,7 +10,16 @@ static struct finding *judge_probe(struct report *report, const struct subject *
 	struct netpath_error err;
 	struct finding *finding;
 	int ret = direction == SEND ? np_probe_tx(link, &err) : np_probe_rx(link, &err);
+	bool leased = false;
 
+	if (ret == -EPERM && direction == RECEIVE) {
+		int answer = agent_probe(link, &leased, &err);
+
+		ret = answer == -ENOENT ? ret : answer;
+	}
+	if (leased)
+		return report_add(report, STATUS_OK,
+				  "the agent binds dma-bufs to queues that %s leases", link->name);
 	if (!ret)
 		return report_add(report, STATUS_OK, "%s takes dma-bufs for %s", driver,
 				  direction == SEND ? "sending" : "receiving");

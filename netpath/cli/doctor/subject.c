@@ -78,6 +78,7 @@ static void find_providers(struct subject *subject)
 
 int subject_open(struct subject *subject, const struct np_link *link, struct netpath_error *err)
 {
+	bool leased;
 	int ret;
 
 	memset(subject, 0, sizeof(*subject));
@@ -88,7 +89,9 @@ int subject_open(struct subject *subject, const struct np_link *link, struct net
 	np_ethtool_driver(&subject->nic, &subject->driver);
 	if (np_probe_tx(link, NULL) != -EOPNOTSUPP)
 		subject->possible |= SEND;
-	if (np_probe_rx(link, NULL) != -EOPNOTSUPP)
+	/* The settings behind a leased queue are the NIC's, on the host. */
+	agent_probe(link, &leased, NULL);
+	if (!leased && np_probe_rx(link, NULL) != -EOPNOTSUPP)
 		subject->possible |= RECEIVE;
 	usage_read(&subject->usage, namespace_cookie(), link->ifindex);
 	find_in_sysfs(subject);
