@@ -16,7 +16,7 @@ json_has_its_shape() {
 		(.status | IN("ok", "note", "auto", "stale", "slow", "unknown", "blocked")) and
 		.affects - ["send", "receive"] == [] and
 		(.fix != null or (.status | IN("ok", "note"))))'
-	expect_report '["kernel", "privileges", "memory", "io_uring", "socket_limits",
+	expect_report '["kernel", "privileges", "agent", "memory", "io_uring", "socket_limits",
 		"open_files", "orphans"] - [.host.checks[].check] == []'
 	expect_report '.ok == all(.host.checks[], .interfaces[].checks[]; .status != "blocked")'
 }

@@ -5,18 +5,23 @@
  *   nic state IFACE          print all that netpath may change
  *   nic threshold IFACE N    set the header split threshold
  *   nic xdp IFACE            attach a program that passes everything
+ *   nic links IFACE          count the tcx and netkit links, of any interface
  *   nic hold IFACE           make the NIC-wide settings until standard input ends
  */
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "system/bpf/loader.h"
 #include "system/nic.h"
 #include "system/nic_settings.h"
 
 #include <linux/bpf.h>
 #include <linux/if_link.h>
 #include <linux/rtnetlink.h>
+
+#define LINK_TYPE_TCX	 11
+#define LINK_TYPE_NETKIT 13
 
 static int print_state(const struct np_ethtool *nic, struct netpath_error *err)
 {
@@ -81,6 +86,26 @@ static int attach_xdp(const struct np_link *link, struct netpath_error *err)
 	return ret ? np_fail(err, ret, "cannot attach: %s", np_netlink_reason(&nl, ret)) : 0;
 }
 
+/* bpftool takes seconds for this under emulation. */
+static int print_links(void)
+{
+	u32 count = 0;
+
+	for (u32 id = 0; !bpf_link_get_next_id(id, &id);) {
+		int fd = bpf_link_get_fd_by_id(id);
+		struct bpf_link_info info = {};
+		u32 size = sizeof(info);
+
+		if (fd < 0)
+			continue;
+		if (!bpf_obj_get_info_by_fd(fd, &info, &size))
+			count += info.type == LINK_TYPE_TCX || info.type == LINK_TYPE_NETKIT;
+		close(fd);
+	}
+	printf("%u\n", count);
+	return 0;
+}
+
 /* The library refuses netdevsim before it changes anything; this goes past that check. */
 static int hold_settings(const struct np_link *link, struct netpath_error *err)
 {
@@ -109,7 +134,7 @@ static int run(int argc, char **argv, struct netpath_error *err)
 	struct np_link link;
 
 	if (argc < 3)
-		return np_fail(err, -EINVAL, "usage: nic state|threshold|xdp|hold IFACE [N]");
+		return np_fail(err, -EINVAL, "usage: nic state|threshold|xdp|links|hold IFACE [N]");
 	if (np_link_by_name(&link, argv[2], err) || np_ethtool_open(&nic, &link, err))
 		return -1;
 	if (!strcmp(argv[1], "state"))
@@ -118,6 +143,8 @@ static int run(int argc, char **argv, struct netpath_error *err)
 		return np_rings_set_threshold(&nic, strtoul(argv[3], NULL, 10), err);
 	if (!strcmp(argv[1], "xdp"))
 		return attach_xdp(&link, err);
+	if (!strcmp(argv[1], "links"))
+		return print_links();
 	if (!strcmp(argv[1], "hold"))
 		return hold_settings(&link, err);
 	return np_fail(err, -EINVAL, "unknown verb %s", argv[1]);
