@@ -7,8 +7,11 @@
 
 #define NP_HOLD_BUCKETS 26
 
-/* The kernel reuses the lowest free token, so this many can be held and all be timed. */
-#define NP_TIMED_TOKENS 4096
+/*
+ * The kernel reuses the lowest free token, so this many can be held and all be
+ * timed. It cannot store more than 8 KiB with a socket, its own header included.
+ */
+#define NP_TIMED_TOKENS 1920
 
 struct np_token_counts {
 	__u64 handed;
