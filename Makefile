@@ -45,6 +45,7 @@ test-fuzz       the fuzzers, for FUZZ_SECONDS each
 test-vm         the suites that need the VM; SUITES=... picks some
 test-debug      random calls, injected failures and teardown, on a kernel with KASAN
 lint            every linter, with warnings as errors
+bench-bpf       what the BPF programs cost a transfer, in a VM
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
 bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM
 format          format the C and Python sources
