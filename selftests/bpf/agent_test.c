@@ -506,4 +506,4 @@ static const struct test_case cases[] = {
 	{ "a context goes on with the next agent", context_goes_on_with_the_next_agent, true },
 };
 
-RIG_MAIN(cases)
+RIG_MAIN_FOR(NETPATH_PATH_DEVMEM, cases)

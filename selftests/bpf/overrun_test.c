@@ -149,4 +149,4 @@ static const struct test_case cases[] = {
 	{ "without the guard the pool runs dry", without_the_guard_the_pool_runs_dry, true },
 };
 
-RIG_MAIN(cases)
+RIG_MAIN_FOR(NETPATH_PATH_DEVMEM, cases)

@@ -105,4 +105,4 @@ static const struct test_case cases[] = {
 	{ "the kernel's byte and token counts equal the library's", counts_agree, true },
 };
 
-RIG_MAIN(cases)
+RIG_MAIN_FOR(NETPATH_PATH_DEVMEM, cases)
