@@ -5,12 +5,12 @@
 # file is linked into its folder's suites, and those in lib/ into all of them.
 
 NATIVE_DIRS := unit cli engine
-VM_DIRS := simnic dmaplane rdma devmem engine
+VM_DIRS := simnic dmaplane rdma devmem bpf engine
 # On the debug kernel: its own suites, and those of the others that are quick there.
 DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
 	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/coherent dmaplane/import rdma/transfer)
 TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux perl python3
-FUZZ_PACKAGES := clang libclang-rt-dev
+FUZZ_PACKAGES := libclang-rt-dev
 FUZZ_SECONDS ?= 15
 VM_SECONDS := 3600
 
@@ -40,9 +40,9 @@ build/%/initramfs: selftests/vm/make-initramfs selftests/vm/initramfs-init $(GUE
 
 # What runs in the guest is built against the guest's libraries.
 guest_make = $(IN_GUEST) make -j$(JOBS) O=build/guest EXTRA_CFLAGS=-Werror SUITES='$(SUITES)'
-guest: modules
+guest: modules skeletons
 	@$(guest_make) all
-guest-%: $(GUEST_STAMP)
+guest-%: $(GUEST_STAMP) skeletons
 	@$(guest_make) $*
 
 # The kernel's harness compares mixed signs, and its macros shadow their own names.
@@ -54,6 +54,7 @@ $(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $$(call support,$$(*D)) $(O)/
 	$(call show,LD,$@)$(LINK)
 
 $(O)/selftests/cli/bench_test: $(call objects,$(patsubst %,netpath/cli/bench/%.c,histogram layout plan))
+$(O)/selftests/cli/flows_test: $(call objects,$(patsubst %,netpath/cli/stat/%.c,join snapshot))
 $(O)/selftests/unit/placement_test: $(call objects,$(patsubst %,netpath/cli/doctor/%.c,placement pci report sysfs))
 
 $(O)/selftests/tools/%: $(O)/obj/selftests/tools/%.o $(O)/libnetpath.a
@@ -69,7 +70,7 @@ $(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK) -fsanitize=fuzzer
 
-$(call programs,devmem,$(O)): $(call support,engine)
+$(call programs,devmem bpf,$(O)): $(call support,engine)
 $(call programs,rdma,$(O)): $(call support,dmaplane)
 $(call programs,debug,$(O)): $(call support,dmaplane rdma)
 $(O)/selftests/rdma/verbs_test: $(call objects,selftests/rdma/verbs/peer.c)
@@ -114,6 +115,11 @@ test-fuzz: test-deps
 	@KSRC='$(KSRC)' BUILD=build/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS) setarch -R \
 		selftests/run-suites selftests/fuzz/fuzz.sh
 
+.PHONY: bench-bpf
+bench-bpf:
+	@NETPATH_VM_TIMEOUT=$(VM_SECONDS) selftests/vm/run env BYTES=$(BYTES) RUNS=$(RUNS) \
+		selftests/bench/bpf.sh
+
 .PHONY: bench-rdma
 vm-programs: $(O)/selftests/bench/rdma
 bench-rdma:
@@ -122,10 +128,11 @@ bench-rdma:
 		selftests/bench/rdma.sh
 
 # run_vm OPTIONS, SUITES
+# Tracing takes seconds to load under emulation, so only the suites about it ask for it.
 run_vm = NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
 	SUITES='$(2)' selftests/vm/run $(1) env BUILD=build/guest NETPATH_CASES='$(NETPATH_CASES)' \
 	NETPATH_SEED=$(NETPATH_SEED) NETPATH_SECONDS=$(NETPATH_SECONDS) \
-	NETPATH_TALLY=$(NETPATH_TALLY) selftests/run-suites \
+	NETPATH_BPF=guard NETPATH_TALLY=$(NETPATH_TALLY) selftests/run-suites \
 	$(patsubst %.c,build/guest/%,$(2))
 
 test-vm:

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "api/peer.h"
+#include "path/publish.h"
 
 /* A peer that gives up resets its lanes, which can overtake its explanation. */
 #define GRACE_MS 1000
@@ -38,6 +39,7 @@ static void lane_ready(struct np_lane *lane)
 	       lane->sends ? "to" : "from", peer->name.host, netpath_path_name(lane->effective),
 	       lane->why.message);
 	np_session_attach(&peer->session, slot->direction, slot->index, &lane->stream);
+	np_lane_publish(lane, peer->theirs.name);
 }
 
 void np_peer_lane_broke(struct netpath_peer *peer, const struct netpath_error *err)
@@ -100,7 +102,7 @@ static int check_path(const struct netpath_peer *peer, struct netpath_error *err
 					 np_path_check_features(theirs, ours, err);
 }
 
-void np_peer_add_lane(struct np_lane_slot *slot, int fd)
+void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worker)
 {
 	struct netpath_peer *peer = slot->peer;
 	struct netpath_error err;
@@ -111,8 +113,8 @@ void np_peer_add_lane(struct np_lane_slot *slot, int fd)
 		close(fd);
 		return;
 	}
-	slot->lane =
-		np_lane_start(&peer->ctx->transport, fd, slot->direction == NP_TX, &lane_ops, slot);
+	slot->lane = np_lane_start(&peer->ctx->transport, worker, fd, slot->direction == NP_TX,
+				   &lane_ops, slot);
 	if (slot->lane) {
 		peer->nr_lanes++;
 		return;

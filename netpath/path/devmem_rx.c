@@ -5,6 +5,7 @@
 #include "path/devmem.h"
 #include "path/path.h"
 #include "path/place.h"
+#include "path/pool_choice.h"
 #include "system/socket.h"
 
 /* Ordinary bytes are normal on some NICs, so the rule is not read for each. */
@@ -17,6 +18,8 @@
 /* How long a new lane waits for busy lanes to make room in its pool. */
 #define JOIN_WAIT (2 * NSEC_PER_SEC)
 
+#define OVERRUN_CHECK_MS 500
+
 enum steering {
 	STEERED,
 	RESTING, /* taken off a pool that ran dry */
@@ -26,6 +29,8 @@ enum steering {
 struct receiver {
 	struct np_lane *lane;
 	struct np_pool *pool;
+	struct np_ward ward;
+	struct np_timer overrun_check;
 	enum steering steering;
 	u64 next_check;
 
@@ -33,25 +38,22 @@ struct receiver {
 	bool servicing;
 	struct np_call call;
 	enum steering outcome;
-	struct np_rule rule;
+	struct netpath_error loss; /* why the outcome is RULE_LOST */
 	u64 alloc_failures;
 };
 
 /* Fails with -EAGAIN if the lane's floor is only in use for now. */
-static int try_emptiest_pool(struct receiver *receiver, struct np_port *port, u32 mss)
+static int try_pools(struct receiver *receiver, struct np_port *port, u32 mss)
 {
 	struct np_lane *lane = receiver->lane;
-	struct np_pool *pool = port->pools;
 	int ret = 0;
 
 	pthread_mutex_lock(&lane->transport->lock);
-	for (u32 i = 1; i < port->nr_pools; i++)
-		if (port->pools[i].budget.floors < pool->budget.floors)
-			pool = &port->pools[i];
-	if (!np_share_join(&lane->stream.share, &pool->budget, mss))
-		ret = np_budget_has_floor(&pool->budget, mss) ? -EAGAIN : -ENOBUFS;
+	np_lane_find_worker(lane);
+	receiver->pool = np_pool_choose(lane, port, mss);
+	if (!lane->stream.share.budget)
+		ret = np_budget_has_floor(&receiver->pool->budget, mss) ? -EAGAIN : -ENOBUFS;
 	pthread_mutex_unlock(&lane->transport->lock);
-	receiver->pool = pool;
 	return ret;
 }
 
@@ -62,7 +64,7 @@ static int join_pool(struct receiver *receiver, struct np_port *port, struct net
 	int ret;
 
 	/* Lanes can come faster than those before them use up their credit. */
-	while ((ret = try_emptiest_pool(receiver, port, mss > 64 ? mss : 64)) == -EAGAIN &&
+	while ((ret = try_pools(receiver, port, mss > 64 ? mss : 64)) == -EAGAIN &&
 	       np_now() >= receiver->pool->no_waiting_until)
 		if (!np_retry_until(deadline))
 			receiver->pool->no_waiting_until = deadline + 10 * JOIN_WAIT;
@@ -71,12 +73,51 @@ static int join_pool(struct receiver *receiver, struct np_port *port, struct net
 	return np_fail(
 		err, -ENOBUFS,
 		"the receive pool of %s has no room for another lane; use a larger pool or smaller pages",
-		port->nic.ethtool.link.name);
+		port->link.name);
 }
 
-static int read_alloc_failures(const struct np_pool *pool, u64 *count)
+static int read_alloc_failures(struct receiver *receiver)
 {
-	return np_queue_alloc_failures(pool->port->ifindex, pool->queue, count);
+	return np_pool_alloc_failures(&receiver->lane->transport->pools, receiver->pool,
+				      &receiver->alloc_failures);
+}
+
+/* Only this thread adds lanes, so a port that has none stays so while it is revived. */
+static int get_port(struct np_transport *transport, const struct np_link *link,
+		    struct np_port **port, struct netpath_error *err)
+{
+	int ret = np_pools_get(&transport->pools, link, port, err);
+	bool has_lanes = false;
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&transport->lock);
+	for (u32 i = 0; i < (*port)->nr_pools; i++)
+		has_lanes |= (*port)->pools[i].budget.floors != 0;
+	pthread_mutex_unlock(&transport->lock);
+	return has_lanes ? 0 : np_port_revive(&transport->pools, *port, err);
+}
+
+/* The excess never arrives, so the lane would otherwise only seem to stall. */
+static bool cut_off_overrun(struct receiver *receiver)
+{
+	struct np_lane *lane = receiver->lane;
+	struct netpath_error err;
+
+	if (!np_overseen_overran(&receiver->ward.overseen))
+		return false;
+	if (!lane->faulted) {
+		np_error_set(
+			&err, -EPROTO,
+			"the peer sent more than its credit allows, and the kernel dropped it");
+		np_lane_fail(lane, &err);
+	}
+	return true;
+}
+
+static void check_overrun(struct np_timer *timer)
+{
+	cut_off_overrun(container_of(timer, struct receiver, overrun_check));
 }
 
 static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
@@ -93,25 +134,28 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	if (!receiver)
 		return np_fail_nomem(err);
 	receiver->lane = lane;
-	ret = np_address_local(lane->fd, &receiver->rule.local) ?:
-		      np_address_remote(lane->fd, &receiver->rule.remote);
-	if (ret) {
-		np_error_set(err, ret, "a data connection failed: %s", np_strerror(ret));
-		goto err_free;
-	}
-	ret = np_pools_get(&transport->pools, link, &port, err) ?: join_pool(receiver, port, err);
+	np_timer_init(&receiver->overrun_check, check_overrun);
+	ret = get_port(transport, link, &port, err) ?: join_pool(receiver, port, err);
 	if (ret)
 		goto err_free;
-	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->rule, err);
+	ret = np_pool_oversee(&transport->pools, receiver->pool, &receiver->ward, lane->fd, err);
 	if (ret)
 		goto err_leave_pool;
+	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->ward, err);
+	if (ret)
+		goto err_forget;
 
-	read_alloc_failures(receiver->pool, &receiver->alloc_failures);
+	if (receiver->ward.overseen.grant)
+		lane->stream.granted_bytes = &receiver->ward.overseen.grant->granted;
+	read_alloc_failures(receiver);
 	lane->path_data = receiver;
+	lane->shown->queue = receiver->pool->queue;
 	np_error_set(err, 0, "%s queue %u receives straight into a dma-buf", link->name,
 		     receiver->pool->queue);
 	return 0;
 
+err_forget:
+	np_pool_forget(&transport->pools, receiver->pool, &receiver->ward);
 err_leave_pool:
 	pthread_mutex_lock(&transport->lock);
 	np_share_leave(&lane->stream.share);
@@ -126,7 +170,8 @@ static void detach(struct np_lane *lane)
 	struct receiver *receiver = lane->path_data;
 
 	if (receiver->steering != RESTING)
-		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->rule);
+		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->ward);
+	np_pool_forget(&lane->transport->pools, receiver->pool, &receiver->ward);
 	free(receiver);
 }
 
@@ -134,7 +179,8 @@ static void run_rule_check(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
-	if (!np_rule_present(&receiver->pool->port->nic.ethtool, &receiver->rule))
+	if (np_pool_check(&receiver->lane->transport->pools, receiver->pool, &receiver->ward,
+			  &receiver->loss))
 		receiver->outcome = RULE_LOST;
 }
 
@@ -144,10 +190,9 @@ static void run_dry_check(struct np_call *call)
 	struct receiver *receiver = container_of(call, struct receiver, call);
 	u64 before = receiver->alloc_failures;
 
-	if (!read_alloc_failures(receiver->pool, &receiver->alloc_failures) &&
-	    receiver->alloc_failures == before)
+	if (!read_alloc_failures(receiver) && receiver->alloc_failures == before)
 		return;
-	np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->rule);
+	np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->ward);
 	receiver->outcome = RESTING;
 }
 
@@ -155,8 +200,8 @@ static void run_resteer(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
-	read_alloc_failures(receiver->pool, &receiver->alloc_failures);
-	if (!np_pool_steer(&receiver->lane->transport->pools, receiver->pool, &receiver->rule,
+	read_alloc_failures(receiver);
+	if (!np_pool_steer(&receiver->lane->transport->pools, receiver->pool, &receiver->ward,
 			   NULL))
 		receiver->outcome = STEERED;
 }
@@ -166,10 +211,7 @@ static void report_lost_rule(struct receiver *receiver)
 	struct np_lane *lane = receiver->lane;
 
 	lane->effective = NETPATH_PATH_TCP;
-	np_error_set(
-		&lane->why, -ENOLINK,
-		"the steering rule of a lane was deleted from %s, so its payload arrives in host memory; keep other programs from changing ntuple rules",
-		receiver->pool->port->nic.ethtool.link.name);
+	lane->why = receiver->loss;
 	if (np_path_is_strict(lane->transport, false))
 		np_lane_fail(lane, &lane->why);
 	else
@@ -190,9 +232,10 @@ static void service_done(struct np_call *call)
 		report_lost_rule(receiver);
 	if (changed && receiver->steering == RESTING) {
 		lane->transport->stats.unsteers++;
+		np_board_add(&lane->shown->unsteers, 1);
 		np_log(&lane->transport->log, NETPATH_LOG_WARNING,
 		       "the pool of %s queue %u ran dry; a lane goes through host memory until it recovers",
-		       receiver->pool->port->nic.ethtool.link.name, receiver->pool->queue);
+		       receiver->pool->port->link.name, receiver->pool->queue);
 	}
 	np_lane_idle(lane);
 }
@@ -213,7 +256,7 @@ static void tick(struct np_lane *lane, u32 stalled_ms)
 	bool awaits_data = stream->cursor.chunk &&
 			   stream->limit > stream->cursor.credit + 2ULL * stream->mss;
 
-	if (receiver->servicing || np_now() < receiver->next_check)
+	if (cut_off_overrun(receiver) || receiver->servicing || np_now() < receiver->next_check)
 		return;
 	if (receiver->steering == RESTING && !stalled_ms)
 		start_service(receiver, run_resteer);
@@ -260,11 +303,11 @@ static void receive_done(struct np_io *io)
 	while (np_fragments_next(&walk, &fragment)) {
 		if (fragment.in_dmabuf)
 			add_token(receiver, &fragment, &last_page);
-		if (fragment.in_dmabuf && fragment.dmabuf_id != pool->binding.id) {
+		if (fragment.in_dmabuf && fragment.dmabuf_id != pool->binding_id) {
 			np_error_set(
 				&err, -ENOLINK,
 				"payload arrived in a dma-buf that is not its lane's; delete the ntuple rule of %s that diverts it",
-				pool->port->nic.ethtool.link.name);
+				pool->port->link.name);
 			np_lane_fail(lane, &err);
 		}
 		host_bytes |= !fragment.in_dmabuf;
@@ -281,6 +324,11 @@ static void pump(struct np_lane *lane)
 	struct receiver *receiver = lane->path_data;
 	u64 length;
 
+	if (cut_off_overrun(receiver))
+		return;
+	/* An idle lane gets no ticks, and what woke it may be the start of a flood. */
+	if (!lane->stream.cursor.chunk && receiver->ward.overseen.grant)
+		np_timer_start(&receiver->overrun_check, &lane->worker->loop, OVERRUN_CHECK_MS);
 	if (lane->hold_placed && !receiver->servicing) {
 		lane->hold_placed = false;
 		np_place_complete(lane);
@@ -294,10 +342,19 @@ static void pump(struct np_lane *lane)
 	lane->io.msg.msg_controllen = sizeof(lane->stage->control);
 }
 
+static bool drained(struct np_lane *lane)
+{
+	struct receiver *receiver = lane->path_data;
+
+	np_timer_cancel(&receiver->overrun_check);
+	return true;
+}
+
 const struct np_path_ops np_devmem_receiver = {
 	.path = NETPATH_PATH_DEVMEM,
 	.attach = attach,
 	.detach = detach,
 	.pump = pump,
+	.drained = drained,
 	.tick = tick,
 };

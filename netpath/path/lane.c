@@ -5,6 +5,7 @@
 #include "path/lane.h"
 #include "path/path.h"
 #include "path/place.h"
+#include "path/publish.h"
 #include "system/numa.h"
 #include "system/socket.h"
 
@@ -30,8 +31,9 @@ static void free_lane(struct np_call *call)
 	struct np_lane *lane = container_of(call, struct np_lane, service_call);
 	struct np_transport *transport = lane->transport;
 
+	np_board_give_back(&transport->board, lane->shown);
 	np_share_leave(&lane->stream.share);
-	lane->worker->nr_lanes--;
+	np_worker_remove_lane(lane->worker);
 	free(lane);
 	if (!--transport->nr_lanes)
 		pthread_cond_broadcast(&transport->lanes_gone);
@@ -97,6 +99,7 @@ static void pump(struct np_work *work)
 	if (np_lane_is_live(lane)) {
 		check_hangup(lane);
 		lane->path->pump(lane);
+		np_lane_refresh(lane);
 	}
 	if (lane->state == NP_LANE_RUNNING && lane->stop_status)
 		lane->state = NP_LANE_STOPPING;
@@ -110,17 +113,25 @@ static void pump(struct np_work *work)
 	}
 }
 
+void np_lane_find_worker(struct np_lane *lane)
+{
+	if (lane->worker)
+		np_worker_confine(lane->worker, lane->node);
+	else
+		lane->worker = np_transport_assign(lane->transport, lane->node);
+}
+
 static void path_chosen(struct np_call *call)
 {
 	struct np_lane *lane = container_of(call, struct np_lane, service_call);
 
-	lane->worker = np_transport_assign(lane->transport, lane->node);
+	np_lane_find_worker(lane);
 	np_work_init(&lane->pump, &lane->worker->loop, pump);
 	np_work_queue(&lane->pump);
 }
 
-struct np_lane *np_lane_start(struct np_transport *transport, int fd, bool sends,
-			      const struct np_lane_ops *ops, void *owner)
+struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *worker, int fd,
+			      bool sends, const struct np_lane_ops *ops, void *owner)
 {
 	struct np_lane *lane = calloc(1, sizeof(*lane));
 
@@ -139,7 +150,11 @@ struct np_lane *np_lane_start(struct np_transport *transport, int fd, bool sends
 	list_init(&lane->waiter.node);
 	list_init(&lane->placing);
 	np_stream_init(&lane->stream);
+	lane->shown = np_board_take(&transport->board, &lane->unlisted);
 	transport->nr_lanes++;
+	lane->worker = worker;
+	if (worker)
+		np_worker_add_lane(worker);
 
 	lane->service_call = (struct np_call){ .run = choose_path, .done = path_chosen };
 	np_call_queue(&transport->service, &lane->service_call);
@@ -154,7 +169,8 @@ void np_lane_stop(struct np_lane *lane, int status)
 
 void np_lane_kick(struct np_lane *lane)
 {
-	if (lane->worker)
+	/* There is no pump until the path is chosen. */
+	if (lane->pump.loop)
 		np_work_queue(&lane->pump);
 }
 

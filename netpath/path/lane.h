@@ -106,11 +106,17 @@ struct np_lane {
 	u32 nr_placing;
 	bool hold_placed; /* keep them from completing for now */
 	bool starved; /* of credit */
+
+	struct np_board_flow *shown; /* on the board, or else @unlisted */
+	struct np_board_flow unlisted;
 };
 
-/* Takes over @fd, which is connected. Returns NULL, with @fd closed, without memory. */
-struct np_lane *np_lane_start(struct np_transport *transport, int fd, bool sends,
-			      const struct np_lane_ops *ops, void *owner);
+/*
+ * Takes over @fd, which is connected. @worker is the one whose socket accepted
+ * it, or NULL. Returns NULL, with @fd closed, without memory.
+ */
+struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *worker, int fd,
+			      bool sends, const struct np_lane_ops *ops, void *owner);
 
 /* Chunks that are left fail with @status. The lane frees itself afterwards. */
 void np_lane_stop(struct np_lane *lane, int status);
@@ -140,6 +146,9 @@ static inline bool np_lane_is_live(const struct np_lane *lane)
 
 /* An operation that counted in lane->busy has ended. */
 void np_lane_idle(struct np_lane *lane);
+
+/* Settle lane->worker, for a path that needs it while attaching. */
+void np_lane_find_worker(struct np_lane *lane);
 
 /* Whether an I/O can start. */
 bool np_lane_can_io(const struct np_lane *lane);
@@ -173,6 +182,9 @@ void np_lane_fill_stage(struct np_lane *lane, u64 max, np_piece_filter_fn *wante
 static inline void np_lane_count(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)
 {
 	np_transport_count(lane->transport, lane->sends, bytes, devmem, bounced);
+	np_board_add(&lane->shown->bytes, bytes);
+	np_board_add(&lane->shown->devmem_bytes, devmem ? bytes : 0);
+	np_board_add(&lane->shown->bounced_bytes, bounced ? bytes : 0);
 }
 
 /* Move the stream's cursor over @bytes, and count them. */

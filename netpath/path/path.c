@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "path/path.h"
 #include "path/devmem.h"
+#include "path/publish.h"
 #include "path/rdma.h"
 #include "path/tcp.h"
 #include "system/numa.h"
@@ -98,6 +99,7 @@ const struct np_path_ops *np_path_attach(struct np_lane *lane)
 
 	if (!find_link(lane, &link, &lane->why)) {
 		lane->node = np_numa_node_of_link(&link);
+		np_lane_describe(lane, &link);
 		if (!ops->attach(lane, &link, &lane->why))
 			return ops;
 	}

@@ -6,20 +6,14 @@
 #include "memory/fence.h"
 #include "path/pool.h"
 #include "path/stage.h"
-
-#define NP_MAX_WORKERS 64
+#include "path/worker.h"
+#include "system/board.h"
 
 struct np_interface {
 	struct np_link link;
 	int node;
 	int nr_subnets;
 	struct np_subnet subnets[NP_MAX_ADDRESSES];
-};
-
-struct np_worker {
-	struct np_loop loop;
-	int node; /* NP_NO_NODE until it is confined to one */
-	u32 nr_lanes;
 };
 
 struct np_transport {
@@ -40,6 +34,7 @@ struct np_transport {
 	struct np_fence fence;
 	struct np_stages stages;
 	struct netpath_stats stats;
+	struct np_board board;
 	u32 nr_lanes;
 	pthread_cond_t lanes_gone;
 
@@ -55,7 +50,7 @@ void np_transport_stop(struct np_transport *transport);
 int np_transport_check_link(const struct np_transport *transport, const struct np_link *link,
 			    struct netpath_error *err);
 
-/* The least loaded worker, on @node if possible. The caller drops nr_lanes again. */
+/* The least loaded worker, on @node if possible. It counts one more lane. */
 struct np_worker *np_transport_assign(struct np_transport *transport, int node);
 
 static inline void np_transport_count(struct np_transport *transport, bool sent, u64 bytes,
