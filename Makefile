@@ -23,9 +23,11 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 all:
 
 include bpf/build.mk
+include netpath/memory/cuda/build.mk
 include netpath/build.mk
 include kmod/build.mk
 include selftests/build.mk
+include selftests/cuda/build.mk
 include selftests/lint/build.mk
 
 deps:

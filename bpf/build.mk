@@ -11,9 +11,6 @@ BPF_TOOLS_EXIST = $(CLANG) --version >/dev/null 2>&1 && $(BPFTOOL) version >/dev
 BPF_CFLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Werror -fdebug-prefix-map="$(CURDIR)"=. \
 	     -idirafter /usr/include/$(shell $(CC) -print-multiarch)
 
-.PHONY: skeletons
-skeletons: $(SKELETONS)
-
 ifndef NETPATH_IN_GUEST
 # clang-tidy cannot see that libbpf frees a skeleton, and would report a leak.
 build/bpf/%.skel.h: bpf/%.bpf.c $(wildcard bpf/*.h) bpf/build.mk | have-libraries

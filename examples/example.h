@@ -50,7 +50,8 @@ static inline bool open_context(int argc, char **argv, int max_receivers)
 	    (!sends && strcmp(argv[1], "recv") != 0)) {
 		fprintf(stderr, "usage: %s recv MEMORY ADDR\n       %s send MEMORY ADDR%s\n",
 			argv[0], argv[0], max_receivers > 1 ? "..." : "");
-		fputs("MEMORY is host, udmabuf, dmaplane or bar. ADDR is HOST:PORT.\n", stderr);
+		fputs("MEMORY is host, udmabuf, dmaplane, bar or cuda. ADDR is HOST:PORT.\n",
+		      stderr);
 		exit(2);
 	}
 	opts.memory = argv[2];

@@ -11,17 +11,19 @@ CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wvla -Wmissing-prototypes -Wstrict-prototypes \
 	    -Wno-unused-parameter -Wno-missing-field-initializers
 NP_CPPFLAGS = -D_GNU_SOURCE -DNP_VERSION='"$(VERSION)"' -Inetpath -Inetpath/include -Ikmod/uapi \
-	      -iquote . -isystem build/bpf $(LIBRARY_CFLAGS) $(CPPFLAGS)
+	      -iquote . -isystem build/bpf -isystem build/cuda $(LIBRARY_CFLAGS) $(CPPFLAGS)
 NP_CFLAGS = -std=gnu11 -pthread -fPIC -fvisibility=hidden $(WARNINGS) $(CFLAGS) $(EXTRA_CFLAGS)
 # Looked up on first use, since the same run of make may be installing them.
 LIBRARY_CFLAGS = $(eval LIBRARY_CFLAGS := $(shell pkg-config --cflags $(LIBRARIES)))$(LIBRARY_CFLAGS)
-NP_LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) $(LDLIBS)
+NP_LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl $(LDLIBS)
 LINK = $(CC) $(NP_CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(NP_LDLIBS)
 
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
-LIB_SOURCES := $(wildcard $(patsubst %,netpath/%/*.c,system system/bpf memory path session api))
+LIB_SOURCES := $(wildcard $(patsubst %,netpath/%/*.c,system system/bpf memory memory/cuda path session api))
 CLI_SOURCES := $(wildcard netpath/cli/*.c netpath/cli/*/*.c)
 EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
+# Generated headers, which are made natively also for the guest.
+EMBEDDED := $(SKELETONS) $(EMBEDDED_PTX)
 
 .PHONY: have-libraries
 all: $(O)/netpath $(O)/libnetpath.a $(O)/libnetpath.so $(EXAMPLES)
@@ -31,7 +33,7 @@ have-libraries:
 		echo "netpath needs a C compiler, clang, bpftool, pkg-config and $(LIBRARIES)."; \
 		echo "On Debian, 'make deps' installs them."; false; } >&2
 
-$(O)/obj/%.o: %.c netpath/build.mk | have-libraries $(SKELETONS)
+$(O)/obj/%.o: %.c netpath/build.mk | have-libraries $(EMBEDDED)
 	@mkdir -p $(@D)
 	$(call show,CC,$<)$(CC) $(NP_CPPFLAGS) $(NP_CFLAGS) -MD -MP -c -o $@ $<
 

@@ -4,8 +4,8 @@
 # A suite is a program built from NAME_test.c, or a script NAME.sh. Any other C
 # file is linked into its folder's suites, and those in lib/ into all of them.
 
-NATIVE_DIRS := unit cli engine
-VM_DIRS := simnic dmaplane rdma devmem bpf engine
+NATIVE_DIRS := unit cli engine cuda
+VM_DIRS := simnic dmaplane rdma devmem bpf engine cuda
 # On the debug kernel: its own suites, and those of the others that are quick there.
 DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
 	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/coherent dmaplane/import rdma/transfer)
@@ -22,7 +22,7 @@ suites = $(patsubst %.c,$(2)/%,$(call suite_sources,$(1)))
 support = $(call objects,$(filter-out %_test.c,$(call in_dirs,lib $(1),*.c)))
 TOOLS := $(patsubst %.c,$(O)/%,$(wildcard selftests/tools/*.c))
 FUZZERS := $(basename $(wildcard selftests/fuzz/*_fuzz.c))
-TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests
+TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests -isystem $(TOOLKIT)/include
 
 .PHONY: guest native-programs vm-programs test-deps demo
 .PHONY: test test-native test-sanitize test-fuzz test-vm test-debug
@@ -40,9 +40,9 @@ build/%/initramfs: selftests/vm/make-initramfs selftests/vm/initramfs-init $(GUE
 
 # What runs in the guest is built against the guest's libraries.
 guest_make = $(IN_GUEST) make -j$(JOBS) O=build/guest EXTRA_CFLAGS=-Werror SUITES='$(SUITES)'
-guest: modules skeletons
+guest: modules $(EMBEDDED)
 	@$(guest_make) all
-guest-%: $(GUEST_STAMP) skeletons
+guest-%: $(GUEST_STAMP) $(EMBEDDED)
 	@$(guest_make) $*
 
 # The kernel's harness compares mixed signs, and its macros shadow their own names.

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "api/greeting.h"
-#include "api/peer.h"
+#include "api/submission.h"
 #include "system/socket.h"
 
 static void wake(struct np_session *session)
@@ -34,6 +34,7 @@ static void inlined(struct np_session *session, enum np_direction direction, u64
 static void failed(struct np_session *session)
 {
 	np_peer_stop_lanes(np_peer_of(session));
+	np_hold_cancel_all(np_peer_of(session));
 	wake(session);
 }
 
@@ -104,7 +105,7 @@ static void step(struct np_work *work)
 	if (!session->over)
 		return;
 	np_greetings_drop(&peer->greetings);
-	if (!peer->control.open && !peer->resolver && !peer->nr_lanes)
+	if (!peer->control.open && !peer->resolver && !peer->nr_lanes && list_empty(&peer->held))
 		report_lost(peer);
 }
 
@@ -118,6 +119,7 @@ struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, bool connector)
 	peer->references = 2; /* its own, and the application's */
 	list_add_tail(&peer->node, &ctx->peers);
 	list_init(&peer->greetings);
+	list_init(&peer->held);
 	np_session_init(&peer->session, &session_ops, &ctx->keys, ++ctx->next_peer_id,
 			ctx->timeout_ms, connector);
 	ctx->nr_accepted_peers += !connector;

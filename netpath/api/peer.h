@@ -35,6 +35,7 @@ struct netpath_peer {
 	bool connected;
 	bool lost;
 	struct np_session session;
+	struct list_head held; /* transfers that wait for the memory device */
 	struct np_control control;
 	struct np_work step; /* runs everything below, on the control loop */
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "api/context.h"
 
-static int adopt(struct netpath_ctx *ctx, int ret, struct netpath_region **region)
+static int enlist(struct netpath_ctx *ctx, int ret, struct netpath_region **region)
 {
 	if (ret)
 		return ret;
@@ -19,20 +19,27 @@ int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flag
 
 	if (flags & ~NETPATH_REGION_NO_CPU_MAP)
 		return np_fail(err, -EINVAL, "a region flag is unknown to this library");
-	return adopt(ctx, np_region_alloc(region, &ctx->transport.device, length, purpose, err),
-		     region);
+	return enlist(ctx, np_region_alloc(region, &ctx->transport.device, length, purpose, err),
+		      region);
 }
 
 int netpath_region_register(struct netpath_ctx *ctx, void *addr, uint64_t length,
 			    struct netpath_region **region, struct netpath_error *err)
 {
-	return adopt(ctx, np_region_wrap(region, addr, length, err), region);
+	return enlist(ctx, np_region_wrap(region, addr, length, err), region);
+}
+
+int netpath_region_register_device(struct netpath_ctx *ctx, uint64_t address, uint64_t length,
+				   struct netpath_region **region, struct netpath_error *err)
+{
+	return enlist(ctx, np_region_adopt(region, &ctx->transport.device, address, length, err),
+		      region);
 }
 
 int netpath_region_import(struct netpath_ctx *ctx, const struct netpath_extent *extents,
 			  size_t count, struct netpath_region **region, struct netpath_error *err)
 {
-	return adopt(ctx, np_region_import(region, extents, count, err), region);
+	return enlist(ctx, np_region_import(region, extents, count, err), region);
 }
 
 int netpath_region_destroy(struct netpath_region *region, struct netpath_error *err)
@@ -63,6 +70,13 @@ uint64_t netpath_region_length(const struct netpath_region *region)
 void *netpath_region_addr(const struct netpath_region *region)
 {
 	return region->nr_extents == 1 && region->buffers->addr ? np_region_addr(region) : NULL;
+}
+
+uint64_t netpath_region_device_address(const struct netpath_region *region)
+{
+	u64 start = region->buffers->device_address;
+
+	return start ? start + region->extents->offset : 0;
 }
 
 int netpath_region_extent(const struct netpath_region *region, uint64_t offset,

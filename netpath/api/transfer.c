@@ -1,18 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Submitting transfers, and the events that they end in. */
-#include "api/peer.h"
+#include "api/submission.h"
 #include "session/blob.h"
 
 /* What a peer's unread notifications may take, so that it cannot fill our memory. */
 #define MAX_UNREAD_BYTES (4 * MiB)
 
-/* One allocation, which becomes the completion event: completing cannot fail. */
-struct submission {
-	struct np_event event;
-	struct np_transfer transfer;
-	u64 submitted;
-	struct np_range ranges[]; /* followed by the notification */
-};
+#define AFTER_FLAGS (NETPATH_TRANSFER_AFTER_STREAM | NETPATH_TRANSFER_AFTER_EVENT)
 
 /* Neighbouring ranges mostly share a region, so each run of them counts once. */
 static void count_users(const struct np_transfer *transfer, long change)
@@ -60,7 +54,7 @@ static bool continues(const struct np_range *range, const struct netpath_desc *d
 	       range->remote_offset + range->length == desc->remote_offset;
 }
 
-static int copy_descs(struct netpath_ctx *ctx, struct submission *submission,
+static int copy_descs(struct netpath_ctx *ctx, struct np_submission *submission,
 		      const struct netpath_desc *descs, size_t count, struct netpath_error *err)
 {
 	struct np_transfer *transfer = &submission->transfer;
@@ -91,10 +85,27 @@ static int copy_descs(struct netpath_ctx *ctx, struct submission *submission,
 	return 0;
 }
 
+static int check_after(const struct np_device *device, const struct netpath_transfer_opts *opts,
+		       struct netpath_error *err)
+{
+	u32 flags = opts->flags & AFTER_FLAGS;
+
+	if (flags == AFTER_FLAGS || (!flags && opts->after))
+		return np_fail(
+			err, -EINVAL,
+			"set one of NETPATH_TRANSFER_AFTER_STREAM and NETPATH_TRANSFER_AFTER_EVENT, to say what 'after' is");
+	if (flags && !device->ops->add_gate)
+		return np_fail(
+			err, -EOPNOTSUPP,
+			"%s memory has no streams or events to wait for; create the context with cuda memory",
+			device->ops->name);
+	return 0;
+}
+
 static int check_request(const struct netpath_transfer_opts *opts, enum np_kind kind,
 			 const struct netpath_desc *descs, size_t count, struct netpath_error *err)
 {
-	if (opts->flags & ~NETPATH_TRANSFER_CHECKSUM)
+	if (opts->flags & ~(NETPATH_TRANSFER_CHECKSUM | AFTER_FLAGS))
 		return np_fail(err, -EINVAL, "a transfer flag is unknown to this library");
 	if (count > NETPATH_MAX_DESCS)
 		return np_fail(err, -E2BIG,
@@ -111,18 +122,20 @@ static int check_request(const struct netpath_transfer_opts *opts, enum np_kind 
 	return 0;
 }
 
-static struct submission *new_submission(const struct netpath_transfer_opts *opts,
-					 enum np_kind kind, size_t count)
+static struct np_submission *new_submission(const struct netpath_transfer_opts *opts,
+					    enum np_kind kind, size_t count)
 {
-	struct submission *submission;
+	struct np_submission *submission;
 
 	submission = malloc(sizeof(*submission) + count * sizeof(struct np_range) +
 			    opts->notification_length);
 	if (!submission)
 		return NULL;
-	*submission = (struct submission){
+	*submission = (struct np_submission){
 		.event.public.user_data = opts->user_data,
 		.submitted = np_now(),
+		.gate.after = opts->after,
+		.gate.is_stream = opts->flags & NETPATH_TRANSFER_AFTER_STREAM,
 		.transfer = {
 			.kind = kind,
 			.checksummed = opts->flags & NETPATH_TRANSFER_CHECKSUM,
@@ -137,7 +150,7 @@ static struct submission *new_submission(const struct netpath_transfer_opts *opt
 	return submission;
 }
 
-static int64_t start(struct netpath_peer *peer, struct submission *submission,
+static int64_t start(struct netpath_peer *peer, struct np_submission *submission, bool waits,
 		     struct netpath_error *err)
 {
 	struct netpath_ctx *ctx = peer->ctx;
@@ -149,9 +162,14 @@ static int64_t start(struct netpath_peer *peer, struct submission *submission,
 		id = np_fail(err, -ENOTCONN, "%s", peer->session.error.message);
 	} else {
 		id = submission->event.public.id = ++ctx->next_transfer_id;
-		np_session_submit(&peer->session, &submission->transfer);
+		if (waits)
+			np_hold(peer, submission);
+		else
+			np_session_submit(&peer->session, &submission->transfer);
 	}
 	np_unlock(ctx);
+	if (id > 0 && waits)
+		id = np_hold_until_ready(submission, err) ?: id;
 	if (id < 0)
 		count_users(&submission->transfer, -1);
 	return id;
@@ -162,17 +180,19 @@ static int64_t submit(struct netpath_peer *peer, enum np_kind kind,
 		      const struct netpath_transfer_opts *given, struct netpath_error *err)
 {
 	struct netpath_transfer_opts opts;
-	struct submission *submission;
+	struct np_submission *submission;
 	int64_t ret;
 
-	ret = np_opts_read(&opts, sizeof(opts), given, err) ?:
-		      check_request(&opts, kind, descs, count, err);
+	ret = np_opts_read(&opts, sizeof(opts), given, err)	    ?:
+		      check_request(&opts, kind, descs, count, err) ?:
+		      check_after(&peer->ctx->transport.device, &opts, err);
 	if (ret)
 		return ret;
 	submission = new_submission(&opts, kind, count);
 	if (!submission)
 		return np_fail_nomem(err);
-	ret = copy_descs(peer->ctx, submission, descs, count, err) ?: start(peer, submission, err);
+	ret = copy_descs(peer->ctx, submission, descs, count, err) ?:
+		      start(peer, submission, opts.flags & AFTER_FLAGS, err);
 	if (ret < 0)
 		free(submission);
 	return ret;
@@ -203,12 +223,14 @@ int netpath_cancel(struct netpath_peer *peer, int64_t id)
 
 	np_lock(peer->ctx);
 	list_for_each_entry(transfer, &peer->session.initiator.transfers, node) {
-		if (container_of(transfer, struct submission, transfer)->event.public.id != id)
+		if (container_of(transfer, struct np_submission, transfer)->event.public.id != id)
 			continue;
 		np_session_cancel(&peer->session, transfer);
 		ret = 0;
 		break;
 	}
+	if (ret && np_hold_cancel(peer, id))
+		ret = 0;
 	np_unlock(peer->ctx);
 	return ret;
 }
@@ -228,7 +250,7 @@ static void report_tally(struct netpath_event *event, struct netpath_peer *peer,
 void np_transfer_completed(struct np_session *session, struct np_transfer *transfer, int status,
 			   const char *reason)
 {
-	struct submission *submission = container_of(transfer, struct submission, transfer);
+	struct np_submission *submission = container_of(transfer, struct np_submission, transfer);
 	struct netpath_event *event = &submission->event.public;
 	struct netpath_peer *peer = np_peer_of(session);
 

@@ -13,7 +13,7 @@ const char transfer_options_help[] =
 	"\n"
 	"  --path PATH         auto (default), devmem, tcp or rdma; a named path never falls\n"
 	"                      back, and both ends must name rdma\n"
-	"  --mem KIND          host, udmabuf, dmaplane[:NODE] or bar[:PROVIDER];\n"
+	"  --mem KIND          host, udmabuf, dmaplane[:NODE], bar[:PROVIDER] or cuda[:N];\n"
 	"                      default host; udmabuf with --path devmem, dmaplane with rdma\n"
 	"  --dev IFACE[,...]   interfaces for payload; default the one that routes to the peer\n"
 	"  --lanes N           data connections, up to 16; default one for each queue\n"
@@ -87,7 +87,7 @@ static const char *take_common(int option, const char *value, struct transfer_op
 		return parse_path(value, &ctx->path);
 	case OPTION_MEM:
 		ctx->memory = value;
-		return np_memory_kind(value) ? NULL : "host, udmabuf, dmaplane or bar";
+		return np_memory_kind(value) ? NULL : "host, udmabuf, dmaplane, bar or cuda";
 	case OPTION_DEV:
 		ctx->interfaces = value;
 		return NULL;

@@ -115,8 +115,9 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  * @flags: NETPATH_CTX_*
  * @path: the path to use
  * @name: what peers call this context; default "HOSTNAME:PID"
- * @memory: the memory device: "host" (default), "udmabuf", "dmaplane[:NODE]"
- *	or "bar[:PROVIDER]"
+ * @memory: the memory device: "host" (default), "udmabuf", "dmaplane[:NODE]",
+ *	"bar[:PROVIDER]" or "cuda[:N]". The last uses the calling thread's CUDA
+ *	context if that is on GPU N, or N is left out; else the GPU's primary one
  * @interfaces: comma-separated interfaces for payload; by default, the one that
  *	routes to each peer
  * @secret: shared with every peer; by default $NETPATH_SECRET, else the contents
@@ -229,7 +230,7 @@ int netpath_ctx_stats(struct netpath_ctx *ctx, struct netpath_stats *stats);
 
 /* Regions */
 
-/* Give the region no CPU mapping. For "dmaplane" and "bar" memory. */
+/* Give the region no CPU mapping. For "dmaplane" and "bar"; "cuda" never has one. */
 #define NETPATH_REGION_NO_CPU_MAP (1U << 0)
 
 /**
@@ -261,6 +262,26 @@ int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flag
  */
 int netpath_region_register(struct netpath_ctx *ctx, void *addr, uint64_t length,
 			    struct netpath_region **region, struct netpath_error *err);
+
+/**
+ * netpath_region_register_device() - make a region of the caller's GPU memory
+ * @ctx: a context with "cuda" memory
+ * @address: a device pointer with any alignment. The caller keeps the memory
+ *	allocated and mapped until the region is destroyed
+ * @length: bytes; they may span several mappings
+ * @region: receives the region
+ * @err: receives the reason for a failure
+ *
+ * If the memory cannot be exported as a dma-buf, NETPATH_PATH_DEVMEM fails here,
+ * and NETPATH_PATH_AUTO bounces what is sent from it.
+ *
+ * Context: Any thread; blocks while the driver exports the memory.
+ * Return: 0; -EOPNOTSUPP for another kind of context; -EFAULT if some of the range
+ * is no GPU memory; -EXDEV if it is another GPU's or CUDA context's; -EACCES if it
+ * is read-only; -ENOSPC if BAR1 is too small; -EINVAL; -ENOMEM.
+ */
+int netpath_region_register_device(struct netpath_ctx *ctx, uint64_t address, uint64_t length,
+				   struct netpath_region **region, struct netpath_error *err);
 
 /**
  * struct netpath_extent - a range of a dma-buf
@@ -323,6 +344,16 @@ uint64_t netpath_region_length(const struct netpath_region *region);
 void *netpath_region_addr(const struct netpath_region *region);
 
 /**
+ * netpath_region_device_address() - where the GPU sees a region
+ * @region: the region
+ *
+ * Context: Any thread; does not block.
+ * Return: A device pointer that lasts as long as the region, or 0 if the region
+ * is not GPU memory.
+ */
+uint64_t netpath_region_device_address(const struct netpath_region *region);
+
+/**
  * netpath_region_extent() - find the dma-buf behind a byte of a region
  * @region: the region
  * @offset: the byte
@@ -330,7 +361,7 @@ void *netpath_region_addr(const struct netpath_region *region);
  *	keeps the descriptor
  *
  * Context: Any thread; does not block.
- * Return: 0; -ERANGE past the end; -EOPNOTSUPP for host memory.
+ * Return: 0; -ERANGE past the end; -EOPNOTSUPP for memory that is not exported.
  */
 int netpath_region_extent(const struct netpath_region *region, uint64_t offset,
 			  struct netpath_extent *extent);
@@ -599,6 +630,10 @@ struct netpath_desc {
 
 /* Checksum source and destination, and fail with -EBADMSG if they differ. */
 #define NETPATH_TRANSFER_CHECKSUM (1U << 0)
+/* Start once the work that is now queued on the CUstream @after has finished. */
+#define NETPATH_TRANSFER_AFTER_STREAM (1U << 1)
+/* Start once the CUevent @after has happened. It must last until the completion. */
+#define NETPATH_TRANSFER_AFTER_EVENT (1U << 2)
 
 /**
  * struct netpath_transfer_opts - options of one transfer
@@ -610,6 +645,9 @@ struct netpath_desc {
  * @notification: if not NULL, bytes that the peer gets once the transfer has
  *	succeeded; copied by the call
  * @notification_length: how many, at most NETPATH_MAX_NOTIFICATION
+ * @after: for a context with "cuda" memory, what NETPATH_TRANSFER_AFTER_* waits
+ *	for; a NULL stream is the default one. Until then the local memory is not
+ *	touched and no timeout runs, but the transfer can be cancelled
  */
 struct netpath_transfer_opts {
 	size_t size;
@@ -618,6 +656,7 @@ struct netpath_transfer_opts {
 	uint64_t user_data;
 	const void *notification;
 	size_t notification_length;
+	void *after;
 };
 
 /**
@@ -637,7 +676,8 @@ struct netpath_transfer_opts {
  * Context: Any thread; does not block, however much is in flight.
  * Return: The transfer's id, above 0; or, with no completion: -ERANGE or
  * -EACCES if a range exceeds its region or key; -E2BIG; -EMSGSIZE for the
- * notification; -ENOTCONN if the peer is lost; -EINVAL; -ENOMEM.
+ * notification; -ENOTCONN if the peer is lost; -EBUSY if the stream is being
+ * captured; -EOPNOTSUPP if the context has no streams; -EINVAL; -ENOMEM.
  */
 int64_t netpath_write(struct netpath_peer *peer, const struct netpath_desc *descs, size_t count,
 		      const struct netpath_transfer_opts *opts, struct netpath_error *err);
@@ -716,7 +756,8 @@ enum netpath_event_type {
  * @length: how many
  * @addr: where the CPU can read them, or NULL if it cannot
  * @pool: the receive pool that they lie in, or NULL if they came through host
- *	memory. Use it only with netpath_region_get() and netpath_region_extent()
+ *	memory. Use it only with netpath_region_get(), netpath_region_extent() and
+ *	netpath_region_device_address()
  * @pool_offset: where in @pool
  */
 struct netpath_fragment {

@@ -250,17 +250,6 @@ err_free:
 	return ret;
 }
 
-static int parse_index(const char *argument, const char *what, u32 *index,
-		       struct netpath_error *err)
-{
-	size_t digits = argument ? strspn(argument, "0123456789") : 0;
-
-	if (argument && (!digits || digits > 6 || argument[digits]))
-		return np_fail(err, -EINVAL, "'%.32s' is not the number of a %s", argument, what);
-	*index = argument ? strtoul(argument, NULL, 10) : 0;
-	return 0;
-}
-
 static int dmaplane_open(struct np_device *device, const char *argument, struct netpath_error *err)
 {
 	struct dmaplane_buf_create recipe = {
@@ -268,7 +257,7 @@ static int dmaplane_open(struct np_device *device, const char *argument, struct 
 		.flags = argument ? DMAPLANE_BUF_NODE_STRICT : 0,
 	};
 
-	return parse_index(argument, "NUMA node", &recipe.node, err) ?:
+	return np_device_parse_index(argument, "NUMA node", &recipe.node, err) ?:
 		       open_device(device, &recipe, true, err);
 }
 
@@ -276,7 +265,7 @@ static int bar_open(struct np_device *device, const char *argument, struct netpa
 {
 	struct dmaplane_buf_create recipe = { .memory = DMAPLANE_MEM_BAR };
 
-	return parse_index(argument, "BAR provider", &recipe.provider, err) ?:
+	return np_device_parse_index(argument, "BAR provider", &recipe.provider, err) ?:
 		       open_device(device, &recipe, !argument, err);
 }
 

@@ -10,10 +10,7 @@
 #include <linux/magic.h>
 
 static const struct np_memory_ops *const kinds[] = {
-	&np_memory_host,
-	&np_memory_udmabuf,
-	&np_memory_dmaplane,
-	&np_memory_bar,
+	&np_memory_host, &np_memory_udmabuf, &np_memory_dmaplane, &np_memory_bar, &np_memory_cuda,
 };
 
 const struct np_memory_ops *np_memory_kind(const char *name)
@@ -39,7 +36,7 @@ int np_device_open(struct np_device *device, const char *name, struct netpath_er
 	if (!device->ops)
 		return np_fail(
 			err, -EINVAL,
-			"'%.64s' is not a kind of memory; use host, udmabuf, dmaplane or bar",
+			"'%.64s' is not a kind of memory; use host, udmabuf, dmaplane, bar or cuda",
 			name);
 	return device->ops->open(device, colon ? colon + 1 : NULL, err);
 }
@@ -47,6 +44,29 @@ int np_device_open(struct np_device *device, const char *name, struct netpath_er
 void np_device_close(struct np_device *device)
 {
 	device->ops->close(device);
+}
+
+int np_device_check_exports(const struct np_device *device, struct netpath_error *err)
+{
+	const struct np_memory_ops *ops = device->ops;
+
+	if (ops->exports)
+		return ops->check_exports ? ops->check_exports(device, err) : 0;
+	return np_fail(
+		err, -EOPNOTSUPP,
+		"%s memory cannot be bound to a NIC; use udmabuf, dmaplane, bar or cuda memory for devmem",
+		ops->name);
+}
+
+int np_device_parse_index(const char *argument, const char *what, u32 *index,
+			  struct netpath_error *err)
+{
+	size_t digits = argument ? strspn(argument, "0123456789") : 0;
+
+	if (argument && (!digits || digits > 6 || argument[digits]))
+		return np_fail(err, -EINVAL, "'%.32s' is not the number of a %s", argument, what);
+	*index = argument ? strtoul(argument, NULL, 10) : 0;
+	return 0;
 }
 
 static void init_buffer(struct np_buffer *buffer, struct np_device *device, u64 size)
@@ -67,6 +87,21 @@ int np_buffer_alloc(struct np_buffer *buffer, struct np_device *device, u64 size
 	if (ret)
 		np_buffer_free(buffer);
 	return ret;
+}
+
+int np_buffer_adopt(struct np_buffer *buffer, struct np_device *device, u64 address, u64 length,
+		    struct netpath_error *err)
+{
+	if (!device->ops->adopt)
+		return np_fail(
+			err, -EOPNOTSUPP,
+			"the context's memory is %s, which has no device addresses; create the context with cuda memory",
+			device->ops->name);
+	if (!address || !length || !np_range_ok(address, length, INT64_MAX))
+		return np_fail(err, -EINVAL, "%llu bytes at %#llx are not a range of memory",
+			       length, address);
+	init_buffer(buffer, device, length);
+	return device->ops->adopt(buffer, address, length, err);
 }
 
 int np_buffer_import(struct np_buffer *buffer, int dmabuf, struct netpath_error *err)
@@ -115,7 +150,8 @@ void np_buffer_free(struct np_buffer *buffer)
 		np_unbind(&tx->binding);
 		free(tx);
 	}
-	if (buffer->addr && !wrapped)
+	/* What an accelerator sees, its driver has mapped. */
+	if (buffer->addr && !wrapped && !buffer->device_address)
 		munmap(buffer->addr, buffer->size);
 	if (buffer->dmabuf >= 0)
 		close(buffer->dmabuf);

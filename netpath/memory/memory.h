@@ -6,13 +6,25 @@
 #ifndef NP_MEMORY_H
 #define NP_MEMORY_H
 
+#include <stdatomic.h>
+
 #include "system/loop.h"
 #include "system/netdev.h"
+
+/* Which regions become dma-bufs, on a device where that is scarce or can fail. */
+enum np_export {
+	NP_EXPORT_ALWAYS,
+	NP_EXPORT_IF_POSSIBLE,
+	NP_EXPORT_NEVER,
+};
 
 struct np_device {
 	const struct np_memory_ops *ops;
 	void *data;
 	int dmaplane; /* the descriptor that its buffers' handles belong to, or -1 */
+	/* Its user may set these after opening it. */
+	enum np_export export;
+	const struct np_log *log;
 };
 
 /* A buffer's TX binding on one NIC. Guarded by the context's lock. */
@@ -24,9 +36,11 @@ struct np_tx_binding {
 };
 
 struct np_buffer {
-	struct np_device *device; /* NULL for memory that the caller owns */
+	struct np_device *device; /* NULL for the caller's host memory and dma-bufs */
 	u64 size;
 	char *addr; /* NULL without a CPU mapping */
+	u64 device_address; /* where an accelerator sees it, or 0 */
+	u64 allocation; /* what to give back to its driver, or 0 if the caller owns it */
 	int dmabuf; /* -1 if it cannot be exported */
 	u32 handle; /* the device's own name for it */
 	u32 dma_align; /* the largest receive page that is known to fit it */
@@ -66,28 +80,50 @@ struct np_job {
 	struct np_call call;
 	struct np_work done;
 	void *waiter;
+	struct list_head queued; /* the device's */
+};
+
+/* A wait for work that the application has given the device. */
+struct np_gate {
+	void *after; /* a stream or an event */
+	bool is_stream;
+	atomic_bool abandoned; /* open it soon, whether or not the work has finished */
+	/* Called once, from any thread, with no lock held. */
+	void (*open)(struct np_gate *gate, int result);
+
+	/* The device's. */
+	struct list_head node;
+	void *mark;
 };
 
 /* All are called without the context's lock, from any thread, also concurrently. */
 struct np_memory_ops {
 	const char *name;
 	bool exports; /* its regions and pools are dma-bufs */
+	bool stages_up_front; /* allocating one later would stall the device */
 	/* @argument is what follows the colon in the device's name, or NULL. */
 	int (*open)(struct np_device *device, const char *argument, struct netpath_error *err);
 	void (*close)(struct np_device *device);
+	/* Optional, where @exports depends on the device: why this one does not. */
+	int (*check_exports)(const struct np_device *device, struct netpath_error *err);
 	/* Zeroed memory of at least buffer->size bytes, which it may raise. */
 	int (*alloc)(struct np_buffer *buffer, enum np_purpose purpose, struct netpath_error *err);
+	/* Optional: make @buffer cover a range of the caller's memory on the device. */
+	int (*adopt)(struct np_buffer *buffer, u64 address, u64 length, struct netpath_error *err);
 	/* Optional: what np_buffer_free() has to do beyond unmapping and closing. */
 	void (*free)(struct np_buffer *buffer);
 	/* Start a job on any mix of this device's and the caller's buffers. */
 	void (*copy)(struct np_job *job);
 	void (*checksum)(struct np_job *job); /* zlib's CRC-32 */
+	/* Optional. Called on the application's thread. */
+	int (*add_gate)(struct np_device *device, struct np_gate *gate, struct netpath_error *err);
 };
 
 extern const struct np_memory_ops np_memory_host;
 extern const struct np_memory_ops np_memory_udmabuf;
 extern const struct np_memory_ops np_memory_dmaplane;
 extern const struct np_memory_ops np_memory_bar;
+extern const struct np_memory_ops np_memory_cuda;
 
 /* NULL past the last kind. */
 const struct np_memory_ops *np_memory_kind_at(size_t index);
@@ -97,9 +133,16 @@ const struct np_memory_ops *np_memory_kind(const char *name);
 int np_device_open(struct np_device *device, const char *name, struct netpath_error *err);
 /* The loops that have submitted jobs to it must still be running. */
 void np_device_close(struct np_device *device);
+/* Whether its memory can be bound to a NIC, or why not. */
+int np_device_check_exports(const struct np_device *device, struct netpath_error *err);
+/* For a kind whose argument is the number of a @what; without one, 0. */
+int np_device_parse_index(const char *argument, const char *what, u32 *index,
+			  struct netpath_error *err);
 
 int np_buffer_alloc(struct np_buffer *buffer, struct np_device *device, u64 size,
 		    enum np_purpose purpose, struct netpath_error *err);
+int np_buffer_adopt(struct np_buffer *buffer, struct np_device *device, u64 address, u64 length,
+		    struct netpath_error *err);
 /* Takes a descriptor of its own. */
 int np_buffer_import(struct np_buffer *buffer, int dmabuf, struct netpath_error *err);
 /* Whether receive pages of @page_size can lie in it. */

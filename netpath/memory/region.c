@@ -32,23 +32,41 @@ static void add_extent(struct netpath_region *region, struct np_buffer *buffer, 
 	region->reachable &= buffer->device || buffer->addr;
 }
 
+/* Finish @made, whose one buffer was set up with the result @ret. */
+static int publish(struct netpath_region **region, struct netpath_region *made, int ret, u64 offset,
+		   u64 length)
+{
+	if (ret) {
+		np_region_free(made);
+		return ret;
+	}
+	made->nr_buffers = 1;
+	add_extent(made, made->buffers, offset, length);
+	*region = made;
+	return 0;
+}
+
 int np_region_alloc(struct netpath_region **region, struct np_device *device, u64 length,
 		    enum np_purpose purpose, struct netpath_error *err)
+{
+	struct netpath_region *made = new_region(1);
+
+	if (!made)
+		return np_fail_nomem(err);
+	return publish(region, made, np_buffer_alloc(made->buffers, device, length, purpose, err),
+		       0, length);
+}
+
+int np_region_adopt(struct netpath_region **region, struct np_device *device, u64 address,
+		    u64 length, struct netpath_error *err)
 {
 	struct netpath_region *made = new_region(1);
 	int ret;
 
 	if (!made)
 		return np_fail_nomem(err);
-	ret = np_buffer_alloc(made->buffers, device, length, purpose, err);
-	if (ret) {
-		np_region_free(made);
-		return ret;
-	}
-	made->nr_buffers = 1;
-	add_extent(made, made->buffers, 0, length);
-	*region = made;
-	return 0;
+	ret = np_buffer_adopt(made->buffers, device, address, length, err);
+	return publish(region, made, ret, address - made->buffers->device_address, length);
 }
 
 int np_region_wrap(struct netpath_region **region, void *addr, u64 length,
@@ -63,10 +81,7 @@ int np_region_wrap(struct netpath_region **region, void *addr, u64 length,
 	if (!made)
 		return np_fail_nomem(err);
 	np_buffer_wrap(made->buffers, addr, length);
-	made->nr_buffers = 1;
-	add_extent(made, made->buffers, 0, length);
-	*region = made;
-	return 0;
+	return publish(region, made, 0, 0, length);
 }
 
 /* Extents of one dma-buf share a buffer, so that it is bound only once. */

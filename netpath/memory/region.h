@@ -3,8 +3,6 @@
 #ifndef NP_REGION_H
 #define NP_REGION_H
 
-#include <stdatomic.h>
-
 #include "memory/memory.h"
 
 struct np_extent {
@@ -32,6 +30,8 @@ int np_region_alloc(struct netpath_region **region, struct np_device *device, u6
 		    enum np_purpose purpose, struct netpath_error *err);
 int np_region_wrap(struct netpath_region **region, void *addr, u64 length,
 		   struct netpath_error *err);
+int np_region_adopt(struct netpath_region **region, struct np_device *device, u64 address,
+		    u64 length, struct netpath_error *err);
 int np_region_import(struct netpath_region **region, const struct netpath_extent *extents,
 		     size_t count, struct netpath_error *err);
 void np_region_free(struct netpath_region *region);

@@ -3,12 +3,9 @@
 
 static int check_memory(const struct np_transport *transport, bool sends, struct netpath_error *err)
 {
-	if (transport->device.ops->exports || (!sends && transport->pools.nr_supplied))
+	if (!sends && transport->pools.nr_supplied)
 		return 0;
-	return np_fail(
-		err, -EOPNOTSUPP,
-		"%s memory cannot be bound to a NIC; use udmabuf, dmaplane or bar memory for devmem",
-		transport->device.ops->name);
+	return np_device_check_exports(&transport->device, err);
 }
 
 int np_devmem_start(struct np_transport *transport, struct netpath_error *err)

@@ -80,7 +80,7 @@ static void finish_stopping(struct np_lane *lane)
 	np_socket_abort(lane->fd);
 	if (lane->watch.work)
 		np_watch_remove(&lane->watch);
-	np_lane_put_stage(lane);
+	np_lane_put_stages(lane);
 	list_del(&lane->waiter.node);
 	np_stream_abandon(&lane->stream, lane->stop_status);
 	/* No more can arrive, so only what is lent still counts against the pool. */

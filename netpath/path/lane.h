@@ -102,6 +102,7 @@ struct np_lane {
 	struct np_stage_waiter waiter;
 	struct np_stage *stage; /* being sent from or received into */
 	u64 stage_sent;
+	struct np_stage *next_stage; /* filled while @stage is being sent */
 	struct list_head placing; /* received stages, in stream order */
 	u32 nr_placing;
 	bool hold_placed; /* keep them from completing for now */
@@ -170,7 +171,10 @@ void np_lane_submit(struct np_lane *lane, size_t nr_iovecs, void (*done)(struct 
 u64 np_lane_io_done(struct np_lane *lane, bool short_means_exhausted);
 
 bool np_lane_get_stage(struct np_lane *lane);
+/* Give lane->stage back. The next one, ready or not, takes its place. */
 void np_lane_put_stage(struct np_lane *lane);
+/* Give back both, unless the device is still filling one. */
+void np_lane_put_stages(struct np_lane *lane);
 
 /*
  * Copy the next pieces into lane->stage, up to @max bytes, for as long as @wanted
@@ -178,6 +182,9 @@ void np_lane_put_stage(struct np_lane *lane);
  */
 typedef bool np_piece_filter_fn(const struct np_piece *piece, void *data);
 void np_lane_fill_stage(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data);
+
+/* The same for what follows lane->stage, if there is a stage to spare. I/O goes on meanwhile. */
+void np_lane_fill_next_stage(struct np_lane *lane, np_piece_filter_fn *wanted, void *data);
 
 static inline void np_lane_count(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)
 {

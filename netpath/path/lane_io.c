@@ -103,8 +103,19 @@ void np_lane_put_stage(struct np_lane *lane)
 {
 	if (lane->stage)
 		np_stage_put(lane->stages, lane->stage);
-	lane->stage = NULL;
+	lane->stage = lane->next_stage;
+	lane->next_stage = NULL;
 	lane->stage_sent = 0;
+	if (lane->stage && !lane->stage->ready)
+		lane->io_busy = true;
+}
+
+void np_lane_put_stages(struct np_lane *lane)
+{
+	if (lane->next_stage && !lane->next_stage->ready)
+		return;
+	while (lane->stage)
+		np_lane_put_stage(lane);
 }
 
 static void stage_filled(struct np_work *work)
@@ -114,7 +125,9 @@ static void stage_filled(struct np_work *work)
 	struct netpath_error err;
 
 	np_access_end(&lane->transport->fence, &stage->access);
-	lane->io_busy = false;
+	stage->ready = true;
+	if (stage == lane->stage)
+		lane->io_busy = false;
 	np_lane_idle(lane);
 	if (!stage->job.result)
 		return;
@@ -125,10 +138,10 @@ static void stage_filled(struct np_work *work)
 	np_lane_fail(lane, &err);
 }
 
-void np_lane_fill_stage(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data)
+static void fill(struct np_stage *stage, struct np_cursor ahead, u64 max,
+		 np_piece_filter_fn *wanted, void *data)
 {
-	struct np_cursor ahead = lane->stream.cursor;
-	struct np_stage *stage = lane->stage;
+	struct np_lane *lane = stage->lane;
 	struct np_piece piece;
 
 	max = min_u64(max, stage->buffer.size);
@@ -141,8 +154,29 @@ void np_lane_fill_stage(struct np_lane *lane, u64 max, np_piece_filter_fn *wante
 			break;
 		stage->length += piece.length;
 	}
-	lane->io_busy = true;
 	lane->busy++;
 	np_access_begin(&lane->transport->fence, &stage->access);
 	np_job_submit(&stage->job, stage->job.device->ops->copy, &lane->worker->loop, stage_filled);
+}
+
+void np_lane_fill_stage(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data)
+{
+	lane->io_busy = true;
+	fill(lane->stage, lane->stream.cursor, max, wanted, data);
+}
+
+void np_lane_fill_next_stage(struct np_lane *lane, np_piece_filter_fn *wanted, void *data)
+{
+	struct np_cursor ahead = lane->stream.cursor, peek;
+	struct np_piece piece;
+
+	if (lane->next_stage || np_stages_are_scarce(lane->stages))
+		return;
+	np_cursor_skip(&lane->stream, &ahead, lane->stage->length - lane->stage_sent);
+	peek = ahead;
+	if (!np_cursor_next(&lane->stream, &peek, 1, &piece) || !wanted(&piece, data) ||
+	    np_stage_get(lane->stages, &lane->waiter, &lane->next_stage, NULL))
+		return;
+	lane->next_stage->lane = lane;
+	fill(lane->next_stage, ahead, NP_UNLIMITED, wanted, data);
 }

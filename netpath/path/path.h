@@ -13,6 +13,7 @@ struct np_path {
 	const struct np_path_ops *sender;
 	const struct np_path_ops *receiver;
 	bool falls_back; /* to tcp, instead of failing */
+	enum np_export export;
 	/* If both ends must choose it: the feature by which each says so in the handshake. */
 	u64 feature;
 	/* What the lanes of a context share. Both run while its threads do. */

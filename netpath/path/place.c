@@ -44,6 +44,12 @@ static int add_lent(struct np_stage *stage, const struct np_piece *piece,
 	return 0;
 }
 
+/* Whether a copy from @pool to @buffer stays on the device. */
+static bool lies_beside(const struct np_buffer *buffer, const struct np_buffer *pool)
+{
+	return buffer->device == pool->device && (buffer->dmabuf >= 0 || buffer->device_address);
+}
+
 static int add_piece(struct np_lane *lane, const struct np_piece *piece,
 		     struct netpath_region *pool, u64 offset)
 {
@@ -53,7 +59,7 @@ static int add_piece(struct np_lane *lane, const struct np_piece *piece,
 	bool bounced = !pool;
 
 	if (piece->type == NP_PIECE_MEMORY)
-		bounced |= piece->buffer->dmabuf < 0 || piece->buffer->device != source->device;
+		bounced |= !lies_beside(piece->buffer, source);
 	np_tally_add(piece->tally, piece->length, pool, bounced);
 	np_lane_count(lane, piece->length, pool, bounced);
 
@@ -98,7 +104,7 @@ void np_tokens_returned(struct np_lane *lane, const struct np_tokens *tokens, lo
 
 static void stage_placed(struct np_stage *stage)
 {
-	stage->placed = true;
+	stage->ready = true;
 	np_place_complete(stage->lane);
 }
 
@@ -175,7 +181,7 @@ void np_place_complete(struct np_lane *lane)
 	struct np_stage *stage;
 
 	while (!lane->hold_placed && (stage = list_first(&lane->placing, struct np_stage, node)) &&
-	       stage->placed) {
+	       stage->ready) {
 		u64 position = lane->stream.retired + stage->length;
 
 		np_stage_put(lane->stages, stage);

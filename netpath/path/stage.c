@@ -41,6 +41,15 @@ static int add_stage(struct np_stages *stages, struct netpath_error *err)
 	return 0;
 }
 
+int np_stages_prepare(struct np_stages *stages, struct netpath_error *err)
+{
+	int ret = 0;
+
+	while (!ret && stages->device->ops->stages_up_front && stages->count < stages->limit)
+		ret = add_stage(stages, err);
+	return ret;
+}
+
 int np_stage_get(struct np_stages *stages, struct np_stage_waiter *waiter, struct np_stage **stage,
 		 struct netpath_error *err)
 {
@@ -62,7 +71,7 @@ int np_stage_get(struct np_stages *stages, struct np_stage_waiter *waiter, struc
 	stages->borrowed++;
 	taken->job.count = 0;
 	taken->length = 0;
-	taken->placed = false;
+	taken->ready = false;
 	taken->tokens = (struct np_tokens){ .ranges = taken->ranges };
 	taken->nr_lent = 0;
 	*stage = taken;

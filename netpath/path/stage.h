@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Stages: host buffers, with the lists that go with them, for payload that a
- * path cannot move in place. A context has a few, made on demand and then
- * reused. A lane borrows one only while it can make progress.
+ * path cannot move in place. A context has a few, which it reuses.
+ * A lane borrows one only while it can make progress.
  */
 #ifndef NP_STAGE_H
 #define NP_STAGE_H
@@ -28,9 +28,9 @@ struct np_stage {
 	struct np_job job;
 	struct np_access access;
 	u64 length; /* of the payload that it stands for */
+	bool ready; /* it has been filled, or placed */
 
 	/* Receiving only. */
-	bool placed;
 	struct np_call call;
 	long freed;
 	struct np_tokens tokens;
@@ -59,6 +59,8 @@ struct np_stages {
 
 void np_stages_init(struct np_stages *stages, struct np_device *device, struct np_device *copier,
 		    u64 size, u32 limit);
+/* Make them all now, if the device wants that. */
+int np_stages_prepare(struct np_stages *stages, struct netpath_error *err);
 void np_stages_free(struct np_stages *stages);
 
 /* Fails with -EAGAIN if all are out; @waiter's work is queued when one returns. */

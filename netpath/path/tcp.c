@@ -47,7 +47,7 @@ bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece)
 	if (!np_lane_can_io(lane)) {
 		/* A stalled peer must not hoard a stage; it can be filled again. */
 		if (!lane->io_busy && np_stages_are_scarce(stages))
-			np_lane_put_stage(lane);
+			np_lane_put_stages(lane);
 		return false;
 	}
 	lane->starved = !np_cursor_next(&lane->stream, &ahead, 1, piece);
@@ -62,13 +62,16 @@ void np_tcp_send(struct np_lane *lane, bool (*skip)(struct np_lane *, struct np_
 	struct filter filter = { lane, skip };
 	size_t count;
 
-	if (lane->stage && lane->stage_sent == lane->stage->length)
-		np_lane_put_stage(lane);
-	if (lane->stage)
+	/* Its key expired before it could be filled. */
+	if (lane->stage && !lane->stage->length)
+		np_lane_put_stages(lane);
+	if (lane->stage) {
 		count = np_lane_use_stage(lane, lane->stage_sent,
 					  lane->stage->length - lane->stage_sent);
-	else
+		np_lane_fill_next_stage(lane, needs_stage, &filter);
+	} else {
 		count = np_lane_gather(lane, direct_or_zeros_base, &filter);
+	}
 
 	if (count)
 		np_lane_submit(lane, count, done);

@@ -97,7 +97,11 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 		      np_device_open(&transport->device, opts->memory, err);
 	if (ret)
 		return ret;
-	ret = np_pools_init(&transport->pools, &transport->device, &transport->log, opts, err);
+	transport->device.export = transport->path->export;
+	transport->device.log = &transport->log;
+	ret = np_stages_prepare(&transport->stages, err) ?:
+		      np_pools_init(&transport->pools, &transport->device, &transport->log, opts,
+				    err);
 	if (ret)
 		goto err_close_device;
 	ret = np_loop_start(&transport->service, &transport->lock, false, err);
@@ -118,6 +122,7 @@ err_stop_service:
 err_free_pools:
 	np_pools_free(&transport->pools);
 err_close_device:
+	np_stages_free(&transport->stages);
 	np_device_close(&transport->device);
 	return ret;
 }

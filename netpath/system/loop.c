@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include <semaphore.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "system/loop_backend.h"
+#include "system/thread.h"
 
 static void loop_wake(struct np_loop *loop)
 {
@@ -163,9 +163,10 @@ static bool loop_turn(struct np_loop *loop)
 	timeout = loop->sleeping ? time_to_sleep(loop) : 0;
 
 	pthread_mutex_unlock(loop->lock);
-	loop->backend->run(loop, &ios, timeout);
+	/* Calls first, so that a device copies while the sockets do. */
 	list_for_each_entry(call, &calls, node)
 		call->run(call);
+	loop->backend->run(loop, &ios, timeout);
 	pthread_mutex_lock(loop->lock);
 
 	loop->sleeping = false;
@@ -222,25 +223,20 @@ static void *loop_thread(void *data)
 	return NULL;
 }
 
-static int launch_thread(struct np_loop *loop, bool allow_io_uring)
+static int launch_thread(struct np_loop *loop, bool allow_io_uring, struct netpath_error *err)
 {
 	struct loop_launch launch = { .loop = loop, .allow_io_uring = allow_io_uring };
-	sigset_t all, old;
 	int ret;
 
 	sem_init(&launch.launched, 0, 0);
-	/* Signals are the application's; the thread inherits this mask. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &old);
-	ret = -pthread_create(&loop->thread, NULL, loop_thread, &launch);
-	if (!ret) {
-		while (sem_wait(&launch.launched))
-			;
-		ret = launch.result;
-		if (ret)
-			pthread_join(loop->thread, NULL);
+	ret = np_thread_start(&loop->thread, loop_thread, &launch, err);
+	while (!ret && sem_wait(&launch.launched))
+		;
+	if (launch.result) {
+		pthread_join(loop->thread, NULL);
+		ret = np_fail(err, launch.result, "cannot start an event loop: %s",
+			      np_strerror(launch.result));
 	}
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	sem_destroy(&launch.launched);
 	return ret;
 }
@@ -259,12 +255,10 @@ int np_loop_start(struct np_loop *loop, pthread_mutex_t *lock, bool allow_io_uri
 	if (loop->wakeup.fd < 0)
 		return np_fail_errno(err, "cannot create an eventfd");
 
-	ret = launch_thread(loop, allow_io_uring);
-	if (ret) {
+	ret = launch_thread(loop, allow_io_uring, err);
+	if (ret)
 		close(loop->wakeup.fd);
-		return np_fail(err, ret, "cannot start a thread: %s", np_strerror(ret));
-	}
-	return 0;
+	return ret;
 }
 
 void np_loop_stop(struct np_loop *loop)

@@ -3,8 +3,9 @@
  * A client and a server context, and what the engine's suites do with them.
  *
  * Natively they use host memory and tcp over loopback. In the VM they use BAR
- * and dmaplane memory, the client in namespace a and the server in b. Each case runs in a
- * process of its own, once for each variant.
+ * and dmaplane memory, the client in namespace a and the server in b. Both also
+ * use cuda memory, from the driver's double unless they run from the GPU bundle.
+ * Each case runs in a process of its own, once for each variant.
  */
 #ifndef RIG_H
 #define RIG_H
@@ -46,14 +47,20 @@ struct test_case {
 	bool costly; /* only for the variants that run every case */
 };
 
-/* With NETPATH_PATH_AUTO, for the variants of all paths. */
-int rig_main(enum netpath_path path, const struct test_case *cases, size_t count);
-#define RIG_MAIN_FOR(path, cases)                                \
-	int main(void)                                           \
-	{                                                        \
-		return rig_main(path, cases, ARRAY_SIZE(cases)); \
+/* The variants that a suite runs on: by default all. */
+struct scope {
+	enum netpath_path path;
+	bool gpu;
+};
+
+int rig_main(struct scope scope, const struct test_case *cases, size_t count);
+#define RIG_MAIN_IN(cases, ...)                                                           \
+	int main(void)                                                                    \
+	{                                                                                 \
+		return rig_main((struct scope){ __VA_ARGS__ }, cases, ARRAY_SIZE(cases)); \
 	}
-#define RIG_MAIN(cases) RIG_MAIN_FOR(NETPATH_PATH_AUTO, cases)
+#define RIG_MAIN_FOR(only, cases) RIG_MAIN_IN(cases, .path = (only))
+#define RIG_MAIN(cases)		  RIG_MAIN_FOR(NETPATH_PATH_AUTO, cases)
 
 enum side {
 	CLIENT,

@@ -18,9 +18,11 @@ static const struct variant variants[] = {
 	{ "tcp from a BAR", NETPATH_PATH_TCP, "bar" },
 	{ "rdma", NETPATH_PATH_RDMA, "dmaplane", .in_place = true, .every_case = true },
 	{ "rdma from a BAR, on epoll", NETPATH_PATH_RDMA, "bar", NETPATH_CTX_NO_IO_URING },
+	{ "devmem from a GPU", NETPATH_PATH_DEVMEM, "cuda", .in_place = true },
 #else
 	{ "tcp", NETPATH_PATH_TCP, "host", .every_case = true },
 	{ "tcp on epoll", NETPATH_PATH_TCP, "host", NETPATH_CTX_NO_IO_URING },
+	{ "tcp from a GPU", NETPATH_PATH_TCP, "cuda", .every_case = true },
 #endif
 };
 
@@ -77,13 +79,23 @@ static const char *title(const struct test_case *test)
 	return text;
 }
 
-static bool selected(enum netpath_path path, const struct test_case *test)
+static bool in_scope(struct scope scope)
+{
+	bool on_gpu = !strcmp(variant->memory, "cuda");
+
+	if (scope.gpu)
+		return on_gpu;
+	/* A path's own suites look inside dmaplane's buffers. */
+	return !scope.path || (scope.path == variant->path && !on_gpu);
+}
+
+static bool selected(struct scope scope, const struct test_case *test)
 {
 	const char *pattern = getenv("NETPATH_CASES") ?: "";
 	regex_t regex;
 	bool matches;
 
-	if ((path && path != variant->path) || (test->costly && !variant->every_case))
+	if (!in_scope(scope) || (test->costly && !variant->every_case))
 		return false;
 	if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB))
 		ksft_exit_fail_msg("NETPATH_CASES is not a regular expression\n");
@@ -113,7 +125,7 @@ static void provide_rdma(bool needed)
 	}
 }
 
-int rig_main(enum netpath_path path, const struct test_case *cases, size_t count)
+int rig_main(struct scope scope, const struct test_case *cases, size_t count)
 {
 	const struct variant *end = variants + ARRAY_SIZE(variants);
 	struct rlimit files;
@@ -125,12 +137,12 @@ int rig_main(enum netpath_path path, const struct test_case *cases, size_t count
 
 	for (variant = variants; variant < end; variant++)
 		for (size_t i = 0; i < count; i++)
-			planned += selected(path, &cases[i]);
+			planned += selected(scope, &cases[i]);
 	ksft_print_header();
 	ksft_set_plan(planned);
 	for (variant = variants; variant < end; variant++) {
 		for (size_t i = 0; i < count; i++) {
-			if (!selected(path, &cases[i]))
+			if (!selected(scope, &cases[i]))
 				continue;
 			provide_rdma(variant->path == NETPATH_PATH_RDMA);
 			ksft_test_result(passes(&cases[i]), "%s\n", title(&cases[i]));

@@ -24,11 +24,11 @@ lint-deps: test-deps
 		timeout 600 "$(VENV)/bin/pip" install -q $(PYTHON_TOOLS) && touch "$(VENV)/complete"; }
 
 lint-format:
-	$(call show,LINT,clang-format)clang-format --dry-run -Werror $(USER_C) $(USER_H) $(BPF_SOURCES)
+	$(call show,LINT,clang-format)clang-format --dry-run -Werror $(USER_C) $(USER_H) $(BPF_SOURCES) $(GPU_SOURCE)
 
 lint-tidy: $(patsubst %,build/tidy/%.stamp,$(USER_C))
 
-build/tidy/%.stamp: % $(USER_H) .clang-tidy $(SKELETONS)
+build/tidy/%.stamp: % $(USER_H) .clang-tidy $(EMBEDDED) $(TOOLKIT_STAMP)
 	$(call show,TIDY,$<)clang-tidy --quiet $< -- $(NP_CPPFLAGS) $(TEST_CPPFLAGS) -std=gnu11 -DIN_VM \
 		2>/dev/null
 	@mkdir -p $(@D) && touch $@
@@ -45,5 +45,5 @@ lint-docs:
 		/usr/bin/rst2html --strict $$page /dev/null || exit; done
 
 format: lint-deps
-	@clang-format -i $(USER_C) $(USER_H) $(BPF_SOURCES)
+	@clang-format -i $(USER_C) $(USER_H) $(BPF_SOURCES) $(GPU_SOURCE)
 	@"$(VENV)/bin/ruff" format -q

@@ -21,7 +21,7 @@ static const char help[] =
 	"  -s IP              the listener's address\n"
 	"  -c IP              the sender's address; its port is then PORT as well\n"
 	"  -p PORT            the listener's port; with -l, 0 takes a free one\n"
-	"  --mem KIND         udmabuf (default), dmaplane[:NODE] or bar[:PROVIDER]\n"
+	"  --mem KIND         udmabuf (default), dmaplane[:NODE], bar[:PROVIDER] or cuda[:N]\n"
 	"  --pool SIZE        of each dma-buf; default 64M to receive, 16M to send\n"
 	"  --timeout SECONDS  give up on a peer that makes no progress; by default a sender\n"
 	"                     waits 30 and a listener for ever\n"

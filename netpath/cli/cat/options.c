@@ -59,7 +59,7 @@ static const char *parse_memory(const char *text)
 	const struct np_memory_ops *kind = np_memory_kind(text);
 
 	return kind && kind->exports ? NULL :
-				       "memory that a NIC can bind: udmabuf, dmaplane or bar";
+				       "memory that a NIC can bind: udmabuf, dmaplane, bar or cuda";
 }
 
 /* Returns NULL, or what the value should be. */

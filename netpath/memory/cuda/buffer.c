@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT
+/* GPU memory, ours or the application's, and its export as a dma-buf. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "memory/cuda/gpu.h"
+
+/* The smallest page in which a GPU shows its memory in BAR1. */
+#define GPU_PAGE (64 * KiB)
+
+/*
+ * The driver maps into BAR1 only when a NIC attaches, and then says no more than
+ * ENOMEM. So what is exported counts as taken.
+ */
+static int check_bar1(struct np_gpu *gpu, u64 size, struct netpath_error *err)
+{
+	struct np_bar1 bar1;
+	u64 available;
+
+	if (!gpu->nvml_tried)
+		np_nvml_open(&gpu->nvml, &gpu->info);
+	gpu->nvml_tried = true;
+	if (!np_bar1_read(&gpu->nvml, &bar1))
+		return 0;
+	available = min_u64(bar1.free, bar1.total - min_u64(bar1.total, gpu->exported_bytes));
+	if (size <= available)
+		return 0;
+	return np_fail(
+		err, -ENOSPC,
+		"a NIC needs %llu MiB of BAR1 to reach this memory, but cuda:%d has %llu MiB available of %llu; register less, enable resizable BAR in the firmware, or use the tcp path",
+		DIV_ROUND_UP(size, MiB), gpu->info.ordinal, available / MiB, bar1.total / MiB);
+}
+
+static int get_dmabuf(struct np_gpu *gpu, struct np_buffer *buffer, struct netpath_error *err)
+{
+	int fd = -1;
+	u32 result =
+		gpu->cuda.cuMemGetHandleForAddressRange(&fd, buffer->device_address, buffer->size,
+							NP_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+
+	if (result)
+		return np_fail(
+			err, np_cuda_errno(result),
+			"the driver does not export %llu bytes at %#llx as a dma-buf (%s); register memory of one cudaMalloc(), or of mappings that are all alike and allow GPUDirect RDMA, or use the tcp path",
+			buffer->size, buffer->device_address, np_cuda_text(&gpu->cuda, result));
+	fcntl(fd, F_SETFD, FD_CLOEXEC);
+	buffer->dmabuf = fd;
+	gpu->exported_bytes += buffer->size;
+	return 0;
+}
+
+static int export(struct np_gpu *gpu, struct np_buffer *buffer, struct netpath_error *err)
+{
+	int ret = np_gpu_check_exports(&gpu->info, err);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&gpu->export_lock);
+	ret = check_bar1(gpu, buffer->size, err) ?: get_dmabuf(gpu, buffer, err);
+	pthread_mutex_unlock(&gpu->export_lock);
+	return ret;
+}
+
+/* A region works without a dma-buf, so the path decides whether it must have one. */
+static int export_region(struct np_gpu *gpu, struct np_buffer *buffer, struct netpath_error *err)
+{
+	const struct np_device *device = buffer->device;
+	struct netpath_error why;
+
+	if (device->export == NP_EXPORT_ALWAYS)
+		return export(gpu, buffer, err);
+	if (device->export == NP_EXPORT_IF_POSSIBLE && gpu->info.exports &&
+	    export(gpu, buffer, &why))
+		np_log(device->log, NETPATH_LOG_WARNING, "sends from a region are bounced: %s",
+		       why.message);
+	return 0;
+}
+
+static int alloc_pinned(struct np_gpu *gpu, struct np_buffer *buffer, struct netpath_error *err)
+{
+	void *addr;
+	int ret;
+
+	ret = np_cuda_check(&gpu->cuda,
+			    gpu->cuda.cuMemHostAlloc(&addr, buffer->size,
+						     NP_CU_MEMHOSTALLOC_DEVICEMAP),
+			    "allocate pinned host memory", err);
+	if (ret)
+		return ret;
+	/* Addressing is unified, so the GPU finds it at the same address. */
+	buffer->addr = addr;
+	buffer->device_address = buffer->allocation = (uintptr_t)addr;
+	buffer->direct = true;
+	return 0;
+}
+
+static int alloc_on_gpu(struct np_gpu *gpu, struct np_buffer *buffer, enum np_purpose purpose,
+			struct netpath_error *err)
+{
+	const struct np_cuda *cuda = &gpu->cuda;
+	size_t free_bytes = 0, total_bytes = 0;
+	u64 address;
+	u32 result;
+
+	/* The driver aligns to 256 bytes only, and exports whole pages. */
+	buffer->size = round_up_u64(buffer->size, GPU_PAGE);
+	result = cuda->cuMemAlloc(&address, buffer->size + GPU_PAGE);
+	if (result == NP_CUDA_ERROR_OUT_OF_MEMORY && !cuda->cuMemGetInfo(&free_bytes, &total_bytes))
+		return np_fail(
+			err, -ENOMEM,
+			"cuda:%d has no room for %llu MiB (%llu of its %llu MiB are free); use a smaller pool or region",
+			gpu->info.ordinal, buffer->size / MiB, free_bytes / MiB, total_bytes / MiB);
+	if (result)
+		return np_cuda_check(cuda, result, "allocate GPU memory", err);
+	buffer->allocation = address;
+	buffer->device_address = round_up_u64(address, GPU_PAGE);
+	buffer->dma_align = GPU_PAGE;
+
+	result =
+		cuda->cuMemsetD8Async(buffer->device_address, 0, buffer->size, gpu->clearing_stream) ?:
+			cuda->cuStreamSynchronize(gpu->clearing_stream);
+	if (result)
+		return np_cuda_check(cuda, result, "clear GPU memory", err);
+	return purpose == NP_FOR_POOL ? export(gpu, buffer, err) : export_region(gpu, buffer, err);
+}
+
+int np_gpu_alloc(struct np_buffer *buffer, enum np_purpose purpose, struct netpath_error *err)
+{
+	struct np_gpu *gpu = buffer->device->data;
+	int ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+
+	if (ret)
+		return ret;
+	ret = purpose == NP_FOR_STAGING ? alloc_pinned(gpu, buffer, err) :
+					  alloc_on_gpu(gpu, buffer, purpose, err);
+	np_gpu_leave(gpu);
+	return ret;
+}
+
+/* A kernel that touched anything else would take the application's context down. */
+static int check_mapping(struct np_gpu *gpu, u64 address, u64 *end, struct netpath_error *err)
+{
+	const struct np_cuda *cuda = &gpu->cuda;
+	struct CUctx_st *owner = NULL;
+	u32 type = 0, access = 0;
+	int ordinal = -1;
+	size_t size;
+	u64 base;
+
+	if (cuda->cuPointerGetAttribute(&type, NP_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) ||
+	    type != NP_CU_MEMORYTYPE_DEVICE || cuda->cuMemGetAddressRange(&base, &size, address))
+		return np_fail(
+			err, -EFAULT,
+			"there is no GPU memory at %#llx; check the address and the length, and register host memory as such",
+			address);
+	*end = base + size;
+
+	cuda->cuPointerGetAttribute(&ordinal, NP_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
+	if (ordinal != gpu->info.ordinal)
+		return np_fail(
+			err, -EXDEV,
+			"the memory at %#llx is on cuda:%d, but the context is on cuda:%d; create a context for each GPU",
+			address, ordinal, gpu->info.ordinal);
+	/* Mapped and pooled memory belongs to no context. */
+	cuda->cuPointerGetAttribute(&owner, NP_CU_POINTER_ATTRIBUTE_CONTEXT, address);
+	if (owner && owner != gpu->context)
+		return np_fail(
+			err, -EXDEV,
+			"the memory at %#llx belongs to another CUDA context; make that one current before creating the netpath context",
+			address);
+	if (!cuda->cuPointerGetAttribute(&access, NP_CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, address) &&
+	    access != NP_CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE)
+		return np_fail(
+			err, -EACCES,
+			"the GPU may not read and write the memory at %#llx; allow both with cuMemSetAccess()",
+			address);
+	return 0;
+}
+
+int np_gpu_adopt(struct np_buffer *buffer, u64 address, u64 length, struct netpath_error *err)
+{
+	u64 page_size = sysconf(_SC_PAGESIZE), checked = address;
+	struct np_gpu *gpu = buffer->device->data;
+	int ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+
+	if (ret)
+		return ret;
+	while (!ret && checked < address + length)
+		ret = check_mapping(gpu, checked, &checked, err);
+	if (!ret) {
+		/* Only whole pages can be exported. The region keeps to its part of them. */
+		buffer->device_address = address / page_size * page_size;
+		buffer->size = round_up_u64(address + length, page_size) - buffer->device_address;
+		ret = export_region(gpu, buffer, err);
+	}
+	np_gpu_leave(gpu);
+	return ret;
+}
+
+void np_gpu_free(struct np_buffer *buffer)
+{
+	struct np_gpu *gpu = buffer->device->data;
+
+	if (buffer->dmabuf >= 0) {
+		pthread_mutex_lock(&gpu->export_lock);
+		gpu->exported_bytes -= buffer->size;
+		pthread_mutex_unlock(&gpu->export_lock);
+	}
+	if (!buffer->allocation || np_gpu_enter(gpu))
+		return;
+	if (buffer->addr)
+		gpu->cuda.cuMemFreeHost(buffer->addr);
+	else
+		gpu->cuda.cuMemFree(buffer->allocation);
+	np_gpu_leave(gpu);
+}

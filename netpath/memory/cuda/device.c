@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: MIT
+/* The cuda kind of memory: opening a GPU, in the caller's context if it has one. */
+#include "kernels.ptx.h"
+#include "memory/cuda/gpu.h"
+#include "system/thread.h"
+
+u32 np_gpu_enter(struct np_gpu *gpu)
+{
+	return gpu->cuda.cuCtxPushCurrent(gpu->context);
+}
+
+void np_gpu_leave(struct np_gpu *gpu)
+{
+	struct CUctx_st *ours;
+
+	gpu->cuda.cuCtxPopCurrent(&ours);
+}
+
+void np_gpu_settle_thread(struct np_gpu *gpu, const char *name)
+{
+	/* Or asking about an event would break a graph capture elsewhere in the process. */
+	u32 mode = NP_CU_STREAM_CAPTURE_MODE_RELAXED;
+
+	pthread_setname_np(pthread_self(), name);
+	gpu->cuda.cuThreadExchangeStreamCaptureMode(&mode);
+	np_gpu_enter(gpu);
+}
+
+static int choose_context(struct np_gpu *gpu, const char *argument, struct netpath_error *err)
+{
+	const struct np_cuda *cuda = &gpu->cuda;
+	int current = -1, ret;
+	u32 ordinal;
+
+	ret = np_device_parse_index(argument, "GPU", &ordinal, err) ?:
+								      np_cuda_load(&gpu->cuda, err);
+	if (ret)
+		return ret;
+	if (!cuda->cuCtxGetCurrent(&gpu->context) && gpu->context)
+		cuda->cuCtxGetDevice(&current);
+	/* A CUdevice is its ordinal. */
+	ret = np_gpu_describe(cuda, argument || current < 0 ? (int)ordinal : current, &gpu->info,
+			      err);
+	if (ret || gpu->info.device == current)
+		return ret;
+
+	ret = np_cuda_check(cuda, cuda->cuDevicePrimaryCtxRetain(&gpu->context, gpu->info.device),
+			    "get the GPU's primary context", err);
+	gpu->retained = !ret;
+	return ret;
+}
+
+static int load_kernels(struct np_gpu *gpu, struct netpath_error *err)
+{
+	const struct np_cuda *cuda = &gpu->cuda;
+	u32 result = cuda->cuModuleLoadData(&gpu->module, kernels_ptx);
+
+	if (!result)
+		result = cuda->cuModuleGetFunction(&gpu->copy_kernel, gpu->module, "netpath_copy");
+	if (!result)
+		result = cuda->cuModuleGetFunction(&gpu->checksum_kernel, gpu->module,
+						   "netpath_checksum");
+	return np_cuda_check(cuda, result, "load netpath's GPU kernels", err);
+}
+
+static int start(struct np_gpu *gpu, struct netpath_error *err)
+{
+	const struct np_cuda *cuda = &gpu->cuda;
+	int ret = load_kernels(gpu, err);
+
+	if (!ret)
+		ret = np_cuda_check(cuda,
+				    cuda->cuStreamCreateWithPriority(&gpu->clearing_stream,
+								     NP_CU_STREAM_NON_BLOCKING, 0),
+				    "create a stream", err);
+	for (u32 i = 0; i < NP_COPIERS && !ret; i++)
+		ret = np_copier_start(&gpu->copiers[i], gpu, err);
+	if (!ret)
+		ret = np_thread_start(&gpu->gatekeeper, np_gatekeeper, gpu, err);
+	gpu->gatekeeper_running = !ret;
+	return ret;
+}
+
+/* Undoes as much as start() did. */
+static void stop(struct np_gpu *gpu)
+{
+	pthread_mutex_lock(&gpu->lock);
+	gpu->stopping = true;
+	pthread_cond_broadcast(&gpu->job_added);
+	pthread_cond_signal(&gpu->gate_added);
+	pthread_mutex_unlock(&gpu->lock);
+
+	if (gpu->gatekeeper_running)
+		pthread_join(gpu->gatekeeper, NULL);
+	for (u32 i = 0; i < NP_COPIERS; i++)
+		np_copier_stop(&gpu->copiers[i]);
+	if (gpu->clearing_stream)
+		gpu->cuda.cuStreamDestroy(gpu->clearing_stream);
+	if (gpu->module)
+		gpu->cuda.cuModuleUnload(gpu->module);
+}
+
+static void cuda_close(struct np_device *device)
+{
+	struct np_gpu *gpu = device->data;
+	bool entered = !np_gpu_enter(gpu);
+
+	stop(gpu);
+	if (entered)
+		np_gpu_leave(gpu);
+	np_nvml_close(&gpu->nvml);
+	if (gpu->retained)
+		gpu->cuda.cuDevicePrimaryCtxRelease(gpu->info.device);
+	free(gpu);
+}
+
+static int cuda_open(struct np_device *device, const char *argument, struct netpath_error *err)
+{
+	struct np_gpu *gpu = calloc(1, sizeof(*gpu));
+	int ret;
+
+	if (!gpu)
+		return np_fail_nomem(err);
+	ret = choose_context(gpu, argument, err);
+	if (ret) {
+		free(gpu);
+		return ret;
+	}
+	device->data = gpu;
+	gpu->device = device;
+	pthread_mutex_init(&gpu->lock, NULL);
+	pthread_mutex_init(&gpu->export_lock, NULL);
+	pthread_cond_init(&gpu->job_added, NULL);
+	pthread_cond_init(&gpu->gate_added, NULL);
+	list_init(&gpu->jobs);
+	list_init(&gpu->new_gates);
+
+	ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	if (!ret) {
+		ret = start(gpu, err);
+		np_gpu_leave(gpu);
+	}
+	if (ret)
+		cuda_close(device);
+	return ret;
+}
+
+static int cuda_check_exports(const struct np_device *device, struct netpath_error *err)
+{
+	const struct np_gpu *gpu = device->data;
+
+	return np_gpu_check_exports(&gpu->info, err);
+}
+
+const struct np_memory_ops np_memory_cuda = {
+	.name = "cuda",
+	.exports = true,
+	.stages_up_front = true,
+	.open = cuda_open,
+	.close = cuda_close,
+	.check_exports = cuda_check_exports,
+	.alloc = np_gpu_alloc,
+	.adopt = np_gpu_adopt,
+	.free = np_gpu_free,
+	.copy = np_gpu_submit,
+	.checksum = np_gpu_submit,
+	.add_gate = np_gpu_add_gate,
+};

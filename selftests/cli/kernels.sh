@@ -1,0 +1,28 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# The PTX that the library embeds, compiled by NVIDIA's assembler as a driver would.
+# shellcheck source=selftests/lib/ktap.sh
+. selftests/lib/ktap.sh
+
+compiles() {
+	local report
+
+	report=$(build/toolkit/ptxas -v --warning-as-error -arch "$1" -o "$tmp/kernels.cubin" \
+		build/cuda/kernels.ptx 2>&1)
+	expect_match "the report" "$report" "entry function 'netpath_copy' for '$1'"
+	expect_match "the report" "$report" "entry function 'netpath_checksum' for '$1'"
+	# Local memory would make a first launch allocate, and every later one slow.
+	expect_eq "kernels that live in registers" \
+		"$(grep -c ' 0 bytes stack frame, 0 bytes spill' <<<"$report")" 2
+}
+
+has_wide_accesses() {
+	grep -qE 'ld\.global\.v(2\.[ub]64|4\.[ub]32)' build/cuda/kernels.ptx
+	grep -qE 'st\.global\.v(2\.[ub]64|4\.[ub]32)' build/cuda/kernels.ptx
+}
+
+for gpu in sm_60 sm_80 sm_90 sm_100 sm_120; do
+	run_case "the kernels compile for $gpu" compiles $gpu
+done
+run_case "they load and store 16 bytes at a time" has_wide_accesses
+finish

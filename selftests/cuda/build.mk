@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: MIT
+# The CUDA driver's double, the suites that use it, and the bundle for a real GPU.
+
+# NVIDIA's headers and assembler, against which the tests check our own declarations.
+TOOLKIT := build/toolkit
+TOOLKIT_STAMP := $(TOOLKIT)/complete
+
+ifndef NETPATH_IN_GUEST
+$(TOOLKIT_STAMP): selftests/cuda/fetch-toolkit
+	@$< $(TOOLKIT)
+endif
+guest-vm-programs: $(TOOLKIT_STAMP)
+
+DOUBLE_DIR := $(O)/selftests/cuda/double
+DOUBLE := $(DOUBLE_DIR)/libcuda.so.1 $(DOUBLE_DIR)/libnvidia-ml.so.1
+DOUBLE_HEADERS := $(wildcard selftests/cuda/double/*.h) netpath/memory/cuda/kernels.h
+
+# A GPU is not sanitized either: its wide loads take in neighbouring bytes.
+$(DOUBLE): $(DOUBLE_HEADERS) $(TOOLKIT_STAMP)
+	@mkdir -p $(@D)
+	$(call show,LD,$@)$(CC) $(NP_CPPFLAGS) $(TEST_CPPFLAGS) \
+		$(filter-out -fsanitize=% -fvisibility=%,$(NP_CFLAGS)) -shared -Wl,-soname,$(@F) \
+		-o $@ $(filter %.c,$^)
+$(DOUBLE_DIR)/libcuda.so.1: $(filter-out %/nvml.c,$(wildcard selftests/cuda/double/*.c))
+$(DOUBLE_DIR)/libnvidia-ml.so.1: selftests/cuda/double/nvml.c
+
+# These find the double beside them, or else the real driver. Unlike a RUNPATH, an
+# RPATH also holds for a dlopen() that a sanitizer has intercepted.
+$(call programs,engine cuda,$(O)): private LDFLAGS += \
+	-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../cuda/double'
+$(call programs,engine cuda,$(O)): | $(DOUBLE)
+
+GPU_BENCH := $(O)/selftests/bench/placement
+$(call programs,cuda,$(O)) $(GPU_BENCH): private LDLIBS += $(DOUBLE_DIR)/libcuda.so.1
+$(call programs,cuda,$(O)): $(call support,engine)
+$(GPU_BENCH): | $(DOUBLE)
+$(call objects,$(wildcard selftests/cuda/*.c) selftests/bench/placement.c): $(TOOLKIT_STAMP)
+native-programs vm-programs: $(DOUBLE)
+native-programs: $(GPU_BENCH)
+
+GPU_BUNDLE := build/gpu-bundle
+GPU_SUITES := $(filter-out %/rules_test,$(call programs,engine cuda,$(O)))
+
+.PHONY: gpu-bundle test-gpu
+gpu-bundle: test-deps
+	@$(MAKE) -s -j$(JOBS) all wheel $(GPU_SUITES) $(GPU_BENCH)
+	@selftests/cuda/make-bundle $(GPU_BUNDLE) $(GPU_SUITES) $(GPU_BENCH)
+
+# A machine that was given the bundle may be unable to build one.
+test-gpu: $(if $(BUNDLE),,gpu-bundle)
+	@$(or $(BUNDLE),$(GPU_BUNDLE))/run

@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: MIT
+/* Streams, which have a thread while they have work, and events. */
+#include "double.h"
+
+/* Long enough for a caller that does not wait to overtake the work. */
+#define START_DELAY_NS 20000
+
+struct CUevent_st {
+	CUcontext context;
+	CUstream stream; /* referenced; NULL until it is recorded */
+	u64 position;
+};
+
+struct host_call {
+	struct work work;
+	CUhostFn function;
+	void *data;
+};
+
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static __thread CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+static int nr_captures;
+static bool paused;
+
+void cuda_double_pause(bool pause)
+{
+	LOCK();
+	paused = pause;
+	pthread_cond_broadcast(&changed);
+}
+
+void cuda_double_fault(void)
+{
+	LOCK();
+	sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+	pthread_cond_broadcast(&changed);
+}
+
+static CUstream new_stream(bool urgent)
+{
+	CUstream stream = calloc(1, sizeof(*stream));
+
+	if (!stream)
+		violation("out of memory");
+	*stream = (struct CUstream_st){ current_context(), urgent, .references = 1 };
+	list_init(&stream->queue);
+	return stream;
+}
+
+static void put_stream(CUstream stream)
+{
+	if (stream && !--stream->references)
+		free(stream);
+}
+
+CUstream find_stream(CUstream stream)
+{
+	CUcontext context = current_context();
+
+	if (!stream && !context->default_stream)
+		context->default_stream = new_stream(false);
+	return stream ?: context->default_stream;
+}
+
+static void *run_stream(void *data)
+{
+	struct timespec delay = np_timespec(START_DELAY_NS);
+	CUstream stream = data;
+	struct work *work;
+
+	LOCK();
+	while ((work = list_pop(&stream->queue, struct work, node))) {
+		while (paused && !sticky_error)
+			pthread_cond_wait(&changed, &driver_lock);
+		if (!sticky_error) {
+			pthread_mutex_unlock(&driver_lock);
+			nanosleep(&delay, NULL);
+			work->run(work);
+			pthread_mutex_lock(&driver_lock);
+		}
+		free(work);
+		stream->finished++;
+		pthread_cond_broadcast(&changed);
+	}
+	stream->running = false;
+	put_stream(stream);
+	return NULL;
+}
+
+CUresult enqueue(CUstream stream, struct work *work, void (*run)(struct work *))
+{
+	pthread_t thread;
+
+	stream = find_stream(stream);
+	if (sticky_error || stream->context != current_context()) {
+		free(work);
+		return sticky_error ?: CUDA_ERROR_INVALID_HANDLE;
+	}
+	work->run = run;
+	work->context = stream->context;
+	list_add_tail(&work->node, &stream->queue);
+	stream->submitted++;
+	if (stream->running)
+		return CUDA_SUCCESS;
+	stream->running = true;
+	stream->references++;
+	if (pthread_create(&thread, NULL, run_stream, stream) || pthread_detach(thread))
+		violation("cannot start a stream's thread");
+	return CUDA_SUCCESS;
+}
+
+static CUresult wait_for(CUstream stream, u64 position)
+{
+	while (stream && stream->finished < position)
+		pthread_cond_wait(&changed, &driver_lock);
+	return sticky_error;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned int flags, int priority)
+{
+	ENTER();
+	*stream = new_stream(flags == CU_STREAM_NON_BLOCKING && priority <= HIGHEST_PRIORITY);
+	counts.live++;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+	ENTER();
+	put_stream(stream);
+	counts.live--;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+	ENTER();
+	counts.waits++;
+	stream = find_stream(stream);
+	return wait_for(stream, stream->submitted);
+}
+
+static void call_host(struct work *work)
+{
+	struct host_call *call = container_of(work, struct host_call, work);
+
+	call->function(call->data);
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
+{
+	struct host_call *call;
+
+	ENTER();
+	call = malloc(sizeof(*call));
+	if (!call)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*call = (struct host_call){ .function = function, .data = data };
+	return enqueue(stream, &call->work, call_host);
+}
+
+/* Nothing is captured. What matters is which calls a capture forbids meanwhile. */
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
+{
+	ENTER();
+	stream->capturing = true;
+	nr_captures++;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+	ENTER();
+	stream->capturing = false;
+	nr_captures--;
+	*graph = NULL;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+	ENTER();
+	*status = find_stream(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE :
+						   CU_STREAM_CAPTURE_STATUS_NONE;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+	CUstreamCaptureMode old = capture_mode;
+
+	capture_mode = *mode;
+	*mode = old;
+	return CUDA_SUCCESS;
+}
+
+static void check_no_capture(void)
+{
+	if (nr_captures && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
+		violation("asking about an event has broken a graph capture");
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned int flags)
+{
+	ENTER();
+	*event = calloc(1, sizeof(**event));
+	if (!*event)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	(*event)->context = current_context();
+	counts.live++;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event)
+{
+	ENTER();
+	put_stream(event->stream);
+	free(event);
+	counts.live--;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+	ENTER();
+	stream = find_stream(stream);
+	if (event->context != stream->context)
+		return CUDA_ERROR_INVALID_HANDLE;
+	stream->references++;
+	put_stream(event->stream);
+	event->stream = stream;
+	event->position = stream->submitted;
+	return sticky_error;
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+	ENTER();
+	check_no_capture();
+	if (event->stream && event->stream->finished < event->position)
+		return CUDA_ERROR_NOT_READY;
+	return sticky_error;
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+	ENTER();
+	check_no_capture();
+	return wait_for(event->stream, event->position);
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+	violation("the double has no speed to measure");
+}
