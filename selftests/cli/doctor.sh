@@ -47,6 +47,14 @@ usage_is_checked() {
 	expect_message doctor 'unknown option --mend'
 	doctor 2 lo lo
 	expect_message doctor 'at most one interface'
+	doctor 2 --read-back 127.0.0.1:1
+	expect_message doctor 'needs the interface to test'
+	doctor 2 --read-back nowhere lo
+	expect_message doctor 'nowhere'
+	doctor 2 --read-back 127.0.0.1:1 --mem gpu lo
+	expect_message doctor 'takes udmabuf, dmaplane, bar or cuda'
+	doctor 2 --mem cuda lo
+	expect_message doctor 'goes with --read-back'
 }
 
 unknown_interface_is_an_error() {
@@ -71,6 +79,17 @@ works_unprivileged() {
 	expect_eq "its stderr" "$(<"$tmp/doctor.err")" ""
 }
 
+gpus_are_checked() {
+	at_doctor=("${with_cuda_double[@]}")
+	doctor 1 --json lo
+	expect_report 'found("memory"; "ok"; "^cuda: available, but not for the devmem path") and
+		found("gpu_dmabuf"; "note"; "no dma-bufs from cuda:1.*=> .*open kernel modules")'
+	at_doctor+=(CUDA_DOUBLE=small_bar)
+	doctor 1 --json lo
+	expect_report 'found("gpu_dmabuf"; "ok"; "^cuda:0 .* exports") and
+		found("gpu_bar1"; "note"; "256 MiB of BAR1.* 4096 MiB of memory => .*resizable BAR")'
+}
+
 few_files_are_noted() {
 	at_doctor=(prlimit --nofile=64)
 	doctor 1 --json lo
@@ -83,5 +102,6 @@ run_case "loopback is blocked in both directions" loopback_is_blocked
 run_case "wrong usage gives status 2" usage_is_checked
 run_case "an unknown interface is one printable error" unknown_interface_is_an_error
 run_case "it works unprivileged" works_unprivileged
+run_case "each GPU's dma-bufs and BAR1 are checked" gpus_are_checked
 run_case "a low limit on open files is noted" few_files_are_noted
 finish

@@ -42,9 +42,12 @@ struct bench {
 
 	struct netpath_stats stats_at_start;
 	u64 cpu_ns_at_start;
-	struct report report;
+	struct bench_report report;
 	struct outcome outcome;
 };
+
+/* Open a context, run one side, and close it. */
+int bench_take_part(struct bench *bench, struct netpath_error *err);
 
 /* Each runs its side of the dialogue on an open context, and fills in the results. */
 int bench_client(struct bench *bench, struct netpath_error *err);

@@ -126,7 +126,7 @@ static int parse(struct bench *bench, int argc, char **argv)
 	return bench->serves ? settle_server(bench) : settle_client(bench);
 }
 
-static int take_part(struct bench *bench, struct netpath_error *err)
+int bench_take_part(struct bench *bench, struct netpath_error *err)
 {
 	int ret = transfer_options_open(&bench->options, &bench->dialogue.ctx, err);
 
@@ -148,7 +148,7 @@ static int run(int argc, char **argv)
 	if (status != OPTIONS_PARSED)
 		return status;
 	cli_catch_signals();
-	if (take_part(&bench, &err))
+	if (bench_take_part(&bench, &err))
 		return cli_failure(&err, bench.options.json);
 	report_print(&bench.report, &bench.plan, &bench.outcome, bench.options.json);
 	return EXIT_SUCCESS;

@@ -11,13 +11,13 @@ static const struct {
 	{ "p99.9", "p999", 999 }, { "max", "max", 1000 },
 };
 
-void report_set_latencies(struct report *report, const struct histogram *latencies)
+void report_set_latencies(struct bench_report *report, const struct histogram *latencies)
 {
 	for (int i = 0; i < NR_PERCENTILES; i++)
 		report->latency_ns[i] = histogram_percentile(latencies, percentiles[i].permille);
 }
 
-void report_encode(const struct report *report, struct remark *remark)
+void report_encode(const struct bench_report *report, struct remark *remark)
 {
 	u8 *at = remark->bytes;
 
@@ -29,7 +29,7 @@ void report_encode(const struct report *report, struct remark *remark)
 	remark->length = at - remark->bytes;
 }
 
-bool report_decode(struct report *report, const struct remark *remark)
+bool report_decode(struct bench_report *report, const struct remark *remark)
 {
 	struct np_reader reader = { remark->bytes, remark->length };
 
@@ -58,7 +58,7 @@ static void plan_json(const struct plan *plan, struct json *json)
 	json_uint(json, "transfers", plan_transfers(plan));
 }
 
-static void print_json(const struct report *report, const struct plan *plan,
+static void print_json(const struct bench_report *report, const struct plan *plan,
 		       const struct outcome *outcome)
 {
 	struct json json = {};
@@ -80,7 +80,7 @@ static void print_json(const struct report *report, const struct plan *plan,
 	json_close(&json, '}');
 }
 
-static void print_text(const struct report *report, const struct plan *plan,
+static void print_text(const struct bench_report *report, const struct plan *plan,
 		       const struct outcome *outcome)
 {
 	char block[CLI_SIZE_TEXT], region[CLI_SIZE_TEXT];
@@ -102,7 +102,7 @@ static void print_text(const struct report *report, const struct plan *plan,
 		puts("verified every byte of the destination");
 }
 
-void report_print(const struct report *report, const struct plan *plan,
+void report_print(const struct bench_report *report, const struct plan *plan,
 		  const struct outcome *outcome, bool as_json)
 {
 	cli_progress_clear();

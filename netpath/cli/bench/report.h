@@ -8,19 +8,19 @@
 
 #define NR_PERCENTILES 5
 
-struct report {
+struct bench_report {
 	u64 elapsed_ns;
 	u64 latency_ns[NR_PERCENTILES];
 	u64 client_cpu_ns;
 	u64 server_cpu_ns;
 };
 
-void report_set_latencies(struct report *report, const struct histogram *latencies);
+void report_set_latencies(struct bench_report *report, const struct histogram *latencies);
 
-void report_encode(const struct report *report, struct remark *remark);
-bool report_decode(struct report *report, const struct remark *remark);
+void report_encode(const struct bench_report *report, struct remark *remark);
+bool report_decode(struct bench_report *report, const struct remark *remark);
 
-void report_print(const struct report *report, const struct plan *plan,
+void report_print(const struct bench_report *report, const struct plan *plan,
 		  const struct outcome *outcome, bool as_json);
 
 #endif

@@ -53,7 +53,7 @@ void bench_start_meters(struct bench *bench)
 
 void bench_read_meters(struct bench *bench)
 {
-	struct report *report = &bench->report;
+	struct bench_report *report = &bench->report;
 	u64 used = cpu_ns() - bench->cpu_ns_at_start;
 
 	if (bench->serves)

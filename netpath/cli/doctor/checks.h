@@ -6,8 +6,10 @@
 #include "cli/doctor/pci.h"
 #include "cli/doctor/report.h"
 #include "cli/doctor/usage.h"
+#include "memory/cuda/driver.h"
 
-#define MAX_PROVIDERS 32
+#define MAX_GPUS      16
+#define MAX_PROVIDERS (32 + MAX_GPUS)
 
 /* A PCI device whose memory the NIC would read and write. */
 struct provider {
@@ -50,6 +52,9 @@ int agent_probe(const struct np_link *link, bool *leased, struct netpath_error *
 check_fn check_socket_limits, fix_socket_limits, check_open_files;
 /* bpf.c */
 check_fn check_bpf_guard, check_bpf_tracing, check_bpf_views;
+/* gpu.c */
+check_fn check_gpu_modules, check_gpu_dmabuf, check_gpu_bar1;
+size_t gpus_find(struct np_gpu_info gpus[MAX_GPUS]);
 /* orphans.c */
 check_fn check_orphans, fix_orphans;
 
@@ -63,6 +68,8 @@ check_fn check_offloads, fix_offloads;
 check_fn check_iommu, check_numa, check_pcie_link, check_pcie_path;
 /* rdma.c */
 check_fn check_rdma;
+/* read_back.c */
+check_fn check_read_back;
 /* leftovers.c */
 check_fn check_leftovers, fix_leftovers;
 

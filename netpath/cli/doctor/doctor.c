@@ -2,8 +2,9 @@
 /* netpath doctor: which checks there are, and running them. */
 #include <stdio.h>
 
-#include "cli/cli.h"
 #include "cli/doctor/checks.h"
+#include "cli/options.h"
+#include "memory/memory.h"
 
 struct check {
 	const char *name; /* part of the JSON interface */
@@ -18,6 +19,9 @@ static const struct check host_checks[] = {
 	{ "agent", RECEIVE, check_agent },
 	{ "interfaces", BOTH, check_interfaces },
 	{ "memory", BOTH, check_memory },
+	{ "gpu_modules", NEITHER, check_gpu_modules },
+	{ "gpu_dmabuf", NEITHER, check_gpu_dmabuf },
+	{ "gpu_bar1", NEITHER, check_gpu_bar1 },
 	{ "io_uring", BOTH, check_io_uring },
 	{ "socket_limits", BOTH, check_socket_limits, fix_socket_limits },
 	{ "open_files", BOTH, check_open_files },
@@ -47,6 +51,7 @@ static const struct check interface_checks[] = {
 	{ "pcie_link", BOTH, check_pcie_link },
 	{ "pcie_path", BOTH, check_pcie_path },
 	{ "rdma", NEITHER, check_rdma },
+	{ "read_back", NEITHER, check_read_back },
 	{},
 };
 
@@ -140,62 +145,88 @@ static int examine(struct report *report, const char *name, bool fix, struct net
 	return report->incomplete ? np_fail_nomem(err) : 0;
 }
 
-static int diagnose(const char *name, bool fix, bool json)
+static int diagnose(struct report *report, const char *name, bool fix, bool json)
 {
-	struct report report = {};
 	struct netpath_error err;
 	int status;
 
-	if (examine(&report, name, fix, &err)) {
+	if (examine(report, name, fix, &err)) {
 		make_printable(err.message);
 		status = cli_failure(&err, json);
 	} else {
-		(json ? report_print_json : report_print_text)(&report);
-		status = report_passes(&report) ? EXIT_SUCCESS : EXIT_FAILURE;
+		(json ? report_print_json : report_print_text)(report);
+		status = report_passes(report) ? EXIT_SUCCESS : EXIT_FAILURE;
 	}
-	report_free(&report);
+	report_free(report);
 	return status;
+}
+
+static int settle_read_back(struct report *report, const char *interface)
+{
+	if (!report->read_back_peer && report->read_back_memory)
+		return cli_usage_error(&doctor_command, "--mem goes with --read-back");
+	if (!report->read_back_peer)
+		return OPTIONS_PARSED;
+	if (!interface)
+		return cli_usage_error(&doctor_command, "--read-back needs the interface to test");
+	report->read_back_memory = report->read_back_memory ?: "cuda";
+	if (!np_memory_kind(report->read_back_memory))
+		return cli_usage_error(&doctor_command,
+				       "--mem takes udmabuf, dmaplane, bar or cuda");
+	return transfer_options_check_address(&doctor_command, report->read_back_peer);
 }
 
 static int doctor_run(int argc, char **argv)
 {
 	enum {
-		OPTION_JSON = 256,
-		OPTION_FIX
+		OPTION_FIX = OPTION_OWN,
+		OPTION_READ_BACK
 	};
 	static const struct option options[] = {
 		{ "json", no_argument, NULL, OPTION_JSON },
 		{ "fix", no_argument, NULL, OPTION_FIX },
+		{ "read-back", required_argument, NULL, OPTION_READ_BACK },
+		{ "mem", required_argument, NULL, OPTION_MEM },
 		{ "help", no_argument, NULL, 'h' },
 		{},
 	};
 	bool json = false, fix = false;
-	int option;
+	struct report report = {};
+	int option, status;
 
 	while ((option = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
 		if (option == 'h')
 			return cli_help(&doctor_command);
-		if (option < OPTION_JSON)
+		if (option < OPTION_PATH)
 			return cli_bad_option(&doctor_command, option, argv);
 		json |= option == OPTION_JSON;
 		fix |= option == OPTION_FIX;
+		if (option == OPTION_READ_BACK)
+			report.read_back_peer = optarg;
+		if (option == OPTION_MEM)
+			report.read_back_memory = optarg;
 	}
 	if (argc - optind > 1)
 		return cli_usage_error(&doctor_command, "name at most one interface");
-	return diagnose(argv[optind], fix, json);
+	status = settle_read_back(&report, argv[optind]);
+	return status == OPTIONS_PARSED ? diagnose(&report, argv[optind], fix, json) : status;
 }
 
 const struct command doctor_command = {
 	.name = "doctor",
 	.summary = "say whether devmem TCP can be used here, and what to fix",
 	.help = "usage: netpath doctor [--json] [--fix] [IFACE]\n"
+		"       netpath doctor [--json] --read-back ADDR [--mem KIND] IFACE\n"
 		"\n"
 		"Check the host and IFACE, or else every interface but loopback. This needs\n"
-		"no privileges, and changes nothing without --fix.\n"
+		"no privileges, and changes nothing without --fix or --read-back.\n"
 		"\n"
-		"  --json   print the report as one JSON object\n"
-		"  --fix    first clear what killed processes left behind, turn on missing\n"
-		"           offloads and raise low socket limits\n"
+		"  --json             print the report as one JSON object\n"
+		"  --fix              first clear what killed processes left behind, turn on\n"
+		"                     missing offloads and raise low socket limits\n"
+		"  --read-back ADDR   also receive from 'netpath bench --listen ADDR' on another\n"
+		"                     host, and check that the NIC's writes reach the memory\n"
+		"  --mem KIND         the memory for that; default cuda\n"
 		"\n"
 		"Exit status: 0 if nothing blocks devmem TCP, 1 if something does or a fix\n"
 		"failed, 2 for wrong usage.\n",

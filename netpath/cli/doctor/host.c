@@ -110,16 +110,18 @@ static void check_kind(struct report *report, const struct np_memory_ops *kind)
 	size_t used = strlen(report->memory);
 	struct netpath_error err, unavailable;
 	struct np_device device;
+	bool exports;
 
 	if (np_device_open(&device, kind->name, &err)) {
 		np_error_set(&unavailable, err.code, "%s: %s", kind->name, err.message);
 		report_error(report, STATUS_NOTE, &unavailable);
 		return;
 	}
+	exports = !np_device_check_exports(&device, NULL);
 	np_device_close(&device);
 	report_add(report, STATUS_OK, "%s: available%s", kind->name,
-		   kind->exports ? "" : ", but not for the devmem path");
-	if (kind->exports)
+		   exports ? "" : ", but not for the devmem path");
+	if (exports)
 		snprintf(report->memory + used, sizeof(report->memory) - used, "%s%s",
 			 used ? "|" : "", kind->name);
 }

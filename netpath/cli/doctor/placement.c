@@ -115,7 +115,7 @@ void check_pcie_path(struct report *report, const struct subject *subject)
 	if (!subject->pci.path[0])
 		report_add(report, STATUS_OK, "%s is no PCI device", subject->name);
 	else if (!subject->nr_providers)
-		report_add(report, STATUS_OK, "no BAR provider is in sight to compare with");
+		report_add(report, STATUS_OK, "no GPU or BAR provider is in sight to compare with");
 	else
 		for (size_t i = 0; i < subject->nr_providers; i++)
 			check_provider(report, subject, &subject->providers[i]);

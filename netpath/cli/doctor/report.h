@@ -50,6 +50,9 @@ struct change {
 };
 
 struct report {
+	const char *read_back_peer; /* NULL unless that check was asked for */
+	const char *read_back_memory;
+
 	struct section host;
 	struct section *interfaces;
 	size_t nr_interfaces;

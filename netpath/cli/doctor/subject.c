@@ -76,6 +76,21 @@ static void find_providers(struct subject *subject)
 	close(fd);
 }
 
+static void find_gpus(struct subject *subject)
+{
+	struct np_gpu_info gpus[MAX_GPUS];
+	size_t count = gpus_find(gpus);
+	char path[PCI_PATH];
+
+	for (size_t i = 0; i < count; i++) {
+		struct provider *provider = &subject->providers[subject->nr_providers];
+
+		snprintf(provider->name, sizeof(provider->name), "cuda:%d", gpus[i].ordinal);
+		snprintf(path, sizeof(path), PCI_DEVICES "/%.32s", gpus[i].pci_address);
+		subject->nr_providers += pci_find(&provider->pci, path);
+	}
+}
+
 int subject_open(struct subject *subject, const struct np_link *link, struct netpath_error *err)
 {
 	bool leased;
@@ -97,6 +112,7 @@ int subject_open(struct subject *subject, const struct np_link *link, struct net
 	find_in_sysfs(subject);
 	find_on_bus(subject);
 	count_cpus(subject);
+	find_gpus(subject);
 	find_providers(subject);
 	return 0;
 }

@@ -80,6 +80,7 @@ int np_gpu_describe(const struct np_cuda *cuda, int ordinal, struct np_gpu_info 
 		    struct netpath_error *err)
 {
 	int count = 0, exports = 0;
+	size_t memory;
 	u32 result;
 
 	*info = (struct np_gpu_info){ .ordinal = ordinal };
@@ -95,6 +96,8 @@ int np_gpu_describe(const struct np_cuda *cuda, int ordinal, struct np_gpu_info 
 	if (!result)
 		result = cuda->cuDeviceGetPCIBusId(info->pci_address, sizeof(info->pci_address),
 						   info->device);
+	if (!result)
+		result = cuda->cuDeviceTotalMem(&memory, info->device);
 	if (result)
 		return np_cuda_check(cuda, result, "identify the GPU", err);
 
@@ -102,6 +105,7 @@ int np_gpu_describe(const struct np_cuda *cuda, int ordinal, struct np_gpu_info 
 		*at = (char)tolower(*at);
 	cuda->cuDeviceGetAttribute(&exports, NP_CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
 				   info->device);
+	info->memory = memory;
 	info->exports = exports;
 	return 0;
 }

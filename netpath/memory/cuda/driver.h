@@ -48,6 +48,7 @@ enum {
 	F(cuDeviceGet, "", (int *device, int ordinal))                                            \
 	F(cuDeviceGetName, "", (char *name, int capacity, int device))                            \
 	F(cuDeviceGetPCIBusId, "", (char *address, int capacity, int device))                     \
+	F(cuDeviceTotalMem, "_v2", (size_t *size, int device))                                    \
 	F(cuDeviceGetAttribute, "", (int *value, u32 attribute, int device))                      \
 	F(cuDevicePrimaryCtxRetain, "", (struct CUctx_st **context, int device))                  \
 	F(cuDevicePrimaryCtxRelease, "_v2", (int device))                                         \
@@ -109,6 +110,7 @@ struct np_gpu_info {
 	int device;
 	char name[96];
 	char pci_address[NP_PCI_ADDRESS]; /* as sysfs spells it */
+	u64 memory; /* bytes */
 	bool exports;
 };
 

@@ -91,6 +91,12 @@ CUresult cuDeviceGetPCIBusId(char *address, int capacity, CUdevice device)
 	return check_device(device);
 }
 
+CUresult cuDeviceTotalMem(size_t *size, CUdevice device)
+{
+	*size = GPU_BYTES;
+	return check_device(device);
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
 	if (attribute != CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)

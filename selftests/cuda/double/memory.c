@@ -10,7 +10,6 @@
 
 #define PAGE	     4096
 #define GRANULE	     (2 * MiB)
-#define GPU_BYTES    (4096 * MiB)
 #define MISALIGNMENT 256
 
 /* What one allocation or reservation took of the address space. */
