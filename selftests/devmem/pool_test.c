@@ -2,13 +2,17 @@
 /* Credits keep a small pool from running dry, and a dry one recovers. */
 #include <netinet/tcp.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "api/listener.h"
+#include "api/peer.h"
 #include "engine/lend.h"
 #include "engine/pair.h"
 #include "path/lane.h"
 #include "system/socket.h"
+
+#define TINY_MSS 500
 
 static struct np_pool *pool;
 static u64 failures_at_start;
@@ -119,31 +123,63 @@ static void slow_placement(void)
 	slow_device_stop();
 }
 
+/* A lane starts no read while it believes that one is under way. Credit still flows. */
+static void pause_reading(struct np_lane *lane, bool paused)
+{
+	np_lock(server->ctx);
+	CHECK(lane->io_busy != paused);
+	lane->io_busy = paused;
+	np_lane_kick(lane);
+	np_unlock(server->ctx);
+}
+
+/* What the next read would find: bytes that have both arrived and been announced. */
+static u64 readable_bytes(struct np_lane *lane)
+{
+	u64 announced;
+	int arrived;
+
+	np_lock(server->ctx);
+	announced = np_stream_backlog(&lane->stream);
+	np_unlock(server->ctx);
+	CHECK_EQ(ioctl(lane->fd, FIONREAD, &arrived), 0);
+	return min_u64(announced, arrived);
+}
+
 /* With tiny packets, a read finds more fragments than its control buffer describes. */
 static void more_fragments_than_fit(void)
 {
-	u64 bytes = 0, most = 0;
-	struct area lent;
+	u64 deadline = np_now() + WAIT_MS * NSEC_PER_MSEC, bytes = 0, most = 0;
+	struct area lent, opener;
+	struct np_lane *lane;
 
 	set_mode("coalesce", 0);
 	rig_init(&rig);
 	server->opts.rx_page_size = 4096;
+	server->opts.lanes = 1;
 	rig_open_server(&rig);
-	CHECK(!np_socket_set(server->ctx->listener->fds[0], IPPROTO_TCP, TCP_MAXSEG, 500));
+	CHECK(!np_socket_set(server->ctx->listener->fds[0], IPPROTO_TCP, TCP_MAXSEG, TINY_MSS));
 	CHECK(!np_socket_set(server->ctx->listener->fds[0], SOL_SOCKET, SO_RCVBUFFORCE, 64 * MiB));
 	pair_start(8 * MiB);
+	opener = area_new(client, 64 * KiB, 2);
+	write_area(client, &opener, &there, NULL);
+	CHECK_OK(next_status(client, COMPLETION));
+	area_free(&opener);
+	lane = server->peer->slots[NP_RX][0].lane;
+
+	pause_reading(lane, true);
 	lent = area_lent(server, here.length);
 	write_area(client, &here, &lent, NULL);
+	while (readable_bytes(lane) <= (u64)NP_STAGE_FRAGMENTS * TINY_MSS)
+		CHECK(np_retry_until(deadline));
+	pause_reading(lane, false);
+
 	while (bytes < here.length) {
 		struct netpath_event *event = next_event(server, FRAGMENTS);
 
 		most = max_u64(most,
 			       container_of(event, struct np_event, public)->loan->tokens.count);
 		bytes += consume(event, 1);
-		/* Packets pile up while the worker waits for the lock. */
-		np_lock(server->ctx);
-		sleep_ms(most < NP_STAGE_FRAGMENTS ? 200 : 0);
-		np_unlock(server->ctx);
 	}
 	CHECK_EQ(most, NP_STAGE_FRAGMENTS);
 	CHECK_OK(next_status(client, COMPLETION));
