@@ -40,9 +40,19 @@ static int provider_unbind(const char *address)
 	return write_file(DRIVER_DIR "/unbind", address);
 }
 
-static int unload(void)
+static int unload(const char *module)
 {
-	return syscall(SYS_delete_module, "dmaplane", O_NONBLOCK) ? -errno : 0;
+	return syscall(SYS_delete_module, module, O_NONBLOCK) ? -errno : 0;
+}
+
+/* It holds dmaplane, which loads it on demand. An earlier suite's endpoints may still be closing. */
+static int unload_rdma_engine(void)
+{
+	int err;
+
+	for (int tries = 2000; (err = unload("dmaplane_rdma")) == -EWOULDBLOCK && tries; tries--)
+		usleep(10000);
+	return err == -ENOENT ? 0 : err;
 }
 
 FIXTURE_SETUP(provider)
@@ -365,15 +375,16 @@ TEST_F(provider, module_stays_while_used_then_reloads)
 
 	ASSERT_GE(importer, 0);
 	ASSERT_NE(NULL, mem);
-	EXPECT_EQ(-EWOULDBLOCK, unload());
+	ASSERT_EQ(0, unload_rdma_engine());
+	EXPECT_EQ(-EWOULDBLOCK, unload("dmaplane"));
 	close(self->fd);
 	close(dmabuf);
 	close(importer);
 	/* Only the mapping is left. */
-	EXPECT_EQ(-EWOULDBLOCK, unload());
+	EXPECT_EQ(-EWOULDBLOCK, unload("dmaplane"));
 	munmap(mem, SIZE);
 
-	ASSERT_EQ(0, unload());
+	ASSERT_EQ(0, unload("dmaplane"));
 	EXPECT_EQ(-ENOENT, device_open());
 
 	/* The override is still set, so the provider comes back by itself. */
