@@ -105,17 +105,25 @@ static int direct_alloc_failures(struct np_steward *steward, u32 queue, u64 *cou
 				       count);
 }
 
+void np_direct_add_lane(struct np_direct *direct, struct np_ward *lane, int fd,
+			const struct np_connection *connection, u32 queue)
+{
+	lane->rule = (struct np_rule){ .local = connection->local,
+				       .remote = connection->remote,
+				       .queue = queue,
+				       .location = NP_RULE_NOWHERE };
+	np_oversight_add_lane(&direct->oversight, &lane->overseen, fd, connection, queue);
+}
+
 static int direct_add_lane(struct np_steward *steward, struct np_ward *lane, int fd, u32 queue,
 			   struct netpath_error *err)
 {
-	struct np_rule *rule = &lane->rule;
-	int ret = np_address_local(fd, &rule->local) ?: np_address_remote(fd, &rule->remote);
+	struct np_connection connection;
+	int ret = np_connection_of(&connection, fd);
 
 	if (ret)
 		return np_fail(err, ret, "a data connection failed: %s", np_strerror(ret));
-	rule->queue = queue;
-	rule->location = NP_RULE_NOWHERE;
-	np_oversight_add_lane(&np_direct_of(steward)->oversight, &lane->overseen, fd, queue);
+	np_direct_add_lane(np_direct_of(steward), lane, fd, &connection, queue);
 	return 0;
 }
 

@@ -34,6 +34,10 @@ int np_direct_destroy(struct np_direct *direct, struct netpath_error *err);
 int np_direct_add_queue(struct np_direct *direct, struct np_claim *claim,
 			struct netpath_error *err);
 
+/* As add_lane, but the rule and the guard get @connection's addresses, whatever @fd has by now. */
+void np_direct_add_lane(struct np_direct *direct, struct np_ward *lane, int fd,
+			const struct np_connection *connection, u32 queue);
+
 /* NULL unless @queue is one of @direct's. */
 struct np_binding *np_direct_binding(struct np_direct *direct, u32 queue);
 

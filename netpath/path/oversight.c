@@ -75,7 +75,7 @@ void np_oversight_add_queue(struct np_oversight *oversight, u32 queue)
 }
 
 void np_oversight_add_lane(struct np_oversight *oversight, struct np_overseen *lane, int fd,
-			   u32 queue)
+			   const struct np_connection *connection, u32 queue)
 {
 	struct np_tracer *tracer = oversight->overseer->tracer;
 	struct netpath_error err;
@@ -85,7 +85,7 @@ void np_oversight_add_lane(struct np_oversight *oversight, struct np_overseen *l
 		warn(oversight, &err);
 	if (!oversight->guard)
 		return;
-	if (!np_guard_add_lane(oversight->guard, fd, queue, &lane->guarded, &err))
+	if (!np_guard_add_lane(oversight->guard, fd, connection, queue, &lane->guarded, &err))
 		lane->grant = &oversight->grants[lane->guarded.slot];
 	else if (err.code != -ENOTCONN)
 		warn(oversight, &err);

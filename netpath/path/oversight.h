@@ -45,7 +45,7 @@ void np_oversight_stop(struct np_oversight *oversight);
 void np_oversight_add_queue(struct np_oversight *oversight, u32 queue);
 
 void np_oversight_add_lane(struct np_oversight *oversight, struct np_overseen *lane, int fd,
-			   u32 queue);
+			   const struct np_connection *connection, u32 queue);
 void np_oversight_remove_lane(struct np_oversight *oversight, struct np_overseen *lane);
 
 /* Whether the kernel has dropped payload that lay past the grant. Takes no lock. */

@@ -54,15 +54,20 @@ u64 np_netns_cookie_of_socket(int fd)
 	return cookie;
 }
 
-static int read_cookie(void *cookie, struct netpath_error *err)
+int np_netns_own_cookie(u64 *cookie, struct netpath_error *err)
 {
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return np_fail_errno(err, "cannot open a socket");
-	*(u64 *)cookie = np_netns_cookie_of_socket(fd);
+	*cookie = np_netns_cookie_of_socket(fd);
 	close(fd);
 	return 0;
+}
+
+static int read_cookie(void *cookie, struct netpath_error *err)
+{
+	return np_netns_own_cookie(cookie, err);
 }
 
 int np_netns_cookie(int netns, u64 *cookie, struct netpath_error *err)

@@ -15,6 +15,7 @@ int np_netns_run(int netns, np_netns_fn *fn, void *data, struct netpath_error *e
 
 /* A cookie names a namespace without keeping it alive, and is never reused. */
 int np_netns_cookie(int netns, u64 *cookie, struct netpath_error *err);
+int np_netns_own_cookie(u64 *cookie, struct netpath_error *err);
 /* Zero if @fd is no socket. */
 u64 np_netns_cookie_of_socket(int fd);
 

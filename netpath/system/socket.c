@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include <netinet/tcp.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "system/socket.h"
@@ -209,49 +208,4 @@ u64 np_socket_cookie(int fd)
 
 	getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
 	return cookie;
-}
-
-static int receive_position(int fd, u32 *seq)
-{
-	socklen_t size = sizeof(*seq);
-
-	return getsockopt(fd, IPPROTO_TCP, TCP_QUEUE_SEQ, seq, &size) ? np_errno() : 0;
-}
-
-/* Two figures, so a packet between them spoils the result. */
-static int try_next_unread(int fd, u32 *seq)
-{
-	u32 before, after;
-	int ret, unread;
-
-	ret = receive_position(fd, &before);
-	if (ret)
-		return ret;
-	if (ioctl(fd, FIONREAD, &unread))
-		return np_errno();
-	ret = receive_position(fd, &after);
-	if (ret)
-		return ret;
-	*seq = after - unread;
-	return before == after ? 0 : -EAGAIN;
-}
-
-/* Only repair mode tells sequence numbers. Leaving it clears SO_REUSEADDR. */
-int np_socket_next_unread(int fd, u32 *seq)
-{
-	int reuse = np_socket_get(fd, SOL_SOCKET, SO_REUSEADDR);
-	int tries = 64;
-	int ret;
-
-	ret = np_socket_set(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON);
-	if (ret)
-		return ret;
-	ret = np_socket_set(fd, IPPROTO_TCP, TCP_REPAIR_QUEUE, TCP_RECV_QUEUE);
-	if (!ret)
-		while ((ret = try_next_unread(fd, seq)) == -EAGAIN && --tries)
-			;
-	np_socket_set(fd, IPPROTO_TCP, TCP_REPAIR_QUEUE, TCP_NO_QUEUE);
-	np_socket_set(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
-	np_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, reuse > 0);
-	return ret;
 }

@@ -32,9 +32,6 @@ int np_socket_get(int fd, int level, int option);
 /* The kernel's name for the socket, which is never reused; zero if there is none. */
 u64 np_socket_cookie(int fd);
 
-/* The sequence number of the next byte to read. Needs CAP_NET_ADMIN, and an unused socket. */
-int np_socket_next_unread(int fd, u32 *seq);
-
 /* Notice, within about @timeout_ms, an idle peer whose host has vanished. */
 void np_socket_keep_alive(int fd, u32 timeout_ms);
 

@@ -2,6 +2,7 @@
 /* What the agent refuses a client that speaks to it directly, and a context that outlives it. */
 #include <fcntl.h>
 #include <grp.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -12,6 +13,7 @@
 
 #include "api/listener.h"
 #include "engine/pair.h"
+#include "peek.h"
 #include "system/agent.h"
 #include "system/socket.h"
 
@@ -310,6 +312,36 @@ static void steers_only_own_sockets_to_own_queues(void)
 	stop_agent();
 }
 
+/* Repair mode tells the test the number, and would not survive the agent's use of it. */
+static void finds_the_first_byte_and_leaves_the_socket_alone(void)
+{
+	socklen_t size = sizeof(u32);
+	struct np_guard_lane lane;
+	struct worker worker;
+	char greeting[4];
+	struct flow flow;
+	u32 expected;
+
+	peek_start();
+	start_agent();
+	open_port(&worker, "sim0");
+	flow = flow_over_the_wire(0);
+	CHECK_EQ(np_socket_set(flow.near, SOL_SOCKET, SO_BINDTOIFINDEX, nic.link.ifindex), 0);
+	CHECK(await(flow.far, POLLOUT));
+	CHECK_EQ(send(flow.far, "readunread", 10, 0), 10);
+	CHECK(await(flow.near, POLLIN));
+	CHECK_EQ(recv(flow.near, greeting, sizeof(greeting), 0), sizeof(greeting));
+	CHECK_EQ(np_socket_set(flow.near, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON), 0);
+	CHECK_EQ(np_socket_set(flow.near, IPPROTO_TCP, TCP_REPAIR_QUEUE, TCP_RECV_QUEUE), 0);
+
+	CHECK_OK(add_lane(&worker, flow.near));
+	CHECK_EQ(np_socket_get(flow.near, IPPROTO_TCP, TCP_REPAIR), TCP_REPAIR_ON);
+	CHECK_EQ(getsockopt(flow.near, IPPROTO_TCP, TCP_QUEUE_SEQ, &expected, &size), 0);
+	CHECK(peek_guarded_lane(flow.near, &lane));
+	CHECK_EQ(lane.first_seq, (u32)(expected - strlen("unread")));
+	stop_agent();
+}
+
 static void refuses_addresses_forged_in_a_namespace(void)
 {
 	struct worker worker;
@@ -495,6 +527,8 @@ static const struct test_case cases[] = {
 	{ "serves others past silent and deaf clients", serves_others_past_silent_and_deaf_clients,
 	  true },
 	{ "steers only own sockets to own queues", steers_only_own_sockets_to_own_queues, true },
+	{ "finds a lane's first byte, and leaves its socket alone",
+	  finds_the_first_byte_and_leaves_the_socket_alone, true },
 	{ "refuses addresses forged in a namespace", refuses_addresses_forged_in_a_namespace,
 	  true },
 	{ "ends a rule with its socket", ends_a_rule_with_its_socket, true },

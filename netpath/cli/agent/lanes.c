@@ -71,12 +71,6 @@ static int vet(struct client *client, int fd, struct np_connection *connection,
 	return 0;
 }
 
-static bool is_rule_for(const struct np_rule *rule, const struct np_connection *connection)
-{
-	return !memcmp(&rule->local.v6, &connection->local.v6, sizeof(rule->local.v6)) &&
-	       !memcmp(&rule->remote.v6, &connection->remote.v6, sizeof(rule->remote.v6));
-}
-
 /* When in doubt it is not: the lane then bounces, which harms nobody else. */
 static bool is_alive(struct client *client, const struct lane *lane)
 {
@@ -86,24 +80,15 @@ static bool is_alive(struct client *client, const struct lane *lane)
 	       found.state != TCP_TIME_WAIT;
 }
 
+/* The worker has the socket too and can reconnect it, so only what was vetted is used. */
 static int oversee(struct client *client, struct lane *lane, struct call *call)
 {
-	struct np_steward *steward = client->steward;
-	int ret;
+	int ret = vet(client, call->given, &lane->connection, &call->err);
 
-	ret = vet(client, call->given, &lane->connection, &call->err) ?:
-		      steward->ops->add_lane(steward, &lane->ward, call->given, call->request.queue,
-					     &call->err);
-	if (ret || (is_rule_for(&lane->ward.rule, &lane->connection) && is_alive(client, lane)))
-		return ret;
-
-	/*
-	 * The worker has the socket too, and may have reconnected it meanwhile, even
-	 * in the repair mode that the guard turns on for a moment. Undo what it gained.
-	 */
-	np_socket_abort(call->given);
-	steward->ops->remove_lane(steward, &lane->ward);
-	return not_established(&call->err);
+	if (!ret)
+		np_direct_add_lane(np_direct_of(client->steward), &lane->ward, call->given,
+				   &lane->connection, call->request.queue);
+	return ret;
 }
 
 int handle_add_lane(struct client *client, struct call *call)

@@ -4,8 +4,8 @@
 
 #include "system/bpf/guard.h"
 #include "system/bpf/loader.h"
+#include "system/bpf/sequence.h"
 #include "system/link.h"
-#include "system/socket.h"
 
 #include "guard.skel.h"
 
@@ -13,6 +13,7 @@
 
 struct np_guard {
 	struct guard_bpf *bpf;
+	struct sequence_bpf *sequence;
 	int ifindex;
 	int link;
 	bool taken[NP_GUARD_LANES];
@@ -37,14 +38,19 @@ int np_guard_open(struct np_guard **opened, int ifindex, struct netpath_error *e
 	ret = np_bpf_check_networking(err) ?: np_bpf_load(load, guard, "the credit guard", err);
 	if (ret)
 		goto err_free;
+	ret = np_sequence_open(&guard->sequence, err);
+	if (ret)
+		goto err_destroy;
 	/* First, since a program that forwards a packet ends its way through tcx. */
 	ret = np_bpf_attach_ingress(guard->bpf->progs.np_guard, ifindex, true, err);
 	if (ret < 0)
-		goto err_destroy;
+		goto err_close_sequence;
 	guard->link = ret;
 	*opened = guard;
 	return 0;
 
+err_close_sequence:
+	np_sequence_close(guard->sequence);
 err_destroy:
 	guard_bpf__destroy(guard->bpf);
 err_free:
@@ -59,6 +65,7 @@ void np_guard_close(struct np_guard *guard)
 	/* A child that was forked meanwhile has the descriptor too. */
 	bpf_link_detach(guard->link);
 	close(guard->link);
+	np_sequence_close(guard->sequence);
 	guard_bpf__destroy(guard->bpf);
 	free(guard);
 }
@@ -82,26 +89,20 @@ static void set_end(__be32 ip[4], __be16 *port, const union np_address *address)
 	*port = htons(np_address_port(address));
 }
 
-static int describe(int fd, struct np_flow *flow, struct np_guard_lane *lane)
+static struct np_flow flow_of(const struct np_connection *connection)
 {
-	union np_address local, remote;
-	int ret;
+	struct np_flow flow = {};
 
-	ret = np_address_local(fd, &local) ?: np_address_remote(fd, &remote);
-	if (ret)
-		return ret;
-	*flow = (struct np_flow){};
-	set_end(flow->local, &flow->local_port, &local);
-	set_end(flow->remote, &flow->remote_port, &remote);
-	lane->cookie = np_socket_cookie(fd);
-	return np_socket_next_unread(fd, &lane->first_seq);
+	set_end(flow.local, &flow.local_port, &connection->local);
+	set_end(flow.remote, &flow.remote_port, &connection->remote);
+	return flow;
 }
 
-int np_guard_add_lane(struct np_guard *guard, int fd, u32 queue, struct np_guarded *lane,
-		      struct netpath_error *err)
+int np_guard_add_lane(struct np_guard *guard, int fd, const struct np_connection *connection,
+		      u32 queue, struct np_guarded *lane, struct netpath_error *err)
 {
 	const bool *free_slot = memchr(guard->taken, false, sizeof(guard->taken));
-	struct np_guard_lane value = { .queue = queue };
+	struct np_guard_lane value = { .cookie = connection->cookie, .queue = queue };
 	struct np_guard_grant nothing = {};
 	int ret;
 
@@ -109,7 +110,11 @@ int np_guard_add_lane(struct np_guard *guard, int fd, u32 queue, struct np_guard
 		return np_fail(err, -ENOSPC, "the credit guard has its %d lanes; use fewer",
 			       NP_GUARD_LANES);
 	lane->slot = value.slot = free_slot - guard->taken;
-	ret = describe(fd, &lane->flow, &value);
+	lane->flow = flow_of(connection);
+	ret = np_sequence_next_unread(guard->sequence, fd, &lane->flow, connection->bound_ifindex,
+				      &value.first_seq);
+	if (ret == -ENOENT && np_address_remote(fd, &(union np_address){}))
+		ret = -ENOTCONN;
 	if (!ret)
 		ret = bpf_map_update_elem(np_guard_grants_fd(guard), &lane->slot, &nothing,
 					  BPF_ANY);

@@ -8,6 +8,7 @@
 #define NP_GUARD_H
 
 #include "bpf/guard.h"
+#include "system/diag.h"
 #include "system/error.h"
 
 struct np_guard;
@@ -26,11 +27,12 @@ void np_guard_close(struct np_guard *guard);
 int np_guard_add_queue(struct np_guard *guard, u32 queue, struct netpath_error *err);
 
 /*
- * Guard the connection @fd, with nothing granted. Its payload starts at its next
- * unread byte, and nobody may use the socket meanwhile.
+ * Guard @connection, with nothing granted. Its payload starts at the next unread
+ * byte of its socket @fd, which is only looked at. Whoever uses the socket
+ * meanwhile gets a wrong start, and so harms only this connection.
  */
-int np_guard_add_lane(struct np_guard *guard, int fd, u32 queue, struct np_guarded *lane,
-		      struct netpath_error *err);
+int np_guard_add_lane(struct np_guard *guard, int fd, const struct np_connection *connection,
+		      u32 queue, struct np_guarded *lane, struct netpath_error *err);
 void np_guard_remove_lane(struct np_guard *guard, const struct np_guarded *lane);
 
 /* The map of grants, which the guard owns. Mapping it takes no privilege. */
