@@ -1,6 +1,21 @@
 // SPDX-License-Identifier: MIT
 #include "path/budget.h"
 
+/* Pages that no lane can count on: the page pool's cache, and duplicates in flight. */
+#define SLACK_PAGES 128
+
+u64 np_budget_pages(u64 size, u64 page_size, u64 posted)
+{
+	u64 pages = min_u64(size / page_size, INT32_MAX);
+
+	return pages - min_u64(pages, posted + SLACK_PAGES);
+}
+
+u64 np_budget_pool_size(u64 pages, u64 page_size, u64 posted)
+{
+	return (pages + posted + SLACK_PAGES) * page_size;
+}
+
 static u32 floor_of(const struct np_share *share)
 {
 	return NP_FLOOR_PACKETS * share->packet_pages;

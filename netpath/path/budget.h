@@ -32,6 +32,11 @@ struct np_share {
 	u32 charged; /* those, and pages reserved for credit */
 };
 
+/* The pages of a pool of @size bytes that are left when the NIC keeps @posted posted. */
+u64 np_budget_pages(u64 size, u64 page_size, u64 posted);
+/* The size of the smallest pool that leaves @pages. */
+u64 np_budget_pool_size(u64 pages, u64 page_size, u64 posted);
+
 /* Whether one more lane would keep the floors within three quarters of the budget. */
 bool np_budget_has_floor(const struct np_budget *budget, u32 mss);
 

@@ -5,9 +5,6 @@
 
 #define MAX_PAGE_SIZE (64 * KiB)
 
-/* Pages that no lane can count on: the page pool's cache, and duplicates in flight. */
-#define SLACK_PAGES 128
-
 /* A larger page is worth it only while the pool holds this many lone packets. */
 #define AMPLE_PACKETS 2048
 #define MIN_PACKETS   32
@@ -83,16 +80,9 @@ static void put_memory(struct np_pools *pools, struct np_pool *pool)
 	np_region_free(pool->region);
 }
 
-static u64 usable_pages(const struct np_pool *pool, u64 page_size, u32 posted)
-{
-	u64 pages = min_u64(pool->region->length / page_size, INT32_MAX);
-
-	return pages - min_u64(pages, (u64)posted + SLACK_PAGES);
-}
-
 static u64 usable_packets(const struct np_pool *pool, u64 page_size, u32 posted)
 {
-	return usable_pages(pool, page_size, posted) /
+	return np_budget_pages(pool->region->length, page_size, posted) /
 	       DIV_ROUND_UP(pool->port->link.mtu, page_size);
 }
 
@@ -100,15 +90,15 @@ static int check_room(const struct np_pool *pool, u64 page_size, u32 posted,
 		      struct netpath_error *err)
 {
 	const struct np_link *link = &pool->port->link;
-	u64 needed = posted + SLACK_PAGES + MIN_PACKETS * DIV_ROUND_UP(link->mtu, page_size);
+	u64 needed = np_budget_pool_size(MIN_PACKETS * DIV_ROUND_UP(link->mtu, page_size),
+					 page_size, posted);
 
-	if (usable_packets(pool, page_size, posted) >= MIN_PACKETS)
+	if (pool->region->length >= needed)
 		return 0;
 	return np_fail(
 		err, -ENOBUFS,
 		"a pool of %llu KiB is too small for the %u pages that %s keeps posted; use at least %llu KiB, or shrink the ring with 'ethtool -G %s rx N'",
-		pool->region->length / KiB, posted, link->name, needed * page_size / KiB,
-		link->name);
+		pool->region->length / KiB, posted, link->name, needed / KiB, link->name);
 }
 
 static int bind_pool(struct np_pool *pool, u64 page_size, struct netpath_error *err)
@@ -133,7 +123,7 @@ static int bind_pool(struct np_pool *pool, u64 page_size, struct netpath_error *
 		steward->ops->unbind(steward, pool->queue);
 	pool->binding_id = bound.id;
 	pool->budget.page_size = page_size;
-	pool->budget.pages = usable_pages(pool, page_size, posted);
+	pool->budget.pages = np_budget_pages(pool->region->length, page_size, posted);
 	return ret;
 }
 

@@ -3,13 +3,13 @@
 #include <unistd.h>
 
 #include "cli/cat/inlet.h"
+#include "path/budget.h"
 #include "system/socket.h"
 
 #define HUGE_PAGE (2 * MiB)
 
-/* Beyond the NIC's ring: the page pool's cache, and the least that keeps TCP moving. */
-#define CACHED_PAGES 128
-#define MIN_PAGES    128
+/* The least that keeps TCP moving. */
+#define MIN_PAGES 128
 
 static bool has_large_pages(const struct inlet *inlet)
 {
@@ -34,15 +34,15 @@ static int alloc_pool(struct inlet *inlet, struct np_buffer *buffer, struct netp
 static int check_room(struct inlet *inlet, const struct inlet_pool *pool, u64 posted,
 		      struct netpath_error *err)
 {
-	u64 kept = (posted + CACHED_PAGES) * inlet->page_size;
-	u64 needed = kept + MIN_PAGES * inlet->page_size;
+	u64 pages = np_budget_pages(pool->buffer.size, inlet->page_size, posted);
+	u64 needed = np_budget_pool_size(MIN_PAGES, inlet->page_size, posted);
 
 	if (pool->buffer.size < needed)
 		return np_fail(
 			err, -ENOBUFS,
 			"a pool of %llu KiB is too small for the %llu pages that %s keeps posted; use --pool %lluK or more",
 			pool->buffer.size / KiB, posted, inlet->cat->link.name, needed / KiB);
-	inlet->room = min_u64(inlet->room, pool->buffer.size - kept);
+	inlet->room = min_u64(inlet->room, pages * inlet->page_size);
 	return 0;
 }
 
