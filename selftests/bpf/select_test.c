@@ -403,7 +403,7 @@ static void no_lasting_bias(void)
 	fd = half_open();
 	WAIT_FOR(choices() == 3);
 	sleep_ms((2ULL << NP_SELECT_EPOCH_SHIFT) / NSEC_PER_MSEC + 1);
-	CHECK(!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) && info.tcpi_retransmits);
+	WAIT_FOR(!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) && info.tcpi_retransmits);
 
 	/* An idle listener picks the last worker, and did so every time. */
 	pair_check_alive();

@@ -206,7 +206,7 @@ static void dry_pool(void)
 	set_budget(100 * pages);
 	lent = area_lent(server, here.length);
 	write_area(client, &here, &lent, NULL);
-	while (!stats_of(server).bounced_bytes)
+	while (!stats_of(server).bounced_bytes || !stats_of(server).unsteers)
 		CHECK(np_retry_until(deadline));
 	CHECK(alloc_failures() > 0 && stats_of(server).unsteers == 1);
 

@@ -2,6 +2,7 @@
 /* What only the rdma path has: its windows, and buffers that it shares with devmem. */
 #include "api/context.h"
 #include "engine/pair.h"
+#include "engine/slow_device.h"
 
 static u64 bounced_by(struct netpath_event *event)
 {
@@ -137,8 +138,21 @@ static void start_stalled_write(u32 stall_ms)
 	wait_for_direct_window(server);
 }
 
+static bool revocation_waits(void)
+{
+	struct np_exposure *window;
+	bool waits;
+
+	np_lock(server->ctx);
+	window = list_first(&server->ctx->transport.fence.exposures, struct np_exposure, node);
+	waits = window && window->key->revoked;
+	np_unlock(server->ctx);
+	return waits;
+}
+
 static void revoke_waits_for_a_window(void)
 {
+	slow_device_hold_until(revocation_waits);
 	start_stalled_write(200);
 	ms_to_revoke(&there);
 	area_fill(&there, 3);

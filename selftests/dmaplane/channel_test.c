@@ -152,6 +152,9 @@ TEST_F(channel, a_full_completion_ring_holds_commands_back)
 
 	for (int i = 0; i < 2 * ENTRIES; i++)
 		ASSERT_EQ(channel_submit(&self->ring, SQE(NOP, .user_data = i)), 0);
+	while (__atomic_load_n(&positions->cq_tail, __ATOMIC_ACQUIRE) < ENTRIES)
+		usleep(1000);
+	/* Time for the worker to go too far, if it would. */
 	usleep(100000);
 	EXPECT_EQ(positions->sq_head, ENTRIES);
 	EXPECT_EQ(positions->cq_tail, ENTRIES);

@@ -123,20 +123,30 @@ static void slow_peer(void)
 	slow_device_stop();
 }
 
+static u64 cpu_ms(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+	return used.tv_sec * 1000 + used.tv_nsec / NSEC_PER_MSEC;
+}
+
 static void idle_peer(void)
 {
-	struct timespec before, after;
+	/* A VM charges its threads for the time that its host takes. Polling would spoil every try. */
+	int tries = 5;
+	u64 before;
 
 	rig_init(&rig);
 	client->opts.timeout_ms = server->opts.timeout_ms = 1500;
 	pair_start(MiB);
 	pair_check_alive();
 	sleep_ms(300);
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &before);
-	expect_no_event(client, 2000);
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &after);
-	CHECK((after.tv_sec - before.tv_sec) * 1000 + (after.tv_nsec - before.tv_nsec) / 1000000 <
-	      50);
+	do {
+		CHECK(tries--);
+		before = cpu_ms();
+		expect_no_event(client, 2000);
+	} while (cpu_ms() - before >= 50);
 	pair_check_alive();
 	pair_stop();
 }

@@ -4,6 +4,7 @@
 
 #include "api/context.h"
 #include "rig.h"
+#include "slow_device.h"
 
 static const struct np_memory_ops *real;
 static struct np_memory_ops slow;
@@ -11,12 +12,23 @@ static pthread_t engine;
 static int queue[2];
 static u32 delay;
 static atomic_bool corrupting;
+static bool (*held_until)(void);
+
+static void await_release(void)
+{
+	u64 deadline = np_now() + WAIT_MS * NSEC_PER_MSEC;
+
+	while (held_until && !held_until())
+		CHECK(np_retry_until(deadline));
+	held_until = NULL;
+}
 
 static void *run_engine(void *unused)
 {
 	struct np_job *job;
 
 	while (read(queue[0], &job, sizeof(void *)) == sizeof(void *)) {
+		await_release();
 		sleep_ms(delay);
 		if (atomic_load(&corrupting) && job->copies->length > 1)
 			job->copies->length--;
@@ -53,6 +65,11 @@ void slow_device_start(struct end *end, struct area *area, u32 delay_ms)
 	/* The key as exported before still offers inline writes. */
 	netpath_remote_key_free(area->remote);
 	area->remote = remote_key_of(area->key);
+}
+
+void slow_device_hold_until(bool (*ready)(void))
+{
+	held_until = ready;
 }
 
 void slow_device_corrupt(void)

@@ -140,6 +140,9 @@ static int64_t overrun(struct __test_metadata *_metadata, uint32_t flags)
 	for (int i = 0; i < 3; i++)
 		channel_submit(&a->ring, RDMA(a, SEND));
 	ASSERT_EQ(channel_next(&a->ring).result, 0);
+	/* However long it takes, the second message is either held back or turned away. */
+	while (!endpoint_query(a).window_stalls && not_ready_count() == before)
+		;
 	ASSERT_EQ(channel_next_within(&a->ring, 300).result, -ETIME);
 
 	channel_submit(&b->ring, RDMA(b, RECV));
