@@ -5,6 +5,9 @@
  *
  * A token goes out in put_cmsg_notrunc(), which is not told the socket. So each
  * task collects its tokens during tcp_recvmsg(), and books them at the end.
+ *
+ * The kernel does not run a program on a CPU where a task was preempted inside
+ * it, and a program cannot prevent that. So the counts are lower bounds.
  */
 #include <stdbool.h>
 #include <linux/bpf.h>
@@ -125,6 +128,7 @@ struct walk {
 	const struct run *runs;
 	struct run run;
 	__u32 now;
+	__u64 held_us;
 };
 
 static long stamp_token(__u32 index, struct walk *walk)
@@ -187,6 +191,7 @@ static long time_token(__u32 index, struct walk *walk)
 		return 0;
 	walk->book->handed_at[token] = 0;
 
+	walk->held_us += walk->now - stamp;
 	bucket = np_hold_bucket(walk->now - stamp);
 	if (bucket < NP_HOLD_BUCKETS)
 		__sync_fetch_and_add(&walk->book->counts.held_for[bucket], 1);
@@ -218,6 +223,7 @@ int BPF_PROG(np_tokens_back, struct sock *sk, __u64 ranges, __u64 in_kernel, __u
 	__sync_fetch_and_add(&walk.book->counts.returned, freed);
 	walk.now = now_us();
 	bpf_loop(size / sizeof(struct run), time_run, &walk, 0);
+	__sync_fetch_and_add(&walk.book->counts.held_us, walk.held_us);
 	return 0;
 }
 

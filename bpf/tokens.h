@@ -18,6 +18,7 @@ struct np_token_counts {
 	__u64 returned;
 	/* Bucket n: held for under 2^n microseconds, and in no earlier one. The last: the rest. */
 	__u64 held_for[NP_HOLD_BUCKETS];
+	__u64 held_us; /* the sum over the tokens in those buckets */
 };
 
 /* np_tokens, stored with each socket and freed with it. */

@@ -4,6 +4,8 @@
 
 #include "api/peer.h"
 #include "engine/pair.h"
+#include "peek.h"
+#include "report.h"
 #include "system/socket.h"
 
 #define POOL_BYTES (4 * MiB)
@@ -88,6 +90,13 @@ static void flood(bool (*enough)(void))
 	close(fd);
 }
 
+static void flood_until(bool (*enough)(void))
+{
+	for (int i = 0; i < WAIT_MS / FLOOD_MS && !enough(); i++)
+		flood(enough);
+	CHECK(enough());
+}
+
 static void cut_off_on(const char *host)
 {
 	struct netpath_event *event;
@@ -124,6 +133,33 @@ static void cut_off_on_ipv6(void)
 	cut_off_on("[2001:db8::2]");
 }
 
+static bool rogue_overran(void)
+{
+	struct np_guard_lane lane;
+
+	CHECK(peek_guarded_lane(rogue_at_server->slots[NP_RX][0].lane->fd, &lane));
+	return lane.dropped_packets;
+}
+
+static void stat_shows_the_excess(void)
+{
+	peek_start();
+	start("guard", "192.0.2.2");
+	/* The figures go with the lane, so keep the receiver from ending it. */
+	np_lock(server->ctx);
+	flood_until(rogue_overran);
+	report_take();
+	np_unlock(server->ctx);
+
+	CHECK_REPORT(
+		"flows(\"receive\") | map(select(.peer == \"rogue\").kernel) | length == 1 and "
+		"all(.past_grant_packets > 0 and .past_grant_bytes >= .past_grant_packets and "
+		".received_bytes <= .granted_bytes)");
+	CHECK_EQ(next_status(server, PEER_LOST), -EPROTO);
+	netpath_ctx_destroy(rogue.ctx);
+	pair_stop();
+}
+
 static u64 failures_before;
 
 static bool pool_is_dry(void)
@@ -136,9 +172,11 @@ static void without_the_guard_the_pool_runs_dry(void)
 {
 	start("off", "192.0.2.2");
 	failures_before = alloc_failures();
-	for (int i = 0; i < WAIT_MS / FLOOD_MS && !pool_is_dry(); i++)
-		flood(pool_is_dry);
-	CHECK(pool_is_dry());
+	flood_until(pool_is_dry);
+	report_take();
+	CHECK_REPORT("[flows(\"receive\")[].kernel.pool_drops, .queues[].pool_drops] | "
+		     "length >= 2 and all(. > %llu and . <= %llu)",
+		     failures_before, alloc_failures());
 	netpath_ctx_destroy(rogue.ctx);
 	pair_stop();
 }
@@ -146,7 +184,9 @@ static void without_the_guard_the_pool_runs_dry(void)
 static const struct test_case cases[] = {
 	{ "a peer past its credit is cut off, on IPv4", cut_off_on_ipv4, true },
 	{ "a peer past its credit is cut off, on IPv6", cut_off_on_ipv6, true },
-	{ "without the guard the pool runs dry", without_the_guard_the_pool_runs_dry, true },
+	{ "stat shows what was dropped past the grant", stat_shows_the_excess, true },
+	{ "without the guard the pool runs dry, and stat shows it",
+	  without_the_guard_the_pool_runs_dry, true },
 };
 
 RIG_MAIN_FOR(NETPATH_PATH_DEVMEM, cases)

@@ -65,6 +65,21 @@ finds_a_leak() {
 	expect_line stat " *[0-9]+ +$forger_pid forge_board .*"
 }
 
+# The sum lies between what the buckets' lower and upper bounds add up to.
+expect_sum_fits_buckets() {
+	awk -F '"' '{ value = $NF; sub(/.* /, "", value) }
+		/^netpath_flow_kernel_token_hold_seconds_bucket/ {
+			bound = $(NF - 1) == "+Inf" ? 4295 : $(NF - 1)
+			least += (value - tokens) * previous
+			most += (value - tokens) * bound
+			tokens = value
+			previous = bound
+		}
+		/^netpath_flow_kernel_token_hold_seconds_sum/ { sum = value + 0 }
+		END { exit !(sum > 0 && sum >= least && sum <= most) }' "$tmp/stat.out" ||
+		fail "the sum of hold times does not fit: $(grep token_hold "$tmp/stat.out")"
+}
+
 top_traces_every_program() {
 	start top "$netpath" top --interval 0.5
 	wait_for 120 grep -q FLOW "$tmp/top.out"
@@ -75,6 +90,7 @@ top_traces_every_program() {
 	expect_line stat "netpath_flow_kernel_tokens_held.*pid=\"$leaker_pid\".* $kept"
 	expect_line stat "netpath_flow_kernel_fragments_handed_out_total.*\"leak_tokens\".* $got"
 	expect_line stat 'netpath_flow_kernel_token_hold_seconds_bucket.*le="\+Inf"\} [1-9][0-9]*'
+	expect_sum_fits_buckets
 	expect_line stat "netpath_queue_stranger_packets_total.*interface=\"sim0\",queue=\"$queue\"\} [1-9][0-9]*"
 	kill "$top_pid"
 	finish_with top 0

@@ -1,39 +1,32 @@
 // SPDX-License-Identifier: MIT
 /* What 'netpath stat' reports of the kernel equals what netpath_ctx_stats() counts. */
-#include <stdarg.h>
-#include <stdio.h>
-#include <unistd.h>
+#include <sched.h>
 
 #include "engine/lend.h"
 #include "engine/pair.h"
+#include "report.h"
 #include "system/bpf/tracer.h"
 
 #define PLACED_BYTES (24 * MiB + 5)
 #define LENT_BYTES   (300 * KiB)
 
-/* For jq: this process's flows by direction, and the sum of something over them. */
-#define TERMS                                                                      \
-	"def flows($way): [.flows[] | select(.pid == %d and .direction == $way)];" \
-	"def rx(f): flows(\"receive\") | map(f) | add; def tx(f): flows(\"send\") | map(f) | add;"
-
-static NP_PRINTF(1, 2) void expect_stat(const char *format, ...)
+/*
+ * The kernel skips a tracing program on a CPU where a task was preempted inside
+ * it. Real-time threads of one priority that cannot migrate never preempt each
+ * other. Threads inherit both settings.
+ */
+static void forbid_preemption(void)
 {
-	char *condition, *command;
-	va_list args;
+	cpu_set_t cpus;
 
-	va_start(args, format);
-	CHECK(vasprintf(&condition, format, args) > 0);
-	va_end(args);
-	CHECK(asprintf(&command,
-		       "report=$(netpath stat --json --interval 0) || exit; "
-		       "printf %%s \"$report\" | jq -e '" TERMS "%s' >/dev/null && exit; "
-		       "printf '# %%s\\n' \"$report\"; exit 1",
-		       getpid(), condition) > 0);
-	if (system(command))
-		rig_fail(__FILE__, __LINE__, "this does not hold: %s", condition);
-	free(command);
-	free(condition);
+	CPU_ZERO(&cpus);
+	CPU_SET(sched_getcpu(), &cpus);
+	CHECK_EQ(sched_setaffinity(0, sizeof(cpus), &cpus), 0);
+	CHECK_EQ(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }), 0);
 }
+
+#define CHECK_SUM(sum, expected)   CHECK_REPORT("%s == %llu", sum, (u64)(expected))
+#define CHECK_EACH_LANE(condition) CHECK_REPORT("flows(\"receive\") | all(%s)", condition)
 
 static void expect_counts_agree(u64 bytes)
 {
@@ -42,21 +35,25 @@ static void expect_counts_agree(u64 bytes)
 
 	CHECK_EQ(stats.rx_bytes, bytes);
 	CHECK(fragments > held);
-	expect_stat(
-		".missing == [] and rx(1) == 2 and tx(1) == 2 and "
-		"[rx(.kernel.received_bytes), rx(.library.bytes), rx(.library.devmem_bytes), "
-		"tx(.library.bytes)] == [range(4) | %llu] and "
-		"[rx(.kernel.fragments_handed_out), rx(.library.fragments)] == [%llu, %llu] and "
-		"[rx(.kernel.tokens_held), rx(.library.tokens_held)] == [%llu, %llu] and "
-		"[rx(.kernel.fragments_returned), rx(.kernel.hold_times[].tokens)] == [%llu, %llu] and "
-		"tx(.library.credit_stalls) == %llu and "
-		"(flows(\"receive\") | all(.peer == \"client\" and .path == \"devmem\" and "
-		".interface == \"sim0\" and .queue > 0 and .library.credit_bytes > 0 and "
-		".kernel.granted_bytes >= .kernel.received_bytes + .library.credit_bytes and "
-		".kernel.own_queue_bytes >= .kernel.received_bytes and "
-		".kernel.wrong_queue_bytes + .kernel.past_grant_bytes == 0))",
-		bytes, fragments, fragments, held, held, fragments - held, fragments - held,
-		(u64)stats_of(client).credit_stalls);
+	report_take();
+	CHECK_REPORT(".missing == [] and rx(1) == 2 and tx(1) == 2");
+	CHECK_SUM("rx(.kernel.received_bytes)", bytes);
+	CHECK_SUM("rx(.library.bytes)", bytes);
+	CHECK_SUM("rx(.library.devmem_bytes)", bytes);
+	CHECK_SUM("tx(.library.bytes)", bytes);
+	CHECK_SUM("rx(.kernel.fragments_handed_out)", fragments);
+	CHECK_SUM("rx(.library.fragments)", fragments);
+	CHECK_SUM("rx(.kernel.tokens_held)", held);
+	CHECK_SUM("rx(.library.tokens_held)", held);
+	CHECK_SUM("rx(.kernel.fragments_returned)", fragments - held);
+	CHECK_SUM("rx(.kernel.hold_times[].tokens)", fragments - held);
+	CHECK_SUM("tx(.library.credit_stalls)", stats_of(client).credit_stalls);
+	CHECK_SUM("rx(.kernel.wrong_queue_bytes + .kernel.past_grant_bytes)", 0);
+	CHECK_EACH_LANE(".peer == \"client\" and .path == \"devmem\"");
+	CHECK_EACH_LANE(".interface == \"sim0\" and .queue > 0");
+	CHECK_EACH_LANE(".library.credit_bytes > 0");
+	CHECK_EACH_LANE(".kernel.granted_bytes >= .kernel.received_bytes + .library.credit_bytes");
+	CHECK_EACH_LANE(".kernel.own_queue_bytes >= .kernel.received_bytes");
 }
 
 static void counts_agree(void)
@@ -69,7 +66,10 @@ static void counts_agree(void)
 	setenv("NETPATH_BPF", "all", 1);
 	/* As while 'netpath top' runs. Its counts must not be added to the library's tracer's. */
 	CHECK_OK(np_tracer_open(&second_tracer, true, &rig_error));
+	forbid_preemption();
 	rig_init(&rig);
+	server->opts.workers = 2;
+	server->opts.lanes = client->opts.lanes = 2;
 	server->opts.queues = 2;
 	server->opts.pool_size = 16 * MiB;
 	pair_start(PLACED_BYTES);

@@ -60,6 +60,26 @@ TEST(of_several_tracers_the_oldest_counts)
 	snapshot_free(&snapshot);
 }
 
+TEST(a_tracer_that_was_closed_loses_to_one_that_went_on)
+{
+	for (u64 first = 0; first < 2; first++) {
+		struct snapshot snapshot = {};
+
+		for (u64 i = 0; i < 2; i++) {
+			struct flow *flow = add(&snapshot, SOURCE_TRACERS, 7, 0, KERNEL_HANDED, 90);
+
+			flow->figures[KERNEL_RETURNED] = i == first ? 90 : 50;
+			flow->held_us = i == first ? 900 : 500;
+		}
+		join_flows(&snapshot);
+
+		ASSERT_EQ(snapshot.nr_flows, 1);
+		EXPECT_EQ(snapshot.flows->figures[KERNEL_RETURNED], 90);
+		EXPECT_EQ(snapshot.flows->held_us, 900);
+		snapshot_free(&snapshot);
+	}
+}
+
 TEST(a_board_cannot_take_over_the_socket_of_another_process)
 {
 	struct snapshot snapshot = {};

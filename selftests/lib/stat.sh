@@ -42,8 +42,8 @@ expect_valid_metrics() {
 	local label='[a-z]+="([]!#-[^-~]|\\[\\"])+"'
 
 	expect_eq "what is not a metric" "$(LC_ALL=C grep -vxE \
-		"# [ -~]+|netpath_[a-z_]+\{$label(,$label)*\} [0-9]+" "$tmp/stat.out" || true)" ""
-	expect_eq "what comes twice" "$(sed 's/ [0-9]*$//' "$tmp/stat.out" | sort | uniq -d)" ""
+		"# [ -~]+|netpath_[a-z_]+\{$label(,$label)*\} [0-9]+(\.[0-9]+)?" "$tmp/stat.out" || true)" ""
+	expect_eq "what comes twice" "$(sed 's/ [0-9.]*$//' "$tmp/stat.out" | sort | uniq -d)" ""
 }
 
 # forge MODE [ARG]: see the tool. Sets $forger_pid.

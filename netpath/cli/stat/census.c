@@ -100,6 +100,7 @@ static int read_books(struct snapshot *snapshot, struct census_bpf *census, int 
 		flow->figures[KERNEL_HANDED] = book.counts.handed;
 		flow->figures[KERNEL_RETURNED] = book.counts.returned;
 		memcpy(flow->held_for, book.counts.held_for, sizeof(flow->held_for));
+		flow->held_us = book.counts.held_us;
 	}
 	return finish(records, err);
 }

@@ -30,19 +30,28 @@ static void absorb_place(struct flow *flow, const struct place *place)
 		memcpy(flow->place.interface, before.interface, sizeof(before.interface));
 }
 
+/*
+ * Tracers count the same tokens, so the one that saw most is the best. The others
+ * started later, or have been closed and left a map that is not yet freed.
+ */
+static bool traced_more(const struct flow *part, const struct flow *flow)
+{
+	return flow_has(part, SOURCE_TRACERS) &&
+	       part->figures[KERNEL_HANDED] + part->figures[KERNEL_RETURNED] >
+		       flow->figures[KERNEL_HANDED] + flow->figures[KERNEL_RETURNED];
+}
+
 /* @part has one source. */
 static void absorb(struct flow *flow, const struct flow *part)
 {
-	/* Tracers count the same tokens, so the one that started first has them all. */
-	bool older_tracer = flow_has(part, SOURCE_TRACERS) &&
-			    part->figures[KERNEL_HANDED] > flow->figures[KERNEL_HANDED];
-
-	if (flow->sources & part->sources && !older_tracer)
+	if (flow->sources & part->sources && !traced_more(part, flow))
 		return;
 	if (flow_has(part, SOURCE_PROCESSES))
 		absorb_library(flow, part);
-	if (flow_has(part, SOURCE_TRACERS))
+	if (flow_has(part, SOURCE_TRACERS)) {
 		memcpy(flow->held_for, part->held_for, sizeof(flow->held_for));
+		flow->held_us = part->held_us;
+	}
 	if (flow_has(part, SOURCE_GUARDS))
 		memcpy(flow->strays, part->strays, sizeof(flow->strays));
 	if (knows_place_better(part, flow))

@@ -86,6 +86,8 @@ static void put_hold_times(const struct flow *flow)
 			put_label("le", "+Inf");
 		end_sample(tokens);
 	}
+	begin_flow_sample(HOLD_METRIC "_sum", flow);
+	printf("} %llu.%06llu\n", flow->held_us / 1000000, flow->held_us % 1000000);
 	put_flow_sample(HOLD_METRIC "_count", flow, tokens);
 }
 

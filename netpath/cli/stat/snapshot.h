@@ -46,6 +46,7 @@ struct flow {
 
 	u64 figures[NR_FLOW_FIGURES]; /* or UNKNOWN */
 	u64 held_for[NP_HOLD_BUCKETS]; /* if SOURCE_TRACERS has contributed */
+	u64 held_us; /* likewise: the sum of those times */
 	struct np_stray strays[NP_GUARD_STRAYS]; /* if SOURCE_GUARDS has */
 	u64 rate; /* in bytes a second, or UNKNOWN */
 };
