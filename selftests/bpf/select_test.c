@@ -648,5 +648,5 @@ int main(void)
 	CHECK_EQ(system("selftests/vm/net-setup 2 && for side in a b; do "
 			"ip netns exec $side ethtool -L sim0 combined 8 || exit; done"),
 		 0);
-	return rig_main(NETPATH_PATH_DEVMEM, cases, ARRAY_SIZE(cases));
+	return rig_main((struct scope){ .path = NETPATH_PATH_DEVMEM }, cases, ARRAY_SIZE(cases));
 }
