@@ -46,6 +46,8 @@ test-sanitize   the same under ASan with UBSan, and under TSan
 test-fuzz       the fuzzers, for FUZZ_SECONDS each
 test-vm         the suites that need the VM; SUITES=... picks some
 test-debug      random calls, injected failures and teardown, on a kernel with KASAN
+test-gpu        the CUDA suites and benchmarks, on a real GPU; BUNDLE=... names a built bundle
+gpu-bundle      all that test-gpu needs, in build/gpu-bundle, for a machine with no network
 lint            every linter, with warnings as errors
 bench-bpf       what the BPF programs cost a transfer, in a VM
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
