@@ -25,6 +25,7 @@ all:
 include bpf/build.mk
 include netpath/memory/cuda/build.mk
 include netpath/build.mk
+include netpath/python/build.mk
 include kmod/build.mk
 include selftests/build.mk
 include selftests/cuda/build.mk
@@ -40,10 +41,13 @@ define HELP
 all             the library, the command and the examples, in build/ (the default)
 deps            install the Debian packages that 'all' needs
 demo            send a file from BAR to BAR over devmem TCP, in a VM
-test            the following four, and their totals
+demo-llm        prefill and decode of a small language model, in two processes; takes ARGS=...
+wheel           the Python package with all its libraries, in build/wheel/
+test            the following five, and their totals
 test-native     the suites that need no VM
 test-sanitize   the same under ASan with UBSan, and under TSan
 test-fuzz       the fuzzers, for FUZZ_SECONDS each
+test-python     the Python package, and inference natively and through the VM
 test-vm         the suites that need the VM; SUITES=... picks some
 test-debug      random calls, injected failures and teardown, on a kernel with KASAN
 test-gpu        the CUDA suites and benchmarks, on a real GPU; BUNDLE=... names a built bundle

@@ -142,4 +142,4 @@ test-debug:
 	@$(call run_vm,--debug,$(or $(SUITES),$(DEBUG_SUITES)))
 
 test:
-	@selftests/run-all test-native test-sanitize test-fuzz test-vm
+	@selftests/run-all test-native test-sanitize test-fuzz test-python test-vm

@@ -3,7 +3,7 @@
 
 LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv python3-docutils python3-pygments \
 		 libibverbs-dev librdmacm-dev
-PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2
+PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2 numpy==2.4.6
 VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 
 sources = $(shell find $(wildcard $(1)) -name '$(2)')

@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: MIT
+# The Python package: its wheel, its tests and the inference demo.
+
+PYTHON_PACKAGES := $(BUILD_PACKAGES) python3-venv
+# venv LIST: where netpath/python/make-venv installs that list of requirements.
+venv = $(CACHE)/venv-$(shell sha256sum <$(1) | cut -c 1-12)
+WHEEL_REQUIREMENTS := netpath/python/requirements.txt
+TEST_REQUIREMENTS := selftests/python/requirements.txt
+WHEEL_VENV = $(call venv,$(WHEEL_REQUIREMENTS))
+TEST_VENV = $(call venv,$(TEST_REQUIREMENTS))
+# Checkouts share the venvs, so each installs its own wheel apart from them.
+PYTHON_SITE := build/python/site
+WITH_WHEEL = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE)" PATH="$(TEST_VENV)/bin:$$PATH"
+PIP_INSTALL = "$(TEST_VENV)/bin/pip" install -q --no-deps --root-user-action=ignore
+PYTHON_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py))
+
+.PHONY: wheel python-site test-python demo-llm
+
+# auditwheel adds the shared libraries that a manylinux system need not have.
+wheel:
+	@$(INSTALL_PACKAGES) $(PYTHON_PACKAGES)
+	@netpath/python/make-venv $(WHEEL_REQUIREMENTS) "$(WHEEL_VENV)"
+	@rm -rf build/wheel build/python/plain
+	$(call show,PIP,build/wheel)export PATH="$(WHEEL_VENV)/bin:$$PATH" && \
+		pip wheel -q --no-deps --no-build-isolation -w build/python/plain . && \
+		{ auditwheel repair -w build/wheel build/python/plain/*.whl 2>build/python/repair.log || \
+			{ cat build/python/repair.log >&2; false; }; }
+
+python-site: wheel
+	@netpath/python/make-venv $(TEST_REQUIREMENTS) "$(TEST_VENV)"
+	@rm -rf $(PYTHON_SITE)
+	@$(PIP_INSTALL) --no-index --target $(PYTHON_SITE) build/wheel/*.whl
+
+# The guest has Python, but no NumPy.
+build/python/guest.stamp: $(TEST_REQUIREMENTS) $(GUEST_STAMP) | python-site
+	@rm -rf $(@D)/guest
+	@timeout 600 $(PIP_INSTALL) --target $(@D)/guest --only-binary :all: \
+		--platform manylinux_2_28_x86_64 $$(grep ^numpy== $<) \
+		--python-version $$(readlink "$(GUEST)/root/usr/bin/python3" | sed s/python//)
+	@touch $@
+
+test-python: python-site build/python/guest.stamp
+	@$(WITH_WHEEL) PYTHON_SUITES='$(PYTHON_SUITES)' NETPATH_CASES='$(NETPATH_CASES)' \
+		WHEEL_PYTHON="$(WHEEL_VENV)/bin/python" \
+		selftests/run-suites selftests/python/run
+
+demo-llm: python-site
+	@$(WITH_WHEEL) python examples/disaggregated/demo.py $(ARGS)

@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: MIT
+"""Move tensors between hosts over TCP, without a copy. See Documentation/python.rst."""
+
+from . import _abi, _library, kv
+from ._context import Context, Stats
+from ._descriptors import Descriptors
+from ._errors import (
+    AccessError,
+    ArgumentError,
+    ChecksumError,
+    ClosedError,
+    Error,
+    OutOfMemoryError,
+    PeerLostError,
+    PeerTimeoutError,
+    TransferCancelledError,
+    UnsupportedError,
+    WaitTimeoutError,
+)
+from ._keys import Key, RemoteKey
+from ._peer import Peer, PeerInfo
+from ._region import Region
+from ._transfer import Completion, Notification, Transfer
+
+__version__: str = _library.version().decode()
+MAX_NOTIFICATION = _abi.MAX_NOTIFICATION
+
+__all__ = [
+    "MAX_NOTIFICATION",
+    "AccessError",
+    "ArgumentError",
+    "ChecksumError",
+    "ClosedError",
+    "Completion",
+    "Context",
+    "Descriptors",
+    "Error",
+    "Key",
+    "Notification",
+    "OutOfMemoryError",
+    "Peer",
+    "PeerInfo",
+    "PeerLostError",
+    "PeerTimeoutError",
+    "Region",
+    "RemoteKey",
+    "Stats",
+    "Transfer",
+    "TransferCancelledError",
+    "UnsupportedError",
+    "WaitTimeoutError",
+    "kv",
+]
+
+# Tracebacks and pickles then use the public names.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

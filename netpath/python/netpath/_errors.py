@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: MIT
+"""The exceptions. Each has an ``errno``, and a ``strerror`` that names the cause and the fix."""
+
+import errno
+
+
+class Error(OSError):
+    """The base of all that netpath raises."""
+
+
+class ArgumentError(Error, ValueError):
+    """The call was given something that cannot work."""
+
+
+class AccessError(Error, PermissionError):
+    """A key, a right, a secret or a privilege is missing."""
+
+
+class UnsupportedError(Error):
+    """This memory, path or peer cannot do that."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The host or the device has no room."""
+
+
+class ClosedError(Error, ValueError):
+    """The object was closed, or belongs to the parent of this process."""
+
+
+class PeerLostError(Error, ConnectionError):
+    """The peer could not be reached, or is gone."""
+
+
+class PeerTimeoutError(PeerLostError, TimeoutError):
+    """The peer made no progress by its deadline, and was dropped."""
+
+
+class WaitTimeoutError(Error, TimeoutError):
+    """A wait ran out of time. What it waited for goes on."""
+
+
+class TransferCancelledError(Error):
+    """The transfer was cancelled, and nothing more of it lands."""
+
+
+class ChecksumError(Error):
+    """Source and destination differ."""
+
+
+_CODES: dict[type[Error], str] = {
+    ArgumentError: "EINVAL ERANGE E2BIG EMSGSIZE EFAULT EXDEV",
+    AccessError: "EACCES EPERM ENOKEY EKEYREVOKED EKEYEXPIRED",
+    UnsupportedError: "EOPNOTSUPP EPROTONOSUPPORT",
+    OutOfMemoryError: "ENOMEM ENOSPC EDQUOT",
+    PeerLostError: "ENOTCONN ECONNRESET ECONNABORTED ECONNREFUSED ESHUTDOWN EPIPE EPROTO "
+    "EHOSTUNREACH ENETUNREACH ENETDOWN",
+    PeerTimeoutError: "ETIMEDOUT",
+    TransferCancelledError: "ECANCELED",
+    ChecksumError: "EBADMSG",
+}
+_CLASSES = {getattr(errno, name): kind for kind, names in _CODES.items() for name in names.split()}
+
+
+def from_errno(code: int, message: str) -> Error:
+    return _CLASSES.get(code, Error)(code, message)
+
+
+def invalid(message: str) -> ArgumentError:
+    return ArgumentError(errno.EINVAL, message)
+
+
+def closed(message: str) -> ClosedError:
+    return ClosedError(errno.EBADF, message)

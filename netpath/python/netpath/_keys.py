@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: MIT
+"""Rights to a region, at its owner and at a peer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from . import _library
+from ._closing import Closing, when_collected
+
+if TYPE_CHECKING:
+    from ._region import Region
+
+
+class Key(Closing):
+    """A right to a region, from Region.create_key(). It lasts until it or the region is closed."""
+
+    def __init__(self, region: Region, handle: int) -> None:
+        self._region = region
+        self._handle = handle
+        self._blob = _library.export(_library.key_export, handle)
+
+    def export(self) -> bytes:
+        """Serialise the key. A peer passes the bytes to RemoteKey()."""
+        return self._blob
+
+    def close(self) -> None:
+        """Revoke the key. Once this returns nothing lands under it, whatever the peer does."""
+        engine = self._region._engine
+        with engine.slow_lock:
+            handle, self._handle = self._handle, 0
+            if not engine.refusal:
+                _library.key_revoke(handle)
+            self._region._keys.discard(self)
+
+
+class RemoteKey:
+    """A peer's key, from the bytes of Key.export(). It belongs to no context, and pickles."""
+
+    def __init__(self, blob: bytes) -> None:
+        self._blob = _library.as_bytes("a key's blob", blob)
+        self._handle = _library.create(_library.remote_key_import, self._blob, len(self._blob))
+        self._length: int = _library.remote_key_length(self._handle)
+        when_collected(self, _library.remote_key_free, self._handle)
+
+    @property
+    def length(self) -> int:
+        """Bytes in the peer's region."""
+        return self._length
+
+    def __reduce__(self) -> tuple[type[RemoteKey], tuple[bytes]]:
+        return RemoteKey, (self._blob,)
+
+    def __repr__(self) -> str:
+        return f"<netpath.RemoteKey to {self._length} bytes>"

@@ -1,0 +1,170 @@
+# SPDX-License-Identifier: MIT
+"""Memory that transfers can use."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from . import _abi, _library
+from ._buffer import Buffer, buffer_of
+from ._closing import Closing
+from ._errors import AccessError, ArgumentError, UnsupportedError, closed, invalid
+from ._keys import Key
+
+if TYPE_CHECKING:
+    from ._context import Context
+    from ._peer import Peer
+
+
+class Region(Closing):
+    """From Context.register() or allocate(). It lasts until it or the context is closed."""
+
+    def __init__(self, context: Context, handle: int, buffer: Buffer) -> None:
+        self._context = context
+        self._engine = context._engine
+        self._engine.buffers[handle] = buffer
+        self._handle = handle
+        self._closed = False
+        self._keys: set[Key] = set()
+        self._length = buffer.length
+        self._shape = buffer.shape
+        self._dtype = buffer.dtype
+        self._readonly = buffer.readonly
+        self._on_gpu = buffer.cuda_device is not None
+
+    @property
+    def length(self) -> int:
+        """Its size in bytes."""
+        return self._length
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> str:
+        """The type of its elements, such as "uint8", "bfloat16" or "float8_e4m3fn"."""
+        return self._dtype
+
+    @property
+    def readonly(self) -> bool:
+        return self._readonly
+
+    def create_key(
+        self,
+        *,
+        read: bool = False,
+        write: bool = False,
+        peer: Peer | None = None,
+        lifetime: float | None = None,
+    ) -> Key:
+        """Let peers, or only ``peer``, read or write the region, for ``lifetime`` seconds."""
+        if not read and not write:
+            raise invalid("a key needs read=True, write=True or both")
+        if write:
+            self._check_writable()
+        if peer is not None and peer._context is not self._context:
+            raise invalid("the key's peer belongs to another context")
+        rights = _abi.KEY_READ * bool(read) | _abi.KEY_WRITE * bool(write)
+        options = _abi.KeyOpts(lifetime_ms=_library.milliseconds("lifetime", lifetime, 48))
+        with self._engine.lock:
+            options.peer = peer._live() if peer else None
+            handle = _library.create(
+                _library.key_create, self._live(), rights, ctypes.byref(options)
+            )
+            key = Key(self, handle)
+            self._keys.add(key)
+        return key
+
+    def put(self, data: object, offset: int = 0) -> None:
+        """Copy ``data``, which lies in host memory, into the region."""
+        self._check_writable()
+        source = buffer_of(data)
+        if source.cuda_device is not None:
+            raise invalid("put() takes host memory; copy between GPU tensors with their framework")
+        self._copy(_library.region_put, offset, source)
+
+    def get(self, offset: int = 0, length: int | None = None) -> bytearray:
+        """Copy bytes out of the region; by default all from ``offset`` on."""
+        room = self._length - _library.unsigned("offset", offset)
+        length = max(room, 0) if length is None else _library.unsigned("length", length)
+        if length > room:
+            raise ArgumentError(
+                errno.ERANGE, f"{length} bytes at offset {offset} exceed the region's {self.length}"
+            )
+        data = bytearray(length)
+        self._copy(_library.region_get, offset, buffer_of(data))
+        return data
+
+    def as_numpy(self) -> NDArray[Any]:
+        """View the memory as an array, which stays valid after the region is closed."""
+        return self._viewable().as_numpy()
+
+    def as_torch(self) -> Any:
+        """View the memory as a PyTorch tensor, which stays valid after the region is closed."""
+        return self._viewable().as_torch()
+
+    def close(self) -> None:
+        """Revoke its keys, cancel its transfers and wait for them; then let go of the memory."""
+        with self._engine.lock:
+            self._closed = True
+            keys = list(self._keys)
+            for transfer in list(self._context._transfers.values()):
+                if self in transfer._regions:
+                    transfer.cancel()
+        for key in keys:
+            key.close()
+        self._engine.waiters.wait(self._context, self._try_destroy, None, "the region's transfers")
+
+    def __repr__(self) -> str:
+        state = "closed " if self._closed or self._engine.refusal else ""
+        return f"<{state}netpath.Region {self._dtype}{list(self._shape)}>"
+
+    def _live(self) -> int:
+        self._engine.handle()
+        if self._closed:
+            raise closed("the region is closed; register the memory again")
+        return self._handle
+
+    def _buffer(self) -> Buffer:
+        with self._engine.lock:
+            return self._engine.buffers[self._live()]
+
+    def _viewable(self) -> Buffer:
+        buffer = self._buffer()
+        if not buffer.address:
+            raise UnsupportedError(
+                errno.EOPNOTSUPP,
+                "a view could outlive this memory; use get() and put(), or allocate a tensor "
+                "with its framework and register that",
+            )
+        return buffer
+
+    def _check_writable(self) -> None:
+        if self._readonly:
+            raise AccessError(errno.EACCES, "the memory is read-only; register a writable object")
+
+    def _copy(self, function: _library.Function, offset: int, host: Buffer) -> None:
+        offset = _library.unsigned("offset", offset)
+        with self._engine.slow_lock:
+            _library.call(function, self._live(), offset, host.address, host.length)
+
+    def _try_destroy(self) -> bool | None:
+        """The library knows best whether a transfer still uses the memory."""
+        engine = self._engine
+        with engine.slow_lock:
+            if not self._handle or engine.stopped:
+                return True
+            if engine.refusal:
+                return None
+            # Taken first, so that an interrupt cannot lead to a second free.
+            handle, self._handle = self._handle, 0
+            if _library.region_destroy(handle, None):
+                self._handle = handle
+                return None
+            del engine.buffers[handle]
+            return True

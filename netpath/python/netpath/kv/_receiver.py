@@ -1,0 +1,199 @@
+# SPDX-License-Identifier: MIT
+"""The decode side."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import _streams
+from .._closing import Closing
+from .._errors import Error, closed, invalid
+from .._keys import Key
+from .._library import as_bytes, text
+from .._peer import Peer
+from .._transfer import Notification, Tally
+from . import _request
+from ._cache import PagedCache
+from ._channel import Channel, Kind, fresh
+from ._errors import AbortedError, MismatchError, malformed
+
+
+@dataclass(frozen=True)
+class Arrival(Tally):
+    """A request is complete. ``metadata`` is what the sender passed to finish()."""
+
+    metadata: bytes
+
+
+class Receiver(Channel):
+    """Gets blocks from one peer's Sender into ``cache``. It takes the peer over."""
+
+    def __init__(self, peer: Peer, cache: PagedCache) -> None:
+        super().__init__(peer, cache)
+        self._open: dict[int, Incoming] = {}
+        self._last_number = 0
+
+    def request(
+        self, block_ids: ArrayLike, metadata: bytes = b"", *, after: object = _streams.CURRENT
+    ) -> Incoming:
+        """Ask for blocks, to land in ``block_ids`` of every layer. It does not block.
+
+        ``metadata`` tells the sender what is wanted. The request leaves after ``after``, as in
+        Peer.write(), so that CUDA work which is queued on the blocks cannot overwrite them.
+        """
+        cache, ids = self._cache, self._cache._check_blocks(block_ids).copy()
+        metadata = as_bytes("metadata", metadata)
+        if len(np.unique(ids)) != len(ids):
+            raise invalid("block_ids names a block twice; each needs a place of its own")
+        after = _streams.choose(after, cache.regions)
+        with self._lock, contextlib.ExitStack() as made:
+            self._poll(self._check)
+            # Keys of its own let one request be revoked while the others go on.
+            keys = [
+                made.enter_context(region.create_key(write=True, peer=self._peer))
+                for region in cache.regions
+            ]
+            number = self._last_number = self._last_number + 1
+            body = _request.encode(cache._layout, keys, ids, metadata)
+            self._send(Kind.REQUEST, number, body, after)
+            incoming = self._open[number] = Incoming(self, number, ids, keys)
+            made.pop_all()
+        return incoming
+
+    def close(self) -> None:
+        """Close its requests and the peer."""
+        for incoming in list(self._open.values()):
+            incoming.close()
+        self._peer.close()
+
+    def _handle(self, kind: Kind, number: int, body: bytes, notification: Notification) -> None:
+        if kind in (Kind.REQUEST, Kind.CANCEL) or not 0 < number <= self._last_number:
+            raise malformed(f"an unexpected {kind.name} message")
+        incoming = self._open.get(number)
+        if not incoming:
+            return  # it crossed our CANCEL
+        if kind == Kind.LAYER:
+            incoming._on_layer(body, notification)
+        elif kind == Kind.FINISH:
+            incoming._on_finish(body)
+        elif kind == Kind.MISMATCH:
+            incoming._end(MismatchError(errno.EINVAL, text(body[:1000])))
+        else:
+            incoming._end(AbortedError(errno.ECANCELED, f"the sender gave up: {text(body[:1000])}"))
+
+
+class Incoming(Closing):
+    """A request at its Receiver. Once it is done or closed, nothing lands in its blocks."""
+
+    def __init__(
+        self, receiver: Receiver, number: int, block_ids: NDArray[np.uint64], keys: list[Key]
+    ) -> None:
+        self._receiver = receiver
+        self._cache = receiver._cache
+        self._number = number
+        self._block_ids = block_ids
+        self._keys = keys
+        self._landed: dict[int, Notification] = {}
+        self._metadata: bytes | None = None
+        self._outcome: Arrival | Error | None = None
+
+    def done(self) -> bool:
+        """Whether it has ended in any way."""
+        with contextlib.suppress(Error):
+            self._receiver._poll(self._poll)
+        return self._outcome is not None
+
+    def wait(self, timeout: float | None = None) -> Arrival:
+        """Wait for every layer and the sender's metadata. It goes on after a timeout."""
+        return self._receiver._wait(self._poll, timeout, "the request's layers")
+
+    def __await__(self) -> Generator[Any, None, Arrival]:
+        try:
+            return (yield from self._receiver._wait_async(self._poll).__await__())
+        except asyncio.CancelledError:
+            self.close()
+            raise
+
+    def wait_layer(self, layer: int, timeout: float | None = None) -> None:
+        """Wait for one layer, to use it while the others are on their way."""
+        index = self._cache._check_layer(layer)
+        self._receiver._wait(lambda: self._poll_layer(index), timeout, f"layer {index}")
+
+    async def wait_layer_async(self, layer: int) -> None:
+        index = self._cache._check_layer(layer)
+        await self._receiver._wait_async(lambda: self._poll_layer(index))
+
+    def views(self, layer: int) -> list[Any]:
+        """View a layer that has landed: one tensor for each run of consecutive block ids.
+
+        Joined along the block axis they are the blocks in the order of the request. They are
+        slices of what was registered, and PyTorch tensors for memory from Context.allocate().
+        """
+        index = self._cache._check_layer(layer)
+        if not self._receiver._poll(lambda: self._poll_layer(index)):
+            raise invalid(f"layer {index} has not landed; call wait() or wait_layer() first")
+        return self._cache._views(index, self._block_ids)
+
+    def close(self) -> None:
+        """Give the request up unless it is done. This needs no help from the sender."""
+        with self._receiver._lock:
+            if self._outcome is None:
+                # Told first, so that the sender learns why its writes fail.
+                self._receiver._tell(Kind.CANCEL, self._number)
+                self._end(closed("the request was closed before it was complete"))
+
+    def _poll(self) -> Arrival | None:
+        if self._outcome is None and self._receiver._failure:
+            self._end(self._receiver._failure)
+        if isinstance(self._outcome, Error):
+            raise fresh(self._outcome)
+        return self._outcome
+
+    def _poll_layer(self, layer: int) -> bool | None:
+        self._poll()
+        return layer in self._landed or None
+
+    def _on_layer(self, body: bytes, notification: Notification) -> None:
+        layers, layer = self._cache._layout.layers, int.from_bytes(body[:4], "little")
+        if len(body) != 4 or layer >= len(layers) or layer in self._landed:
+            raise malformed("a layer that does not exist, or one layer twice")
+        expected = layers[layer].block_length * len(self._block_ids)
+        if notification.payload_bytes != expected:
+            raise malformed(f"{notification.payload_bytes} bytes of layer {layer}, not {expected}")
+        self._keys[layer].close()
+        self._landed[layer] = notification
+        self._end_if_complete()
+
+    def _on_finish(self, metadata: bytes) -> None:
+        if self._metadata is not None:
+            raise malformed("the end of a request twice")
+        self._metadata = metadata
+        self._end_if_complete()
+
+    def _end_if_complete(self) -> None:
+        if self._metadata is None or len(self._landed) < len(self._keys):
+            return
+        layers = self._landed.values()
+        arrival = Arrival(
+            path=self._landed[0].path,
+            payload_bytes=sum(layer.payload_bytes for layer in layers),
+            devmem_bytes=sum(layer.devmem_bytes for layer in layers),
+            bounced_bytes=sum(layer.bounced_bytes for layer in layers),
+            metadata=self._metadata,
+        )
+        self._end(arrival)
+
+    def _end(self, outcome: Arrival | Error) -> None:
+        for key in self._keys:
+            key.close()
+        self._outcome = outcome
+        del self._receiver._open[self._number]
+        self._receiver._wake()

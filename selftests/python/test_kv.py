@@ -1,0 +1,262 @@
+# SPDX-License-Identifier: MIT
+"""The KV helper."""
+
+import asyncio
+import json
+import struct
+
+import numpy as np
+import pytest
+import torch
+from support import LIMIT, noise
+
+import netpath
+from netpath import kv
+from netpath.kv import _request
+from netpath.kv._channel import Kind, frame
+
+SHAPE = (8, 2, 4, 16)
+
+
+class Ends:
+    """A sender at a, with noise in its cache, and a receiver at b, with zeros."""
+
+    def __init__(self, pair, sources=None, destinations=None, models="mm", axes=(0, 0)):
+        self.sources = sources or [noise(*SHAPE, seed=layer) for layer in range(3)]
+        self.destinations = destinations or [np.zeros(SHAPE, np.uint8) for _ in range(3)]
+        ours = kv.PagedCache(pair.a, self.sources, model=models[0], block_axis=axes[0])
+        theirs = kv.PagedCache(pair.b, self.destinations, model=models[1], block_axis=axes[1])
+        self.sender, self.receiver = kv.Sender(pair.to_b, ours), kv.Receiver(pair.to_a, theirs)
+
+    def send(self, outgoing, block_ids, metadata=b""):
+        for layer in range(len(self.sources)):
+            outgoing.send_layer(layer, block_ids)
+        outgoing.finish(metadata)
+
+
+@pytest.fixture
+def ends(pair):
+    return Ends(pair)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn], ids=str)
+@pytest.mark.parametrize("axes", [(0, 0), (1, 1), (0, 1), (1, 0), (2, 1)], ids=str)
+def test_blocks_land_in_any_layout(pair, dtype, axes):
+    def arrange(blocks, axis):
+        return torch.from_numpy(blocks).movedim(0, axis).contiguous().view(dtype)
+
+    blocks = [noise(20, 2, 4, 3, 64, seed=layer) for layer in range(3)]
+    sources = [arrange(layer, axes[0]) for layer in blocks]
+    destinations = [arrange(np.zeros((12, 2, 4, 3, 64), np.uint8), axes[1]) for _ in blocks]
+    ends = Ends(pair, sources, destinations, axes=axes)
+    local, remote = [19, 0, 7, 8, 3], [4, 5, 6, 11, 1]
+
+    with ends.receiver.request(remote, b"question") as incoming:
+        with ends.sender.accept(LIMIT) as outgoing:
+            assert (outgoing.metadata, outgoing.block_count) == (b"question", 5)
+            ends.send(outgoing, local, b"answer")
+        arrival = incoming.wait(LIMIT)
+    assert (arrival.metadata, arrival.payload_bytes) == (b"answer", 3 * 5 * blocks[0][0].size)
+    assert outgoing.done() and incoming.done()
+
+    for layer, destination in enumerate(destinations):
+        expected = np.zeros((12, 2, 4, 3, 64), np.uint8)
+        expected[remote] = blocks[layer][local]
+        assert np.array_equal(destination.view(torch.uint8).movedim(axes[1], 0), expected)
+        views = incoming.views(layer)
+        assert [(view.shape[axes[1]], view.dtype) for view in views] == [
+            (n, dtype) for n in (3, 1, 1)
+        ]
+        assert views[0].data_ptr() == destination.select(axes[1], 4).data_ptr()
+
+
+def test_a_layer_is_usable_before_the_next_exists(ends):
+    incoming = ends.receiver.request([1, 2])
+    outgoing = ends.sender.accept(LIMIT)
+    for layer in (2, 0, 1):
+        with pytest.raises(netpath.ArgumentError, match="has not landed"):
+            incoming.views(layer)
+        outgoing.send_layer(layer, [5, 3])
+        incoming.wait_layer(layer, LIMIT)
+        assert np.array_equal(incoming.views(layer)[0], ends.sources[layer][[5, 3]])
+    assert not incoming.done() and not outgoing.done()
+    outgoing.finish()
+    assert incoming.wait(LIMIT).metadata == b""
+
+
+def test_requests_overlap_and_carry_long_metadata(ends):
+    lengths = (4081, 4082, 4083, 300_000)
+
+    async def ask(block):
+        incoming = ends.receiver.request([block], noise(lengths[block]).tobytes())
+        await incoming.wait_layer_async(0)
+        return (await incoming).metadata
+
+    async def serve():
+        for outgoing in reversed([await ends.sender.accept_async() for _ in lengths]):
+            ends.send(outgoing, [7 - lengths.index(len(outgoing.metadata))], outgoing.metadata)
+            await outgoing
+
+    async def main():
+        return await asyncio.wait_for(asyncio.gather(serve(), *map(ask, range(4))), LIMIT)
+
+    assert asyncio.run(main())[1:] == [noise(length).tobytes() for length in lengths]
+    assert np.array_equal(ends.destinations[2][:4], ends.sources[2][:3:-1])
+
+
+def test_a_request_can_be_empty(ends):
+    incoming = ends.receiver.request([])
+    ends.send(ends.sender.accept(LIMIT), [], b"all cached")
+    assert incoming.wait(LIMIT).metadata == b"all cached" and incoming.views(0) == []
+
+
+@pytest.mark.parametrize(
+    "models, layers, reason",
+    [
+        (["big", "small"], [np.zeros(SHAPE, np.uint8)] * 3, "sender has 'big'.*receiver 'small'"),
+        ("mm", [np.zeros(SHAPE, np.uint8)] * 2, "sender has 3 layers and the receiver 2"),
+        ("mm", [np.zeros(SHAPE, np.int8)] * 3, "'uint8'.* at the sender and 'int8'"),
+        ("mm", [np.zeros((8, 2, 16, 4), np.uint8)] * 3, r"\[2, 4, 16\].*\[2, 16, 4\]"),
+    ],
+    ids=["model", "layers", "dtype", "shape"],
+)
+def test_a_mismatch_raises_at_both_ends(pair, models, layers, reason):
+    ends = Ends(pair, destinations=layers, models=models)
+    incoming = ends.receiver.request([0])
+    with pytest.raises(kv.MismatchError, match=reason):
+        ends.sender.accept(LIMIT)
+    pair.a.close()
+    with pytest.raises(kv.MismatchError, match=reason):
+        incoming.wait(LIMIT)
+
+
+def test_bad_arguments_are_refused(pair, ends):
+    ends.receiver.request([0, 1])
+    outgoing = ends.sender.accept(LIMIT)
+    outgoing.send_layer(0, [0, 1])
+    layer = np.zeros(SHAPE)
+    for attempt, reason in (
+        (lambda: kv.PagedCache(pair.a, [layer, layer.T], model="m"), "not contiguous"),
+        (lambda: kv.PagedCache(pair.a, [], model="m"), "at least one layer"),
+        (lambda: kv.PagedCache(pair.a, [layer], model=""), "identifies the model"),
+        (lambda: kv.PagedCache(pair.a, [layer], model="m", block_axis=4), "no axis 4"),
+        (lambda: kv.Sender(pair.to_a, kv.PagedCache(pair.a, [layer], model="m")), "different"),
+        (lambda: ends.receiver.request([8]), "no block 8; the cache has 8"),
+        (lambda: ends.receiver.request([3, 3]), "twice"),
+        (lambda: ends.receiver.request([[3]]), "must be a list"),
+        (lambda: ends.receiver.request([3], bytes(17 << 20)), "exceed the limit"),
+        (lambda: outgoing.send_layer(3, [0, 1]), "no layer 3"),
+        (lambda: outgoing.send_layer(1, [0]), "wants 2 blocks, not 1"),
+        (lambda: outgoing.send_layer(0, [0, 1]), "sent already"),
+        (outgoing.finish, "layer 1 was not sent"),
+    ):
+        with pytest.raises(netpath.ArgumentError, match=reason):
+            attempt()
+
+
+def test_the_sender_s_exception_reaches_the_receiver(ends):
+    incoming = ends.receiver.request([0])
+    with pytest.raises(RuntimeError), ends.sender, ends.sender.accept(LIMIT) as outgoing:
+        outgoing.send_layer(0, [0])
+        raise RuntimeError("out of\x1b memory")
+    with pytest.raises(kv.AbortedError, match=r"the sender gave up: out of\? memory"):
+        incoming.wait(LIMIT)
+
+
+def test_nothing_lands_after_a_request_is_closed(ends):
+    first = ends.receiver.request([0])
+    late = ends.sender.accept(LIMIT)
+    first.close()
+    with pytest.raises(kv.AbortedError, match="the receiver gave up"):
+        ends.send(late, [1])
+        late.wait(LIMIT)
+    late.close()
+    assert not np.any(ends.destinations)
+
+    second = ends.receiver.request([0])
+    ends.send(ends.sender.accept(LIMIT), [2])
+    second.wait(LIMIT)
+    assert np.array_equal(ends.destinations[0][0], ends.sources[0][2])
+
+
+def test_a_dead_sender_fails_the_request(remote):
+    cache = kv.PagedCache(remote.context, [np.zeros(SHAPE)], model="m")
+    incoming = kv.Receiver(remote.peer, cache).request([0])
+    remote.process.kill()
+    with pytest.raises(netpath.PeerLostError, match="lost remote at .*may have been killed"):
+        incoming.wait(LIMIT)
+    assert incoming.done()
+
+
+def test_a_finished_request_s_keys_are_revoked(pair, ends):
+    incoming = ends.receiver.request([0])
+    outgoing = ends.sender.accept(LIMIT)
+    ends.send(outgoing, [0])
+    incoming.wait(LIMIT)
+    ranges = netpath.Descriptors(pair.a.allocate(8), outgoing._request.keys[0])
+    with pytest.raises(netpath.AccessError):
+        pair.to_b.write(ranges).wait(LIMIT)
+
+
+@pytest.mark.parametrize(
+    "message, reason",
+    [
+        (b"hello", "no KV message"),
+        (b"npkv\x02" + bytes(9), "version 2"),
+        (frame(99, 1, b""), "unknown kind"),
+        (frame(Kind.PART, 1, b"x"), "too short"),
+        (frame(Kind.REQUEST, 1, b""), "unexpected REQUEST"),
+        (frame(Kind.FINISH, 2, b""), "unexpected FINISH"),
+        (frame(Kind.LAYER, 1, struct.pack("<I", 3)), "does not exist"),
+        (frame(Kind.LAYER, 1, struct.pack("<I", 0)), "0 bytes of layer 0, not 128"),
+    ],
+    ids=range(8),
+)
+def test_the_receiver_checks_what_it_gets(pair, ends, message, reason):
+    incoming = ends.receiver.request([0])
+    pair.to_b.notify(message)
+    with pytest.raises(kv.ProtocolError, match=reason):
+        incoming.wait(LIMIT)
+
+
+@pytest.mark.parametrize(
+    "change, block, reason",
+    [
+        ({"model": 5}, 0, "lacks a field"),
+        ({"blocks": 2}, 0, "do not add up"),
+        ({"blocks": -1}, 0, "do not add up"),
+        ({"layers": []}, 0, "do not add up"),
+        ({"keys": ["00"]}, 0, "unreadable key"),
+        ({"keys": [None]}, 0, "unreadable key"),
+        ({"layers": [["uint8", [8, 0], 0]]}, 0, "impossible"),
+        ({"layers": [["uint8", [8, 1 << 70], 0]]}, 0, "impossible"),
+        ({"layers": [["uint8", [8, 128], 2]]}, 0, "impossible"),
+        ({}, 8, "outside its own cache"),
+    ],
+)
+def test_the_sender_checks_what_it_gets(pair, ends, change, block, reason):
+    key = pair.b.allocate(SHAPE).create_key(write=True).export().hex()
+    header = {"model": "m", "layers": [["uint8", SHAPE, 0]], "keys": [key], "blocks": 1}
+    text = json.dumps({**header, **change}).encode()
+    body = struct.pack("<I", len(text)) + text + struct.pack("<Q", block)
+    pair.to_a.notify(frame(Kind.REQUEST, 1, body))
+    with pytest.raises(kv.ProtocolError, match=reason):
+        ends.sender.accept(LIMIT)
+    with pytest.raises(netpath.PeerLostError):
+        pair.to_a.receive(LIMIT)
+
+
+def test_a_damaged_request_raises_nothing_else(pair):
+    cache = kv.PagedCache(pair.b, [np.zeros(SHAPE)], model="m")
+    keys = [cache.regions[0].create_key(write=True)]
+    body = _request.encode(cache._layout, keys, np.arange(3, dtype=np.uint64), b"")
+    variants = [body[:length] for length in range(len(body))]
+    for position in range(len(body)):
+        variants += [body[:position] + bytes([c]) + body[position + 1 :] for c in b'\0\xff"[9-.']
+    refused = 0
+    for variant in variants:
+        try:
+            _request.decode(variant)
+        except kv.ProtocolError:
+            refused += 1
+    assert refused > len(body)

@@ -1,0 +1,216 @@
+# SPDX-License-Identifier: MIT
+"""Descriptors, keys, notifications and failures."""
+
+import concurrent.futures
+import errno
+import pickle
+import socket
+
+import numpy as np
+import pytest
+import torch
+from support import LIMIT, key_to, noise
+
+import netpath
+from netpath import Descriptors
+
+
+def test_a_write_is_followed_by_its_notification(pair):
+    source, destination = noise(3 << 20), np.zeros(3 << 20, np.uint8)
+    transfer = pair.write(source, destination, notification=b"\0done", checksum=True)
+    notification = pair.to_a.receive(LIMIT)
+    assert np.array_equal(destination, source)
+    assert (notification.data, notification.payload_bytes) == (b"\0done", 3 << 20)
+    completion = transfer.wait(LIMIT)
+    assert transfer.done() and transfer.wait(0) == completion
+    assert (completion.path, completion.bounced_bytes, completion.devmem_bytes) == (
+        "tcp",
+        3 << 20,
+        0,
+    )
+    assert pair.a.stats().tx_bytes == pair.b.stats().rx_bytes == 3 << 20
+    assert (pair.to_b.info().name, pair.to_b.info().tx_path) == ("b", "tcp")
+
+
+def test_shuffled_blocks_of_many_regions_move_as_one(pair):
+    sources, destinations = noise(64, 256, 512), np.zeros((64, 300, 512), np.uint8)
+    regions = [pair.a.register(layer) for layer in sources]
+    keys = [key_to(pair.b.register(layer)) for layer in destinations]
+    random = np.random.default_rng(1)
+    local, remote = random.permutation(256), random.permutation(300)[:256]
+    ranges = Descriptors.blocks(regions, keys, local, torch.from_numpy(remote), 512)
+    assert len(ranges) == 64 * 256
+    pair.to_b.write(ranges).wait(LIMIT)
+    expected = np.zeros_like(destinations)
+    expected[:, remote] = sources[:, local]
+    assert np.array_equal(destinations, expected)
+
+
+def test_ranges_broadcast_and_join(pair):
+    first, second = bytearray(b"......"), bytearray(b"......")
+    regions = [pair.a.register(first), pair.a.register(second)]
+    key = key_to(pair.b.register(b"abcdefgh"))
+    rows = Descriptors(regions, key, [0, 2], [[0, 1], [4, 6]], [1, 2])
+    tail = Descriptors(regions[0], key, local_offset=5, remote_offset=7)
+    nothing = Descriptors.blocks(regions, key, [], [], 4)
+    pair.to_b.read(Descriptors.concatenate([rows, tail, nothing])).wait(LIMIT)
+    assert (first, second) == (b"a.bc.h", b"e.gh..")
+
+
+def test_bad_descriptors_are_refused(pair):
+    region, key = pair.a.allocate(8), key_to(pair.b.allocate(8))
+    write = pair.to_b.write
+    for attempt, reason in (
+        (lambda: Descriptors(region, key, -1), "cannot be negative"),
+        (lambda: Descriptors(region, key, 0.5), "must be integers"),
+        (lambda: Descriptors(region, key, 1 << 64), "must be integers"),
+        (lambda: Descriptors(region, key, [[1], [2, 3]]), "array of integers"),
+        (lambda: Descriptors(region, key, [0, 1], [0, 1, 2]), "do not broadcast"),
+        (lambda: Descriptors([region] * 2, [key] * 3), "2 regions and 3 keys"),
+        (lambda: Descriptors(b"x", key), "must be a netpath.Region"),
+        (lambda: Descriptors(region, b"x"), "must be a netpath.RemoteKey"),
+        (lambda: Descriptors([region] * 4097, key, np.zeros(4096, int)), "split the transfer"),
+        (lambda: Descriptors.blocks(region, key, [0, 1], [0], 4), "do not pair up"),
+        (lambda: Descriptors.blocks(region, key, [1 << 62], [0], 4), "beyond any region"),
+        (lambda: write(Descriptors(region, key, 4, 0, 5)), "past the 8 bytes of its local"),
+        (lambda: write(Descriptors(region, key, 0, 1)), "past the 8 bytes of its remote"),
+        (lambda: write(Descriptors(pair.b.allocate(8), key)), "another context"),
+        (lambda: write(region), "takes netpath.Descriptors"),
+        (lambda: write(Descriptors(region, key), after="later"), "must be a stream"),
+        (lambda: write(Descriptors(region, key), timeout=0), "above 0"),
+        (lambda: pair.to_b.notify("text"), "must be bytes"),
+        (lambda: pair.to_b.notify(5), "must be bytes"),
+        (lambda: pair.to_b.notify(bytes(netpath.MAX_NOTIFICATION + 1)), "exceeds the limit"),
+        (lambda: pair.to_b.receive(-1), "0 or more seconds"),
+        (lambda: netpath.RemoteKey(b"junk"), "not a netpath key"),
+        (lambda: region.create_key(), "read=True"),
+    ):
+        with pytest.raises(netpath.ArgumentError, match=reason):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    "options, reason",
+    [
+        ({"memory": "tape"}, "tape"),
+        ({"path": "pigeon"}, "no path 'pigeon'"),
+        ({"lanes": 1 << 32}, "lanes must be an integer"),
+        ({"lanes": 17}, "too many"),
+        ({"name": "a\0b"}, "NUL"),
+        ({"interfaces": ["missing0"]}, "missing0"),
+    ],
+)
+def test_bad_options_are_refused(options, reason):
+    with pytest.raises(netpath.Error, match=reason):
+        netpath.Context(**options)
+
+
+def test_keys_limit_what_a_peer_can_do(pair):
+    source, destination = pair.a.register(b"abcd"), pair.b.allocate(4)
+    with pytest.raises(netpath.AccessError, match="does not allow writes"):
+        pair.to_b.write(Descriptors(source, key_to(destination, write=False)))
+
+    with destination.create_key(write=True) as key:
+        revoked = netpath.RemoteKey(key.export())
+    other = pair.a.connect(pair.b.export(), LIMIT)
+    only_first = pickle.loads(pickle.dumps(key_to(destination, peer=pair.to_a)))
+    for peer, key in ((pair.to_b, revoked), (other, only_first)):
+        with pytest.raises(PermissionError, match="does not know the key") as caught:
+            peer.write(Descriptors(source, key)).wait(LIMIT)
+        assert caught.value.errno == errno.ENOKEY
+    assert destination.get() == bytes(4)
+    pair.to_b.write(Descriptors(source, only_first)).wait(LIMIT)
+    assert destination.get() == b"abcd"
+
+
+def test_a_key_expires(pair):
+    key = key_to(pair.b.allocate(4), lifetime=0.001)
+    with pytest.raises(netpath.WaitTimeoutError):
+        pair.to_b.receive(0.05)
+    with pytest.raises(netpath.AccessError, match="expired"):
+        pair.to_b.write(Descriptors(pair.a.allocate(4), key)).wait(LIMIT)
+
+
+def test_notifications_keep_their_order_and_outlast_the_sender(pair):
+    messages = [b"", *(b"%d" % number for number in range(200))]
+    for transfer in [pair.to_b.notify(message) for message in messages]:
+        transfer.wait(LIMIT)
+    pair.a.close()
+    assert [pair.to_a.receive(LIMIT).data for _ in messages] == messages
+    with pytest.raises(netpath.PeerLostError, match="lost a at 127.0.0.1"):
+        pair.to_a.receive(LIMIT)
+
+
+def test_unread_notifications_are_bounded(pair):
+    with pytest.raises(netpath.PeerLostError):
+        for _ in range(40):
+            batch = [pair.to_b.notify(bytes(netpath.MAX_NOTIFICATION)) for _ in range(500)]
+            batch[-1].wait(LIMIT)
+            # The library's queue is in order, so this shows that Python has taken the batch.
+            pair.to_a.notify(b"").wait(LIMIT)
+    with pytest.raises(netpath.PeerLostError, match="unread"):
+        while True:
+            pair.to_a.receive(LIMIT)
+
+
+def test_threads_share_a_peer(pair):
+    def move(seed):
+        source, destination = noise(1 << 18, seed=seed), np.zeros(1 << 18, np.uint8)
+        pair.write(source, destination).wait(LIMIT)
+        return np.array_equal(source, destination)
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(move, range(64)))
+
+
+def test_a_refused_connection_names_the_address(pair):
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{bound.getsockname()[1]}"
+        with pytest.raises(ConnectionError, match=f"cannot connect to {address}") as caught:
+            pair.a.connect(address, LIMIT)
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), copy.errno) == (netpath.PeerLostError, errno.ECONNREFUSED)
+
+
+def test_secrets_must_agree():
+    with netpath.Context(secret="one" * 8) as server, netpath.Context(secret="two" * 8) as client:
+        with pytest.raises(netpath.ArgumentError, match="call listen"):
+            server.accept(0)
+        server.listen("127.0.0.1:0")
+        with pytest.raises(netpath.PeerLostError, match="secret"):
+            client.connect(server.export(), LIMIT)
+        with pytest.raises(TimeoutError, match="a peer to connect"):
+            server.accept(0)
+
+
+def test_a_killed_peer_fails_everything_with_the_cause(remote):
+    _, transfer = remote.stuck_write()
+    remote.process.kill()
+    for attempt in (transfer.wait, remote.peer.receive, lambda _: remote.peer.notify(b"")):
+        with pytest.raises(netpath.PeerLostError, match="may have been killed"):
+            attempt(LIMIT)
+
+
+def test_a_stopped_peer_fails_by_the_deadline(remote):
+    _, transfer = remote.stuck_write(timeout=0.3)
+    with pytest.raises(netpath.PeerTimeoutError, match="no progress"):
+        transfer.wait(LIMIT)
+
+
+def test_a_transfer_outlasts_a_wait_that_times_out(remote):
+    _, transfer = remote.stuck_write()
+    with pytest.raises(netpath.WaitTimeoutError):
+        transfer.wait(0.01)
+    assert not transfer.done()
+    remote.resume()
+    assert transfer.wait(LIMIT).payload_bytes == remote.LENGTH
+
+
+def test_a_cancelled_transfer_leaves_the_peer_working(remote):
+    _, transfer = remote.stuck_write()
+    transfer.cancel()
+    remote.resume()
+    with pytest.raises(netpath.TransferCancelledError):
+        transfer.wait(LIMIT)
+    assert remote.peer.notify(b"").wait(LIMIT).payload_bytes == 0
