@@ -40,15 +40,15 @@ static void functions(void)
 	struct np_cuda cuda;
 
 	CHECK_OK(np_cuda_load(&cuda, &rig_error));
-#define COMPARE(name, suffix, parameters)                                                      \
-	_Static_assert(__builtin_types_compatible_p(typeof(cuda.name), typeof(&name)), #name); \
-	CHECK(cuda.name == name);
+#define COMPARE(name, suffix, parameters)                                                        \
+	_Static_assert(__builtin_types_compatible_p(typeof(cuda.name), typeof(&(name))), #name); \
+	CHECK(cuda.name == (name));
 	NP_CUDA_FUNCTIONS(COMPARE)
 }
 
 static const struct test_case cases[] = {
-	{ "constants and layouts are NVIDIA's", constants, true },
-	{ "functions have NVIDIA's types and versions", functions, true },
+	{ "constants and layouts are NVIDIA's", constants },
+	{ "functions have NVIDIA's types and versions", functions },
 };
 
 RIG_MAIN_IN(cases, .gpu = true)
