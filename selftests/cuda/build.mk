@@ -43,7 +43,7 @@ GPU_SUITES := $(filter-out %/rules_test,$(call programs,engine cuda,$(O)))
 
 .PHONY: gpu-bundle test-gpu
 gpu-bundle: test-deps
-	@$(MAKE) -s -j$(JOBS) all $(GPU_SUITES) $(GPU_BENCH)
+	@$(MAKE) -s -j$(JOBS) all wheel $(GPU_SUITES) $(GPU_BENCH)
 	@selftests/cuda/make-bundle $(GPU_BUNDLE) $(GPU_SUITES) $(GPU_BENCH)
 
 # A machine that was given the bundle may be unable to build one.
