@@ -55,6 +55,7 @@ gpu-bundle      all that test-gpu needs, in build/gpu-bundle, for a machine with
 lint            every linter, with warnings as errors
 bench-bpf       what the BPF programs cost a transfer, in a VM
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
+bench-python    scattered blocks from Python against the same from C, over loopback
 bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM
 format          format the C and Python sources
 modules         the kernel modules, for the VM's kernel

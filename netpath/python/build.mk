@@ -14,7 +14,7 @@ WITH_WHEEL = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE)" PATH="$(TEST_VENV)/bin:$$PATH
 PIP_INSTALL = "$(TEST_VENV)/bin/pip" install -q --no-deps --root-user-action=ignore
 PYTHON_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py))
 
-.PHONY: wheel python-site test-python demo-llm
+.PHONY: wheel python-site test-python demo-llm bench-python
 
 # auditwheel adds the shared libraries that a manylinux system need not have.
 wheel:
@@ -46,3 +46,6 @@ test-python: python-site build/python/guest.stamp
 
 demo-llm: python-site
 	@$(WITH_WHEEL) python examples/disaggregated/demo.py $(ARGS)
+
+bench-python: python-site $(O)/netpath
+	@$(WITH_WHEEL) python selftests/bench/python_blocks.py $(O)/netpath

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from .. import _streams
 from .._closing import Closing
 from .._descriptors import Descriptors
-from .._errors import Error, closed, invalid
+from .._errors import AccessError, Error, closed, invalid
 from .._library import as_bytes
 from .._peer import Peer
 from .._transfer import Notification, Transfer
@@ -57,7 +57,7 @@ class Sender(Channel):
             if number in self._queue:
                 self._dequeue(number)
             elif number in self._open:
-                self._open[number]._fail(AbortedError(errno.ECANCELED, "the receiver gave up"))
+                self._open[number]._fail(_given_up())
         elif kind == Kind.REQUEST and number not in self._queue and number not in self._open:
             self._queue[number] = body
             self._queued_bytes += len(body) + _REQUEST_OVERHEAD
@@ -182,6 +182,7 @@ class Outgoing(Closing):
     def abort(self, reason: str) -> None:
         """Give up, and have the receiver raise AbortedError with ``reason``. It does not block."""
         with self._sender._lock:
+            self.done()  # it may have succeeded unnoticed
             self._fail(closed(f"the request was aborted: {reason}"), reason)
 
     def close(self) -> None:
@@ -217,6 +218,10 @@ class Outgoing(Closing):
                 self._sender._open.pop(self._number, None)
                 return True
             self._sender._check()
+        except AccessError:
+            # The receiver revokes its keys as it cancels, and either news can come first.
+            self._fail(_given_up(), "its keys were refused")
+            raise _given_up() from None
         except Error as error:
             self._fail(fresh(error), error.strerror)
             raise
@@ -231,3 +236,7 @@ class Outgoing(Closing):
         if reason is not None:
             self._abort = self._sender._tell(Kind.ABORT, self._number, reason)
         self._sender._wake()
+
+
+def _given_up() -> AbortedError:
+    return AbortedError(errno.ECANCELED, "the receiver gave up")
