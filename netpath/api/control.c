@@ -130,6 +130,25 @@ static void pump_output(struct np_control *control)
 	}
 }
 
+bool np_control_is_idle(const struct np_control *control)
+{
+	return control->open && !control->broken && !control->shut_down &&
+	       control->out.start == control->out.end && np_watch_ready(&control->watch, true);
+}
+
+/* This keeps the lock: it is one short message, and the loop cannot close the socket meanwhile. */
+bool np_control_send_now(struct np_control *control)
+{
+	struct np_control_buffer *out = &control->out;
+	ssize_t sent;
+
+	out->end = np_session_output(control->session, out->bytes, BUFFER_BYTES);
+	sent = send(control->watch.fd, out->bytes, out->end, MSG_DONTWAIT | MSG_NOSIGNAL);
+	/* The loop meets any error again. */
+	out->start = sent > 0 ? sent : 0;
+	return out->start == out->end && out->end <= BUFFER_BYTES - NP_MAX_MESSAGE;
+}
+
 void np_control_pump(struct np_control *control)
 {
 	struct np_control_buffer *in = &control->in;

@@ -34,6 +34,12 @@ void np_control_free(struct np_control *control);
 /* Takes over @fd. */
 void np_control_open(struct np_control *control, int fd);
 
+/* Whether the socket has taken all that the session has said, and should take more. */
+bool np_control_is_idle(const struct np_control *control);
+
+/* If it is idle, on any thread: send the session's output now. False if the loop has to go on. */
+bool np_control_send_now(struct np_control *control);
+
 /* Move messages; once the session is over, say goodbye and close. */
 void np_control_pump(struct np_control *control);
 

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: MIT
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "api/peer.h"
+
+/* A round trip in a data centre. Waking a thread on an idle CPU can take half as long. */
+#define POLL_NS 50000
 
 int np_events_init(struct np_events *events, struct netpath_error *err)
 {
@@ -24,6 +28,12 @@ void np_events_free(struct np_events *events)
 	close(events->fd);
 }
 
+void np_events_expect(struct np_events *events)
+{
+	if (list_empty(&events->queue))
+		atomic_store(&events->expected_until, np_now() + POLL_NS);
+}
+
 void np_event_post(struct np_event *event, enum netpath_event_type type, struct netpath_peer *peer)
 {
 	struct np_events *events = &peer->ctx->events;
@@ -39,6 +49,7 @@ void np_event_post(struct np_event *event, enum netpath_event_type type, struct 
 	if (events->fd_wanted && list_empty(&events->queue))
 		eventfd_write(events->fd, 1);
 	list_add_tail(&event->node, &events->queue);
+	atomic_store(&events->expected_until, 0);
 	pthread_cond_signal(&events->posted);
 }
 
@@ -84,6 +95,21 @@ int netpath_event_fd(struct netpath_ctx *ctx)
 	return events->fd;
 }
 
+/* The poster still holds the lock, and sleeping on that would undo the gain. */
+static void poll_and_lock(struct netpath_ctx *ctx)
+{
+	u64 until = atomic_load(&ctx->events.expected_until);
+
+	while (until && np_now() < until) {
+		if (!atomic_load(&ctx->events.expected_until) &&
+		    !pthread_mutex_trylock(&ctx->transport.lock))
+			return;
+		/* The worker may need this CPU. */
+		sched_yield();
+	}
+	np_lock(ctx);
+}
+
 int netpath_event_wait(struct netpath_ctx *ctx, int timeout_ms, struct netpath_event **taken)
 {
 	struct timespec deadline =
@@ -92,7 +118,10 @@ int netpath_event_wait(struct netpath_ctx *ctx, int timeout_ms, struct netpath_e
 	bool expired = !timeout_ms;
 	struct np_event *event;
 
-	np_lock(ctx);
+	if (timeout_ms)
+		poll_and_lock(ctx);
+	else
+		np_lock(ctx);
 	while (!(event = take(events)) && !expired) {
 		if (timeout_ms < 0)
 			pthread_cond_wait(&events->posted, &ctx->transport.lock);

@@ -4,6 +4,7 @@
 #define NP_EVENT_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "system/error.h"
 #include "system/list.h"
@@ -21,11 +22,15 @@ struct np_events {
 	pthread_cond_t posted;
 	int fd;
 	bool fd_wanted; /* until someone asks for it, it costs no system calls */
+	_Atomic u64 expected_until; /* or 0; waiters read it without the lock */
 };
 
 int np_events_init(struct np_events *events, struct netpath_error *err);
 void np_events_discard(struct np_events *events);
 void np_events_free(struct np_events *events);
+
+/* An event is one round trip away, so a waiter should poll for a moment before it sleeps. */
+void np_events_expect(struct np_events *events);
 
 /* Queue an event about @peer, on which it takes a reference. */
 void np_event_post(struct np_event *event, enum netpath_event_type type, struct netpath_peer *peer);

@@ -10,7 +10,7 @@ static void wake(struct np_session *session)
 {
 	struct netpath_peer *peer = np_peer_of(session);
 
-	if (!peer->lost)
+	if (!peer->lost && !peer->sending_now)
 		np_work_queue(&peer->step);
 }
 
@@ -48,8 +48,10 @@ static const struct np_session_ops session_ops = {
 	.failed = failed,
 };
 
-static void start_tick(struct netpath_peer *peer)
+static void keep_ticking(struct netpath_peer *peer)
 {
+	if (!np_session_is_busy(&peer->session) || np_timer_pending(&peer->tick))
+		return;
 	peer->last_tick = np_now();
 	np_timer_start(&peer->tick, peer->step.loop, NP_LANE_TICK_MS);
 }
@@ -100,13 +102,36 @@ static void step(struct np_work *work)
 
 	np_control_pump(&peer->control);
 	np_connect_step(peer);
-	if (np_session_is_busy(session) && !np_timer_pending(&peer->tick))
-		start_tick(peer);
+	keep_ticking(peer);
 	if (!session->over)
 		return;
 	np_greetings_drop(&peer->greetings);
 	if (!peer->control.open && !peer->resolver && !peer->nr_lanes && list_empty(&peer->held))
 		report_lost(peer);
+}
+
+/* With others under way, the worker is about to run anyway, and sends them in one call. */
+static bool can_send_now(struct netpath_peer *peer, const struct np_transfer *transfer)
+{
+	return (transfer->fits_inline || transfer->kind == NP_NOTIFY) &&
+	       list_empty(&peer->session.initiator.transfers) && list_empty(&peer->step.node) &&
+	       np_control_is_idle(&peer->control);
+}
+
+void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer)
+{
+	bool finished;
+
+	peer->sending_now = can_send_now(peer, transfer);
+	np_session_submit(&peer->session, transfer);
+	if (!peer->sending_now)
+		return;
+	finished = np_control_send_now(&peer->control) && !peer->session.over;
+	peer->sending_now = false;
+	if (!finished)
+		wake(&peer->session);
+	keep_ticking(peer);
+	np_events_expect(&peer->ctx->events);
 }
 
 struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, bool connector)

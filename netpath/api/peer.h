@@ -38,6 +38,7 @@ struct netpath_peer {
 	struct list_head held; /* transfers that wait for the memory device */
 	struct np_control control;
 	struct np_work step; /* runs everything below, on the control loop */
+	bool sending_now; /* a submitter takes the session's output, so @step need not */
 
 	struct np_host_port name;
 	u64 wanted_instance; /* 0: any */
@@ -71,6 +72,8 @@ struct netpath_peer *np_peer_get(struct netpath_peer *peer);
 void np_peer_put(struct netpath_peer *peer);
 /* The control connection @fd, which the peer takes over, has passed @handshake. */
 void np_peer_established(struct netpath_peer *peer, int fd, const struct np_handshake *handshake);
+/* np_session_submit(), except that a lone short message goes out on the caller's thread. */
+void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer);
 
 /* connect.c */
 void np_connect_step(struct netpath_peer *peer);

@@ -165,7 +165,7 @@ static int64_t start(struct netpath_peer *peer, struct np_submission *submission
 		if (waits)
 			np_hold(peer, submission);
 		else
-			np_session_submit(&peer->session, &submission->transfer);
+			np_peer_submit(peer, &submission->transfer);
 	}
 	np_unlock(ctx);
 	if (id > 0 && waits)
