@@ -826,6 +826,8 @@ int netpath_event_fd(struct netpath_ctx *ctx);
  * @timeout_ms: how long to wait for one: 0 not at all, -1 for ever
  * @event: receives the event, which the caller frees with netpath_event_free()
  *
+ * Just after a lone small write or notification it polls for up to 50 us before it sleeps.
+ *
  * Context: Any number of threads; each event goes to one of them.
  * Return: 0, or -EAGAIN if none came in time.
  */

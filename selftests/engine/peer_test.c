@@ -71,20 +71,22 @@ static void be_server(struct child *child)
 	invite(child);
 }
 
-static void stopped_peer(bool read)
+static void stopped_peer(typeof(write_area) *submit)
 {
 	struct child child = spawn(be_server);
 	u64 started, elapsed_ms;
 
 	rig_init(&rig);
 	accept_invitation(&child, 1);
-	(read ? read_area : write_area)(client, &here, &there, NULL);
+	submit(client, &here, &there, NULL);
 	CHECK_OK(next_status(client, COMPLETION));
+	/* Until its ticks have run out, so that the next transfer has to start them. */
+	sleep_ms(300);
 
 	CHECK(!kill(child.pid, SIGSTOP));
 	CHECK_EQ(waitpid(child.pid, NULL, WUNTRACED), child.pid);
 	started = np_now();
-	(read ? read_area : write_area)(client, &here, &there, OPTS(.timeout_ms = 2000));
+	submit(client, &here, &there, OPTS(.timeout_ms = 2000));
 	CHECK_EQ(next_status(client, COMPLETION), -ETIMEDOUT);
 	elapsed_ms = (np_now() - started) / NSEC_PER_MSEC;
 	CHECK(elapsed_ms >= 1900 && elapsed_ms < 6000);
@@ -98,12 +100,24 @@ static void stopped_peer(bool read)
 
 static void stopped_during_write(void)
 {
-	stopped_peer(false);
+	stopped_peer(write_area);
 }
 
 static void stopped_during_read(void)
 {
-	stopped_peer(true);
+	stopped_peer(read_area);
+}
+
+static int64_t notify(struct end *end, const struct area *local, const struct area *remote,
+		      const struct netpath_transfer_opts *given)
+{
+	return netpath_notify(
+		end->peer, OPTS(NOTE(""), .timeout_ms = given ? given->timeout_ms : 0), &rig_error);
+}
+
+static void stopped_during_notification(void)
+{
+	stopped_peer(notify);
 }
 
 static void slow_peer(void)
@@ -250,6 +264,8 @@ static void many_peers(void)
 static const struct test_case cases[] = {
 	{ "a write to a stopped peer fails once, in time", stopped_during_write },
 	{ "a read from a stopped peer fails once, in time", stopped_during_read, true },
+	{ "a lone notification to a stopped peer fails once, in time", stopped_during_notification,
+	  true },
 	{ "a peer that is slow but moving succeeds", slow_peer, true },
 	{ "an idle peer neither times out nor uses the CPU", idle_peer },
 	{ "a sender that is killed and restarted is accepted again", sender_restarts },
