@@ -28,6 +28,7 @@ include netpath/build.mk
 include netpath/python/build.mk
 include kmod/build.mk
 include selftests/build.mk
+include selftests/bench/build.mk
 include selftests/cuda/build.mk
 include selftests/lint/build.mk
 
@@ -53,9 +54,12 @@ test-debug      random calls, injected failures and teardown, on a kernel with K
 test-gpu        the CUDA suites and benchmarks, on a real GPU; BUNDLE=... names a built bundle
 gpu-bundle      all that test-gpu needs, in build/gpu-bundle, for a machine with no network
 lint            every linter, with warnings as errors
+bench           the following three
+bench-tcp       netpath against NIXL, Mooncake, UCX, iperf3 and a bare socket; takes ARGS=...
+bench-growth    time and memory with ten times the bytes, descriptors and peers
+bench-devmem    the devmem path's ratios and system calls, in a VM
 bench-bpf       what the BPF programs cost a transfer, in a VM
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
-bench-python    scattered blocks from Python against the same from C, over loopback
 bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM
 format          format the C and Python sources
 modules         the kernel modules, for the VM's kernel

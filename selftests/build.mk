@@ -61,10 +61,6 @@ $(O)/selftests/tools/%: $(O)/obj/selftests/tools/%.o $(O)/libnetpath.a
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK)
 
-$(O)/selftests/bench/%: $(O)/obj/selftests/bench/%.o $(O)/libnetpath.a
-	@mkdir -p $(@D)
-	$(call show,LD,$@)$(LINK)
-
 $(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
 			    $(call objects,$(filter-out %_test.c,$(call in_dirs,unit,*.c)))
 	@mkdir -p $(@D)
@@ -87,12 +83,6 @@ test-deps:
 demo:
 	@selftests/vm/run selftests/vm/demo
 
-.PHONY: bench-numa
-vm-programs: $(O)/selftests/bench/numa
-bench-numa:
-	@NETPATH_VM_TARGETS='modules guest-vm-programs' SUITES=selftests/dmaplane/numa.sh \
-		selftests/vm/run build/guest/selftests/bench/numa
-
 # run_native OUTPUT, FLAGS
 run_native = $(MAKE) -s -j$(JOBS) O=$(1) EXTRA_CFLAGS='-Werror $(2)' native-programs && \
 	KSRC='$(KSRC)' BUILD=$(1) $(3) selftests/run-suites $(call suites,$(NATIVE_DIRS),$(1))
@@ -114,18 +104,6 @@ test-fuzz: test-deps
 		$(FUZZERS:%=build/fuzz/%)
 	@KSRC='$(KSRC)' BUILD=build/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS) setarch -R \
 		selftests/run-suites selftests/fuzz/fuzz.sh
-
-.PHONY: bench-bpf
-bench-bpf:
-	@NETPATH_VM_TIMEOUT=$(VM_SECONDS) selftests/vm/run env BYTES=$(BYTES) RUNS=$(RUNS) \
-		selftests/bench/bpf.sh
-
-.PHONY: bench-rdma
-vm-programs: $(O)/selftests/bench/rdma
-bench-rdma:
-	@NETPATH_VM_TARGETS='modules guest-vm-programs' SUITES=selftests/bench/rdma.sh \
-		selftests/vm/run env SIZE=$(SIZE) DEPTH=$(DEPTH) COUNT=$(COUNT) RUNS=$(RUNS) \
-		selftests/bench/rdma.sh
 
 # run_vm OPTIONS, SUITES
 # Tracing takes seconds to load under emulation, so only the suites about it ask for it.

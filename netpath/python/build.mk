@@ -11,10 +11,10 @@ TEST_VENV = $(call venv,$(TEST_REQUIREMENTS))
 # Checkouts share the venvs, so each installs its own wheel apart from them.
 PYTHON_SITE := build/python/site
 WITH_WHEEL = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE)" PATH="$(TEST_VENV)/bin:$$PATH"
-PIP_INSTALL = "$(TEST_VENV)/bin/pip" install -q --no-deps --root-user-action=ignore
+PIP_INSTALL = "$(WHEEL_VENV)/bin/pip" install -q --no-deps --root-user-action=ignore
 PYTHON_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py))
 
-.PHONY: wheel python-site test-python demo-llm bench-python
+.PHONY: wheel wheel-site python-site test-python demo-llm
 
 # auditwheel adds the shared libraries that a manylinux system need not have.
 wheel:
@@ -26,10 +26,12 @@ wheel:
 		{ auditwheel repair -w build/wheel build/python/plain/*.whl 2>build/python/repair.log || \
 			{ cat build/python/repair.log >&2; false; }; }
 
-python-site: wheel
-	@netpath/python/make-venv $(TEST_REQUIREMENTS) "$(TEST_VENV)"
+wheel-site: wheel
 	@rm -rf $(PYTHON_SITE)
 	@$(PIP_INSTALL) --no-index --target $(PYTHON_SITE) build/wheel/*.whl
+
+python-site: wheel-site
+	@netpath/python/make-venv $(TEST_REQUIREMENTS) "$(TEST_VENV)"
 
 # The guest has Python, but no NumPy.
 build/python/guest.stamp: $(TEST_REQUIREMENTS) $(GUEST_STAMP) | python-site
@@ -40,12 +42,10 @@ build/python/guest.stamp: $(TEST_REQUIREMENTS) $(GUEST_STAMP) | python-site
 	@touch $@
 
 test-python: python-site build/python/guest.stamp
-	@$(WITH_WHEEL) PYTHON_SUITES='$(PYTHON_SUITES)' NETPATH_CASES='$(NETPATH_CASES)' \
+	@$(MAKE) -s -j$(JOBS) $(LOOPS)
+	@$(WITH_WHEEL) LOOPS=$(LOOPS) PYTHON_SUITES='$(PYTHON_SUITES)' NETPATH_CASES='$(NETPATH_CASES)' \
 		WHEEL_PYTHON="$(WHEEL_VENV)/bin/python" \
 		selftests/run-suites selftests/python/run
 
 demo-llm: python-site
 	@$(WITH_WHEEL) python examples/disaggregated/demo.py $(ARGS)
-
-bench-python: python-site $(O)/netpath
-	@$(WITH_WHEEL) python selftests/bench/python_blocks.py $(O)/netpath

@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: MIT
+"""NIXL over UCX's TCP transport, with prepared descriptor lists, as vLLM uses it."""
+
+import os
+from typing import Any
+
+import nixl
+import numpy as np
+
+from . import Engine
+
+
+class Nixl(Engine):
+    def open(self) -> None:
+        os.environ.update(UCX_TLS="tcp", UCX_NET_DEVICES="lo")
+        # An initiator that polls needs no progress thread, which would spin beside it.
+        config = nixl.nixl_agent_config(enable_prog_thread=not self.initiator, backends=["UCX"])
+        self.agent = nixl.nixl_agent("initiator" if self.initiator else "target", config)
+        regions = [(region.ctypes.data, region.nbytes, 0, "") for region in self.memory]
+        self.agent.register_memory(regions, "DRAM")
+
+    def offer(self) -> tuple[bytes, int]:
+        return self.agent.get_agent_metadata(), self.memory.ctypes.data
+
+    def connect(self, offer: tuple[bytes, int]) -> None:
+        work, target = self.workload, self.agent.add_remote_agent(offer[0])
+        first = np.arange(work.regions, dtype=np.uint64)[:, np.newaxis] * work.blocks
+        self.request = (
+            "READ" if work.reads else "WRITE",
+            self._prepare("NIXL_INIT_AGENT", self.memory.ctypes.data),
+            (first + self.ids).ravel().astype(np.int32),
+            self._prepare(target, offer[1]),
+            (first + self.remote_ids).ravel().astype(np.int32),
+        )
+
+    def move(self) -> None:
+        handle = self.agent.make_prepped_xfer(*self.request)
+        state = self.agent.transfer(handle)
+        while state == "PROC":
+            state = self.agent.check_xfer_state(handle)
+        handle.release()
+        if state != "DONE":
+            raise RuntimeError(f"the transfer ended in state {state}")
+
+    def _prepare(self, agent: str, base: int) -> Any:
+        block = self.workload.block
+        blocks = [(at, block, 0) for at in range(base, base + self.workload.length, block)]
+        return self.agent.prep_xfer_dlist(agent, blocks, "DRAM")
