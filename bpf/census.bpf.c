@@ -19,6 +19,9 @@
 #define SOCK_STREAM	 1
 #define NO_QUEUE_MAPPING 0xffff
 
+/* Above every cookie, and still exact in JSON. */
+#define NO_COOKIE (1ULL << 52)
+
 /* A token has 31 bits, and a level of an xarray takes at least 4. */
 #define MAX_LEVELS 8
 #define MAX_STEPS  (1 << 22)
@@ -51,7 +54,12 @@ typedef struct {
 	struct net *net;
 } possible_net_t;
 
+typedef struct {
+	__s64 counter;
+} atomic64_t;
+
 struct sock_common {
+	atomic64_t skc_cookie;
 	__be32 skc_daddr;
 	__be32 skc_rcv_saddr;
 	__be16 skc_dport;
@@ -77,6 +85,14 @@ struct tcp_sock {
 
 struct socket {
 	struct sock *sk;
+};
+
+struct inode {
+	unsigned long i_ino;
+};
+
+struct file {
+	struct inode *f_inode;
 };
 
 struct upid {
@@ -210,7 +226,6 @@ static __always_inline bool describe(struct sock *sk, struct np_census_socket *s
 	if (bpf_core_field_exists(common->skc_rx_queue_mapping))
 		queue = BPF_CORE_READ(common, skc_rx_queue_mapping);
 
-	socket->cookie = bpf_get_socket_cookie(sk);
 	socket->tokens_held = count_tokens(sk);
 	socket->received = BPF_CORE_READ(tcp, bytes_received);
 	describe_flow(common, &socket->flow);
@@ -247,6 +262,9 @@ int np_sockets(struct bpf_iter__task_file *ctx)
 	sk = socket ? socket->sk : NULL;
 	if (!sk || !describe(sk, &record))
 		return 0;
+	/* Some kernels do not trust this pointer enough to let us give it a cookie. */
+	record.cookie = BPF_CORE_READ(sk, __sk_common.skc_cookie.counter) ?:
+				NO_COOKIE | BPF_CORE_READ(file, f_inode, i_ino);
 	task = BPF_CORE_READ(task, group_leader);
 	record.pid = pid_for_reader(task);
 	BPF_CORE_READ_STR_INTO(&record.process, task, comm);
@@ -263,6 +281,7 @@ int np_books(struct bpf_iter__bpf_sk_storage_map *ctx)
 
 	if (!sk || !book || !describe(sk, &socket))
 		return 0;
+	socket.cookie = bpf_get_socket_cookie(sk);
 	bpf_seq_write(ctx->meta->seq, &socket, sizeof(socket));
 	bpf_seq_write(ctx->meta->seq, &book->counts, sizeof(book->counts));
 	return 0;

@@ -9,12 +9,26 @@
 
 #include "census.skel.h"
 
-static int load(void *data)
+static int try_load(struct census_bpf **census, bool with_books)
 {
-	struct census_bpf **census = data;
+	int ret;
 
-	*census = census_bpf__open_and_load();
-	return *census ? 0 : np_errno();
+	*census = census_bpf__open();
+	if (!*census)
+		return np_errno();
+	bpf_program__set_autoload((*census)->progs.np_books, with_books);
+	ret = census_bpf__load(*census);
+	if (ret) {
+		census_bpf__destroy(*census);
+		*census = NULL;
+	}
+	return ret;
+}
+
+/* A kernel that refuses one iterator may still count the tokens that are held. */
+static int load(void *census)
+{
+	return try_load(census, true) ? try_load(census, false) : 0;
 }
 
 int census_open(struct census_bpf **census, struct netpath_error *err)
@@ -111,6 +125,10 @@ int read_tracers(struct snapshot *snapshot, struct census_bpf *census, struct ne
 
 	if (ret)
 		return ret;
+	if (bpf_program__fd(census->progs.np_books) < 0)
+		return np_fail(
+			err, -EPERM,
+			"this kernel refuses BPF iterators over socket storage; check its security policy");
 	for (u32 id = 0; !bpf_map_get_next_id(id, &id);) {
 		int map = objects_open_map(id, "np_tokens", sizeof(struct np_token_book));
 

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
-#include <linux/capability.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "system/bpf/loader.h"
+#include "system/capability.h"
 
 /* From Linux 6.6. */
 #define NP_BPF_TCX_INGRESS 46
@@ -45,12 +44,7 @@ int np_bpf_check_level(enum np_bpf_level needed, struct netpath_error *err)
 
 static bool capable(int capability)
 {
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
-
-	syscall(SYS_capget, &header, sets);
-	return sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability) ||
-	       sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN);
+	return np_capable(capability) || np_capable(CAP_SYS_ADMIN);
 }
 
 int np_bpf_check_networking(struct netpath_error *err)
@@ -118,6 +112,11 @@ int np_bpf_load(int (*load)(void *data), void *data, const char *what, struct ne
 	first_warning = NULL;
 	pthread_mutex_unlock(&print_lock);
 
+	/* That is how the verifier says no. */
+	if (ret == -EACCES)
+		return np_fail(err, ret,
+			       "this kernel refuses %s; report that, with the output of 'uname -r'",
+			       what);
 	if (ret < 0)
 		return np_fail(err, ret, "cannot load %s: %s", what,
 			       warning.message[0] ? warning.message : np_strerror(ret));
