@@ -17,6 +17,7 @@ serves_a_worker() {
 	at_doctor=("${at_receiver[@]}")
 	doctor 0 --json sim0
 	expect_report 'found("agent"; "ok"; "serves this user") and nic.receive.verdict == "ready"'
+	expect_report 'all(found("bpf_guard", "bpf_tracing"; "ok"; "the agent loads"); .)'
 	stop_agent
 }
 

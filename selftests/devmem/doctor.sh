@@ -197,6 +197,10 @@ orphans_are_removed() {
 	done
 	doctor 0 --json --fix sim0
 	expect_report '.changes == []'
+	# Without CAP_SYS_ADMIN every other namespace seems to be gone.
+	ip netns exec b setpriv --bounding-set -sys_admin --inh-caps -sys_admin \
+		"$netpath" doctor sim0 >"$tmp/doctor.out"
+	expect_eq "its orphans" "$(grep -c 'that is gone' "$tmp/doctor.out" || true)" 0
 	ip -n b link delete doomed
 	ip netns delete doomed
 	wait_for 10 has_two_orphans

@@ -17,6 +17,11 @@ static void check(struct report *report, enum np_bpf_level needed,
 	}
 }
 
+static void defer_to_agent(struct report *report)
+{
+	report_add(report, STATUS_OK, "the agent loads this for its workers, where it can");
+}
+
 void check_bpf_guard(struct report *report, const struct subject *subject)
 {
 	struct netpath_error err;
@@ -25,6 +30,8 @@ void check_bpf_guard(struct report *report, const struct subject *subject)
 	/* No context can be created with a value that the library does not know. */
 	if (np_bpf_level(&level, &err))
 		report_error(report, STATUS_BLOCKED, &err)->affects = BOTH;
+	else if (agent_admits_us())
+		defer_to_agent(report);
 	else
 		check(report, NP_BPF_GUARD, np_bpf_check_networking,
 		      "this process can have the kernel count and enforce credit",
@@ -33,9 +40,12 @@ void check_bpf_guard(struct report *report, const struct subject *subject)
 
 void check_bpf_tracing(struct report *report, const struct subject *subject)
 {
-	check(report, NP_BPF_ALL, np_bpf_check_tracing,
-	      "this process can have the kernel count and time tokens",
-	      "transfers work, but this process cannot have the kernel count tokens");
+	if (agent_admits_us())
+		defer_to_agent(report);
+	else
+		check(report, NP_BPF_ALL, np_bpf_check_tracing,
+		      "this process can have the kernel count and time tokens",
+		      "transfers work, but this process cannot have the kernel count tokens");
 }
 
 void check_bpf_views(struct report *report, const struct subject *subject)

@@ -5,10 +5,15 @@
 #include <unistd.h>
 
 #include "cli/doctor/namespace.h"
+#include "system/capability.h"
 #include "system/error.h"
 
 /* A file handle for a namespace, which the headers that we build on predate. */
 #define HANDLE_TYPE_NSFS 0xf1
+
+/* The inode numbers of the initial namespaces. */
+#define INITIAL_PID_NAMESPACE  0xeffffffcU
+#define INITIAL_USER_NAMESPACE 0xeffffffdU
 
 struct namespace_handle {
 	u32 bytes;
@@ -45,9 +50,23 @@ static int look_up(int ours, u64 id, bool *is_ours)
 	return 0;
 }
 
+static bool has_inode(const char *path, ino_t inode)
+{
+	struct stat found;
+
+	return !stat(path, &found) && found.st_ino == inode;
+}
+
+/* To anyone else, every namespace but their own is stale. */
+static bool may_see_all(void)
+{
+	return np_capable(CAP_SYS_ADMIN) && has_inode("/proc/self/ns/pid", INITIAL_PID_NAMESPACE) &&
+	       has_inode("/proc/self/ns/user", INITIAL_USER_NAMESPACE);
+}
+
 bool namespace_is_gone(u64 cookie)
 {
-	int ours = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+	int ours = may_see_all() ? open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC) : -1;
 	bool works = false, same, gone;
 
 	if (ours < 0)
