@@ -188,6 +188,24 @@ def test_a_dead_sender_fails_the_request(remote):
     assert incoming.done()
 
 
+@pytest.mark.parametrize("awaited", [False, True], ids=["blocking", "asyncio"])
+def test_a_frozen_sender_fails_the_request_but_a_slow_one_does_not(remote, awaited):
+    async def wait(incoming):
+        await incoming
+
+    with netpath.Context(timeout=2) as context:
+        cache = kv.PagedCache(context, [np.zeros(SHAPE)], model="m")
+        incoming = kv.Receiver(context.connect(remote.address, LIMIT), cache).request([0])
+        with pytest.raises(netpath.WaitTimeoutError):
+            incoming.wait(4)
+        remote.stop()
+        with pytest.raises(netpath.PeerTimeoutError):
+            if awaited:
+                asyncio.run(asyncio.wait_for(wait(incoming), LIMIT))
+            else:
+                incoming.wait(LIMIT)
+
+
 def test_a_finished_request_s_keys_are_revoked(pair, ends):
     incoming = ends.receiver.request([0])
     outgoing = ends.sender.accept(LIMIT)

@@ -31,6 +31,8 @@ class Buffer:
     def as_numpy(self) -> NDArray[Any]:
         if self.cuda_device is not None:
             raise _unsupported("NumPy cannot reach CUDA memory; use as_torch() or get()")
+        if isinstance(self.tensor, np.ndarray):
+            return self.tensor.view()
         try:
             dtype = np.dtype(self.dtype)
         except TypeError:

@@ -124,7 +124,7 @@ class Peer(Closing):
     def _lost_error(self, code: int, reason: str) -> Error:
         kind = PeerTimeoutError if code == errno.ETIMEDOUT else PeerLostError
         what = f"lost {self._info.name} at" if self._connected else "cannot connect to"
-        return kind(code, f"{what} {self._info.address}: {reason}")
+        return kind(code, f"{what} {self._info.address}: {reason.removeprefix('cannot connect: ')}")
 
     def _move(
         self,
@@ -152,6 +152,11 @@ class Peer(Closing):
                 function, self._live(), rows.ctypes.data, len(rows), ctypes.byref(options)
             )
             return self._track(number, regions)
+
+    def _probe(self) -> Transfer:
+        """Read nothing. Only the peer's library sees it, and must answer by the deadline."""
+        with self._engine.lock:
+            return self._track(_library.call(_library.read, self._live(), None, 0, None), ())
 
     def _track(self, number: int, regions: tuple[Region, ...]) -> Transfer:
         transfer = self._context._transfers[number] = Transfer(self, number, regions)

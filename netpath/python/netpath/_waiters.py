@@ -2,8 +2,9 @@
 """Waiting, in threads and in asyncio alike.
 
 A waiter gives a ``poll`` function, which returns None until it has a result, and names the
-topic whose changes are worth another try. Only ``poll`` takes anything, and it runs in the
-waiter, so a wait that is interrupted or cancelled loses nothing.
+topic whose changes are worth another try; ``every`` is the longest time between two. Only
+``poll`` takes anything, and it runs in the waiter, so a wait that is interrupted or cancelled
+loses nothing.
 """
 
 import asyncio
@@ -19,6 +20,7 @@ from typing import TypeVar
 from ._errors import WaitTimeoutError, invalid
 
 T = TypeVar("T")
+_RARELY = 3600.0
 
 
 class Waiters:
@@ -39,7 +41,12 @@ class Waiters:
             self.wake(topic)
 
     def wait(
-        self, topic: object, poll: Callable[[], T | None], timeout: float | None, what: str
+        self,
+        topic: object,
+        poll: Callable[[], T | None],
+        timeout: float | None,
+        what: str,
+        every: float = _RARELY,
     ) -> T:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
             raise invalid(f"timeout must be 0 or more seconds, or None, not {timeout!r}")
@@ -51,10 +58,12 @@ class Waiters:
                 if left <= 0:
                     raise WaitTimeoutError(errno.ETIMEDOUT, f"waited {timeout:g} s for {what}")
                 with contextlib.suppress(queue.Empty):
-                    changes.get(timeout=min(left, 3600))
+                    changes.get(timeout=min(left, every))
             return result
 
-    async def wait_async(self, topic: object, poll: Callable[[], T | None]) -> T:
+    async def wait_async(
+        self, topic: object, poll: Callable[[], T | None], every: float = _RARELY
+    ) -> T:
         loop = asyncio.get_running_loop()
         changed = asyncio.Event()
 
@@ -65,7 +74,11 @@ class Waiters:
 
         with self._watching(topic, waker):
             while (result := poll()) is None:
-                await changed.wait()
+                timer = loop.call_later(every, changed.set)
+                try:
+                    await changed.wait()
+                finally:
+                    timer.cancel()
                 changed.clear()
             return result
 

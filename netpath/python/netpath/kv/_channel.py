@@ -27,6 +27,7 @@ _VERSION = 1
 _HEADER = struct.Struct("<4sBBQ")  # magic, version, kind, request
 _ROOM = MAX_NOTIFICATION - _HEADER.size
 MAX_MESSAGE = 16 << 20
+PROBE_SECONDS = 1.0
 
 
 class Kind(enum.IntEnum):
@@ -80,10 +81,12 @@ class Channel(Closing):
         return None
 
     def _wait(self, poll: Callable[[], T | None], timeout: float | None, what: str) -> T:
-        return self._peer._engine.waiters.wait(self._peer, lambda: self._poll(poll), timeout, what)
+        waiters = self._peer._engine.waiters
+        return waiters.wait(self._peer, lambda: self._poll(poll), timeout, what, PROBE_SECONDS)
 
     async def _wait_async(self, poll: Callable[[], T | None]) -> T:
-        return await self._peer._engine.waiters.wait_async(self._peer, lambda: self._poll(poll))
+        waiters = self._peer._engine.waiters
+        return await waiters.wait_async(self._peer, lambda: self._poll(poll), PROBE_SECONDS)
 
     def _wake(self) -> None:
         self._peer._engine.waiters.wake(self._peer)

@@ -6,6 +6,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import errno
+import time
 from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
@@ -19,10 +20,10 @@ from .._errors import Error, closed, invalid
 from .._keys import Key
 from .._library import as_bytes, text
 from .._peer import Peer
-from .._transfer import Notification, Tally
+from .._transfer import Notification, Tally, Transfer
 from . import _request
 from ._cache import PagedCache
-from ._channel import Channel, Kind, fresh
+from ._channel import PROBE_SECONDS, Channel, Kind, fresh
 from ._errors import AbortedError, MismatchError, malformed
 
 
@@ -40,6 +41,8 @@ class Receiver(Channel):
         super().__init__(peer, cache)
         self._open: dict[int, Incoming] = {}
         self._last_number = 0
+        self._probe: Transfer | None = None
+        self._next_probe = time.monotonic() + PROBE_SECONDS
 
     def request(
         self, block_ids: ArrayLike, metadata: bytes = b"", *, after: object = _streams.CURRENT
@@ -73,6 +76,14 @@ class Receiver(Channel):
         for incoming in list(self._open.values()):
             incoming.close()
         self._peer.close()
+
+    def _watch_sender(self) -> None:
+        """A request may wait its turn for long, so only a probe tells a slow peer from a frozen."""
+        if time.monotonic() < self._next_probe or (self._probe and not self._probe.done()):
+            return
+        self._next_probe = time.monotonic() + PROBE_SECONDS
+        with contextlib.suppress(Error):
+            self._probe = self._peer._probe()
 
     def _handle(self, kind: Kind, number: int, body: bytes, notification: Notification) -> None:
         if kind in (Kind.REQUEST, Kind.CANCEL) or not 0 < number <= self._last_number:
@@ -153,6 +164,8 @@ class Incoming(Closing):
     def _poll(self) -> Arrival | None:
         if self._outcome is None and self._receiver._failure:
             self._end(self._receiver._failure)
+        if self._outcome is None:
+            self._receiver._watch_sender()
         if isinstance(self._outcome, Error):
             raise fresh(self._outcome)
         return self._outcome
