@@ -107,9 +107,11 @@ test-fuzz: test-deps
 
 # run_vm OPTIONS, SUITES
 # Tracing takes seconds to load under emulation, so only the suites about it ask for it.
-run_vm = NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
+run_vm = mkdir -p build && progress=$$(mktemp build/progress.XXXXXX) && trap 'rm "$$progress"' EXIT && \
+	NETPATH_VM_REPEATABLE=1 NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
 	SUITES='$(2)' selftests/vm/run $(1) env BUILD=build/guest NETPATH_CASES='$(NETPATH_CASES)' \
 	NETPATH_SEED=$(NETPATH_SEED) NETPATH_SECONDS=$(NETPATH_SECONDS) \
+	NETPATH_PROGRESS=$$progress \
 	NETPATH_BPF=guard NETPATH_TALLY=$(NETPATH_TALLY) selftests/run-suites \
 	$(patsubst %.c,build/guest/%,$(2))
 
