@@ -148,6 +148,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	if (receiver->ward.overseen.grant)
 		lane->stream.granted_bytes = &receiver->ward.overseen.grant->granted;
 	read_alloc_failures(receiver);
+	np_socket_set(lane->fd, IPPROTO_TCP, TCP_INQ, 1);
 	lane->path_data = receiver;
 	lane->shown->queue = receiver->pool->queue;
 	np_error_set(err, 0, "%s queue %u receives straight into a dma-buf", link->name,
@@ -297,9 +298,11 @@ static void receive_done(struct np_io *io)
 	struct netpath_error err;
 	struct np_fragments walk;
 	bool host_bytes = false;
+	bool exhausted;
 
 	/* A read also ends short where the kind of bytes changes, or control space does. */
-	np_fragments_start(&walk, &io->msg, np_lane_io_done(lane, false));
+	exhausted = io->result > 0 && np_bytes_unread(&io->msg) < max_u64(lane->low_water, 1);
+	np_fragments_start(&walk, &io->msg, np_lane_io_done(lane, exhausted));
 	while (np_fragments_next(&walk, &fragment)) {
 		if (fragment.in_dmabuf)
 			add_token(receiver, &fragment, &last_page);
@@ -333,6 +336,8 @@ static void pump(struct np_lane *lane)
 		lane->hold_placed = false;
 		np_place_complete(lane);
 	}
+	if (!lane->io_busy)
+		np_lane_batch_wakeups(lane, lane->stages->size);
 	length = np_lane_can_io(lane) ? np_place_prepare(lane) : 0;
 	if (!length)
 		return;

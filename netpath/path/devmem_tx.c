@@ -187,7 +187,7 @@ static void zerocopy_done(struct np_io *io)
 		lane->watch.events |= EPOLLOUT;
 		io->result = -EAGAIN;
 	}
-	sent = np_lane_io_done(lane, true);
+	sent = np_lane_io_done(lane, np_lane_io_was_short(lane));
 	if (!sent)
 		return;
 	np_lane_advance(lane, sent, true, false);

@@ -144,6 +144,7 @@ struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *
 	lane->owner = owner;
 	lane->sends = sends;
 	lane->fd = fd;
+	lane->io_limit = NP_LANE_IO_BYTES;
 	lane->node = NP_NO_NODE;
 	lane->stages = &transport->stages;
 	lane->waiter.work = &lane->pump;
@@ -176,6 +177,11 @@ void np_lane_kick(struct np_lane *lane)
 
 void np_lane_tick(struct np_lane *lane, u32 stalled_ms)
 {
+	/* A slow sender may take longer than the deadline to fill a batch. */
+	if (lane->low_water && np_lane_is_live(lane)) {
+		lane->watch.events |= EPOLLIN;
+		np_lane_kick(lane);
+	}
 	if (lane->state == NP_LANE_RUNNING && !lane->stop_status && lane->path->tick)
 		lane->path->tick(lane, stalled_ms);
 }

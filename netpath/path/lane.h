@@ -95,6 +95,8 @@ struct np_lane {
 	bool io_busy;
 	struct np_io io;
 	u64 io_length;
+	u64 io_limit; /* describing much more than the socket takes would be wasted */
+	u32 low_water; /* receiving: its SO_RCVLOWAT, or 0 */
 	struct np_access access;
 	struct iovec iov[NP_LANE_IOVECS];
 
@@ -154,6 +156,9 @@ void np_lane_find_worker(struct np_lane *lane);
 /* Whether an I/O can start. */
 bool np_lane_can_io(const struct np_lane *lane);
 
+/* Have the socket wake a receiver only for @batch bytes, while that much is sure to come. */
+void np_lane_batch_wakeups(struct np_lane *lane, u32 batch);
+
 /*
  * Describe in lane->iov the next pieces, as long as they are of the kind that
  * @base accepts by giving their address. Returns how many iovecs it used.
@@ -167,8 +172,16 @@ size_t np_lane_use_stage(struct np_lane *lane, u64 offset, u64 length);
 /* Start lane->io on the iovecs; the caller may then add flags and control data. */
 void np_lane_submit(struct np_lane *lane, size_t nr_iovecs, void (*done)(struct np_io *));
 
-/* End it. Returns the bytes moved; 0 if there were none or the lane has failed. */
-u64 np_lane_io_done(struct np_lane *lane, bool short_means_exhausted);
+/*
+ * End it. Returns the bytes moved; 0 if there were none or the lane has failed.
+ * If the socket is @exhausted, the next one waits for an edge.
+ */
+u64 np_lane_io_done(struct np_lane *lane, bool exhausted);
+
+static inline bool np_lane_io_was_short(const struct np_lane *lane)
+{
+	return (u64)lane->io.result < lane->io_length;
+}
 
 bool np_lane_get_stage(struct np_lane *lane);
 /* Give lane->stage back. The next one, ready or not, takes its place. */

@@ -1,11 +1,30 @@
 // SPDX-License-Identifier: MIT
 /* The socket I/O and the staging that all paths have in common. */
 #include "path/lane.h"
+#include "system/socket.h"
+
+#define MIN_IO_LIMIT (256 * KiB)
 
 bool np_lane_can_io(const struct np_lane *lane)
 {
 	return !lane->io_busy && lane->stream.cursor.chunk &&
 	       np_watch_ready(&lane->watch, lane->sends);
+}
+
+void np_lane_batch_wakeups(struct np_lane *lane, u32 batch)
+{
+	u64 assured = np_stream_assured(&lane->stream);
+	u32 low_water = lane->low_water;
+
+	/* With less to spare the sender would sit idle. Placing will free credit, and call again. */
+	if (assured >= batch + batch / 2)
+		low_water = batch;
+	else if (assured < batch && !lane->nr_placing)
+		low_water = 0;
+	/* Lowering it gives an edge if that much has come already. */
+	if (low_water != lane->low_water &&
+	    !np_socket_set(lane->fd, SOL_SOCKET, SO_RCVLOWAT, (int)low_water))
+		lane->low_water = low_water;
 }
 
 size_t np_lane_gather(struct np_lane *lane, np_piece_base_fn *base_of, void *data)
@@ -18,7 +37,7 @@ size_t np_lane_gather(struct np_lane *lane, np_piece_base_fn *base_of, void *dat
 
 	lane->io_length = 0;
 	while (count < NP_LANE_IOVECS &&
-	       np_cursor_next(&lane->stream, &ahead, NP_LANE_IO_BYTES - lane->io_length, &piece)) {
+	       np_cursor_next(&lane->stream, &ahead, lane->io_limit - lane->io_length, &piece)) {
 		u64 length = piece.length;
 
 		if (!base_of(&piece, data, &base))
@@ -71,15 +90,23 @@ void np_lane_broke(struct np_lane *lane, int result)
 	lane->ops->failed(lane, &err, result != -EFAULT);
 }
 
-u64 np_lane_io_done(struct np_lane *lane, bool short_means_exhausted)
+static void adapt_io_limit(struct np_lane *lane)
+{
+	u64 taken = np_lane_io_was_short(lane) ? (u64)lane->io.result : lane->io_limit;
+
+	lane->io_limit = min_u64(max_u64(2 * taken, MIN_IO_LIMIT), NP_LANE_IO_BYTES);
+}
+
+u64 np_lane_io_done(struct np_lane *lane, bool exhausted)
 {
 	int result = lane->io.result;
 
 	np_access_end(&lane->transport->fence, &lane->access);
-	np_watch_io_done(&lane->watch, &lane->io,
-			 short_means_exhausted && (u64)result < lane->io_length);
+	np_watch_io_done(&lane->watch, &lane->io, exhausted);
 	lane->io_busy = false;
 	np_lane_idle(lane);
+	if (result > 0)
+		adapt_io_limit(lane);
 	if (result > 0 || result == -EAGAIN)
 		return result > 0 ? result : 0;
 

@@ -144,4 +144,12 @@ static inline u64 np_stream_backlog(const struct np_stream *stream)
 	return stream->announced - stream->cursor.bytes;
 }
 
+/* At least this much of the backlog will come without another grant. */
+static inline u64 np_stream_assured(const struct np_stream *stream)
+{
+	u64 ungranted = stream->demand - min_u64(stream->demand, stream->limit);
+
+	return np_stream_backlog(stream) - min_u64(np_stream_backlog(stream), ungranted);
+}
+
 #endif

@@ -3,6 +3,9 @@
 #include "path/place.h"
 #include "path/tcp.h"
 
+/* Several packets for each wake-up, but few enough to be read from the CPU's cache. */
+#define RECEIVE_BATCH (512 * KiB)
+
 static const char zeros[16 * KiB];
 
 struct filter {
@@ -81,7 +84,7 @@ void np_tcp_send(struct np_lane *lane, bool (*skip)(struct np_lane *, struct np_
 
 void np_tcp_sent(struct np_lane *lane)
 {
-	u64 sent = np_lane_io_done(lane, true);
+	u64 sent = np_lane_io_done(lane, np_lane_io_was_short(lane));
 
 	if (lane->stage) {
 		lane->stage_sent += sent;
@@ -110,7 +113,7 @@ static void pump_sender(struct np_lane *lane)
 static void direct_receive_done(struct np_io *io)
 {
 	struct np_lane *lane = container_of(io, struct np_lane, io);
-	u64 received = np_lane_io_done(lane, true);
+	u64 received = np_lane_io_done(lane, np_lane_io_was_short(lane));
 
 	np_lane_advance(lane, received, false, true);
 	np_lane_retire(lane, lane->stream.cursor.bytes);
@@ -120,7 +123,7 @@ static void staged_receive_done(struct np_io *io)
 {
 	struct np_lane *lane = container_of(io, struct np_lane, io);
 
-	np_place_add(lane, NULL, 0, np_lane_io_done(lane, true));
+	np_place_add(lane, NULL, 0, np_lane_io_done(lane, np_lane_io_was_short(lane)));
 	np_place_submit(lane);
 }
 
@@ -130,6 +133,8 @@ static void pump_receiver(struct np_lane *lane)
 	size_t count;
 	u64 length;
 
+	if (!lane->io_busy)
+		np_lane_batch_wakeups(lane, RECEIVE_BATCH);
 	if (!np_lane_can_io(lane))
 		return;
 	count = np_lane_gather(lane, direct_base, &filter);

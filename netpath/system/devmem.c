@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: MIT
+#include <netinet/tcp.h>
+
 #include "system/devmem.h"
 #include "system/error.h"
 
@@ -45,6 +47,17 @@ bool np_fragments_next(struct np_fragments *walk, struct np_fragment *fragment)
 	}
 	walk->left -= fragment->length;
 	return true;
+}
+
+u32 np_bytes_unread(struct msghdr *msg)
+{
+	u32 unread = UINT32_MAX;
+
+	for (struct cmsghdr *cmsg = CMSG_FIRSTHDR(msg); cmsg; cmsg = CMSG_NXTHDR(msg, cmsg))
+		if (cmsg->cmsg_level == SOL_TCP && cmsg->cmsg_type == TCP_CM_INQ &&
+		    cmsg->cmsg_len == CMSG_LEN(sizeof(unread)))
+			memcpy(&unread, CMSG_DATA(cmsg), sizeof(unread));
+	return unread;
 }
 
 long np_tokens_return(int fd, const struct np_token_range *ranges, size_t count)

@@ -32,6 +32,9 @@ struct np_fragments {
 void np_fragments_start(struct np_fragments *walk, struct msghdr *msg, size_t received);
 bool np_fragments_next(struct np_fragments *walk, struct np_fragment *fragment);
 
+/* What a read left in a socket that has TCP_INQ; UINT32_MAX if there was no room to say. */
+u32 np_bytes_unread(struct msghdr *msg);
+
 /*
  * Give @count ranges of tokens back, in as few calls as the kernel's limits
  * allow. Returns how many it freed, or a negative errno. Tokens are reused at

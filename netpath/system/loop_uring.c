@@ -146,12 +146,12 @@ static void uring_run(struct np_loop *loop, struct list_head *ios, u64 timeout)
 	list_for_each_entry(io, ios, node)
 		prepare_io(uring, io);
 
-	/* Submitting nothing costs no system call unless an edge is waiting. */
-	if (!timeout)
-		io_uring_submit(&uring->ring);
-	else
+	/* Edges get no system call of their own: the next I/O or wait collects them. */
+	if (timeout)
 		io_uring_submit_and_wait_timeout(&uring->ring, &cqe, 1,
 						 timeout == NP_FOREVER ? NULL : &wait, NULL);
+	else if (io_uring_sq_ready(&uring->ring))
+		io_uring_submit_and_get_events(&uring->ring);
 }
 
 static void report_poll(struct uring_backend *uring, struct np_poll *poll,
@@ -176,7 +176,8 @@ static void uring_report(struct np_loop *loop, struct list_head *ios)
 	struct io_uring_cqe *cqe;
 
 	for (;;) {
-		if (io_uring_peek_cqe(&uring->ring, &cqe)) {
+		/* Peeking at an empty queue can enter the kernel. */
+		if (!io_uring_cq_ready(&uring->ring) || io_uring_peek_cqe(&uring->ring, &cqe)) {
 			if (list_empty(ios))
 				return;
 			/* The kernel was short of memory; I/O never waits otherwise. */
