@@ -35,7 +35,8 @@ bench-growth: deps
 	@timeout 900 $(O)/selftests/bench/growth
 
 bench-devmem:
-	@NETPATH_VM_TIMEOUT=$(VM_SECONDS) selftests/vm/run env RUNS=$(RUNS) PARTS='$(PARTS)' \
+	@NETPATH_VM_TIMEOUT=$(VM_SECONDS) NETPATH_VM_REPEATABLE=1 \
+		selftests/vm/run env RUNS=$(RUNS) PARTS='$(PARTS)' \
 		selftests/bench/devmem.sh
 
 vm-programs: $(O)/selftests/bench/numa

@@ -8,7 +8,7 @@
 runs=${RUNS:-7}
 volume=(--bytes 512M --verify)
 scattered=(--block 32K --scatter)
-stream_bytes=$((256 << 20))
+stream_bytes=$((128 << 20))
 files=$(mktemp -d)
 trap 'rm -rf "$files"' EXIT
 TIMEFORMAT='%U %S'
@@ -99,9 +99,11 @@ run_calls() {
 	mountpoint -q /sys/kernel/tracing || mount -t tracefs tracefs /sys/kernel/tracing
 	count_calls contiguous 2>/dev/null
 	count_calls "scattered 32 KiB blocks" "${scattered[@]}" 2>/dev/null
-	serve devmem
-	client devmem | jq -r '"Receive fragments for each MiB: \(.fragments / .bytes * pow(2; 20) | round)"'
+	serve devmem "$files/server"
+	(client devmem >/dev/null)
 	wait $!
+	jq -r '"Fragments for each MiB, in pages of \(.rx_page_size): \(.fragments / .bytes * 1048576 | round)"' \
+		"$files/server"
 }
 
 for part in ${PARTS:-ncdevmem bounce scatter calls}; do

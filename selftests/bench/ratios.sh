@@ -17,9 +17,9 @@ await_listener() {
 	done
 }
 
-# serve PATH: leaves the server in $!.
+# serve PATH [RESULT]: leaves the server in $!.
 serve() {
-	ip netns exec b "${bench[@]}" --path "$1" --listen $host:$port >/dev/null &
+	ip netns exec b "${bench[@]}" --path "$1" --listen $host:$port >"${2-/dev/null}" &
 	await_listener
 }
 
