@@ -26,7 +26,8 @@ bench-tcp: wheel-site
 	@$(MAKE) -s -j$(JOBS) $(LOOPS)
 	@netpath/python/make-venv $(BENCH_REQUIREMENTS) "$(BENCH_VENV)"
 	@"$(BENCH_VENV)/bin/python" $(COMPARE)/peers.py "$(CACHE)/peers"
-	@PYTHONPATH=$(PYTHON_SITE) LOOPS=$(LOOPS) unshare -rn sh -c 'ip link set lo up && exec "$$@"' - \
+	@PYTHONPATH=$(PYTHON_SITE) LOOPS=$(LOOPS) OPENBLAS_NUM_THREADS=1 \
+		unshare -rn sh -c 'ip link set lo up && exec "$$@"' - \
 		"$(BENCH_VENV)/bin/python" $(COMPARE)/compare.py "$(CACHE)/peers" build/bench $(ARGS)
 
 native-programs: $(O)/selftests/bench/growth

@@ -13,7 +13,8 @@ SETTINGS = {
     "MC_FORCE_TCP": "1",
     "MC_TCP_ENABLE_CONNECTION_POOL": "1",
     "MC_TCP_SLICE_SIZE": str(MiB),
-    # The most that it allows. By default a KV cache overflows its queues.
+    # By default a KV cache overflows its queues, whose lengths cannot be more than this.
+    "MC_TCP_ADMISSION_TIMEOUT_MS": "60000",
     "MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER": "65535",
     "MC_TCP_MAX_PENDING_ADMISSIONS_PER_PEER": "65535",
 }
@@ -26,7 +27,7 @@ def _check(status: int) -> None:
 
 class Mooncake(Engine):
     def open(self) -> None:
-        os.environ.update(SETTINGS | dict(os.environ))
+        os.environ.update(SETTINGS)
         self.engine = TransferEngine()
         _check(self.engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", ""))
         for region in self.memory:
