@@ -109,7 +109,7 @@ TEST_F(host, distance_to_a_provider)
 		{ "pci0001:00/0001:00:01.0", "-1", STATUS_SLOW, "another root complex" },
 	};
 
-	EXPECT_TRUE(finds(self, check_pcie_path, STATUS_OK, "no BAR provider"));
+	EXPECT_TRUE(finds(self, check_pcie_path, STATUS_OK, "no GPU or BAR provider"));
 	self->subject.nr_providers = 1;
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		add_device(self, &self->subject.providers[0].pci, cases[i].path, cases[i].node);
