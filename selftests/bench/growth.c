@@ -5,8 +5,6 @@
  * its peak resident size, less the regions and the caller's descriptors. The last
  * column is its CPU time in IDLE_MS with nothing to do.
  */
-#include <err.h>
-#include <netpath.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -14,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "bench/client.h"
 #include "system/util.h"
 
 #define RUNS	7
@@ -37,15 +36,6 @@ struct end {
 	struct netpath_ctx *ctx;
 	struct netpath_region *region;
 };
-
-static struct netpath_error error;
-
-static int64_t check(int64_t result)
-{
-	if (result < 0)
-		errx(1, "%s", error.message);
-	return result;
-}
 
 static void *touched(size_t size)
 {
@@ -92,20 +82,6 @@ static struct netpath_remote_key *share(struct netpath_region *region)
 	check(netpath_remote_key_import(blob, netpath_key_export(key, blob, sizeof(blob)), &remote,
 					&error));
 	return remote;
-}
-
-static void await_completion(struct netpath_ctx *ctx)
-{
-	struct netpath_event *event;
-	bool completed;
-
-	do {
-		netpath_event_wait(ctx, -1, &event);
-		if (event->status)
-			errx(1, "%s", event->reason);
-		completed = event->type == NETPATH_EVENT_COMPLETION;
-		netpath_event_free(event);
-	} while (!completed);
 }
 
 static void run(struct load load, struct cost *cost)

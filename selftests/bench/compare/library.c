@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* netpath from C, with its defaults. Like the other engines it describes each transfer anew. */
-#include <err.h>
 #include <stdlib.h>
 
+#include "bench/client.h"
 #include "loops.h"
 
 #define MAX_REGIONS 64
@@ -16,14 +16,6 @@ struct library {
 	const uint64_t *remote_ids;
 	struct netpath_desc descs[];
 };
-
-static struct netpath_error error;
-
-static void check(int64_t result)
-{
-	if (result < 0)
-		errx(1, "%s", error.message);
-}
 
 struct library *library_open(const struct pages *pages)
 {
@@ -64,20 +56,6 @@ void library_connect(struct library *library, const struct blob *blobs, const ui
 	for (size_t i = 0; i < library->pages.nr_regions; i++)
 		check(netpath_remote_key_import(blobs[i + 1].bytes, blobs[i + 1].length,
 						&library->keys[i], &error));
-}
-
-static void await_completion(struct netpath_ctx *ctx)
-{
-	struct netpath_event *event;
-	bool completed;
-
-	do {
-		netpath_event_wait(ctx, -1, &event);
-		if (event->status)
-			errx(1, "%s", event->reason);
-		completed = event->type == NETPATH_EVENT_COMPLETION;
-		netpath_event_free(event);
-	} while (!completed);
 }
 
 void library_move(struct library *library)
