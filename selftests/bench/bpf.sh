@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: MIT
 # In the VM: the rate of a devmem transfer with all BPF programs, against that with none.
 #
-# It also shows the programs' share of the busy CPU time, which a noisy host hardly
-# changes. That leaves out the cost of reaching them, and includes that of timing them.
+# It also shows the programs' share of the busy CPU time. That leaves out the cost of
+# reaching them, and includes that of timing them.
 # shellcheck source=selftests/bench/ratios.sh
 . "$(dirname "$0")/ratios.sh"
 
@@ -24,12 +24,12 @@ serve_with() {
 
 with() {
 	serve_with all 2
-	rate devmem --bytes "${BYTES:-512M}"
+	rate devmem --bytes "${BYTES:-256M}"
 }
 
 without() {
 	serve_with off 0
-	rate devmem --bytes "${BYTES:-512M}"
+	rate devmem --bytes "${BYTES:-256M}"
 }
 
 busy_ns() {
@@ -48,7 +48,7 @@ show_cpu_share() {
 	sleep 3
 	busy=$(busy_ns)
 	sysctl -qw kernel.bpf_stats_enabled=1
-	sleep 20
+	sleep 10
 	sysctl -qw kernel.bpf_stats_enabled=0
 	busy=$(($(busy_ns) - busy))
 	bpftool -j prog show | jq -r '.[] | select(.run_cnt) | "\(.name) \(.run_cnt) \(.run_time_ns)"' |
@@ -64,4 +64,4 @@ show_cpu_share() {
 }
 
 show_cpu_share
-compare "BAR to BAR with all programs, against none" 0.95 with without "${RUNS:-21}"
+compare "BAR to BAR with all programs, against none" 0.95 with without "${RUNS:-9}"

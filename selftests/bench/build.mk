@@ -46,7 +46,8 @@ bench-numa:
 		selftests/vm/run build/guest/selftests/bench/numa
 
 bench-bpf:
-	@NETPATH_VM_TIMEOUT=$(VM_SECONDS) selftests/vm/run env BYTES=$(BYTES) RUNS=$(RUNS) \
+	@NETPATH_VM_TIMEOUT=$(VM_SECONDS) NETPATH_VM_ICOUNT=1 \
+		selftests/vm/run env BYTES=$(BYTES) RUNS=$(RUNS) \
 		selftests/bench/bpf.sh
 
 vm-programs: $(O)/selftests/bench/rdma
