@@ -37,10 +37,10 @@ def test_an_engine_that_cannot_start_gives_its_reason(tmp_path):
 
 
 def test_the_report_names_the_fastest_rival_a_missed_target_and_a_missing_peer():
-    seconds = {LIMIT: 1.0, NETPATH: 2.0, "NIXL": 5.0, "ucx_perftest": 3.0}
+    seconds = {LIMIT: 1.0, NETPATH: 2.0, "NIXL": 5.0, "Mooncake": 7.0}
     samples = {name: [Sample(each, 0.1, 0.2)] * 3 for name, each in seconds.items()}
-    report = tables.render(Results({"large": samples}, {"large": {"Mooncake": "no wheel"}}))
+    report = tables.render(Results({"large": samples}, {"large": {"iperf3": "no package"}}))
     lines = [" ".join(line.split()) for line in report.splitlines()]
-    assert "4 MiB blocks netpath / bare socket 0.50 ≥ 0.95 no" in lines
-    assert "4 MiB blocks netpath / ucx_perftest 1.50 ≥ 1 yes" in lines
-    assert {"Mooncake missing", "Mooncake: no wheel"} <= set(lines)
+    assert "4 MiB blocks netpath / bare socket 0.500 ≥ 0.95 no" in lines
+    assert "4 MiB blocks netpath / NIXL 2.500 ≥ 1 yes" in lines
+    assert {"iperf3 missing", "iperf3: no package"} <= set(lines)

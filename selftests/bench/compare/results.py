@@ -22,7 +22,8 @@ class Target:
 
 TARGETS = [
     Target("large", (LIMIT,), 0.95),
-    Target("large", (*ENGINES, "ucx_perftest"), 1),
+    Target("large", ENGINES, 1),
+    Target("large", ("ucx_perftest",), 1),
     Target("scattered", (LIMIT,), 0.8),
     Target("scattered", ENGINES, 3),
     Target("kv-write", (LIMIT,), 0.9),

@@ -39,7 +39,7 @@ def _targets(results: Results) -> str:
         shown = (1 / ratio, 1 / target.goal) if work.is_latency else (ratio, target.goal)
         goal = f"{'≤' if work.is_latency else '≥'} {shown[1]:g}"
         met = "yes" if ratio >= target.goal else "no"
-        rows.append([work.title, f"{target.subject} / {rival}", f"{shown[0]:.2f}", goal, met])
+        rows.append([work.title, f"{target.subject} / {rival}", f"{shown[0]:.3f}", goal, met])
     return _table(rows)
 
 
