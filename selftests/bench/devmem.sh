@@ -1,10 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
 # In the VM: the devmem path's rate against that of the alternatives, and its system calls.
-# PARTS picks some of: ncdevmem bounce scatter calls.
 # shellcheck source=selftests/bench/ratios.sh
 . "$(dirname "$0")/ratios.sh"
 
+parts="ncdevmem bounce scatter calls"
 runs=${RUNS:-7}
 volume=(--bytes 512M --verify)
 scattered=(--block 32K --scatter)
@@ -106,6 +106,7 @@ run_calls() {
 		"$files/server"
 }
 
-for part in ${PARTS:-ncdevmem bounce scatter calls}; do
+for part in ${PARTS:-$parts}; do
+	[[ $(type -t "run_$part") ]] || { echo "PARTS has '$part'; use $parts" >&2 && exit 2; }
 	"run_$part"
 done

@@ -101,9 +101,9 @@ static void run(struct load load, struct cost *cost)
 	check(netpath_listen(far.ctx, "127.0.0.1:0", &error));
 	length = netpath_address_export(far.ctx, address, sizeof(address));
 	key = share(far.region);
-	/* Odd factors permute the blocks. */
+	/* Prime factors permute the blocks. A longer transfer goes round the region again. */
 	for (u64 i = 0; i < load.descs; i++)
-		descs[i] = (struct netpath_desc){ near.region, i * 40503 % slots * load.block, key,
+		descs[i] = (struct netpath_desc){ near.region, i * 40507 % slots * load.block, key,
 						  i * 7919 % slots * load.block, load.block };
 
 	started = np_now();

@@ -34,7 +34,14 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=7, help="rounds (default 7)")
     parser.add_argument("--seconds", type=float, default=1, help="of each run (default 1)")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=CONTENDERS,
+        default=list(CONTENDERS),
+        metavar="NAME",
+        help=f"of {list(CONTENDERS)}",
+    )
     options = parser.parse_args()
     if not (options.runs > 0 and 0 < options.seconds <= 60):
         parser.error("give at least one run, of more than 0 and at most 60 seconds")

@@ -57,7 +57,8 @@ def _install(folder: Path, name: str) -> str | None:
         except subprocess.TimeoutExpired:
             return "installing it took over 20 minutes"
         if result.returncode:
-            return f"installing it failed: {' '.join(result.stderr.split())[-200:]}"
+            last_line = result.stderr.strip().rpartition("\n")[2]
+            return f"installing it failed: {last_line}"
     if name in VERSIONS:
         (home(folder, name) / "complete").touch()
     return None
