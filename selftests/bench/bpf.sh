@@ -1,6 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
 # In the VM: the rate of a devmem transfer with all BPF programs, against that with none.
+# Fails if the median ratio is below the target.
 #
 # It also shows the programs' share of the busy CPU time. That leaves out the cost of
 # reaching them, and includes that of timing them.
@@ -64,4 +65,6 @@ show_cpu_share() {
 }
 
 show_cpu_share
-compare "BAR to BAR with all programs, against none" 0.95 with without "${RUNS:-9}"
+report=$(compare "BAR to BAR with all programs, against none" 0.95 with without "${RUNS:-9}")
+echo "$report"
+[[ $report == *" is met"* ]]
