@@ -146,12 +146,36 @@ static u64 readable_bytes(struct np_lane *lane)
 	return min_u64(announced, arrived);
 }
 
+/* Let tiny packets pile up, and return the most fragments that one read then took. */
+static u64 read_a_pile(struct np_lane *lane)
+{
+	u64 deadline = np_now() + WAIT_MS * NSEC_PER_MSEC, bytes = 0, most = 0;
+	struct area lent = area_lent(server, here.length);
+
+	pause_reading(lane, true);
+	write_area(client, &here, &lent, NULL);
+	while (readable_bytes(lane) <= (u64)NP_STAGE_FRAGMENTS * TINY_MSS)
+		CHECK(np_retry_until(deadline));
+	pause_reading(lane, false);
+
+	while (bytes < here.length) {
+		struct netpath_event *event = next_event(server, FRAGMENTS);
+
+		most = max_u64(most,
+			       container_of(event, struct np_event, public)->loan->tokens.count);
+		bytes += consume(event, 1);
+	}
+	CHECK_OK(next_status(client, COMPLETION));
+	area_free(&lent);
+	return most;
+}
+
 /* With tiny packets, a read finds more fragments than its control buffer describes. */
 static void more_fragments_than_fit(void)
 {
-	u64 deadline = np_now() + WAIT_MS * NSEC_PER_MSEC, bytes = 0, most = 0;
-	struct area lent, opener;
 	struct np_lane *lane;
+	struct area opener;
+	u64 most = 0;
 
 	set_mode("coalesce", 0);
 	rig_init(&rig);
@@ -167,23 +191,10 @@ static void more_fragments_than_fit(void)
 	area_free(&opener);
 	lane = server->peer->slots[NP_RX][0].lane;
 
-	pause_reading(lane, true);
-	lent = area_lent(server, here.length);
-	write_area(client, &here, &lent, NULL);
-	while (readable_bytes(lane) <= (u64)NP_STAGE_FRAGMENTS * TINY_MSS)
-		CHECK(np_retry_until(deadline));
-	pause_reading(lane, false);
-
-	while (bytes < here.length) {
-		struct netpath_event *event = next_event(server, FRAGMENTS);
-
-		most = max_u64(most,
-			       container_of(event, struct np_event, public)->loan->tokens.count);
-		bytes += consume(event, 1);
-	}
+	/* How TCP cuts a pile into packets and reads is not ours to say. */
+	for (int pile = 0; pile < 8 && most < NP_STAGE_FRAGMENTS; pile++)
+		most = read_a_pile(lane);
 	CHECK_EQ(most, NP_STAGE_FRAGMENTS);
-	CHECK_OK(next_status(client, COMPLETION));
-	area_free(&lent);
 	stop();
 }
 
