@@ -89,7 +89,7 @@ static void take_connection(struct np_greeting *greeting, int fd)
 	if (handshake->is_lane)
 		slot = find_slot(handshake);
 	else if (!ctx->closing)
-		peer = np_peer_new(ctx, false);
+		peer = np_peer_new(ctx, ctx->listener->events, false);
 
 	if (slot)
 		np_peer_add_lane(slot, fd, greeting->worker);
@@ -216,7 +216,7 @@ static void step(struct np_work *work)
 {
 	struct np_listener *listener = container_of(work, struct np_listener, work);
 
-	if (listener->ctx->closing) {
+	if (listener->closing) {
 		shut_down(listener);
 		return;
 	}
@@ -247,6 +247,10 @@ void np_listener_start(struct np_listener *listener)
 
 void np_listener_close(struct netpath_ctx *ctx)
 {
-	if (ctx->listener)
-		np_work_queue(&ctx->listener->work);
+	if (!ctx->listener)
+		return;
+	ctx->listener->closing = true;
+	np_work_queue(&ctx->listener->work);
+	while (ctx->listener)
+		pthread_cond_wait(&ctx->quieter, &ctx->transport.lock);
 }

@@ -176,7 +176,7 @@ static void quiesce(struct netpath_ctx *ctx)
 	np_listener_close(ctx);
 	list_for_each_entry(peer, &ctx->peers, node)
 		np_session_close(&peer->session);
-	while (ctx->listener || ctx->nr_greetings || ctx->nr_live_peers)
+	while (ctx->nr_greetings || ctx->nr_live_peers)
 		pthread_cond_wait(&ctx->quieter, &ctx->transport.lock);
 	/* Unread events can hold loans, and those hold lanes. */
 	np_events_discard(&ctx->events);

@@ -45,6 +45,8 @@ int np_opts_read(void *ours, size_t size, const void *theirs, struct netpath_err
 
 /* Copy as much of our size-prefixed struct as the caller's has room for. */
 int np_result_write(void *theirs, const void *ours, size_t size);
+/* The same, for a call that can say why it failed. */
+int np_result_deliver(void *theirs, const void *ours, size_t size, struct netpath_error *err);
 
 /* Find the secret in the options, the environment or a file. */
 int np_secret_load(struct np_secret *secret, const char *given, struct netpath_error *err);

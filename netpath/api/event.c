@@ -36,7 +36,7 @@ void np_events_expect(struct np_events *events)
 
 void np_event_post(struct np_event *event, enum netpath_event_type type, struct netpath_peer *peer)
 {
-	struct np_events *events = &peer->ctx->events;
+	struct np_events *events = peer->events;
 
 	event->public.size = sizeof(event->public);
 	event->public.type = type;
@@ -96,12 +96,12 @@ int netpath_event_fd(struct netpath_ctx *ctx)
 }
 
 /* The poster still holds the lock, and sleeping on that would undo the gain. */
-static void poll_and_lock(struct netpath_ctx *ctx)
+static void poll_and_lock(struct netpath_ctx *ctx, struct np_events *events)
 {
-	u64 until = atomic_load(&ctx->events.expected_until);
+	u64 until = atomic_load(&events->expected_until);
 
 	while (until && np_now() < until) {
-		if (!atomic_load(&ctx->events.expected_until) &&
+		if (!atomic_load(&events->expected_until) &&
 		    !pthread_mutex_trylock(&ctx->transport.lock))
 			return;
 		/* The worker may need this CPU. */
@@ -110,19 +110,19 @@ static void poll_and_lock(struct netpath_ctx *ctx)
 	np_lock(ctx);
 }
 
-int netpath_event_wait(struct netpath_ctx *ctx, int timeout_ms, struct netpath_event **taken)
+int np_events_wait(struct netpath_ctx *ctx, struct np_events *events, int timeout_ms,
+		   struct netpath_event **taken)
 {
 	struct timespec deadline =
 		np_timespec(timeout_ms > 0 ? np_now() + timeout_ms * NSEC_PER_MSEC : 0);
-	struct np_events *events = &ctx->events;
 	bool expired = !timeout_ms;
 	struct np_event *event;
 
 	if (timeout_ms)
-		poll_and_lock(ctx);
+		poll_and_lock(ctx, events);
 	else
 		np_lock(ctx);
-	while (!(event = take(events)) && !expired) {
+	while (!(event = take(events)) && !expired && !events->interrupted) {
 		if (timeout_ms < 0)
 			pthread_cond_wait(&events->posted, &ctx->transport.lock);
 		else
@@ -134,6 +134,31 @@ int netpath_event_wait(struct netpath_ctx *ctx, int timeout_ms, struct netpath_e
 		return -EAGAIN;
 	*taken = &event->public;
 	return 0;
+}
+
+int netpath_event_wait(struct netpath_ctx *ctx, int timeout_ms, struct netpath_event **taken)
+{
+	return np_events_wait(ctx, &ctx->events, timeout_ms, taken);
+}
+
+void np_events_interrupt(struct netpath_ctx *ctx, struct np_events *events)
+{
+	np_lock(ctx);
+	events->interrupted = true;
+	pthread_cond_broadcast(&events->posted);
+	np_unlock(ctx);
+}
+
+void np_events_divert(struct netpath_peer *peer, struct np_events *to)
+{
+	struct np_event *event, *next;
+
+	np_lock(peer->ctx);
+	list_for_each_entry_safe(event, next, &peer->events->queue, node)
+		if (event->public.peer == peer)
+			list_move_tail(&event->node, &to->queue);
+	peer->events = to;
+	np_unlock(peer->ctx);
 }
 
 void netpath_event_free(struct netpath_event *taken)

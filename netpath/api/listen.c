@@ -117,7 +117,8 @@ static int open_sockets(struct np_listener *listener, const char *text, struct n
 	return add_sockets(listener, addresses, err);
 }
 
-int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_error *err)
+int np_listen(struct netpath_ctx *ctx, struct np_events *events, const char *address,
+	      struct netpath_error *err)
 {
 	struct np_listener *listener = calloc(1, sizeof(*listener));
 	int ret;
@@ -125,6 +126,7 @@ int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_
 	if (!listener)
 		return np_fail_nomem(err);
 	listener->ctx = ctx;
+	listener->events = events;
 	ret = open_sockets(listener, address, err);
 
 	np_lock(ctx);
@@ -141,11 +143,25 @@ int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_
 	return ret;
 }
 
+int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_error *err)
+{
+	return np_listen(ctx, &ctx->events, address, err);
+}
+
 void np_listener_free(struct np_listener *listener)
 {
 	close_sockets(listener);
 	np_selection_close(listener);
 	free(listener);
+}
+
+static void name_listener(const struct np_listener *listener, struct np_host_port *name)
+{
+	np_address_name(&listener->address, name);
+	if (np_address_is_wildcard(&listener->address) && listener->ctx->transport.nr_interfaces)
+		np_address_name(&listener->endpoints[0], name);
+	else if (np_address_is_wildcard(&listener->address))
+		gethostname(name->host, sizeof(name->host) - 1);
 }
 
 int netpath_address_export(struct netpath_ctx *ctx, void *blob, size_t capacity)
@@ -155,14 +171,8 @@ int netpath_address_export(struct netpath_ctx *ctx, void *blob, size_t capacity)
 
 	np_lock(ctx);
 	listener = ctx->listener;
+	if (listener)
+		name_listener(listener, &self.name);
 	np_unlock(ctx);
-	if (!listener)
-		return -ENOTCONN;
-
-	np_address_name(&listener->address, &self.name);
-	if (np_address_is_wildcard(&listener->address) && ctx->transport.nr_interfaces)
-		np_address_name(&listener->endpoints[0], &self.name);
-	else if (np_address_is_wildcard(&listener->address))
-		gethostname(self.name.host, sizeof(self.name.host) - 1);
-	return np_address_blob_write(&self, blob, capacity);
+	return listener ? np_address_blob_write(&self, blob, capacity) : -ENOTCONN;
 }

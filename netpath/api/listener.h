@@ -10,6 +10,8 @@
 
 struct np_listener {
 	struct netpath_ctx *ctx;
+	struct np_events *events; /* of the peers that it accepts */
+	bool closing;
 	union np_address address;
 	/* Where lanes reach each named interface. */
 	union np_address endpoints[NETPATH_MAX_INTERFACES];
@@ -25,7 +27,11 @@ struct np_listener {
 	int warned_of;
 };
 
-/* Under the lock, once ctx->closing is set. ctx->listener turns NULL when it is done. */
+/* netpath_listen(), with the events of accepted peers going to @events. */
+int np_listen(struct netpath_ctx *ctx, struct np_events *events, const char *address,
+	      struct netpath_error *err);
+
+/* Under the lock, which it drops while it waits for the listener, if any, to go. */
 void np_listener_close(struct netpath_ctx *ctx);
 
 /* accept.c: the listener's work, on the control loop. */

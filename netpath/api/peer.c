@@ -131,16 +131,17 @@ void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer)
 	if (!finished)
 		wake(&peer->session);
 	keep_ticking(peer);
-	np_events_expect(&peer->ctx->events);
+	np_events_expect(peer->events);
 }
 
-struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, bool connector)
+struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct np_events *events, bool connector)
 {
 	struct netpath_peer *peer = calloc(1, sizeof(*peer));
 
 	if (!peer)
 		return NULL;
 	peer->ctx = ctx;
+	peer->events = events;
 	peer->references = 2; /* its own, and the application's */
 	list_add_tail(&peer->node, &ctx->peers);
 	list_init(&peer->greetings);

@@ -30,6 +30,7 @@ struct np_route {
 
 struct netpath_peer {
 	struct netpath_ctx *ctx;
+	struct np_events *events; /* where its events go */
 	struct list_head node;
 	u32 references;
 	bool connected;
@@ -66,7 +67,7 @@ struct netpath_peer {
 };
 
 /* peer.c */
-struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, bool connector);
+struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct np_events *events, bool connector);
 void np_peer_free(struct netpath_peer *peer);
 struct netpath_peer *np_peer_get(struct netpath_peer *peer);
 void np_peer_put(struct netpath_peer *peer);
@@ -76,6 +77,9 @@ void np_peer_established(struct netpath_peer *peer, int fd, const struct np_hand
 void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer);
 
 /* connect.c */
+/* netpath_connect(), with the peer's events going to @events. Takes the lock. */
+int np_connect(struct netpath_ctx *ctx, struct np_events *events, const char *address,
+	       struct netpath_peer **peer, struct netpath_error *err);
 void np_connect_step(struct netpath_peer *peer);
 
 /* peer_lanes.c */

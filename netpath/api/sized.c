@@ -39,3 +39,10 @@ int np_result_write(void *theirs, const void *ours, size_t size)
 	*(size_t *)theirs = their_size;
 	return 0;
 }
+
+int np_result_deliver(void *theirs, const void *ours, size_t size, struct netpath_error *err)
+{
+	if (theirs && !np_result_write(theirs, ours, size))
+		return 0;
+	return np_fail(err, -EINVAL, "the result needs a struct whose size is set to its sizeof");
+}

@@ -178,7 +178,8 @@ int netpath_ctx_create(const struct netpath_ctx_opts *opts, struct netpath_ctx *
  * @ctx: the context, or NULL
  *
  * Frees its peers, keys, regions and unread events. The caller must first free
- * the events that it took. Nothing touches registered memory afterwards.
+ * the events that it took, and close its stores and checkpointers. Nothing touches
+ * registered memory afterwards.
  *
  * Context: Any thread, while no other uses the context; blocks.
  */

@@ -168,26 +168,35 @@ struct np_extent np_region_find(const struct netpath_region *region, u64 offset)
 				   extent->length - skipped, offset };
 }
 
+int np_region_add_copies(struct np_job *job, const struct netpath_region *region, u64 offset,
+			 const struct np_buffer *other, u64 at, u64 length, bool to_region)
+{
+	int ret = 0;
+
+	for (u64 done = 0; done < length && !ret;) {
+		struct np_extent part = np_region_find(region, offset + done);
+		u64 size = min_u64(part.length, length - done);
+		struct np_copy in = { other, part.buffer, at + done, part.offset, size };
+		struct np_copy out = { part.buffer, other, part.offset, at + done, size };
+
+		ret = np_job_add(job, to_region ? &in : &out);
+		done += size;
+	}
+	return ret;
+}
+
 int np_region_exchange(struct netpath_region *region, struct np_device *device, u64 offset,
 		       void *host, u64 length, bool to_region, struct netpath_error *err)
 {
 	struct np_job job = { .device = device };
 	struct np_buffer wrapped;
-	int ret = 0;
+	int ret;
 
 	if (!np_range_ok(offset, length, region->length))
 		return np_fail(err, -ERANGE, "%llu bytes at offset %llu exceed the region's %llu",
 			       length, offset, region->length);
 	np_buffer_wrap(&wrapped, host, length);
-	for (u64 done = 0; done < length && !ret;) {
-		struct np_extent part = np_region_find(region, offset + done);
-		u64 size = min_u64(part.length, length - done);
-		struct np_copy in = { &wrapped, part.buffer, done, part.offset, size };
-		struct np_copy out = { part.buffer, &wrapped, part.offset, done, size };
-
-		ret = np_job_add(&job, to_region ? &in : &out);
-		done += size;
-	}
+	ret = np_region_add_copies(&job, region, offset, &wrapped, 0, length, to_region);
 	if (!ret)
 		ret = np_job_run(&job, device->ops->copy);
 	np_job_free(&job);

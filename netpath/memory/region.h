@@ -45,6 +45,10 @@ static inline char *np_region_addr(const struct netpath_region *region)
 	return region->extents->buffer->addr + region->extents->offset;
 }
 
+/* Add to @job the copies between a range of @region and @other from @at on. */
+int np_region_add_copies(struct np_job *job, const struct netpath_region *region, u64 offset,
+			 const struct np_buffer *other, u64 at, u64 length, bool to_region);
+
 /* Copy between @host and a range of @region, and wait. Called without the lock. */
 int np_region_exchange(struct netpath_region *region, struct np_device *device, u64 offset,
 		       void *host, u64 length, bool to_region, struct netpath_error *err);
