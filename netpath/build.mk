@@ -19,11 +19,12 @@ NP_LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl $(LDLIBS)
 LINK = $(CC) $(NP_CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(NP_LDLIBS)
 
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
-LIB_SOURCES := $(wildcard $(patsubst %,netpath/%/*.c,system system/bpf memory memory/cuda path session api))
+LIB_SOURCES := $(wildcard $(patsubst %,netpath/%/*.c,system system/bpf memory memory/cuda path session api \
+				 disk service store checkpoint))
 CLI_SOURCES := $(wildcard netpath/cli/*.c netpath/cli/*/*.c)
 EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
 # Generated headers, which are made natively also for the guest.
-EMBEDDED := $(SKELETONS) $(EMBEDDED_PTX)
+EMBEDDED := $(SKELETONS) $(EMBEDDED_PTX) $(EMBEDDED_SCAN)
 
 .PHONY: have-libraries
 all: $(O)/netpath $(O)/libnetpath.a $(O)/libnetpath.so $(EXAMPLES)

@@ -1,13 +1,13 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# The shared library and its header, as a program that uses them sees them.
+# The shared library and its headers, as a program that uses them sees them.
 # shellcheck source=selftests/lib/ktap.sh
 . selftests/lib/ktap.sh
 
-header=netpath/include/netpath.h
+headers=(netpath/include/*.h)
 
 declared() {
-	sed -nE '/^typedef/d; s/^[a-z].*[ *](netpath_[a-z_]+)\(.*/\1/p' $header | sort
+	sed -nE '/^typedef/d; s/^[a-z].*[ *](netpath_[a-z_]+)\(.*/\1/p' "${headers[@]}" | sort
 }
 
 exports_match() {
@@ -18,18 +18,18 @@ exports_match() {
 documented() {
 	local function comment
 
-	"$KSRC/scripts/kernel-doc" -none -Wall -Werror $header
+	"$KSRC/scripts/kernel-doc" -none -Wall -Werror "${headers[@]}"
 	for function in $(declared); do
-		comment=$(sed -n "/^ \* $function() - /,/\*\//p" $header)
+		comment=$(sed -n "/^ \* $function() - /,/\*\//p" "${headers[@]}")
 		expect_match "the comment on $function" "$comment" "Context: Any"
 	done
 }
 
 strict_c() {
-	cc -std=c99 -pedantic -Wall -Wextra -Werror -fsyntax-only $header
+	cc -std=c99 -pedantic -Wall -Wextra -Werror -fsyntax-only -Inetpath/include "${headers[@]}"
 }
 
-run_case "the library exports exactly what its header declares" exports_match
+run_case "the library exports exactly what its headers declare" exports_match
 run_case "every function documents its arguments, result and threading" documented
-run_case "the header is strict C99" strict_c
+run_case "the headers are strict C99" strict_c
 finish

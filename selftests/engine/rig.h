@@ -51,6 +51,7 @@ struct test_case {
 struct scope {
 	enum netpath_path path;
 	bool gpu;
+	bool once; /* only the first */
 };
 
 int rig_main(struct scope scope, const struct test_case *cases, size_t count);

@@ -83,6 +83,8 @@ static bool in_scope(struct scope scope)
 {
 	bool on_gpu = !strcmp(variant->memory, "cuda");
 
+	if (scope.once)
+		return variant == variants;
 	if (scope.gpu)
 		return on_gpu;
 	/* A path's own suites look inside dmaplane's buffers. */

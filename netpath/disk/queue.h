@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Reads and writes of a file, many at once through io_uring. Where that is not
+ * allowed, each is carried out as it is started. One thread at a time uses a queue.
+ */
+#ifndef NP_DISK_QUEUE_H
+#define NP_DISK_QUEUE_H
+
+#include <liburing.h>
+
+#include "disk/file.h"
+#include "system/list.h"
+
+struct np_disk_io {
+	struct list_head node;
+	bool write;
+	void *buffer;
+	u32 length;
+	u64 offset;
+	int result; /* 0 or a negative errno */
+};
+
+struct np_disk_queue {
+	struct np_file *file;
+	struct io_uring ring;
+	bool has_ring;
+	bool registered;
+	bool polled;
+	u32 in_flight; /* started, and not yet returned by np_disk_queue_wait() */
+	struct list_head finished;
+};
+
+/* Every buffer will lie in @memory. What the system refuses, the queue does without. */
+void np_disk_queue_init(struct np_disk_queue *queue, struct np_file *file, u32 depth,
+			struct iovec memory, bool sqpoll);
+void np_disk_queue_free(struct np_disk_queue *queue);
+
+/* At most @depth at once. The kernel hears of them at the next submit or wait. */
+void np_disk_queue_start(struct np_disk_queue *queue, struct np_disk_io *io);
+void np_disk_queue_submit(struct np_disk_queue *queue);
+/* Needs one in flight. */
+struct np_disk_io *np_disk_queue_wait(struct np_disk_queue *queue);
+
+#endif

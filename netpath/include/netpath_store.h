@@ -1,0 +1,348 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * libnetpath's KV store: blocks of regions, kept on disk under keys.
+ *
+ * The conventions of netpath.h hold, except that a call on a batch can fail for
+ * some blocks and succeed for others. All calls but those on keys block.
+ */
+#ifndef NETPATH_STORE_H
+#define NETPATH_STORE_H
+
+#include <netpath.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+#define NETPATH_STORE_KEY_BYTES 32
+#define NETPATH_STORE_MAX_BLOCK (1ULL << 32) /* bytes */
+#define NETPATH_STORE_MAX_SPANS 4096 /* in one block */
+
+struct netpath_store;
+
+/**
+ * struct netpath_store_key - the name of a block
+ * @bytes: any; the next two functions make them
+ */
+struct netpath_store_key {
+	uint8_t bytes[NETPATH_STORE_KEY_BYTES];
+};
+
+/**
+ * netpath_store_name_key() - hash a name, such as a model's identity
+ * @name: the bytes
+ * @length: how many
+ * @key: receives the key
+ *
+ * Context: Any thread; does not block.
+ */
+void netpath_store_name_key(const void *name, size_t length, struct netpath_store_key *key);
+
+/**
+ * netpath_store_chain_keys() - make the keys of a run of tokens
+ * @parent: the key of the block before them, or at the start the model's name key
+ * @tokens: the tokens
+ * @count: how many
+ * @block_tokens: tokens in a block
+ * @keys: receives @count / @block_tokens keys; a partial block has none
+ *
+ * Two blocks get the same key only if the model and all tokens up to their end
+ * are the same.
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, or -EINVAL if @block_tokens is 0.
+ */
+int netpath_store_chain_keys(const struct netpath_store_key *parent, const uint32_t *tokens,
+			     size_t count, size_t block_tokens, struct netpath_store_key *keys);
+
+/* Change nothing. Any number of readers may open a store, also beside its writer. */
+#define NETPATH_STORE_READ_ONLY (1U << 0)
+/* Fail with -ENOENT rather than start a store in a directory that has none. */
+#define NETPATH_STORE_EXISTING (1U << 1)
+/* Start an empty store, and lose whatever the block device or the old store held. */
+#define NETPATH_STORE_FORMAT (1U << 2)
+/* Open a block device that another host did not close. That host must be dead. */
+#define NETPATH_STORE_TAKE_OVER (1U << 3)
+/* Let a kernel thread poll for submissions, where that is allowed. */
+#define NETPATH_STORE_SQPOLL (1U << 4)
+
+/**
+ * struct netpath_store_opts - options of netpath_store_open()
+ * @size: sizeof this struct
+ * @flags: NETPATH_STORE_*
+ * @depth: reads or writes of up to 1 MiB that a call keeps in flight, at most
+ *	256; default 32
+ * @capacity: bytes for blocks, each of which takes a multiple of 4 KiB. The store
+ *	remembers it. A new store's default is the whole device, or half of what
+ *	is free in the file system. Lowering it evicts what lies beyond
+ * @dram: bytes of host memory for copies of the blocks used last; default none
+ */
+struct netpath_store_opts {
+	size_t size;
+	uint32_t flags;
+	uint32_t depth;
+	uint64_t capacity;
+	uint64_t dram;
+};
+
+/**
+ * netpath_store_open() - open a store in this process
+ * @ctx: the context of the regions that it will use
+ * @path: a directory, which is made if need be, or a block device
+ * @opts: options
+ * @store: receives the store, which the caller frees with netpath_store_close()
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks while it reads the catalog.
+ * Return: 0; -EBUSY if it has a writer; -EMEDIUMTYPE if the path holds something
+ * else; -EPROTONOSUPPORT if it is too new; -EBADMSG if it is damaged beyond
+ * opening; -ENOENT; -EINVAL; or the disk's error.
+ */
+int netpath_store_open(struct netpath_ctx *ctx, const char *path,
+		       const struct netpath_store_opts *opts, struct netpath_store **store,
+		       struct netpath_error *err);
+
+/**
+ * netpath_store_connect() - use a store that another process serves
+ * @ctx: the context of the regions that it will use
+ * @address: "host:port" or "[v6]:port"
+ * @store: receives the store, which the caller frees with netpath_store_close()
+ * @err: receives the reason for a failure
+ *
+ * Each call connects if it has to, so the server may start later, or restart.
+ * The connections cause no events in the application's queue.
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, -EINVAL or -ENOMEM.
+ */
+int netpath_store_connect(struct netpath_ctx *ctx, const char *address,
+			  struct netpath_store **store, struct netpath_error *err);
+
+/**
+ * netpath_store_serve() - let other processes use a store, until it is closed
+ * @store: from netpath_store_open()
+ * @address: as for netpath_listen(), whose place in the context this takes
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks as netpath_listen() does.
+ * Return: As netpath_listen(), and -EOPNOTSUPP for a store of another process.
+ */
+int netpath_store_serve(struct netpath_store *store, const char *address,
+			struct netpath_error *err);
+
+/**
+ * netpath_store_close() - free a store
+ * @store: the store, or NULL
+ *
+ * Context: Any thread, while no other uses the store; blocks.
+ */
+void netpath_store_close(struct netpath_store *store);
+
+/**
+ * struct netpath_span - a range of a region, with any alignment
+ * @region: the region
+ * @offset: first byte
+ * @length: bytes
+ */
+struct netpath_span {
+	struct netpath_region *region;
+	uint64_t offset;
+	uint64_t length;
+};
+
+/**
+ * struct netpath_block - one block of a batch
+ * @key: its key
+ * @spans: where its bytes lie in memory, in order
+ * @nr_spans: entries in @spans, at most NETPATH_STORE_MAX_SPANS
+ * @status: receives 0 or a negative errno
+ * @length: receives its bytes in the store, or 0 if it is not there
+ */
+struct netpath_block {
+	struct netpath_store_key key;
+	const struct netpath_span *spans;
+	uint32_t nr_spans;
+	int32_t status;
+	uint64_t length;
+};
+
+/* Skip the blocks that the store has, rather than replace them. */
+#define NETPATH_PUT_IF_ABSENT (1U << 0)
+
+/**
+ * netpath_store_put() - store blocks
+ * @store: the store
+ * @blocks: the blocks. GPU work that writes their memory must have finished
+ * @count: entries in @blocks
+ * @flags: NETPATH_PUT_*
+ * @err: receives the reason for the status that is returned
+ *
+ * A block with status 0 is durable, until it is deleted or evicted. The blocks
+ * used least recently make room; of one batch, the later count as older.
+ *
+ * Context: Any thread; blocks. A store carries out one put or delete at a time.
+ * Return: 0 if every status is, else one of them: -ENOSPC if the disk is full;
+ * -EFBIG if the block does not fit the capacity; -EROFS; -ERANGE; -E2BIG; -EINVAL;
+ * or the disk's or the connection's error.
+ */
+int netpath_store_put(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+		      uint32_t flags, struct netpath_error *err);
+
+/**
+ * netpath_store_get() - load blocks
+ * @store: the store
+ * @blocks: the blocks, whose spans must add up to their stored length
+ * @count: entries in @blocks
+ * @err: receives the reason for the status that is returned
+ *
+ * Bytes are checked before they are copied. Of a block that fails, some may have
+ * been copied. Nothing touches the memory after the call.
+ *
+ * Context: Any thread; blocks.
+ * Return: 0 if every status is, else the gravest: -ENOENT for a missing block;
+ * -EBADMSG for a damaged one; -EMSGSIZE if its length differs; -ERANGE; -E2BIG;
+ * -EINVAL; or the disk's or the connection's error.
+ */
+int netpath_store_get(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+		      struct netpath_error *err);
+
+/**
+ * netpath_store_verify() - read blocks from disk only to check them
+ * @store: the store
+ * @blocks: the blocks; their spans are ignored
+ * @count: entries in @blocks
+ * @err: receives the reason for the status that is returned
+ *
+ * Context: Any thread; blocks.
+ * Return: As netpath_store_get().
+ */
+int netpath_store_verify(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+			 struct netpath_error *err);
+
+/**
+ * netpath_store_prefix() - count the leading keys whose blocks are stored
+ * @store: the store
+ * @keys: the keys
+ * @count: entries in @keys
+ * @err: receives the reason for a failure
+ *
+ * Those blocks count as used, but can still be evicted before a get.
+ *
+ * Context: Any thread; blocks for a server's answer.
+ * Return: The count, or the connection's error.
+ */
+int64_t netpath_store_prefix(struct netpath_store *store, const struct netpath_store_key *keys,
+			     size_t count, struct netpath_error *err);
+
+/**
+ * netpath_store_longest_prefix() - find the store with the longest prefix
+ * @stores: the stores, which are asked at the same time
+ * @nr_stores: entries in @stores, 1 to NETPATH_MAX_PEERS
+ * @keys: the keys
+ * @count: entries in @keys
+ * @best: receives the index of the first store with that prefix
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks until each has answered or failed.
+ * Return: The length of the prefix; -EINVAL; or, if no store answers, the first one's error.
+ */
+int64_t netpath_store_longest_prefix(struct netpath_store *const *stores, size_t nr_stores,
+				     const struct netpath_store_key *keys, size_t count,
+				     size_t *best, struct netpath_error *err);
+
+/**
+ * netpath_store_delete() - remove blocks, durably
+ * @store: the store
+ * @keys: their keys; missing ones are skipped
+ * @count: entries in @keys
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks.
+ * Return: How many were there; -EROFS; or the disk's or the connection's error.
+ */
+int64_t netpath_store_delete(struct netpath_store *store, const struct netpath_store_key *keys,
+			     size_t count, struct netpath_error *err);
+
+/**
+ * netpath_store_list() - list blocks in the order of their keys
+ * @store: the store
+ * @after: the last key of the previous call, or NULL
+ * @blocks: receives keys and lengths, with no spans
+ * @capacity: room in @blocks
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks for a server's answer.
+ * Return: How many it filled in, which is 0 only at the end; or the connection's error.
+ */
+int64_t netpath_store_list(struct netpath_store *store, const struct netpath_store_key *after,
+			   struct netpath_block *blocks, size_t capacity,
+			   struct netpath_error *err);
+
+/**
+ * struct netpath_store_stats - what a store holds, and has done since it was opened
+ * @size: sizeof this struct
+ * @capacity: see &struct netpath_store_opts
+ * @blocks: blocks that it holds
+ * @bytes: how much of the capacity they take
+ * @dram_bytes: bytes with a copy in host memory
+ * @puts: blocks stored
+ * @hits: blocks loaded
+ * @misses: blocks that a get did not find
+ * @evictions: blocks dropped to make room
+ * @written_bytes: bytes of blocks written to disk
+ * @read_bytes: bytes of blocks read from disk
+ * @dram_read_bytes: bytes of blocks that came from host memory instead
+ * @damaged: times that a block failed its checksum
+ * @lost_records: catalog records found damaged beyond repair when it was opened.
+ *	All blocks stored before the last of those are gone
+ * @disk_full: calls that failed for lack of room on the disk
+ * @disk_errors: other failures of the disk
+ * @io_uring: 1 if it uses io_uring, 0 if pread() and pwrite()
+ * @direct_io: 1 if it uses O_DIRECT
+ * @registered_buffers: 1 if io_uring has its buffers pinned
+ * @sqpoll: 1 if a kernel thread polls for its submissions
+ */
+struct netpath_store_stats {
+	size_t size;
+	uint64_t capacity;
+	uint64_t blocks;
+	uint64_t bytes;
+	uint64_t dram_bytes;
+	uint64_t puts;
+	uint64_t hits;
+	uint64_t misses;
+	uint64_t evictions;
+	uint64_t written_bytes;
+	uint64_t read_bytes;
+	uint64_t dram_read_bytes;
+	uint64_t damaged;
+	uint64_t lost_records;
+	uint64_t disk_full;
+	uint64_t disk_errors;
+	uint64_t io_uring;
+	uint64_t direct_io;
+	uint64_t registered_buffers;
+	uint64_t sqpoll;
+};
+
+/**
+ * netpath_store_stats() - read the counters; for a served store, the server's
+ * @store: the store
+ * @stats: the caller's struct, with its size set
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks for a server's answer.
+ * Return: 0, -EINVAL if the size is not set, or the connection's error.
+ */
+int netpath_store_stats(struct netpath_store *store, struct netpath_store_stats *stats,
+			struct netpath_error *err);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* NETPATH_STORE_H */

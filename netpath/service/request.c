@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: MIT
+#include "api/context.h"
+#include "service/request.h"
+
+#define PING_MS 250
+
+/* The index is the code on the wire: append only. */
+static const int statuses[] = {
+	0,	 -EREMOTEIO, -ENOENT, -EBADMSG, -EMSGSIZE, -ENOSPC,	-EFBIG,		  -EROFS,
+	-EINVAL, -ESTALE,    -EBUSY,  -ENOMEM,	-EIO,	   -EOPNOTSUPP, -EPROTONOSUPPORT,
+};
+
+void np_put_status(struct np_bytes *message, int status)
+{
+	size_t code = 0;
+
+	while (code < ARRAY_SIZE(statuses) && statuses[code] != status)
+		code++;
+	np_bytes_put(message, code < ARRAY_SIZE(statuses) ? code : 1, 2);
+}
+
+int np_get_status(struct np_reader *message)
+{
+	u64 code = np_get(message, 2);
+
+	return statuses[code < ARRAY_SIZE(statuses) ? code : 1];
+}
+
+void np_put_key(struct np_bytes *message, const struct netpath_key *key)
+{
+	u8 blob[NETPATH_MAX_BLOB];
+	int length = netpath_key_export(key, blob, sizeof(blob));
+
+	np_bytes_put(message, length, 2);
+	np_bytes_append(message, blob, length);
+}
+
+struct netpath_remote_key *np_get_key(struct np_reader *message)
+{
+	size_t length = np_get(message, 2);
+	const void *blob = np_get_bytes(message, length);
+	struct netpath_remote_key *key = NULL;
+
+	if (message->bad || netpath_remote_key_import(blob, length, &key, NULL))
+		message->bad = true;
+	return key;
+}
+
+int np_malformed(struct np_talk *talk, struct netpath_error *err)
+{
+	np_talk_fail(talk, -EPROTO,
+		     "the peer sent a malformed message; check the address, and its version");
+	return np_talk_poll(talk, err) ?: -EPROTO;
+}
+
+struct np_bytes *np_reply_begin(struct np_talk *talk, int status, const struct netpath_error *why)
+{
+	struct np_bytes *reply = np_talk_begin(talk, NP_REPLY);
+	const char *reason = status ? why->message : "";
+
+	np_put_status(reply, status);
+	np_bytes_put(reply, strlen(reason), 2);
+	np_bytes_append(reply, reason, strlen(reason));
+	return reply;
+}
+
+void np_reply_unknown(struct np_talk *talk)
+{
+	struct netpath_error why;
+
+	np_error_set(&why, -EOPNOTSUPP, "the server does not know that request; upgrade it");
+	np_reply_begin(talk, why.code, &why);
+}
+
+static int parse_reply(struct np_talk *talk, struct np_reader *body, struct netpath_error *err)
+{
+	bool is_reply = np_get(body, 1) == NP_REPLY;
+	int status = np_get_status(body);
+	size_t length = np_get(body, 2);
+	const void *reason = np_get_bytes(body, length);
+
+	body->bad |= !is_reply;
+	if (body->bad)
+		return np_malformed(talk, err);
+	if (status && err) {
+		err->code = status;
+		np_copy_printable(err->message, sizeof(err->message), reason, length);
+	}
+	return status;
+}
+
+int np_reply_wait(struct np_talk *talk, struct np_reader *body, struct netpath_error *err)
+{
+	int ret;
+
+	*body = (struct np_reader){ .bad = true };
+	/* The transport has a deadline only for a peer that owes it something. */
+	while ((ret = np_talk_receive(talk, PING_MS, body, err)) == -EAGAIN)
+		np_talk_ping(talk);
+	return ret ?: parse_reply(talk, body, err);
+}
+
+int np_request(struct np_talk *talk, struct np_reader *body, struct netpath_error *err)
+{
+	*body = (struct np_reader){ .bad = true };
+	return np_talk_send(talk, err) ?: np_reply_wait(talk, body, err);
+}
+
+static int patience_ms(const struct np_talk *talk)
+{
+	return (int)min_u64(talk->ctx->timeout_ms, INT32_MAX);
+}
+
+static int greet(struct np_talk *talk, const struct np_service *service, struct netpath_error *err)
+{
+	struct np_bytes *hello = np_talk_begin(talk, NP_HELLO);
+	struct np_reader reply;
+	int ret;
+
+	np_bytes_put_string(hello, service->name);
+	np_bytes_put(hello, service->version, 2);
+	ret = np_talk_send(talk, err) ?: np_talk_receive(talk, patience_ms(talk), &reply, err);
+	if (ret == -EAGAIN)
+		return np_fail(err, -ETIMEDOUT, "it does not answer; check the address");
+	return ret ?: parse_reply(talk, &reply, err);
+}
+
+int np_service_connect(struct netpath_ctx *ctx, const char *address,
+		       const struct np_service *service, struct np_talk **talk,
+		       struct netpath_error *err)
+{
+	struct netpath_error why;
+
+	*talk = np_talk_dial(ctx, address, &why);
+	if (*talk && !greet(*talk, service, &why))
+		return 0;
+	np_talk_close(*talk);
+	*talk = NULL;
+	return np_fail(err, why.code < 0 ? why.code : -EIO, "no %s at %s: %s", service->name,
+		       address, why.message);
+}
+
+int np_service_welcome(struct np_talk *talk, const struct np_service *service)
+{
+	struct netpath_error why;
+	struct np_reader hello;
+	char name[32];
+	int ret;
+
+	ret = np_talk_receive(talk, patience_ms(talk), &hello, NULL);
+	if (ret)
+		return ret;
+	if (np_get(&hello, 1) != NP_HELLO)
+		return np_malformed(talk, NULL);
+	np_get_string(&hello, name, sizeof(name));
+	if (strcmp(name, service->name) != 0)
+		ret = np_fail(&why, -EOPNOTSUPP, "it is a %s; check the address", service->name);
+	else if (np_get(&hello, 2) != service->version)
+		ret = np_fail(&why, -EPROTONOSUPPORT, "it speaks only version %u; upgrade it",
+			      service->version);
+	np_reply_begin(talk, ret, &why);
+	np_talk_send(talk, NULL);
+	/* Closing could overtake the refusal, so that is left to the peer. */
+	if (ret)
+		np_talk_receive(talk, patience_ms(talk), &hello, NULL);
+	return ret;
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/* Requests and replies on a talk, as Documentation/wire-format.rst describes them. */
+#ifndef NP_REQUEST_H
+#define NP_REQUEST_H
+
+#include "service/talk.h"
+
+/* A service numbers its own requests from NP_FIRST_REQUEST. */
+enum {
+	NP_REPLY,
+	NP_HELLO,
+	NP_FIRST_REQUEST,
+};
+
+struct np_service {
+	const char *name;
+	u16 version;
+};
+
+/* The two ends of the greeting. Neither waits for longer than the context's timeout. */
+int np_service_connect(struct netpath_ctx *ctx, const char *address,
+		       const struct np_service *service, struct np_talk **talk,
+		       struct netpath_error *err);
+int np_service_welcome(struct np_talk *talk, const struct np_service *service);
+
+/* Start a reply. @why counts only if @status is not 0. */
+struct np_bytes *np_reply_begin(struct np_talk *talk, int status, const struct netpath_error *why);
+/* The reply to a request from a later version. */
+void np_reply_unknown(struct np_talk *talk);
+
+/*
+ * Wait for a reply for as long as the peer is alive, and return its status. @body is
+ * what follows that, and has @bad set if the talk has failed instead.
+ */
+int np_reply_wait(struct np_talk *talk, struct np_reader *body, struct netpath_error *err);
+
+/* Send the message that was begun, and wait for its reply. */
+int np_request(struct np_talk *talk, struct np_reader *body, struct netpath_error *err);
+
+/* Fail the talk for a message that could not be parsed. */
+int np_malformed(struct np_talk *talk, struct netpath_error *err);
+
+void np_put_status(struct np_bytes *message, int status);
+int np_get_status(struct np_reader *message);
+
+/* A key that cannot be imported is NULL, and sets @bad. */
+void np_put_key(struct np_bytes *message, const struct netpath_key *key);
+struct netpath_remote_key *np_get_key(struct np_reader *message);
+
+#endif

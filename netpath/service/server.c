@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: MIT
+#include "api/listener.h"
+#include "api/peer.h"
+#include "service/server.h"
+#include "system/thread.h"
+
+struct np_server {
+	struct netpath_ctx *ctx;
+	const struct np_service *service;
+	np_serve_fn *serve;
+	void *data;
+	struct np_events events; /* of peers that have no talk yet */
+	pthread_t acceptor;
+	struct list_head clients; /* the acceptor's, until it has ended */
+	pthread_mutex_t lock; /* guards each client's talk pointer */
+};
+
+struct client {
+	struct list_head node;
+	struct np_server *server;
+	struct np_talk *talk; /* NULL once it is being closed */
+	pthread_t thread;
+	atomic_bool finished;
+};
+
+static void *run_client(void *data)
+{
+	struct client *client = data;
+	struct np_talk *talk = client->talk;
+	struct np_server *server = client->server;
+
+	pthread_setname_np(pthread_self(), "netpath-serve");
+	if (!np_service_welcome(talk, server->service))
+		server->serve(talk, server->data);
+	pthread_mutex_lock(&server->lock);
+	client->talk = NULL;
+	pthread_mutex_unlock(&server->lock);
+	np_talk_close(talk);
+	client->finished = true;
+	return NULL;
+}
+
+static void reap(struct np_server *server, bool all)
+{
+	struct client *client, *next;
+
+	list_for_each_entry_safe(client, next, &server->clients, node) {
+		if (!all && !client->finished)
+			continue;
+		pthread_join(client->thread, NULL);
+		list_del(&client->node);
+		free(client);
+	}
+}
+
+/* Without a talk, its last events still come to the server's queue. */
+static void turn_away(struct np_server *server, struct netpath_peer *peer)
+{
+	np_peer_disconnect(peer);
+	np_lock(server->ctx);
+	while (!peer->lost)
+		pthread_cond_wait(&server->ctx->quieter, &server->ctx->transport.lock);
+	np_unlock(server->ctx);
+	netpath_peer_close(peer);
+}
+
+static bool admit(struct np_server *server, struct netpath_peer *peer)
+{
+	struct client *client = calloc(1, sizeof(*client));
+	struct np_talk *talk = client ? np_talk_adopt(peer) : NULL;
+
+	if (!talk) {
+		turn_away(server, peer);
+		free(client);
+		return false;
+	}
+	client->server = server;
+	client->talk = talk;
+	if (np_thread_start(&client->thread, run_client, client, NULL)) {
+		np_talk_close(talk);
+		free(client);
+		return false;
+	}
+	list_add_tail(&client->node, &server->clients);
+	return true;
+}
+
+static void *run_acceptor(void *data)
+{
+	struct np_server *server = data;
+	struct netpath_event *event;
+
+	pthread_setname_np(pthread_self(), "netpath-accept");
+	while (!np_events_wait(server->ctx, &server->events, -1, &event)) {
+		reap(server, false);
+		if (event->type == NETPATH_EVENT_PEER_ACCEPTED && !admit(server, event->peer))
+			np_log(&server->ctx->transport.log, NETPATH_LOG_WARNING,
+			       "turned a client away for lack of memory, threads or descriptors");
+		netpath_event_free(event);
+	}
+	return NULL;
+}
+
+/* The acceptor takes every event that waits before it ends. */
+static void free_server(struct np_server *server)
+{
+	struct client *client;
+
+	np_events_interrupt(server->ctx, &server->events);
+	pthread_join(server->acceptor, NULL);
+	pthread_mutex_lock(&server->lock);
+	list_for_each_entry(client, &server->clients, node)
+		if (client->talk)
+			np_peer_disconnect(client->talk->peer);
+	pthread_mutex_unlock(&server->lock);
+	reap(server, true);
+	np_events_free(&server->events);
+	free(server);
+}
+
+int np_server_start(struct netpath_ctx *ctx, const char *address, const struct np_service *service,
+		    np_serve_fn *serve, void *data, struct np_server **started,
+		    struct netpath_error *err)
+{
+	struct np_server *server = malloc(sizeof(*server));
+	int ret;
+
+	if (!server)
+		return np_fail_nomem(err);
+	*server =
+		(struct np_server){ .ctx = ctx, .service = service, .serve = serve, .data = data };
+	list_init(&server->clients);
+	pthread_mutex_init(&server->lock, NULL);
+	ret = np_events_init(&server->events, err);
+	if (ret)
+		goto err_free;
+	ret = np_thread_start(&server->acceptor, run_acceptor, server, err);
+	if (ret)
+		goto err_free_events;
+	ret = np_listen(ctx, &server->events, address, err);
+	if (ret < 0)
+		free_server(server);
+	else
+		*started = server;
+	return ret;
+
+err_free_events:
+	np_events_free(&server->events);
+err_free:
+	free(server);
+	return ret;
+}
+
+void np_server_stop(struct np_server *server)
+{
+	if (!server)
+		return;
+	np_lock(server->ctx);
+	np_listener_close(server->ctx);
+	np_unlock(server->ctx);
+	free_server(server);
+}

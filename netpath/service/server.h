@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* Takes a context's listener, and gives each client a talk and a thread. */
+#ifndef NP_SERVER_H
+#define NP_SERVER_H
+
+#include "service/request.h"
+
+struct np_server;
+
+/* Runs after the greeting. The talk is closed when it returns. */
+typedef void np_serve_fn(struct np_talk *talk, void *data);
+
+/* Returns the port. */
+int np_server_start(struct netpath_ctx *ctx, const char *address, const struct np_service *service,
+		    np_serve_fn *serve, void *data, struct np_server **server,
+		    struct netpath_error *err);
+
+/* Stop listening, disconnect the clients and wait for their threads. @server may be NULL. */
+void np_server_stop(struct np_server *server);
+
+#endif

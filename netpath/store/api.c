@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: MIT
+/* The public calls on a store of either kind. */
+#include "store/store.h"
+#include "system/thread.h"
+
+static int check_span(const struct netpath_store *store, const struct netpath_span *span,
+		      size_t index, struct netpath_error *err)
+{
+	if (!span->region || span->region->ctx != store->ctx)
+		return np_fail(err, -EINVAL,
+			       "each span of block %zu needs a region of the store's context",
+			       index);
+	if (!np_range_ok(span->offset, span->length, span->region->length))
+		return np_fail(err, -ERANGE,
+			       "a span of block %zu ends past the %llu bytes of its region", index,
+			       span->region->length);
+	if (!span->region->reachable)
+		return np_fail(
+			err, -EOPNOTSUPP,
+			"a region of block %zu cannot be copied, since its dma-buf refuses mmap()",
+			index);
+	return 0;
+}
+
+static int measure_block(const struct netpath_store *store, struct netpath_block *block,
+			 size_t index, struct netpath_error *err)
+{
+	if (block->nr_spans > NETPATH_STORE_MAX_SPANS)
+		return np_fail(err, -E2BIG, "block %zu has %u spans; the limit is %d", index,
+			       block->nr_spans, NETPATH_STORE_MAX_SPANS);
+	if (block->nr_spans && !block->spans)
+		return np_fail(err, -EINVAL, "the spans of block %zu are NULL", index);
+	for (u32 i = 0; i < block->nr_spans; i++) {
+		int ret = check_span(store, &block->spans[i], index, err);
+
+		if (ret)
+			return ret;
+		if (!np_range_ok(block->length, block->spans[i].length, NETPATH_STORE_MAX_BLOCK))
+			return np_fail(err, -E2BIG,
+				       "block %zu exceeds the limit of 4 GiB; split it", index);
+		block->length += block->spans[i].length;
+	}
+	return 0;
+}
+
+static int prepare(const struct netpath_store *store, struct np_block_batch *all,
+		   struct netpath_error *err)
+{
+	int ret = 0;
+
+	if (all->flags & ~NETPATH_PUT_IF_ABSENT)
+		ret = np_fail(err, -EINVAL, "a flag is unknown to this library");
+	for (size_t i = 0; i < all->count; i++) {
+		all->blocks[i].status = 0;
+		all->blocks[i].length = 0;
+		if (!ret && all->op != NP_STORE_VERIFY)
+			ret = measure_block(store, &all->blocks[i], i, err);
+	}
+	return ret;
+}
+
+static void count_users(const struct np_block_batch *all, long change)
+{
+	for (size_t i = 0; i < all->count && all->op != NP_STORE_VERIFY; i++)
+		for (u32 span = 0; span < all->blocks[i].nr_spans; span++)
+			atomic_fetch_add(&all->blocks[i].spans[span].region->users, change);
+}
+
+static size_t batch_size(const struct np_block_batch *all, size_t first)
+{
+	u64 spans = 0, bytes = 0;
+	size_t end = first;
+
+	for (; end < all->count && end - first < NP_BATCH_BLOCKS; end++) {
+		spans += all->op == NP_STORE_VERIFY ? 0 : all->blocks[end].nr_spans;
+		bytes += all->blocks[end].length;
+		if (spans > NP_BATCH_SPANS || bytes > NP_BATCH_BYTES)
+			break;
+	}
+	return end - first;
+}
+
+/* After these, the next batch would fail in the same way, and perhaps as slowly. */
+static bool is_hopeless(int status)
+{
+	return status && status != -ENOENT && status != -EBADMSG && status != -EMSGSIZE &&
+	       status != -EFBIG && status != -EIO;
+}
+
+static void run_batches(struct netpath_store *store, struct np_block_batch *all)
+{
+	struct np_block_batch batch = { all->op, all->flags };
+
+	for (size_t done = 0; done < all->count; done += batch.count) {
+		batch.blocks = all->blocks + done;
+		batch.count = batch_size(all, done);
+		if (is_hopeless(batch.failure.code)) {
+			np_blocks_fail(&batch, &batch.failure);
+			continue;
+		}
+		batch.failure.code = 0;
+		store->ops->run(store, &batch);
+		np_failure_note(&all->failure, &batch.failure);
+	}
+}
+
+static int run(struct netpath_store *store, enum np_store_op op, u32 flags,
+	       struct netpath_block *blocks, size_t count, struct netpath_error *err)
+{
+	struct np_block_batch all = { op, flags, blocks, count };
+	struct netpath_error why;
+
+	if (count && !blocks)
+		return np_fail(err, -EINVAL, "the blocks are NULL");
+	if (prepare(store, &all, &why)) {
+		all.failure = why;
+		np_blocks_fail(&all, &why);
+	} else {
+		count_users(&all, 1);
+		run_batches(store, &all);
+		count_users(&all, -1);
+	}
+	for (size_t i = 0; i < count; i++)
+		if (blocks[i].status && blocks[i].status != -EMSGSIZE &&
+		    blocks[i].status != -EBADMSG)
+			blocks[i].length = 0;
+	if (err && all.failure.code)
+		*err = all.failure;
+	return all.failure.code;
+}
+
+int netpath_store_put(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+		      uint32_t flags, struct netpath_error *err)
+{
+	return run(store, NP_STORE_PUT, flags, blocks, count, err);
+}
+
+int netpath_store_get(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+		      struct netpath_error *err)
+{
+	return run(store, NP_STORE_GET, 0, blocks, count, err);
+}
+
+int netpath_store_verify(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+			 struct netpath_error *err)
+{
+	return run(store, NP_STORE_VERIFY, 0, blocks, count, err);
+}
+
+static int64_t count_keys(struct netpath_store *store, enum np_store_op op,
+			  const struct netpath_store_key *keys, size_t count,
+			  struct netpath_error *err)
+{
+	int64_t total = 0;
+
+	if (count && !keys)
+		return np_fail(err, -EINVAL, "the keys are NULL");
+	for (size_t done = 0; done < count; done += NP_BATCH_BLOCKS) {
+		size_t size = min_u64(count - done, NP_BATCH_BLOCKS);
+		int64_t found = store->ops->count(store, op, keys + done, size, err);
+
+		if (found < 0)
+			return found;
+		total += found;
+		if (op == NP_STORE_PREFIX && (size_t)found < size)
+			break;
+	}
+	return total;
+}
+
+int64_t netpath_store_prefix(struct netpath_store *store, const struct netpath_store_key *keys,
+			     size_t count, struct netpath_error *err)
+{
+	return count_keys(store, NP_STORE_PREFIX, keys, count, err);
+}
+
+int64_t netpath_store_delete(struct netpath_store *store, const struct netpath_store_key *keys,
+			     size_t count, struct netpath_error *err)
+{
+	return count_keys(store, NP_STORE_DELETE, keys, count, err);
+}
+
+struct inquiry {
+	struct netpath_store *store;
+	const struct netpath_store_key *keys;
+	size_t count;
+	pthread_t thread;
+	bool threaded;
+	int64_t prefix;
+	struct netpath_error err;
+};
+
+static void *inquire(void *data)
+{
+	struct inquiry *inquiry = data;
+
+	inquiry->prefix =
+		netpath_store_prefix(inquiry->store, inquiry->keys, inquiry->count, &inquiry->err);
+	return NULL;
+}
+
+int64_t netpath_store_longest_prefix(struct netpath_store *const *stores, size_t nr_stores,
+				     const struct netpath_store_key *keys, size_t count,
+				     size_t *best, struct netpath_error *err)
+{
+	struct inquiry *all;
+	int64_t prefix;
+
+	if (!stores || !nr_stores || nr_stores > NETPATH_MAX_PEERS)
+		return np_fail(err, -EINVAL, "give 1 to %d stores, not %zu", NETPATH_MAX_PEERS,
+			       nr_stores);
+	all = calloc(nr_stores, sizeof(*all));
+	if (!all)
+		return np_fail_nomem(err);
+	for (size_t i = 0; i < nr_stores; i++) {
+		all[i] = (struct inquiry){ stores[i], keys, count };
+		all[i].threaded = i && !np_thread_start(&all[i].thread, inquire, &all[i], NULL);
+	}
+	*best = 0;
+	for (size_t i = 0; i < nr_stores; i++) {
+		if (all[i].threaded)
+			pthread_join(all[i].thread, NULL);
+		else
+			inquire(&all[i]);
+		if (all[i].prefix >= 0 && all[i].prefix > all[*best].prefix)
+			*best = i;
+	}
+	prefix = all[*best].prefix;
+	if (prefix < 0 && err)
+		*err = all->err;
+	free(all);
+	return prefix;
+}
+
+int64_t netpath_store_list(struct netpath_store *store, const struct netpath_store_key *after,
+			   struct netpath_block *blocks, size_t capacity, struct netpath_error *err)
+{
+	if (!blocks || !capacity)
+		return np_fail(err, -EINVAL, "a list needs room for at least one block");
+	return store->ops->list(store, after, blocks, min_u64(capacity, NP_BATCH_BLOCKS), err);
+}
+
+int netpath_store_stats(struct netpath_store *store, struct netpath_store_stats *result,
+			struct netpath_error *err)
+{
+	struct netpath_store_stats stats = {};
+	int ret = store->ops->stats(store, &stats, err);
+
+	return ret ?: np_result_deliver(result, &stats, sizeof(stats), err);
+}
+
+int netpath_store_serve(struct netpath_store *store, const char *address, struct netpath_error *err)
+{
+	if (!store->ops->serve)
+		return np_fail(err, -EOPNOTSUPP,
+			       "this store is another process's; serve it where it was opened");
+	return store->ops->serve(store, address, err);
+}
+
+void netpath_store_close(struct netpath_store *store)
+{
+	if (store)
+		store->ops->close(store);
+}

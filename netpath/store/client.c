@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: MIT
+/* A store that another process serves. Each call has a talk to itself. */
+#include "service/rack.h"
+#include "store/store.h"
+
+struct client {
+	struct netpath_store store;
+	struct np_rack talks;
+	char address[];
+};
+
+/* The keys that let the server reach the regions of one batch, for that batch only. */
+struct grants {
+	u32 count;
+	u32 last; /* where the last search ended */
+	struct netpath_region *regions[NP_BATCH_SPANS];
+	struct netpath_key *keys[NP_BATCH_SPANS];
+};
+
+static struct client *client_of(struct netpath_store *store)
+{
+	return container_of(store, struct client, store);
+}
+
+static int take_talk(struct netpath_store *store, struct np_talk **talk, struct netpath_error *err)
+{
+	struct client *client = client_of(store);
+	int ret;
+
+	*talk = np_rack_take(&client->talks);
+	if (*talk && !np_talk_poll(*talk, NULL))
+		return 0;
+	np_talk_close(*talk);
+	ret = np_service_connect(store->ctx, client->address, &np_store_service, talk, err);
+	if (ret)
+		np_rack_return(&client->talks, NULL);
+	return ret;
+}
+
+/* Returns @ret, unless the reply was cut short. */
+static int64_t return_talk(struct netpath_store *store, struct np_talk *talk,
+			   const struct np_reader *reply, int64_t ret, struct netpath_error *err)
+{
+	struct client *client = client_of(store);
+	struct netpath_error why;
+
+	if (reply->bad) {
+		ret = np_malformed(talk, &why);
+		np_error_set(err, (int)ret, "lost the store at %s: %s", client->address,
+			     why.message);
+		np_talk_close(talk);
+	}
+	np_rack_return(&client->talks, reply->bad ? NULL : talk);
+	return ret;
+}
+
+/* Blocks mostly list the same regions in the same order. Returns the count if it is new. */
+static u32 find_grant(struct grants *grants, const struct netpath_region *region)
+{
+	for (u32 tried = 0; tried < grants->count; tried++) {
+		if (grants->regions[grants->last] == region)
+			return grants->last;
+		grants->last = (grants->last + 1) % grants->count;
+	}
+	return grants->count;
+}
+
+static u32 nr_spans_sent(const struct np_block_batch *batch, size_t block)
+{
+	return batch->op == NP_STORE_VERIFY ? 0 : batch->blocks[block].nr_spans;
+}
+
+static int grant(struct grants *grants, struct np_talk *talk, const struct np_block_batch *batch,
+		 struct netpath_error *err)
+{
+	struct netpath_key_opts opts = { .size = sizeof(opts), .peer = talk->peer };
+	u32 rights = batch->op == NP_STORE_PUT ? NETPATH_KEY_READ : NETPATH_KEY_WRITE;
+
+	for (size_t i = 0; i < batch->count; i++) {
+		for (u32 span = 0; span < nr_spans_sent(batch, i); span++) {
+			struct netpath_region *region = batch->blocks[i].spans[span].region;
+			int ret;
+
+			if (find_grant(grants, region) < grants->count)
+				continue;
+			ret = netpath_key_create(region, rights, &opts,
+						 &grants->keys[grants->count], err);
+			if (ret)
+				return ret;
+			grants->regions[grants->count++] = region;
+		}
+	}
+	return 0;
+}
+
+static void put_batch(struct np_bytes *request, struct grants *grants,
+		      const struct np_block_batch *batch)
+{
+	np_bytes_put(request, batch->flags, 4);
+	np_bytes_put(request, grants->count, 4);
+	np_bytes_put(request, batch->count, 4);
+	for (u32 i = 0; i < grants->count; i++)
+		np_put_key(request, grants->keys[i]);
+	for (size_t i = 0; i < batch->count; i++) {
+		const struct netpath_span *span = batch->blocks[i].spans;
+
+		np_bytes_append(request, &batch->blocks[i].key, sizeof(batch->blocks[i].key));
+		np_bytes_put(request, nr_spans_sent(batch, i), 4);
+		for (u32 left = nr_spans_sent(batch, i); left--; span++) {
+			np_bytes_put(request, find_grant(grants, span->region), 4);
+			np_bytes_put(request, span->offset, 8);
+			np_bytes_put(request, span->length, 8);
+		}
+	}
+}
+
+/* Fails only if the blocks did not get their statuses. */
+static int exchange(struct netpath_store *store, struct np_block_batch *batch,
+		    struct grants *grants, struct netpath_error *err)
+{
+	struct np_talk *talk;
+	struct np_reader reply = {};
+	struct netpath_error gravest;
+	int ret = take_talk(store, &talk, err);
+
+	if (ret)
+		return ret;
+	ret = grant(grants, talk, batch, err);
+	if (ret)
+		return (int)return_talk(store, talk, &reply, ret, err);
+	put_batch(np_talk_begin(talk, batch->op), grants, batch);
+	if (np_request(talk, &reply, &gravest) && !reply.bad)
+		batch->failure = gravest;
+	for (size_t i = 0; i < batch->count; i++) {
+		batch->blocks[i].status = np_get_status(&reply);
+		batch->blocks[i].length = np_get(&reply, 8);
+		reply.bad |= batch->blocks[i].status && !batch->failure.code;
+	}
+	return (int)return_talk(store, talk, &reply, 0, err);
+}
+
+static void client_run(struct netpath_store *store, struct np_block_batch *batch)
+{
+	struct grants *grants = malloc(sizeof(*grants));
+	struct netpath_error why;
+	int ret;
+
+	if (grants)
+		grants->count = grants->last = 0;
+	ret = grants ? exchange(store, batch, grants, &why) : np_fail_nomem(&why);
+	for (size_t i = 0; ret && i < batch->count; i++)
+		np_block_fail(batch, i, &why);
+	/* Whatever has become of the server, nothing lands after this. */
+	while (grants && grants->count)
+		netpath_key_revoke(grants->keys[--grants->count]);
+	free(grants);
+}
+
+/* Send the request, whose reply starts with a count of at most @limit. */
+static int64_t request_count(struct np_talk *talk, struct np_reader *reply, u64 limit,
+			     struct netpath_error *err)
+{
+	int ret = np_request(talk, reply, err);
+	u64 count = ret ? 0 : np_get(reply, 4);
+
+	reply->bad |= count > limit;
+	return ret || reply->bad ? ret : (int64_t)count;
+}
+
+static int64_t client_count(struct netpath_store *store, enum np_store_op op,
+			    const struct netpath_store_key *keys, size_t count,
+			    struct netpath_error *err)
+{
+	struct np_talk *talk;
+	struct np_bytes *request;
+	struct np_reader reply;
+	int64_t ret = take_talk(store, &talk, err);
+
+	if (ret)
+		return ret;
+	request = np_talk_begin(talk, op);
+	np_bytes_put(request, count, 4);
+	np_bytes_append(request, keys, count * sizeof(*keys));
+	ret = request_count(talk, &reply, count, err);
+	return return_talk(store, talk, &reply, ret, err);
+}
+
+static int64_t client_list(struct netpath_store *store, const struct netpath_store_key *after,
+			   struct netpath_block *blocks, size_t capacity, struct netpath_error *err)
+{
+	struct np_talk *talk;
+	struct np_bytes *request;
+	struct np_reader reply;
+	int64_t ret = take_talk(store, &talk, err);
+
+	if (ret)
+		return ret;
+	request = np_talk_begin(talk, NP_STORE_LIST);
+	np_bytes_put(request, capacity, 4);
+	np_bytes_append(request, after, after ? sizeof(*after) : 0);
+	ret = request_count(talk, &reply, capacity, err);
+	for (int64_t i = 0; i < ret; i++) {
+		blocks[i] = (struct netpath_block){};
+		np_get_into(&reply, &blocks[i].key, sizeof(blocks[i].key));
+		blocks[i].length = np_get(&reply, 8);
+	}
+	return return_talk(store, talk, &reply, ret, err);
+}
+
+static int client_stats(struct netpath_store *store, struct netpath_store_stats *stats,
+			struct netpath_error *err)
+{
+	struct np_talk *talk;
+	struct np_reader reply;
+	int64_t ret = take_talk(store, &talk, err);
+
+	if (ret)
+		return (int)ret;
+	np_talk_begin(talk, NP_STORE_STATS);
+	ret = request_count(talk, &reply, UINT32_MAX, err);
+	for (int64_t i = 0; i < ret && i < (int64_t)NP_STORE_COUNTERS; i++)
+		*np_store_counter(stats, i) = np_get(&reply, 8);
+	return (int)return_talk(store, talk, &reply, ret < 0 ? ret : 0, err);
+}
+
+static void client_close(struct netpath_store *store)
+{
+	struct client *client = client_of(store);
+
+	for (u32 i = 0; i < client->talks.nr_idle; i++)
+		np_talk_close(client->talks.idle[i]);
+	free(client);
+}
+
+static const struct np_store_ops client_ops = {
+	.run = client_run,
+	.count = client_count,
+	.list = client_list,
+	.stats = client_stats,
+	.close = client_close,
+};
+
+int netpath_store_connect(struct netpath_ctx *ctx, const char *address,
+			  struct netpath_store **store, struct netpath_error *err)
+{
+	struct np_host_port parsed;
+	struct client *client;
+	int ret = np_host_port_parse(&parsed, address, err);
+
+	if (ret)
+		return ret;
+	client = malloc(sizeof(*client) + strlen(address) + 1);
+	if (!client)
+		return np_fail_nomem(err);
+	*client = (struct client){ { &client_ops, ctx }, NP_RACK_INIT };
+	memcpy(client->address, address, strlen(address) + 1);
+	*store = &client->store;
+	return 0;
+}

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MIT
+/* Finding blocks in a volume, and reading them. */
+#include "store/volume.h"
+
+/* How often a get starts over for a block that is replaced under it. */
+#define MAX_ROUNDS 16
+
+static void report_missing(struct np_volume *volume, struct np_block_batch *batch, size_t i)
+{
+	struct netpath_error why;
+	char key[NP_KEY_TEXT];
+
+	volume->stats.misses += batch->op == NP_STORE_GET;
+	batch->blocks[i].status = -ENOENT;
+	if (batch->failure.code)
+		return;
+	np_error_set(&why, -ENOENT, "the store has no block %s; it was never put, or is gone%s",
+		     np_key_format(&batch->blocks[i].key, key),
+		     volume->catalog.lost_records ? ", perhaps with the damaged catalog" : "");
+	np_block_fail(batch, i, &why);
+}
+
+static struct np_entry *look_up(struct np_volume *volume, struct np_block_batch *batch, size_t i)
+{
+	struct netpath_block *block = &batch->blocks[i];
+	struct np_entry *entry = np_index_find(&volume->index, &block->key);
+	struct netpath_error why;
+	char key[NP_KEY_TEXT];
+
+	if (!entry) {
+		report_missing(volume, batch, i);
+		return NULL;
+	}
+	if (batch->op == NP_STORE_GET && entry->length != block->length) {
+		np_error_set(
+			&why, -EMSGSIZE,
+			"block %s has %llu bytes, but its spans have %llu; put the layout in the key",
+			np_key_format(&block->key, key), entry->length, (u64)block->length);
+		np_block_fail(batch, i, &why);
+	} else if (batch->op == NP_STORE_GET) {
+		np_index_touch(&volume->index, entry);
+	}
+	block->length = entry->length;
+	return entry;
+}
+
+static void report_damage(struct np_volume *volume, struct np_block_batch *batch, size_t i,
+			  struct np_entry *entry)
+{
+	struct netpath_error why;
+	char key[NP_KEY_TEXT];
+
+	entry->damaged = true;
+	np_index_save(&volume->index, entry);
+	volume->stats.damaged++;
+	np_error_set(&why, -EBADMSG,
+		     "block %s in %s is damaged: it fails its checksum; put it again or delete it",
+		     np_key_format(&entry->key, key), volume->data->name);
+	np_block_fail(batch, i, &why);
+}
+
+/* For a block that failed its checksum. Returns the entry to try next, if any. */
+static struct np_entry *judge(struct np_volume *volume, struct np_block_batch *batch, size_t i,
+			      const struct np_entry *tried, bool may_retry)
+{
+	struct np_entry *now = np_index_find(&volume->index, &tried->key);
+	bool unchanged = now && now->inserted == tried->inserted;
+	/* A reader's index knows nothing of what the writer has done since. */
+	bool outdated = np_volume_is_read_only(volume) &&
+			np_disk_log_was_committed(&volume->catalog.log);
+
+	if (unchanged && !outdated)
+		report_damage(volume, batch, i, now);
+	else if (unchanged || !may_retry)
+		report_missing(volume, batch, i);
+	free(now);
+	if (unchanged || !may_retry)
+		return NULL;
+	batch->blocks[i].status = 0;
+	return look_up(volume, batch, i);
+}
+
+/* Leaves the entries that need another round. */
+static bool settle(struct np_volume *volume, struct np_block_batch *batch,
+		   struct np_entry **entries, bool may_retry)
+{
+	bool again = false;
+
+	for (size_t i = 0; i < batch->count; i++) {
+		struct np_entry *tried = entries[i];
+		int status = batch->blocks[i].status;
+
+		if (!tried)
+			continue;
+		volume->stats.hits += !status && batch->op == NP_STORE_GET;
+		entries[i] = status == -EBADMSG ? judge(volume, batch, i, tried, may_retry) : NULL;
+		if (entries[i])
+			again = true;
+		free(tried);
+	}
+	return again;
+}
+
+void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+		   struct np_entry **entries)
+{
+	struct np_tables *tables = &volume->index.tables;
+	struct netpath_error why;
+	bool again = true;
+
+	np_tables_lock(tables);
+	for (size_t i = batch->count; i--;)
+		entries[i] = look_up(volume, batch, i);
+	for (int round = 1; !np_tables_unlock(tables, &why); round++) {
+		if (!again)
+			return;
+		np_pipeline_run(volume, batch, mover, entries);
+		np_tables_lock(tables);
+		again = settle(volume, batch, entries, round < MAX_ROUNDS);
+	}
+	for (size_t i = 0; i < batch->count; i++)
+		np_block_fail(batch, i, &why);
+}
+
+static bool is_sound(struct np_index *index, const struct netpath_store_key *key, bool touch)
+{
+	struct np_entry *entry = np_index_find(index, key);
+	bool sound = entry && !entry->damaged;
+
+	if (sound && touch)
+		np_index_touch(index, entry);
+	free(entry);
+	return sound;
+}
+
+int64_t np_volume_prefix(struct np_volume *volume, const struct netpath_store_key *keys,
+			 size_t count, struct netpath_error *err)
+{
+	struct np_index *index = &volume->index;
+	size_t prefix = 0;
+
+	np_tables_lock(&index->tables);
+	while (prefix < count && is_sound(index, &keys[prefix], false))
+		prefix++;
+	for (size_t i = prefix; i--;)
+		is_sound(index, &keys[i], true);
+	return np_tables_unlock(&index->tables, err) ?: (int64_t)prefix;
+}

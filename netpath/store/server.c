@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: MIT
+/* A volume's end of one client's talk. Nothing in a request is trusted. */
+#include "store/volume.h"
+
+const struct np_service np_store_service = { "store", 1 };
+
+/* One request's worth. Its spans have no regions; each has one of the client's keys instead. */
+struct visit {
+	struct np_volume *volume;
+	struct np_talk *talk;
+	struct np_mover mover;
+	u32 nr_keys;
+	struct netpath_remote_key *keys[NP_BATCH_SPANS];
+	u32 nr_spans;
+	struct netpath_span spans[NP_BATCH_SPANS];
+	u32 key_of_span[NP_BATCH_SPANS];
+	struct netpath_block blocks[NP_BATCH_BLOCKS];
+	struct netpath_desc descs[NETPATH_STORE_MAX_SPANS];
+};
+
+static int start_transfer(struct np_mover *mover, const struct np_block_batch *batch,
+			  struct np_move *move, struct netpath_error *err)
+{
+	struct visit *visit = container_of(mover, struct visit, mover);
+	struct np_span_walk walk = { batch->blocks[move->block].spans, move->skip, move->length };
+	struct netpath_transfer_opts opts = { .size = sizeof(opts), .user_data = (uintptr_t)move };
+	struct netpath_span part;
+	size_t count = 0;
+	int64_t id;
+
+	for (u64 at = move->at; np_span_step(&walk, &part); at += part.length)
+		visit->descs[count++] = (struct netpath_desc){
+			move->staging->region, at,
+			visit->keys[visit->key_of_span[walk.span - visit->spans]], part.offset,
+			part.length
+		};
+	id = move->to_spans ? netpath_write(visit->talk->peer, visit->descs, count, &opts, err) :
+			      netpath_read(visit->talk->peer, visit->descs, count, &opts, err);
+	return id < 0 ? (int)id : 1;
+}
+
+static struct np_move *reap_transfer(struct np_mover *mover, bool wait, struct netpath_error *err)
+{
+	struct visit *visit = container_of(mover, struct visit, mover);
+	struct netpath_event *completion = np_talk_completion(visit->talk, wait);
+	struct np_move *move;
+
+	if (!completion)
+		return NULL;
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	move = (struct np_move *)(uintptr_t)completion->user_data;
+	err->code = 0;
+	/* The transport's codes mean other things to the store. */
+	if (completion->status)
+		np_error_set(err, -EREMOTEIO, "the server's transfer failed: %s",
+			     completion->reason);
+	netpath_event_free(completion);
+	return move;
+}
+
+static void parse_block(struct visit *visit, struct np_reader *request, struct netpath_block *block)
+{
+	*block = (struct netpath_block){ .spans = visit->spans + visit->nr_spans };
+	np_get_into(request, &block->key, sizeof(block->key));
+	block->nr_spans = np_get(request, 4);
+	request->bad |= block->nr_spans > NETPATH_STORE_MAX_SPANS ||
+			visit->nr_spans + block->nr_spans > NP_BATCH_SPANS;
+	for (u32 i = 0; i < block->nr_spans && !request->bad; i++) {
+		struct netpath_span *span = &visit->spans[visit->nr_spans];
+		u32 key = visit->key_of_span[visit->nr_spans++] = np_get(request, 4);
+
+		span->offset = np_get(request, 8);
+		span->length = np_get(request, 8);
+		request->bad |= key >= visit->nr_keys ||
+				!np_range_ok(block->length, span->length, NETPATH_STORE_MAX_BLOCK);
+		block->length += span->length;
+	}
+}
+
+static void parse_batch(struct visit *visit, struct np_reader *request,
+			struct np_block_batch *batch)
+{
+	u64 nr_keys, bytes = 0;
+
+	batch->flags = np_get(request, 4);
+	nr_keys = np_get(request, 4);
+	batch->count = np_get(request, 4);
+	request->bad |= batch->flags & ~NETPATH_PUT_IF_ABSENT || nr_keys > NP_BATCH_SPANS ||
+			batch->count > NP_BATCH_BLOCKS;
+	while (visit->nr_keys < nr_keys && !request->bad)
+		visit->keys[visit->nr_keys++] = np_get_key(request);
+	visit->nr_spans = 0;
+	for (size_t i = 0; i < batch->count && !request->bad; i++) {
+		parse_block(visit, request, &batch->blocks[i]);
+		bytes += batch->blocks[i].length;
+	}
+	request->bad |= bytes > NP_BATCH_BYTES;
+}
+
+static void answer_batch(struct visit *visit, enum np_store_op op, struct np_reader *request)
+{
+	struct np_block_batch batch = { .op = op, .blocks = visit->blocks };
+	struct np_bytes *reply;
+
+	parse_batch(visit, request, &batch);
+	if (!request->bad) {
+		np_volume_run(visit->volume, &batch, &visit->mover);
+		reply = np_reply_begin(visit->talk, batch.failure.code, &batch.failure);
+		for (size_t i = 0; i < batch.count; i++) {
+			np_put_status(reply, batch.blocks[i].status);
+			np_bytes_put(reply, batch.blocks[i].length, 8);
+		}
+	}
+	while (visit->nr_keys)
+		netpath_remote_key_free(visit->keys[--visit->nr_keys]);
+}
+
+static struct np_bytes *reply_with_count(struct visit *visit, int64_t count,
+					 const struct netpath_error *why)
+{
+	struct np_bytes *reply = np_reply_begin(visit->talk, count < 0 ? (int)count : 0, why);
+
+	np_bytes_put(reply, count < 0 ? 0 : count, 4);
+	return reply;
+}
+
+static void answer_count(struct visit *visit, enum np_store_op op, struct np_reader *request)
+{
+	struct netpath_store *store = &visit->volume->store;
+	size_t count = np_get(request, 4);
+	const struct netpath_store_key *keys = np_get_bytes(request, count * sizeof(*keys));
+	struct netpath_error why;
+
+	request->bad |= count > NP_BATCH_BLOCKS;
+	if (!request->bad)
+		reply_with_count(visit, store->ops->count(store, op, keys, count, &why), &why);
+}
+
+static void answer_list(struct visit *visit, struct np_reader *request)
+{
+	size_t capacity = np_get(request, 4);
+	const struct netpath_store_key *after =
+		request->left ? np_get_bytes(request, sizeof(*after)) : NULL;
+	struct netpath_error why;
+	struct np_bytes *reply;
+	int64_t count;
+
+	count = netpath_store_list(&visit->volume->store, after, visit->blocks, capacity, &why);
+	reply = reply_with_count(visit, count, &why);
+	for (int64_t i = 0; i < count; i++) {
+		np_bytes_append(reply, &visit->blocks[i].key, sizeof(visit->blocks[i].key));
+		np_bytes_put(reply, visit->blocks[i].length, 8);
+	}
+}
+
+static void answer_stats(struct visit *visit)
+{
+	struct netpath_store_stats stats = { .size = sizeof(stats) };
+	struct np_bytes *reply = reply_with_count(visit, NP_STORE_COUNTERS, NULL);
+
+	netpath_store_stats(&visit->volume->store, &stats, NULL);
+	for (size_t i = 0; i < NP_STORE_COUNTERS; i++)
+		np_bytes_put(reply, *np_store_counter(&stats, i), 8);
+}
+
+static int answer(struct visit *visit, struct np_reader *request)
+{
+	enum np_store_op op = np_get(request, 1);
+
+	if (op == NP_STORE_PUT || op == NP_STORE_GET || op == NP_STORE_VERIFY)
+		answer_batch(visit, op, request);
+	else if (op == NP_STORE_PREFIX || op == NP_STORE_DELETE)
+		answer_count(visit, op, request);
+	else if (op == NP_STORE_LIST)
+		answer_list(visit, request);
+	else if (op == NP_STORE_STATS)
+		answer_stats(visit);
+	else
+		np_reply_unknown(visit->talk);
+	return request->bad ? np_malformed(visit->talk, NULL) : np_talk_send(visit->talk, NULL);
+}
+
+void np_store_serve_client(struct np_talk *talk, void *volume)
+{
+	struct visit *visit = calloc(1, sizeof(*visit));
+	struct np_reader request;
+
+	if (!visit)
+		return;
+	visit->volume = volume;
+	visit->talk = talk;
+	visit->mover = (struct np_mover){ start_transfer, reap_transfer };
+	while (!np_talk_receive(talk, -1, &request, NULL) && !answer(visit, &request))
+		;
+	free(visit);
+}

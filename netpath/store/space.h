@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* The free space among a store's blocks. Under the lock of the tables. */
+#ifndef NP_SPACE_H
+#define NP_SPACE_H
+
+#include "store/tables.h"
+
+/* Take from the smallest hole that will do, which keeps the file short. */
+bool np_space_alloc(struct np_tables *tables, u64 length, u64 *offset);
+/* Take exactly this range, if all of it is free. */
+bool np_space_take(struct np_tables *tables, u64 offset, u64 length);
+void np_space_free(struct np_tables *tables, u64 offset, u64 length);
+
+#endif

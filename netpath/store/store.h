@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A store is a volume in this process, or a client of another's. api.c checks the
+ * caller's arguments and cuts them into batches, which both take alike.
+ */
+#ifndef NP_STORE_H
+#define NP_STORE_H
+
+#include <netpath_store.h>
+
+#include "api/context.h"
+#include "service/request.h"
+
+/* These bound a request, and a record of the catalog. */
+#define NP_BATCH_BLOCKS 1024
+#define NP_BATCH_SPANS	8192
+#define NP_BATCH_BYTES	(2 * NETPATH_STORE_MAX_BLOCK)
+
+/* These are requests on the wire too: append only. */
+enum np_store_op {
+	NP_STORE_PUT = NP_FIRST_REQUEST,
+	NP_STORE_GET,
+	NP_STORE_VERIFY,
+	NP_STORE_PREFIX,
+	NP_STORE_DELETE,
+	NP_STORE_LIST,
+	NP_STORE_STATS,
+};
+
+/* Each block comes with status 0 and with the sum of its spans as its length. */
+struct np_block_batch {
+	enum np_store_op op;
+	u32 flags;
+	struct netpath_block *blocks;
+	size_t count;
+	struct netpath_error failure; /* the gravest so far, if its code is set */
+};
+
+struct np_store_ops {
+	void (*run)(struct netpath_store *store, struct np_block_batch *batch);
+	/* NP_STORE_PREFIX or NP_STORE_DELETE. */
+	int64_t (*count)(struct netpath_store *store, enum np_store_op op,
+			 const struct netpath_store_key *keys, size_t count,
+			 struct netpath_error *err);
+	int64_t (*list)(struct netpath_store *store, const struct netpath_store_key *after,
+			struct netpath_block *blocks, size_t capacity, struct netpath_error *err);
+	int (*stats)(struct netpath_store *store, struct netpath_store_stats *stats,
+		     struct netpath_error *err);
+	/* Optional. */
+	int (*serve)(struct netpath_store *store, const char *address, struct netpath_error *err);
+	void (*close)(struct netpath_store *store);
+};
+
+struct netpath_store {
+	const struct np_store_ops *ops;
+	struct netpath_ctx *ctx;
+};
+
+extern const struct np_service np_store_service;
+
+/* On the wire the counters are a list, in the order of the struct. */
+#define NP_STORE_COUNTERS                                                                        \
+	((sizeof(struct netpath_store_stats) - offsetof(struct netpath_store_stats, capacity)) / \
+	 sizeof(uint64_t))
+
+static inline uint64_t *np_store_counter(struct netpath_store_stats *stats, size_t index)
+{
+	return (uint64_t *)((char *)stats + offsetof(struct netpath_store_stats, capacity)) + index;
+}
+
+/* batch.c. Fail one block, or all that have not failed yet. */
+void np_block_fail(struct np_block_batch *batch, size_t index, const struct netpath_error *why);
+void np_blocks_fail(struct np_block_batch *batch, const struct netpath_error *why);
+void np_failure_note(struct netpath_error *gravest, const struct netpath_error *why);
+
+#define NP_KEY_TEXT (2 * NETPATH_STORE_KEY_BYTES + 1)
+const char *np_key_format(const struct netpath_store_key *key, char text[NP_KEY_TEXT]);
+
+/* Steps through the parts of spans that hold @left bytes of a block, from byte @skip on. */
+struct np_span_walk {
+	const struct netpath_span *span; /* after a step, the one that the part lies in */
+	u64 skip;
+	u64 left;
+};
+
+bool np_span_step(struct np_span_walk *walk, struct netpath_span *part);
+
+#endif

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: MIT
+/* The life of a volume, and its side of the public calls. */
+#include "store/volume.h"
+
+#define DEFAULT_DEPTH 32
+#define MAX_DEPTH     256
+#define OPEN_ATTEMPTS 8
+
+#define STORE_FLAGS                                                                \
+	(NETPATH_STORE_READ_ONLY | NETPATH_STORE_EXISTING | NETPATH_STORE_FORMAT | \
+	 NETPATH_STORE_TAKE_OVER | NETPATH_STORE_SQPOLL)
+
+static struct np_volume *volume_of(struct netpath_store *store)
+{
+	return container_of(store, struct np_volume, store);
+}
+
+void np_volume_count_failure(struct np_volume *volume, int code)
+{
+	if (!code)
+		return;
+	np_tables_lock(&volume->index.tables);
+	volume->stats.disk_full += code == -ENOSPC;
+	volume->stats.disk_errors += code != -ENOSPC;
+	np_tables_unlock(&volume->index.tables, NULL);
+}
+
+void np_volume_run(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover)
+{
+	struct np_entry *entries[NP_BATCH_BLOCKS] = {};
+
+	if (batch->op == NP_STORE_PUT)
+		np_volume_put(volume, batch, mover, entries);
+	else
+		np_volume_get(volume, batch, mover, entries);
+	for (size_t i = 0; i < batch->count; i++)
+		free(entries[i]);
+}
+
+static int copy_on_device(struct np_mover *mover, const struct np_block_batch *batch,
+			  struct np_move *move, struct netpath_error *err)
+{
+	struct np_span_walk walk = { batch->blocks[move->block].spans, move->skip, move->length };
+	struct netpath_span part;
+
+	for (u64 at = move->at; np_span_step(&walk, &part); at += part.length)
+		np_staging_add(move->staging, at, part.region, part.offset, part.length,
+			       move->to_spans);
+	return np_staging_copy(move->staging, err);
+}
+
+static void volume_run(struct netpath_store *store, struct np_block_batch *batch)
+{
+	np_volume_run(volume_of(store), batch, &(struct np_mover){ .start = copy_on_device });
+}
+
+static int64_t volume_count(struct netpath_store *store, enum np_store_op op,
+			    const struct netpath_store_key *keys, size_t count,
+			    struct netpath_error *err)
+{
+	return op == NP_STORE_PREFIX ? np_volume_prefix(volume_of(store), keys, count, err) :
+				       np_volume_delete(volume_of(store), keys, count, err);
+}
+
+static int64_t volume_list(struct netpath_store *store, const struct netpath_store_key *after,
+			   struct netpath_block *blocks, size_t capacity, struct netpath_error *err)
+{
+	struct np_index *index = &volume_of(store)->index;
+	struct np_entry *entry;
+	size_t count = 0;
+
+	np_tables_lock(&index->tables);
+	while (count < capacity && (entry = np_index_after(index, after))) {
+		blocks[count] =
+			(struct netpath_block){ .key = entry->key, .length = entry->length };
+		after = &blocks[count++].key;
+		free(entry);
+	}
+	return np_tables_unlock(&index->tables, err) ?: (int64_t)count;
+}
+
+static int volume_stats(struct netpath_store *store, struct netpath_store_stats *stats,
+			struct netpath_error *err)
+{
+	struct np_volume *volume = volume_of(store);
+
+	np_tables_lock(&volume->index.tables);
+	*stats = volume->stats;
+	stats->blocks = volume->index.nr_blocks;
+	stats->bytes = volume->index.bytes;
+	np_tables_unlock(&volume->index.tables, NULL);
+	stats->capacity = volume->opts.capacity;
+	stats->lost_records = volume->catalog.lost_records;
+	stats->direct_io = volume->data->direct;
+	stats->dram_bytes = np_dram_bytes(&volume->dram);
+	return 0;
+}
+
+static int volume_serve(struct netpath_store *store, const char *address, struct netpath_error *err)
+{
+	struct np_volume *volume = volume_of(store);
+
+	/* A context listens once, so only one call gets to set the server. */
+	return np_server_start(store->ctx, address, &np_store_service, np_store_serve_client,
+			       volume, &volume->server, err);
+}
+
+static void free_volume(struct np_volume *volume)
+{
+	np_pipelines_free(volume);
+	np_dram_free(&volume->dram);
+	np_catalog_free(&volume->catalog);
+	np_tables_close(&volume->index.tables);
+	np_file_close(&volume->files[1]);
+	np_file_close(&volume->files[0]);
+	free(volume);
+}
+
+static void volume_close(struct netpath_store *store)
+{
+	struct np_volume *volume = volume_of(store);
+
+	np_server_stop(volume->server);
+	np_volume_release(volume);
+	free_volume(volume);
+}
+
+static const struct np_store_ops volume_ops = {
+	.run = volume_run,
+	.count = volume_count,
+	.list = volume_list,
+	.stats = volume_stats,
+	.serve = volume_serve,
+	.close = volume_close,
+};
+
+static int fill_index(struct np_volume *volume, struct netpath_error *err)
+{
+	struct np_catalog *catalog = &volume->catalog;
+	int ret;
+
+	np_tables_lock(&volume->index.tables);
+	np_space_free(&volume->index.tables, 0, volume->opts.capacity);
+	ret = np_tables_unlock(&volume->index.tables, err) ?: np_catalog_replay(catalog, err);
+	if (ret || !catalog->lost_records)
+		return ret;
+	if (np_volume_is_read_only(volume) && np_disk_log_was_committed(&catalog->log))
+		return np_fail(err, -EAGAIN, "%s keeps changing; ask its server",
+			       volume->files->name);
+	np_log(&volume->store.ctx->transport.log, NETPATH_LOG_WARNING,
+	       "%s is damaged: %llu of its records are lost, and with them all older blocks",
+	       volume->files->name, catalog->lost_records);
+	return 0;
+}
+
+static int try_open(struct netpath_ctx *ctx, const char *path,
+		    const struct netpath_store_opts *opts, struct netpath_store **store,
+		    struct netpath_error *err)
+{
+	struct np_volume *volume = malloc(sizeof(*volume));
+	int ret;
+
+	if (!volume)
+		return np_fail_nomem(err);
+	*volume = (struct np_volume){ .store = { &volume_ops, ctx },
+				      .opts = *opts,
+				      .files = { { .fd = -1 }, { .fd = -1 } },
+				      .write_lock = PTHREAD_MUTEX_INITIALIZER,
+				      .pipelines = NP_RACK_INIT };
+	np_dram_init(&volume->dram, opts->dram);
+	ret = np_tables_open(&volume->index.tables, err);
+	if (!ret)
+		ret = np_catalog_init(&volume->catalog, &volume->index, err);
+	if (!ret)
+		ret = np_volume_attach(volume, path, err) ?: fill_index(volume, err);
+	if (!ret)
+		ret = np_pipelines_prepare(volume, err);
+	if (!ret && !np_volume_is_read_only(volume))
+		ret = np_volume_claim(volume, err);
+	if (ret)
+		free_volume(volume);
+	else
+		*store = &volume->store;
+	return ret;
+}
+
+int netpath_store_open(struct netpath_ctx *ctx, const char *path,
+		       const struct netpath_store_opts *given, struct netpath_store **store,
+		       struct netpath_error *err)
+{
+	struct netpath_store_opts opts;
+	int ret = np_opts_read(&opts, sizeof(opts), given, err);
+
+	if (ret)
+		return ret;
+	if (opts.flags & ~STORE_FLAGS)
+		return np_fail(err, -EINVAL, "a store flag is unknown to this library");
+	if (opts.flags & NETPATH_STORE_READ_ONLY && opts.flags & NETPATH_STORE_FORMAT)
+		return np_fail(err, -EINVAL, "a store cannot be both formatted and only read");
+	if (opts.depth > MAX_DEPTH)
+		return np_fail(err, -EINVAL, "a depth of %u is too much; the limit is %d",
+			       opts.depth, MAX_DEPTH);
+	opts.depth = opts.depth ?: DEFAULT_DEPTH;
+	/* A writer can rewrite the catalog under a reader. */
+	for (int attempt = 0; attempt < OPEN_ATTEMPTS; attempt++) {
+		ret = try_open(ctx, path, &opts, store, err);
+		if (ret != -EAGAIN)
+			break;
+	}
+	return ret;
+}

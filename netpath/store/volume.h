@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A store in this process.
+ *
+ * Gets pin nothing, so a slow one holds up no put. If a block's space is reused
+ * under a get, the checksum shows it, and the index tells that from damage.
+ */
+#ifndef NP_VOLUME_H
+#define NP_VOLUME_H
+
+#include "service/rack.h"
+#include "service/server.h"
+#include "service/staging.h"
+#include "store/catalog.h"
+#include "store/dram.h"
+#include "store/store.h"
+
+struct np_volume {
+	/* Fixed once it is open. */
+	struct netpath_store store;
+	struct netpath_store_opts opts; /* with the defaults filled in */
+	struct np_file files[2];
+	struct np_file *data; /* on a block device the first file, else the second */
+	u64 data_start;
+
+	/* Held throughout a put or a delete. The lock of the index nests inside. */
+	pthread_mutex_t write_lock;
+	struct np_catalog catalog;
+
+	struct np_server *server;
+	struct np_index index;
+	struct netpath_store_stats stats; /* under the lock of the index */
+	struct np_dram dram;
+	struct np_rack pipelines;
+};
+
+static inline bool np_volume_is_read_only(const struct np_volume *volume)
+{
+	return volume->opts.flags & NETPATH_STORE_READ_ONLY;
+}
+
+/* Part of a block, between its spans and staging memory. */
+struct np_move {
+	size_t block; /* in the batch */
+	u64 skip; /* bytes of the block before it */
+	u64 length;
+	struct np_staging *staging;
+	u64 at;
+	bool to_spans;
+};
+
+/* What reaches the spans of a batch: the memory device, or a client's connection. */
+struct np_mover {
+	/* Returns 0 if it has finished, 1 if reap() will return it, or an error. */
+	int (*start)(struct np_mover *mover, const struct np_block_batch *batch,
+		     struct np_move *move, struct netpath_error *err);
+	/* NULL if none has finished. Sets err->code, also to 0. */
+	struct np_move *(*reap)(struct np_mover *mover, bool wait, struct netpath_error *err);
+};
+
+/* place.c: open the files and the catalog's log, as opts says. Close them even if it fails. */
+int np_volume_attach(struct np_volume *volume, const char *path, struct netpath_error *err);
+/* Once the index is filled: start to write, and stop. */
+int np_volume_claim(struct np_volume *volume, struct netpath_error *err);
+void np_volume_release(struct np_volume *volume);
+/* Under the write lock: whether this process may still write. */
+int np_volume_check_writer(struct np_volume *volume, struct netpath_error *err);
+
+/* volume.c */
+void np_volume_run(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover);
+/* Count @code, from the disk, in the stats. Takes the lock of the index. */
+void np_volume_count_failure(struct np_volume *volume, int code);
+
+/* put.c and get.c. @entries has a NULL for each block, and the caller frees what is left there. */
+void np_volume_put(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+		   struct np_entry **entries);
+int64_t np_volume_delete(struct np_volume *volume, const struct netpath_store_key *keys,
+			 size_t count, struct netpath_error *err);
+void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+		   struct np_entry **entries);
+int64_t np_volume_prefix(struct np_volume *volume, const struct netpath_store_key *keys,
+			 size_t count, struct netpath_error *err);
+
+/*
+ * pipeline.c: write or read the pieces of each block that has an entry. A piece that
+ * fails its checksum only sets its block's status, to -EBADMSG.
+ */
+void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+		     struct np_entry **entries);
+/* Make the first one now, so that the stats can say what it uses. */
+int np_pipelines_prepare(struct np_volume *volume, struct netpath_error *err);
+void np_pipelines_free(struct np_volume *volume);
+
+/* server.c */
+void np_store_serve_client(struct np_talk *talk, void *volume);
+
+#endif

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: MIT
+#include <limits.h>
+#include <stdio.h>
+
+#include "shelf.h"
+
+#define MARGIN 33
+
+static const char *remember(char path[PATH_MAX], const char *name)
+{
+	if (!*path)
+		snprintf(path, PATH_MAX, "%s", getenv("NETPATH_TEST_DEVICE") ?: scratch_path(name));
+	return path;
+}
+
+const char *shelf_path(void)
+{
+	static char path[PATH_MAX];
+
+	return remember(path, "store");
+}
+
+const char *shelf_catalog_file(void)
+{
+	static char path[PATH_MAX];
+
+	return remember(path, "store/store.catalog");
+}
+
+const char *shelf_blocks_file(void)
+{
+	static char path[PATH_MAX];
+
+	return remember(path, "store/store.blocks");
+}
+
+struct shelf shelf_open(struct end *end, const struct netpath_store_opts *opts)
+{
+	struct shelf shelf = { end };
+
+	CHECK_OK(netpath_store_open(end->ctx, shelf_path(), opts, &shelf.store, &rig_error));
+	return shelf;
+}
+
+struct shelf shelf_new(struct end *end, u64 capacity)
+{
+	return shelf_open(end, STORE_OPTS(.flags = NETPATH_STORE_FORMAT, .capacity = capacity));
+}
+
+void shelf_reopen(struct shelf *shelf, const struct netpath_store_opts *opts)
+{
+	netpath_store_close(shelf->store);
+	*shelf = shelf_open(shelf->end, opts);
+}
+
+struct netpath_store_stats shelf_stats(const struct shelf *shelf)
+{
+	struct netpath_store_stats stats = { .size = sizeof(stats) };
+
+	CHECK_OK(netpath_store_stats(shelf->store, &stats, &rig_error));
+	return stats;
+}
+
+struct netpath_store_key key_of(u32 number)
+{
+	struct netpath_store_key key;
+
+	netpath_store_name_key(&number, sizeof(number), &key);
+	return key;
+}
+
+int shelf_put(struct shelf *shelf, u32 number, u64 length, u32 seed)
+{
+	struct area area = area_new(shelf->end, MARGIN + length, 0);
+	struct netpath_span span = { area.region, MARGIN, length };
+	struct netpath_block block = { key_of(number), &span, 1 };
+	u8 *bytes = malloc(length + 1);
+
+	CHECK(bytes);
+	pattern_fill(bytes, seed, 0, length);
+	CHECK_OK(netpath_region_put(area.region, MARGIN, bytes, length, &rig_error));
+	free(bytes);
+	CHECK_EQ(netpath_store_put(shelf->store, &block, 1, 0, &rig_error) - block.status, 0);
+	area_free(&area);
+	return block.status;
+}
+
+int shelf_get(struct shelf *shelf, u32 number, u64 length, u32 seed)
+{
+	struct area area = area_new(shelf->end, MARGIN + length + MARGIN, 0);
+	struct netpath_span span = { area.region, MARGIN, length };
+	struct netpath_block block = { key_of(number), &span, 1 };
+	int ret = netpath_store_get(shelf->store, &block, 1, &rig_error);
+
+	CHECK_EQ(block.status, ret);
+	CHECK(area_holds(&area, 0, MARGIN, 0, 0) &&
+	      area_holds(&area, MARGIN + length, MARGIN, 0, 0));
+	if (!ret && !area_holds(&area, MARGIN, length, seed, 0))
+		ret = -EILSEQ;
+	area_free(&area);
+	return ret;
+}
+
+u32 shelf_round_trip(struct shelf *shelf, u32 first, u32 count, u64 span_length)
+{
+	struct netpath_span(*spans)[NR_LAYERS] = calloc(count, sizeof(*spans));
+	struct netpath_block *blocks = calloc(count, sizeof(*blocks));
+	struct area from[NR_LAYERS], to[NR_LAYERS];
+	u32 right = 0;
+
+	CHECK(spans && blocks);
+	for (u32 layer = 0; layer < NR_LAYERS; layer++) {
+		from[layer] = area_new(shelf->end, count * span_length, layer + 1);
+		to[layer] = area_new(shelf->end, count * span_length, 0);
+	}
+	for (u32 i = 0; i < count; i++) {
+		blocks[i] = (struct netpath_block){ key_of(first + i), spans[i], NR_LAYERS };
+		for (u32 layer = 0; layer < NR_LAYERS; layer++)
+			spans[i][layer] = (struct netpath_span){ from[layer].region,
+								 i * span_length, span_length };
+	}
+	CHECK_OK(netpath_store_put(shelf->store, blocks, count, 0, &rig_error));
+
+	/* They come back in the opposite order. */
+	for (u32 i = 0; i < count; i++)
+		for (u32 layer = 0; layer < NR_LAYERS; layer++)
+			spans[i][layer] = (struct netpath_span){ to[layer].region,
+								 (count - 1 - i) * span_length,
+								 span_length };
+	CHECK_OK(netpath_store_get(shelf->store, blocks, count, &rig_error));
+	for (u32 layer = 0; layer < NR_LAYERS; layer++) {
+		for (u32 i = 0; i < count; i++)
+			right += area_holds(&to[layer], spans[i][layer].offset, span_length,
+					    layer + 1, i * span_length);
+		area_free(&from[layer]);
+		area_free(&to[layer]);
+	}
+	free(blocks);
+	free(spans);
+	return right / NR_LAYERS;
+}

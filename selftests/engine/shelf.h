@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* A store in a new directory, or on the block device that NETPATH_TEST_DEVICE names. */
+#ifndef SHELF_H
+#define SHELF_H
+
+#include <netpath_store.h>
+
+#include "scratch.h"
+
+struct shelf {
+	struct end *end;
+	struct netpath_store *store;
+};
+
+#define STORE_OPTS(...)                \
+	(&(struct netpath_store_opts){ \
+		.size = sizeof(struct netpath_store_opts), .depth = 4, __VA_ARGS__ })
+
+/* The same for all shelves of a case. On a device, one file holds both. */
+const char *shelf_path(void);
+const char *shelf_catalog_file(void);
+const char *shelf_blocks_file(void);
+
+struct shelf shelf_open(struct end *end, const struct netpath_store_opts *opts);
+/* An empty one. */
+struct shelf shelf_new(struct end *end, u64 capacity);
+void shelf_reopen(struct shelf *shelf, const struct netpath_store_opts *opts);
+struct netpath_store_stats shelf_stats(const struct shelf *shelf);
+
+struct netpath_store_key key_of(u32 number);
+
+/* Block @number, as @length bytes of pattern @seed at an odd address. Returns its status. */
+int shelf_put(struct shelf *shelf, u32 number, u64 length, u32 seed);
+/* The same, or -EILSEQ if the bytes differ. Checks that none around them has changed. */
+int shelf_get(struct shelf *shelf, u32 number, u64 length, u32 seed);
+
+/* @count blocks from @first on, each of NR_LAYERS spans. Returns how many arrived right. */
+#define NR_LAYERS 3
+u32 shelf_round_trip(struct shelf *shelf, u32 first, u32 count, u64 span_length);
+
+#endif

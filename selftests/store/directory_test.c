@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT
+/* What only happens to a store in files. */
+#include <unistd.h>
+
+#include "engine/shelf.h"
+
+static struct rig rig;
+
+static struct shelf start(void)
+{
+	rig_init(&rig);
+	rig_open_client(&rig);
+	return shelf_open(&rig.client, STORE_OPTS(.capacity = 64 * MiB));
+}
+
+static void stop(struct shelf *shelf)
+{
+	netpath_store_close(shelf->store);
+	rig_close(&rig);
+}
+
+static void full_disk(void)
+{
+	struct shelf shelf = start();
+
+	CHECK_OK(shelf_put(&shelf, 0, 4097, 1));
+	CHECK_EQ(shelf_get(&shelf, 0, 4097, 1), 0);
+	limit_file_size(2 * MiB);
+	CHECK_EQ(shelf_put(&shelf, 0, 3 * MiB, 2), -ENOSPC);
+	CHECK(strstr(rig_error.message, "disk is full"));
+	CHECK_EQ(shelf_stats(&shelf).disk_full, 1);
+	CHECK_EQ(shelf_get(&shelf, 0, 4097, 1), 0);
+	limit_file_size(UINT64_MAX);
+	CHECK_OK(shelf_put(&shelf, 1, 3 * MiB, 2));
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(shelf_get(&shelf, 0, 4097, 1), 0);
+	CHECK_EQ(shelf_get(&shelf, 1, 3 * MiB, 2), 0);
+	stop(&shelf);
+}
+
+static void torn_tail(void)
+{
+	struct shelf shelf = start();
+
+	CHECK_OK(shelf_put(&shelf, 0, 5000, 1));
+	netpath_store_close(shelf.store);
+	file_append_junk(shelf_catalog_file(), 5555);
+	file_append_junk(shelf_blocks_file(), 777);
+	shelf = shelf_open(&rig.client, STORE_OPTS());
+	CHECK_OK(shelf_put(&shelf, 1, 5000, 2));
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(shelf_get(&shelf, 0, 5000, 1), 0);
+	CHECK_EQ(shelf_get(&shelf, 1, 5000, 2), 0);
+	CHECK_EQ(shelf_stats(&shelf).lost_records, 0);
+	stop(&shelf);
+}
+
+static void cut_short(void)
+{
+	struct shelf shelf = start();
+
+	CHECK_OK(shelf_put(&shelf, 0, 5000, 1));
+	CHECK_OK(shelf_put(&shelf, 1, 5000, 2));
+	CHECK(!truncate(shelf_blocks_file(), 8192 + 4999));
+	CHECK_EQ(shelf_get(&shelf, 0, 5000, 1), 0);
+	CHECK_EQ(shelf_get(&shelf, 1, 5000, 2), -EBADMSG);
+	netpath_store_close(shelf.store);
+	CHECK(!truncate(shelf_catalog_file(), (off_t)file_size(shelf_catalog_file()) - 8192));
+	shelf = shelf_open(&rig.client, STORE_OPTS());
+	CHECK(shelf_stats(&shelf).lost_records);
+	stop(&shelf);
+}
+
+static void catalog_stays_small(void)
+{
+	struct shelf shelf = start();
+
+	for (u32 i = 1; i <= 600; i++)
+		CHECK_OK(shelf_put(&shelf, i % 3, 100, i));
+	CHECK(file_size(shelf_catalog_file()) < 3 * MiB);
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(shelf_get(&shelf, 0, 100, 600), 0);
+	stop(&shelf);
+}
+
+static const struct test_case cases[] = {
+	{ "4,097 bytes from an odd address come back, and a full disk is an error", full_disk },
+	{ "a torn tail loses nothing", torn_tail },
+	{ "files that were cut short are reported", cut_short },
+	{ "the catalog does not grow with its history", catalog_stays_small },
+};
+
+RIG_MAIN_IN(cases, .once = true)

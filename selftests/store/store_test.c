@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MIT
+/* A store in this process, in a directory or on a device. */
+#include <pthread.h>
+
+#include "engine/shelf.h"
+
+static struct rig rig;
+
+static struct shelf start(u64 capacity)
+{
+	rig_init(&rig);
+	rig_open_client(&rig);
+	return shelf_new(&rig.client, capacity);
+}
+
+static void stop(struct shelf *shelf)
+{
+	netpath_store_close(shelf->store);
+	rig_close(&rig);
+}
+
+static int64_t prefix_of(struct shelf *shelf, u32 first, u32 count)
+{
+	struct netpath_store_key keys[16];
+
+	for (u32 i = 0; i < count; i++)
+		keys[i] = key_of(first + i);
+	return netpath_store_prefix(shelf->store, keys, count, &rig_error);
+}
+
+static void any_length(void)
+{
+	static const u64 lengths[] = { 0, 1, 4095, 4096, 4097, MiB, MiB + 1, 5 * MiB + 5 };
+	struct shelf shelf = start(16 * MiB);
+
+	for (u32 i = 0; i < ARRAY_SIZE(lengths); i++)
+		CHECK_OK(shelf_put(&shelf, i, lengths[i], i + 1));
+	shelf_reopen(&shelf, STORE_OPTS());
+	for (u32 i = 0; i < ARRAY_SIZE(lengths); i++)
+		CHECK_EQ(shelf_get(&shelf, i, lengths[i], i + 1), 0);
+	CHECK_EQ(shelf_stats(&shelf).hits, ARRAY_SIZE(lengths));
+	CHECK_EQ(shelf_stats(&shelf).capacity, 16 * MiB);
+	stop(&shelf);
+}
+
+static void batches(void)
+{
+	struct shelf shelf = start(16 * MiB);
+
+	CHECK_EQ(shelf_round_trip(&shelf, 0, 1500, 101), 1500);
+	shelf_reopen(&shelf, STORE_OPTS(.flags = NETPATH_STORE_SQPOLL));
+	CHECK_EQ(shelf_round_trip(&shelf, 2000, 3, 700001), 3);
+	CHECK_EQ(shelf_stats(&shelf).blocks, 1503);
+	stop(&shelf);
+}
+
+static void prefix_delete_and_list(void)
+{
+	struct netpath_store_key gone[] = { key_of(3), key_of(77) };
+	struct shelf shelf = start(MiB);
+	struct netpath_block listed[8];
+
+	for (u32 i = 0; i < 6; i++)
+		CHECK_OK(shelf_put(&shelf, i, 100, i + 1));
+	CHECK_EQ(prefix_of(&shelf, 0, 8), 6);
+	CHECK_EQ(netpath_store_delete(shelf.store, gone, 2, &rig_error), 1);
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(prefix_of(&shelf, 0, 8), 3);
+	CHECK_EQ(shelf_get(&shelf, 3, 100, 4), -ENOENT);
+	CHECK_EQ(shelf_stats(&shelf).misses, 1);
+
+	CHECK_EQ(netpath_store_list(shelf.store, NULL, listed, 2, &rig_error), 2);
+	CHECK_EQ(netpath_store_list(shelf.store, &listed[1].key, listed + 2, 6, &rig_error), 3);
+	for (u32 i = 1; i < 5; i++)
+		CHECK(memcmp(&listed[i - 1].key, &listed[i].key, sizeof(listed->key)) < 0);
+	stop(&shelf);
+}
+
+static void eviction(void)
+{
+	struct shelf shelf = start(4 * 64 * KiB);
+
+	for (u32 i = 0; i < 4; i++)
+		CHECK_OK(shelf_put(&shelf, i, 64 * KiB, i + 1));
+	CHECK_EQ(shelf_get(&shelf, 0, 64 * KiB, 1), 0);
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_OK(shelf_put(&shelf, 4, 64 * KiB, 5));
+	CHECK_EQ(shelf_put(&shelf, 5, 4 * 64 * KiB + 1, 6), -EFBIG);
+	CHECK_EQ(shelf_stats(&shelf).evictions, 1);
+	for (u32 i = 0; i < 5; i++)
+		CHECK_EQ(shelf_get(&shelf, i, 64 * KiB, i + 1), i == 1 ? -ENOENT : 0);
+	stop(&shelf);
+}
+
+static void replacing(void)
+{
+	struct shelf shelf = start(MiB);
+	struct area other = area_new(shelf.end, 5000, 9);
+	struct netpath_span span = { other.region, 0, other.length };
+	struct netpath_block block = { key_of(1), &span, 1 };
+
+	CHECK_OK(shelf_put(&shelf, 1, 70000, 1));
+	CHECK_OK(shelf_put(&shelf, 1, 5000, 2));
+	CHECK_OK(netpath_store_put(shelf.store, &block, 1, NETPATH_PUT_IF_ABSENT, &rig_error));
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(shelf_get(&shelf, 1, 5000, 2), 0);
+	CHECK_EQ(shelf_get(&shelf, 1, 70000, 1), -EMSGSIZE);
+	CHECK_EQ(shelf_stats(&shelf).bytes, 8192);
+	area_free(&other);
+	stop(&shelf);
+}
+
+static void dram_tier(void)
+{
+	struct shelf shelf = start(16 * MiB);
+
+	shelf_reopen(&shelf, STORE_OPTS(.dram = 2 * MiB + 4096));
+	for (u32 i = 0; i < 3; i++)
+		CHECK_OK(shelf_put(&shelf, i, MiB, i + 1));
+	CHECK_EQ(shelf_get(&shelf, 2, MiB, 3), 0);
+	CHECK_EQ(shelf_stats(&shelf).read_bytes, 0);
+	CHECK_EQ(shelf_get(&shelf, 0, MiB, 1), 0);
+	CHECK_EQ(shelf_stats(&shelf).read_bytes, MiB);
+	CHECK_OK(shelf_put(&shelf, 0, MiB, 7));
+	CHECK_EQ(shelf_get(&shelf, 0, MiB, 7), 0);
+	CHECK_EQ(shelf_stats(&shelf).dram_read_bytes, 2 * MiB);
+	CHECK(shelf_stats(&shelf).dram_bytes <= 2 * MiB + 4096);
+	stop(&shelf);
+}
+
+static void one_writer(void)
+{
+	struct shelf shelf = start(MiB), reader;
+	struct netpath_store *second;
+
+	CHECK_OK(shelf_put(&shelf, 1, 5000, 1));
+	CHECK_EQ(netpath_store_open(rig.client.ctx, shelf_path(),
+				    STORE_OPTS(.flags = NETPATH_STORE_FORMAT), &second, &rig_error),
+		 -EBUSY);
+	CHECK(strstr(rig_error.message, "another writer"));
+	reader = shelf_open(shelf.end, STORE_OPTS(.flags = NETPATH_STORE_READ_ONLY));
+	CHECK_EQ(shelf_get(&reader, 1, 5000, 1), 0);
+	CHECK_EQ(shelf_put(&reader, 2, 5000, 2), -EROFS);
+	netpath_store_close(reader.store);
+	stop(&shelf);
+}
+
+static void bad_batches(void)
+{
+	struct shelf shelf = start(MiB);
+	struct area area = area_new(shelf.end, 4096, 1);
+	struct netpath_span spans[] = { { area.region, 0, 4096 }, { area.region, UINT64_MAX, 2 } };
+	struct netpath_block blocks[] = { { key_of(0), spans, 1 }, { key_of(1), spans + 1, 1 } };
+
+	CHECK_EQ(netpath_store_put(shelf.store, blocks, 2, 0, &rig_error), -ERANGE);
+	CHECK_EQ(netpath_store_put(shelf.store, blocks, 1, 1 << 9, &rig_error), -EINVAL);
+	blocks[0].nr_spans = NETPATH_STORE_MAX_SPANS + 1;
+	CHECK_EQ(netpath_store_put(shelf.store, blocks, 1, 0, &rig_error), -E2BIG);
+	CHECK_EQ(shelf_stats(&shelf).blocks, 0);
+	area_free(&area);
+	stop(&shelf);
+}
+
+#define CHURN_BLOCKS 12
+#define CHURN_LENGTH 70001
+
+static void *churn(void *shelf)
+{
+	static _Atomic u32 turn;
+
+	for (u32 i = 0; i < 60; i++) {
+		u32 number = turn++ * 7 % CHURN_BLOCKS;
+		int ret = shelf_get(shelf, number, CHURN_LENGTH, number + 1);
+
+		CHECK(!ret || ret == -ENOENT);
+		CHECK_OK(shelf_put(shelf, number * 5 % CHURN_BLOCKS, CHURN_LENGTH,
+				   number * 5 % CHURN_BLOCKS + 1));
+	}
+	return NULL;
+}
+
+static void threads(void)
+{
+	struct shelf shelf = start(CHURN_BLOCKS / 2 * CHURN_LENGTH);
+	pthread_t churners[6];
+
+	for (u32 i = 0; i < ARRAY_SIZE(churners); i++)
+		CHECK(!pthread_create(&churners[i], NULL, churn, &shelf));
+	for (u32 i = 0; i < ARRAY_SIZE(churners); i++)
+		pthread_join(churners[i], NULL);
+	CHECK(shelf_stats(&shelf).evictions && shelf_stats(&shelf).hits);
+	CHECK_EQ(shelf_stats(&shelf).damaged, 0);
+	stop(&shelf);
+}
+
+static const struct test_case cases[] = {
+	{ "blocks of any length outlast a close", any_length },
+	{ "batches of scattered blocks come back", batches },
+	{ "prefix and list know what was deleted", prefix_delete_and_list },
+	{ "the block used least recently is evicted", eviction },
+	{ "a put replaces, unless it is told not to", replacing },
+	{ "the DRAM tier spares the disk", dram_tier },
+	{ "a second writer is refused, a reader is not", one_writer },
+	{ "a bad batch stores nothing", bad_batches },
+	{ "gets that race with evictions are right or miss", threads },
+};
+
+RIG_MAIN_IN(cases, .once = true)
