@@ -5,15 +5,15 @@
 #include "cli/options.h"
 
 static const struct command *const commands[] = {
-	&send_command,	 &recv_command,	 &cat_command,	&bench_command,
-	&doctor_command, &agent_command, &stat_command, &top_command,
+	&send_command,	&recv_command, &cat_command, &bench_command, &doctor_command,
+	&agent_command, &stat_command, &top_command, &store_command,
 };
 
 static void list_commands(FILE *to)
 {
 	fputs("usage: netpath COMMAND [OPTION...]\n\n", to);
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		fprintf(to, "  %-8s%s\n", commands[i]->name, commands[i]->summary);
+		fprintf(to, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
 	fputs("\n'netpath COMMAND --help' describes one.\n", to);
 }
 

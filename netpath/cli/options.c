@@ -186,20 +186,27 @@ int transfer_options_open(struct transfer_options *options, struct netpath_ctx *
 	return netpath_ctx_create(&options->ctx, ctx, err);
 }
 
+void transfer_options_announce(const struct transfer_options *options, const char *address,
+			       int port)
+{
+	char text[NETPATH_MAX_BLOB];
+	struct np_host_port name;
+
+	np_host_port_parse(&name, address, NULL);
+	if (name.port && !options->verbose && !isatty(STDERR_FILENO))
+		return;
+	name.port = port;
+	np_host_port_format(&name, text, sizeof(text));
+	fprintf(stderr, "netpath: listening on %s\n", text);
+}
+
 int transfer_options_listen(const struct transfer_options *options, struct netpath_ctx *ctx,
 			    const char *address, struct netpath_error *err)
 {
 	int port = netpath_listen(ctx, address, err);
-	char text[NETPATH_MAX_BLOB];
-	struct np_host_port name;
 
 	if (port < 0)
 		return port;
-	np_host_port_parse(&name, address, NULL);
-	if (!name.port || options->verbose || isatty(STDERR_FILENO)) {
-		name.port = port;
-		np_host_port_format(&name, text, sizeof(text));
-		fprintf(stderr, "netpath: listening on %s\n", text);
-	}
+	transfer_options_announce(options, address, port);
 	return 0;
 }

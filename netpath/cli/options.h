@@ -56,7 +56,11 @@ int transfer_options_check_address(const struct command *command, const char *te
 int transfer_options_open(struct transfer_options *options, struct netpath_ctx **ctx,
 			  struct netpath_error *err);
 
-/* Listen, and say so where someone is watching or could not know the port. */
+/* Say where @address listens, if someone is watching or could not know the @port. */
+void transfer_options_announce(const struct transfer_options *options, const char *address,
+			       int port);
+
+/* Listen, and announce it. */
 int transfer_options_listen(const struct transfer_options *options, struct netpath_ctx *ctx,
 			    const char *address, struct netpath_error *err);
 

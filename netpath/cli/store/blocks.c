@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: MIT
+/* The actions on blocks that the user names. */
+#include <sodium.h>
+#include <stdio.h>
+
+#include "cli/json.h"
+#include "cli/region_file.h"
+#include "cli/store/store.h"
+
+static struct netpath_store_key parse_key(const char *text)
+{
+	struct netpath_store_key key;
+	size_t length = strlen(text);
+
+	if (length != NP_KEY_TEXT - 1 ||
+	    sodium_hex2bin(key.bytes, sizeof(key.bytes), text, length, NULL, NULL, NULL))
+		netpath_store_name_key(text, length, &key);
+	return key;
+}
+
+static void report(const struct store_call *call, const struct netpath_block *block,
+		   const char *verb)
+{
+	struct netpath_stats stats = { .size = sizeof(stats) };
+	char key[NP_KEY_TEXT], size[CLI_SIZE_TEXT];
+	struct json json = {};
+
+	np_key_format(&block->key, key);
+	if (!call->options.json) {
+		if (call->options.verbose)
+			fprintf(stderr, "netpath: %s %s as %s\n", verb,
+				cli_format_size(block->length, size), key);
+		return;
+	}
+	netpath_ctx_stats(call->ctx, &stats);
+	json_open(&json, NULL, '{');
+	json_string(&json, "key", key);
+	json_uint(&json, "bytes", block->length);
+	json_uint(&json, "devmem_bytes", stats.devmem_bytes);
+	json_uint(&json, "bounced_bytes", stats.bounced_bytes);
+	json_close(&json, '}');
+}
+
+int store_put(struct store_call *call, struct netpath_error *err)
+{
+	struct netpath_span span = {};
+	struct netpath_block block = { parse_key(call->operands[0]), &span };
+	int ret = region_file_load(call->ctx, call->operands[1], NETPATH_STORE_MAX_BLOCK,
+				   &span.region, err);
+
+	if (ret)
+		return ret;
+	block.nr_spans = span.region != NULL;
+	span.length = span.region ? netpath_region_length(span.region) : 0;
+	ret = netpath_store_put(call->store, &block, 1, 0, err);
+	if (!ret)
+		report(call, &block, "stored");
+	return ret;
+}
+
+static int load(struct store_call *call, struct netpath_block *block, struct netpath_span *span,
+		struct netpath_error *err)
+{
+	/* Asking for no bytes tells how many there are. */
+	int ret = netpath_store_get(call->store, block, 1, err);
+
+	if (ret == -ENOENT)
+		return np_fail(
+			err, ret,
+			"the store has no block '%.100s': it was never put, or was deleted or evicted",
+			call->operands[0]);
+	if (ret != -EMSGSIZE)
+		return ret;
+	span->length = block->length;
+	block->nr_spans = 1;
+	return netpath_region_alloc(call->ctx, span->length, 0, &span->region, err) ?:
+		       netpath_store_get(call->store, block, 1, err);
+}
+
+int store_get(struct store_call *call, struct netpath_error *err)
+{
+	struct netpath_span span = {};
+	struct netpath_block block = { parse_key(call->operands[0]), &span };
+	struct output_file file;
+	int ret = output_file_open(&file, call->operands[1], err);
+
+	if (!ret)
+		ret = load(call, &block, &span, err);
+	if (!ret)
+		ret = region_file_save(span.region, &file, err);
+	output_file_close(&file);
+	if (!ret)
+		report(call, &block, "loaded");
+	return ret;
+}
+
+int store_delete(struct store_call *call, struct netpath_error *err)
+{
+	struct netpath_store_key *keys = calloc(call->nr_operands, sizeof(*keys));
+	struct json json = {};
+	int64_t deleted;
+
+	if (!keys)
+		return np_fail_nomem(err);
+	for (int i = 0; i < call->nr_operands; i++)
+		keys[i] = parse_key(call->operands[i]);
+	deleted = netpath_store_delete(call->store, keys, call->nr_operands, err);
+	free(keys);
+	if (deleted < 0)
+		return (int)deleted;
+	if (!call->options.json) {
+		printf("deleted %lld of %d\n", (long long)deleted, call->nr_operands);
+		return 0;
+	}
+	json_open(&json, NULL, '{');
+	json_uint(&json, "deleted", deleted);
+	json_close(&json, '}');
+	return 0;
+}

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: MIT
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "cli/store/store.h"
+
+enum {
+	OPTION_DIR = OPTION_OWN,
+	OPTION_CONNECT,
+	OPTION_LISTEN,
+	OPTION_CAPACITY,
+	OPTION_DRAM,
+	OPTION_DEPTH,
+	OPTION_SQPOLL,
+	OPTION_TAKE_OVER,
+};
+
+static const struct option own[] = {
+	{ "dir", required_argument, NULL, OPTION_DIR },
+	{ "connect", required_argument, NULL, OPTION_CONNECT },
+	{ "listen", required_argument, NULL, OPTION_LISTEN },
+	{ "capacity", required_argument, NULL, OPTION_CAPACITY },
+	{ "dram", required_argument, NULL, OPTION_DRAM },
+	{ "depth", required_argument, NULL, OPTION_DEPTH },
+	{ "sqpoll", no_argument, NULL, OPTION_SQPOLL },
+	{ "take-over", no_argument, NULL, OPTION_TAKE_OVER },
+	{},
+};
+
+static const char *take_option(int option, const char *value, void *data)
+{
+	struct store_call *call = data;
+	u64 number;
+
+	switch (option) {
+	case OPTION_DIR:
+		call->directory = value;
+		return *value ? NULL : "a directory or a block device";
+	case OPTION_CONNECT:
+		call->server = value;
+		return NULL;
+	case OPTION_LISTEN:
+		call->listen = value;
+		return NULL;
+	case OPTION_CAPACITY:
+	case OPTION_DRAM:
+		if (!cli_parse_size(value, &number) || (option == OPTION_CAPACITY && !number))
+			return "a size, such as 64G";
+		*(option == OPTION_DRAM ? &call->opts.dram : &call->opts.capacity) = number;
+		return NULL;
+	case OPTION_DEPTH:
+		if (!cli_parse_number(value, 1, 256, &number))
+			return "a number from 1 to 256";
+		call->opts.depth = number;
+		return NULL;
+	default:
+		call->opts.flags |= option == OPTION_SQPOLL ? NETPATH_STORE_SQPOLL :
+							      NETPATH_STORE_TAKE_OVER;
+		return NULL;
+	}
+}
+
+static int serve(struct store_call *call, struct netpath_error *err)
+{
+	int port = netpath_store_serve(call->store, call->listen, err);
+	sigset_t all, before;
+
+	if (port < 0)
+		return port;
+	transfer_options_announce(&call->options, call->listen, port);
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	while (!cli_check_interrupted(NULL))
+		sigsuspend(&before);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return call->options.json ? store_stat(call, err) : 0;
+}
+
+static int report_format(struct store_call *call, struct netpath_error *err)
+{
+	struct netpath_store_stats stats = { .size = sizeof(stats) };
+	char size[CLI_SIZE_TEXT];
+
+	if (call->options.json)
+		return store_stat(call, err);
+	netpath_store_stats(call->store, &stats, NULL);
+	printf("made an empty store of %s\n", cli_format_size(stats.capacity, size));
+	return 0;
+}
+
+static const struct action {
+	const char *name;
+	int (*run)(struct store_call *call, struct netpath_error *err);
+	u32 flags;
+	const char *operands;
+	int min_operands;
+	int max_operands;
+} actions[] = {
+	{ "put", store_put, 0, "a KEY and a FILE", 2, 2 },
+	{ "get", store_get, NETPATH_STORE_EXISTING, "a KEY and a FILE", 2, 2 },
+	{ "delete", store_delete, NETPATH_STORE_EXISTING, "at least one KEY", 1, INT_MAX },
+	{ "ls", store_list, NETPATH_STORE_READ_ONLY, "only options" },
+	{ "stat", store_stat, NETPATH_STORE_READ_ONLY, "only options" },
+	{ "check", store_check, NETPATH_STORE_READ_ONLY, "only options" },
+	{ "format", report_format, NETPATH_STORE_FORMAT, "only options" },
+	{ "serve", serve, 0, "only options" },
+};
+
+static int check_usage(const struct store_call *call, const struct action *action)
+{
+	const struct netpath_store_opts *opts = &call->opts;
+	bool needs_disk = action->run == serve || action->run == report_format;
+	const char *address = call->server ?: call->listen;
+
+	if (call->nr_operands < action->min_operands || call->nr_operands > action->max_operands)
+		return cli_usage_error(&store_command, "%s takes %s", action->name,
+				       action->operands);
+	if (!call->directory == !call->server || (needs_disk && call->server))
+		return cli_usage_error(&store_command, "%s needs %s", action->name,
+				       needs_disk ? "--dir DIR, and no --connect" :
+						    "either --dir DIR or --connect ADDR");
+	if (!call->listen == (action->run == serve))
+		return cli_usage_error(&store_command, "serve, and only that, takes --listen ADDR");
+	if (call->server && (opts->flags || opts->depth || opts->capacity || opts->dram))
+		return cli_usage_error(
+			&store_command,
+			"the server decides how its disk is used; give that option to it");
+	/* Lowering it evicts, which nobody expects of a look at the store. */
+	if (opts->capacity && !needs_disk && action->run != store_put)
+		return cli_usage_error(&store_command,
+				       "only put, format and serve take --capacity");
+	if (action->run == store_get && call->options.json && !strcmp(call->operands[1], "-"))
+		return cli_usage_error(&store_command,
+				       "the block and --json cannot share standard output");
+	return address ? transfer_options_check_address(&store_command, address) : OPTIONS_PARSED;
+}
+
+static int open_store(struct store_call *call, const struct action *action,
+		      struct netpath_error *err)
+{
+	int ret;
+
+	if (call->server)
+		return netpath_store_connect(call->ctx, call->server, &call->store, err);
+	call->opts.flags |= action->flags;
+	ret = netpath_store_open(call->ctx, call->directory, &call->opts, &call->store, err);
+	if (action->run != store_get || (ret != -EBUSY && ret != -EACCES && ret != -EROFS))
+		return ret;
+	/* A get would like to record the use, but can do without. */
+	call->opts.flags |= NETPATH_STORE_READ_ONLY;
+	return netpath_store_open(call->ctx, call->directory, &call->opts, &call->store, err);
+}
+
+static int run(int argc, char **argv)
+{
+	struct store_call call = { .opts.size = sizeof(call.opts) };
+	const struct action *action = actions;
+	struct netpath_error err;
+	int ret;
+
+	ret = transfer_options_parse(&store_command, argc, argv, &call.options, own, take_option,
+				     &call);
+	if (ret != OPTIONS_PARSED)
+		return ret;
+	while (optind == argc || strcmp(argv[optind], action->name) != 0)
+		if (++action == actions + ARRAY_SIZE(actions))
+			return cli_usage_error(
+				&store_command,
+				"say put, get, delete, ls, stat, check, format or serve");
+	call.operands = argv + optind + 1;
+	call.nr_operands = argc - optind - 1;
+	ret = check_usage(&call, action);
+	if (ret != OPTIONS_PARSED)
+		return ret;
+
+	cli_catch_signals();
+	ret = transfer_options_open(&call.options, &call.ctx, &err);
+	if (!ret)
+		ret = open_store(&call, action, &err) ?: action->run(&call, &err);
+	netpath_store_close(call.store);
+	netpath_ctx_destroy(call.ctx);
+	return ret ? cli_failure(&err, call.options.json && !call.reported) : EXIT_SUCCESS;
+}
+
+const struct command store_command = {
+	.name = "store",
+	.summary = "keep blocks on disk under keys, and serve them",
+	.help = "usage: netpath store put|get STORE KEY FILE\n"
+		"       netpath store delete STORE KEY...\n"
+		"       netpath store ls|stat|check STORE\n"
+		"       netpath store serve --dir DIR --listen ADDR\n"
+		"       netpath store format --dir DIR\n"
+		"\n"
+		"STORE is --dir DIR or --connect ADDR. A KEY is 64 hex digits, or else a name,\n"
+		"which is hashed. FILE may be '-'. check reads every block. format erases DIR's\n"
+		"store, or the whole device; a directory needs no format.\n"
+		"\n"
+		"  --dir DIR           a directory, or a block device\n"
+		"  --connect ADDR      where 'netpath store serve' listens\n"
+		"  --capacity SIZE     evict beyond this; remembered; default the device, or half\n"
+		"                      of the free space\n"
+		"  --dram SIZE         keep the blocks used last in host memory too\n"
+		"  --depth N           disk requests in flight, up to 256; default 32\n"
+		"  --sqpoll            let a kernel thread submit them\n"
+		"  --take-over         open a device that a dead host did not close\n",
+	.transfers = true,
+	.run = run,
+};

@@ -1,0 +1,91 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# netpath store, in a directory.
+
+# shellcheck source=selftests/lib/command.sh
+. "$(dirname "$0")/../lib/command.sh"
+
+store() {
+	"${at_sender[@]}" "$netpath" store "$1" --dir "$tmp/kv" "${@:2}"
+}
+
+files_come_back() {
+	local size key
+
+	for size in 0 4097 3000001; do
+		random_file "$tmp/file" $size
+		key=$(store put --json "the $size" "$tmp/file" | jq -r .key)
+		store get "the $size" "$tmp/back"
+		cmp "$tmp/file" "$tmp/back"
+		store get "$key" - | cmp "$tmp/file"
+	done
+	echo piped | store put pipe -
+	expect_eq "the piped block" "$(store get pipe -)" piped
+	expect_eq "the lengths" "$(store ls --json | jq -c '[.blocks[].bytes] | sort')" "[0,6,4097,3000001]"
+	expect_eq "the deletion" "$(store delete pipe other)" "deleted 1 of 2"
+	expect_eq "the check" "$(store check)" "3 blocks are intact"
+}
+
+a_get_counts_as_use() {
+	random_file "$tmp/file" 4096
+	store put --capacity 8K a "$tmp/file"
+	store put b "$tmp/file"
+	store get a "$tmp/back"
+	store put c "$tmp/file"
+	store get a "$tmp/back"
+	expect_failure "no block 'b'.*evicted" store get b "$tmp/back"
+}
+
+damage_is_reported() {
+	random_file "$tmp/file" 9000
+	store put a "$tmp/file"
+	echo earlier >"$tmp/back"
+	printf 'wrong bytes' | dd of="$tmp/kv/store.blocks" bs=1 seek=8500 conv=notrunc status=none
+	expect_failure "damaged: it fails its checksum" store get a "$tmp/back"
+	expect_eq "the file that was to be replaced" "$(<"$tmp/back")" earlier
+	start check store check --json
+	finish_with check 1
+	expect_json check '.checked == 1 and (.damaged | length) == 1'
+}
+
+a_server_is_the_writer() {
+	random_file "$tmp/file" 3000001
+	start server "${at_sender[@]}" "$netpath" store serve --dir "$tmp/kv" --listen 127.0.0.1:0 --json
+	wait_until_listening server
+	"$netpath" store put --connect "$address" a "$tmp/file"
+	"$netpath" store get --connect "$address" a - | cmp "$tmp/file"
+	expect_failure "another writer" store put b "$tmp/file"
+	store get a - | cmp "$tmp/file"
+	# shellcheck disable=SC2154 # start sets it
+	kill "$server_pid"
+	finish_with server 0
+	expect_json server ".puts == 1 and .hits == 1 and .io_uring <= ${1:-1}"
+	expect_failure "no store at $address" "$netpath" store ls --connect "$address"
+}
+
+without_io_uring() {
+	at_sender=("$PWD/$BUILD/selftests/tools/no_io_uring")
+	a_server_is_the_writer 0
+}
+
+mistakes_are_named() {
+	echo text >"$tmp/file"
+	expect_failure "say put, get" "$netpath" store
+	expect_failure "put takes a KEY and a FILE" store put a
+	expect_failure "either --dir DIR or --connect" "$netpath" store ls
+	expect_failure "takes --listen" store serve
+	expect_failure "there is no store in" store get a "$tmp/back"
+	expect_failure "neither a directory nor" "$netpath" store put --dir "$tmp/file" a "$tmp/file"
+	expect_failure "cannot open $tmp/absent" store put a "$tmp/absent"
+	truncate -s 5G "$tmp/huge"
+	expect_failure "exceeds the limit" store put a "$tmp/huge"
+	expect_eq "the file that was named as a store" "$(<"$tmp/file")" text
+}
+
+run_case "files come back, by name or by key" files_come_back
+run_case "a get saves a block from eviction" a_get_counts_as_use
+run_case "a damaged block is reported, and not written out" damage_is_reported
+run_case "a server is the one writer, and stops cleanly" a_server_is_the_writer
+run_case "a store works where io_uring is forbidden" without_io_uring
+run_case "mistakes are named" mistakes_are_named
+finish
