@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The wheel, and its agreement with netpath.h."""
+"""The wheel, and its agreement with the C headers."""
 
 import ctypes
 import importlib.metadata
@@ -16,7 +16,8 @@ from netpath import _abi, _library
 
 TOP = pathlib.Path(__file__).resolve().parents[2]
 PACKAGE = pathlib.Path(netpath.__file__).parent
-HEADER = TOP / "netpath" / "include" / "netpath.h"
+INCLUDE = TOP / "netpath" / "include"
+HEADERS = "".join(header.read_text() for header in INCLUDE.glob("*.h"))
 
 
 def test_structs_and_constants_match_the_header():
@@ -31,8 +32,8 @@ def test_structs_and_constants_match_the_header():
             field = getattr(kind, name)
             facts.append(f"offsetof({struct}, {name}) == {field.offset}")
             facts.append(f"sizeof((({struct} *)0)->{name}) == {field.size}")
-    source = "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts)
-    command = ["cc", "-fsyntax-only", "-include", HEADER, "-xc", "-"]
+    source = HEADERS + "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts)
+    command = ["cc", "-fsyntax-only", "-I", INCLUDE, "-xc", "-"]
     result = subprocess.run(command, input=source, text=True, capture_output=True, timeout=LIMIT)
     assert (result.returncode, result.stderr) == (0, "")
 
@@ -47,7 +48,7 @@ def test_prototypes_match_the_header():
     assert len(bound) > 25
     for function in bound:
         pattern = rf"^(\w[\w ]*[ *]){function.__name__}\(([^)]*)\);"
-        result, arguments = re.search(pattern, HEADER.read_text(), re.MULTILINE).groups()
+        result, arguments = re.search(pattern, HEADERS, re.MULTILINE).groups()
         assert width(result) == (ctypes.sizeof(function.restype) if function.restype else 0)
         declared = [width(argument) for argument in arguments.split(",") if width(argument)]
         assert declared == list(map(ctypes.sizeof, function.argtypes)), function.__name__

@@ -1,15 +1,18 @@
 # SPDX-License-Identifier: MIT
 """Move tensors between hosts over TCP, without a copy. See Documentation/python.rst."""
 
-from . import _abi, _library, kv
+from . import _abi, _library, kv, store
 from ._context import Context, Stats
 from ._descriptors import Descriptors
 from ._errors import (
     AccessError,
     ArgumentError,
+    BusyError,
     ChecksumError,
     ClosedError,
+    DiskFullError,
     Error,
+    NotFoundError,
     OutOfMemoryError,
     PeerLostError,
     PeerTimeoutError,
@@ -20,7 +23,9 @@ from ._errors import (
 from ._keys import Key, RemoteKey
 from ._peer import Peer, PeerInfo
 from ._region import Region
+from ._spans import Spans
 from ._transfer import Completion, Notification, Transfer
+from .store import Store
 
 __version__: str = _library.version().decode()
 MAX_NOTIFICATION = _abi.MAX_NOTIFICATION
@@ -29,13 +34,16 @@ __all__ = [
     "MAX_NOTIFICATION",
     "AccessError",
     "ArgumentError",
+    "BusyError",
     "ChecksumError",
     "ClosedError",
     "Completion",
     "Context",
     "Descriptors",
+    "DiskFullError",
     "Error",
     "Key",
+    "NotFoundError",
     "Notification",
     "OutOfMemoryError",
     "Peer",
@@ -44,12 +52,15 @@ __all__ = [
     "PeerTimeoutError",
     "Region",
     "RemoteKey",
+    "Spans",
     "Stats",
+    "Store",
     "Transfer",
     "TransferCancelledError",
     "UnsupportedError",
     "WaitTimeoutError",
     "kv",
+    "store",
 ]
 
 # Tracebacks and pickles then use the public names.

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The constants and structs of netpath.h, under its names. A test compares the two."""
+"""The constants and structs of the C headers, under their names. A test compares the two."""
 
 from ctypes import (
     CFUNCTYPE,
@@ -42,6 +42,15 @@ EVENT_NOTIFICATION = 2
 EVENT_PEER_CONNECTED = 4
 EVENT_PEER_ACCEPTED = 5
 EVENT_PEER_LOST = 6
+
+STORE_KEY_BYTES = 32
+STORE_MAX_SPANS = 4096
+STORE_READ_ONLY = 1 << 0
+STORE_EXISTING = 1 << 1
+STORE_FORMAT = 1 << 2
+STORE_TAKE_OVER = 1 << 3
+STORE_SQPOLL = 1 << 4
+PUT_IF_ABSENT = 1 << 0
 
 log_fn = CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 
@@ -166,4 +175,37 @@ class Event(Structure):
         ("notification_length", c_size_t),
         ("fragments", c_void_p),
         ("nr_fragments", c_size_t),
+    ]
+
+
+class StoreOpts(Sized):
+    _fields_ = [
+        ("size", c_size_t),
+        ("flags", c_uint32),
+        ("depth", c_uint32),
+        ("capacity", c_uint64),
+        ("dram", c_uint64),
+    ]
+
+
+class StoreStats(Sized):
+    _fields_ = [("size", c_size_t)] + [
+        (name, c_uint64)
+        for name in """capacity blocks bytes dram_bytes puts hits misses evictions written_bytes
+            read_bytes dram_read_bytes damaged lost_records disk_full disk_errors io_uring
+            direct_io registered_buffers sqpoll""".split()
+    ]
+
+
+class Span(Structure):
+    _fields_ = [("region", c_void_p), ("offset", c_uint64), ("length", c_uint64)]
+
+
+class Block(Structure):
+    _fields_ = [
+        ("key", c_char * STORE_KEY_BYTES),
+        ("spans", c_void_p),
+        ("nr_spans", c_uint32),
+        ("status", c_int32),
+        ("length", c_uint64),
     ]

@@ -34,7 +34,7 @@ def integers(what: str, values: Any) -> NDArray[np.uint64]:
     return array.astype(np.uint64, copy=False)
 
 
-def _all_of(what: str, kind: type[T], given: T | Sequence[T]) -> tuple[T, ...]:
+def all_of(what: str, kind: type[T], given: T | Sequence[T]) -> tuple[T, ...]:
     items: tuple[Any, ...] = tuple(given) if isinstance(given, list | tuple) else (given,)
     if not items or not all(isinstance(item, kind) for item in items):
         raise invalid(f"{what} must be a netpath.{kind.__name__}, or a list of them")
@@ -61,8 +61,8 @@ class Descriptors:
         remote_offset: ArrayLike = 0,
         length: ArrayLike | None = None,
     ) -> None:
-        regions = _all_of("region", Region, region)
-        keys = _all_of("key", RemoteKey, key)
+        regions = all_of("region", Region, region)
+        keys = all_of("key", RemoteKey, key)
         starts = integers("local_offset", local_offset)
         ends = _column(each.length for each in regions)
         try:
@@ -107,7 +107,7 @@ class Descriptors:
     @classmethod
     def concatenate(cls, parts: Iterable[Descriptors]) -> Descriptors:
         """Join lists, for one transfer with one completion."""
-        lists = _all_of("parts", Descriptors, list(parts))
+        lists = all_of("parts", Descriptors, list(parts))
         _check_count(sum(map(len, lists)))
         joined = cls.__new__(cls)
         joined._adopt(

@@ -19,6 +19,7 @@ from collections.abc import Callable
 from . import _abi, _library
 from ._buffer import Buffer
 from ._errors import closed
+from ._service import Service
 from ._waiters import Waiters
 
 _logger = logging.getLogger("netpath")
@@ -46,6 +47,7 @@ class Engine:
         self.lock = threading.RLock()
         self.waiters = Waiters()
         self.buffers: dict[int, Buffer] = {}  # by the handle of their region
+        self.services: set[Service] = set()
         self.refusal: str | None = None  # why no call may start
         self.stopped = False  # nothing touches registered memory any more
         self._forked = False
@@ -92,7 +94,9 @@ class Engine:
         os.close(self._stop_fd)
         # Calls in progress end first, and later ones are refused.
         with self.slow_lock, self.lock:
-            pass
+            services = list(self.services)
+        for service in services:
+            service.close()
         _library.ctx_destroy(self._handle)
         self.buffers.clear()
         self.stopped = True

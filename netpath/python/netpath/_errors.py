@@ -45,12 +45,24 @@ class TransferCancelledError(Error):
 
 
 class ChecksumError(Error):
-    """Source and destination differ."""
+    """Source and destination differ, or stored data is damaged."""
+
+
+class NotFoundError(Error):
+    """There is no such store, checkpoint or device."""
+
+
+class BusyError(Error):
+    """Another writer, primary or user has it."""
+
+
+class DiskFullError(Error):
+    """The disk has no room, or a quota is used up."""
 
 
 _CODES: dict[type[Error], str] = {
-    ArgumentError: "EINVAL ERANGE E2BIG EMSGSIZE EFAULT EXDEV",
-    AccessError: "EACCES EPERM ENOKEY EKEYREVOKED EKEYEXPIRED",
+    ArgumentError: "EINVAL ERANGE E2BIG EMSGSIZE EFAULT EXDEV EFBIG EMEDIUMTYPE",
+    AccessError: "EACCES EPERM ENOKEY EKEYREVOKED EKEYEXPIRED EROFS",
     UnsupportedError: "EOPNOTSUPP EPROTONOSUPPORT",
     OutOfMemoryError: "ENOMEM ENOSPC EDQUOT",
     PeerLostError: "ENOTCONN ECONNRESET ECONNABORTED ECONNREFUSED ESHUTDOWN EPIPE EPROTO "
@@ -58,6 +70,8 @@ _CODES: dict[type[Error], str] = {
     PeerTimeoutError: "ETIMEDOUT",
     TransferCancelledError: "ECANCELED",
     ChecksumError: "EBADMSG",
+    NotFoundError: "ENOENT",
+    BusyError: "EBUSY",
 }
 _CLASSES = {getattr(errno, name): kind for kind, names in _CODES.items() for name in names.split()}
 

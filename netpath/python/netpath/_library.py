@@ -73,6 +73,23 @@ event_fd = _bind("event_fd", c_int, _ptr)
 event_wait = _bind("event_wait", c_int, _ptr, c_int, _ptr)
 event_free = _bind("event_free", None, _ptr)
 
+store_name_key = _bind("store_name_key", None, _ptr, c_size_t, _ptr)
+store_chain_keys = _bind("store_chain_keys", c_int, _ptr, _ptr, c_size_t, c_size_t, _ptr)
+store_open = _bind("store_open", c_int, _ptr, c_char_p, _ptr, _ptr, _ptr)
+store_connect = _bind("store_connect", c_int, _ptr, c_char_p, _ptr, _ptr)
+store_serve = _bind("store_serve", c_int, _ptr, c_char_p, _ptr)
+store_close = _bind("store_close", None, _ptr)
+store_put = _bind("store_put", c_int, _ptr, _ptr, c_size_t, c_uint32, _ptr)
+store_get = _bind("store_get", c_int, _ptr, _ptr, c_size_t, _ptr)
+store_verify = _bind("store_verify", c_int, _ptr, _ptr, c_size_t, _ptr)
+store_prefix = _bind("store_prefix", c_int64, _ptr, _ptr, c_size_t, _ptr)
+store_longest_prefix = _bind(
+    "store_longest_prefix", c_int64, _ptr, c_size_t, _ptr, c_size_t, _ptr, _ptr
+)
+store_delete = _bind("store_delete", c_int64, _ptr, _ptr, c_size_t, _ptr)
+store_list = _bind("store_list", c_int64, _ptr, _ptr, _ptr, c_size_t, _ptr)
+store_stats = _bind("store_stats", c_int, _ptr, _ptr, _ptr)
+
 
 def call(function: Function, *arguments: object) -> int:
     """Call a function whose last argument is a struct netpath_error."""
@@ -109,6 +126,12 @@ def c_string(what: str, value: str | None) -> bytes | None:
     if not isinstance(value, str) or "\0" in value:
         raise invalid(f"{what} must be a str without NUL characters")
     return os.fsencode(value)
+
+
+def c_path(path: Any) -> bytes | None:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise invalid(f"path must be a str or a pathlib.Path, not {path!r}")
+    return c_string("path", os.fsdecode(path))
 
 
 def as_bytes(what: str, value: Any) -> bytes:

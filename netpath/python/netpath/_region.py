@@ -30,6 +30,7 @@ class Region(Closing):
         self._handle = handle
         self._closed = False
         self._keys: set[Key] = set()
+        self._borrowers = 0  # calls of stores and checkpointers in progress
         self._length = buffer.length
         self._shape = buffer.shape
         self._dtype = buffer.dtype
@@ -159,7 +160,7 @@ class Region(Closing):
         with engine.slow_lock:
             if not self._handle or engine.stopped:
                 return True
-            if engine.refusal:
+            if engine.refusal or self._borrowers:
                 return None
             # Taken first, so that an interrupt cannot lead to a second free.
             handle, self._handle = self._handle, 0

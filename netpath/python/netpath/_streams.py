@@ -25,7 +25,7 @@ def _current_stream(buffer: Buffer) -> int:
     """The stream on which the buffer's framework is queueing work, or else the default one."""
     if is_torch(buffer.tensor):
         return int(sys.modules["torch"].cuda.current_stream(buffer.cuda_device).cuda_stream)
-    if type(buffer.tensor).__module__.partition(".")[0] == "cupy":
+    if _is_cupy(buffer.tensor):
         return int(sys.modules["cupy"].cuda.get_current_stream(buffer.cuda_device).ptr)
     return 0
 
@@ -50,3 +50,16 @@ def resolve(after: Any) -> tuple[int, int]:
         f"after must be a stream or an event of PyTorch or CuPy, or a stream's handle, "
         f"not {after!r}"
     )
+
+
+def finish(regions: Iterable[Region]) -> None:
+    """Wait for the current stream of the first CUDA tensor, if there is one."""
+    buffer = next((each._buffer() for each in regions if each._on_gpu), None)
+    if buffer and is_torch(buffer.tensor):
+        sys.modules["torch"].cuda.current_stream(buffer.cuda_device).synchronize()
+    elif buffer and _is_cupy(buffer.tensor):
+        sys.modules["cupy"].cuda.get_current_stream(buffer.cuda_device).synchronize()
+
+
+def _is_cupy(tensor: object) -> bool:
+    return type(tensor).__module__.partition(".")[0] == "cupy"

@@ -16,6 +16,7 @@ from .._context import Context
 from .._descriptors import integers
 from .._errors import invalid
 from .._region import Region
+from .._spans import Spans
 from ._layout import MAX_AXES, LayerLayout, Layout
 
 
@@ -57,6 +58,18 @@ class PagedCache(Closing):
     @property
     def block_count(self) -> int:
         return self._layout.block_count
+
+    def spans(self, block_ids: ArrayLike) -> Spans:
+        """Where these blocks lie, for a store. Each has its part of every layer."""
+        ids = self._check_blocks(block_ids)
+        layers = self._layout.layers
+        offsets = [layer.offsets(ids, layer.run_length) for layer in layers]
+        of_column = np.repeat(np.arange(len(layers)), [len(runs) for runs in offsets])
+        return Spans(
+            [self._regions[layer] for layer in of_column],
+            np.concatenate(offsets).T,
+            [layers[layer].run_length for layer in of_column],
+        )
 
     def close(self) -> None:
         """Close the regions that the cache registered, but not those that it was given."""
