@@ -96,6 +96,8 @@ struct np_gate {
 	void *mark;
 };
 
+struct np_scan;
+
 /* All are called without the context's lock, from any thread, also concurrently. */
 struct np_memory_ops {
 	const char *name;
@@ -117,6 +119,10 @@ struct np_memory_ops {
 	void (*checksum)(struct np_job *job); /* zlib's CRC-32 */
 	/* Optional. Called on the application's thread. */
 	int (*add_gate)(struct np_device *device, struct np_gate *gate, struct netpath_error *err);
+	/* Optional: scan.h for a region that only the device sees. Closing follows any open. */
+	int (*open_scan)(struct np_scan *scan, struct netpath_error *err);
+	int (*scan)(struct np_scan *scan, struct netpath_error *err);
+	void (*close_scan)(struct np_scan *scan);
 };
 
 extern const struct np_memory_ops np_memory_host;

@@ -11,9 +11,10 @@ compiles() {
 		build/cuda/kernels.ptx 2>&1)
 	expect_match "the report" "$report" "entry function 'netpath_copy' for '$1'"
 	expect_match "the report" "$report" "entry function 'netpath_checksum' for '$1'"
+	expect_match "the report" "$report" "entry function 'netpath_scan' for '$1'"
 	# Local memory would make a first launch allocate, and every later one slow.
 	expect_eq "kernels that live in registers" \
-		"$(grep -c ' 0 bytes stack frame, 0 bytes spill' <<<"$report")" 2
+		"$(grep -c ' 0 bytes stack frame, 0 bytes spill' <<<"$report")" 3
 }
 
 has_wide_accesses() {

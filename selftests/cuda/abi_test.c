@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* The library's own declarations of the driver's interface, against NVIDIA's headers. */
 #include <nvml.h>
+#include <nvrtc.h>
 
 #include "gpu.h"
 #include "memory/cuda/bar1.h"
+#include "memory/cuda/nvrtc.h"
 
 #define SAME(name) CHECK_EQ(NP_##name, name)
 
@@ -15,6 +17,8 @@ static void constants(void)
 	SAME(CUDA_ERROR_INVALID_HANDLE);
 	SAME(CUDA_ERROR_NOT_READY);
 	SAME(CUDA_ERROR_NOT_SUPPORTED);
+	SAME(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+	SAME(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 	SAME(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
 	SAME(CU_EVENT_BLOCKING_SYNC);
 	SAME(CU_EVENT_DISABLE_TIMING);
@@ -45,6 +49,12 @@ static void functions(void)
 	CHECK(cuda.name == (name));
 	NP_CUDA_FUNCTIONS(COMPARE)
 }
+
+#define SAME_TYPE(name, parameters)                                                   \
+	_Static_assert(__builtin_types_compatible_p(typeof((struct np_nvrtc){}.name), \
+						    typeof(&(name))),                 \
+		       #name);
+NP_NVRTC_FUNCTIONS(SAME_TYPE)
 
 static const struct test_case cases[] = {
 	{ "constants and layouts are NVIDIA's", constants },

@@ -116,9 +116,8 @@ static int alloc_on_gpu(struct np_gpu *gpu, struct np_buffer *buffer, enum np_pu
 	buffer->device_address = round_up_u64(address, GPU_PAGE);
 	buffer->dma_align = GPU_PAGE;
 
-	result =
-		cuda->cuMemsetD8Async(buffer->device_address, 0, buffer->size, gpu->clearing_stream) ?:
-			cuda->cuStreamSynchronize(gpu->clearing_stream);
+	result = cuda->cuMemsetD8Async(buffer->device_address, 0, buffer->size, gpu->side_stream) ?:
+			 cuda->cuStreamSynchronize(gpu->side_stream);
 	if (result)
 		return np_cuda_check(cuda, result, "clear GPU memory", err);
 	return purpose == NP_FOR_POOL ? export(gpu, buffer, err) : export_region(gpu, buffer, err);

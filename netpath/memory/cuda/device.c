@@ -60,6 +60,8 @@ static int load_kernels(struct np_gpu *gpu, struct netpath_error *err)
 	if (!result)
 		result = cuda->cuModuleGetFunction(&gpu->checksum_kernel, gpu->module,
 						   "netpath_checksum");
+	if (!result)
+		result = cuda->cuModuleGetFunction(&gpu->scan_kernel, gpu->module, "netpath_scan");
 	return np_cuda_check(cuda, result, "load netpath's GPU kernels", err);
 }
 
@@ -70,7 +72,7 @@ static int start(struct np_gpu *gpu, struct netpath_error *err)
 
 	if (!ret)
 		ret = np_cuda_check(cuda,
-				    cuda->cuStreamCreateWithPriority(&gpu->clearing_stream,
+				    cuda->cuStreamCreateWithPriority(&gpu->side_stream,
 								     NP_CU_STREAM_NON_BLOCKING, 0),
 				    "create a stream", err);
 	for (u32 i = 0; i < NP_COPIERS && !ret; i++)
@@ -94,8 +96,8 @@ static void stop(struct np_gpu *gpu)
 		pthread_join(gpu->gatekeeper, NULL);
 	for (u32 i = 0; i < NP_COPIERS; i++)
 		np_copier_stop(&gpu->copiers[i]);
-	if (gpu->clearing_stream)
-		gpu->cuda.cuStreamDestroy(gpu->clearing_stream);
+	if (gpu->side_stream)
+		gpu->cuda.cuStreamDestroy(gpu->side_stream);
 	if (gpu->module)
 		gpu->cuda.cuModuleUnload(gpu->module);
 }
@@ -130,9 +132,11 @@ static int cuda_open(struct np_device *device, const char *argument, struct netp
 	gpu->device = device;
 	pthread_mutex_init(&gpu->lock, NULL);
 	pthread_mutex_init(&gpu->export_lock, NULL);
+	pthread_mutex_init(&gpu->scan_lock, NULL);
 	pthread_cond_init(&gpu->job_added, NULL);
 	pthread_cond_init(&gpu->gate_added, NULL);
 	list_init(&gpu->jobs);
+	list_init(&gpu->scan_kernels);
 	list_init(&gpu->new_gates);
 
 	ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
@@ -165,4 +169,7 @@ const struct np_memory_ops np_memory_cuda = {
 	.copy = np_gpu_submit,
 	.checksum = np_gpu_submit,
 	.add_gate = np_gpu_add_gate,
+	.open_scan = np_gpu_open_scan,
+	.scan = np_gpu_scan,
+	.close_scan = np_gpu_close_scan,
 };

@@ -47,7 +47,8 @@ struct np_gpu {
 	struct CUmod_st *module;
 	struct CUfunc_st *copy_kernel;
 	struct CUfunc_st *checksum_kernel;
-	struct CUstream_st *clearing_stream;
+	struct CUfunc_st *scan_kernel;
+	struct CUstream_st *side_stream; /* for clearing and scanning, on the caller's thread */
 	struct np_copier copiers[NP_COPIERS];
 	pthread_t gatekeeper;
 	bool gatekeeper_running;
@@ -59,6 +60,10 @@ struct np_gpu {
 	pthread_cond_t job_added;
 	pthread_cond_t gate_added;
 	bool stopping;
+
+	/* Held while NVRTC compiles. */
+	pthread_mutex_t scan_lock;
+	struct list_head scan_kernels;
 
 	/* Guards the rest, and is held while the driver exports. */
 	pthread_mutex_t export_lock;
@@ -86,6 +91,11 @@ void np_gpu_submit(struct np_job *job);
 int np_batch_launch(struct np_copier *copier, struct CUfunc_st *kernel, u32 nr_slices);
 int np_batch_copy(struct np_copier *copier, const struct np_job *job);
 int np_batch_checksum(struct np_copier *copier, struct np_job *job);
+
+/* scan.c */
+int np_gpu_open_scan(struct np_scan *scan, struct netpath_error *err);
+int np_gpu_scan(struct np_scan *scan, struct netpath_error *err);
+void np_gpu_close_scan(struct np_scan *scan);
 
 /* gate.c */
 int np_gpu_add_gate(struct np_device *device, struct np_gate *gate, struct netpath_error *err);

@@ -4,6 +4,7 @@
  * the driver compiles that for the GPU at hand.
  */
 #include "kernels.h"
+#include "scan_kernel.h"
 
 #define KERNEL extern "C" __attribute__((global, launch_bounds(NP_BLOCK_THREADS))) void
 
@@ -49,4 +50,9 @@ KERNEL netpath_checksum(struct np_slice *slices, unsigned int count)
 	if (!lane)
 		slices[block_index() * NP_SLICES_PER_BLOCK + thread_index() / NP_WARP].remainder =
 			remainder;
+}
+
+KERNEL netpath_scan(struct np_scan_launch scan)
+{
+	np_scan_thread(&scan, 1ULL * block_index() * NP_SCAN_THREADS + thread_index());
 }

@@ -99,9 +99,14 @@ CUresult cuDeviceTotalMem(size_t *size, CUdevice device)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-	if (attribute != CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
+	if (attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
+		*value = describe_bar().size != 0;
+	else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+		*value = 9;
+	else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+		*value = 0;
+	else
 		violation("device attribute %d is not modelled", attribute);
-	*value = describe_bar().size != 0;
 	return check_device(device);
 }
 

@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: MIT
 /* Work for the GPU: netpath's kernels, run thread by thread on the CPU, and plain copies. */
+#include <elf.h>
 #include <stdio.h>
 
 #include "double.h"
 #include "memory/cuda/kernels.h"
+#include "memory/cuda/scan_kernel.h"
 
 struct CUfunc_st {
 	const char *name;
-	void (*run_warp)(CUcontext context, struct np_slice *slice);
+	void (*run_warp)(CUcontext context, struct np_slice *slice); /* NULL for the scan */
 	CUmodule module;
 };
 
 struct CUmod_st {
 	CUcontext context;
-	char *ptx;
-	struct CUfunc_st functions[2];
+	char *ptx; /* NULL for machine code, for which the scan's source stands in */
+	struct CUfunc_st functions[3];
 };
 
 struct launch {
@@ -23,6 +25,7 @@ struct launch {
 	u64 slices;
 	u32 count;
 	u32 blocks;
+	struct np_scan_launch scan;
 };
 
 /* A fill if @src is 0. */
@@ -62,9 +65,10 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	**module = (struct CUmod_st){
 		current_context(),
-		strdup(image),
+		memcmp(image, ELFMAG, SELFMAG) ? strdup(image) : NULL,
 		{ { "netpath_copy", copy_warp, *module },
-		  { "netpath_checksum", checksum_warp, *module } },
+		  { "netpath_checksum", checksum_warp, *module },
+		  { "netpath_scan", NULL, *module } },
 	};
 	counts.live++;
 	return CUDA_SUCCESS;
@@ -86,7 +90,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 	snprintf(entry, sizeof(entry), ".entry %s(", name);
 	for (size_t i = 0; i < ARRAY_SIZE(module->functions); i++) {
 		*function = &module->functions[i];
-		if (!strcmp((*function)->name, name) && strstr(module->ptx, entry))
+		if (!strcmp((*function)->name, name) &&
+		    (!module->ptx || strstr(module->ptx, entry)))
 			return CUDA_SUCCESS;
 	}
 	return CUDA_ERROR_NOT_FOUND;
@@ -107,6 +112,25 @@ static void run_launch(struct work *work)
 	}
 }
 
+static void run_scan(struct work *work)
+{
+	struct launch *launch = container_of(work, struct launch, work);
+	struct np_scan_launch here = launch->scan;
+	u64 bytes = here.shape.skew + here.shape.length;
+
+	if ((here.now | here.before) % NP_SCAN_WORD)
+		violation("a scan's words are not aligned");
+	here.now =
+		(uintptr_t)resolve(work->context, here.now + here.shape.skew, here.shape.length) -
+		here.shape.skew;
+	here.before =
+		(uintptr_t)resolve(work->context, here.before, round_up_u64(bytes, NP_SCAN_WORD));
+	here.changed = (uintptr_t)resolve(work->context, here.changed,
+					  DIV_ROUND_UP(here.shape.length, here.shape.page_size));
+	for (u64 thread = (u64)launch->blocks * NP_SCAN_THREADS; thread--;)
+		np_scan_thread(&here, thread);
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int grid_y,
 			unsigned int grid_z, unsigned int block_x, unsigned int block_y,
 			unsigned int block_z, unsigned int shared_bytes, CUstream stream,
@@ -122,13 +146,16 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int g
 	launch = malloc(sizeof(*launch));
 	if (!launch)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	*launch = (struct launch){ .function = function,
-				   .slices = *(u64 *)parameters[0],
-				   .count = *(u32 *)parameters[1],
-				   .blocks = grid_x };
+	*launch = (struct launch){ .function = function, .blocks = grid_x };
+	if (function->run_warp) {
+		launch->slices = *(u64 *)parameters[0];
+		launch->count = *(u32 *)parameters[1];
+	} else {
+		launch->scan = *(struct np_scan_launch *)parameters[0];
+	}
 	counts.launches++;
 	counts.ordinary_launches += !find_stream(stream)->urgent;
-	return enqueue(stream, &launch->work, run_launch);
+	return enqueue(stream, &launch->work, function->run_warp ? run_launch : run_scan);
 }
 
 static void run_copy(struct work *work)

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: MIT
+/* The scan on the host. glibc's memcmp() uses the widest vectors that the CPU has. */
+#include "memory/scan.h"
+
+/* Small pages are compared in groups of about this size first. */
+#define GROUP_BYTES (16 * KiB)
+/* Memory that the CPU cannot read well is fetched in pieces of about this size. */
+#define PIECE_BYTES MiB
+
+static struct np_device host = { .ops = &np_memory_host, .dmaplane = -1 };
+
+static u64 piece_size(const struct np_scan *scan)
+{
+	return scan->region->direct ? 0 : round_up_u64(PIECE_BYTES, scan->page_size);
+}
+
+static bool device_can_scan(const struct np_scan *scan)
+{
+	const struct np_buffer *buffer = scan->region->extents->buffer;
+
+	return scan->device->ops->scan && scan->region->nr_extents == 1 &&
+	       buffer->device == scan->device && !buffer->addr;
+}
+
+int np_scan_open(struct np_scan *scan, struct netpath_region *region, struct np_device *device,
+		 u32 page_size, struct netpath_error *err)
+{
+	int ret;
+
+	*scan = (struct np_scan){ region, device, page_size,
+				  DIV_ROUND_UP(region->length, page_size) };
+	if (device_can_scan(scan)) {
+		ret = device->ops->open_scan(scan, err);
+	} else {
+		scan->changed = calloc(scan->nr_pages, 1);
+		ret = scan->changed ?
+			      np_region_alloc(&scan->copy, &host, region->length + piece_size(scan),
+					      NP_FOR_REGION, err) :
+			      np_fail_nomem(err);
+	}
+	if (ret)
+		np_scan_close(scan);
+	return ret;
+}
+
+void np_scan_close(struct np_scan *scan)
+{
+	if (scan->on_device)
+		scan->device->ops->close_scan(scan);
+	else
+		free(scan->changed);
+	np_region_free(scan->copy);
+	*scan = (struct np_scan){};
+}
+
+static void compare_pages(struct np_scan *scan, const char *now, u64 offset, u64 length)
+{
+	char *before = np_region_addr(scan->copy) + offset;
+
+	for (u64 at = 0; at < length; at += scan->page_size) {
+		u64 size = min_u64(length - at, scan->page_size);
+
+		if (!memcmp(now + at, before + at, size))
+			continue;
+		memcpy(before + at, now + at, size);
+		scan->changed[(offset + at) / scan->page_size] = 1;
+	}
+}
+
+/* @now holds the region's bytes from @offset on, which is the start of a page. */
+static void compare(struct np_scan *scan, const char *now, u64 offset, u64 length)
+{
+	const char *before = np_region_addr(scan->copy) + offset;
+	u64 group = round_up_u64(GROUP_BYTES, scan->page_size);
+
+	for (u64 at = 0; at < length; at += group) {
+		u64 size = min_u64(length - at, group);
+
+		if (group == scan->page_size || memcmp(now + at, before + at, size) != 0)
+			compare_pages(scan, now + at, offset + at, size);
+	}
+}
+
+int np_scan_run(struct np_scan *scan, struct netpath_error *err)
+{
+	struct netpath_region *region = scan->region;
+	char *piece;
+
+	if (scan->on_device)
+		return scan->device->ops->scan(scan, err);
+	if (region->direct) {
+		compare(scan, np_region_addr(region), 0, region->length);
+		return 0;
+	}
+	piece = np_region_addr(scan->copy) + region->length;
+	for (u64 at = 0; at < region->length; at += piece_size(scan)) {
+		u64 size = min_u64(region->length - at, piece_size(scan));
+		int ret = np_region_exchange(region, scan->device, at, piece, size, false, err);
+
+		if (ret)
+			return ret;
+		compare(scan, piece, at, size);
+	}
+	return 0;
+}

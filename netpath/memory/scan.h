@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Finding a region's changed pages by comparing it with a copy, which each scan
+ * brings up to date. Called without the context's lock, one thread at a time.
+ */
+#ifndef NP_SCAN_H
+#define NP_SCAN_H
+
+#include "memory/region.h"
+
+/* It can be moved. */
+struct np_scan {
+	struct netpath_region *region;
+	struct np_device *device;
+	u32 page_size;
+	u64 nr_pages;
+	u8 *changed; /* for each page: set to 1 by a scan, and cleared by its user */
+
+	/* One of these. */
+	void *on_device;
+	struct netpath_region *copy; /* with room behind it for a piece of the region */
+};
+
+/* The result of the first scan means nothing. Closing one that is zeroed does nothing. */
+int np_scan_open(struct np_scan *scan, struct netpath_region *region, struct np_device *device,
+		 u32 page_size, struct netpath_error *err);
+int np_scan_run(struct np_scan *scan, struct netpath_error *err);
+void np_scan_close(struct np_scan *scan);
+
+#endif
