@@ -4,7 +4,7 @@
 # A suite is a program built from NAME_test.c, or a script NAME.sh. Any other C
 # file is linked into its folder's suites, and those in lib/ into all of them.
 
-NATIVE_DIRS := unit cli engine cuda store
+NATIVE_DIRS := unit cli engine cuda disk
 VM_DIRS := simnic dmaplane rdma devmem bpf engine cuda
 # On the debug kernel: its own suites, and those of the others that are quick there.
 DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
@@ -66,7 +66,7 @@ $(O)/selftests/fuzz/%_fuzz: $(O)/obj/selftests/fuzz/%_fuzz.o $(O)/libnetpath.a \
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK) -fsanitize=fuzzer
 
-$(call programs,devmem bpf store,$(O)): $(call support,engine)
+$(call programs,devmem bpf disk,$(O)): $(call support,engine)
 $(call programs,rdma,$(O)): $(call support,dmaplane)
 $(call programs,debug,$(O)): $(call support,dmaplane rdma)
 $(O)/selftests/rdma/verbs_test: $(call objects,selftests/rdma/verbs/peer.c)
@@ -75,6 +75,8 @@ $(O)/selftests/debug/random_test: $(call objects,$(wildcard selftests/debug/rand
 
 native-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(NATIVE_DIRS),$(O)))
 vm-programs: all $(TOOLS) $(filter $(O)/%,$(call suites,$(VM_DIRS),$(O)))
+# selftests/devmem/store.sh runs these on an NVMe-oF namespace.
+vm-programs: $(O)/selftests/disk/store_test $(O)/selftests/disk/store_damage_test
 
 test-deps:
 	@$(INSTALL_PACKAGES) $(TEST_PACKAGES)

@@ -6,7 +6,7 @@
 
 static const struct command *const commands[] = {
 	&send_command,	&recv_command, &cat_command, &bench_command, &doctor_command,
-	&agent_command, &stat_command, &top_command, &store_command,
+	&agent_command, &stat_command, &top_command, &store_command, &checkpoint_command,
 };
 
 static void list_commands(FILE *to)

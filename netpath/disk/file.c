@@ -9,6 +9,11 @@
 
 #include "disk/file.h"
 
+/* Where the library has them, this picks the widest vectors of the CPU at hand. */
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
+
 /* A killed writer keeps its lock until its last write has left the device. */
 #define LOCK_WAIT_MS 1000
 
@@ -60,7 +65,7 @@ static int open_path(struct np_file *file, const char *path, enum np_file_mode m
 	if (fd < 0)
 		return np_fail(err, fd, "cannot open %s: %s", file->name, np_strerror(fd));
 	file->fd = fd;
-	file->size = lseek(fd, 0, SEEK_END);
+	file->size = np_file_size(file);
 	file->direct = !fcntl(fd, F_SETFL, O_DIRECT);
 	if (is_new)
 		np_sync_parent(path);
@@ -85,6 +90,11 @@ void np_file_close(struct np_file *file)
 	if (file->fd >= 0)
 		close(file->fd);
 	file->fd = -1;
+}
+
+u64 np_file_size(const struct np_file *file)
+{
+	return lseek(file->fd, 0, SEEK_END);
 }
 
 void np_sync_parent(const char *path)
@@ -162,9 +172,9 @@ void np_file_discard(struct np_file *file, u64 offset, u64 length)
 
 void np_file_shorten(struct np_file *file, u64 size)
 {
-	off_t now = file->is_device ? 0 : lseek(file->fd, 0, SEEK_END);
+	u64 now = file->is_device ? 0 : np_file_size(file);
 
-	if (now > (off_t)size && ftruncate(file->fd, (off_t)size))
+	if (now > size && ftruncate(file->fd, (off_t)size))
 		np_file_discard(file, size, now - size);
 }
 

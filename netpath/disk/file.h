@@ -31,6 +31,8 @@ int np_file_open(struct np_file *file, const char *path, enum np_file_mode mode,
 		 struct netpath_error *err);
 void np_file_close(struct np_file *file);
 
+u64 np_file_size(const struct np_file *file);
+
 /* Make the name of a new file or directory durable. */
 void np_sync_parent(const char *path);
 

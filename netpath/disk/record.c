@@ -43,7 +43,7 @@ int np_disk_log_next(struct np_disk_log *log, struct np_disk_log_cursor *cursor,
 		     struct np_disk_record *record, struct netpath_error *err)
 {
 	const struct np_disk_log_run *run = &log->committed;
-	u64 end = min_u64(run->end, log->file->size);
+	u64 end = min_u64(run->end, np_file_size(log->file));
 	_Alignas(NP_SECTOR) u8 sector[NP_SECTOR];
 
 	for (u64 at = cursor->offset ?: run->start; at < end; at += NP_SECTOR) {

@@ -14,7 +14,7 @@ WITH_WHEEL = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE)" PATH="$(TEST_VENV)/bin:$$PATH
 PIP_INSTALL = "$(WHEEL_VENV)/bin/pip" install -q --no-deps --root-user-action=ignore
 PYTHON_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py))
 
-.PHONY: wheel wheel-site python-site test-python demo-llm
+.PHONY: wheel wheel-site python-site test-python demo-llm demo-multi-turn demo-failover
 
 # auditwheel adds the shared libraries that a manylinux system need not have.
 wheel:
@@ -49,3 +49,6 @@ test-python: python-site build/python/guest.stamp
 
 demo-llm: python-site
 	@$(WITH_WHEEL) python examples/disaggregated/demo.py $(ARGS)
+
+demo-multi-turn demo-failover: demo-%: python-site
+	@$(WITH_WHEEL) python examples/disaggregated/$(subst -,_,$*).py $(ARGS)

@@ -98,10 +98,10 @@ static bool take_event(struct np_talk *talk, int timeout_ms)
 		return true;
 	}
 	if (event->type == NETPATH_EVENT_NOTIFICATION) {
+		talk->heard++;
 		hear(talk, event);
 	} else if (event->type == NETPATH_EVENT_PEER_LOST) {
 		talk->lost = true;
-		talk->orderly = !event->status;
 		np_talk_fail(talk, event->status ?: -ECONNRESET, event->reason);
 	} else if (event->status) {
 		/* The stream has a hole now. */

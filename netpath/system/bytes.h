@@ -41,7 +41,7 @@ static inline void np_bytes_put(struct np_bytes *bytes, u64 value, size_t width)
 /* A length byte and the text, as np_get_string() reads it. */
 static inline void np_bytes_put_string(struct np_bytes *bytes, const char *text)
 {
-	size_t length = strnlen(text, UINT8_MAX);
+	size_t length = min_u64(strlen(text), UINT8_MAX);
 
 	np_bytes_put(bytes, length, 1);
 	np_bytes_append(bytes, text, length);

@@ -68,6 +68,26 @@ without_io_uring() {
 	a_server_is_the_writer 0
 }
 
+# In a mount namespace of its own. The disk fills for real here, not by a limit.
+on_a_small_disk() {
+	set -e
+	mount -t tmpfs -o size=1M none "$tmp/kv"
+	store put --capacity 1G small "$tmp/small"
+	expect_failure "the disk is full" store put large "$tmp/large"
+	store get small - | cmp "$tmp/small"
+	store put again "$tmp/small"
+	expect_eq "the check" "$(store check)" "2 blocks are intact"
+}
+
+the_disk_fills() {
+	mkdir "$tmp/kv"
+	random_file "$tmp/small" 4097
+	random_file "$tmp/large" 2000000
+	export tmp netpath
+	export -f on_a_small_disk store expect_failure expect_match expect_eq fail
+	unshare -rm bash -c on_a_small_disk
+}
+
 mistakes_are_named() {
 	echo text >"$tmp/file"
 	expect_failure "say put, get" "$netpath" store
@@ -87,5 +107,6 @@ run_case "a get saves a block from eviction" a_get_counts_as_use
 run_case "a damaged block is reported, and not written out" damage_is_reported
 run_case "a server is the one writer, and stops cleanly" a_server_is_the_writer
 run_case "a store works where io_uring is forbidden" without_io_uring
+run_case "a full disk is an error, and costs no block" the_disk_fills
 run_case "mistakes are named" mistakes_are_named
 finish

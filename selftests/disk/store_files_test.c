@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* What only happens to a store in files. */
+#include <fcntl.h>
 #include <unistd.h>
 
+#include "disk/file.h"
 #include "engine/shelf.h"
 
 static struct rig rig;
@@ -83,11 +85,31 @@ static void catalog_stays_small(void)
 	stop(&shelf);
 }
 
+static void newer_version(void)
+{
+	struct shelf shelf = start();
+	u64 head[64];
+	int fd;
+
+	netpath_store_close(shelf.store);
+	fd = open(shelf_catalog_file(), O_RDWR);
+	CHECK_EQ(pread(fd, head, sizeof(head), 0), sizeof(head));
+	head[1] = htole64(2);
+	head[63] = htole64(np_checksum(head, 63 * sizeof(*head), 0));
+	CHECK_EQ(pwrite(fd, head, sizeof(head), 0), sizeof(head));
+	close(fd);
+	CHECK_EQ(netpath_store_open(rig.client.ctx, shelf_path(), NULL, &shelf.store, &rig_error),
+		 -EPROTONOSUPPORT);
+	CHECK(strstr(rig_error.message, "upgrade"));
+	rig_close(&rig);
+}
+
 static const struct test_case cases[] = {
 	{ "4,097 bytes from an odd address come back, and a full disk is an error", full_disk },
 	{ "a torn tail loses nothing", torn_tail },
 	{ "files that were cut short are reported", cut_short },
 	{ "the catalog does not grow with its history", catalog_stays_small },
+	{ "a newer format is refused", newer_version },
 };
 
 RIG_MAIN_IN(cases, .once = true)

@@ -133,6 +133,8 @@ int rig_main(struct scope scope, const struct test_case *cases, size_t count)
 	struct rlimit files;
 	int planned = 0;
 
+	/* Whether this machine has it must not matter. */
+	setenv("NETPATH_NVRTC", "", 1);
 	getrlimit(RLIMIT_NOFILE, &files);
 	files.rlim_cur = files.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &files);

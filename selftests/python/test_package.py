@@ -21,7 +21,7 @@ HEADERS = "".join(header.read_text() for header in INCLUDE.glob("*.h"))
 
 
 def test_structs_and_constants_match_the_header():
-    facts = [f"NETPATH_{name} == {value}" for name, value in vars(_abi).items() if name.isupper()
+    facts = [f"NETPATH_{name} == {value}U" for name, value in vars(_abi).items() if name.isupper()
              and isinstance(value, int)]  # fmt: skip
     structs = [kind for kind in vars(_abi).values() if hasattr(kind, "_fields_")]
     assert len(facts) > 20 and len(structs) > 8

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Move tensors between hosts over TCP, without a copy. See Documentation/python.rst."""
 
-from . import _abi, _library, kv, store
+from . import _abi, _library, checkpoint, kv, store
 from ._context import Context, Stats
 from ._descriptors import Descriptors
 from ._errors import (
@@ -25,6 +25,7 @@ from ._peer import Peer, PeerInfo
 from ._region import Region
 from ._spans import Spans
 from ._transfer import Completion, Notification, Transfer
+from .checkpoint import Checkpointer
 from .store import Store
 
 __version__: str = _library.version().decode()
@@ -35,6 +36,7 @@ __all__ = [
     "AccessError",
     "ArgumentError",
     "BusyError",
+    "Checkpointer",
     "ChecksumError",
     "ClosedError",
     "Completion",
@@ -59,6 +61,7 @@ __all__ = [
     "TransferCancelledError",
     "UnsupportedError",
     "WaitTimeoutError",
+    "checkpoint",
     "kv",
     "store",
 ]

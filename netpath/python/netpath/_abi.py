@@ -52,6 +52,10 @@ STORE_TAKE_OVER = 1 << 3
 STORE_SQPOLL = 1 << 4
 PUT_IF_ABSENT = 1 << 0
 
+CHECKPOINT_READ_ONLY = 1 << 0
+EPOCH_LATEST = (1 << 64) - 1
+TRACK_OPAQUE, TRACK_PAGED, TRACK_IMMUTABLE = range(3)
+
 log_fn = CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 
 
@@ -208,4 +212,37 @@ class Block(Structure):
         ("nr_spans", c_uint32),
         ("status", c_int32),
         ("length", c_uint64),
+    ]
+
+
+class CheckpointOpts(Sized):
+    _fields_ = [
+        ("size", c_size_t),
+        ("flags", c_uint32),
+        ("keep", c_uint32),
+        ("slack", c_uint64),
+        ("silence_ms", c_uint32),
+        ("reserved", c_uint32),
+    ]
+
+
+class CheckpointInfo(Sized):
+    _fields_ = [
+        ("size", c_size_t),
+        ("epoch", c_uint64),
+        ("time_ns", c_uint64),
+        ("bytes", c_uint64),
+        ("scan_ns", c_uint64),
+        ("full", c_uint32),
+        ("nr_regions", c_uint32),
+    ]
+
+
+class CheckpointRegion(Sized):
+    _fields_ = [
+        ("size", c_size_t),
+        ("length", c_uint64),
+        ("tracking", c_int),
+        ("page_size", c_uint32),
+        ("name", c_char * (MAX_NAME + 1)),
     ]

@@ -90,6 +90,22 @@ store_delete = _bind("store_delete", c_int64, _ptr, _ptr, c_size_t, _ptr)
 store_list = _bind("store_list", c_int64, _ptr, _ptr, _ptr, c_size_t, _ptr)
 store_stats = _bind("store_stats", c_int, _ptr, _ptr, _ptr)
 
+checkpoint_open = _bind("checkpoint_open", c_int, _ptr, c_char_p, _ptr, _ptr, _ptr)
+checkpoint_connect = _bind("checkpoint_connect", c_int, _ptr, c_char_p, _ptr, _ptr)
+checkpoint_close = _bind("checkpoint_close", None, _ptr)
+checkpoint_add = _bind("checkpoint_add", c_int, _ptr, c_char_p, _ptr, c_int, c_uint32, _ptr)
+checkpoint_mark = _bind("checkpoint_mark", c_int, _ptr, c_uint32, _ptr, c_size_t, _ptr)
+checkpoint_commit = _bind("checkpoint_commit", c_int, _ptr, c_uint64, _ptr, _ptr)
+checkpoint_restore = _bind("checkpoint_restore", c_int, _ptr, c_uint64, _ptr, _ptr)
+checkpoint_verify = _bind("checkpoint_verify", c_int, _ptr, c_uint64, _ptr)
+checkpoint_compact = _bind("checkpoint_compact", c_int, _ptr, _ptr)
+checkpoint_list = _bind("checkpoint_list", c_int, _ptr, c_uint64, _ptr, _ptr)
+checkpoint_list_region = _bind(
+    "checkpoint_list_region", c_int, _ptr, c_uint64, c_uint32, _ptr, _ptr
+)
+checkpoint_serve = _bind("checkpoint_serve", c_int, _ptr, c_char_p, _ptr)
+checkpoint_wait = _bind("checkpoint_wait", c_int, _ptr, c_int, _ptr)
+
 
 def call(function: Function, *arguments: object) -> int:
     """Call a function whose last argument is a struct netpath_error."""

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from . import _abi, _library
 from ._buffer import Buffer, buffer_of
 from ._closing import Closing
-from ._errors import AccessError, ArgumentError, UnsupportedError, closed, invalid
+from ._errors import AccessError, ArgumentError, BusyError, UnsupportedError, closed, invalid
 from ._keys import Key
 
 if TYPE_CHECKING:
     from ._context import Context
     from ._peer import Peer
+    from ._service import Service
 
 
 class Region(Closing):
@@ -31,6 +32,7 @@ class Region(Closing):
         self._closed = False
         self._keys: set[Key] = set()
         self._borrowers = 0  # calls of stores and checkpointers in progress
+        self._keepers: list[Service] = []  # checkpointers that it was added to
         self._length = buffer.length
         self._shape = buffer.shape
         self._dtype = buffer.dtype
@@ -112,6 +114,8 @@ class Region(Closing):
     def close(self) -> None:
         """Revoke its keys, cancel its transfers and wait for them; then let go of the memory."""
         with self._engine.lock:
+            if not all(keeper.closed for keeper in self._keepers):
+                raise BusyError(errno.EBUSY, "a checkpointer has the region; close that first")
             self._closed = True
             keys = list(self._keys)
             for transfer in list(self._context._transfers.values()):

@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: MIT
+/* The public calls on a checkpointer, but for those of a standby. */
+#include "checkpoint/checkpointer.h"
+
+#define DEFAULT_PAGE	   4096
+#define DEFAULT_SILENCE_MS 500
+
+static struct netpath_checkpointer *new_checkpointer(struct netpath_ctx *ctx,
+						     const struct np_sink_ops *sink)
+{
+	struct netpath_checkpointer *checkpointer = calloc(1, sizeof(*checkpointer));
+
+	if (!checkpointer)
+		return NULL;
+	checkpointer->ctx = ctx;
+	checkpointer->sink = sink;
+	pthread_mutex_init(&checkpointer->lock, NULL);
+	pthread_mutex_init(&checkpointer->standby.lock, NULL);
+	pthread_cond_init(&checkpointer->standby.changed, NULL);
+	return checkpointer;
+}
+
+static int hand_over(struct netpath_checkpointer *checkpointer, int ret,
+		     struct netpath_checkpointer **result)
+{
+	if (ret)
+		free(checkpointer);
+	else
+		*result = checkpointer;
+	return ret;
+}
+
+int netpath_checkpoint_open(struct netpath_ctx *ctx, const char *path,
+			    const struct netpath_checkpoint_opts *given,
+			    struct netpath_checkpointer **result, struct netpath_error *err)
+{
+	struct netpath_checkpointer *checkpointer;
+	struct netpath_checkpoint_opts opts;
+	int ret = np_opts_read(&opts, sizeof(opts), given, err);
+
+	if (ret)
+		return ret;
+	if (opts.flags & ~NETPATH_CHECKPOINT_READ_ONLY || opts.reserved)
+		return np_fail(err, -EINVAL, "a checkpoint option is unknown to this library");
+	opts.silence_ms = opts.silence_ms ?: DEFAULT_SILENCE_MS;
+	if (opts.silence_ms < NP_MIN_SILENCE_MS || opts.silence_ms > INT32_MAX)
+		return np_fail(err, -EINVAL, "the silence is %d to 2^31 - 1 ms, not %u",
+			       NP_MIN_SILENCE_MS, opts.silence_ms);
+	checkpointer = new_checkpointer(ctx, &np_disk_sink);
+	if (!checkpointer)
+		return np_fail_nomem(err);
+	checkpointer->standby.silence_ms = opts.silence_ms;
+	return hand_over(checkpointer,
+			 np_history_open(ctx, path, &opts, &checkpointer->history, err), result);
+}
+
+int netpath_checkpoint_connect(struct netpath_ctx *ctx, const char *address,
+			       struct netpath_checkpointer **result, struct netpath_error *err)
+{
+	struct netpath_checkpointer *checkpointer = new_checkpointer(ctx, &np_standby_sink);
+
+	if (!checkpointer)
+		return np_fail_nomem(err);
+	return hand_over(checkpointer, np_primary_new(address, &checkpointer->primary, err),
+			 result);
+}
+
+void netpath_checkpoint_close(struct netpath_checkpointer *checkpointer)
+{
+	if (!checkpointer)
+		return;
+	np_standby_stop(checkpointer);
+	np_primary_free(checkpointer->primary);
+	np_history_close(checkpointer->history);
+	for (u32 i = 0; i < checkpointer->layout.count; i++)
+		np_tracked_close(&checkpointer->tracked[i]);
+	free(checkpointer->tracked);
+	free(checkpointer->layout.regions);
+	free(checkpointer);
+}
+
+static int unlock(struct netpath_checkpointer *checkpointer, int ret)
+{
+	pthread_mutex_unlock(&checkpointer->lock);
+	return ret;
+}
+
+static int add(struct netpath_checkpointer *checkpointer, const char *name,
+	       struct netpath_region *region, enum netpath_tracking tracking, u32 page_size,
+	       struct netpath_error *err)
+{
+	struct np_layout *layout = &checkpointer->layout;
+	u32 number = layout->count;
+	struct np_tracked *tracked = np_grow(checkpointer->tracked, &checkpointer->capacity,
+					     number + 1, sizeof(*tracked));
+	int ret;
+
+	if (!tracked)
+		return np_fail_nomem(err);
+	checkpointer->tracked = tracked;
+	ret = np_layout_add(layout, name, region->length, tracking, page_size, err);
+	if (ret)
+		return ret;
+	if (np_layout_find(layout, name) < number)
+		ret = np_fail(err, -EEXIST, "there is a region '%s' already; use another name",
+			      name);
+	else
+		ret = np_tracked_open(&tracked[number], region, &layout->regions[number], err);
+	if (ret) {
+		layout->count--;
+		layout->bytes -= region->length;
+		return ret;
+	}
+	checkpointer->base = 0;
+	return (int)number;
+}
+
+int netpath_checkpoint_add(struct netpath_checkpointer *checkpointer, const char *name,
+			   struct netpath_region *region, enum netpath_tracking tracking,
+			   uint32_t page_size, struct netpath_error *err)
+{
+	if (!region || region->ctx != checkpointer->ctx)
+		return np_fail(err, -EINVAL, "the region must be of the checkpointer's context");
+	if (!region->reachable)
+		return np_fail(err, -EOPNOTSUPP,
+			       "the region cannot be copied, since its dma-buf refuses mmap()");
+	pthread_mutex_lock(&checkpointer->lock);
+	return unlock(checkpointer,
+		      add(checkpointer, name, region, tracking, page_size ?: DEFAULT_PAGE, err));
+}
+
+int netpath_checkpoint_mark(struct netpath_checkpointer *checkpointer, uint32_t region,
+			    const uint64_t *pages, size_t count, struct netpath_error *err)
+{
+	if (count && !pages)
+		return np_fail(err, -EINVAL, "the pages are NULL");
+	pthread_mutex_lock(&checkpointer->lock);
+	if (region >= checkpointer->layout.count)
+		return unlock(checkpointer,
+			      np_fail(err, -EINVAL, "no region %u was added", region));
+	return unlock(checkpointer,
+		      np_tracked_mark(&checkpointer->tracked[region],
+				      &checkpointer->layout.regions[region], pages, count, err));
+}
+
+/* The struct is optional, and a bad one is refused before anything is done. */
+static int deliver(struct netpath_checkpoint_info *theirs,
+		   const struct netpath_checkpoint_info *ours, struct netpath_error *err)
+{
+	return theirs ? np_result_deliver(theirs, ours, sizeof(*ours), err) : 0;
+}
+
+int netpath_checkpoint_commit(struct netpath_checkpointer *checkpointer, uint64_t epoch,
+			      struct netpath_checkpoint_info *info, struct netpath_error *err)
+{
+	struct netpath_checkpoint_info ours = {};
+	int ret = deliver(info, &ours, err);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&checkpointer->lock);
+	return unlock(checkpointer, np_checkpoint_commit(checkpointer, epoch, &ours, err)) ?:
+		       deliver(info, &ours, err);
+}
+
+int np_checkpoint_check_local(const struct netpath_checkpointer *checkpointer,
+			      struct netpath_error *err)
+{
+	return checkpointer->history ?
+		       0 :
+		       np_fail(err, -EOPNOTSUPP, "the log is the standby's; do this over there");
+}
+
+static struct netpath_checkpoint_info describe(const struct np_point *point)
+{
+	return (struct netpath_checkpoint_info){ .epoch = point->stamp.epoch,
+						 .time_ns = point->stamp.time_ns,
+						 .bytes = point->bytes,
+						 .full = !point->stamp.parent,
+						 .nr_regions =
+							 point->layout ? point->layout->count : 0 };
+}
+
+/* On success it holds the lock. */
+static int lock_point(struct netpath_checkpointer *checkpointer, u64 epoch, struct np_point **point,
+		      struct netpath_error *err)
+{
+	int ret = np_checkpoint_check_local(checkpointer, err);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&checkpointer->lock);
+	ret = np_history_find(checkpointer->history, epoch, point, err);
+	return ret ? unlock(checkpointer, ret) : 0;
+}
+
+int netpath_checkpoint_restore(struct netpath_checkpointer *checkpointer, uint64_t epoch,
+			       struct netpath_checkpoint_info *info, struct netpath_error *err)
+{
+	struct netpath_checkpoint_info ours = {};
+	int ret = deliver(info, &ours, err);
+	struct np_point *point;
+
+	if (ret)
+		return ret;
+	np_standby_stop(checkpointer);
+	ret = lock_point(checkpointer, epoch, &point, err);
+	if (ret)
+		return ret;
+	ours = describe(point);
+	return unlock(checkpointer, np_checkpoint_restore(checkpointer, point, err)) ?:
+		       deliver(info, &ours, err);
+}
+
+int netpath_checkpoint_verify(struct netpath_checkpointer *checkpointer, uint64_t epoch,
+			      struct netpath_error *err)
+{
+	struct np_point *point;
+
+	return lock_point(checkpointer, epoch, &point, err) ?:
+							      unlock(checkpointer,
+								     np_history_replay(checkpointer->history, point, NULL, err));
+}
+
+int netpath_checkpoint_compact(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
+{
+	int ret = np_checkpoint_check_local(checkpointer, err);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&checkpointer->lock);
+	return unlock(checkpointer, np_history_compact(checkpointer->history, err));
+}
+
+int netpath_checkpoint_list(struct netpath_checkpointer *checkpointer, uint64_t from,
+			    struct netpath_checkpoint_info *info, struct netpath_error *err)
+{
+	struct np_history *history = checkpointer->history;
+	int ret = np_checkpoint_check_local(checkpointer, err);
+	struct netpath_checkpoint_info ours;
+	size_t index;
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&checkpointer->lock);
+	index = np_history_seek(history, from);
+	if (index == history->count)
+		return unlock(checkpointer,
+			      np_fail(err, -ENOENT, "%s has no checkpoint from epoch %llu on",
+				      history->file.name, (u64)from));
+	ours = describe(&history->points[index]);
+	return unlock(checkpointer, np_result_deliver(info, &ours, sizeof(ours), err));
+}
+
+int netpath_checkpoint_list_region(struct netpath_checkpointer *checkpointer, uint64_t epoch,
+				   uint32_t number, struct netpath_checkpoint_region *region,
+				   struct netpath_error *err)
+{
+	struct np_point *point;
+	int ret = lock_point(checkpointer, epoch, &point, err);
+
+	if (ret)
+		return ret;
+	if (number < point->layout->count)
+		ret = np_result_deliver(region, &point->layout->regions[number], sizeof(*region),
+					err);
+	else
+		ret = np_fail(err, -ENOENT, "checkpoint %llu has only %u regions",
+			      point->stamp.epoch, point->layout->count);
+	return unlock(checkpointer, ret);
+}

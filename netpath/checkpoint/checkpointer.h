@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+/* A checkpointer: regions, and a sink for their pages, which is a history or a standby. */
+#ifndef NP_CHECKPOINTER_H
+#define NP_CHECKPOINTER_H
+
+#include "checkpoint/history.h"
+#include "memory/scan.h"
+#include "service/server.h"
+
+struct np_tracked {
+	struct netpath_region *region;
+	struct np_scan scan; /* if it is opaque */
+	/* If it is paged: the marked pages, as bits and as a list. */
+	u8 *is_marked;
+	u64 *marked;
+	size_t nr_marked;
+	size_t capacity;
+};
+
+/* A failure ends the checkpoint. */
+struct np_sink_ops {
+	/* -ESTALE asks for a full copy. */
+	int (*begin)(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
+		     struct netpath_error *err);
+	/* Take the pages that the checkpointer's pack names. */
+	int (*pages)(struct netpath_checkpointer *checkpointer, struct netpath_error *err);
+	int (*commit)(struct netpath_checkpointer *checkpointer, struct netpath_error *err);
+};
+
+enum np_standby_state {
+	NP_NOT_SERVING,
+	NP_NO_PRIMARY_YET,
+	NP_PRIMARY_PRESENT,
+	NP_PRIMARY_GONE,
+};
+
+struct np_standby {
+	u32 silence_ms;
+	struct np_server *server; /* under the checkpointer's lock */
+	/* Guards the rest. Nests inside the checkpointer's lock. */
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	enum np_standby_state state;
+	struct netpath_error cause;
+};
+
+struct netpath_checkpointer {
+	struct netpath_ctx *ctx;
+	const struct np_sink_ops *sink;
+	struct np_history *history; /* NULL if the log is a standby's */
+	struct np_primary *primary; /* NULL otherwise */
+	struct np_standby standby;
+
+	/* Guards the rest, the history and the primary. */
+	pthread_mutex_t lock;
+	struct np_layout layout;
+	struct np_tracked *tracked; /* in the order of the layout */
+	size_t capacity;
+	u64 base; /* the id that the marks and the scans start from; 0 if none */
+	u64 next_epoch; /* the lowest that a commit may have */
+	bool owns_log; /* it has restored from the log or written to it, so it may rewind it */
+	struct np_pack pack;
+};
+
+/* On the wire: append only. */
+enum np_standby_request {
+	NP_STANDBY_ATTACH = NP_FIRST_REQUEST,
+	NP_STANDBY_BEGIN,
+	NP_STANDBY_PAGES,
+	NP_STANDBY_COMMIT,
+	NP_STANDBY_LEAVE,
+};
+
+#define NP_BEATS_PER_SILENCE 5
+#define NP_MIN_SILENCE_MS    10
+
+extern const struct np_service np_standby_service;
+extern const struct np_sink_ops np_disk_sink, np_standby_sink;
+
+/* tracked.c. @shape is the region's entry in the layout. */
+int np_tracked_open(struct np_tracked *tracked, struct netpath_region *region,
+		    const struct netpath_checkpoint_region *shape, struct netpath_error *err);
+void np_tracked_close(struct np_tracked *tracked);
+int np_tracked_mark(struct np_tracked *tracked, const struct netpath_checkpoint_region *shape,
+		    const uint64_t *pages, size_t count, struct netpath_error *err);
+/* Bring the changed pages up to date; then list them, from *@cursor at 0; then forget them. */
+int np_tracked_scan(struct np_tracked *tracked, struct netpath_error *err);
+bool np_tracked_next(const struct np_tracked *tracked, u64 *cursor, u64 *page);
+void np_tracked_forget(struct np_tracked *tracked);
+
+/* commit.c and restore.c, under the lock. */
+int np_checkpoint_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
+			 struct netpath_checkpoint_info *info, struct netpath_error *err);
+int np_checkpoint_restore(struct netpath_checkpointer *checkpointer, struct np_point *point,
+			  struct netpath_error *err);
+
+/* primary.c */
+int np_primary_new(const char *address, struct np_primary **primary, struct netpath_error *err);
+void np_primary_free(struct np_primary *primary);
+
+/* standby.c, without the lock. */
+void np_standby_stop(struct netpath_checkpointer *checkpointer);
+
+/* api.c: fail unless the log is in this process. */
+int np_checkpoint_check_local(const struct netpath_checkpointer *checkpointer,
+			      struct netpath_error *err);
+
+#endif

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT
+/* Taking a checkpoint, and the sink that is a log in this process. */
+#include <sodium.h>
+
+#include "checkpoint/checkpointer.h"
+
+static int send_pack(struct netpath_checkpointer *checkpointer, u64 *bytes,
+		     struct netpath_error *err)
+{
+	struct np_pack *pack = &checkpointer->pack;
+	int ret = pack->count ? checkpointer->sink->pages(checkpointer, err) : 0;
+
+	*bytes += pack->bytes;
+	pack->count = 0;
+	pack->bytes = 0;
+	return ret;
+}
+
+static int send_range(struct netpath_checkpointer *checkpointer, u32 region, u64 offset, u64 length,
+		      u64 *bytes, struct netpath_error *err)
+{
+	int ret = 0;
+
+	for (u64 done = 0, taken; done < length && !ret; done += taken) {
+		taken = np_pack_add(&checkpointer->pack, &checkpointer->layout, region,
+				    offset + done, length - done);
+		if (!taken)
+			ret = send_pack(checkpointer, bytes, err);
+	}
+	return ret;
+}
+
+static int send_region(struct netpath_checkpointer *checkpointer, u32 region, bool full, u64 *bytes,
+		       struct netpath_error *err)
+{
+	u64 page_size = checkpointer->layout.regions[region].page_size, cursor = 0, page;
+	u64 length = checkpointer->layout.regions[region].length;
+	int ret = 0;
+
+	if (full)
+		return send_range(checkpointer, region, 0, length, bytes, err);
+	while (!ret && np_tracked_next(&checkpointer->tracked[region], &cursor, &page))
+		ret = send_range(checkpointer, region, page * page_size,
+				 min_u64(page_size, length - page * page_size), bytes, err);
+	return ret;
+}
+
+static int begin(struct netpath_checkpointer *checkpointer, struct np_stamp *stamp,
+		 struct netpath_error *err)
+{
+	struct netpath_error why;
+	struct timespec now;
+	int ret;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	stamp->time_ns = now.tv_sec * NSEC_PER_SEC + now.tv_nsec;
+	stamp->parent = checkpointer->base;
+	while (!stamp->id)
+		randombytes_buf(&stamp->id, sizeof(stamp->id));
+	ret = checkpointer->sink->begin(checkpointer, stamp, &why);
+	if (ret == -ESTALE && stamp->parent) {
+		stamp->parent = 0;
+		ret = checkpointer->sink->begin(checkpointer, stamp, &why);
+	}
+	return ret ? np_fail(err, ret, "%s", why.message) : 0;
+}
+
+static int check(const struct netpath_checkpointer *checkpointer, u64 epoch,
+		 struct netpath_error *err)
+{
+	if (checkpointer->standby.server)
+		return np_fail(err, -EBUSY,
+			       "a standby cannot commit; take over by restoring first");
+	if (!checkpointer->layout.count)
+		return np_fail(err, -EINVAL, "there is nothing to checkpoint; add a region first");
+	if (epoch < checkpointer->next_epoch || epoch == NETPATH_EPOCH_LATEST)
+		return np_fail(err, -EINVAL, "epochs rise; use one from %llu to 2^64 - 2, not %llu",
+			       checkpointer->next_epoch, epoch);
+	return 0;
+}
+
+int np_checkpoint_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
+			 struct netpath_checkpoint_info *info, struct netpath_error *err)
+{
+	u64 started = np_now(), scan_ns, bytes = 0;
+	u32 count = checkpointer->layout.count;
+	struct np_stamp stamp = { epoch };
+	int ret = check(checkpointer, epoch, err);
+
+	for (u32 i = 0; i < count && !ret; i++)
+		ret = np_tracked_scan(&checkpointer->tracked[i], err);
+	scan_ns = np_now() - started;
+	ret = ret ?: begin(checkpointer, &stamp, err);
+	if (ret)
+		return ret;
+
+	/* If this one does not arrive, the log refuses the next delta, and gets a full copy. */
+	checkpointer->base = stamp.id;
+	checkpointer->owns_log = true;
+	for (u32 i = 0; i < count; i++) {
+		ret = ret ?: send_region(checkpointer, i, !stamp.parent, &bytes, err);
+		np_tracked_forget(&checkpointer->tracked[i]);
+	}
+	ret = ret ?: send_pack(checkpointer, &bytes, err);
+	ret = ret ?: checkpointer->sink->commit(checkpointer, err);
+	if (ret)
+		return ret;
+	checkpointer->next_epoch = epoch + 1;
+	*info = (struct netpath_checkpoint_info){ sizeof(*info), epoch,	  stamp.time_ns,
+						  bytes,	 scan_ns, !stamp.parent,
+						  count };
+	return 0;
+}
+
+static int disk_begin(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
+		      struct netpath_error *err)
+{
+	struct np_layout copy = {};
+
+	if (!stamp->parent) {
+		size_t size = checkpointer->layout.count * sizeof(*copy.regions);
+
+		copy = checkpointer->layout;
+		copy.capacity = copy.count;
+		copy.regions = malloc(size);
+		if (!copy.regions)
+			return np_fail_nomem(err);
+		memcpy(copy.regions, checkpointer->layout.regions, size);
+	}
+	return np_draft_begin(checkpointer->history, stamp, &copy, checkpointer->owns_log, err);
+}
+
+static int disk_pages(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
+{
+	struct np_history *history = checkpointer->history;
+	const struct np_pack *pack = &checkpointer->pack;
+	u64 at = NP_RECORD_HEADER;
+	int ret;
+
+	for (const struct np_run *run = pack->runs; run < pack->runs + pack->count; run++) {
+		np_staging_add(&history->staging, at, checkpointer->tracked[run->region].region,
+			       run->offset, run->length, false);
+		at += run->length;
+	}
+	ret = np_staging_copy(&history->staging, err);
+	if (ret)
+		np_draft_abort(history);
+	return ret ?: np_draft_pages(history, pack, history->staging.bytes, err);
+}
+
+static int disk_commit(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
+{
+	int ret = np_draft_commit(checkpointer->history, err);
+
+	if (!ret)
+		np_history_tidy(checkpointer->history);
+	return ret;
+}
+
+const struct np_sink_ops np_disk_sink = { disk_begin, disk_pages, disk_commit };

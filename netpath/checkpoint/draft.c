@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT
+/* The checkpoint that is being added to a history. */
+#include "checkpoint/history.h"
+
+void np_point_free(struct np_point *point)
+{
+	if (point->layout && !point->stamp.parent) {
+		free(point->layout->regions);
+		free(point->layout);
+	}
+	free(point->records);
+	*point = (struct np_point){};
+}
+
+bool np_draft_place(const struct np_history *history, size_t *below)
+{
+	const struct np_stamp *stamp = &history->draft.stamp;
+
+	*below = np_history_seek(history, stamp->epoch);
+	for (size_t i = *below; stamp->parent && i--;) {
+		if (history->points[i].stamp.id == stamp->parent) {
+			*below = i + 1;
+			return !history->points[i].damaged;
+		}
+	}
+	return !stamp->parent;
+}
+
+int np_draft_note(struct np_history *history, const struct np_disk_record *record,
+		  struct netpath_error *err)
+{
+	struct np_point *draft = &history->draft;
+	struct np_disk_record *records =
+		np_grow(draft->records, &draft->capacity, draft->nr_records + 1, sizeof(*records));
+
+	if (!records)
+		return np_fail_nomem(err);
+	records[draft->nr_records++] = *record;
+	draft->records = records;
+	draft->disk_bytes += np_record_size(record->length) * (1 + record->has_twin);
+	return 0;
+}
+
+int np_draft_make_room(struct np_history *history, struct netpath_error *err)
+{
+	struct np_point *points =
+		np_grow(history->points, &history->capacity, history->count + 1, sizeof(*points));
+
+	if (!points)
+		return np_fail_nomem(err);
+	history->points = points;
+	return 0;
+}
+
+void np_draft_push(struct np_history *history, size_t below)
+{
+	struct np_point *draft = &history->draft;
+
+	while (history->count > below)
+		np_point_free(&history->points[--history->count]);
+	if (draft->stamp.parent && !draft->damaged)
+		draft->layout = history->points[below - 1].layout;
+	/* Its commit record, and the twin. */
+	draft->disk_bytes += 2 * NP_SECTOR;
+	history->points[history->count++] = *draft;
+	*draft = (struct np_point){};
+}
+
+void np_draft_abort(struct np_history *history)
+{
+	if (!history->drafting)
+		return;
+	np_point_free(&history->draft);
+	np_disk_log_abort(&history->log);
+	history->drafting = false;
+}
+
+static int abort_if(struct np_history *history, int ret)
+{
+	if (ret)
+		np_draft_abort(history);
+	return ret;
+}
+
+static int start(struct np_history *history, struct np_layout *layout, bool may_rewind,
+		 struct netpath_error *err)
+{
+	struct np_point *draft = &history->draft;
+	struct np_disk_record record;
+	size_t below;
+
+	if (!np_draft_place(history, &below))
+		return np_fail(err, -ESTALE, "the checkpoint that this delta builds on is missing");
+	if (below < history->count && !may_rewind)
+		return np_fail(
+			err, -EINVAL,
+			"%s already goes up to epoch %llu; restore from it first, or use a higher epoch",
+			history->file.name, history->points[history->count - 1].stamp.epoch);
+	if (draft->stamp.parent) {
+		draft->layout = history->points[below - 1].layout;
+		return 0;
+	}
+	draft->layout = malloc(sizeof(*layout));
+	if (!draft->layout)
+		return np_fail_nomem(err);
+	*draft->layout = *layout;
+	*layout = (struct np_layout){};
+	return np_append_layout(&history->log, draft->layout, history->staging.bytes, &record, err) ?:
+		       np_draft_note(history, &record, err);
+}
+
+int np_draft_begin(struct np_history *history, const struct np_stamp *stamp,
+		   struct np_layout *layout, bool may_rewind, struct netpath_error *err)
+{
+	int ret = np_history_check_writable(history, err);
+
+	if (!ret) {
+		history->drafting = true;
+		history->draft.stamp = *stamp;
+		ret = abort_if(history, start(history, layout, may_rewind, err));
+	}
+	free(layout->regions);
+	return ret;
+}
+
+int np_draft_pages(struct np_history *history, const struct np_pack *pack, u8 *buffer,
+		   struct netpath_error *err)
+{
+	struct np_disk_record record;
+
+	history->draft.bytes += pack->bytes;
+	return abort_if(history, np_append_pages(&history->log, pack, buffer, &record, err) ?:
+					 np_draft_note(history, &record, err));
+}
+
+int np_draft_commit(struct np_history *history, struct netpath_error *err)
+{
+	struct np_disk_log *log = &history->log;
+	struct np_point *draft = &history->draft;
+	u8 *settings = log->settings;
+	size_t below;
+	int ret;
+
+	/* A replay since the start may have found the base damaged. */
+	draft->damaged = !np_draft_place(history, &below);
+	ret = np_draft_make_room(history, err) ?:
+		      np_append_commit(log, &draft->stamp, log->committed.nr_records, draft->bytes,
+				       history->staging.bytes, err);
+	if (!ret && below < history->count)
+		np_put(&settings, log->draft.nr_records, 8);
+	ret = abort_if(history, ret ?: np_disk_log_commit(log, err));
+	if (ret)
+		return ret;
+	np_draft_push(history, below);
+	history->drafting = false;
+	history->lost_tail = false;
+	return 0;
+}

@@ -1,0 +1,219 @@
+# SPDX-License-Identifier: MIT
+"""Delta checkpoints, on disk or at a standby. See Documentation/checkpoints.rst."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import dataclasses
+import errno
+import math
+import os
+import time
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _abi, _library, _streams
+from ._closing import Closing
+from ._context import Context
+from ._descriptors import integers
+from ._errors import Error, NotFoundError, WaitTimeoutError, from_errno, invalid
+from ._library import c_path, c_string, unsigned
+from ._region import Region
+from ._service import Service
+
+__all__ = ["Checkpoint", "Checkpointer", "SavedRegion"]
+
+_TRACKING = {
+    "opaque": _abi.TRACK_OPAQUE,
+    "paged": _abi.TRACK_PAGED,
+    "immutable": _abi.TRACK_IMMUTABLE,
+}
+# A wait in the library notices neither a signal nor a close.
+_WAIT_SLICE = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """See struct netpath_checkpoint_info."""
+
+    epoch: int
+    time_ns: int
+    bytes: int
+    scan_ns: int
+    full: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedRegion:
+    """A region as a checkpoint has it."""
+
+    name: str
+    length: int
+    tracking: str
+    page_size: int
+
+
+class Checkpointer(Closing):
+    """A log in a file, or with no ``path`` in memory. It lasts until it or the context is closed.
+
+    ``silence`` is in seconds; the other options are those of struct netpath_checkpoint_opts.
+    Any thread may use it; calls block, and release the GIL.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        keep: int = 0,
+        slack: int = 0,
+        silence: float | None = None,
+        read_only: bool = False,
+    ) -> None:
+        options = _abi.CheckpointOpts(
+            flags=_abi.CHECKPOINT_READ_ONLY * bool(read_only),
+            keep=unsigned("keep", keep, 32),
+            slack=unsigned("slack", slack),
+            silence_ms=_library.milliseconds("silence", silence, 31),
+        )
+        name = None if path is None else c_path(path)
+        self._start(context, _library.checkpoint_open, name, ctypes.byref(options))
+
+    @classmethod
+    def connect(cls, context: Context, address: str) -> Checkpointer:
+        """Use a standby's log. Each commit connects if it has to, and then heartbeats go out."""
+        made = cls.__new__(cls)
+        made._start(context, _library.checkpoint_connect, c_string("address", address or ""))
+        return made
+
+    def add(
+        self,
+        name: str,
+        region: Region,
+        tracking: Literal["opaque", "paged", "immutable"] = "opaque",
+        page_size: int = 4096,
+    ) -> None:
+        """Include a region, which cannot be closed until the checkpointer is."""
+        if tracking not in _TRACKING:
+            raise invalid(f"there is no tracking {tracking!r}; use one of {', '.join(_TRACKING)}")
+        if not isinstance(region, Region):
+            raise invalid("region must be a netpath.Region; make one with Context.register()")
+        arguments = region._handle, _TRACKING[tracking], unsigned("page_size", page_size, 32)
+        with self._service.in_use([region]) as handle:
+            self._numbers[name] = _library.call(
+                _library.checkpoint_add, handle, c_string("name", name), *arguments
+            )
+            self._regions.append(region)
+            region._keepers.append(self._service)
+
+    def mark(self, name: str, pages: ArrayLike) -> None:
+        """Say which pages of a paged region have changed."""
+        if name not in self._numbers:
+            raise invalid(f"no region {name!r} was added")
+        numbers = np.ravel(integers("pages", pages))
+        self._service.call(
+            _library.checkpoint_mark, self._numbers[name], numbers.ctypes.data, numbers.size
+        )
+
+    def commit(self, epoch: int) -> Checkpoint:
+        """Take a checkpoint of all regions, once the current CUDA stream has finished."""
+        return self._move(_library.checkpoint_commit, unsigned("epoch", epoch))
+
+    def restore(self, epoch: int | None = None) -> Checkpoint:
+        """Bring the regions back to a checkpoint, by default the newest. A standby takes over."""
+        for region in self._regions:
+            region._check_writable()
+        return self._move(_library.checkpoint_restore, _epoch(epoch))
+
+    def verify(self, epoch: int | None = None) -> None:
+        """Raise ChecksumError unless restoring that checkpoint would work."""
+        self._service.call(_library.checkpoint_verify, _epoch(epoch))
+
+    def compact(self) -> None:
+        """Fold all but the newest checkpoints into a full copy now."""
+        self._service.call(_library.checkpoint_compact)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Those in the log, by rising epoch."""
+        found: list[Checkpoint] = []
+        info = _abi.CheckpointInfo()
+        with contextlib.suppress(NotFoundError):
+            while True:
+                start = found[-1].epoch + 1 if found else 0
+                self._service.call(_library.checkpoint_list, start, ctypes.byref(info))
+                found.append(_checkpoint(info))
+        return found
+
+    def regions(self, epoch: int | None = None) -> list[SavedRegion]:
+        """The regions of a checkpoint, by default the newest."""
+        found: list[SavedRegion] = []
+        shape = _abi.CheckpointRegion()
+        while True:
+            try:
+                self._service.call(
+                    _library.checkpoint_list_region, _epoch(epoch), len(found), ctypes.byref(shape)
+                )
+            except NotFoundError:
+                if not found:
+                    raise
+                return found
+            tracking = list(_TRACKING)[shape.tracking]
+            found.append(SavedRegion(shape.name.decode(), shape.length, tracking, shape.page_size))
+
+    def serve(self, address: str) -> int:
+        """Be a standby, in place of the context's listen(). Returns the port."""
+        return self._service.call(_library.checkpoint_serve, c_string("address", address or ""))
+
+    def wait(self, timeout: float | None = None) -> Error | None:
+        """On a standby, wait until the primary is gone. Returns why, or None if it closed."""
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+            raise invalid(f"timeout must be 0 or more seconds, or None, not {timeout!r}")
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        cause = _abi.Error()
+        while True:
+            left = max(0, min(deadline - time.monotonic(), _WAIT_SLICE))
+            with self._service.in_use() as handle:
+                result = _library.checkpoint_wait(handle, int(left * 1000), ctypes.byref(cause))
+            message = _library.text(cause.message)
+            if not result:
+                return from_errno(-cause.code, message) if cause.code else None
+            if result != -errno.EAGAIN:
+                raise invalid(message)
+            if not left:
+                raise WaitTimeoutError(errno.ETIMEDOUT, f"waited {timeout:g} s for a primary to go")
+
+    def close(self) -> None:
+        """Wait for the calls in progress, and let go of the regions."""
+        self._service.close()
+
+    def __repr__(self) -> str:
+        state = "closed " if self._service.closed else ""
+        return f"<{state}netpath.Checkpointer of {len(self._regions)} regions>"
+
+    def _start(self, context: Context, create: _library.Function, *arguments: object) -> None:
+        if not isinstance(context, Context):
+            raise invalid("a checkpointer's first argument is its netpath.Context")
+        self._context = context
+        self._numbers: dict[str, int] = {}
+        self._regions: list[Region] = []
+        self._service = Service(
+            context._engine, "checkpointer", _library.checkpoint_close, create, *arguments
+        )
+
+    def _move(self, function: _library.Function, epoch: int) -> Checkpoint:
+        info = _abi.CheckpointInfo()
+        with self._service.in_use() as handle:
+            _streams.finish(self._regions)
+            _library.call(function, handle, epoch, ctypes.byref(info))
+        return _checkpoint(info)
+
+
+def _epoch(epoch: int | None) -> int:
+    return _abi.EPOCH_LATEST if epoch is None else unsigned("epoch", epoch)
+
+
+def _checkpoint(info: _abi.CheckpointInfo) -> Checkpoint:
+    return Checkpoint(info.epoch, info.time_ns, info.bytes, info.scan_ns, bool(info.full))

@@ -1,0 +1,69 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# What format version 1 stored, which every release must open, and netpath checkpoint on it.
+# The fixture is never made anew: a later version adds one of its own.
+
+# shellcheck source=selftests/lib/command.sh
+. "$(dirname "$0")/../lib/command.sh"
+
+unpack() {
+	tar -C "$tmp" -xzf selftests/fixtures/version-1.tar.gz
+	log=$tmp/checkpoints
+}
+
+the_store_opens() {
+	unpack
+	echo new | "$netpath" store put --dir "$tmp/store" new -
+	"$netpath" store get --dir "$tmp/store" numbers - | cmp <(seq 1000)
+	"$netpath" store get --dir "$tmp/store" long - | cmp <(yes netpath | head -c 1100000)
+	"$netpath" store get --dir "$tmp/store" empty - | cmp /dev/null
+	expect_failure "no block" "$netpath" store get --dir "$tmp/store" deleted -
+	start stat "$netpath" store stat --dir "$tmp/store" --json
+	finish_with stat 0
+	expect_json stat '.blocks == 4 and .capacity == 4194304 and .lost_records == 0'
+}
+
+# expect_region NAME CONTENT [OPTION...]
+expect_region() {
+	expect_eq "region $1" "$("$netpath" checkpoint restore "${@:3}" "$log" "$1" -)" "$2"
+}
+
+the_checkpoints_open() {
+	unpack
+	expect_region opaque 1o4ooooooooooooo2oooooooooooooooooooooo3
+	expect_region paged 1p4ppppppppppppp2pppppppppppppppppppppp3
+	expect_region paged 1ppppppppppppppp2ppppppppppppppppppppppp --epoch 20
+	expect_region weights wwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwww
+	start ls "$netpath" checkpoint ls --json "$log"
+	finish_with ls 0
+	expect_json ls '[.checkpoints[] | .epoch, .full] == [20, true, 30, false, 35, false]'
+	expect_json ls '.regions[1] == {name: "paged", bytes: 40, tracking: "paged", page_size: 16}'
+	expect_match "the list" "$("$netpath" checkpoint ls "$log")" " 30  20[-0-9T:]+Z  delta +16"
+	expect_eq "the check" "$("$netpath" checkpoint verify "$log")" "3 checkpoints are intact"
+}
+
+damage_is_reported() {
+	unpack
+	LC_ALL=C sed -i 's/1o4o/1o5o/' "$log"
+	expect_failure "is damaged" "$netpath" checkpoint verify "$log"
+	expect_failure "is damaged" "$netpath" checkpoint restore "$log" opaque "$tmp/out"
+	[[ ! -e $tmp/out ]]
+	expect_region opaque 1ooooooooooooooo2oooooooooooooooooooooo3 --epoch 30
+}
+
+mistakes_are_named() {
+	unpack
+	expect_failure "say ls LOG" "$netpath" checkpoint restore "$log"
+	expect_failure "takes a number" "$netpath" checkpoint ls --epoch -1 "$log"
+	expect_failure "no checkpoint 40; its epochs go from 20 to 35" \
+		"$netpath" checkpoint verify --epoch 40 "$log"
+	expect_failure "no region 'kv'" "$netpath" checkpoint restore "$log" kv "$tmp/out"
+	expect_failure "is not a checkpoint log" "$netpath" checkpoint ls "$tmp/store/store.catalog"
+	expect_failure "cannot open" "$netpath" checkpoint ls "$tmp/absent"
+}
+
+run_case "a store of version 1 opens, and takes more" the_store_opens
+run_case "checkpoints of version 1 are listed, verified and restored" the_checkpoints_open
+run_case "a damaged checkpoint is reported, and an earlier one restored" damage_is_reported
+run_case "mistakes are named" mistakes_are_named
+finish

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT
+/* A checkpoint that was acknowledged is intact or reported as damaged. */
+#include <unistd.h>
+
+#include "engine/model.h"
+
+#define NR_KILLS 100
+#define LENGTH	 10003
+
+static struct rig rig;
+static const char *path;
+
+static struct model start(const struct netpath_checkpoint_opts *opts)
+{
+	path = path ?: scratch_path("log");
+	rig_init(&rig);
+	rig_open_client(&rig);
+	return model_open(&rig.client, path, opts, LENGTH);
+}
+
+static void stop(struct model *model)
+{
+	model_free(model);
+	rig_close(&rig);
+}
+
+static void write_log(u64 steps)
+{
+	struct model model = start(NULL);
+
+	while (model.steps < steps)
+		model_commit(&model);
+	stop(&model);
+}
+
+static struct promises {
+	_Atomic bool started;
+	u64 acknowledged;
+} * promises;
+
+/* It compacts after every few commits, so kills hit that too. */
+static struct model recover(void)
+{
+	struct model model = start(CHECKPOINT_OPTS(.keep = 2, .slack = 32 * KiB));
+
+	CHECK_OK(model_restore(&model, NETPATH_EPOCH_LATEST));
+	CHECK(model.steps - promises->acknowledged <= 1);
+	promises->acknowledged = model.steps;
+	return model;
+}
+
+static void commit_for_ever(void)
+{
+	struct model model = recover();
+
+	for (promises->started = true;; promises->acknowledged++)
+		model_commit(&model);
+}
+
+static void kills(void)
+{
+	struct model model;
+
+	write_log(1);
+	promises = shared_memory(sizeof(*promises));
+	promises->acknowledged = 1;
+	for (u32 i = 0; i < NR_KILLS || promises->acknowledged < NR_KILLS; i++) {
+		promises->started = false;
+		kill_at_random(commit_for_ever, &promises->started, 20000 + i * 200);
+	}
+	model = recover();
+	stop(&model);
+}
+
+static void flipped_bits(void)
+{
+	static const u32 places[] = { 9, 26, 70 };
+	u32 intact = 0, reported = 0;
+
+	write_log(3);
+	rig_init(&rig);
+	rig_open_client(&rig);
+	for (u64 i = 0; i < file_size(path) / 4096 * ARRAY_SIZE(places); i++) {
+		u64 offset = i / ARRAY_SIZE(places) * 4096 + places[i % ARRAY_SIZE(places)];
+		struct model model;
+		int ret;
+
+		file_flip_bit(path, offset);
+		model = model_open(&rig.client, path, NULL, LENGTH);
+		ret = model_restore(&model, NETPATH_EPOCH_LATEST);
+		intact += !ret;
+		reported += ret == -EBADMSG;
+		CHECK(ret ? ret == -EBADMSG && strstr(rig_error.message, "damaged") :
+			    model.steps == 3);
+		model_free(&model);
+		file_flip_bit(path, offset);
+	}
+	CHECK(intact && reported);
+	rig_close(&rig);
+}
+
+static void damaged_base(void)
+{
+	struct model model = start(NULL);
+
+	while (model.steps < 3)
+		model_commit(&model);
+	file_flip_bit(path, file_find_pattern(path, 2 + 10));
+	CHECK_EQ(netpath_checkpoint_verify(model.checkpointer, 3, &rig_error), -EBADMSG);
+	CHECK_EQ(netpath_checkpoint_verify(model.checkpointer, 1, &rig_error), 0);
+	CHECK(model_commit(&model).full);
+	CHECK_EQ(model_restore(&model, 4), 0);
+	stop(&model);
+}
+
+static void torn_tail(void)
+{
+	struct model model;
+
+	write_log(3);
+	file_append_junk(path, 5555);
+	model = start(NULL);
+	CHECK_EQ(model_restore(&model, NETPATH_EPOCH_LATEST), 0);
+	CHECK_EQ(model_commit(&model).epoch, 4);
+	stop(&model);
+
+	CHECK(!truncate(path, (off_t)file_size(path) - 9000));
+	model = start(NULL);
+	CHECK_EQ(model_restore(&model, NETPATH_EPOCH_LATEST), -EBADMSG);
+	CHECK_EQ(model_restore(&model, 4), -EBADMSG);
+	CHECK_EQ(model_restore(&model, 3), 0);
+	model_commit(&model);
+	stop(&model);
+	model = start(NULL);
+	CHECK_EQ(model_restore(&model, 4), 0);
+	stop(&model);
+}
+
+static void lost_replacement(void)
+{
+	struct model model;
+
+	write_log(3);
+	model = start(NULL);
+	CHECK_EQ(model_restore(&model, 1), 0);
+	model_commit(&model);
+	stop(&model);
+	CHECK(!truncate(path, (off_t)file_size(path) - 8192));
+	model = start(NULL);
+	CHECK_EQ(model_restore(&model, 2), -EBADMSG);
+	stop(&model);
+}
+
+static void full_disk(void)
+{
+	struct model model = start(NULL);
+
+	model_commit(&model);
+	limit_file_size(file_size(path) + 4096);
+	CHECK_EQ(model_try_commit(&model), -ENOSPC);
+	CHECK(strstr(rig_error.message, "disk is full"));
+	CHECK_EQ(netpath_checkpoint_compact(model.checkpointer, &rig_error), -ENOSPC);
+	limit_file_size(UINT64_MAX);
+	CHECK(model_commit(&model).full);
+	stop(&model);
+
+	model = start(NULL);
+	CHECK_EQ(model_restore(&model, 2), -ENOENT);
+	CHECK_EQ(model_restore(&model, 1), 0);
+	CHECK_EQ(model_restore(&model, 3), 0);
+	stop(&model);
+}
+
+static const struct test_case cases[] = {
+	{ "100 kills lose nothing that was acknowledged", kills },
+	{ "a flipped bit anywhere is harmless or reported", flipped_bits },
+	{ "no delta builds on a checkpoint that was found damaged", damaged_base },
+	{ "a torn tail is dropped, and a lost one reported", torn_tail },
+	{ "a lost checkpoint does not bring back the one that it replaced", lost_replacement },
+	{ "a full disk fails one checkpoint, and a full copy follows", full_disk },
+};
+
+RIG_MAIN_IN(cases, .once = true)
