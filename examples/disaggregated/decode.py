@@ -15,8 +15,6 @@ from model import Model
 
 import netpath
 
-DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue."
-
 
 def parse_arguments() -> argparse.Namespace:
     parser = shared.make_parser(__doc__)
@@ -26,16 +24,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--raw", action="store_true", help="leave the model's chat template out")
     add("--json", action="store_true", help="print one object instead")
     prompt = parser.add_mutually_exclusive_group()
-    prompt.add_argument("--prompt", default=DEFAULT_PROMPT)
+    prompt.add_argument("--prompt", default=shared.DEFAULT_PROMPT)
     prompt.add_argument("--prompt-file", type=pathlib.Path, metavar="FILE")
     return parser.parse_args()
-
-
-def tokenize(tokenizer: Any, text: str, raw: bool) -> list[int]:
-    if raw or not tokenizer.chat_template:
-        return list(tokenizer(text).input_ids)
-    turns = [{"role": "user", "content": text}]
-    return list(tokenizer.apply_chat_template(turns, add_generation_prompt=True).input_ids)
 
 
 def parse_reply(metadata: bytes, model: Model) -> tuple[int, float]:
@@ -53,17 +44,13 @@ def generate(
 ) -> dict[str, Any]:
     text = options.prompt_file.read_text() if options.prompt_file else options.prompt
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
-    tokenize(tokenizer, "", options.raw)  # compiles the chat template
+    shared.tokenize(tokenizer, "", options.raw)  # compiles the chat template
 
     started = time.perf_counter()
-    prompt = tokenize(tokenizer, text, options.raw)
+    prompt = shared.tokenize(tokenizer, text, options.raw)
     if not prompt:
         raise ValueError("the prompt is empty")
-    if model.max_tokens and len(prompt) + options.tokens > model.max_tokens:
-        raise ValueError(
-            f"{len(prompt)} tokens of prompt and {options.tokens} new ones exceed the model's "
-            f"{model.max_tokens}; shorten the prompt, or lower --tokens"
-        )
+    shared.check_length(model, len(prompt), options.tokens)
     tokenized = time.perf_counter()
 
     blocks = shared.take_blocks(cache, len(prompt))

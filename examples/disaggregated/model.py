@@ -61,13 +61,16 @@ class Model:
 
     def prefill(self, prompt: Sequence[int], hook: LayerHook) -> int:
         """Run the prompt, calling ``hook`` for each layer. Returns the token that follows it."""
-        return self._next_token(prompt, _ReportingCache(self.network.config, hook))
+        return self.next_token(prompt, _ReportingCache(self.network.config, hook))
+
+    def new_cache(self) -> transformers.DynamicCache:
+        return transformers.DynamicCache(config=self.network.config)
 
     def rebuild(
         self, layers: Sequence[Sequence[torch.Tensor]], tokens: int
     ) -> transformers.DynamicCache:
         """Make transformers' cache, which is not paged, of each layer's runs of blocks."""
-        cache = transformers.DynamicCache(config=self.network.config)
+        cache = self.new_cache()
         for index, runs in enumerate(layers):
             joined = torch.cat(list(runs), BLOCK_AXIS).flatten(1, 2)[:, :tokens].transpose(1, 2)
             cache.update(joined[:1], joined[1:], index)
@@ -80,10 +83,11 @@ class Model:
         """Yield the greedy tokens after ``token``, up to and with the end of the text."""
         ends = self.network.generation_config.eos_token_id
         while token not in (ends if isinstance(ends, list) else [ends]):
-            token = self._next_token([token], cache)
+            token = self.next_token([token], cache)
             yield token
 
-    def _next_token(self, tokens: Sequence[int], cache: transformers.DynamicCache) -> int:
+    def next_token(self, tokens: Sequence[int], cache: transformers.DynamicCache) -> int:
+        """Add ``tokens`` to the cache, and return the greedy one that follows them."""
         with torch.no_grad():
             inputs = torch.tensor([tokens], device=self.device)
             output = self.network(inputs, past_key_values=cache, use_cache=True, logits_to_keep=1)

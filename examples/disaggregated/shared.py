@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: MIT
-"""What both processes share: the options, the paged cache and the exit status."""
+"""What the programs share: the options, the paged cache and the exit status."""
 
 import argparse
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from model import BLOCK_AXIS, Model, blocks_for
@@ -11,6 +12,7 @@ from model import BLOCK_AXIS, Model, blocks_for
 import netpath
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue."
 
 
 def positive(text: str) -> int:
@@ -39,6 +41,21 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     add("--timeout", type=positive, default=300, help="seconds to wait for the other end (300)")
     add("--no-auth", action="store_true", help="go beyond loopback without NETPATH_SECRET")
     return parser
+
+
+def tokenize(tokenizer: Any, text: str, raw: bool = False) -> list[int]:
+    if raw or not tokenizer.chat_template:
+        return list(tokenizer(text).input_ids)
+    turns = [{"role": "user", "content": text}]
+    return list(tokenizer.apply_chat_template(turns, add_generation_prompt=True).input_ids)
+
+
+def check_length(model: Model, prompt: int, answer: int) -> None:
+    if model.max_tokens and prompt + answer > model.max_tokens:
+        raise ValueError(
+            f"{prompt} tokens of prompt and {answer} new ones exceed the model's "
+            f"{model.max_tokens}; shorten the prompt, or lower --tokens"
+        )
 
 
 def open_context(options: argparse.Namespace, model: Model, send_only: bool) -> netpath.Context:

@@ -83,6 +83,21 @@ def test_the_demo_prints_where_the_time_goes(tiny):
     assert steps == ["time to first token", *parts, "decode"]
 
 
+def test_a_stored_prefix_gives_the_tokens_of_recomputing(name):
+    result = inference.run("multi_turn.py", "--model", name, "--tokens", 8, "--json")
+    assert result.returncode == 0, result.stderr
+    first, *later = map(json.loads, result.stdout.splitlines())
+    assert first["loaded_tokens"] == 0 and len(later) == 2
+    assert all(turn["same"] and turn["loaded_tokens"] > 500 for turn in later)
+
+
+def test_a_standby_finishes_for_a_killed_decoder(name):
+    result = inference.run("failover.py", "--model", name, "--json")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert report["same"] and 0 < report["tokens_of_primary"] < len(report["tokens"])
+
+
 def test_another_model_is_refused(tiny, address):
     result = inference.run("decode.py", "--connect", address, "--model", tiny)
     assert result.returncode == 1 and "Traceback" not in result.stderr
