@@ -43,6 +43,8 @@ all             the library, the command and the examples, in build/ (the defaul
 deps            install the Debian packages that 'all' needs
 demo            send a file from BAR to BAR over devmem TCP, in a VM
 demo-llm        prefill and decode of a small language model, in two processes; takes ARGS=...
+demo-multi-turn a conversation whose KV cache comes from the store; takes ARGS=...
+demo-failover   a decoder that is killed, and a standby that finishes for it; takes ARGS=...
 wheel           the Python package with all its libraries, in build/wheel/
 test            the following five, and their totals
 test-native     the suites that need no VM
@@ -58,6 +60,8 @@ bench           the following three
 bench-tcp       netpath against NIXL, Mooncake, UCX, iperf3 and a bare socket; takes ARGS=...
 bench-growth    time and memory with ten times the bytes, descriptors and peers
 bench-devmem    the devmem path's ratios and system calls, in a VM
+bench-store     the store's reads against fio's, in DIR (default build)
+bench-checkpoint  a scan against memcmp(), and the cost of hinted checkpoints
 bench-bpf       what the BPF programs cost a transfer, in a VM
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
 bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM

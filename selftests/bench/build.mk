@@ -7,6 +7,7 @@ BENCH_REQUIREMENTS := $(COMPARE)/requirements.txt
 BENCH_VENV = $(call venv,$(BENCH_REQUIREMENTS))
 
 .PHONY: bench bench-tcp bench-growth bench-devmem bench-bpf bench-numa bench-rdma
+.PHONY: bench-store bench-checkpoint
 
 $(O)/selftests/bench/%: $(O)/obj/selftests/bench/%.o $(O)/libnetpath.a
 	@mkdir -p $(@D)
@@ -34,6 +35,16 @@ native-programs: $(O)/selftests/bench/growth
 bench-growth: deps
 	@$(MAKE) -s -j$(JOBS) $(O)/selftests/bench/growth
 	@timeout 900 $(O)/selftests/bench/growth
+
+native-programs: $(O)/selftests/bench/store $(O)/selftests/bench/checkpoint
+bench-store: deps
+	@$(INSTALL_PACKAGES) fio
+	@$(MAKE) -s -j$(JOBS) $(O)/selftests/bench/store
+	@timeout 1800 $(O)/selftests/bench/store "$(or $(DIR),build)"
+
+bench-checkpoint: deps
+	@$(MAKE) -s -j$(JOBS) $(O)/selftests/bench/checkpoint
+	@timeout 900 $(O)/selftests/bench/checkpoint
 
 bench-devmem:
 	@NETPATH_VM_TIMEOUT=$(VM_SECONDS) NETPATH_VM_REPEATABLE=1 \

@@ -7,6 +7,7 @@
 #include <cuda.h>
 #include <stdio.h>
 
+#include "measure.h"
 #include "memory/cuda/gpu.h"
 
 #define FRAGMENT (4 * KiB)
@@ -21,19 +22,10 @@ enum timing {
 	TIMINGS
 };
 
-static struct netpath_error error;
 static struct np_device device;
 static struct np_buffer pool, region;
 static struct np_copier *copier;
 static CUevent started, ended;
-
-#define MUST(call)                                                                \
-	do {                                                                      \
-		if (call) {                                                       \
-			fprintf(stderr, "%s failed: %s\n", #call, error.message); \
-			exit(EXIT_FAILURE);                                       \
-		}                                                                 \
-	} while (0)
 
 static void describe(struct np_job *job, u64 first, u64 count, u64 skew)
 {
@@ -107,11 +99,6 @@ static void run_round(struct np_job *job, u32 round, u64 count, u64 skew, double
 	us[COPY_ON_GPU][round] = read_gpu_clock();
 }
 
-static int compare(const void *a, const void *b)
-{
-	return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
-}
-
 static void measure(u64 count, u64 skew)
 {
 	struct np_job job = { .device = &device };
@@ -119,10 +106,8 @@ static void measure(u64 count, u64 skew)
 
 	for (u32 round = 0; round < ROUNDS; round++)
 		run_round(&job, round, count, skew, us);
-	for (u32 timing = 0; timing < TIMINGS; timing++) {
-		qsort(us[timing], ROUNDS, sizeof(double), compare);
-		median[timing] = us[timing][ROUNDS / 2];
-	}
+	for (u32 timing = 0; timing < TIMINGS; timing++)
+		median[timing] = median_of(us[timing], ROUNDS);
 	printf("%9llu %4llu  %8.1f %8.1f %5.2f  %8.1f %8.1f %5.2f\n", count, skew,
 	       median[PLACE_ON_GPU], median[COPY_ON_GPU],
 	       median[COPY_ON_GPU] / median[PLACE_ON_GPU], median[PLACE_ON_HOST],

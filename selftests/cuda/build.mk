@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The CUDA driver's double, the suites that use it, and the bundle for a real GPU.
 
-# NVIDIA's headers and assembler, against which the tests check our own declarations.
+# NVIDIA's headers and compilers, against which the tests check our own declarations.
 TOOLKIT := build/toolkit
 TOOLKIT_STAMP := $(TOOLKIT)/complete
 
@@ -13,7 +13,7 @@ guest-vm-programs: $(TOOLKIT_STAMP)
 
 DOUBLE_DIR := $(O)/selftests/cuda/double
 DOUBLE := $(DOUBLE_DIR)/libcuda.so.1 $(DOUBLE_DIR)/libnvidia-ml.so.1
-DOUBLE_HEADERS := $(wildcard selftests/cuda/double/*.h) netpath/memory/cuda/kernels.h
+DOUBLE_HEADERS := $(wildcard selftests/cuda/double/*.h) netpath/memory/cuda/kernels.h $(SCAN_SOURCE)
 
 # A GPU is not sanitized either: its wide loads take in neighbouring bytes.
 $(DOUBLE): $(DOUBLE_HEADERS) $(TOOLKIT_STAMP)
@@ -40,11 +40,12 @@ native-programs: $(GPU_BENCH)
 
 GPU_BUNDLE := build/gpu-bundle
 GPU_SUITES := $(filter-out %/rules_test,$(call programs,engine cuda,$(O)))
+BUNDLED := $(GPU_SUITES) $(GPU_BENCH) $(O)/selftests/bench/checkpoint
 
 .PHONY: gpu-bundle test-gpu
 gpu-bundle: test-deps
-	@$(MAKE) -s -j$(JOBS) all wheel $(GPU_SUITES) $(GPU_BENCH)
-	@selftests/cuda/make-bundle $(GPU_BUNDLE) $(GPU_SUITES) $(GPU_BENCH)
+	@$(MAKE) -s -j$(JOBS) all wheel $(BUNDLED)
+	@selftests/cuda/make-bundle $(GPU_BUNDLE) $(BUNDLED)
 
 # A machine that was given the bundle may be unable to build one.
 test-gpu: $(if $(BUNDLE),,gpu-bundle)
