@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: MIT
+"""The blocks that one rank of a prefiller keeps for decoders. There is no I/O here.
+
+A name is never used again, and vLLM frees blocks only after their hold has left the table.
+So if a hold is there before a read and after it, the read has seen only that request's KV.
+"""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from ._plan import Offer
+
+# Two full servers that decode for each other would otherwise renew their holds for ever.
+MAX_LEASES = 20
+GONE = "the hold on its blocks has ended; if it expired, raise the prefiller's kv_lease_duration"
+
+
+class Refusal(Exception):
+    """Why a decoder cannot have what it asked for."""
+
+
+def name_hold(serial: int) -> str:
+    return f"{serial}-{secrets.token_hex(16)}"
+
+
+def _serial(name: str) -> int:
+    return int(name.partition("-")[0])
+
+
+@dataclass
+class _Hold:
+    request: str
+    offer: Offer
+    deadline: float
+    last_deadline: float
+    # With n > 1, a decoder makes several requests of one ticket.
+    claimants: set[Hashable] = field(default_factory=set)
+    released_by: set[int] = field(default_factory=set)
+
+
+class Holds:
+    def __init__(self, lease: float) -> None:
+        self.lease = lease
+        self._holds: dict[str, _Hold] = {}
+        self._newest = 0
+
+    def add(self, request: str, offer: Offer) -> None:
+        now, lease = time.monotonic(), self.lease
+        self._holds[offer.hold] = _Hold(request, offer, now + lease, now + MAX_LEASES * lease)
+        self._newest = max(self._newest, _serial(offer.hold))
+
+    def is_coming(self, name: str) -> bool:
+        """A ticket can reach a decoder before the scheduler's next plan reaches this rank."""
+        return _serial(name) > self._newest
+
+    def claim(self, name: str, digest: str, claimant: Hashable) -> list[int]:
+        hold = self._find(name)
+        if digest != hold.offer.digest:
+            raise Refusal(
+                "it prefilled another prompt, adapter or cache_salt; send both the same request"
+            )
+        hold.claimants.add(claimant)
+        self.renew(name)
+        return hold.offer.block_ids
+
+    def renew(self, name: str) -> None:
+        hold = self._find(name)
+        hold.deadline = min(time.monotonic() + self.lease, hold.last_deadline)
+
+    def release(self, name: str, claimant: Hashable, rank: int, readers: int) -> str | None:
+        """Returns the request if this was the last of ``readers`` ranks that need the hold."""
+        hold = self._find(name)
+        hold.claimants.discard(claimant)
+        hold.released_by.add(rank)
+        if hold.claimants or len(hold.released_by) < readers:
+            return None
+        return self._holds.pop(name).request
+
+    def expire(self) -> list[str]:
+        """End the holds whose time is up, and return their requests."""
+        now = time.monotonic()
+        late = [name for name, hold in self._holds.items() if hold.deadline <= now]
+        return [self._holds.pop(name).request for name in late]
+
+    def _find(self, name: str) -> _Hold:
+        if name not in self._holds:
+            raise Refusal(GONE)
+        return self._holds[name]

@@ -1,0 +1,143 @@
+# SPDX-License-Identifier: MIT
+"""One request at one rank of a decoder: claim, renew, read, release. On the worker's loop.
+
+Nothing here is cancelled as a task: a read is always awaited to its completion, so that vLLM
+gets its blocks back only when nothing can land in them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Iterable
+from typing import TypeVar
+
+from .._descriptors import Descriptors
+from .._errors import Error
+from .._transfer import Completion, Transfer
+from . import _shards, _wire
+from ._cache import Cache
+from ._ledger import Ledger
+from ._links import Link, Links
+from ._plan import Claim, Read
+from ._tasks import Tasks, logger
+
+T = TypeVar("T")
+
+
+async def _all(jobs: Iterable[Awaitable[T]]) -> list[T]:
+    """Raise the first failure, but only when all have ended."""
+    results = []
+    for result in await asyncio.gather(*jobs, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
+
+
+class Pull:
+    def __init__(
+        self, name: str, claim: Claim, cache: Cache, links: Links, tasks: Tasks, ledger: Ledger
+    ) -> None:
+        self._request = claim.request
+        self._claim = claim
+        self._cache = cache
+        self._links = links
+        self._tasks = tasks
+        self._ledger = ledger
+        self._claimant = f"{name}/{cache.layout.rank}"
+        self._decided = asyncio.Event()
+        self._read: Read | None = None
+        self._dropped = False
+        self._transfers: list[Transfer] = []
+        self._renewals: dict[Link, asyncio.Task[None]] = {}  # the links still to be released
+
+    def start(self, read: Read, after: object) -> None:
+        """``after`` is a CUDA event that follows the blocks' last use, or None."""
+        self._read, self._after, self._started = read, after, time.monotonic()
+        self._decided.set()
+
+    def drop(self) -> None:
+        self._dropped = True
+        self._decided.set()
+        for transfer in self._transfers:
+            transfer.cancel()
+
+    async def run(self) -> None:
+        layout, workers = self._cache.layout, self._claim.ticket.workers
+        partners = _shards.partners(layout.rank, layout.ranks, len(workers))
+        claims = asyncio.ensure_future(_all(map(self._claim_at, partners)))
+        await asyncio.wait([claims])
+        await self._decided.wait()
+        if self._read:
+            self._ledger.received(self._request, await self._fill(self._read, claims))
+        else:
+            claims.exception()  # nothing depended on them
+        await asyncio.gather(*map(self._release, list(self._renewals)), return_exceptions=True)
+
+    async def _fill(self, read: Read, claims: Awaitable[list[tuple[Link, list[int]]]]) -> list[int]:
+        """Returns the blocks that failed."""
+        try:
+            reads = await _all(self._read_from(*granted, read) for granted in await claims)
+            # The bytes count only if the holds have outlasted the reads.
+            await _all(map(self._release, list(self._renewals)))
+        except Exception as error:
+            if not self._dropped:
+                reason = error.strerror if isinstance(error, Error) else repr(error)
+                logger.warning("cannot read the blocks of %s: %s", self._request, reason)
+                self._ledger.count_failure("read")
+            return read.block_ids
+        if self._dropped:
+            return read.block_ids
+        done = [completion for completion in reads if completion]
+        self._ledger.count_transfer(
+            "read",
+            "+".join(sorted({str(each.path) for each in done})),
+            sum(each.payload_bytes for each in done),
+            sum(each.bounced_bytes for each in done),
+            time.monotonic() - self._started,
+        )
+        return []
+
+    async def _claim_at(self, rank: int) -> tuple[Link, list[int]]:
+        ticket = self._claim.ticket
+        link = await self._links.get(ticket.workers[rank])
+        if (link.layout.rank, link.layout.ranks) != (rank, len(ticket.workers)):
+            raise _wire.malformed("another rank than the ticket names")
+        self._renewals[link] = self._tasks.spawn(self._renew(link))
+        answer = await link.call(
+            "claim", hold=ticket.hold, claimant=self._claimant, digest=self._claim.digest
+        )
+        return link, answer["blocks"]
+
+    async def _renew(self, link: Link) -> None:
+        """A request can wait for blocks, or for a slow network, for longer than a lease."""
+        with contextlib.suppress(Error):  # the release finds out
+            while True:
+                await asyncio.sleep(link.lease / 4)
+                await link.call("renew", hold=self._claim.ticket.hold)
+
+    async def _read_from(self, link: Link, held: list[int], read: Read) -> Completion | None:
+        remote_ids = held[read.first :][: len(read.block_ids)]
+        ranges = self._cache.layout.ranges_from(link.layout, read.block_ids, remote_ids)
+        if len(remote_ids) != len(read.block_ids):
+            raise _wire.malformed("fewer blocks than the prompt has")
+        if not ranges or self._dropped:
+            return None
+        regions = [self._cache.regions[layer.region] for layer in self._cache.layout.layers]
+        transfer = link.peer.read(Descriptors(regions, link.keys, *ranges), after=self._after)
+        self._transfers.append(transfer)
+        return await transfer
+
+    async def _release(self, link: Link) -> None:
+        self._renewals.pop(link).cancel()
+        layout = self._cache.layout
+        readers = _shards.partners(link.layout.rank, link.layout.ranks, layout.ranks)
+        await link.call(
+            "release",
+            hold=self._claim.ticket.hold,
+            claimant=self._claimant,
+            rank=layout.rank,
+            readers=len(readers),
+        )

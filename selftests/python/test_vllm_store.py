@@ -1,0 +1,231 @@
+# SPDX-License-Identifier: MIT
+"""The vLLM connector saves finished blocks, and loads a prompt's longest stored prefix."""
+
+import contextlib
+import socket
+import types
+
+import pytest
+from serving import BLOCK, Clock, Server, make_request
+from support import LIMIT
+
+import netpath
+from netpath.vllm._stores import REST_SECONDS
+
+PROMPT = range(4 * BLOCK + 3)
+
+
+class StoreServer(contextlib.ExitStack):
+    def __init__(self, path, address="127.0.0.1:0", **options):
+        super().__init__()
+        context = self.enter_context(netpath.Context(timeout=LIMIT))
+        options = options or {"capacity": 16 << 20}
+        self.store = self.enter_context(netpath.Store(context, path, **options))
+        self.address = f"{address.rpartition(':')[0]}:{self.store.serve(address)}"
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    return Clock(monkeypatch)
+
+
+@pytest.fixture
+def store(tmp_path):
+    with StoreServer(tmp_path / "first") as made:
+        yield made
+
+
+def save(server, tokens, **fields):
+    request = make_request(tokens, **fields)
+    assert server.generate(request) == (True, None)
+    server.wait_sent(request)
+    return request
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ({}, {"order": "BLHNC"}),
+        ({"ranks": 2, "pages": 2}, {"ranks": 2, "pages": 2}),
+        ({"ranks": 4, "heads": 2}, {"ranks": 2, "heads": 2}),
+    ],
+    ids=["one rank", "two ranks", "copies of heads"],
+)
+def test_another_server_loads_the_longest_prefix(store, source, target):
+    stores = [store.address]
+    with Server(stores=stores, **source) as first, Server(stores=stores, **target) as second:
+        save(first, PROMPT)
+        request = make_request([*PROMPT[: 3 * BLOCK], *range(500, 520)])
+        assert second.load(request) == 3 * BLOCK
+        assert second.has(request, range(3)) and not second.failed
+        saved, loaded = (sum(each[2] for each in side.transfers) for side in (first, second))
+        assert saved * 3 == loaded * 4 > 0
+        assert {(each[0], each[1]) for each in second.transfers} == {("load", "store")}
+
+
+def test_what_the_server_has_and_the_last_token_are_not_loaded(store):
+    with Server(stores=[store.address]) as first, Server(stores=[store.address]) as second:
+        save(first, PROMPT)
+        request = make_request(PROMPT[: 4 * BLOCK])
+        assert second.load(request, local_tokens=BLOCK) == 2 * BLOCK
+        assert second.has(request, [1, 2])
+
+
+def test_an_aborted_request_saves_what_it_has_computed(store):
+    with Server(stores=[store.address]) as first, Server(stores=[store.address]) as second:
+        aborted = make_request(PROMPT, num_computed_tokens=3 * BLOCK, num_in_flight_tokens=1)
+        first.planner.add(aborted)
+        block_ids = first.allocate(aborted)
+        first.compute(aborted)
+        assert first.planner.finish(aborted, block_ids, completed=False) == (True, None)
+        first.wait_sent(aborted)
+        request = make_request(PROMPT)
+        assert second.load(request) == 2 * BLOCK and second.has(request, range(2))
+
+
+def test_a_request_that_is_aborted_during_its_load_saves_nothing(store):
+    with Server(stores=[store.address]) as server:
+        save(server, PROMPT)
+        request = make_request(PROMPT)
+        server.planner.add(request)
+        request.num_computed_tokens = server.schedule(request)
+        block_ids = server.blocks[request.request_id]
+        assert server.planner.finish(request, block_ids, completed=False) == (False, None)
+        server.wait_received(request)
+
+
+def test_only_new_blocks_are_saved(store):
+    with Server(stores=[store.address]) as server:
+        save(server, PROMPT[: 3 * BLOCK])
+        save(server, PROMPT)
+        first, second = (each[2] for each in server.transfers)
+        assert first == 3 * second
+
+
+@pytest.mark.parametrize(
+    ("server", "fields"),
+    [
+        ({"model": "other"}, {}),
+        ({"ranks": 2}, {}),
+        ({}, {"cache_salt": "tenant"}),
+        ({}, {"lora_request": types.SimpleNamespace(lora_name="a", lora_path="b")}),
+        ({}, {"prompt_embeds": object()}),
+        ({}, {"skip_reading_prefix_cache": True}),
+        ({}, {"skip_reading_external_kv": True}),
+    ],
+    ids=lambda change: next(iter(change), "same"),
+)
+def test_a_prefix_serves_only_its_own_kind(store, server, fields):
+    with Server(stores=[store.address]) as first, Server(stores=[store.address], **server) as other:
+        save(first, PROMPT)
+        assert other.load(make_request(PROMPT, **fields)) == 0
+        assert first.load(make_request(PROMPT)) == 4 * BLOCK
+
+
+def test_the_store_with_the_longest_prefix_serves(store, tmp_path):
+    with StoreServer(tmp_path / "second") as longer:
+        for each, length in ((store, BLOCK), (longer, 3 * BLOCK)):
+            with Server(stores=[each.address]) as server:
+                save(server, PROMPT[:length])
+        with Server(stores=[store.address, longer.address]) as server:
+            request = make_request(PROMPT)
+            assert server.load(request) == 3 * BLOCK and server.has(request, range(3))
+
+
+def test_blocks_that_vanish_after_the_lookup_are_reported(store):
+    with Server(stores=[store.address]) as first, Server(stores=[store.address]) as second:
+        save(first, PROMPT)
+        request = make_request(PROMPT)
+        second.planner.add(request)
+        second.run_until(lambda: second.planner.match(request, 0) == 4 * BLOCK)
+        assert store.store.delete([second.stored_key(request, 2)]) == 1
+        second.schedule(request)
+        second.wait_received(request)
+        assert second.failed == set(second.blocks[request.request_id][2:4])
+        assert all(ours.equal(right) for ours, right in second.contents(request, range(2)))
+        assert second.failures == ["load"]
+        assert second.planner.match(request, 0) == 0, "it would be tried for ever"
+
+
+def test_a_damaged_block_is_reported_and_saved_again(store, tmp_path):
+    with Server(stores=[store.address]) as server:
+        memory, _ = next(server.contents(save(server, PROMPT), [1]))
+        page = memory.numpy().tobytes()
+        for path in (tmp_path / "first").iterdir():
+            if (offset := path.read_bytes().find(page)) >= 0:
+                with path.open("r+b") as file:
+                    file.seek(offset)
+                    file.write(bytes(len(page)))
+        request = make_request(PROMPT)
+        server.load(request)
+        assert server.failed == set(server.blocks[request.request_id][1:4])
+        save(server, PROMPT)
+        assert server.load(make_request(PROMPT)) == 4 * BLOCK and server.failures == ["load"]
+
+
+def test_a_store_that_dies_after_the_lookup_fails_the_load(store):
+    with Server(stores=[store.address]) as server:
+        save(server, PROMPT)
+        request = make_request(PROMPT)
+        server.planner.add(request)
+        server.run_until(lambda: server.planner.match(request, 0) == 4 * BLOCK)
+        store.close()
+        server.schedule(request)
+        server.wait_received(request)
+        assert server.failed == set(server.blocks[request.request_id][:4])
+        save(server, range(100, 120))
+        assert server.failures == ["load", "save"]
+
+
+def test_a_store_that_refuses_saves_still_serves_loads(store, tmp_path):
+    with Server(stores=[store.address]) as server:
+        save(server, PROMPT)
+    with (
+        StoreServer(tmp_path / "first", read_only=True) as reader,
+        Server(stores=[reader.address]) as server,
+    ):
+        save(server, range(100, 120))
+        assert server.load(make_request(PROMPT)) == 4 * BLOCK
+        assert (server.failed, server.failures) == (set(), ["save"])
+
+
+def test_a_silent_store_delays_one_lookup_and_the_next_store_serves(store, clock):
+    with Server(stores=[store.address]) as server:
+        save(server, PROMPT)
+    silent = socket.create_server(("127.0.0.1", 0))
+    stores = [f"127.0.0.1:{silent.getsockname()[1]}", store.address]
+    # The socket closes first, which ends the lookup that the server would wait for.
+    with Server(stores=stores, lookup_timeout=2) as server, silent:
+        request = make_request(PROMPT)
+        server.planner.add(request)
+        assert server.planner.match(request, 0) is None
+        server.run_until(lambda: server.answers(request) == 1)
+        assert server.planner.match(request, 0) is None
+        clock.now = 3
+        assert server.schedule(request) == 4 * BLOCK
+        server.wait_received(request)
+        assert server.load(make_request(PROMPT)) == 4 * BLOCK
+        assert server.failures == ["lookup"]
+
+
+def test_a_store_that_was_down_is_used_again_after_its_rest(tmp_path, clock):
+    with StoreServer(tmp_path, "127.0.0.2:0") as store, Server(stores=[store.address]) as server:
+        save(server, PROMPT)
+        store.close()
+        assert server.load(make_request(PROMPT)) == 0
+        with StoreServer(tmp_path, store.address):
+            assert server.load(make_request(PROMPT)) == 0
+            clock.now = REST_SECONDS
+            assert server.load(make_request(PROMPT)) == 4 * BLOCK
+        assert server.failures == ["lookup"]
+
+
+def test_blocks_wait_for_both_their_save_and_their_decoder(store):
+    with Server(stores=[store.address]) as prefiller, Server() as decoder:
+        held, request = prefiller.prefill(PROMPT)
+        prefiller.run_until(lambda: prefiller.transfers)
+        prefiller.run_for(0.1)
+        assert not prefiller.sent
+        decoder.load(request)
+        prefiller.wait_sent(held)
+        assert decoder.has(request, range(5))
