@@ -31,6 +31,7 @@ include selftests/build.mk
 include selftests/bench/build.mk
 include selftests/cuda/build.mk
 include selftests/lint/build.mk
+include selftests/vllm/build.mk
 
 deps:
 	@$(INSTALL_PACKAGES) $(BUILD_PACKAGES)
@@ -45,6 +46,7 @@ demo            send a file from BAR to BAR over devmem TCP, in a VM
 demo-llm        prefill and decode of a small language model, in two processes; takes ARGS=...
 demo-multi-turn a conversation whose KV cache comes from the store; takes ARGS=...
 demo-failover   a decoder that is killed, and a standby that finishes for it; takes ARGS=...
+vllm-shell      a shell with vLLM for the CPU, in which the commands of vllm.rst work
 wheel           the Python package with all its libraries, in build/wheel/
 test            the following five, and their totals
 test-native     the suites that need no VM
@@ -54,6 +56,7 @@ test-python     the Python package, and inference natively and through the VM
 test-vm         the suites that need the VM; SUITES=... picks some
 test-debug      random calls, injected failures and teardown, on a kernel with KASAN
 test-gpu        the CUDA suites and benchmarks, on a real GPU; BUNDLE=... names a built bundle
+test-vllm       the vLLM connector in real servers, on the CPU; SUITES=... picks some
 gpu-bundle      all that test-gpu needs, in build/gpu-bundle, for a machine with no network
 lint            every linter, with warnings as errors
 bench           the following three
@@ -65,6 +68,7 @@ bench-checkpoint  a scan against memcmp(), and the cost of hinted checkpoints
 bench-bpf       what the BPF programs cost a transfer, in a VM
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
 bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM
+bench-vllm      vLLM's time to first token with and without the store; takes ARGS=...
 format          format the C and Python sources
 modules         the kernel modules, for the VM's kernel
 old-modules     the same for the kernel series before it; part of lint

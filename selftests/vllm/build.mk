@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: MIT
+# The vLLM connector in real servers, on the CPU. Too heavy for "make test".
+
+VLLM_REQUIREMENTS := selftests/vllm/requirements.txt
+VLLM_VENV = $(call venv,$(VLLM_REQUIREMENTS))
+VLLM_SUITES = $(or $(SUITES),$(wildcard selftests/vllm/test_*.py))
+# PyTorch listens on every address, so the servers get a network namespace with none but loopback.
+WITH_VLLM = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python" \
+	PATH="$(CURDIR)/selftests/vllm:$(VLLM_VENV)/bin:$(CURDIR)/$(O):$$PATH:/usr/sbin:/sbin" \
+	HF_HUB_OFFLINE=1 unshare -rn sh -c 'ip link set lo up && exec "$$@"' -
+
+.PHONY: vllm-site test-vllm bench-vllm vllm-shell
+
+vllm-site: wheel-site
+	@$(INSTALL_PACKAGES) curl iproute2 util-linux
+	@$(MAKE) -s -j$(JOBS) $(O)/netpath
+	@netpath/python/make-venv $(VLLM_REQUIREMENTS) "$(VLLM_VENV)"
+	@timeout 900 "$(VLLM_VENV)/bin/python" selftests/vllm/models.py
+
+test-vllm: vllm-site
+	@PYTEST_PLUGINS=conftest PYTHON_SUITES='$(VLLM_SUITES)' NETPATH_CASES='$(NETPATH_CASES)' \
+		$(WITH_VLLM) selftests/run-suites selftests/python/run
+
+bench-vllm: vllm-site
+	@$(WITH_VLLM) python selftests/vllm/multi_turn.py $(ARGS)
+
+vllm-shell: vllm-site
+	@$(WITH_VLLM) bash --norc
