@@ -70,6 +70,7 @@ void netpath_checkpoint_close(struct netpath_checkpointer *checkpointer)
 	if (!checkpointer)
 		return;
 	np_standby_stop(checkpointer);
+	np_standby_reap(checkpointer);
 	np_primary_free(checkpointer->primary);
 	np_history_close(checkpointer->history);
 	for (u32 i = 0; i < checkpointer->layout.count; i++)

@@ -36,7 +36,9 @@ enum np_standby_state {
 
 struct np_standby {
 	u32 silence_ms;
-	struct np_server *server; /* under the checkpointer's lock */
+	/* Under the checkpointer's lock. A takeover does not wait for the stopped one's threads. */
+	struct np_server *server;
+	struct np_server *stopped;
 	/* Guards the rest. Nests inside the checkpointer's lock. */
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
@@ -100,6 +102,7 @@ void np_primary_free(struct np_primary *primary);
 
 /* standby.c, without the lock. */
 void np_standby_stop(struct netpath_checkpointer *checkpointer);
+void np_standby_reap(struct netpath_checkpointer *checkpointer);
 
 /* api.c: fail unless the log is in this process. */
 int np_checkpoint_check_local(const struct netpath_checkpointer *checkpointer,

@@ -103,6 +103,8 @@ static int carry_out(struct visit *visit, u64 type, struct np_reader *request,
 	struct np_history *history = visit->checkpointer->history;
 	const struct np_point *draft = &history->draft;
 
+	if (!visit->checkpointer->standby.server)
+		return np_fail(err, -EBUSY, "it has taken over; stop this process");
 	if (type == NP_STANDBY_BEGIN)
 		return begin(history, request, err);
 	request->bad |= !history->drafting;
@@ -210,9 +212,11 @@ int netpath_checkpoint_serve(struct netpath_checkpointer *checkpointer, const ch
 
 	if (ret)
 		return ret;
+	np_standby_reap(checkpointer);
 	pthread_mutex_lock(&checkpointer->lock);
-	ret = standby->server ? np_fail(err, -EBUSY, "the checkpointer is serving already") :
-				np_history_check_writable(checkpointer->history, err);
+	ret = standby->server || standby->stopped ?
+		      np_fail(err, -EBUSY, "the checkpointer is serving already") :
+		      np_history_check_writable(checkpointer->history, err);
 	if (!ret) {
 		set_state(standby, NP_NO_PRIMARY_YET, NULL);
 		ret = np_server_start(checkpointer->ctx, address, &np_standby_service,
@@ -227,14 +231,27 @@ int netpath_checkpoint_serve(struct netpath_checkpointer *checkpointer, const ch
 void np_standby_stop(struct netpath_checkpointer *checkpointer)
 {
 	struct np_standby *standby = &checkpointer->standby;
-	struct np_server *server;
 
 	pthread_mutex_lock(&checkpointer->lock);
-	server = standby->server;
-	standby->server = NULL;
-	set_state(standby, NP_NOT_SERVING, NULL);
+	if (standby->server) {
+		set_state(standby, NP_NOT_SERVING, NULL);
+		np_server_stop(standby->server);
+		np_draft_abort(checkpointer->history);
+		standby->stopped = standby->server;
+		standby->server = NULL;
+	}
 	pthread_mutex_unlock(&checkpointer->lock);
-	np_server_stop(server);
+}
+
+void np_standby_reap(struct netpath_checkpointer *checkpointer)
+{
+	struct np_server *stopped;
+
+	pthread_mutex_lock(&checkpointer->lock);
+	stopped = checkpointer->standby.stopped;
+	checkpointer->standby.stopped = NULL;
+	pthread_mutex_unlock(&checkpointer->lock);
+	np_server_free(stopped);
 }
 
 int netpath_checkpoint_wait(struct netpath_checkpointer *checkpointer, int timeout_ms,

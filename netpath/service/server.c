@@ -102,7 +102,7 @@ static void *run_acceptor(void *data)
 }
 
 /* The acceptor takes every event that waits before it ends. */
-static void free_server(struct np_server *server)
+static void dismiss(struct np_server *server)
 {
 	struct client *client;
 
@@ -113,6 +113,12 @@ static void free_server(struct np_server *server)
 		if (client->talk)
 			np_peer_disconnect(client->talk->peer);
 	pthread_mutex_unlock(&server->lock);
+}
+
+void np_server_free(struct np_server *server)
+{
+	if (!server)
+		return;
 	reap(server, true);
 	np_events_free(&server->events);
 	free(server);
@@ -138,10 +144,12 @@ int np_server_start(struct netpath_ctx *ctx, const char *address, const struct n
 	if (ret)
 		goto err_free_events;
 	ret = np_listen(ctx, &server->events, address, err);
-	if (ret < 0)
-		free_server(server);
-	else
+	if (ret < 0) {
+		dismiss(server);
+		np_server_free(server);
+	} else {
 		*started = server;
+	}
 	return ret;
 
 err_free_events:
@@ -158,5 +166,5 @@ void np_server_stop(struct np_server *server)
 	np_lock(server->ctx);
 	np_listener_close(server->ctx);
 	np_unlock(server->ctx);
-	free_server(server);
+	dismiss(server);
 }

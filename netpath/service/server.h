@@ -15,7 +15,9 @@ int np_server_start(struct netpath_ctx *ctx, const char *address, const struct n
 		    np_serve_fn *serve, void *data, struct np_server **server,
 		    struct netpath_error *err);
 
-/* Stop listening, disconnect the clients and wait for their threads. @server may be NULL. */
+/* Stop listening, and disconnect the clients. Both take NULL. */
 void np_server_stop(struct np_server *server);
+/* Then wait for their threads, which a client that hangs holds up for a second. */
+void np_server_free(struct np_server *server);
 
 #endif

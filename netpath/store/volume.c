@@ -121,6 +121,7 @@ static void volume_close(struct netpath_store *store)
 	struct np_volume *volume = volume_of(store);
 
 	np_server_stop(volume->server);
+	np_server_free(volume->server);
 	np_volume_release(volume);
 	free_volume(volume);
 }
