@@ -64,7 +64,8 @@ bench-tcp       netpath against NIXL, Mooncake, UCX, iperf3 and a bare socket; t
 bench-growth    time and memory with ten times the bytes, descriptors and peers
 bench-devmem    the devmem path's ratios and system calls, in a VM
 bench-store     the store's reads against fio's, in DIR (default build)
-bench-checkpoint  a scan against memcmp(), and the cost of hinted checkpoints
+bench-checkpoint
+                a scan against memcmp(), and the cost of hinted checkpoints
 bench-bpf       what the BPF programs cost a transfer, in a VM
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
 bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM
