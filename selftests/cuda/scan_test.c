@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The scan of opaque regions on a GPU. */
-#include <unistd.h>
+#include <dlfcn.h>
 
 #include "engine/model.h"
 #include "gpu.h"
@@ -93,7 +93,7 @@ static void any_shape(void)
 }
 
 #ifndef IN_VM
-#define TOOLKIT_NVRTC "build/toolkit/nvrtc/libnvrtc.so.12"
+#define TOOLKIT "build/toolkit/nvrtc/"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 __attribute__((visibility("default"))) const char *__lsan_default_suppressions(void)
@@ -104,10 +104,11 @@ __attribute__((visibility("default"))) const char *__lsan_default_suppressions(v
 
 static void specialised(void)
 {
-	if (access(TOOLKIT_NVRTC, R_OK))
-		unsetenv("NETPATH_NVRTC");
+	/* Under a sanitizer NVRTC does not find this itself. The bundle has no toolkit. */
+	if (dlopen(TOOLKIT "libnvrtc-builtins.so.12.8", RTLD_NOW))
+		setenv("NETPATH_NVRTC", TOOLKIT "libnvrtc.so.12", 1);
 	else
-		setenv("NETPATH_NVRTC", TOOLKIT_NVRTC, 1);
+		unsetenv("NETPATH_NVRTC");
 	start();
 	check_shape(0, 2 * MiB, 4096);
 	check_shape(7, MiB + 7, 40001);
