@@ -160,7 +160,7 @@ static inline void verify(struct netpath_region *region, uint64_t offset, uint64
 
 static inline void report(void)
 {
-	struct netpath_stats stats = { .size = sizeof(stats) };
+	struct netpath_ctx_stats stats = { .size = sizeof(stats) };
 
 	netpath_ctx_stats(ctx, &stats);
 	printf("%s %" PRIu64 " bytes: %" PRIu64 " by devmem, %" PRIu64 " bounced\n",

@@ -74,7 +74,7 @@ def generate(
         "tokens": tokens,
         "text": tokenizer.decode(tokens, skip_special_tokens=True),
         "path": arrival.path,
-        "bytes": arrival.payload_bytes,
+        "bytes": arrival.bytes,
         "devmem_bytes": arrival.devmem_bytes,
         "bounced_bytes": arrival.bounced_bytes,
         "ttft_seconds": stepped - started,

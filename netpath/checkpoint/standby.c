@@ -215,7 +215,7 @@ int netpath_checkpoint_serve(struct netpath_checkpointer *checkpointer, const ch
 	np_standby_reap(checkpointer);
 	pthread_mutex_lock(&checkpointer->lock);
 	ret = standby->server || standby->stopped ?
-		      np_fail(err, -EBUSY, "the checkpointer is serving already") :
+		      np_fail(err, -EALREADY, "the checkpointer is serving already") :
 		      np_history_check_writable(checkpointer->history, err);
 	if (!ret) {
 		set_state(standby, NP_NO_PRIMARY_YET, NULL);

@@ -78,14 +78,14 @@ struct outcome {
 	bool sent;
 	u64 bytes;
 	double seconds;
-	struct netpath_stats stats;
+	struct netpath_ctx_stats stats;
 	struct netpath_peer_info peer;
 };
 
 void outcome_collect(struct outcome *outcome, struct dialogue *dialogue, bool sent, u64 bytes,
 		     u64 elapsed_ns);
 /* Leave out what the context had already counted when @before was read. */
-void outcome_exclude(struct outcome *outcome, const struct netpath_stats *before);
+void outcome_exclude(struct outcome *outcome, const struct netpath_ctx_stats *before);
 /* The members that every command's JSON object has; and the same in two lines of text. */
 void outcome_json(const struct outcome *outcome, struct json *json);
 void outcome_print(const struct outcome *outcome, FILE *to);

@@ -16,7 +16,7 @@ void outcome_collect(struct outcome *outcome, struct dialogue *dialogue, bool se
 	netpath_peer_info(dialogue->peer, &outcome->peer);
 }
 
-void outcome_exclude(struct outcome *outcome, const struct netpath_stats *before)
+void outcome_exclude(struct outcome *outcome, const struct netpath_ctx_stats *before)
 {
 	outcome->stats.devmem_bytes -= before->devmem_bytes;
 	outcome->stats.bounced_bytes -= before->bounced_bytes;

@@ -4,13 +4,14 @@
  *
  * Conventions that hold for every function:
  *
- * Errors. A function that can fail returns 0 or a negative errno. If its last
- * argument, which may be NULL, is a struct netpath_error, a failure also
- * fills that in with the cause and the fix. A failed call changes nothing.
+ * Errors. A function that fails returns a negative errno; else 0, or the port,
+ * count or id that it names. If its last argument, which may be NULL, is a struct
+ * netpath_error, a failure also fills that in with the cause and the fix. A failed
+ * call changes nothing.
  *
  * Growth. A struct that starts with a size member can gain members. Set size
  * to the sizeof the struct and zero the rest; zero always means the default.
- * A NULL pointer to options means all defaults.
+ * A NULL pointer to options means all defaults. The other structs never change.
  *
  * Threads. A context's own threads make all progress. Any thread may call any
  * function at any time, but a handle must not be used during or after the call
@@ -186,7 +187,7 @@ int netpath_ctx_create(const struct netpath_ctx_opts *opts, struct netpath_ctx *
 void netpath_ctx_destroy(struct netpath_ctx *ctx);
 
 /**
- * struct netpath_stats - what a context has done since it was created
+ * struct netpath_ctx_stats - what a context has done since it was created
  * @size: sizeof this struct
  * @tx_bytes: payload sent
  * @rx_bytes: payload received
@@ -203,7 +204,7 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx);
  * @peers: peers connected now
  * @io_uring: 1 if the event loop uses io_uring, 0 if epoll
  */
-struct netpath_stats {
+struct netpath_ctx_stats {
 	size_t size;
 	uint64_t tx_bytes;
 	uint64_t rx_bytes;
@@ -227,7 +228,7 @@ struct netpath_stats {
  * Context: Any thread; does not block.
  * Return: 0, or -EINVAL if the size is not set.
  */
-int netpath_ctx_stats(struct netpath_ctx *ctx, struct netpath_stats *stats);
+int netpath_ctx_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *stats);
 
 /* Regions */
 
@@ -321,7 +322,7 @@ int netpath_region_import(struct netpath_ctx *ctx, const struct netpath_extent *
  * @err: receives the reason for a failure
  *
  * Context: Any thread; may block while the kernel unbinds the memory.
- * Return: 0, or -EBUSY while it has a key or an unfinished transfer.
+ * Return: 0, or -EBUSY while it has a key, an unfinished transfer or a checkpointer.
  */
 int netpath_region_destroy(struct netpath_region *region, struct netpath_error *err);
 
@@ -752,7 +753,7 @@ enum netpath_event_type {
 
 /**
  * struct netpath_fragment - lent bytes, valid until their event is freed
- * @key_data: the user_data of the key that they were written under
+ * @user_data: the user_data of the key that they were written under
  * @offset: the remote offset that the writer gave them
  * @length: how many
  * @addr: where the CPU can read them, or NULL if it cannot
@@ -762,7 +763,7 @@ enum netpath_event_type {
  * @pool_offset: where in @pool
  */
 struct netpath_fragment {
-	uint64_t key_data;
+	uint64_t user_data;
 	uint64_t offset;
 	uint64_t length;
 	const void *addr;
@@ -784,8 +785,8 @@ struct netpath_fragment {
  * @path: this end's path for the transfer that completed or was notified
  * @reserved: zero
  * @bytes: payload of that transfer which this end moved
- * @devmem_bytes: see &struct netpath_stats
- * @bounced_bytes: see &struct netpath_stats
+ * @devmem_bytes: see &struct netpath_ctx_stats
+ * @bounced_bytes: see &struct netpath_ctx_stats
  * @notification: the bytes of a notification
  * @notification_length: how many
  * @fragments: the lent fragments

@@ -34,7 +34,7 @@ static int add_lent(struct np_stage *stage, const struct np_piece *piece,
 		return -ENOMEM;
 	stage->lent = lent;
 	lent[stage->nr_lent++] = (struct netpath_fragment){
-		.key_data = piece->key->user_data,
+		.user_data = piece->key->user_data,
 		.offset = piece->offset,
 		.length = piece->length,
 		.addr = source->addr && !source->needs_sync ? source->addr + offset : NULL,

@@ -33,7 +33,7 @@ struct np_transport {
 	struct np_loop service; /* for calls that block */
 	struct np_fence fence;
 	struct np_stages stages;
-	struct netpath_stats stats;
+	struct netpath_ctx_stats stats;
 	struct np_board board;
 	u32 nr_lanes;
 	pthread_cond_t lanes_gone;
@@ -56,7 +56,7 @@ struct np_worker *np_transport_assign(struct np_transport *transport, int node);
 static inline void np_transport_count(struct np_transport *transport, bool sent, u64 bytes,
 				      bool devmem, bool bounced)
 {
-	struct netpath_stats *stats = &transport->stats;
+	struct netpath_ctx_stats *stats = &transport->stats;
 
 	*(sent ? &stats->tx_bytes : &stats->rx_bytes) += bytes;
 	stats->devmem_bytes += devmem ? bytes : 0;

@@ -30,7 +30,7 @@ static void forbid_preemption(void)
 
 static void expect_counts_agree(u64 bytes)
 {
-	struct netpath_stats stats = stats_of(server);
+	struct netpath_ctx_stats stats = stats_of(server);
 	u64 fragments = stats.fragments, held = stats.tokens_held;
 
 	CHECK_EQ(stats.rx_bytes, bytes);

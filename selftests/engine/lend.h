@@ -21,7 +21,7 @@ static inline u64 consume(struct netpath_event *event, u32 seed)
 						    fragment->length, &rig_error));
 		pattern_fill(expected, seed, fragment->offset, fragment->length);
 		CHECK(!memcmp(found, expected, fragment->length));
-		CHECK(fragment->offset + fragment->length <= fragment->key_data);
+		CHECK(fragment->offset + fragment->length <= fragment->user_data);
 		bytes += fragment->length;
 		free(found);
 		free(expected);

@@ -136,9 +136,9 @@ void expect_no_event(struct end *end, int milliseconds)
 			 event->type, event->reason);
 }
 
-struct netpath_stats stats_of(struct end *end)
+struct netpath_ctx_stats stats_of(struct end *end)
 {
-	struct netpath_stats stats = { .size = sizeof(stats) };
+	struct netpath_ctx_stats stats = { .size = sizeof(stats) };
 
 	CHECK_EQ(netpath_ctx_stats(end->ctx, &stats), 0);
 	return stats;

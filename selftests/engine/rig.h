@@ -97,7 +97,7 @@ struct netpath_event *next_event(struct end *end, enum netpath_event_type type);
 /* The status of the next event, which must be of @type. */
 int next_status(struct end *end, enum netpath_event_type type);
 void expect_no_event(struct end *end, int milliseconds);
-struct netpath_stats stats_of(struct end *end);
+struct netpath_ctx_stats stats_of(struct end *end);
 void sleep_ms(u32 milliseconds);
 
 /* A region, a key with all rights, and the same key as a peer holds it. */

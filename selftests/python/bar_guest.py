@@ -76,7 +76,7 @@ while blocks := order(f"request{number}"):
     sent = (getattr(a.stats(), name) - getattr(before, name) for name in names)
     report = {
         "a": tally(to_b.info().tx_path, *sent),
-        "b": tally(got.path, got.payload_bytes, got.devmem_bytes, got.bounced_bytes),
+        "b": tally(got.path, got.bytes, got.devmem_bytes, got.bounced_bytes),
     }
     print(json.dumps(report), flush=True)
     number += 1

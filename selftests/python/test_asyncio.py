@@ -39,7 +39,7 @@ def test_many_transfers_are_awaited_together(pair):
     async def main():
         return await asyncio.gather(*map(pair.write, sources, destinations))
 
-    assert [each.payload_bytes for each in run(main())] == [1 << 16] * 100
+    assert [each.bytes for each in run(main())] == [1 << 16] * 100
     assert np.array_equal(destinations, sources)
 
 

@@ -56,7 +56,7 @@ def test_blocks_land_in_any_layout(pair, dtype, axes):
             assert (outgoing.metadata, outgoing.block_count) == (b"question", 5)
             ends.send(outgoing, local, b"answer")
         arrival = incoming.wait(LIMIT)
-    assert (arrival.metadata, arrival.payload_bytes) == (b"answer", 3 * 5 * blocks[0][0].size)
+    assert (arrival.metadata, arrival.bytes) == (b"answer", 3 * 5 * blocks[0][0].size)
     assert outgoing.done() and incoming.done()
 
     for layer, destination in enumerate(destinations):

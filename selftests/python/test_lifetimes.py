@@ -173,9 +173,9 @@ def test_a_child_process_cannot_use_or_harm_a_context():
                 for thing in (key, region, pair.to_b):
                     thing.close()
                 with support.Pair() as own:
-                    print(own.write(b"abc", bytearray(3)).wait().payload_bytes)
+                    print(own.write(b"abc", bytearray(3)).wait().bytes)
                 sys.exit()
-            print(os.wait()[1], pair.write(b"abcd", bytearray(4)).wait().payload_bytes)
+            print(os.wait()[1], pair.write(b"abcd", bytearray(4)).wait().bytes)
     """
     assert run_script(source, **POISON).split() == ["True", "True", "True", "3", "0", "4"]
 
@@ -194,6 +194,6 @@ def test_ctrl_c_interrupts_a_wait():
                 except KeyboardInterrupt:
                     print("interrupted")
             remote.resume()
-            print(transfer.wait().payload_bytes == remote.LENGTH)
+            print(transfer.wait().bytes == remote.LENGTH)
     """
     assert run_script(source).split() == ["interrupted", "interrupted", "True"]

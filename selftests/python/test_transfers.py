@@ -20,7 +20,7 @@ def test_a_write_is_followed_by_its_notification(pair):
     transfer = pair.write(source, destination, notification=b"\0done", checksum=True)
     notification = pair.to_a.receive(LIMIT)
     assert np.array_equal(destination, source)
-    assert (notification.data, notification.payload_bytes) == (b"\0done", 3 << 20)
+    assert (notification.data, notification.bytes) == (b"\0done", 3 << 20)
     completion = transfer.wait(LIMIT)
     assert transfer.done() and transfer.wait(0) == completion
     assert (completion.path, completion.bounced_bytes, completion.devmem_bytes) == (
@@ -204,7 +204,7 @@ def test_a_transfer_outlasts_a_wait_that_times_out(remote):
         transfer.wait(0.01)
     assert not transfer.done()
     remote.resume()
-    assert transfer.wait(LIMIT).payload_bytes == remote.LENGTH
+    assert transfer.wait(LIMIT).bytes == remote.LENGTH
 
 
 def test_a_cancelled_transfer_leaves_the_peer_working(remote):
@@ -213,4 +213,4 @@ def test_a_cancelled_transfer_leaves_the_peer_working(remote):
     remote.resume()
     with pytest.raises(netpath.TransferCancelledError):
         transfer.wait(LIMIT)
-    assert remote.peer.notify(b"").wait(LIMIT).payload_bytes == 0
+    assert remote.peer.notify(b"").wait(LIMIT).bytes == 0

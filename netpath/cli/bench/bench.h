@@ -40,7 +40,7 @@ struct bench {
 	struct netpath_region *region;
 	struct layout layout;
 
-	struct netpath_stats stats_at_start;
+	struct netpath_ctx_stats stats_at_start;
 	u64 cpu_ns_at_start;
 	struct bench_report report;
 	struct outcome outcome;

@@ -20,7 +20,7 @@ static void report_lost_writes(struct report *report, const struct subject *subj
 }
 
 static void report_outcome(struct report *report, const struct subject *subject,
-			   const struct netpath_stats *stats)
+			   const struct netpath_ctx_stats *stats)
 {
 	if (stats->devmem_bytes)
 		report_add(report, STATUS_OK,

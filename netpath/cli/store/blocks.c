@@ -21,7 +21,7 @@ static struct netpath_store_key parse_key(const char *text)
 static void report(const struct store_call *call, const struct netpath_block *block,
 		   const char *verb)
 {
-	struct netpath_stats stats = { .size = sizeof(stats) };
+	struct netpath_ctx_stats stats = { .size = sizeof(stats) };
 	char key[NP_KEY_TEXT], size[CLI_SIZE_TEXT];
 	struct json json = {};
 

@@ -92,7 +92,7 @@ class CtxOpts(Sized):
     ]
 
 
-class Stats(Sized):
+class CtxStats(Sized):
     _fields_ = [
         ("size", c_size_t),
         ("tx_bytes", c_uint64),

@@ -29,7 +29,7 @@ _MAX_BACKLOG = 1024
 
 @dataclasses.dataclass(frozen=True)
 class Stats:
-    """What a context has done since it was created; see struct netpath_stats."""
+    """What a context has done since it was created; see struct netpath_ctx_stats."""
 
     tx_bytes: int
     rx_bytes: int
@@ -181,7 +181,7 @@ class Context(Closing):
             raise
 
     def stats(self) -> Stats:
-        stats = _abi.Stats()
+        stats = _abi.CtxStats()
         with self._engine.lock:
             _library.ctx_stats(self._engine.handle(), ctypes.byref(stats))
         return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))

@@ -21,7 +21,7 @@ class Tally:
     """How this end moved a transfer's payload. ``path`` is None if there was none."""
 
     path: str | None
-    payload_bytes: int
+    bytes: int
     devmem_bytes: int
     bounced_bytes: int
 

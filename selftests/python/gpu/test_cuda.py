@@ -33,7 +33,7 @@ def test_a_tensor_is_written_and_read_back(pair, length):
     source, middle, back = on_gpu(noise(length)), zeros(length), zeros(length)
     key = key_to(pair.b.register(middle))
     sent = pair.to_b.write(netpath.Descriptors(pair.a.register(source), key), checksum=True)
-    assert sent.wait(LIMIT).payload_bytes == length
+    assert sent.wait(LIMIT).bytes == length
     pair.to_b.read(netpath.Descriptors(pair.a.register(back), key)).wait(LIMIT)
     assert torch.equal(middle, source) and torch.equal(back, source)
 

@@ -179,8 +179,8 @@ class Incoming(Closing):
         if len(body) != 4 or layer >= len(layers) or layer in self._landed:
             raise malformed("a layer that does not exist, or one layer twice")
         expected = layers[layer].block_length * len(self._block_ids)
-        if notification.payload_bytes != expected:
-            raise malformed(f"{notification.payload_bytes} bytes of layer {layer}, not {expected}")
+        if notification.bytes != expected:
+            raise malformed(f"{notification.bytes} bytes of layer {layer}, not {expected}")
         self._keys[layer].close()
         self._landed[layer] = notification
         self._end_if_complete()
@@ -197,7 +197,7 @@ class Incoming(Closing):
         layers = self._landed.values()
         arrival = Arrival(
             path=self._landed[0].path,
-            payload_bytes=sum(layer.payload_bytes for layer in layers),
+            bytes=sum(layer.bytes for layer in layers),
             devmem_bytes=sum(layer.devmem_bytes for layer in layers),
             bounced_bytes=sum(layer.bounced_bytes for layer in layers),
             metadata=self._metadata,

@@ -94,7 +94,7 @@ class Pull:
         self._ledger.count_transfer(
             "read",
             "+".join(sorted({str(each.path) for each in done})),
-            sum(each.payload_bytes for each in done),
+            sum(each.bytes for each in done),
             sum(each.bounced_bytes for each in done),
             time.monotonic() - self._started,
         )
