@@ -121,7 +121,7 @@ def stand_by(
         "tokens": tokens,
         "same": tokens == expected,
         "tokens_of_primary": len(known) - len(prompt),
-        "cause": cause.strerror if cause else "it had finished",
+        "cause": cause.strerror,
         "recovery_seconds": resumed - killed,
         "seconds": {
             "notice": noticed - killed,

@@ -239,11 +239,14 @@ int netpath_checkpoint_list(struct netpath_checkpointer *checkpointer, uint64_t 
 	struct np_history *history = checkpointer->history;
 	int ret = np_checkpoint_check_local(checkpointer, err);
 	struct netpath_checkpoint_info ours;
+	struct np_point *none;
 	size_t index;
 
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&checkpointer->lock);
+	if (!history->count)
+		return unlock(checkpointer, np_history_find(history, from, &none, err));
 	index = np_history_seek(history, from);
 	if (index == history->count)
 		return unlock(checkpointer,

@@ -4,8 +4,10 @@
 
 #define DEFAULT_KEEP  4
 #define LOAD_ATTEMPTS 8
+#define IF_RUINED     "remove it to start afresh"
 
-static const struct np_disk_log_kind kind = { "NPCHECK", "a checkpoint log", NP_PACK_PAYLOAD };
+static const struct np_disk_log_kind kind = { "NPCHECK", "a checkpoint log", IF_RUINED,
+					      NP_PACK_PAYLOAD };
 
 static void forget_points(struct np_history *history)
 {
@@ -152,6 +154,9 @@ int np_history_open(struct netpath_ctx *ctx, const char *path,
 		np_history_close(history);
 		return ret;
 	}
+	if (history->lost_tail)
+		np_log(history->warnings, NETPATH_LOG_WARNING,
+		       "%s is damaged: its newest checkpoints are gone", history->file.name);
 	if (!history->read_only)
 		np_disk_log_abort(&history->log);
 	*opened = history;
@@ -202,11 +207,14 @@ int np_history_find(struct np_history *history, u64 epoch, struct np_point **poi
 	if (epoch == NETPATH_EPOCH_LATEST && history->count && !history->lost_tail)
 		epoch = history->points[history->count - 1].stamp.epoch;
 	index = np_history_seek(history, epoch);
+	if (!history->count && history->lost_tail)
+		return np_fail(err, -EBADMSG,
+			       "%s is damaged: all its checkpoints are gone; " IF_RUINED, name);
 	if (index == history->count && history->lost_tail)
 		return np_fail(
 			err, -EBADMSG,
-			"%s is damaged: its newest checkpoints are gone; name an earlier epoch",
-			name);
+			"%s is damaged: the checkpoints after epoch %llu are gone; name an epoch up to that",
+			name, history->points[history->count - 1].stamp.epoch);
 	if (!history->count)
 		return np_fail(err, -ENOENT, "%s has no checkpoint yet", name);
 	if (index == history->count || history->points[index].stamp.epoch != epoch)
@@ -218,7 +226,7 @@ int np_history_find(struct np_history *history, u64 epoch, struct np_point **poi
 	if ((*point)->damaged)
 		return np_fail(
 			err, -EBADMSG,
-			"%s is damaged: checkpoint %llu, or one that it builds on, is not intact; name an earlier epoch",
+			"%s is damaged: checkpoint %llu, or one that it builds on, is not intact; try an earlier one",
 			name, epoch);
 	return 0;
 }

@@ -30,7 +30,8 @@ int np_history_read(struct np_history *history, struct np_point *point, size_t r
 		return np_fail(err, -EAGAIN, "%s was compacted while it was read; open it again",
 			       history->file.name);
 	mark_damaged(history, point);
-	return ret;
+	return np_fail(err, ret, "%s; checkpoint %llu is lost, with those that build on it",
+		       err ? err->message : "", point->stamp.epoch);
 }
 
 static bool see(struct replay *replay, u64 page)

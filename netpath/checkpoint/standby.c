@@ -172,7 +172,7 @@ static void follow(struct visit *visit, struct netpath_error *cause)
 		u64 type = np_get(&request, 1);
 
 		if (type == NP_STANDBY_LEAVE) {
-			np_error_set(cause, 0, "the primary has closed its checkpointer");
+			np_error_set(cause, -ESHUTDOWN, "the primary has closed its checkpointer");
 			return;
 		}
 		if (answer(visit, type, &request, cause))

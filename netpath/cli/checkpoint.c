@@ -90,8 +90,6 @@ static int list(struct call *call, struct netpath_error *err)
 
 	if (ret && call->epoch != NETPATH_EPOCH_LATEST)
 		return ret;
-	if (ret == -EBADMSG)
-		fprintf(stderr, "netpath: warning: %s\n", err->message);
 	if (call->options.json)
 		list_as_json(call);
 	else
@@ -112,8 +110,7 @@ static int verify_all(struct call *call, u64 *count, struct netpath_error *err)
 		last = info.epoch;
 		++*count;
 	}
-	ret = ret ?: netpath_checkpoint_verify(call->log, NETPATH_EPOCH_LATEST, err);
-	return ret == -ENOENT ? 0 : ret;
+	return ret ?: netpath_checkpoint_verify(call->log, NETPATH_EPOCH_LATEST, err);
 }
 
 static int verify(struct call *call, struct netpath_error *err)
@@ -225,6 +222,8 @@ static int run(int argc, char **argv)
 	if (action->run == restore && call.options.json && !strcmp(call.operands[1], "-"))
 		return cli_usage_error(&checkpoint_command,
 				       "the region and --json cannot share standard output");
+	if (action->run == restore && is_same_file(call.operands[1], argv[optind + 1]))
+		return cli_usage_error(&checkpoint_command, "FILE is the log itself; name another");
 	if (action->run == restore)
 		cli_catch_signals();
 

@@ -99,3 +99,10 @@ int region_file_save(struct netpath_region *region, struct output_file *file,
 	}
 	return ret ?: output_file_commit(file, err);
 }
+
+bool is_same_file(const char *name, const char *other)
+{
+	struct stat a, b;
+
+	return !stat(name, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}

@@ -59,9 +59,8 @@ static int open_path(struct np_file *file, const char *path, enum np_file_mode m
 		fd = try_open(path, mode, file->is_device);
 	while (fd == -EBUSY && np_retry_until(deadline));
 	if (fd == -EBUSY)
-		return np_fail(err, fd,
-			       "%s %shas another writer; stop that, or go through its server",
-			       file->name, file->is_device ? "is mounted or " : "");
+		return np_fail(err, fd, "%s %shas another writer; stop that first", file->name,
+			       file->is_device ? "is mounted or " : "");
 	if (fd < 0)
 		return np_fail(err, fd, "cannot open %s: %s", file->name, np_strerror(fd));
 	file->fd = fd;

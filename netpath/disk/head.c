@@ -28,7 +28,7 @@ static int parse_head(struct np_disk_log *log, const u8 *sector)
 	struct np_reader checksum = { sector + HEAD_CHECKED, 8 }, head = { sector, HEAD_CHECKED };
 	struct np_disk_log_run *run = &log->committed;
 
-	if (memcmp(np_get_bytes(&head, 8), log->kind->magic, 8))
+	if (memcmp(np_get_bytes(&head, 8), log->kind->magic, 8) != 0)
 		return -EMEDIUMTYPE;
 	if (np_get(&checksum, 8) != np_checksum(sector, HEAD_CHECKED, 0))
 		return -EBADMSG;
@@ -57,8 +57,8 @@ static int explain(const struct np_disk_log *log, int first, int second, struct 
 			       kind, NP_DISK_VERSION);
 	if (first == -EBADMSG || second == -EBADMSG)
 		return np_fail(err, -EBADMSG,
-			       "%s is damaged: neither copy of its head is sound; start afresh",
-			       name);
+			       "%s is damaged: neither copy of its head is sound; %s", name,
+			       log->kind->if_ruined);
 	return np_fail(err, -EMEDIUMTYPE, "%s is not %s, and was left alone; check the name", name,
 		       kind);
 }

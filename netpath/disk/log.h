@@ -19,6 +19,7 @@
 struct np_disk_log_kind {
 	char magic[8];
 	const char *name; /* "a store" */
+	const char *if_ruined; /* what the user can do */
 	u32 max_payload;
 };
 

@@ -230,7 +230,8 @@ int netpath_checkpoint_compact(struct netpath_checkpointer *checkpointer,
  * @err: receives the reason for a failure
  *
  * Context: Any thread; blocks only for another call.
- * Return: 0, -ENOENT if there is none from there on, or -EINVAL.
+ * Return: 0; -ENOENT if there is none from there on; -EBADMSG if damage has left none
+ * at all; -EINVAL.
  */
 int netpath_checkpoint_list(struct netpath_checkpointer *checkpointer, uint64_t from,
 			    struct netpath_checkpoint_info *info, struct netpath_error *err);
@@ -284,8 +285,11 @@ int netpath_checkpoint_serve(struct netpath_checkpointer *checkpointer, const ch
  * netpath_checkpoint_wait() - on a standby, wait until the primary is gone
  * @checkpointer: the handle
  * @timeout_ms: how long to wait: 0 not at all, -1 for ever
- * @cause: receives why it is gone: -ETIMEDOUT for silence, 0 if it closed its
- *	handle, or the connection's error. May be NULL
+ * @cause: receives why it is gone: -ETIMEDOUT for silence, -ESHUTDOWN if it
+ *	closed its handle, or the connection's error. May be NULL
+ *
+ * A program that fails may close its handle too, so only what it has checkpointed
+ * tells whether it had finished.
  *
  * Context: Any thread; blocks.
  * Return: 0; -EAGAIN if it is still there or has not come yet; or -ENOTCONN if

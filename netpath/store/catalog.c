@@ -14,7 +14,9 @@ enum {
 #define ADD_BYTES    (REMOVE_BYTES + 8)
 #define PIECE_BYTES  16
 
-const struct np_disk_log_kind np_catalog_kind = { "NPSTORE", "a store", MAX_PAYLOAD };
+const struct np_disk_log_kind np_catalog_kind = { "NPSTORE", "a store",
+						  "'netpath store format' starts afresh",
+						  MAX_PAYLOAD };
 
 int np_catalog_init(struct np_catalog *catalog, struct np_index *index, struct netpath_error *err)
 {

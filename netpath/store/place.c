@@ -8,9 +8,6 @@
 
 #include "store/volume.h"
 
-#define CATALOG_FILE "store.catalog"
-#define BLOCKS_FILE  "store.blocks"
-
 #define MIN_DEVICE	 (16 * MiB)
 #define MIN_CATALOG_AREA (4 * MiB)
 #define CATALOG_SHARE	 64 /* of a device, one part in so many */
@@ -179,11 +176,14 @@ static int attach_directory(struct np_volume *volume, const char *path, struct n
 	volume->data = &volume->files[1];
 	mode = may_create ? NP_FILE_CREATE : mode;
 	if (!ret)
-		ret = open_in(catalog, path, CATALOG_FILE, mode, err);
+		ret = open_in(catalog, path, NP_CATALOG_FILE, mode, err);
 	if (!ret)
-		ret = open_in(volume->data, path, BLOCKS_FILE, mode, err);
+		ret = open_in(volume->data, path, NP_BLOCKS_FILE, mode, err);
 	if (!may_create && (ret ? ret == -ENOENT : !volume->data->size) && !catalog->size)
-		return np_fail(err, -ENOENT, "there is no store in %.200s; check the name", path);
+		return np_fail(err, -ENOENT,
+			       "there is no store in %.200s, since " NP_CATALOG_FILE
+			       " is missing or empty; check the name",
+			       path);
 	if (ret)
 		return ret;
 	if (volume->opts.flags & NETPATH_STORE_FORMAT || (!catalog->size && !volume->data->size))

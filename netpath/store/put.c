@@ -84,7 +84,7 @@ static int plan(struct np_volume *volume, struct np_block_batch *batch, struct n
 		entries[i] = NULL;
 		np_error_set(
 			&why, -EFBIG,
-			"a block of %llu bytes does not fit the store's capacity of %llu%s; raise that",
+			"a block of %llu bytes does not fit the store's capacity of %llu%s; raise that with --capacity",
 			(u64)block->length, (u64)volume->opts.capacity,
 			so_far.bytes ? ", with the rest of its batch" : "");
 		np_block_fail(batch, i, &why);

@@ -11,6 +11,9 @@
 #include "api/context.h"
 #include "service/request.h"
 
+#define NP_CATALOG_FILE "store.catalog"
+#define NP_BLOCKS_FILE	"store.blocks"
+
 /* These bound a request, and a record of the catalog. */
 #define NP_BATCH_BLOCKS 1024
 #define NP_BATCH_SPANS	8192

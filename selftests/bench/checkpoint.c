@@ -67,7 +67,8 @@ static void measure_scan(const char *title)
 		scan[round] = (double)commit(&subject, PAGE).scan_ns / 1000;
 		whole[round] = microseconds_since(before);
 		before = np_now();
-		MUST(copy && memcmp(np_region_addr(subject.region), np_region_addr(copy), SCANNED));
+		MUST(copy &&
+		     memcmp(np_region_addr(subject.region), np_region_addr(copy), SCANNED) != 0);
 		compare[round] = microseconds_since(before);
 	}
 	printf("%s: scan %.0f us, whole checkpoint %.0f us", title, median_of(scan, ROUNDS),

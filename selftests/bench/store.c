@@ -50,7 +50,7 @@ static double run_get(struct netpath_store *store, struct netpath_block *blocks,
 	start = np_now();
 	MUST(netpath_store_get(store, blocks, count, &error));
 	microseconds = microseconds_since(start);
-	MUST(memcmp(netpath_region_addr(source), netpath_region_addr(target), TOTAL));
+	MUST(memcmp(netpath_region_addr(source), netpath_region_addr(target), TOTAL) != 0);
 	return TOTAL / microseconds;
 }
 

@@ -48,6 +48,13 @@ damage_is_reported() {
 	expect_json check '.checked == 1 and (.damaged | length) == 1'
 }
 
+a_get_hides_no_damage() {
+	echo text | store put a -
+	truncate -s -8192 "$tmp/kv/store.catalog"
+	expect_failure "is damaged" store get a -
+	expect_failure "catalog is damaged" store check
+}
+
 a_server_is_the_writer() {
 	random_file "$tmp/file" 3000001
 	start server "${at_sender[@]}" "$netpath" store serve --dir "$tmp/kv" --listen 127.0.0.1:0 --json
@@ -97,6 +104,7 @@ mistakes_are_named() {
 	expect_failure "there is no store in" store get a "$tmp/back"
 	expect_failure "neither a directory nor" "$netpath" store put --dir "$tmp/file" a "$tmp/file"
 	expect_failure "cannot open $tmp/absent" store put a "$tmp/absent"
+	expect_failure "part of the store" store get a "$tmp/kv/store.catalog"
 	truncate -s 5G "$tmp/huge"
 	expect_failure "exceeds the limit" store put a "$tmp/huge"
 	expect_eq "the file that was named as a store" "$(<"$tmp/file")" text
@@ -105,6 +113,7 @@ mistakes_are_named() {
 run_case "files come back, by name or by key" files_come_back
 run_case "a get saves a block from eviction" a_get_counts_as_use
 run_case "a damaged block is reported, and not written out" damage_is_reported
+run_case "a get leaves a damaged catalog for check to find" a_get_hides_no_damage
 run_case "a server is the one writer, and stops cleanly" a_server_is_the_writer
 run_case "a store works where io_uring is forbidden" without_io_uring
 run_case "a full disk is an error, and costs no block" the_disk_fills

@@ -45,7 +45,7 @@ the_checkpoints_open() {
 damage_is_reported() {
 	unpack
 	LC_ALL=C sed -i 's/1o4o/1o5o/' "$log"
-	expect_failure "is damaged" "$netpath" checkpoint verify "$log"
+	expect_failure "is damaged.*checkpoint 35 is lost" "$netpath" checkpoint verify "$log"
 	expect_failure "is damaged" "$netpath" checkpoint restore "$log" opaque "$tmp/out"
 	[[ ! -e $tmp/out ]]
 	expect_region opaque 1ooooooooooooooo2oooooooooooooooooooooo3 --epoch 30
@@ -59,6 +59,7 @@ mistakes_are_named() {
 		"$netpath" checkpoint verify --epoch 40 "$log"
 	expect_failure "no region 'kv'" "$netpath" checkpoint restore "$log" kv "$tmp/out"
 	expect_failure "is not a checkpoint log" "$netpath" checkpoint ls "$tmp/store/store.catalog"
+	expect_failure "the log itself" "$netpath" checkpoint restore "$log" paged "$log"
 	expect_failure "cannot open" "$netpath" checkpoint ls "$tmp/absent"
 }
 

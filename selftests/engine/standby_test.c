@@ -52,7 +52,7 @@ static void take_over(void)
 	CHECK_EQ(netpath_checkpoint_wait(standby.checkpointer, 0, NULL), -EAGAIN);
 	model_free(&primary);
 	CHECK_EQ(netpath_checkpoint_wait(standby.checkpointer, WAIT_MS, &cause), 0);
-	CHECK_EQ(cause.code, 0);
+	CHECK_EQ(cause.code, -ESHUTDOWN);
 	CHECK_EQ(model_restore(&standby, 4), 0);
 	CHECK(!model_commit(&standby).full);
 	CHECK_EQ(model_restore(&standby, 5), 0);

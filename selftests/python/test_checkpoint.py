@@ -2,6 +2,7 @@
 """Checkpoints from Python."""
 
 import concurrent.futures
+import os
 
 import numpy as np
 import pytest
@@ -54,7 +55,7 @@ def test_a_standby_waits_and_takes_over(context):
         assert primary.commit(2).bytes == 4096
         with pytest.raises(netpath.WaitTimeoutError):
             standby.wait(0.01)
-    assert standby.wait(LIMIT) is None
+    assert "has closed" in str(standby.wait(LIMIT))
     assert standby.restore().epoch == 2 and np.array_equal(copy, state)
 
 
@@ -65,6 +66,15 @@ def test_closing_the_context_ends_a_wait(context):
         waiting = pool.submit(standby.wait)
         context.close()
         assert isinstance(waiting.exception(LIMIT), netpath.ClosedError)
+
+
+def test_a_log_that_has_lost_everything_does_not_pass_for_new(context, tmp_path):
+    with netpath.Checkpointer(context, tmp_path / "log") as log:
+        log.add("state", context.allocate(100000))
+        log.commit(1)
+    os.truncate(tmp_path / "log", 50000)
+    with pytest.raises(netpath.ChecksumError, match="remove it"):
+        netpath.Checkpointer(context, tmp_path / "log").checkpoints()
 
 
 def test_mistakes_are_named(context, tmp_path):

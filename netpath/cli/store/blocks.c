@@ -77,18 +77,48 @@ static int load(struct store_call *call, struct netpath_block *block, struct net
 		       netpath_store_get(call->store, block, 1, err);
 }
 
+static bool is_part_of_store(const char *name, const char *directory)
+{
+	char catalog[PATH_MAX], blocks[PATH_MAX];
+
+	snprintf(catalog, sizeof(catalog), "%s/" NP_CATALOG_FILE, directory);
+	snprintf(blocks, sizeof(blocks), "%s/" NP_BLOCKS_FILE, directory);
+	return is_same_file(name, directory) || is_same_file(name, catalog) ||
+	       is_same_file(name, blocks);
+}
+
+/* Only a writer can. It would also repair the catalog, before the user has seen the damage. */
+static void record_use(struct store_call *call, const struct netpath_store_key *key)
+{
+	struct netpath_store_opts opts = { sizeof(opts), NETPATH_STORE_EXISTING, .depth = 1 };
+	struct netpath_store_stats stats = { .size = sizeof(stats) };
+	struct netpath_store *writer;
+
+	if (netpath_store_stats(call->store, &stats, NULL) || stats.lost_records ||
+	    netpath_store_open(call->ctx, call->directory, &opts, &writer, NULL))
+		return;
+	netpath_store_prefix(writer, key, 1, NULL);
+	netpath_store_close(writer);
+}
+
 int store_get(struct store_call *call, struct netpath_error *err)
 {
 	struct netpath_span span = {};
 	struct netpath_block block = { parse_key(call->operands[0]), &span };
 	struct output_file file;
-	int ret = output_file_open(&file, call->operands[1], err);
+	int ret;
 
+	if (call->directory && is_part_of_store(call->operands[1], call->directory))
+		return np_fail(err, -EINVAL, "%s is part of the store; name another file",
+			       call->operands[1]);
+	ret = output_file_open(&file, call->operands[1], err);
 	if (!ret)
 		ret = load(call, &block, &span, err);
 	if (!ret)
 		ret = region_file_save(span.region, &file, err);
 	output_file_close(&file);
+	if (!ret && call->directory)
+		record_use(call, &block.key);
 	if (!ret)
 		report(call, &block, "loaded");
 	return ret;

@@ -98,7 +98,7 @@ static const struct action {
 	int max_operands;
 } actions[] = {
 	{ "put", store_put, 0, "a KEY and a FILE", 2, 2 },
-	{ "get", store_get, NETPATH_STORE_EXISTING, "a KEY and a FILE", 2, 2 },
+	{ "get", store_get, NETPATH_STORE_READ_ONLY, "a KEY and a FILE", 2, 2 },
 	{ "delete", store_delete, NETPATH_STORE_EXISTING, "at least one KEY", 1, INT_MAX },
 	{ "ls", store_list, NETPATH_STORE_READ_ONLY, "only options" },
 	{ "stat", store_stat, NETPATH_STORE_READ_ONLY, "only options" },
@@ -139,16 +139,9 @@ static int check_usage(const struct store_call *call, const struct action *actio
 static int open_store(struct store_call *call, const struct action *action,
 		      struct netpath_error *err)
 {
-	int ret;
-
 	if (call->server)
 		return netpath_store_connect(call->ctx, call->server, &call->store, err);
 	call->opts.flags |= action->flags;
-	ret = netpath_store_open(call->ctx, call->directory, &call->opts, &call->store, err);
-	if (action->run != store_get || (ret != -EBUSY && ret != -EACCES && ret != -EROFS))
-		return ret;
-	/* A get would like to record the use, but can do without. */
-	call->opts.flags |= NETPATH_STORE_READ_ONLY;
 	return netpath_store_open(call->ctx, call->directory, &call->opts, &call->store, err);
 }
 

@@ -167,8 +167,8 @@ class Checkpointer(Closing):
         """Be a standby, in place of the context's listen(). Returns the port."""
         return self._service.call(_library.checkpoint_serve, c_string("address", address or ""))
 
-    def wait(self, timeout: float | None = None) -> Error | None:
-        """On a standby, wait until the primary is gone. Returns why, or None if it closed."""
+    def wait(self, timeout: float | None = None) -> Error:
+        """On a standby, wait until the primary is gone. Returns why, without raising it."""
         if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
             raise invalid(f"timeout must be 0 or more seconds, or None, not {timeout!r}")
         deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -179,7 +179,7 @@ class Checkpointer(Closing):
                 result = _library.checkpoint_wait(handle, int(left * 1000), ctypes.byref(cause))
             message = _library.text(cause.message)
             if not result:
-                return from_errno(-cause.code, message) if cause.code else None
+                return from_errno(-cause.code, message)
             if result != -errno.EAGAIN:
                 raise invalid(message)
             if not left:

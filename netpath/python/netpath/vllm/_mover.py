@@ -73,6 +73,7 @@ class Mover:
                 found = loaded.prefix
                 self._count("load", found, started)
                 if loaded.damaged.any():  # so that the next save replaces them
+                    logger.warning("%s has %d damaged blocks", load.store, loaded.damaged.sum())
                     server.store.delete(list(itertools.compress(keys, loaded.damaged)))
         except Exception as error:
             server.rest(error)
