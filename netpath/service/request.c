@@ -89,11 +89,10 @@ static int parse_reply(struct np_talk *talk, struct np_reader *body, struct netp
 	return status;
 }
 
-int np_reply_wait(struct np_talk *talk, struct np_reader *body, struct netpath_error *err)
+static int await_reply(struct np_talk *talk, struct np_reader *body, struct netpath_error *err)
 {
 	int ret;
 
-	*body = (struct np_reader){ .bad = true };
 	/* The transport has a deadline only for a peer that owes it something. */
 	while ((ret = np_talk_receive(talk, PING_MS, body, err)) == -EAGAIN)
 		np_talk_ping(talk);
@@ -103,7 +102,7 @@ int np_reply_wait(struct np_talk *talk, struct np_reader *body, struct netpath_e
 int np_request(struct np_talk *talk, struct np_reader *body, struct netpath_error *err)
 {
 	*body = (struct np_reader){ .bad = true };
-	return np_talk_send(talk, err) ?: np_reply_wait(talk, body, err);
+	return np_talk_send(talk, err) ?: await_reply(talk, body, err);
 }
 
 static int patience_ms(const struct np_talk *talk)

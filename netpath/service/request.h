@@ -29,12 +29,9 @@ struct np_bytes *np_reply_begin(struct np_talk *talk, int status, const struct n
 void np_reply_unknown(struct np_talk *talk);
 
 /*
- * Wait for a reply for as long as the peer is alive, and return its status. @body is
- * what follows that, and has @bad set if the talk has failed instead.
+ * Send the message that was begun, wait for as long as the peer is alive, and return the
+ * reply's status. @body is what follows that, and has @bad set if the talk has failed instead.
  */
-int np_reply_wait(struct np_talk *talk, struct np_reader *body, struct netpath_error *err);
-
-/* Send the message that was begun, and wait for its reply. */
 int np_request(struct np_talk *talk, struct np_reader *body, struct netpath_error *err);
 
 /* Fail the talk for a message that could not be parsed. */

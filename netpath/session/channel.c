@@ -80,7 +80,8 @@ static void need_lanes(struct np_session *session, enum np_direction direction)
 		session->ops->open_lanes(session, direction);
 }
 
-bool np_channels_can_send(struct np_session *session)
+/* Whether all lanes for sending are up. Asks for them if not. */
+static bool can_send(struct np_session *session)
 {
 	need_lanes(session, NP_TX);
 	for (u32 i = 0; i < session->nr_lanes; i++)
@@ -177,7 +178,7 @@ struct np_channel *np_channel_pick(struct np_session *session)
 {
 	struct np_channel *best = NULL;
 
-	if (!np_channels_can_send(session))
+	if (!can_send(session))
 		return NULL;
 	/* Starting after the last choice spreads chunks over lanes that are all idle. */
 	for (u32 i = 1; i <= session->nr_lanes; i++) {

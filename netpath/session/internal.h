@@ -29,8 +29,6 @@ void np_operation_urge(struct np_session *session, struct np_operation *op);
 /* channel.c */
 np_handler np_on_want_lanes, np_on_lane_ready, np_on_credit;
 bool np_channels_put(struct np_session *session, u8 **at);
-/* Whether all lanes for sending are up. Asks for them if not. */
-bool np_channels_can_send(struct np_session *session);
 /* The lane that should get the next chunk, or NULL if all have enough to do. */
 struct np_channel *np_channel_pick(struct np_session *session);
 /* The lane that the peer announces a chunk of @nr_ranges on, if it may. */

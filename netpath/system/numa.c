@@ -20,7 +20,8 @@ static int read_node(const char *path)
 	return node;
 }
 
-int np_numa_node_of_pci(const char *address)
+/* @address is as in "0000:3b:00.0". */
+static int node_of_pci(const char *address)
 {
 	char path[128];
 
@@ -38,7 +39,7 @@ int np_numa_node_of_link(const struct np_link *link)
 	/* Go by the bus first: /sys/class/net may show another namespace. */
 	if (!np_ethtool_open(&nic, link, NULL)) {
 		if (!np_ethtool_driver(&nic, &driver) && driver.bus_info[0])
-			node = np_numa_node_of_pci(driver.bus_info);
+			node = node_of_pci(driver.bus_info);
 		np_ethtool_close(&nic);
 	}
 	if (node != NP_NO_NODE)

@@ -9,8 +9,7 @@
 
 #define NP_NO_NODE (-1)
 
-/* The node of the PCI device @address, as in "0000:3b:00.0", or NP_NO_NODE. */
-int np_numa_node_of_pci(const char *address);
+/* The node of its PCI device, or NP_NO_NODE. */
 int np_numa_node_of_link(const struct np_link *link);
 
 /* Narrow @thread to those of its CPUs that are on @node, if there are any. */
