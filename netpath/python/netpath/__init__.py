@@ -29,6 +29,7 @@ from .checkpoint import Checkpointer
 from .store import Store
 
 __version__: str = _library.version().decode()
+#: The most bytes that a notification can have.
 MAX_NOTIFICATION = _abi.MAX_NOTIFICATION
 
 __all__ = [

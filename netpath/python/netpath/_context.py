@@ -103,6 +103,7 @@ class Context(Closing):
 
     @property
     def memory(self) -> str:
+        """Its memory device, as it was named."""
         return self._memory
 
     def register(self, source: object) -> Region:
@@ -161,6 +162,7 @@ class Context(Closing):
         return self._engine.waiters.wait(self, self._poll_backlog, timeout, "a peer to connect")
 
     async def accept_async(self) -> Peer:
+        """accept(), for asyncio."""
         return await self._engine.waiters.wait_async(self, self._poll_backlog)
 
     def connect(self, address: str | bytes, timeout: float | None = None) -> Peer:
@@ -173,6 +175,7 @@ class Context(Closing):
             raise
 
     async def connect_async(self, address: str | bytes) -> Peer:
+        """connect(), for asyncio."""
         peer = self._start_connecting(address)
         try:
             return await self._engine.waiters.wait_async(peer, peer._poll_connected)
@@ -181,6 +184,7 @@ class Context(Closing):
             raise
 
     def stats(self) -> Stats:
+        """Read the counters."""
         stats = _abi.CtxStats()
         with self._engine.lock:
             _library.ctx_stats(self._engine.handle(), ctypes.byref(stats))

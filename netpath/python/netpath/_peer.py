@@ -102,6 +102,7 @@ class Peer(Closing):
         return self._engine.waiters.wait(self, self._poll_notification, timeout, "a notification")
 
     async def receive_async(self) -> Notification:
+        """receive(), for asyncio."""
         return await self._engine.waiters.wait_async(self, self._poll_notification)
 
     def close(self) -> None:

@@ -46,6 +46,7 @@ class Region(Closing):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape that it was registered or allocated with."""
         return self._shape
 
     @property
@@ -55,6 +56,7 @@ class Region(Closing):
 
     @property
     def readonly(self) -> bool:
+        """Whether it can only be a source."""
         return self._readonly
 
     def create_key(

@@ -26,6 +26,7 @@ from ._spans import Spans
 
 __all__ = ["KEY_BYTES", "Loaded", "Stats", "Store", "chain_keys", "longest_prefix", "name_key"]
 
+#: The bytes in a key.
 KEY_BYTES = _abi.STORE_KEY_BYTES
 _PAGE = 1024
 # A key is raw bytes, and NumPy has no pointers.
@@ -183,6 +184,7 @@ class Store(Closing):
             last = bytes(page[count - 1]["key"])
 
     def stats(self) -> Stats:
+        """Read the counters."""
         stats = _abi.StoreStats()
         self._service.call(_library.store_stats, ctypes.byref(stats))
         return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))

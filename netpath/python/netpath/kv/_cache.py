@@ -48,6 +48,7 @@ class PagedCache(Closing):
 
     @property
     def model(self) -> str:
+        """The name on which both ends must agree."""
         return self._layout.model
 
     @property
@@ -57,6 +58,7 @@ class PagedCache(Closing):
 
     @property
     def block_count(self) -> int:
+        """How many blocks each layer has."""
         return self._layout.block_count
 
     def spans(self, block_ids: ArrayLike) -> Spans:

@@ -139,6 +139,7 @@ class Incoming(Closing):
         self._receiver._wait(lambda: self._poll_layer(index), timeout, f"layer {index}")
 
     async def wait_layer_async(self, layer: int) -> None:
+        """wait_layer(), for asyncio."""
         index = self._cache._check_layer(layer)
         await self._receiver._wait_async(lambda: self._poll_layer(index))
 

@@ -44,6 +44,7 @@ class Sender(Channel):
         return self._wait(self._poll_request, timeout, "a request")
 
     async def accept_async(self) -> Outgoing:
+        """accept(), for asyncio."""
         return await self._wait_async(self._poll_request)
 
     def close(self) -> None:
