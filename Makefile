@@ -32,6 +32,7 @@ include selftests/bench/build.mk
 include selftests/cuda/build.mk
 include selftests/lint/build.mk
 include selftests/vllm/build.mk
+include Documentation/build.mk
 
 deps:
 	@$(INSTALL_PACKAGES) $(BUILD_PACKAGES)
@@ -48,6 +49,7 @@ demo-multi-turn a conversation whose KV cache comes from the store; takes ARGS=.
 demo-failover   a decoder that is killed, and a standby that finishes for it; takes ARGS=...
 vllm-shell      a shell with vLLM for the CPU, in which the commands of vllm.rst work
 wheel           the Python package with all its libraries, in build/wheel/
+docs            the manual, in build/docs/html
 test            the following five, and their totals
 test-native     the suites that need no VM
 test-sanitize   the same under ASan with UBSan, and under TSan

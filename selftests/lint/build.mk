@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The linters. kmod/build.mk has those for the kernel.
 
-LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv python3-docutils python3-pygments \
-		 libibverbs-dev librdmacm-dev
+LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv libibverbs-dev librdmacm-dev
 PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2 numpy==2.4.6
 VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 
@@ -40,9 +39,7 @@ lint-python:
 	$(call show,LINT,ruff)"$(VENV)/bin/ruff" check -q && "$(VENV)/bin/ruff" format -q --diff
 	$(call show,LINT,mypy)"$(VENV)/bin/mypy" --no-error-summary
 
-lint-docs:
-	$(call show,LINT,docs)for page in $(call sources,Documentation,*.rst); do \
-		/usr/bin/rst2html --strict $$page /dev/null || exit; done
+lint-docs: docs
 
 format: lint-deps
 	@clang-format -i $(USER_C) $(USER_H) $(BPF_SOURCES) $(GPU_SOURCE)
