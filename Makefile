@@ -26,6 +26,7 @@ include bpf/build.mk
 include netpath/memory/cuda/build.mk
 include netpath/build.mk
 include netpath/python/build.mk
+include netpath/packaging/build.mk
 include kmod/build.mk
 include selftests/build.mk
 include selftests/bench/build.mk
@@ -43,6 +44,9 @@ clean:
 define HELP
 all             the library, the command and the examples, in build/ (the default)
 deps            install the Debian packages that 'all' needs
+install         the library, headers, command, man pages and completion; takes PREFIX, DESTDIR
+install-dkms    the modules' source for DKMS, which looks for it under PREFIX=/usr
+deb             Debian packages of these, with a udev rule and systemd units, in build/deb/
 demo            send a file from BAR to BAR over devmem TCP, in a VM
 demo-llm        prefill and decode of a small language model, in two processes; takes ARGS=...
 demo-multi-turn a conversation whose KV cache comes from the store; takes ARGS=...

@@ -8,7 +8,7 @@ VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 sources = $(shell find $(wildcard $(1)) -name '$(2)')
 USER_C := $(call sources,netpath examples selftests,*.c)
 USER_H := $(call sources,bpf netpath examples selftests,*.h)
-SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci selftests examples ynl)
+SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci netpath/packaging selftests examples ynl)
 
 .PHONY: lint lint-deps lint-format lint-tidy lint-shell lint-python lint-docs format
 
