@@ -1,0 +1,35 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# pip installs the package into a new venv, from the wheel and from a git URL.
+# shellcheck source=selftests/lib/ktap.sh
+. selftests/lib/ktap.sh
+
+top=$PWD
+unset PYTHONPATH MAKEFLAGS MAKELEVEL
+
+# installs_from REQUIREMENT
+installs_from() {
+	cd "$tmp"
+	cp "$top/selftests/install/transfer.py" .
+	# The pinned versions, so that a new release of a tool cannot fail this test.
+	{ cat "$top/netpath/python/requirements.txt" &&
+		grep ^numpy== "$top/selftests/python/requirements.txt"; } >pins.txt
+	/usr/bin/python3 -m venv --without-pip venv
+	PIP_CONSTRAINT=$tmp/pins.txt timeout 900 "$PIP" --python venv/bin/python install -q \
+		--no-compile "$1"
+	expect_match "where the package lies" "$(timeout 120 venv/bin/python transfer.py)" "^$tmp/venv/"
+}
+
+# A repository of its own, so that what is tested is the working tree.
+installs_from_git() {
+	local git=(env GIT_CONFIG_GLOBAL=/dev/null git --git-dir "$tmp/netpath.git")
+
+	"${git[@]}" init -q --bare
+	"${git[@]}" --work-tree . add --all
+	"${git[@]}" --work-tree . -c user.name=test -c user.email=test@example.invalid commit -qm test
+	installs_from "git+file://$tmp/netpath.git"
+}
+
+run_case "the wheel installs and transfers" installs_from "$top"/build/wheel/*.whl
+run_case "a git URL installs and transfers" installs_from_git
+finish
