@@ -55,7 +55,8 @@ demo-failover   a decoder that is killed, and a standby that finishes for it; ta
 vllm-shell      a shell with vLLM for the CPU, in which the commands of vllm.rst work
 wheel           the Python package with all its libraries, in build/wheel/
 docs            the manual, in build/docs/html
-test            the following five, and their totals
+test            test-native, test-python and the core of test-vm, and their totals
+test-more       the rest of what CI tests: sanitizers, fuzzers, test-vm, installing, debug and soak
 test-native     the suites that need no VM
 test-sanitize   the same under ASan with UBSan, and under TSan
 test-fuzz       the fuzzers, for FUZZ_SECONDS each

@@ -6,6 +6,10 @@
 
 NATIVE_DIRS := unit cli engine cuda disk
 VM_DIRS := simnic dmaplane rdma devmem bpf engine cuda
+# What "make test" has time for in the VM: each module and path, and the kernel's own tests.
+CORE_VM_SUITES = $(call in_dirs,simnic dmaplane rdma cuda,*_test.c) $(wildcard selftests/simnic/*.sh) \
+	$(patsubst %,selftests/%_test.c,devmem/memory devmem/tokens devmem/rdma bpf/guard \
+		engine/served engine/standby) selftests/devmem/examples.sh
 # On the debug kernel: its own suites, and those of the others that are quick there.
 DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
 	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/coherent dmaplane/import rdma/transfer)
@@ -26,6 +30,7 @@ TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests -isystem $(
 
 .PHONY: guest native-programs vm-programs test-deps demo
 .PHONY: test test-native test-sanitize test-fuzz test-vm test-debug
+.PHONY: test-more test-vm-core test-vm-rest
 
 $(GUEST_STAMP):
 	@selftests/vm/build-guest
@@ -120,8 +125,17 @@ run_vm = mkdir -p build && progress=$$(mktemp build/progress.XXXXXX) && trap 'rm
 test-vm:
 	@$(call run_vm,,$(call suite_sources,$(VM_DIRS)))
 
+test-vm-core:
+	@$(call run_vm,,$(CORE_VM_SUITES))
+
+test-vm-rest:
+	@$(call run_vm,,$(filter-out $(CORE_VM_SUITES),$(call suite_sources,$(VM_DIRS))))
+
 test-debug:
 	@$(call run_vm,--debug,$(or $(SUITES),$(DEBUG_SUITES)))
 
 test:
-	@selftests/run-all test-native test-sanitize test-fuzz test-python test-vm
+	@selftests/run-all test-native test-python test-vm-core
+
+test-more:
+	@selftests/run-all test-sanitize test-fuzz test-vm-rest test-install test-debug
