@@ -29,6 +29,7 @@ include netpath/python/build.mk
 include netpath/packaging/build.mk
 include kmod/build.mk
 include selftests/build.mk
+include selftests/abi/build.mk
 include selftests/bench/build.mk
 include selftests/cuda/build.mk
 include selftests/install/build.mk
@@ -68,6 +69,8 @@ test-gpu        the CUDA suites and benchmarks, on a real GPU; BUNDLE=... names 
 test-vllm       the vLLM connector in real servers, on the CPU; SUITES=... picks some
 gpu-bundle      all that test-gpu needs, in build/gpu-bundle, for a machine with no network
 lint            every linter, with warnings as errors
+lint-abi        compare the library and the headers with the recorded ABI; part of lint
+record-abi      record the ABI anew, after an addition
 bench           the following three
 bench-tcp       netpath against NIXL, Mooncake, UCX, iperf3 and a bare socket; takes ARGS=...
 bench-growth    time and memory with ten times the bytes, descriptors and peers

@@ -13,10 +13,10 @@ SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci netpath
 .PHONY: lint lint-deps lint-format lint-tidy lint-shell lint-python lint-docs format
 
 lint: lint-deps
-	@$(MAKE) -k -j$(JOBS) -Otarget lint-format lint-shell lint-python lint-docs lint-kernel lint-tidy
+	@$(MAKE) -k -j$(JOBS) -Otarget lint-format lint-shell lint-python lint-docs lint-kernel lint-tidy lint-abi
 	@echo "lint: no findings"
 
-lint-deps: test-deps
+lint-deps: test-deps abi-deps
 	@$(INSTALL_PACKAGES) $(LINT_PACKAGES)
 	@test -e "$(VENV)/complete" || { echo "netpath: installing $(PYTHON_TOOLS) in $(VENV)"; \
 		/usr/bin/python3 -m venv --clear "$(VENV)" && \
