@@ -7,6 +7,8 @@
 
 /* Sends that the kernel has not let go of. Each also pins some of optmem_max. */
 #define MAX_PENDING 64
+/* How often to look for a route that has gone. */
+#define REROUTE_MS 50
 
 struct pending_send {
 	u64 end; /* in the stream, with the ordinary sends that followed it */
@@ -19,6 +21,10 @@ struct sender {
 	struct np_send_control control;
 	bool optmem_full;
 	bool aborted;
+
+	/* While it is pending, nothing is sent from a binding. */
+	struct np_timer reroute;
+	int last_result;
 
 	/* The kernel numbers zero-copy sends from 0; @oldest to @next are pending. */
 	struct pending_send pending[MAX_PENDING];
@@ -35,6 +41,15 @@ struct sender {
 	struct np_tx_binding *bound;
 	struct netpath_error bind_error;
 };
+
+static void reroute(struct np_timer *timer)
+{
+	struct np_lane *lane = container_of(timer, struct sender, reroute)->lane;
+
+	/* Setting this, even to what it was, drops the socket's cached route. */
+	np_socket_set(lane->fd, SOL_SOCKET, SO_DONTROUTE, 0);
+	np_lane_kick(lane);
+}
 
 static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
 {
@@ -53,6 +68,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 		return np_fail_nomem(err);
 	sender->lane = lane;
 	sender->link = *link;
+	np_timer_init(&sender->reroute, reroute);
 	lane->path_data = sender;
 	np_error_set(err, 0, "%s sends straight from dma-bufs", link->name);
 	return 0;
@@ -175,6 +191,20 @@ static void reap(struct sender *sender)
 	np_io_submit(&lane->worker->loop, &sender->reap);
 }
 
+/*
+ * An ordinary send waits in the socket while a link is down, but one from a binding is
+ * refused: with ENODEV while the socket caches a dead route, with EHOSTUNREACH while there
+ * is none, and with EINVAL by the send that finds one again, since that has already read
+ * the socket's offloads as off. ENODEV and EINVAL are final only if they repeat.
+ */
+static bool lacks_route(struct sender *sender, int result)
+{
+	bool repeated = result == sender->last_result;
+
+	sender->last_result = result;
+	return result == -EHOSTUNREACH || ((result == -ENODEV || result == -EINVAL) && !repeated);
+}
+
 static void zerocopy_done(struct np_io *io)
 {
 	struct np_lane *lane = container_of(io, struct np_lane, io);
@@ -184,6 +214,11 @@ static void zerocopy_done(struct np_io *io)
 	/* Completions fill the socket's option memory; reaping makes room. */
 	if (io->result == -ENOBUFS && sender->oldest != sender->next) {
 		sender->optmem_full = true;
+		lane->watch.events |= EPOLLOUT;
+		io->result = -EAGAIN;
+	}
+	if (lacks_route(sender, io->result)) {
+		np_timer_start(&sender->reroute, &lane->worker->loop, REROUTE_MS);
 		lane->watch.events |= EPOLLOUT;
 		io->result = -EAGAIN;
 	}
@@ -219,7 +254,8 @@ static void send_bound(struct sender *sender, struct np_buffer *buffer, u32 bind
 	struct np_lane *lane = sender->lane;
 	size_t count;
 
-	if (sender->next - sender->oldest == MAX_PENDING || sender->optmem_full)
+	if (sender->next - sender->oldest == MAX_PENDING || sender->optmem_full ||
+	    np_timer_pending(&sender->reroute))
 		return;
 	count = np_lane_gather(lane, offset_base, buffer);
 	if (!count) {
@@ -257,6 +293,7 @@ static bool drained(struct np_lane *lane)
 {
 	struct sender *sender = lane->path_data;
 
+	np_timer_cancel(&sender->reroute);
 	if (!sender->aborted) {
 		np_socket_abort(lane->fd);
 		sender->aborted = true;

@@ -88,10 +88,37 @@ link_down() {
 	expect_no_file
 }
 
+# link_flap WHEN: the sender has more to send "during" the outage, or only "after" it.
+link_flap() {
+	local before
+
+	before=$(simnic_count bytes)
+	defer selftests/vm/net-setup
+	random_file "$tmp/file" 12M
+	start_recv "$tmp/received" "${path_options[@]}" --timeout 120
+	start_piped_send "${path_options[@]}" --timeout 120
+	head -c 6M "$tmp/file" >&8
+	wait_for 60 received_at_least $((before + (4 << 20)))
+	sleep 1
+	ip -n a link set sim0 down
+	[[ $1 == during ]] || sleep 1
+	[[ $1 == during ]] || ip -n a link set sim0 up
+	tail -c 6M "$tmp/file" >&8 &
+	exec 8>&-
+	sleep 1
+	ip -n a link set sim0 up
+	finish_with send 0
+	finish_with recv 0
+	cmp "$tmp/file" "$tmp/received"
+	expect_json send '.bounced_bytes == 0'
+}
+
 run_file_cases
 run_case "a full disk is reported before the transfer" full_disk file
 run_case "a full disk is reported during the transfer" full_disk pipe
 run_case "auto bounces once its rule is deleted" rule_deleted_auto
 run_case "devmem fails once its rule is deleted" rule_deleted_strict
 run_case "a link that goes down fails both ends in time" link_down
+run_case "a sender waits for its link to come back" link_flap during
+run_case "a sender goes on after its link was down" link_flap after
 finish
