@@ -34,6 +34,7 @@ include selftests/bench/build.mk
 include selftests/cuda/build.mk
 include selftests/install/build.mk
 include selftests/lint/build.mk
+include selftests/soak/build.mk
 include selftests/vllm/build.mk
 include Documentation/build.mk
 
@@ -65,6 +66,8 @@ test-python     the Python package, and inference natively and through the VM
 test-vm         the suites that need the VM; SUITES=... picks some
 test-debug      random calls, injected failures and teardown, on a kernel with KASAN
 test-install    make install, the Debian packages, the wheel and a git URL, each with a transfer
+test-soak       one minute of transfers under faults, in a VM; nothing may leak
+soak            the same for 30 minutes, or SOAK_SECONDS
 test-gpu        the CUDA suites and benchmarks, on a real GPU; BUNDLE=... names a built bundle
 test-vllm       the vLLM connector in real servers, on the CPU; SUITES=... picks some
 gpu-bundle      all that test-gpu needs, in build/gpu-bundle, for a machine with no network
