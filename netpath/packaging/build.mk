@@ -24,11 +24,17 @@ fill_in = umask 022 && mkdir -p "$$(dirname "$(2)")" && sed -e 's|@VERSION@|$(VE
 
 .PHONY: installable install install-dkms deb
 
-installable: $(O)/netpath $(O)/libnetpath.a $(O)/$(SONAME)
+# The command and the tests use the library's inner symbols. Users' programs must not see them.
+$(O)/public/libnetpath.a: $(call objects,$(LIB_SOURCES))
+	@mkdir -p $(@D)
+	$(call show,AR,$@)$(LD) -r -o $(@:.a=.o) $^ && objcopy --localize-hidden $(@:.a=.o) && \
+		rm -f $@ && $(AR) rcs $@ $(@:.a=.o)
+
+installable: $(O)/netpath $(O)/public/libnetpath.a $(O)/$(SONAME)
 
 install: installable
 	$(call show,INST,"$(DESTDIR)$(PREFIX)")install -D -t "$(DESTDIR)$(BINDIR)" $(O)/netpath
-	@install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(O)/libnetpath.a
+	@install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(O)/public/libnetpath.a
 	@install $(O)/$(SONAME) "$(DESTDIR)$(LIBDIR)/libnetpath.so.$(VERSION)"
 	@ln -sf libnetpath.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
 	@ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libnetpath.so"

@@ -42,6 +42,11 @@ headers_stand_alone() {
 	done
 }
 
+static_exports() {
+	expect_eq "other symbols" \
+		"$(nm -g --defined-only -j "$prefix/lib/libnetpath.a" | grep -vE '^(netpath_|$)|:$' || true)" ""
+}
+
 # example shared|static
 example() {
 	local flags
@@ -138,6 +143,7 @@ run_case "the installed command sends a file" sends_a_file
 run_case "each installed header compiles alone" headers_stand_alone
 run_case "a program links the shared library through pkg-config" example shared
 run_case "a program links the static library through pkg-config" example static
+run_case "the static library exports only the API" static_exports
 run_case "the man pages format cleanly, and name only functions that exist" man_pages_are_clean
 run_case "they agree with --help on commands, verbs, options and defaults" man_pages_match_help
 run_case "bash completes commands, verbs, options and values" completion
