@@ -15,7 +15,8 @@ static int explain(const struct output_file *file, const char *verb, struct netp
 	bool full = code == -ENOSPC || code == -EDQUOT || code == -EFBIG;
 
 	if (code == -EPIPE)
-		return np_fail(err, code, "cannot %s %.300s: its reader has gone", verb, file->name);
+		return np_fail(err, code, "cannot %s %.300s: its reader has gone", verb,
+			       file->name);
 	return np_fail(err, code, "cannot %s %.300s: %s; %s", verb, file->name, np_strerror(code),
 		       full ? "free some space, or receive to another place" :
 			      "check its name, its directory and their permissions");
