@@ -138,4 +138,4 @@ test:
 	@selftests/run-all test-native test-python test-vm-core
 
 test-more:
-	@selftests/run-all test-sanitize test-fuzz test-vm-rest test-install test-debug test-soak
+	@selftests/run-all test-sanitize test-fuzz test-vm-rest test-install test-soak test-debug
