@@ -26,7 +26,10 @@ copy_guest() {
 
 	cd "$GUEST/root" || return
 	chmod 755 "$GUEST_ROOT"
-	find . -mindepth 1 -maxdepth 1 ! -name usr ! -name checkout -exec cp -a -t "$GUEST_ROOT" {} +
+	# A build of the debug kernel may be using /tmp.
+	mkdir -m 1777 "$GUEST_ROOT/tmp"
+	find . -mindepth 1 -maxdepth 1 ! -name usr ! -name checkout ! -name tmp \
+		-exec cp -a -t "$GUEST_ROOT" {} +
 	find usr -mindepth 1 -maxdepth 1 ! -name src -exec cp -al --parents -t "$GUEST_ROOT" {} +
 	cp -al --parents -t "$GUEST_ROOT" usr/src/linux-{headers,kbuild}-* $helpers
 }
