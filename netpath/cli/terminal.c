@@ -19,10 +19,12 @@ static void on_signal(int signal)
 
 void cli_catch_signals(void)
 {
-	/* No SA_RESTART, so that waits end; a second signal kills. */
+	/* No SA_RESTART, so that waits end; a second Ctrl-C kills. */
 	struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESETHAND };
 
 	sigaction(SIGINT, &action, NULL);
+	/* timeout(1) sends its signal twice. */
+	action.sa_flags = 0;
 	sigaction(SIGTERM, &action, NULL);
 	if (signal(SIGHUP, SIG_IGN) != SIG_IGN)
 		sigaction(SIGHUP, &action, NULL);

@@ -45,7 +45,7 @@ damage_is_reported() {
 	expect_eq "the file that was to be replaced" "$(<"$tmp/back")" earlier
 	start check store check --json
 	finish_with check 1
-	expect_json check '.checked == 1 and (.damaged | length) == 1'
+	expect_json check '.checked == 1 and (.damaged | length) == 1 and .errno == "EBADMSG"'
 }
 
 a_get_hides_no_damage() {

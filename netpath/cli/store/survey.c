@@ -49,8 +49,10 @@ static void print_block(const struct store_call *call, struct json *json,
 
 static void end_object(struct json *json, int ret, const struct netpath_error *err)
 {
-	if (ret)
+	if (ret) {
 		json_string(json, "error", err->message);
+		json_string(json, "errno", strerrorname_np(-ret) ?: "EIO");
+	}
 	json_close(json, '}');
 }
 
