@@ -16,12 +16,14 @@ PYTHON_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py))
 
 .PHONY: wheel wheel-site python-site test-python demo-llm demo-multi-turn demo-failover
 
-# auditwheel adds the shared libraries that a manylinux system need not have.
+# auditwheel adds the shared libraries that a manylinux system need not have, and
+# NETPATH_WHEEL_BUNDLES their licences.
 wheel:
 	@$(INSTALL_PACKAGES) $(PYTHON_PACKAGES)
 	@netpath/python/make-venv $(WHEEL_REQUIREMENTS) "$(WHEEL_VENV)"
 	@rm -rf build/wheel build/python/plain
 	$(call show,PIP,build/wheel)export PATH="$(WHEEL_VENV)/bin:$$PATH" && \
+		NETPATH_WHEEL_BUNDLES=1 \
 		pip wheel -q --no-deps --no-build-isolation -w build/python/plain . && \
 		{ auditwheel repair -w build/wheel build/python/plain/*.whl 2>build/python/repair.log || \
 			{ cat build/python/repair.log >&2; false; }; }

@@ -2,6 +2,7 @@
 """Puts the library, as the Makefile builds it, into the wheel."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,25 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 LIBRARY = "build/libnetpath.so"
+
+
+def _output(*command: str) -> str:
+    return subprocess.check_output(command, text=True)
+
+
+def _licences(library: str) -> dict[str, str]:
+    """Debian's copyright files of what it links to, and their names in the wheel."""
+    # A package may list under /usr/lib what the loader finds under /lib.
+    paths = re.findall(r" => (?:/usr)?(/\S+)", _output("ldd", library))
+    owners = _output("dpkg-query", "--search", *(f"*{path}" for path in paths))
+    files = {}
+    for package in set(re.findall(r"^([^:, ]+):", owners, re.MULTILINE)) - {"libc6"}:
+        terms = f"/usr/share/doc/{package}/copyright"
+        files[terms] = f"licenses/bundled/{package}"
+        with open(terms, encoding="utf-8") as file:
+            shared = re.findall(r"/usr/share/common-licenses/[\w.-]*\w", file.read())
+        files |= {path: f"licenses/bundled/{os.path.basename(path)}" for path in shared}
+    return files
 
 
 class LibraryHook(BuildHookInterface):  # type: ignore[misc]
@@ -29,6 +49,8 @@ class LibraryHook(BuildHookInterface):  # type: ignore[misc]
 
         library = os.path.realpath(os.path.join(self.root, LIBRARY))
         build_data["force_include"][library] = "netpath/libnetpath.so"
+        if os.environ.get("NETPATH_WHEEL_BUNDLES"):
+            build_data["extra_metadata"] |= _licences(library)
         build_data["pure_python"] = False
         # With ctypes one wheel suits every Python.
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")

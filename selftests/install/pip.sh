@@ -30,6 +30,17 @@ installs_from_git() {
 	installs_from "git+file://$tmp/netpath.git"
 }
 
+has_licences() {
+	local names library
+
+	names=$(python3 -m zipfile -l "$1")
+	expect_match "the bundled libraries" "$names" 'netpath.libs/libsodium'
+	while read -r library; do
+		expect_match "the licences" "$names" "licenses/bundled/$library"
+	done < <(grep -oP 'netpath.libs/\K[a-z]+' <<<"$names")
+}
+
+run_case "each library in the wheel has its licence" has_licences "$top"/build/wheel/*.whl
 run_case "the wheel installs and transfers" installs_from "$top"/build/wheel/*.whl
 run_case "a git URL installs and transfers" installs_from_git
 finish
