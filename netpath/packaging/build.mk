@@ -33,6 +33,8 @@ $(O)/public/libnetpath.a: $(call objects,$(LIB_SOURCES))
 installable: $(O)/netpath $(O)/public/libnetpath.a $(O)/$(SONAME)
 
 install: installable
+	@case "$(PREFIX)" in /* | "") ;; *) echo "netpath: PREFIX goes into netpath.pc, so it" \
+		"must be an absolute path; use DESTDIR for another root" >&2; exit 2 ;; esac
 	$(call show,INST,"$(DESTDIR)$(PREFIX)")install -D -t "$(DESTDIR)$(BINDIR)" $(O)/netpath
 	@install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(O)/public/libnetpath.a
 	@install $(O)/$(SONAME) "$(DESTDIR)$(LIBDIR)/libnetpath.so.$(VERSION)"

@@ -15,6 +15,12 @@ commands() {
 	"$netpath" --help | sed -nE 's/^  ([a-z]+) .*/\1/p'
 }
 
+refuses_a_relative_prefix() {
+	expect_match "the message" "$(make -s install DESTDIR="$tmp/" PREFIX=here 2>&1)" \
+		"absolute path"
+	[[ ! -e $tmp/here ]] || fail "something was installed"
+}
+
 # DESTDIR leaves no trace, so the tree works once it is moved to its prefix.
 installs() {
 	(umask 077 && make -s install DESTDIR="$root" PREFIX="$prefix")
@@ -139,6 +145,7 @@ completion() {
 }
 
 run_case "make install keeps to DESTDIR and PREFIX" installs
+run_case "a relative PREFIX is refused" refuses_a_relative_prefix
 run_case "the installed command sends a file" sends_a_file
 run_case "each installed header compiles alone" headers_stand_alone
 run_case "a program links the shared library through pkg-config" example shared
