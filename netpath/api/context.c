@@ -203,7 +203,7 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx)
 	free_ctx(ctx);
 }
 
-int netpath_ctx_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *stats)
+int netpath_ctx_get_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *stats)
 {
 	int ret;
 

@@ -236,7 +236,7 @@ static void describe_route(struct netpath_peer *peer, enum np_direction directio
 			"no lane was needed; small writes to host memory use the control connection");
 }
 
-int netpath_peer_info(struct netpath_peer *peer, struct netpath_peer_info *result)
+int netpath_peer_get_info(struct netpath_peer *peer, struct netpath_peer_info *result)
 {
 	struct netpath_peer_info info = {};
 

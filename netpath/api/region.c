@@ -67,7 +67,7 @@ uint64_t netpath_region_length(const struct netpath_region *region)
 	return region->length;
 }
 
-void *netpath_region_addr(const struct netpath_region *region)
+void *netpath_region_host_address(const struct netpath_region *region)
 {
 	return region->nr_extents == 1 && region->buffers->addr ? np_region_addr(region) : NULL;
 }

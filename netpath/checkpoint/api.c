@@ -30,7 +30,7 @@ static int hand_over(struct netpath_checkpointer *checkpointer, int ret,
 	return ret;
 }
 
-int netpath_checkpoint_open(struct netpath_ctx *ctx, const char *path,
+int netpath_checkpoint_open(struct netpath_ctx *ctx, const char *location,
 			    const struct netpath_checkpoint_opts *given,
 			    struct netpath_checkpointer **result, struct netpath_error *err)
 {
@@ -51,7 +51,8 @@ int netpath_checkpoint_open(struct netpath_ctx *ctx, const char *path,
 		return np_fail_nomem(err);
 	checkpointer->standby.silence_ms = opts.silence_ms;
 	return hand_over(checkpointer,
-			 np_history_open(ctx, path, &opts, &checkpointer->history, err), result);
+			 np_history_open(ctx, location, &opts, &checkpointer->history, err),
+			 result);
 }
 
 int netpath_checkpoint_connect(struct netpath_ctx *ctx, const char *address,
@@ -87,8 +88,8 @@ static int unlock(struct netpath_checkpointer *checkpointer, int ret)
 }
 
 static int add(struct netpath_checkpointer *checkpointer, const char *name,
-	       struct netpath_region *region, enum netpath_tracking tracking, u32 page_size,
-	       struct netpath_error *err)
+	       struct netpath_region *region, enum netpath_checkpoint_tracking tracking,
+	       u32 page_size, struct netpath_error *err)
 {
 	struct np_layout *layout = &checkpointer->layout;
 	u32 number = layout->count;
@@ -117,7 +118,7 @@ static int add(struct netpath_checkpointer *checkpointer, const char *name,
 }
 
 int netpath_checkpoint_add(struct netpath_checkpointer *checkpointer, const char *name,
-			   struct netpath_region *region, enum netpath_tracking tracking,
+			   struct netpath_region *region, enum netpath_checkpoint_tracking tracking,
 			   uint32_t page_size, struct netpath_error *err)
 {
 	if (!region || region->ctx != checkpointer->ctx)

@@ -73,7 +73,7 @@ static int check(const struct netpath_checkpointer *checkpointer, u64 epoch,
 			       "a standby cannot commit; take over by restoring first");
 	if (!checkpointer->layout.count)
 		return np_fail(err, -EINVAL, "there is nothing to checkpoint; add a region first");
-	if (epoch < checkpointer->next_epoch || epoch == NETPATH_EPOCH_LATEST)
+	if (epoch < checkpointer->next_epoch || epoch == NETPATH_CHECKPOINT_LATEST)
 		return np_fail(err, -EINVAL, "epochs rise; use one from %llu to 2^64 - 2, not %llu",
 			       checkpointer->next_epoch, epoch);
 	return 0;

@@ -145,7 +145,7 @@ int np_history_compact(struct np_history *history, struct netpath_error *err)
 	if (ret || (!history->count && !history->lost_tail))
 		return ret;
 	first = choose(history, &bytes);
-	return np_history_find(history, NETPATH_EPOCH_LATEST, &newest, err) ?:
+	return np_history_find(history, NETPATH_CHECKPOINT_LATEST, &newest, err) ?:
 		       rewrite(history, first, bytes, err);
 }
 

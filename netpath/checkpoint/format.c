@@ -14,7 +14,8 @@ static bool is_name(const char *name)
 }
 
 int np_layout_add(struct np_layout *layout, const char *name, u64 length,
-		  enum netpath_tracking tracking, u32 page_size, struct netpath_error *err)
+		  enum netpath_checkpoint_tracking tracking, u32 page_size,
+		  struct netpath_error *err)
 {
 	struct netpath_checkpoint_region *regions;
 
@@ -22,7 +23,7 @@ int np_layout_add(struct np_layout *layout, const char *name, u64 length,
 		return np_fail(err, -EINVAL,
 			       "a region's name is 1 to %d printable ASCII characters",
 			       NETPATH_MAX_NAME);
-	if ((u32)tracking > NETPATH_TRACK_IMMUTABLE)
+	if ((u32)tracking > NETPATH_CHECKPOINT_IMMUTABLE)
 		return np_fail(err, -EINVAL, "tracking %d is unknown to this library", tracking);
 	if (page_size < NETPATH_CHECKPOINT_MIN_PAGE || page_size > NETPATH_CHECKPOINT_MAX_PAGE)
 		return np_fail(err, -EINVAL, "a page has %d to %d bytes, not %u",
@@ -161,7 +162,7 @@ void np_stamp_get(struct np_reader *from, struct np_stamp *stamp)
 	stamp->id = np_get(from, 8);
 	stamp->parent = np_get(from, 8);
 	stamp->time_ns = np_get(from, 8);
-	from->bad |= !stamp->id || stamp->epoch == NETPATH_EPOCH_LATEST;
+	from->bad |= !stamp->id || stamp->epoch == NETPATH_CHECKPOINT_LATEST;
 }
 
 /* Only pages are too large to be written twice. */

@@ -32,7 +32,8 @@ struct np_layout {
 
 /* Checks all but the name's uniqueness. */
 int np_layout_add(struct np_layout *layout, const char *name, u64 length,
-		  enum netpath_tracking tracking, u32 page_size, struct netpath_error *err);
+		  enum netpath_checkpoint_tracking tracking, u32 page_size,
+		  struct netpath_error *err);
 /* The count if there is none. */
 u32 np_layout_find(const struct np_layout *layout, const char *name);
 bool np_layout_equal(const struct np_layout *a, const struct np_layout *b);

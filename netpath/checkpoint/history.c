@@ -204,7 +204,7 @@ int np_history_find(struct np_history *history, u64 epoch, struct np_point **poi
 	const char *name = history->file.name;
 	size_t index;
 
-	if (epoch == NETPATH_EPOCH_LATEST && history->count && !history->lost_tail)
+	if (epoch == NETPATH_CHECKPOINT_LATEST && history->count && !history->lost_tail)
 		epoch = history->points[history->count - 1].stamp.epoch;
 	index = np_history_seek(history, epoch);
 	if (!history->count && history->lost_tail)

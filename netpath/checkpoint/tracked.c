@@ -13,10 +13,10 @@ int np_tracked_open(struct np_tracked *tracked, struct netpath_region *region,
 	int ret = 0;
 
 	*tracked = (struct np_tracked){ region };
-	if (shape->tracking == NETPATH_TRACK_OPAQUE) {
+	if (shape->tracking == NETPATH_CHECKPOINT_OPAQUE) {
 		ret = np_scan_open(&tracked->scan, region, &region->ctx->transport.device,
 				   shape->page_size, err);
-	} else if (shape->tracking == NETPATH_TRACK_PAGED) {
+	} else if (shape->tracking == NETPATH_CHECKPOINT_PAGED) {
 		tracked->is_marked = calloc(DIV_ROUND_UP(nr_pages(shape), 8), 1);
 		ret = tracked->is_marked ? 0 : np_fail_nomem(err);
 	}

@@ -88,7 +88,7 @@ static int list(struct call *call, struct netpath_error *err)
 	struct netpath_checkpoint_region region;
 	int ret = get_region(call, 0, &region, err);
 
-	if (ret && call->epoch != NETPATH_EPOCH_LATEST)
+	if (ret && call->epoch != NETPATH_CHECKPOINT_LATEST)
 		return ret;
 	if (call->options.json)
 		list_as_json(call);
@@ -110,12 +110,12 @@ static int verify_all(struct call *call, u64 *count, struct netpath_error *err)
 		last = info.epoch;
 		++*count;
 	}
-	return ret ?: netpath_checkpoint_verify(call->log, NETPATH_EPOCH_LATEST, err);
+	return ret ?: netpath_checkpoint_verify(call->log, NETPATH_CHECKPOINT_LATEST, err);
 }
 
 static int verify(struct call *call, struct netpath_error *err)
 {
-	u64 count = call->epoch != NETPATH_EPOCH_LATEST;
+	u64 count = call->epoch != NETPATH_CHECKPOINT_LATEST;
 	struct json json = {};
 	int ret = count ? netpath_checkpoint_verify(call->log, call->epoch, err) :
 			  verify_all(call, &count, err);
@@ -148,8 +148,8 @@ static int restore_region(struct call *call, struct netpath_region **region,
 			       name);
 	ret = ret ?: netpath_region_alloc(call->ctx, shape.length, 0, region, err);
 	if (!ret)
-		ret = netpath_checkpoint_add(call->log, name, *region, NETPATH_TRACK_IMMUTABLE, 0,
-					     err);
+		ret = netpath_checkpoint_add(call->log, name, *region, NETPATH_CHECKPOINT_IMMUTABLE,
+					     0, err);
 	return ret ?: netpath_checkpoint_restore(call->log, call->epoch, info, err);
 }
 
@@ -196,7 +196,7 @@ static int parse_options(struct call *call, int argc, char **argv)
 			call->options.json = true;
 		else if (option != OPTION_OWN)
 			return cli_bad_option(&checkpoint_command, option, argv);
-		else if (!cli_parse_number(optarg, 0, NETPATH_EPOCH_LATEST - 1, &call->epoch))
+		else if (!cli_parse_number(optarg, 0, NETPATH_CHECKPOINT_LATEST - 1, &call->epoch))
 			return cli_usage_error(&checkpoint_command,
 					       "--epoch takes a number, not '%s'", optarg);
 	}
@@ -207,7 +207,7 @@ static int run(int argc, char **argv)
 {
 	struct netpath_checkpoint_opts opts = { sizeof(opts), NETPATH_CHECKPOINT_READ_ONLY };
 	struct call call = { .options.ctx.size = sizeof(call.options.ctx),
-			     .epoch = NETPATH_EPOCH_LATEST };
+			     .epoch = NETPATH_CHECKPOINT_LATEST };
 	int ret = parse_options(&call, argc, argv);
 	const struct action *action = actions;
 	struct netpath_error err;

@@ -54,7 +54,7 @@ static int blame_peer(struct dialogue *dialogue, int code, const char *reason,
 {
 	struct netpath_peer_info info = { .size = sizeof(info) };
 
-	netpath_peer_info(dialogue->peer, &info);
+	netpath_peer_get_info(dialogue->peer, &info);
 	return np_fail(err, code, "%s: %s", info.address, reason);
 }
 

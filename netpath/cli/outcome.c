@@ -12,8 +12,8 @@ void outcome_collect(struct outcome *outcome, struct dialogue *dialogue, bool se
 		.stats.size = sizeof(outcome->stats),
 		.peer.size = sizeof(outcome->peer),
 	};
-	netpath_ctx_stats(dialogue->ctx, &outcome->stats);
-	netpath_peer_info(dialogue->peer, &outcome->peer);
+	netpath_ctx_get_stats(dialogue->ctx, &outcome->stats);
+	netpath_peer_get_info(dialogue->peer, &outcome->peer);
 }
 
 void outcome_exclude(struct outcome *outcome, const struct netpath_ctx_stats *before)

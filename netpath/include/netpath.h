@@ -221,14 +221,14 @@ struct netpath_ctx_stats {
 };
 
 /**
- * netpath_ctx_stats() - read the counters
+ * netpath_ctx_get_stats() - read the counters
  * @ctx: the context
  * @stats: the caller's struct, with its size set
  *
  * Context: Any thread; does not block.
  * Return: 0, or -EINVAL if the size is not set.
  */
-int netpath_ctx_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *stats);
+int netpath_ctx_get_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *stats);
 
 /* Regions */
 
@@ -336,14 +336,14 @@ int netpath_region_destroy(struct netpath_region *region, struct netpath_error *
 uint64_t netpath_region_length(const struct netpath_region *region);
 
 /**
- * netpath_region_addr() - where the CPU sees a region
+ * netpath_region_host_address() - where the CPU sees a region
  * @region: the region
  *
  * Context: Any thread; does not block.
  * Return: An address that lasts as long as the region, or NULL if the region
  * has no single CPU mapping.
  */
-void *netpath_region_addr(const struct netpath_region *region);
+void *netpath_region_host_address(const struct netpath_region *region);
 
 /**
  * netpath_region_device_address() - where the GPU sees a region
@@ -603,14 +603,14 @@ struct netpath_peer_info {
 };
 
 /**
- * netpath_peer_info() - describe a peer, also one that is lost
+ * netpath_peer_get_info() - describe a peer, also one that is lost
  * @peer: the peer
  * @info: the caller's struct, with its size set
  *
  * Context: Any thread; does not block.
  * Return: 0, or -EINVAL if the size is not set.
  */
-int netpath_peer_info(struct netpath_peer *peer, struct netpath_peer_info *info);
+int netpath_peer_get_info(struct netpath_peer *peer, struct netpath_peer_info *info);
 
 /* Transfers */
 

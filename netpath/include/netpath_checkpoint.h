@@ -20,7 +20,7 @@ extern "C" {
 #define NETPATH_CHECKPOINT_MAX_REGIONS 4096
 #define NETPATH_CHECKPOINT_MIN_PAGE    16 /* bytes */
 #define NETPATH_CHECKPOINT_MAX_PAGE    (1 << 22) /* bytes */
-#define NETPATH_EPOCH_LATEST	       UINT64_MAX
+#define NETPATH_CHECKPOINT_LATEST      UINT64_MAX
 
 struct netpath_checkpointer;
 
@@ -51,8 +51,8 @@ struct netpath_checkpoint_opts {
 /**
  * netpath_checkpoint_open() - open a log in this process
  * @ctx: the context of the regions
- * @path: a file, which is made if need be; or NULL for a log in host memory, which
- *	suits a standby
+ * @location: a file, which is made if need be; or NULL for a log in host memory,
+ *	which suits a standby
  * @opts: options
  * @checkpointer: receives the handle, which the caller frees with
  *	netpath_checkpoint_close()
@@ -63,7 +63,7 @@ struct netpath_checkpoint_opts {
  * else; -EPROTONOSUPPORT if it is too new; -EBADMSG if it is damaged beyond
  * opening; -EINVAL; or the disk's error.
  */
-int netpath_checkpoint_open(struct netpath_ctx *ctx, const char *path,
+int netpath_checkpoint_open(struct netpath_ctx *ctx, const char *location,
 			    const struct netpath_checkpoint_opts *opts,
 			    struct netpath_checkpointer **checkpointer, struct netpath_error *err);
 
@@ -94,16 +94,16 @@ int netpath_checkpoint_connect(struct netpath_ctx *ctx, const char *address,
 void netpath_checkpoint_close(struct netpath_checkpointer *checkpointer);
 
 /**
- * enum netpath_tracking - how a region's changed pages are found
- * @NETPATH_TRACK_OPAQUE: by comparison with a copy, which takes as much memory
+ * enum netpath_checkpoint_tracking - how a region's changed pages are found
+ * @NETPATH_CHECKPOINT_OPAQUE: by comparison with a copy, which takes as much memory
  *	again on the same device
- * @NETPATH_TRACK_PAGED: the caller names them with netpath_checkpoint_mark()
- * @NETPATH_TRACK_IMMUTABLE: there are none; only full copies hold the region
+ * @NETPATH_CHECKPOINT_PAGED: the caller names them with netpath_checkpoint_mark()
+ * @NETPATH_CHECKPOINT_IMMUTABLE: there are none; only full copies hold the region
  */
-enum netpath_tracking {
-	NETPATH_TRACK_OPAQUE,
-	NETPATH_TRACK_PAGED,
-	NETPATH_TRACK_IMMUTABLE,
+enum netpath_checkpoint_tracking {
+	NETPATH_CHECKPOINT_OPAQUE,
+	NETPATH_CHECKPOINT_PAGED,
+	NETPATH_CHECKPOINT_IMMUTABLE,
 };
 
 /**
@@ -123,7 +123,7 @@ enum netpath_tracking {
  * -EOPNOTSUPP if the region cannot be read and written.
  */
 int netpath_checkpoint_add(struct netpath_checkpointer *checkpointer, const char *name,
-			   struct netpath_region *region, enum netpath_tracking tracking,
+			   struct netpath_region *region, enum netpath_checkpoint_tracking tracking,
 			   uint32_t page_size, struct netpath_error *err);
 
 /**
@@ -182,7 +182,7 @@ int netpath_checkpoint_commit(struct netpath_checkpointer *checkpointer, uint64_
 /**
  * netpath_checkpoint_restore() - bring the regions back to a checkpoint
  * @checkpointer: the handle
- * @epoch: the checkpoint, or NETPATH_EPOCH_LATEST
+ * @epoch: the checkpoint, or NETPATH_CHECKPOINT_LATEST
  * @info: NULL, or the caller's struct, with its size set
  * @err: receives the reason for a failure
  *
@@ -202,7 +202,7 @@ int netpath_checkpoint_restore(struct netpath_checkpointer *checkpointer, uint64
 /**
  * netpath_checkpoint_verify() - check all that restoring a checkpoint reads
  * @checkpointer: the handle
- * @epoch: the checkpoint, or NETPATH_EPOCH_LATEST
+ * @epoch: the checkpoint, or NETPATH_CHECKPOINT_LATEST
  * @err: receives the reason for a failure
  *
  * Context: Any thread; blocks.
@@ -247,7 +247,7 @@ int netpath_checkpoint_list(struct netpath_checkpointer *checkpointer, uint64_t 
 struct netpath_checkpoint_region {
 	size_t size;
 	uint64_t length;
-	enum netpath_tracking tracking;
+	enum netpath_checkpoint_tracking tracking;
 	uint32_t page_size;
 	char name[NETPATH_MAX_NAME + 1];
 };
@@ -255,7 +255,7 @@ struct netpath_checkpoint_region {
 /**
  * netpath_checkpoint_list_region() - describe a region of a checkpoint
  * @checkpointer: the handle
- * @epoch: the checkpoint, or NETPATH_EPOCH_LATEST
+ * @epoch: the checkpoint, or NETPATH_CHECKPOINT_LATEST
  * @number: the region, from 0 up
  * @region: the caller's struct, with its size set
  * @err: receives the reason for a failure

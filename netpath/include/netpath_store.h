@@ -90,17 +90,17 @@ struct netpath_store_opts {
 /**
  * netpath_store_open() - open a store in this process
  * @ctx: the context of the regions that it will use
- * @path: a directory, which is made if need be, or a block device
+ * @location: a directory, which is made if need be, or a block device
  * @opts: options
  * @store: receives the store, which the caller frees with netpath_store_close()
  * @err: receives the reason for a failure
  *
  * Context: Any thread; blocks while it reads the catalog.
- * Return: 0; -EBUSY if it has a writer; -EMEDIUMTYPE if the path holds something
+ * Return: 0; -EBUSY if it has a writer; -EMEDIUMTYPE if @location holds something
  * else; -EPROTONOSUPPORT if it is too new; -EBADMSG if it is damaged beyond
  * opening; -ENOENT; -EINVAL; or the disk's error.
  */
-int netpath_store_open(struct netpath_ctx *ctx, const char *path,
+int netpath_store_open(struct netpath_ctx *ctx, const char *location,
 		       const struct netpath_store_opts *opts, struct netpath_store **store,
 		       struct netpath_error *err);
 
@@ -141,42 +141,42 @@ int netpath_store_serve(struct netpath_store *store, const char *address,
 void netpath_store_close(struct netpath_store *store);
 
 /**
- * struct netpath_span - a range of a region, with any alignment
+ * struct netpath_store_span - a range of a region, with any alignment
  * @region: the region
  * @offset: first byte
  * @length: bytes
  */
-struct netpath_span {
+struct netpath_store_span {
 	struct netpath_region *region;
 	uint64_t offset;
 	uint64_t length;
 };
 
 /**
- * struct netpath_block - one block of a batch
+ * struct netpath_store_block - one block of a batch
  * @key: its key
  * @spans: where its bytes lie in memory, in order
  * @nr_spans: entries in @spans, at most NETPATH_STORE_MAX_SPANS
  * @status: receives 0 or a negative errno
  * @length: receives its bytes in the store, or 0 if it is not there
  */
-struct netpath_block {
+struct netpath_store_block {
 	struct netpath_store_key key;
-	const struct netpath_span *spans;
+	const struct netpath_store_span *spans;
 	uint32_t nr_spans;
 	int32_t status;
 	uint64_t length;
 };
 
 /* Skip the blocks that the store has, rather than replace them. */
-#define NETPATH_PUT_IF_ABSENT (1U << 0)
+#define NETPATH_STORE_PUT_IF_ABSENT (1U << 0)
 
 /**
  * netpath_store_put() - store blocks
  * @store: the store
  * @blocks: the blocks. GPU work that writes their memory must have finished
  * @count: entries in @blocks
- * @flags: NETPATH_PUT_*
+ * @flags: NETPATH_STORE_PUT_*
  * @err: receives the reason for the status that is returned
  *
  * A block with status 0 is durable, until it is deleted or evicted. The blocks
@@ -187,7 +187,7 @@ struct netpath_block {
  * -EFBIG if the block does not fit the capacity; -EROFS; -ERANGE; -E2BIG; -EINVAL;
  * or the disk's or the connection's error.
  */
-int netpath_store_put(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+int netpath_store_put(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      uint32_t flags, struct netpath_error *err);
 
 /**
@@ -205,7 +205,7 @@ int netpath_store_put(struct netpath_store *store, struct netpath_block *blocks,
  * -EBADMSG for a damaged one; -EMSGSIZE if its length differs; -ERANGE; -E2BIG;
  * -EINVAL; or the disk's or the connection's error.
  */
-int netpath_store_get(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+int netpath_store_get(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      struct netpath_error *err);
 
 /**
@@ -218,8 +218,8 @@ int netpath_store_get(struct netpath_store *store, struct netpath_block *blocks,
  * Context: Any thread; blocks.
  * Return: As netpath_store_get().
  */
-int netpath_store_verify(struct netpath_store *store, struct netpath_block *blocks, size_t count,
-			 struct netpath_error *err);
+int netpath_store_verify(struct netpath_store *store, struct netpath_store_block *blocks,
+			 size_t count, struct netpath_error *err);
 
 /**
  * netpath_store_prefix() - count the leading keys whose blocks are stored
@@ -277,7 +277,7 @@ int64_t netpath_store_delete(struct netpath_store *store, const struct netpath_s
  * Return: How many it filled in, which is 0 only at the end; or the connection's error.
  */
 int64_t netpath_store_list(struct netpath_store *store, const struct netpath_store_key *after,
-			   struct netpath_block *blocks, size_t capacity,
+			   struct netpath_store_block *blocks, size_t capacity,
 			   struct netpath_error *err);
 
 /**
@@ -328,7 +328,7 @@ struct netpath_store_stats {
 };
 
 /**
- * netpath_store_stats() - read the counters; for a served store, the server's
+ * netpath_store_get_stats() - read the counters; for a served store, the server's
  * @store: the store
  * @stats: the caller's struct, with its size set
  * @err: receives the reason for a failure
@@ -336,8 +336,8 @@ struct netpath_store_stats {
  * Context: Any thread; blocks for a server's answer.
  * Return: 0, -EINVAL if the size is not set, or the connection's error.
  */
-int netpath_store_stats(struct netpath_store *store, struct netpath_store_stats *stats,
-			struct netpath_error *err);
+int netpath_store_get_stats(struct netpath_store *store, struct netpath_store_stats *stats,
+			    struct netpath_error *err);
 
 #pragma GCC visibility pop
 

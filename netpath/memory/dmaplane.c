@@ -230,7 +230,7 @@ static int open_device(struct np_device *device, const struct dmaplane_buf_creat
 			      np_strerror(errno),
 			      errno == EACCES ?
 				      "ask an administrator for access" :
-				      "build and load dmaplane.ko, as its manual page says");
+				      "install netpath-dkms, and run 'modprobe dmaplane'");
 		goto err_free;
 	}
 	device->data = plane;

@@ -3,7 +3,7 @@
 #include "store/store.h"
 #include "system/thread.h"
 
-static int check_span(const struct netpath_store *store, const struct netpath_span *span,
+static int check_span(const struct netpath_store *store, const struct netpath_store_span *span,
 		      size_t index, struct netpath_error *err)
 {
 	if (!span->region || span->region->ctx != store->ctx)
@@ -22,7 +22,7 @@ static int check_span(const struct netpath_store *store, const struct netpath_sp
 	return 0;
 }
 
-static int measure_block(const struct netpath_store *store, struct netpath_block *block,
+static int measure_block(const struct netpath_store *store, struct netpath_store_block *block,
 			 size_t index, struct netpath_error *err)
 {
 	if (block->nr_spans > NETPATH_STORE_MAX_SPANS)
@@ -48,7 +48,7 @@ static int prepare(const struct netpath_store *store, struct np_block_batch *all
 {
 	int ret = 0;
 
-	if (all->flags & ~NETPATH_PUT_IF_ABSENT)
+	if (all->flags & ~NETPATH_STORE_PUT_IF_ABSENT)
 		ret = np_fail(err, -EINVAL, "a flag is unknown to this library");
 	for (size_t i = 0; i < all->count; i++) {
 		all->blocks[i].status = 0;
@@ -105,7 +105,7 @@ static void run_batches(struct netpath_store *store, struct np_block_batch *all)
 }
 
 static int run(struct netpath_store *store, enum np_store_op op, u32 flags,
-	       struct netpath_block *blocks, size_t count, struct netpath_error *err)
+	       struct netpath_store_block *blocks, size_t count, struct netpath_error *err)
 {
 	struct np_block_batch all = { op, flags, blocks, count };
 	struct netpath_error why;
@@ -129,20 +129,20 @@ static int run(struct netpath_store *store, enum np_store_op op, u32 flags,
 	return all.failure.code;
 }
 
-int netpath_store_put(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+int netpath_store_put(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      uint32_t flags, struct netpath_error *err)
 {
 	return run(store, NP_STORE_PUT, flags, blocks, count, err);
 }
 
-int netpath_store_get(struct netpath_store *store, struct netpath_block *blocks, size_t count,
+int netpath_store_get(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      struct netpath_error *err)
 {
 	return run(store, NP_STORE_GET, 0, blocks, count, err);
 }
 
-int netpath_store_verify(struct netpath_store *store, struct netpath_block *blocks, size_t count,
-			 struct netpath_error *err)
+int netpath_store_verify(struct netpath_store *store, struct netpath_store_block *blocks,
+			 size_t count, struct netpath_error *err)
 {
 	return run(store, NP_STORE_VERIFY, 0, blocks, count, err);
 }
@@ -233,15 +233,16 @@ int64_t netpath_store_longest_prefix(struct netpath_store *const *stores, size_t
 }
 
 int64_t netpath_store_list(struct netpath_store *store, const struct netpath_store_key *after,
-			   struct netpath_block *blocks, size_t capacity, struct netpath_error *err)
+			   struct netpath_store_block *blocks, size_t capacity,
+			   struct netpath_error *err)
 {
 	if (!blocks || !capacity)
 		return np_fail(err, -EINVAL, "a list needs room for at least one block");
 	return store->ops->list(store, after, blocks, min_u64(capacity, NP_BATCH_BLOCKS), err);
 }
 
-int netpath_store_stats(struct netpath_store *store, struct netpath_store_stats *result,
-			struct netpath_error *err)
+int netpath_store_get_stats(struct netpath_store *store, struct netpath_store_stats *result,
+			    struct netpath_error *err)
 {
 	struct netpath_store_stats stats = {};
 	int ret = store->ops->stats(store, &stats, err);

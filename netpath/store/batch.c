@@ -36,14 +36,14 @@ const char *np_key_format(const struct netpath_store_key *key, char text[NP_KEY_
 	return sodium_bin2hex(text, NP_KEY_TEXT, key->bytes, sizeof(key->bytes));
 }
 
-bool np_span_step(struct np_span_walk *walk, struct netpath_span *part)
+bool np_span_step(struct np_span_walk *walk, struct netpath_store_span *part)
 {
 	if (!walk->left)
 		return false;
 	while (walk->skip >= walk->span->length)
 		walk->skip -= walk->span++->length;
-	*part = (struct netpath_span){ walk->span->region, walk->span->offset + walk->skip,
-				       min_u64(walk->span->length - walk->skip, walk->left) };
+	*part = (struct netpath_store_span){ walk->span->region, walk->span->offset + walk->skip,
+					     min_u64(walk->span->length - walk->skip, walk->left) };
 	walk->skip += part->length;
 	walk->left -= part->length;
 	return true;

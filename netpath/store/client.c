@@ -102,7 +102,7 @@ static void put_batch(struct np_bytes *request, struct grants *grants,
 	for (u32 i = 0; i < grants->count; i++)
 		np_put_key(request, grants->keys[i]);
 	for (size_t i = 0; i < batch->count; i++) {
-		const struct netpath_span *span = batch->blocks[i].spans;
+		const struct netpath_store_span *span = batch->blocks[i].spans;
 
 		np_bytes_append(request, &batch->blocks[i].key, sizeof(batch->blocks[i].key));
 		np_bytes_put(request, nr_spans_sent(batch, i), 4);
@@ -186,7 +186,8 @@ static int64_t client_count(struct netpath_store *store, enum np_store_op op,
 }
 
 static int64_t client_list(struct netpath_store *store, const struct netpath_store_key *after,
-			   struct netpath_block *blocks, size_t capacity, struct netpath_error *err)
+			   struct netpath_store_block *blocks, size_t capacity,
+			   struct netpath_error *err)
 {
 	struct np_talk *talk;
 	struct np_bytes *request;
@@ -200,7 +201,7 @@ static int64_t client_list(struct netpath_store *store, const struct netpath_sto
 	np_bytes_append(request, after, after ? sizeof(*after) : 0);
 	ret = request_count(talk, &reply, capacity, err);
 	for (int64_t i = 0; i < ret; i++) {
-		blocks[i] = (struct netpath_block){};
+		blocks[i] = (struct netpath_store_block){};
 		np_get_into(&reply, &blocks[i].key, sizeof(blocks[i].key));
 		blocks[i].length = np_get(&reply, 8);
 	}

@@ -22,7 +22,7 @@ static void report_missing(struct np_volume *volume, struct np_block_batch *batc
 
 static struct np_entry *look_up(struct np_volume *volume, struct np_block_batch *batch, size_t i)
 {
-	struct netpath_block *block = &batch->blocks[i];
+	struct netpath_store_block *block = &batch->blocks[i];
 	struct np_entry *entry = np_index_find(&volume->index, &block->key);
 	struct netpath_error why;
 	char key[NP_KEY_TEXT];

@@ -51,7 +51,7 @@ static bool reserve(struct reservation *so_far, struct np_entry *entry)
 	return true;
 }
 
-static bool touch_if_stored(struct np_index *index, const struct netpath_block *block)
+static bool touch_if_stored(struct np_index *index, const struct netpath_store_block *block)
 {
 	struct np_entry *old = np_index_find(index, &block->key);
 	bool stored = old && !old->damaged && old->length == block->length;
@@ -72,10 +72,10 @@ static int plan(struct np_volume *volume, struct np_block_batch *batch, struct n
 	struct netpath_error why;
 
 	np_tables_lock(&index->tables);
-	for (size_t i = batch->count; batch->flags & NETPATH_PUT_IF_ABSENT && i--;)
+	for (size_t i = batch->count; batch->flags & NETPATH_STORE_PUT_IF_ABSENT && i--;)
 		stored[i] = touch_if_stored(index, &batch->blocks[i]);
 	for (size_t i = 0; i < batch->count; i++) {
-		const struct netpath_block *block = &batch->blocks[i];
+		const struct netpath_store_block *block = &batch->blocks[i];
 
 		entries[i] = stored[i] ? NULL : np_entry_new(index, &block->key, block->length);
 		if (!entries[i] || reserve(&so_far, entries[i]))

@@ -12,9 +12,9 @@ struct visit {
 	u32 nr_keys;
 	struct netpath_remote_key *keys[NP_BATCH_SPANS];
 	u32 nr_spans;
-	struct netpath_span spans[NP_BATCH_SPANS];
+	struct netpath_store_span spans[NP_BATCH_SPANS];
 	u32 key_of_span[NP_BATCH_SPANS];
-	struct netpath_block blocks[NP_BATCH_BLOCKS];
+	struct netpath_store_block blocks[NP_BATCH_BLOCKS];
 	struct netpath_desc descs[NETPATH_STORE_MAX_SPANS];
 };
 
@@ -24,7 +24,7 @@ static int start_transfer(struct np_mover *mover, const struct np_block_batch *b
 	struct visit *visit = container_of(mover, struct visit, mover);
 	struct np_span_walk walk = { batch->blocks[move->block].spans, move->skip, move->length };
 	struct netpath_transfer_opts opts = { .size = sizeof(opts), .user_data = (uintptr_t)move };
-	struct netpath_span part;
+	struct netpath_store_span part;
 	size_t count = 0;
 	int64_t id;
 
@@ -58,15 +58,16 @@ static struct np_move *reap_transfer(struct np_mover *mover, bool wait, struct n
 	return move;
 }
 
-static void parse_block(struct visit *visit, struct np_reader *request, struct netpath_block *block)
+static void parse_block(struct visit *visit, struct np_reader *request,
+			struct netpath_store_block *block)
 {
-	*block = (struct netpath_block){ .spans = visit->spans + visit->nr_spans };
+	*block = (struct netpath_store_block){ .spans = visit->spans + visit->nr_spans };
 	np_get_into(request, &block->key, sizeof(block->key));
 	block->nr_spans = np_get(request, 4);
 	request->bad |= block->nr_spans > NETPATH_STORE_MAX_SPANS ||
 			visit->nr_spans + block->nr_spans > NP_BATCH_SPANS;
 	for (u32 i = 0; i < block->nr_spans && !request->bad; i++) {
-		struct netpath_span *span = &visit->spans[visit->nr_spans];
+		struct netpath_store_span *span = &visit->spans[visit->nr_spans];
 		u32 key = visit->key_of_span[visit->nr_spans++] = np_get(request, 4);
 
 		span->offset = np_get(request, 8);
@@ -85,7 +86,7 @@ static void parse_batch(struct visit *visit, struct np_reader *request,
 	batch->flags = np_get(request, 4);
 	nr_keys = np_get(request, 4);
 	batch->count = np_get(request, 4);
-	request->bad |= batch->flags & ~NETPATH_PUT_IF_ABSENT || nr_keys > NP_BATCH_SPANS ||
+	request->bad |= batch->flags & ~NETPATH_STORE_PUT_IF_ABSENT || nr_keys > NP_BATCH_SPANS ||
 			batch->count > NP_BATCH_BLOCKS;
 	while (visit->nr_keys < nr_keys && !request->bad)
 		visit->keys[visit->nr_keys++] = np_get_key(request);
@@ -158,7 +159,7 @@ static void answer_stats(struct visit *visit)
 	struct netpath_store_stats stats = { .size = sizeof(stats) };
 	struct np_bytes *reply = reply_with_count(visit, NP_STORE_COUNTERS, NULL);
 
-	netpath_store_stats(&visit->volume->store, &stats, NULL);
+	netpath_store_get_stats(&visit->volume->store, &stats, NULL);
 	for (size_t i = 0; i < NP_STORE_COUNTERS; i++)
 		np_bytes_put(reply, *np_store_counter(&stats, i), 8);
 }

@@ -34,7 +34,7 @@ enum np_store_op {
 struct np_block_batch {
 	enum np_store_op op;
 	u32 flags;
-	struct netpath_block *blocks;
+	struct netpath_store_block *blocks;
 	size_t count;
 	struct netpath_error failure; /* the gravest so far, if its code is set */
 };
@@ -46,7 +46,8 @@ struct np_store_ops {
 			 const struct netpath_store_key *keys, size_t count,
 			 struct netpath_error *err);
 	int64_t (*list)(struct netpath_store *store, const struct netpath_store_key *after,
-			struct netpath_block *blocks, size_t capacity, struct netpath_error *err);
+			struct netpath_store_block *blocks, size_t capacity,
+			struct netpath_error *err);
 	int (*stats)(struct netpath_store *store, struct netpath_store_stats *stats,
 		     struct netpath_error *err);
 	/* Optional. */
@@ -81,11 +82,11 @@ const char *np_key_format(const struct netpath_store_key *key, char text[NP_KEY_
 
 /* Steps through the parts of spans that hold @left bytes of a block, from byte @skip on. */
 struct np_span_walk {
-	const struct netpath_span *span; /* after a step, the one that the part lies in */
+	const struct netpath_store_span *span; /* after a step, the one that the part lies in */
 	u64 skip;
 	u64 left;
 };
 
-bool np_span_step(struct np_span_walk *walk, struct netpath_span *part);
+bool np_span_step(struct np_span_walk *walk, struct netpath_store_span *part);
 
 #endif

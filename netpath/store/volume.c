@@ -41,7 +41,7 @@ static int copy_on_device(struct np_mover *mover, const struct np_block_batch *b
 			  struct np_move *move, struct netpath_error *err)
 {
 	struct np_span_walk walk = { batch->blocks[move->block].spans, move->skip, move->length };
-	struct netpath_span part;
+	struct netpath_store_span part;
 
 	for (u64 at = move->at; np_span_step(&walk, &part); at += part.length)
 		np_staging_add(move->staging, at, part.region, part.offset, part.length,
@@ -63,7 +63,8 @@ static int64_t volume_count(struct netpath_store *store, enum np_store_op op,
 }
 
 static int64_t volume_list(struct netpath_store *store, const struct netpath_store_key *after,
-			   struct netpath_block *blocks, size_t capacity, struct netpath_error *err)
+			   struct netpath_store_block *blocks, size_t capacity,
+			   struct netpath_error *err)
 {
 	struct np_index *index = &volume_of(store)->index;
 	struct np_entry *entry;
@@ -72,7 +73,7 @@ static int64_t volume_list(struct netpath_store *store, const struct netpath_sto
 	np_tables_lock(&index->tables);
 	while (count < capacity && (entry = np_index_after(index, after))) {
 		blocks[count] =
-			(struct netpath_block){ .key = entry->key, .length = entry->length };
+			(struct netpath_store_block){ .key = entry->key, .length = entry->length };
 		after = &blocks[count++].key;
 		free(entry);
 	}
@@ -185,7 +186,7 @@ static int try_open(struct netpath_ctx *ctx, const char *path,
 	return ret;
 }
 
-int netpath_store_open(struct netpath_ctx *ctx, const char *path,
+int netpath_store_open(struct netpath_ctx *ctx, const char *location,
 		       const struct netpath_store_opts *given, struct netpath_store **store,
 		       struct netpath_error *err)
 {
@@ -204,7 +205,7 @@ int netpath_store_open(struct netpath_ctx *ctx, const char *path,
 	opts.depth = opts.depth ?: DEFAULT_DEPTH;
 	/* A writer can rewrite the catalog under a reader. */
 	for (int attempt = 0; attempt < OPEN_ATTEMPTS; attempt++) {
-		ret = try_open(ctx, path, &opts, store, err);
+		ret = try_open(ctx, location, &opts, store, err);
 		if (ret != -EAGAIN)
 			break;
 	}

@@ -66,8 +66,8 @@ static int serve_store(struct end *end, struct netpath_store **store)
 
 static void use_store(struct end *end, const char *address)
 {
-	struct netpath_span span = { end->region, 0, CONTENT_BYTES };
-	struct netpath_block block = { .spans = &span, .nr_spans = 1 }, listed[3];
+	struct netpath_store_span span = { end->region, 0, CONTENT_BYTES };
+	struct netpath_store_block block = { .spans = &span, .nr_spans = 1 }, listed[3];
 	struct netpath_store_stats stats = { .size = sizeof(stats) };
 	struct netpath_store_key keys[2];
 	struct netpath_store *store;
@@ -76,7 +76,7 @@ static void use_store(struct end *end, const char *address)
 	netpath_store_chain_keys(&keys[0], (const u32[]){ 1, 2 }, 2, 2, &keys[1]);
 	block.key = keys[0];
 	require(!netpath_store_connect(end->ctx, address, &store, &err) &&
-			!netpath_store_put(store, &block, 1, NETPATH_PUT_IF_ABSENT, &err),
+			!netpath_store_put(store, &block, 1, NETPATH_STORE_PUT_IF_ABSENT, &err),
 		"put: %s", err.message);
 	span.offset = CONTENT_BYTES;
 	block.length = 0;
@@ -87,7 +87,7 @@ static void use_store(struct end *end, const char *address)
 			listed->length == CONTENT_BYTES &&
 			memcmp(&listed->key, keys, sizeof(*keys)) == 0,
 		"list: %s", err.message);
-	require(!netpath_store_stats(store, &stats, &err) && stats.capacity == CAPACITY &&
+	require(!netpath_store_get_stats(store, &stats, &err) && stats.capacity == CAPACITY &&
 			stats.blocks == 1 && stats.puts == 1,
 		"stats: %s", err.message);
 	require(netpath_store_delete(store, keys, 2, &err) == 1, "delete: %s", err.message);
@@ -108,8 +108,8 @@ static int serve_standby(struct end *end, struct netpath_checkpointer **standby)
 
 static int track(struct end *end, struct netpath_checkpointer *checkpointer)
 {
-	return netpath_checkpoint_add(checkpointer, "state", end->region, NETPATH_TRACK_PAGED, 16,
-				      &err);
+	return netpath_checkpoint_add(checkpointer, "state", end->region, NETPATH_CHECKPOINT_PAGED,
+				      16, &err);
 }
 
 static void use_standby(struct end *end, const char *address)

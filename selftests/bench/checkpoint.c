@@ -31,7 +31,7 @@ static struct netpath_checkpoint_info commit(struct subject *subject, u64 bytes)
 	return info;
 }
 
-static struct subject start(u64 length, enum netpath_tracking tracking)
+static struct subject start(u64 length, enum netpath_checkpoint_tracking tracking)
 {
 	struct netpath_checkpoint_opts opts = { .size = sizeof(opts), .slack = UINT64_MAX };
 	struct subject subject = {};
@@ -55,7 +55,7 @@ static void stop(struct subject *subject)
 
 static void measure_scan(const char *title)
 {
-	struct subject subject = start(SCANNED, NETPATH_TRACK_OPAQUE);
+	struct subject subject = start(SCANNED, NETPATH_CHECKPOINT_OPAQUE);
 	const struct netpath_region *copy = subject.log->tracked->scan.copy;
 	double scan[ROUNDS], whole[ROUNDS], compare[ROUNDS];
 
@@ -82,7 +82,7 @@ static void measure_scan(const char *title)
 
 static void measure_hints(u64 length)
 {
-	struct subject subject = start(length, NETPATH_TRACK_PAGED);
+	struct subject subject = start(length, NETPATH_CHECKPOINT_PAGED);
 	static uint64_t pages[4096];
 	double whole[ROUNDS];
 

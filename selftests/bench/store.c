@@ -34,23 +34,24 @@ static double run_fio(u64 size)
 	return strtod(field, NULL) * KiB / 1e6;
 }
 
-static double run_get(struct netpath_store *store, struct netpath_block *blocks, u32 count)
+static double run_get(struct netpath_store *store, struct netpath_store_block *blocks, u32 count)
 {
 	double microseconds;
 	u64 start;
 
 	for (u32 i = 1; i < count; i++) {
 		u32 other = randombytes_uniform(i + 1);
-		struct netpath_block block = blocks[i];
+		struct netpath_store_block block = blocks[i];
 
 		blocks[i] = blocks[other];
 		blocks[other] = block;
 	}
-	memset(netpath_region_addr(target), 0, TOTAL);
+	memset(netpath_region_host_address(target), 0, TOTAL);
 	start = np_now();
 	MUST(netpath_store_get(store, blocks, count, &error));
 	microseconds = microseconds_since(start);
-	MUST(memcmp(netpath_region_addr(source), netpath_region_addr(target), TOTAL) != 0);
+	MUST(memcmp(netpath_region_host_address(source), netpath_region_host_address(target),
+		    TOTAL) != 0);
 	return TOTAL / microseconds;
 }
 
@@ -58,15 +59,15 @@ static void measure(u64 size)
 {
 	struct netpath_store_opts opts = { sizeof(opts), NETPATH_STORE_FORMAT, DEPTH, TOTAL };
 	u32 count = TOTAL / size;
-	struct netpath_block *blocks = calloc(count, sizeof(*blocks));
-	struct netpath_span *spans = calloc(count, sizeof(*spans));
+	struct netpath_store_block *blocks = calloc(count, sizeof(*blocks));
+	struct netpath_store_span *spans = calloc(count, sizeof(*spans));
 	double ours[ROUNDS], fio[ROUNDS], ratio;
 	struct netpath_store *store;
 
 	MUST(!blocks || !spans || netpath_store_open(ctx, ".", &opts, &store, &error));
 	for (u32 i = 0; i < count; i++) {
-		spans[i] = (struct netpath_span){ source, i * size, size };
-		blocks[i] = (struct netpath_block){ .spans = &spans[i], .nr_spans = 1 };
+		spans[i] = (struct netpath_store_span){ source, i * size, size };
+		blocks[i] = (struct netpath_store_block){ .spans = &spans[i], .nr_spans = 1 };
 		netpath_store_name_key(&i, sizeof(i), &blocks[i].key);
 	}
 	MUST(netpath_store_put(store, blocks, count, 0, &error));
@@ -98,7 +99,7 @@ int main(int argc, char **argv)
 	MUST(netpath_ctx_create(NULL, &ctx, &error));
 	MUST(netpath_region_alloc(ctx, TOTAL, 0, &source, &error));
 	MUST(netpath_region_alloc(ctx, TOTAL, 0, &target, &error));
-	randombytes_buf_deterministic(netpath_region_addr(source), TOTAL,
+	randombytes_buf_deterministic(netpath_region_host_address(source), TOTAL,
 				      (u8[randombytes_SEEDBYTES]){});
 
 	printf("MB/s at depth %d, medians of %d; the target ratio is 0.9\n", DEPTH, ROUNDS);

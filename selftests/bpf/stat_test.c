@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* What 'netpath stat' reports of the kernel equals what netpath_ctx_stats() counts. */
+/* What 'netpath stat' reports of the kernel equals what netpath_ctx_get_stats() counts. */
 #include <sched.h>
 
 #include "engine/lend.h"

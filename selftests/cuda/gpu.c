@@ -25,7 +25,7 @@ struct area gpu_area(struct end *end, CUdeviceptr address, u64 length, u32 seed)
 
 	CHECK_OK(netpath_region_register_device(end->ctx, address, length, &region, &rig_error));
 	CHECK_EQ(netpath_region_device_address(region), address);
-	CHECK(!netpath_region_addr(region));
+	CHECK(!netpath_region_host_address(region));
 	return area_of(region, seed);
 }
 

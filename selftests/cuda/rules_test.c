@@ -179,7 +179,7 @@ static void no_exports(void)
 	client->opts.path = server->opts.path = NETPATH_PATH_AUTO;
 	pair_start(MiB);
 	pair_check_alive();
-	CHECK_EQ(netpath_peer_info(client->peer, &info), 0);
+	CHECK_EQ(netpath_peer_get_info(client->peer, &info), 0);
 	CHECK(info.tx_path == NETPATH_PATH_TCP && strstr(info.tx_reason, "exports no dma-bufs"));
 	pair_stop();
 }

@@ -72,7 +72,7 @@ static void check_shape(u32 skew, u64 length, u64 page_size)
 	CHECK_EQ(commit(log), 2 * length);
 
 	area_fill(&inner, 3);
-	CHECK_OK(netpath_checkpoint_restore(log, NETPATH_EPOCH_LATEST, NULL, &rig_error));
+	CHECK_OK(netpath_checkpoint_restore(log, NETPATH_CHECKPOINT_LATEST, NULL, &rig_error));
 	CHECK(area_holds(&inner, 0, length, 2, 0));
 	CHECK_EQ(commit(log), 0);
 	netpath_checkpoint_close(log);

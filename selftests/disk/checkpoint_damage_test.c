@@ -43,7 +43,7 @@ static struct model recover(void)
 {
 	struct model model = start(CHECKPOINT_OPTS(.keep = 2, .slack = 32 * KiB));
 
-	CHECK_OK(model_restore(&model, NETPATH_EPOCH_LATEST));
+	CHECK_OK(model_restore(&model, NETPATH_CHECKPOINT_LATEST));
 	CHECK(model.steps - promises->acknowledged <= 1);
 	promises->acknowledged = model.steps;
 	return model;
@@ -87,7 +87,7 @@ static void flipped_bits(void)
 
 		file_flip_bit(path, offset);
 		model = model_open(&rig.client, path, NULL, LENGTH);
-		ret = model_restore(&model, NETPATH_EPOCH_LATEST);
+		ret = model_restore(&model, NETPATH_CHECKPOINT_LATEST);
 		intact += !ret;
 		reported += ret == -EBADMSG;
 		CHECK(ret ? ret == -EBADMSG && strstr(rig_error.message, "damaged") :
@@ -120,13 +120,13 @@ static void torn_tail(void)
 	write_log(3);
 	file_append_junk(path, 5555);
 	model = start(NULL);
-	CHECK_EQ(model_restore(&model, NETPATH_EPOCH_LATEST), 0);
+	CHECK_EQ(model_restore(&model, NETPATH_CHECKPOINT_LATEST), 0);
 	CHECK_EQ(model_commit(&model).epoch, 4);
 	stop(&model);
 
 	CHECK(!truncate(path, (off_t)file_size(path) - 9000));
 	model = start(NULL);
-	CHECK_EQ(model_restore(&model, NETPATH_EPOCH_LATEST), -EBADMSG);
+	CHECK_EQ(model_restore(&model, NETPATH_CHECKPOINT_LATEST), -EBADMSG);
 	CHECK_EQ(model_restore(&model, 4), -EBADMSG);
 	CHECK_EQ(model_restore(&model, 3), 0);
 	model_commit(&model);

@@ -33,7 +33,7 @@ static void every_epoch(void)
 {
 	struct model model = start(NULL, 5 * MiB + 3);
 
-	CHECK_EQ(model_restore(&model, NETPATH_EPOCH_LATEST), -ENOENT);
+	CHECK_EQ(model_restore(&model, NETPATH_CHECKPOINT_LATEST), -ENOENT);
 	for (u32 i = 0; i < 6; i++)
 		CHECK_EQ(model_commit(&model).full, !i);
 	reopen(&model);
@@ -58,7 +58,7 @@ static void rewinding(void)
 	CHECK(!model_commit(&model).full);
 	reopen(&model);
 	CHECK_EQ(model_restore(&model, 4), -ENOENT);
-	CHECK_EQ(model_restore(&model, NETPATH_EPOCH_LATEST), 0);
+	CHECK_EQ(model_restore(&model, NETPATH_CHECKPOINT_LATEST), 0);
 	CHECK_EQ(model.steps, 3);
 	stop(&model);
 }
@@ -92,17 +92,17 @@ static void many_runs(void)
 	struct area tiny = area_new(&rig.client, TINY_PAGES * 32, 0);
 
 	CHECK_OK(netpath_checkpoint_add(model.checkpointer, "tiny", tiny.region,
-					NETPATH_TRACK_OPAQUE, 16, &rig_error));
+					NETPATH_CHECKPOINT_OPAQUE, 16, &rig_error));
 	model_commit(&model);
 	for (u64 i = 0; i < TINY_PAGES; i++)
-		((u8 *)netpath_region_addr(tiny.region))[i * 32] = 1;
+		((u8 *)netpath_region_host_address(tiny.region))[i * 32] = 1;
 	CHECK_OK(netpath_checkpoint_commit(model.checkpointer, 2, &info, &rig_error));
 	CHECK_EQ(info.bytes, TINY_PAGES * 16);
 	CHECK_OK(netpath_checkpoint_compact(model.checkpointer, &rig_error));
 	area_fill(&tiny, 5);
 	CHECK_OK(netpath_checkpoint_restore(model.checkpointer, 2, NULL, &rig_error));
 	for (u64 i = 0; i < tiny.length; i++)
-		CHECK_EQ(((u8 *)netpath_region_addr(tiny.region))[i], !(i % 32));
+		CHECK_EQ(((u8 *)netpath_region_host_address(tiny.region))[i], !(i % 32));
 	model_free(&model);
 	area_free(&tiny);
 	rig_close(&rig);
@@ -136,8 +136,10 @@ static void mistakes(void)
 	CHECK_EQ(netpath_checkpoint_add(log, "paged", region, 0, 0, &rig_error), -EEXIST);
 	CHECK_EQ(netpath_checkpoint_add(log, "two\nlines", region, 0, 0, &rig_error), -EINVAL);
 	CHECK_EQ(netpath_checkpoint_add(log, "tiny", region, 0, 15, &rig_error), -EINVAL);
-	CHECK_EQ(netpath_checkpoint_mark(log, NETPATH_TRACK_PAGED, &page, 1, &rig_error), -ERANGE);
-	CHECK_EQ(netpath_checkpoint_mark(log, NETPATH_TRACK_OPAQUE, &page, 1, &rig_error), -EINVAL);
+	CHECK_EQ(netpath_checkpoint_mark(log, NETPATH_CHECKPOINT_PAGED, &page, 1, &rig_error),
+		 -ERANGE);
+	CHECK_EQ(netpath_checkpoint_mark(log, NETPATH_CHECKPOINT_OPAQUE, &page, 1, &rig_error),
+		 -EINVAL);
 	CHECK_EQ(netpath_checkpoint_mark(log, NR_TRACKINGS, &page, 1, &rig_error), -EINVAL);
 	CHECK_EQ(netpath_checkpoint_wait(log, 0, NULL), -ENOTCONN);
 	model_commit(&model);

@@ -82,7 +82,7 @@ static void kills(void)
 static void flipped_block(void)
 {
 	struct netpath_store_key keys[] = { key_of(0), key_of(1) };
-	struct netpath_block block = { keys[1] };
+	struct netpath_store_block block = { keys[1] };
 	struct shelf shelf;
 
 	open_context();

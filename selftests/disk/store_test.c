@@ -58,7 +58,7 @@ static void prefix_delete_and_list(void)
 {
 	struct netpath_store_key gone[] = { key_of(3), key_of(77) };
 	struct shelf shelf = start(MiB);
-	struct netpath_block listed[8];
+	struct netpath_store_block listed[8];
 
 	for (u32 i = 0; i < 6; i++)
 		CHECK_OK(shelf_put(&shelf, i, 100, i + 1));
@@ -96,12 +96,13 @@ static void replacing(void)
 {
 	struct shelf shelf = start(MiB);
 	struct area other = area_new(shelf.end, 5000, 9);
-	struct netpath_span span = { other.region, 0, other.length };
-	struct netpath_block block = { key_of(1), &span, 1 };
+	struct netpath_store_span span = { other.region, 0, other.length };
+	struct netpath_store_block block = { key_of(1), &span, 1 };
 
 	CHECK_OK(shelf_put(&shelf, 1, 70000, 1));
 	CHECK_OK(shelf_put(&shelf, 1, 5000, 2));
-	CHECK_OK(netpath_store_put(shelf.store, &block, 1, NETPATH_PUT_IF_ABSENT, &rig_error));
+	CHECK_OK(
+		netpath_store_put(shelf.store, &block, 1, NETPATH_STORE_PUT_IF_ABSENT, &rig_error));
 	shelf_reopen(&shelf, STORE_OPTS());
 	CHECK_EQ(shelf_get(&shelf, 1, 5000, 2), 0);
 	CHECK_EQ(shelf_get(&shelf, 1, 70000, 1), -EMSGSIZE);
@@ -149,8 +150,10 @@ static void bad_batches(void)
 {
 	struct shelf shelf = start(MiB);
 	struct area area = area_new(shelf.end, 4096, 1);
-	struct netpath_span spans[] = { { area.region, 0, 4096 }, { area.region, UINT64_MAX, 2 } };
-	struct netpath_block blocks[] = { { key_of(0), spans, 1 }, { key_of(1), spans + 1, 1 } };
+	struct netpath_store_span spans[] = { { area.region, 0, 4096 },
+					      { area.region, UINT64_MAX, 2 } };
+	struct netpath_store_block blocks[] = { { key_of(0), spans, 1 },
+						{ key_of(1), spans + 1, 1 } };
 
 	CHECK_EQ(netpath_store_put(shelf.store, blocks, 2, 0, &rig_error), -ERANGE);
 	CHECK_EQ(netpath_store_put(shelf.store, blocks, 1, 1 << 9, &rig_error), -EINVAL);

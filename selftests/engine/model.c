@@ -11,7 +11,7 @@ struct model model_new(struct end *end, struct netpath_checkpointer *checkpointe
 	for (int i = 0; i < NR_TRACKINGS; i++) {
 		model.areas[i] = area_new(end, length + i, 0);
 		CHECK_EQ(netpath_checkpoint_add(checkpointer, names[i], model.areas[i].region, i,
-						i == NETPATH_TRACK_PAGED ? PAGED_PAGE : 0,
+						i == NETPATH_CHECKPOINT_PAGED ? PAGED_PAGE : 0,
 						&rig_error),
 			 i);
 	}
@@ -38,25 +38,25 @@ static u64 changed_offset(const struct model *model, int area, u64 step)
 {
 	u64 offset = step * 2654435761U % (model->areas[area].length - CHANGE_BYTES);
 
-	return area == NETPATH_TRACK_PAGED ? offset - offset % PAGED_PAGE : offset;
+	return area == NETPATH_CHECKPOINT_PAGED ? offset - offset % PAGED_PAGE : offset;
 }
 
 void model_step(struct model *model)
 {
 	u64 step = ++model->steps;
-	uint64_t page = changed_offset(model, NETPATH_TRACK_PAGED, step) / PAGED_PAGE;
+	uint64_t page = changed_offset(model, NETPATH_CHECKPOINT_PAGED, step) / PAGED_PAGE;
 	u8 bytes[CHANGE_BYTES];
 
 	for (int i = 0; i < NR_TRACKINGS; i++) {
 		pattern_fill(bytes, step + 10, 0, sizeof(bytes));
 		if (step == 1)
 			area_fill(&model->areas[i], i + 1);
-		else if (i != NETPATH_TRACK_IMMUTABLE)
+		else if (i != NETPATH_CHECKPOINT_IMMUTABLE)
 			CHECK_OK(netpath_region_put(model->areas[i].region,
 						    changed_offset(model, i, step), bytes,
 						    sizeof(bytes), &rig_error));
 	}
-	CHECK_OK(netpath_checkpoint_mark(model->checkpointer, NETPATH_TRACK_PAGED, &page, 1,
+	CHECK_OK(netpath_checkpoint_mark(model->checkpointer, NETPATH_CHECKPOINT_PAGED, &page, 1,
 					 &rig_error));
 }
 
@@ -83,7 +83,7 @@ static void check_area(const struct model *model, int area)
 
 	CHECK(expected);
 	pattern_fill(expected, area + 1, 0, length);
-	for (u64 step = 2; step <= model->steps && area != NETPATH_TRACK_IMMUTABLE; step++)
+	for (u64 step = 2; step <= model->steps && area != NETPATH_CHECKPOINT_IMMUTABLE; step++)
 		pattern_fill(expected + changed_offset(model, area, step), step + 10, 0,
 			     CHANGE_BYTES);
 	CHECK_OK(netpath_region_get(model->areas[area].region, 0, actual, length, &rig_error));
@@ -98,7 +98,7 @@ int model_restore(struct model *model, u64 epoch)
 
 	if (ret)
 		return ret;
-	CHECK(epoch == NETPATH_EPOCH_LATEST || info.epoch == epoch);
+	CHECK(epoch == NETPATH_CHECKPOINT_LATEST || info.epoch == epoch);
 	model->steps = info.epoch;
 	for (int i = 0; i < NR_TRACKINGS; i++)
 		check_area(model, i);

@@ -14,7 +14,7 @@
 
 struct model {
 	struct netpath_checkpointer *checkpointer;
-	struct area areas[NR_TRACKINGS]; /* by enum netpath_tracking */
+	struct area areas[NR_TRACKINGS]; /* by enum netpath_checkpoint_tracking */
 	u64 steps;
 };
 

@@ -140,7 +140,7 @@ struct netpath_ctx_stats stats_of(struct end *end)
 {
 	struct netpath_ctx_stats stats = { .size = sizeof(stats) };
 
-	CHECK_EQ(netpath_ctx_stats(end->ctx, &stats), 0);
+	CHECK_EQ(netpath_ctx_get_stats(end->ctx, &stats), 0);
 	return stats;
 }
 

@@ -44,7 +44,7 @@ static void round_trip(void)
 {
 	struct netpath_store_key keys[] = { key_of(0), key_of(1), key_of(2) };
 	struct shelf server, client;
-	struct netpath_block listed;
+	struct netpath_store_block listed;
 
 	rig_init(&rig);
 	server = serve();

@@ -57,7 +57,7 @@ struct netpath_store_stats shelf_stats(const struct shelf *shelf)
 {
 	struct netpath_store_stats stats = { .size = sizeof(stats) };
 
-	CHECK_OK(netpath_store_stats(shelf->store, &stats, &rig_error));
+	CHECK_OK(netpath_store_get_stats(shelf->store, &stats, &rig_error));
 	return stats;
 }
 
@@ -72,8 +72,8 @@ struct netpath_store_key key_of(u32 number)
 int shelf_put(struct shelf *shelf, u32 number, u64 length, u32 seed)
 {
 	struct area area = area_new(shelf->end, MARGIN + length, 0);
-	struct netpath_span span = { area.region, MARGIN, length };
-	struct netpath_block block = { key_of(number), &span, 1 };
+	struct netpath_store_span span = { area.region, MARGIN, length };
+	struct netpath_store_block block = { key_of(number), &span, 1 };
 	u8 *bytes = malloc(length + 1);
 
 	CHECK(bytes);
@@ -88,8 +88,8 @@ int shelf_put(struct shelf *shelf, u32 number, u64 length, u32 seed)
 int shelf_get(struct shelf *shelf, u32 number, u64 length, u32 seed)
 {
 	struct area area = area_new(shelf->end, MARGIN + length + MARGIN, 0);
-	struct netpath_span span = { area.region, MARGIN, length };
-	struct netpath_block block = { key_of(number), &span, 1 };
+	struct netpath_store_span span = { area.region, MARGIN, length };
+	struct netpath_store_block block = { key_of(number), &span, 1 };
 	int ret = netpath_store_get(shelf->store, &block, 1, &rig_error);
 
 	CHECK_EQ(block.status, ret);
@@ -103,8 +103,8 @@ int shelf_get(struct shelf *shelf, u32 number, u64 length, u32 seed)
 
 u32 shelf_round_trip(struct shelf *shelf, u32 first, u32 count, u64 span_length)
 {
-	struct netpath_span(*spans)[NR_LAYERS] = calloc(count, sizeof(*spans));
-	struct netpath_block *blocks = calloc(count, sizeof(*blocks));
+	struct netpath_store_span(*spans)[NR_LAYERS] = calloc(count, sizeof(*spans));
+	struct netpath_store_block *blocks = calloc(count, sizeof(*blocks));
 	struct area from[NR_LAYERS], to[NR_LAYERS];
 	u32 right = 0;
 
@@ -114,19 +114,20 @@ u32 shelf_round_trip(struct shelf *shelf, u32 first, u32 count, u64 span_length)
 		to[layer] = area_new(shelf->end, count * span_length, 0);
 	}
 	for (u32 i = 0; i < count; i++) {
-		blocks[i] = (struct netpath_block){ key_of(first + i), spans[i], NR_LAYERS };
+		blocks[i] = (struct netpath_store_block){ key_of(first + i), spans[i], NR_LAYERS };
 		for (u32 layer = 0; layer < NR_LAYERS; layer++)
-			spans[i][layer] = (struct netpath_span){ from[layer].region,
-								 i * span_length, span_length };
+			spans[i][layer] = (struct netpath_store_span){ from[layer].region,
+								       i * span_length,
+								       span_length };
 	}
 	CHECK_OK(netpath_store_put(shelf->store, blocks, count, 0, &rig_error));
 
 	/* They come back in the opposite order. */
 	for (u32 i = 0; i < count; i++)
 		for (u32 layer = 0; layer < NR_LAYERS; layer++)
-			spans[i][layer] = (struct netpath_span){ to[layer].region,
-								 (count - 1 - i) * span_length,
-								 span_length };
+			spans[i][layer] = (struct netpath_store_span){
+				to[layer].region, (count - 1 - i) * span_length, span_length
+			};
 	CHECK_OK(netpath_store_get(shelf->store, blocks, count, &rig_error));
 	for (u32 layer = 0; layer < NR_LAYERS; layer++) {
 		for (u32 i = 0; i < count; i++)

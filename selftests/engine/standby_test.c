@@ -104,7 +104,7 @@ static void one_primary(void)
 	CHECK_EQ(model_restore(&primary, 1), -EOPNOTSUPP);
 	model_commit(&primary);
 
-	CHECK_EQ(model_restore(&standby, NETPATH_EPOCH_LATEST), 0);
+	CHECK_EQ(model_restore(&standby, NETPATH_CHECKPOINT_LATEST), 0);
 	CHECK_EQ(model_try_commit(&primary), -ECONNREFUSED);
 	model_free(&second);
 	model_free(&primary);

@@ -96,7 +96,7 @@ static void report(void)
 		warm += link_is_warm(&links[i]);
 		busy += !!links[i].started;
 	}
-	netpath_ctx_stats(node.ctx, &stats);
+	netpath_ctx_get_stats(node.ctx, &stats);
 	printf("links=%u warm=%u busy=%u ", open, warm, busy);
 	printf("peers=%u tokens=%llu heap=%zu stages=%u descriptors=%u threads=%u ", stats.peers,
 	       (u64)stats.tokens_held, heap, stages, count_entries("/proc/self/fd"),

@@ -47,7 +47,7 @@ int bench_forget_warm_up(struct bench *bench, struct netpath_error *err)
 void bench_start_meters(struct bench *bench)
 {
 	bench->stats_at_start.size = sizeof(bench->stats_at_start);
-	netpath_ctx_stats(bench->dialogue.ctx, &bench->stats_at_start);
+	netpath_ctx_get_stats(bench->dialogue.ctx, &bench->stats_at_start);
 	bench->cpu_ns_at_start = cpu_ns();
 }
 

@@ -18,7 +18,7 @@ static struct netpath_store_key parse_key(const char *text)
 	return key;
 }
 
-static void report(const struct store_call *call, const struct netpath_block *block,
+static void report(const struct store_call *call, const struct netpath_store_block *block,
 		   const char *verb)
 {
 	struct netpath_ctx_stats stats = { .size = sizeof(stats) };
@@ -32,7 +32,7 @@ static void report(const struct store_call *call, const struct netpath_block *bl
 				cli_format_size(block->length, size), key);
 		return;
 	}
-	netpath_ctx_stats(call->ctx, &stats);
+	netpath_ctx_get_stats(call->ctx, &stats);
 	json_open(&json, NULL, '{');
 	json_string(&json, "key", key);
 	json_uint(&json, "bytes", block->length);
@@ -43,8 +43,8 @@ static void report(const struct store_call *call, const struct netpath_block *bl
 
 int store_put(struct store_call *call, struct netpath_error *err)
 {
-	struct netpath_span span = {};
-	struct netpath_block block = { parse_key(call->operands[0]), &span };
+	struct netpath_store_span span = {};
+	struct netpath_store_block block = { parse_key(call->operands[0]), &span };
 	int ret = region_file_load(call->ctx, call->operands[1], NETPATH_STORE_MAX_BLOCK,
 				   &span.region, err);
 
@@ -58,8 +58,8 @@ int store_put(struct store_call *call, struct netpath_error *err)
 	return ret;
 }
 
-static int load(struct store_call *call, struct netpath_block *block, struct netpath_span *span,
-		struct netpath_error *err)
+static int load(struct store_call *call, struct netpath_store_block *block,
+		struct netpath_store_span *span, struct netpath_error *err)
 {
 	/* Asking for no bytes tells how many there are. */
 	int ret = netpath_store_get(call->store, block, 1, err);
@@ -94,7 +94,7 @@ static void record_use(struct store_call *call, const struct netpath_store_key *
 	struct netpath_store_stats stats = { .size = sizeof(stats) };
 	struct netpath_store *writer;
 
-	if (netpath_store_stats(call->store, &stats, NULL) || stats.lost_records ||
+	if (netpath_store_get_stats(call->store, &stats, NULL) || stats.lost_records ||
 	    netpath_store_open(call->ctx, call->directory, &opts, &writer, NULL))
 		return;
 	netpath_store_prefix(writer, key, 1, NULL);
@@ -103,8 +103,8 @@ static void record_use(struct store_call *call, const struct netpath_store_key *
 
 int store_get(struct store_call *call, struct netpath_error *err)
 {
-	struct netpath_span span = {};
-	struct netpath_block block = { parse_key(call->operands[0]), &span };
+	struct netpath_store_span span = {};
+	struct netpath_store_block block = { parse_key(call->operands[0]), &span };
 	struct output_file file;
 	int ret;
 

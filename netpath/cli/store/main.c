@@ -84,7 +84,7 @@ static int report_format(struct store_call *call, struct netpath_error *err)
 
 	if (call->options.json)
 		return store_stat(call, err);
-	netpath_store_stats(call->store, &stats, NULL);
+	netpath_store_get_stats(call->store, &stats, NULL);
 	printf("made an empty store of %s\n", cli_format_size(stats.capacity, size));
 	return 0;
 }

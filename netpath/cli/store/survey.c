@@ -8,7 +8,7 @@
 /* A page of the store's blocks. Starts out zeroed. */
 struct page {
 	int64_t count;
-	struct netpath_block blocks[NP_BATCH_BLOCKS];
+	struct netpath_store_block blocks[NP_BATCH_BLOCKS];
 };
 
 /* Returns the count, which is 0 at the end. */
@@ -32,7 +32,7 @@ static void begin_list(struct store_call *call, struct json *json, const char *n
 }
 
 static void print_block(const struct store_call *call, struct json *json,
-			const struct netpath_block *block, const char *remark)
+			const struct netpath_store_block *block, const char *remark)
 {
 	char key[NP_KEY_TEXT];
 
@@ -109,7 +109,7 @@ int store_check(struct store_call *call, struct netpath_error *err)
 	u64 checked = 0, damaged = 0;
 	static struct page page;
 	struct json json = {};
-	int ret = netpath_store_stats(call->store, &stats, err);
+	int ret = netpath_store_get_stats(call->store, &stats, err);
 
 	if (ret)
 		return ret;
@@ -158,7 +158,7 @@ _Static_assert(ARRAY_SIZE(counters) == NP_STORE_COUNTERS, "a counter has no name
 int store_stat(struct store_call *call, struct netpath_error *err)
 {
 	struct netpath_store_stats stats = { .size = sizeof(stats) };
-	int ret = netpath_store_stats(call->store, &stats, err);
+	int ret = netpath_store_get_stats(call->store, &stats, err);
 	struct json json = {};
 
 	if (ret)

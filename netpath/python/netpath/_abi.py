@@ -50,11 +50,11 @@ STORE_EXISTING = 1 << 1
 STORE_FORMAT = 1 << 2
 STORE_TAKE_OVER = 1 << 3
 STORE_SQPOLL = 1 << 4
-PUT_IF_ABSENT = 1 << 0
+STORE_PUT_IF_ABSENT = 1 << 0
 
 CHECKPOINT_READ_ONLY = 1 << 0
-EPOCH_LATEST = (1 << 64) - 1
-TRACK_OPAQUE, TRACK_PAGED, TRACK_IMMUTABLE = range(3)
+CHECKPOINT_LATEST = (1 << 64) - 1
+CHECKPOINT_OPAQUE, CHECKPOINT_PAGED, CHECKPOINT_IMMUTABLE = range(3)
 
 log_fn = CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 
@@ -201,11 +201,11 @@ class StoreStats(Sized):
     ]
 
 
-class Span(Structure):
+class StoreSpan(Structure):
     _fields_ = [("region", c_void_p), ("offset", c_uint64), ("length", c_uint64)]
 
 
-class Block(Structure):
+class StoreBlock(Structure):
     _fields_ = [
         ("key", c_char * STORE_KEY_BYTES),
         ("spans", c_void_p),

@@ -153,7 +153,7 @@ def buffer_of(source: Any) -> Buffer:
         view = memoryview(source)
     except TypeError:
         raise invalid(
-            f"a {type(source).__name__} has no memory to share; pass a PyTorch tensor, a NumPy "
+            f"type {type(source).__name__} has no memory to share; pass a PyTorch tensor, a NumPy "
             "array, or an object with DLPack or the buffer protocol"
         ) from None
     return _from_memoryview(view)

@@ -187,7 +187,7 @@ class Context(Closing):
         """Read the counters."""
         stats = _abi.CtxStats()
         with self._engine.lock:
-            _library.ctx_stats(self._engine.handle(), ctypes.byref(stats))
+            _library.ctx_get_stats(self._engine.handle(), ctypes.byref(stats))
         return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))
 
     def close(self) -> None:
@@ -257,6 +257,8 @@ def _map(fd: int, offset: int, length: int, shape: tuple[int, ...], dtype: str) 
 
 def _map_region(handle: int, length: int, shape: tuple[int, ...], dtype: str) -> Buffer:
     extent = _abi.Extent()
-    if not _library.region_addr(handle) or _library.region_extent(handle, 0, ctypes.byref(extent)):
+    if not _library.region_host_address(handle) or _library.region_extent(
+        handle, 0, ctypes.byref(extent)
+    ):
         return Buffer(0, length, shape, dtype, owner=None)
     return _map(extent.fd, extent.offset, length, shape, dtype)

@@ -70,7 +70,7 @@ _CODES: dict[type[Error], str] = {
     PeerTimeoutError: "ETIMEDOUT",
     TransferCancelledError: "ECANCELED",
     ChecksumError: "EBADMSG",
-    NotFoundError: "ENOENT",
+    NotFoundError: "ENOENT ENODEV",
     BusyError: "EBUSY",
 }
 _CLASSES = {getattr(errno, name): kind for kind, names in _CODES.items() for name in names.split()}

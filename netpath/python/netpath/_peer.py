@@ -217,7 +217,7 @@ def _options(
 
 def _describe(handle: int) -> PeerInfo:
     info = _abi.PeerInfo()
-    _library.peer_info(handle, ctypes.byref(info))
+    _library.peer_get_info(handle, ctypes.byref(info))
     return PeerInfo(
         name=_library.text(info.name),
         address=_library.text(info.address),

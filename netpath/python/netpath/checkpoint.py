@@ -27,9 +27,9 @@ from ._service import Service
 __all__ = ["Checkpoint", "Checkpointer", "SavedRegion"]
 
 _TRACKING = {
-    "opaque": _abi.TRACK_OPAQUE,
-    "paged": _abi.TRACK_PAGED,
-    "immutable": _abi.TRACK_IMMUTABLE,
+    "opaque": _abi.CHECKPOINT_OPAQUE,
+    "paged": _abi.CHECKPOINT_PAGED,
+    "immutable": _abi.CHECKPOINT_IMMUTABLE,
 }
 # A wait in the library notices neither a signal nor a close.
 _WAIT_SLICE = 0.1
@@ -57,7 +57,7 @@ class SavedRegion:
 
 
 class Checkpointer(Closing):
-    """A log in a file, or with no ``path`` in memory. It lasts until it or the context is closed.
+    """A log in the file at ``location``, or in memory. It lasts until it or the context is closed.
 
     ``silence`` is in seconds; the other options are those of struct netpath_checkpoint_opts.
     Any thread may use it; calls block, and release the GIL.
@@ -66,7 +66,7 @@ class Checkpointer(Closing):
     def __init__(
         self,
         context: Context,
-        path: str | os.PathLike[str] | None = None,
+        location: str | os.PathLike[str] | None = None,
         *,
         keep: int = 0,
         slack: int = 0,
@@ -79,7 +79,7 @@ class Checkpointer(Closing):
             slack=unsigned("slack", slack),
             silence_ms=_library.milliseconds("silence", silence, 31),
         )
-        name = None if path is None else c_path(path)
+        name = None if location is None else c_path(location)
         self._start(context, _library.checkpoint_open, name, ctypes.byref(options))
 
     @classmethod
@@ -212,7 +212,7 @@ class Checkpointer(Closing):
 
 
 def _epoch(epoch: int | None) -> int:
-    return _abi.EPOCH_LATEST if epoch is None else unsigned("epoch", epoch)
+    return _abi.CHECKPOINT_LATEST if epoch is None else unsigned("epoch", epoch)
 
 
 def _checkpoint(info: _abi.CheckpointInfo) -> Checkpoint:

@@ -33,7 +33,7 @@ _PAGE = 1024
 _BLOCK = np.dtype(
     [
         (name, {"key": f"V{KEY_BYTES}", "spans": np.uintp}.get(name, kind))
-        for name, kind, *_ in _abi.Block._fields_
+        for name, kind, *_ in _abi.StoreBlock._fields_
     ]
 )
 
@@ -113,7 +113,7 @@ class Store(Closing):
     def __init__(
         self,
         context: Context,
-        path: str | os.PathLike[str],
+        location: str | os.PathLike[str],
         *,
         capacity: int = 0,
         dram: int = 0,
@@ -134,7 +134,7 @@ class Store(Closing):
             capacity=unsigned("capacity", capacity),
             dram=unsigned("dram", dram),
         )
-        self._start(context, path, _library.store_open, c_path(path), ctypes.byref(options))
+        self._start(context, location, _library.store_open, c_path(location), ctypes.byref(options))
 
     @classmethod
     def connect(cls, context: Context, address: str) -> Store:
@@ -149,7 +149,7 @@ class Store(Closing):
 
     def put(self, keys: Sequence[bytes], spans: Spans, *, replace: bool = True) -> None:
         """Store a block under each key, durably, once the current CUDA stream has finished."""
-        flags = 0 if replace else _abi.PUT_IF_ABSENT
+        flags = 0 if replace else _abi.STORE_PUT_IF_ABSENT
         blocks = _blocks(keys, _check_spans(spans))
         with self._service.in_use(spans._regions) as handle:
             _streams.finish(spans._regions)
@@ -186,7 +186,7 @@ class Store(Closing):
     def stats(self) -> Stats:
         """Read the counters."""
         stats = _abi.StoreStats()
-        self._service.call(_library.store_stats, ctypes.byref(stats))
+        self._service.call(_library.store_get_stats, ctypes.byref(stats))
         return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))
 
     def close(self) -> None:
