@@ -40,10 +40,22 @@ static inline void close_context(void)
 	netpath_ctx_destroy(ctx);
 }
 
+static inline void create_context(const char *memory, uint32_t flags)
+{
+	struct netpath_ctx_opts opts = {
+		.size = sizeof(opts),
+		.flags = flags,
+		.memory = memory,
+		.pool_size = 16 * MiB,
+	};
+
+	check(netpath_ctx_create(&opts, &ctx, &error));
+	atexit(close_context);
+}
+
 /* Takes "recv|send MEMORY ADDR...", and returns whether this end sends. */
 static inline bool open_context(int argc, char **argv, int max_receivers)
 {
-	struct netpath_ctx_opts opts = { .size = sizeof(opts), .pool_size = 16 * MiB };
 	bool sends = argc > 1 && !strcmp(argv[1], "send");
 
 	if (argc < 4 || argc > 3 + (sends ? max_receivers : 1) ||
@@ -54,12 +66,23 @@ static inline bool open_context(int argc, char **argv, int max_receivers)
 		      stderr);
 		exit(2);
 	}
-	opts.memory = argv[2];
 	/* An end that only sends needs no receive queue, and so no privilege. */
-	opts.flags = sends ? NETPATH_CTX_SEND_ONLY : 0;
-	check(netpath_ctx_create(&opts, &ctx, &error));
-	atexit(close_context);
+	create_context(argv[2], sends ? NETPATH_CTX_SEND_ONLY : 0);
 	return sends;
+}
+
+/* Takes "MEMORY LOCATION COUNT", the last two of which @usage names, and returns the count. */
+static inline uint64_t open_local_context(int argc, char **argv, const char *usage, int limit)
+{
+	char *end = NULL;
+	long count = argc == 4 ? strtol(argv[3], &end, 10) : 0;
+
+	if (count < 1 || count > limit || *end) {
+		fprintf(stderr, "usage: %s MEMORY %s (1 to %d)\n", argv[0], usage, limit);
+		exit(2);
+	}
+	create_context(argv[1], NETPATH_CTX_SEND_ONLY);
+	return count;
 }
 
 /* Waits for an event of @type and skips others. The next call frees it. */
@@ -162,7 +185,7 @@ static inline void report(void)
 {
 	struct netpath_ctx_stats stats = { .size = sizeof(stats) };
 
-	netpath_ctx_stats(ctx, &stats);
+	netpath_ctx_get_stats(ctx, &stats);
 	printf("%s %" PRIu64 " bytes: %" PRIu64 " by devmem, %" PRIu64 " bounced\n",
 	       stats.tx_bytes ? "sent" : "verified", stats.tx_bytes + stats.rx_bytes,
 	       stats.devmem_bytes, stats.bounced_bytes);

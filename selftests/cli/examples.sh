@@ -45,9 +45,28 @@ refuses_bad_arguments() {
 	refuses 1 'no-port' recv host no-port
 }
 
+# prints EXAMPLE COUNT TEXT
+prints() {
+	start example "$BUILD/examples/$1" host "$tmp/kept" "$2"
+	finish_with example 0
+	expect_eq "the report of $1" "$(<"$tmp/example.out")" "$3"
+}
+
+loads_a_prefix() {
+	prints stored_prefix 64 "loaded 0 blocks, and computed 4"
+	prints stored_prefix 170 "loaded 4 blocks, and computed 6"
+	prints stored_prefix 32 "loaded 2 blocks, and computed 0"
+}
+
+resumes() {
+	prints resume 10 "restored 0 steps, and did 10"
+	prints resume 25 "restored 10 steps, and did 15"
+}
+
 run_shared_cases
-for example in examples/*.c; do
-	example=$(basename "$example" .c)
+run_case "stored_prefix computes only what it has not stored" loads_a_prefix
+run_case "resume goes on from its last checkpoint" resumes
+for example in write kv_blocks lent_fragments weight_stream; do
 	run_case "$example notices a damaged byte" notices_damage "$example"
 done
 run_case "a wrong secret is refused" needs_the_secret
