@@ -104,7 +104,7 @@ def test_a_non_contiguous_tensor_is_refused(pair, strided):
 @pytest.mark.parametrize(
     "source, reason",
     [
-        ([1, 2], "a list has no memory"),
+        ([1, 2], "type list has no memory"),
         (b"", "empty"),
         (torch.zeros(0, 4), "empty"),
         (np.array([None]), "Python objects"),

@@ -114,7 +114,7 @@ dmaplane_is_missing() {
 	# shellcheck disable=SC2016
 	at_receiver+=(unshare --mount sh -c 'mount -t tmpfs none /dev && exec "$@"' -)
 	recv_options+=(--mem host)
-	refuses_to_listen "the rdma path cannot open /dev/dmaplane: .*load dmaplane.ko" ENOENT
+	refuses_to_listen "the rdma path cannot open /dev/dmaplane: .*modprobe dmaplane" ENOENT
 }
 
 doctor_finds_the_device() {
