@@ -11,11 +11,11 @@
 
 #define LENGTH (24 * MiB)
 
-/* A GPU kernel would find the fragment's dma-buf with netpath_region_extent(). */
+/* A GPU kernel would find the fragment's dma-buf with netpath_region_get_extent(). */
 static void consume(const struct netpath_fragment *fragment)
 {
-	if (fragment->addr)
-		verify_bytes(fragment->addr, fragment->length, fragment->offset);
+	if (fragment->host_address)
+		verify_bytes(fragment->host_address, fragment->length, fragment->offset);
 	else
 		verify(fragment->pool, fragment->pool_offset, fragment->length, fragment->offset);
 }

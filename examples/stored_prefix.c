@@ -31,7 +31,9 @@ static void describe_prompt(struct netpath_region *cache, size_t nr_blocks)
 
 	for (size_t i = 0; i < nr_blocks; i++) {
 		spans[i] = (struct netpath_store_span){ cache, i * BLOCK_BYTES, BLOCK_BYTES };
-		blocks[i] = (struct netpath_store_block){ keys[i], &spans[i], 1 };
+		blocks[i] = (struct netpath_store_block){ .key = keys[i],
+							  .spans = &spans[i],
+							  .nr_spans = 1 };
 	}
 }
 

@@ -23,10 +23,10 @@ int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flag
 		      region);
 }
 
-int netpath_region_register(struct netpath_ctx *ctx, void *addr, uint64_t length,
+int netpath_region_register(struct netpath_ctx *ctx, void *address, uint64_t length,
 			    struct netpath_region **region, struct netpath_error *err)
 {
-	return enlist(ctx, np_region_wrap(region, addr, length, err), region);
+	return enlist(ctx, np_region_wrap(region, address, length, err), region);
 }
 
 int netpath_region_register_device(struct netpath_ctx *ctx, uint64_t address, uint64_t length,
@@ -79,8 +79,8 @@ uint64_t netpath_region_device_address(const struct netpath_region *region)
 	return start ? start + region->extents->offset : 0;
 }
 
-int netpath_region_extent(const struct netpath_region *region, uint64_t offset,
-			  struct netpath_extent *extent)
+int netpath_region_get_extent(const struct netpath_region *region, uint64_t offset,
+			      struct netpath_extent *extent)
 {
 	struct np_extent found;
 

@@ -234,8 +234,8 @@ int netpath_checkpoint_compact(struct netpath_checkpointer *checkpointer, struct
 	return unlock(checkpointer, np_history_compact(checkpointer->history, err));
 }
 
-int netpath_checkpoint_list(struct netpath_checkpointer *checkpointer, uint64_t from,
-			    struct netpath_checkpoint_info *info, struct netpath_error *err)
+int netpath_checkpoint_get_next(struct netpath_checkpointer *checkpointer, uint64_t from,
+				struct netpath_checkpoint_info *info, struct netpath_error *err)
 {
 	struct np_history *history = checkpointer->history;
 	int ret = np_checkpoint_check_local(checkpointer, err);
@@ -257,9 +257,9 @@ int netpath_checkpoint_list(struct netpath_checkpointer *checkpointer, uint64_t 
 	return unlock(checkpointer, np_result_deliver(info, &ours, sizeof(ours), err));
 }
 
-int netpath_checkpoint_list_region(struct netpath_checkpointer *checkpointer, uint64_t epoch,
-				   uint32_t number, struct netpath_checkpoint_region *region,
-				   struct netpath_error *err)
+int netpath_checkpoint_get_region(struct netpath_checkpointer *checkpointer, uint64_t epoch,
+				  uint32_t number, struct netpath_checkpoint_region *region,
+				  struct netpath_error *err)
 {
 	struct np_point *point;
 	int ret = lock_point(checkpointer, epoch, &point, err);

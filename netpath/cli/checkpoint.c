@@ -20,14 +20,14 @@ static const char *const tracking_names[] = { "opaque", "paged", "immutable" };
 static bool next_checkpoint(struct call *call, u64 from, struct netpath_checkpoint_info *info)
 {
 	info->size = sizeof(*info);
-	return !netpath_checkpoint_list(call->log, from, info, NULL);
+	return !netpath_checkpoint_get_next(call->log, from, info, NULL);
 }
 
 static int get_region(struct call *call, u32 number, struct netpath_checkpoint_region *region,
 		      struct netpath_error *err)
 {
 	region->size = sizeof(*region);
-	return netpath_checkpoint_list_region(call->log, call->epoch, number, region, err);
+	return netpath_checkpoint_get_region(call->log, call->epoch, number, region, err);
 }
 
 static void list_as_json(struct call *call)

@@ -51,7 +51,7 @@ void outcome_json(const struct outcome *outcome, struct json *json)
 	json_uint(json, "fragments", outcome->stats.fragments);
 	json_uint(json, "tokens_held", outcome->stats.tokens_held);
 	json_uint(json, "credit_stalls", outcome->stats.credit_stalls);
-	json_string(json, "event_loop", outcome->stats.io_uring ? "io_uring" : "epoll");
+	json_bool(json, "io_uring", outcome->stats.io_uring);
 }
 
 void outcome_print(const struct outcome *outcome, FILE *to)

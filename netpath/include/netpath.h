@@ -7,7 +7,7 @@
  * Errors. A function that fails returns a negative errno; else 0, or the port,
  * count or id that it names. If its last argument, which may be NULL, is a struct
  * netpath_error, a failure also fills that in with the cause and the fix. A failed
- * call changes nothing.
+ * call changes nothing, unless its own description says what it leaves.
  *
  * Growth. A struct that starts with a size member can gain members. Set size
  * to the sizeof the struct and zero the rest; zero always means the default.
@@ -252,7 +252,7 @@ int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flag
 /**
  * netpath_region_register() - make a region of the caller's host memory
  * @ctx: the context
- * @addr: the memory, which the caller keeps valid until the region is destroyed
+ * @address: the memory, which the caller keeps valid until the region is destroyed
  * @length: bytes
  * @region: receives the region
  * @err: receives the reason for a failure
@@ -262,7 +262,7 @@ int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flag
  * Context: Any thread; does not block.
  * Return: 0, -EINVAL or -ENOMEM.
  */
-int netpath_region_register(struct netpath_ctx *ctx, void *addr, uint64_t length,
+int netpath_region_register(struct netpath_ctx *ctx, void *address, uint64_t length,
 			    struct netpath_region **region, struct netpath_error *err);
 
 /**
@@ -356,7 +356,7 @@ void *netpath_region_host_address(const struct netpath_region *region);
 uint64_t netpath_region_device_address(const struct netpath_region *region);
 
 /**
- * netpath_region_extent() - find the dma-buf behind a byte of a region
+ * netpath_region_get_extent() - find the dma-buf behind a byte of a region
  * @region: the region
  * @offset: the byte
  * @extent: receives the range from there to the end of its extent. The region
@@ -365,8 +365,8 @@ uint64_t netpath_region_device_address(const struct netpath_region *region);
  * Context: Any thread; does not block.
  * Return: 0; -ERANGE past the end; -EOPNOTSUPP for memory that is not exported.
  */
-int netpath_region_extent(const struct netpath_region *region, uint64_t offset,
-			  struct netpath_extent *extent);
+int netpath_region_get_extent(const struct netpath_region *region, uint64_t offset,
+			      struct netpath_extent *extent);
 
 /**
  * netpath_region_put() - copy host memory into a region
@@ -756,9 +756,9 @@ enum netpath_event_type {
  * @user_data: the user_data of the key that they were written under
  * @offset: the remote offset that the writer gave them
  * @length: how many
- * @addr: where the CPU can read them, or NULL if it cannot
+ * @host_address: where the CPU can read them, or NULL if it cannot
  * @pool: the receive pool that they lie in, or NULL if they came through host
- *	memory. Use it only with netpath_region_get(), netpath_region_extent() and
+ *	memory. Use it only with netpath_region_get(), netpath_region_get_extent() and
  *	netpath_region_device_address()
  * @pool_offset: where in @pool
  */
@@ -766,7 +766,7 @@ struct netpath_fragment {
 	uint64_t user_data;
 	uint64_t offset;
 	uint64_t length;
-	const void *addr;
+	const void *host_address;
 	struct netpath_region *pool;
 	uint64_t pool_offset;
 };

@@ -223,7 +223,7 @@ int netpath_checkpoint_compact(struct netpath_checkpointer *checkpointer,
 			       struct netpath_error *err);
 
 /**
- * netpath_checkpoint_list() - describe the next checkpoint of the log
+ * netpath_checkpoint_get_next() - describe the next checkpoint of the log
  * @checkpointer: the handle
  * @from: the lowest epoch of interest
  * @info: the caller's struct, with its size set
@@ -233,8 +233,8 @@ int netpath_checkpoint_compact(struct netpath_checkpointer *checkpointer,
  * Return: 0; -ENOENT if there is none from there on; -EBADMSG if damage has left none
  * at all; -EINVAL.
  */
-int netpath_checkpoint_list(struct netpath_checkpointer *checkpointer, uint64_t from,
-			    struct netpath_checkpoint_info *info, struct netpath_error *err);
+int netpath_checkpoint_get_next(struct netpath_checkpointer *checkpointer, uint64_t from,
+				struct netpath_checkpoint_info *info, struct netpath_error *err);
 
 /**
  * struct netpath_checkpoint_region - a region as a checkpoint has it
@@ -253,7 +253,7 @@ struct netpath_checkpoint_region {
 };
 
 /**
- * netpath_checkpoint_list_region() - describe a region of a checkpoint
+ * netpath_checkpoint_get_region() - describe a region of a checkpoint
  * @checkpointer: the handle
  * @epoch: the checkpoint, or NETPATH_CHECKPOINT_LATEST
  * @number: the region, from 0 up
@@ -263,9 +263,9 @@ struct netpath_checkpoint_region {
  * Context: Any thread; blocks only for another call.
  * Return: 0; -ENOENT if there is no such checkpoint or region; -EBADMSG; -EINVAL.
  */
-int netpath_checkpoint_list_region(struct netpath_checkpointer *checkpointer, uint64_t epoch,
-				   uint32_t number, struct netpath_checkpoint_region *region,
-				   struct netpath_error *err);
+int netpath_checkpoint_get_region(struct netpath_checkpointer *checkpointer, uint64_t epoch,
+				  uint32_t number, struct netpath_checkpoint_region *region,
+				  struct netpath_error *err);
 
 /**
  * netpath_checkpoint_serve() - be a standby: append a primary's checkpoints to the log

@@ -42,7 +42,7 @@ int np_loan_make(struct np_lane *lane, struct np_stage *stage)
 
 		if (fragment->pool)
 			continue;
-		fragment->addr =
+		fragment->host_address =
 			memcpy(host, stage->buffer.addr + fragment->pool_offset, fragment->length);
 		fragment->pool_offset = 0;
 		host += fragment->length;

@@ -37,7 +37,7 @@ static int add_lent(struct np_stage *stage, const struct np_piece *piece,
 		.user_data = piece->key->user_data,
 		.offset = piece->offset,
 		.length = piece->length,
-		.addr = source->addr && !source->needs_sync ? source->addr + offset : NULL,
+		.host_address = source->addr && !source->needs_sync ? source->addr + offset : NULL,
 		.pool = pool,
 		.pool_offset = offset, /* without a pool, in the stage until it is lent */
 	};

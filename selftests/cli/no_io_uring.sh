@@ -18,7 +18,7 @@ doctor_agrees_with_transfers() {
 
 	random_file "$tmp/file" 4096
 	send_file "$tmp/file"
-	[[ $(jq -r .event_loop "$tmp/send.out") == epoll ]] || expected=ok
+	[[ $(jq -r .io_uring "$tmp/send.out") == false ]] || expected=ok
 	doctor 1 --json lo
 	expect_report "found(\"io_uring\"; \"$expected\"; \"\")"
 }
@@ -28,8 +28,8 @@ a_file_arrives() {
 	at_receiver=("$no_io_uring")
 	random_file "$tmp/file" 20000001
 	send_file "$tmp/file" --lanes 2
-	expect_json send '.event_loop == "epoll" and .bytes == 20000001'
-	expect_json recv '.event_loop == "epoll" and .bytes == 20000001'
+	expect_json send '.io_uring == false and .bytes == 20000001'
+	expect_json recv '.io_uring == false and .bytes == 20000001'
 }
 
 run_case "doctor says that io_uring is forbidden" doctor_says_so

@@ -66,13 +66,13 @@ a_server_is_the_writer() {
 	# shellcheck disable=SC2154 # start sets it
 	kill "$server_pid"
 	finish_with server 0
-	expect_json server ".puts == 1 and .hits == 1 and .io_uring <= ${1:-1}"
+	expect_json server ".puts == 1 and .hits == 1 and (.io_uring | IN(${1:-true, false}))"
 	expect_failure "no store at $address" "$netpath" store ls --connect "$address"
 }
 
 without_io_uring() {
 	at_sender=("$PWD/$BUILD/selftests/tools/no_io_uring")
-	a_server_is_the_writer 0
+	a_server_is_the_writer false
 }
 
 # In a mount namespace of its own. The disk fills for real here, not by a limit.

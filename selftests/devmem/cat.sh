@@ -80,7 +80,7 @@ from_ncdevmem() {
 	head -c 20000 "$files/random" >"$tmp/file"
 	listen -c 192.0.2.1 -L --json
 	send_with "$tmp/file" ncdevmem -f sim0 -s "$host" -c 192.0.2.1 -p $port 2>/dev/null
-	received "$tmp/file" '.devmem_bytes == 20000 and .peer == "192.0.2.1:5201"'
+	received "$tmp/file" '.devmem_bytes == 20000 and .remote == "192.0.2.1:5201"'
 }
 
 to_ncdevmem() {

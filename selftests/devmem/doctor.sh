@@ -219,8 +219,8 @@ io_uring_is_forbidden() {
 	at_receiver+=("$no_io_uring")
 	random_file "$tmp/file" 1000001
 	send_file "$tmp/file" --path devmem --pool 8M
-	expect_json send '.event_loop == "epoll" and .devmem_bytes == 1000001'
-	expect_json recv '.event_loop == "epoll" and .devmem_bytes == 1000001'
+	expect_json send '.io_uring == false and .devmem_bytes == 1000001'
+	expect_json recv '.io_uring == false and .devmem_bytes == 1000001'
 
 	at_doctor=("${at_receiver[@]}")
 	doctor 0 sim0

@@ -20,7 +20,7 @@ static int foreign_dmabuf(const char *memory, u64 length, u32 flags)
 	if (!exporter)
 		CHECK_OK(netpath_ctx_create(&opts, &exporter, &rig_error));
 	CHECK_OK(netpath_region_alloc(exporter, length, flags, &region, &rig_error));
-	CHECK_EQ(netpath_region_extent(region, 0, &extent), 0);
+	CHECK_EQ(netpath_region_get_extent(region, 0, &extent), 0);
 	return extent.fd;
 }
 

@@ -246,8 +246,9 @@ static void pool_has_no_mapping(void)
 	lent = area_lent(server, here.length);
 	write_area(client, &here, &lent, NULL);
 	event = next_event(server, FRAGMENTS);
-	CHECK(!event->fragments->addr && !netpath_region_host_address(event->fragments->pool));
-	CHECK_EQ(netpath_region_extent(event->fragments->pool, 0, &extent), 0);
+	CHECK(!event->fragments->host_address &&
+	      !netpath_region_host_address(event->fragments->pool));
+	CHECK_EQ(netpath_region_get_extent(event->fragments->pool, 0, &extent), 0);
 	CHECK(mmap(NULL, 4096, PROT_READ, MAP_SHARED, extent.fd, 0) == MAP_FAILED &&
 	      errno == EPERM);
 	CHECK_EQ(netpath_region_destroy(event->fragments->pool, NULL), -EBUSY);

@@ -21,7 +21,7 @@ static struct area share(const struct area *area, struct end *end)
 	struct netpath_region *region;
 	struct netpath_extent extent;
 
-	CHECK_EQ(netpath_region_extent(area->region, 0, &extent), 0);
+	CHECK_EQ(netpath_region_get_extent(area->region, 0, &extent), 0);
 	CHECK_OK(netpath_region_import(end->ctx, &extent, 1, &region, &rig_error));
 	return area_of(region, 0);
 }

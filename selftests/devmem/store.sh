@@ -72,7 +72,7 @@ serves_over_devmem() {
 	expect_json get '.devmem_bytes == 9000001 and .bounced_bytes == 0'
 	kill "$server_pid"
 	finish_with server 0
-	expect_json server '.hits == 1 and .io_uring + .direct_io + .registered_buffers == 3'
+	expect_json server '.hits == 1 and .io_uring and .direct_io and .registered_buffers'
 }
 
 # shellcheck disable=SC2154

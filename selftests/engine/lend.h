@@ -13,9 +13,9 @@ static inline u64 consume(struct netpath_event *event, u32 seed)
 		const struct netpath_fragment *fragment = &event->fragments[i];
 		char *found = malloc(fragment->length), *expected = malloc(fragment->length);
 
-		CHECK(found && expected && (fragment->addr || fragment->pool));
-		if (fragment->addr)
-			memcpy(found, fragment->addr, fragment->length);
+		CHECK(found && expected && (fragment->host_address || fragment->pool));
+		if (fragment->host_address)
+			memcpy(found, fragment->host_address, fragment->length);
 		else
 			CHECK_OK(netpath_region_get(fragment->pool, fragment->pool_offset, found,
 						    fragment->length, &rig_error));

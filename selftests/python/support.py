@@ -34,7 +34,7 @@ class Pair(contextlib.ExitStack):
 
 
 def key_to(region, **options):
-    options = {"read": True, "write": not region.readonly, **options}
+    options = {"read": True, "write": not region.read_only, **options}
     return netpath.RemoteKey(region.create_key(**options).export())
 
 

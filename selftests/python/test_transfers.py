@@ -98,11 +98,25 @@ def test_bad_descriptors_are_refused(pair):
         ({"lanes": 17}, "too many"),
         ({"name": "a\0b"}, "NUL"),
         ({"interfaces": ["missing0"]}, "missing0"),
+        ({"interfaces": 7}, "interfaces must be a str"),
+        ({"path": []}, "there is no path"),
     ],
 )
 def test_bad_options_are_refused(options, reason):
     with pytest.raises(netpath.Error, match=reason):
         netpath.Context(**options)
+
+
+def test_none_means_the_default():
+    with netpath.Context(None, interfaces=None) as context:
+        assert context.memory == "host" and context.allocate(10).as_numpy().size == 10
+
+
+def test_a_port_in_use_is_busy():
+    with netpath.Context() as first, netpath.Context() as second:
+        address = f"127.0.0.1:{first.listen('127.0.0.1:0')}"
+        with pytest.raises(netpath.BusyError):
+            second.listen(address)
 
 
 def test_keys_limit_what_a_peer_can_do(pair):

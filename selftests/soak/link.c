@@ -83,8 +83,8 @@ static void check_fragments(struct link *link, const struct netpath_event *event
 		if (lent->user_data != link->served.seed ||
 		    !np_range_ok(lent->offset, lent->length, link->served.span))
 			errx(1, "a fragment does not belong to the round that is being served");
-		if (lent->addr)
-			memcpy(found, lent->addr, lent->length);
+		if (lent->host_address)
+			memcpy(found, lent->host_address, lent->length);
 		else
 			check(netpath_region_get(lent->pool, lent->pool_offset, found, lent->length,
 						 &error));

@@ -115,7 +115,7 @@ static void print_json(const struct cat *cat)
 
 	json_open(&json, NULL, '{');
 	json_string(&json, "path", netpath_path_name(NETPATH_PATH_DEVMEM));
-	json_string(&json, "peer", totals->peer);
+	json_string(&json, "remote", totals->peer);
 	json_uint(&json, "bytes", totals->bytes);
 	json_double(&json, "seconds", (double)(totals->ended - totals->started) / NSEC_PER_SEC);
 	json_uint(&json, "devmem_bytes", totals->bytes - bounced);

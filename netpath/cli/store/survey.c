@@ -155,6 +155,9 @@ static const char *const counters[] = {
 
 _Static_assert(ARRAY_SIZE(counters) == NP_STORE_COUNTERS, "a counter has no name");
 
+/* The last ones are 0 or 1. */
+#define NR_FEATURES 4
+
 int store_stat(struct store_call *call, struct netpath_error *err)
 {
 	struct netpath_store_stats stats = { .size = sizeof(stats) };
@@ -169,8 +172,14 @@ int store_stat(struct store_call *call, struct netpath_error *err)
 		return 0;
 	}
 	json_open(&json, NULL, '{');
-	for (size_t i = 0; i < ARRAY_SIZE(counters); i++)
-		json_uint(&json, counters[i], *np_store_counter(&stats, i));
+	for (size_t i = 0; i < ARRAY_SIZE(counters); i++) {
+		u64 value = *np_store_counter(&stats, i);
+
+		if (i < ARRAY_SIZE(counters) - NR_FEATURES)
+			json_uint(&json, counters[i], value);
+		else
+			json_bool(&json, counters[i], value);
+	}
 	json_close(&json, '}');
 	return 0;
 }

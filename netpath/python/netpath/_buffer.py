@@ -26,7 +26,7 @@ class Buffer:
     owner: object
     tensor: Any = None  # the caller's own kind of view, if it can be sliced
     cuda_device: int | None = None
-    readonly: bool = False
+    read_only: bool = False
 
     def as_numpy(self) -> NDArray[Any]:
         if self.cuda_device is not None:
@@ -45,7 +45,7 @@ class Buffer:
         dtype = getattr(torch, self.dtype, None)
         if not isinstance(dtype, torch.dtype):
             raise _unsupported(f"PyTorch has no {self.dtype}; use as_numpy()")
-        if self.readonly:
+        if self.read_only:
             raise _unsupported("PyTorch has no read-only tensors; use as_numpy()")
         if self.cuda_device is None:
             raw = torch.from_numpy(np.asarray(_Bytes(self)))
@@ -59,7 +59,7 @@ class _Bytes:
 
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
-        data = (buffer.address, buffer.readonly)
+        data = (buffer.address, buffer.read_only)
         interface = {"version": 3, "typestr": "|u1", "shape": (buffer.length,), "data": data}
         if buffer.cuda_device is None:
             self.__array_interface__ = interface
@@ -106,8 +106,12 @@ def _from_numpy(source: NDArray[Any]) -> Buffer:
         raise invalid("the array holds Python objects, which mean nothing to a peer")
     if not source.flags.c_contiguous:
         raise _not_contiguous(source.shape, source.strides, "numpy.ascontiguousarray()")
-    address, dtype, readonly = source.ctypes.data, name_of(source.dtype), not source.flags.writeable
-    return Buffer(address, source.nbytes, source.shape, dtype, source, source, readonly=readonly)
+    address, dtype, read_only = (
+        source.ctypes.data,
+        name_of(source.dtype),
+        not source.flags.writeable,
+    )
+    return Buffer(address, source.nbytes, source.shape, dtype, source, source, read_only=read_only)
 
 
 def _from_memoryview(view: memoryview) -> Buffer:
@@ -138,7 +142,7 @@ def _from_dlpack(source: object) -> Buffer:
         owner=export,
         tensor=source if hasattr(source, "__getitem__") else None,
         cuda_device=export.device_id if on_gpu else None,
-        readonly=export.readonly,
+        read_only=export.read_only,
     )
 
 

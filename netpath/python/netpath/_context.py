@@ -59,7 +59,7 @@ class Context(Closing):
         *,
         path: Literal["auto", "tcp", "devmem", "rdma"] = "auto",
         name: str | None = None,
-        interfaces: str | Sequence[str] = (),
+        interfaces: str | Sequence[str] | None = None,
         secret: str | None = None,
         timeout: float | None = None,
         lanes: int = 0,
@@ -72,9 +72,10 @@ class Context(Closing):
         no_nic_restart: bool = False,
         no_io_uring: bool = False,
     ) -> None:
-        if path not in _library.PATHS:
+        if not isinstance(path, str) or path not in _library.PATHS:
             raise invalid(f"there is no path {path!r}; use one of {', '.join(_library.PATHS)}")
-        listed = interfaces if isinstance(interfaces, str) else ",".join(interfaces)
+        if isinstance(interfaces, Sequence) and not isinstance(interfaces, str):
+            interfaces = ",".join(map(str, interfaces))
         options = _abi.CtxOpts(
             flags=_abi.CTX_NO_AUTH * bool(no_auth)
             | _abi.CTX_SEND_ONLY * bool(send_only)
@@ -83,7 +84,7 @@ class Context(Closing):
             path=_library.PATHS[path],
             name=c_string("name", name),
             memory=c_string("memory", memory),
-            interfaces=c_string("interfaces", listed or None),
+            interfaces=c_string("interfaces", interfaces or None),
             secret=c_string("secret", secret),
             lanes=unsigned("lanes", lanes, 32),
             queues=unsigned("queues", queues, 32),
@@ -92,7 +93,7 @@ class Context(Closing):
             pool_size=unsigned("pool_size", pool_size),
             rx_page_size=unsigned("rx_page_size", rx_page_size, 32),
         )
-        self._memory = memory
+        self._memory = memory or "host"
         self._listening = False
         # These are guarded by the engine's lock.
         self._peers: dict[int, Peer] = {}
@@ -257,7 +258,7 @@ def _map(fd: int, offset: int, length: int, shape: tuple[int, ...], dtype: str) 
 
 def _map_region(handle: int, length: int, shape: tuple[int, ...], dtype: str) -> Buffer:
     extent = _abi.Extent()
-    if not _library.region_host_address(handle) or _library.region_extent(
+    if not _library.region_host_address(handle) or _library.region_get_extent(
         handle, 0, ctypes.byref(extent)
     ):
         return Buffer(0, length, shape, dtype, owner=None)

@@ -106,7 +106,7 @@ class Export:
             raise invalid(f"this {type(source).__name__} exports a copy, not its own memory")
         if tensor.bits * tensor.lanes % 8:
             raise invalid(f"elements of {tensor.bits} bits have no address; view them as uint8")
-        self.readonly = bool(flags & _READ_ONLY)
+        self.read_only = bool(flags & _READ_ONLY)
         self.address: int = (tensor.data or 0) + tensor.byte_offset
         self.device_type: int = tensor.device_type
         self.device_id: int = tensor.device_id

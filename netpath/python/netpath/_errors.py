@@ -71,7 +71,7 @@ _CODES: dict[type[Error], str] = {
     TransferCancelledError: "ECANCELED",
     ChecksumError: "EBADMSG",
     NotFoundError: "ENOENT ENODEV",
-    BusyError: "EBUSY",
+    BusyError: "EBUSY EADDRINUSE",
 }
 _CLASSES = {getattr(errno, name): kind for kind, names in _CODES.items() for name in names.split()}
 

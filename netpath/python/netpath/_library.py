@@ -50,7 +50,7 @@ region_register_device = _bind(
 )
 region_destroy = _bind("region_destroy", c_int, _ptr, _ptr)
 region_host_address = _bind("region_host_address", _ptr, _ptr)
-region_extent = _bind("region_extent", c_int, _ptr, c_uint64, _ptr)
+region_get_extent = _bind("region_get_extent", c_int, _ptr, c_uint64, _ptr)
 region_put = _bind("region_put", c_int, _ptr, c_uint64, _ptr, c_size_t, _ptr)
 region_get = _bind("region_get", c_int, _ptr, c_uint64, _ptr, c_size_t, _ptr)
 key_create = _bind("key_create", c_int, _ptr, c_uint32, _ptr, _ptr, _ptr)
@@ -99,10 +99,8 @@ checkpoint_commit = _bind("checkpoint_commit", c_int, _ptr, c_uint64, _ptr, _ptr
 checkpoint_restore = _bind("checkpoint_restore", c_int, _ptr, c_uint64, _ptr, _ptr)
 checkpoint_verify = _bind("checkpoint_verify", c_int, _ptr, c_uint64, _ptr)
 checkpoint_compact = _bind("checkpoint_compact", c_int, _ptr, _ptr)
-checkpoint_list = _bind("checkpoint_list", c_int, _ptr, c_uint64, _ptr, _ptr)
-checkpoint_list_region = _bind(
-    "checkpoint_list_region", c_int, _ptr, c_uint64, c_uint32, _ptr, _ptr
-)
+checkpoint_get_next = _bind("checkpoint_get_next", c_int, _ptr, c_uint64, _ptr, _ptr)
+checkpoint_get_region = _bind("checkpoint_get_region", c_int, _ptr, c_uint64, c_uint32, _ptr, _ptr)
 checkpoint_serve = _bind("checkpoint_serve", c_int, _ptr, c_char_p, _ptr)
 checkpoint_wait = _bind("checkpoint_wait", c_int, _ptr, c_int, _ptr)
 
@@ -144,10 +142,10 @@ def c_string(what: str, value: str | None) -> bytes | None:
     return os.fsencode(value)
 
 
-def c_path(path: Any) -> bytes | None:
-    if not isinstance(path, str | bytes | os.PathLike):
-        raise invalid(f"path must be a str or a pathlib.Path, not {path!r}")
-    return c_string("path", os.fsdecode(path))
+def c_location(location: Any) -> bytes | None:
+    if not isinstance(location, str | bytes | os.PathLike):
+        raise invalid(f"location must be a str or a pathlib.Path, not {location!r}")
+    return c_string("location", os.fsdecode(location))
 
 
 def as_bytes(what: str, value: Any) -> bytes:

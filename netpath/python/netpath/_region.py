@@ -36,7 +36,7 @@ class Region(Closing):
         self._length = buffer.length
         self._shape = buffer.shape
         self._dtype = buffer.dtype
-        self._readonly = buffer.readonly
+        self._read_only = buffer.read_only
         self._on_gpu = buffer.cuda_device is not None
 
     @property
@@ -55,9 +55,9 @@ class Region(Closing):
         return self._dtype
 
     @property
-    def readonly(self) -> bool:
+    def read_only(self) -> bool:
         """Whether it can only be a source."""
-        return self._readonly
+        return self._read_only
 
     def create_key(
         self,
@@ -152,7 +152,7 @@ class Region(Closing):
         return buffer
 
     def _check_writable(self) -> None:
-        if self._readonly:
+        if self._read_only:
             raise AccessError(errno.EACCES, "the memory is read-only; register a writable object")
 
     def _copy(self, function: _library.Function, offset: int, host: Buffer) -> None:

@@ -20,7 +20,7 @@ from ._closing import Closing
 from ._context import Context
 from ._descriptors import integers
 from ._errors import Error, NotFoundError, WaitTimeoutError, from_errno, invalid
-from ._library import c_path, c_string, unsigned
+from ._library import c_location, c_string, unsigned
 from ._region import Region
 from ._service import Service
 
@@ -79,7 +79,7 @@ class Checkpointer(Closing):
             slack=unsigned("slack", slack),
             silence_ms=_library.milliseconds("silence", silence, 31),
         )
-        name = None if location is None else c_path(location)
+        name = None if location is None else c_location(location)
         self._start(context, _library.checkpoint_open, name, ctypes.byref(options))
 
     @classmethod
@@ -111,7 +111,7 @@ class Checkpointer(Closing):
 
     def mark(self, name: str, pages: ArrayLike) -> None:
         """Say which pages of a paged region have changed."""
-        if name not in self._numbers:
+        if not isinstance(name, str) or name not in self._numbers:
             raise invalid(f"no region {name!r} was added")
         numbers = np.ravel(integers("pages", pages))
         self._service.call(
@@ -143,7 +143,7 @@ class Checkpointer(Closing):
         with contextlib.suppress(NotFoundError):
             while True:
                 start = found[-1].epoch + 1 if found else 0
-                self._service.call(_library.checkpoint_list, start, ctypes.byref(info))
+                self._service.call(_library.checkpoint_get_next, start, ctypes.byref(info))
                 found.append(_checkpoint(info))
         return found
 
@@ -154,7 +154,7 @@ class Checkpointer(Closing):
         while True:
             try:
                 self._service.call(
-                    _library.checkpoint_list_region, _epoch(epoch), len(found), ctypes.byref(shape)
+                    _library.checkpoint_get_region, _epoch(epoch), len(found), ctypes.byref(shape)
                 )
             except NotFoundError:
                 if not found:

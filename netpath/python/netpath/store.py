@@ -19,7 +19,7 @@ from ._closing import Closing
 from ._context import Context
 from ._descriptors import all_of, integers
 from ._errors import Error, PeerLostError, invalid
-from ._library import c_path, c_string, unsigned
+from ._library import c_location, c_string, unsigned
 from ._region import Region
 from ._service import Service
 from ._spans import Spans
@@ -134,7 +134,9 @@ class Store(Closing):
             capacity=unsigned("capacity", capacity),
             dram=unsigned("dram", dram),
         )
-        self._start(context, location, _library.store_open, c_path(location), ctypes.byref(options))
+        self._start(
+            context, location, _library.store_open, c_location(location), ctypes.byref(options)
+        )
 
     @classmethod
     def connect(cls, context: Context, address: str) -> Store:
