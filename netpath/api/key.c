@@ -5,9 +5,27 @@
 /* Far beyond any uptime, and far from overflowing the clock. */
 #define MAX_LIFETIME_MS (1ULL << 42)
 
+static int check_ranges(const struct netpath_key_opts *opts, u64 length, struct netpath_error *err)
+{
+	if (!opts->ranges && opts->nr_ranges)
+		return np_fail(err, -EINVAL, "the key has a count of ranges, but no list");
+	if (opts->nr_ranges > NETPATH_MAX_DESCS)
+		return np_fail(err, -E2BIG,
+			       "%zu ranges exceed a key's limit of %d; use several keys",
+			       opts->nr_ranges, NETPATH_MAX_DESCS);
+	for (size_t i = 0; i < opts->nr_ranges; i++)
+		if (!np_range_ok(opts->ranges[i].offset, opts->ranges[i].length, length))
+			return np_fail(
+				err, -ERANGE,
+				"range %zu of the key ends past the %llu bytes of its region", i,
+				length);
+	return 0;
+}
+
 static int create(const struct netpath_key *model, const struct netpath_key_opts *given,
 		  struct netpath_key **made, struct netpath_error *err)
 {
+	const struct netpath_range whole = { .length = model->length };
 	struct netpath_ctx *ctx = model->ctx;
 	struct netpath_key_opts opts;
 	struct netpath_key *key;
@@ -18,10 +36,18 @@ static int create(const struct netpath_key *model, const struct netpath_key_opts
 		return ret;
 	if (opts.peer && opts.peer->ctx != ctx)
 		return np_fail(err, -EINVAL, "the key's peer belongs to another context");
-	key = malloc(sizeof(*key));
+	ret = check_ranges(&opts, model->length, err);
+	if (ret)
+		return ret;
+	if (!opts.ranges) {
+		opts.ranges = &whole;
+		opts.nr_ranges = 1;
+	}
+	key = malloc(sizeof(*key) + opts.nr_ranges * sizeof(whole));
 	if (!key)
 		return np_fail_nomem(err);
 	*key = *model;
+	np_key_set_ranges(key, opts.ranges, opts.nr_ranges);
 	key->only_peer = opts.peer ? opts.peer->session.id : 0;
 	key->user_data = opts.user_data;
 	if (opts.lifetime_ms)

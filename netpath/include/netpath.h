@@ -405,17 +405,33 @@ int netpath_region_get(struct netpath_region *region, uint64_t offset, void *dst
 #define NETPATH_KEY_WRITE (1U << 1)
 
 /**
+ * struct netpath_range - a range of a region
+ * @offset: first byte
+ * @length: bytes; may be zero
+ */
+struct netpath_range {
+	uint64_t offset;
+	uint64_t length;
+};
+
+/**
  * struct netpath_key_opts - limits of a key
  * @size: sizeof this struct
  * @peer: the only peer that may use it; by default any
  * @lifetime_ms: time until it expires; by default it never does
  * @user_data: reported with fragments that are lent under it
+ * @ranges: if not NULL, the only bytes that it covers; copied by the call. They may
+ *	overlap, in any order. Transfers still count offsets from the region's start,
+ *	and complete with -EACCES if they touch any other byte
+ * @nr_ranges: entries in @ranges, at most NETPATH_MAX_DESCS
  */
 struct netpath_key_opts {
 	size_t size;
 	struct netpath_peer *peer;
 	uint64_t lifetime_ms;
 	uint64_t user_data;
+	const struct netpath_range *ranges;
+	size_t nr_ranges;
 };
 
 /**
@@ -427,7 +443,8 @@ struct netpath_key_opts {
  * @err: receives the reason for a failure
  *
  * Context: Any thread; does not block.
- * Return: 0; -EINVAL; -ENOMEM; -EOPNOTSUPP if the region cannot be written.
+ * Return: 0; -ERANGE if a range exceeds the region; -EOPNOTSUPP if the region cannot
+ * be written; -E2BIG; -EINVAL; -ENOMEM.
  */
 int netpath_key_create(struct netpath_region *region, uint32_t rights,
 		       const struct netpath_key_opts *opts, struct netpath_key **key,
@@ -446,7 +463,7 @@ int netpath_key_create(struct netpath_region *region, uint32_t rights,
  * those are freed, so free them without waiting for the end of its transfer.
  *
  * Context: Any thread; does not block.
- * Return: 0, -EINVAL or -ENOMEM.
+ * Return: 0; -ERANGE if a range exceeds @length; -E2BIG; -EINVAL; -ENOMEM.
  */
 int netpath_key_create_lent(struct netpath_ctx *ctx, uint64_t length,
 			    const struct netpath_key_opts *opts, struct netpath_key **key,

@@ -3,6 +3,50 @@
 
 #include "memory/key.h"
 
+static int compare_offsets(const void *a, const void *b)
+{
+	const struct netpath_range *x = a, *y = b;
+
+	return (x->offset > y->offset) - (x->offset < y->offset);
+}
+
+void np_key_set_ranges(struct netpath_key *key, const struct netpath_range *ranges, size_t count)
+{
+	struct netpath_range *last = NULL;
+
+	memcpy(key->ranges, ranges, count * sizeof(*ranges));
+	qsort(key->ranges, count, sizeof(*ranges), compare_offsets);
+	key->nr_ranges = 0;
+	for (size_t i = 0; i < count; i++) {
+		struct netpath_range next = key->ranges[i];
+
+		if (last && next.offset <= last->offset + last->length) {
+			last->length =
+				max_u64(last->length, next.offset + next.length - last->offset);
+		} else if (next.length) {
+			last = &key->ranges[key->nr_ranges++];
+			*last = next;
+		}
+	}
+}
+
+/* Finds the range that has the byte at @offset. */
+static int compare_to_range(const void *offset, const void *element)
+{
+	const struct netpath_range *range = element;
+	u64 at = *(const u64 *)offset;
+
+	return at < range->offset ? -1 : at - range->offset >= range->length;
+}
+
+static bool covers(const struct netpath_key *key, u64 offset, u64 length)
+{
+	const struct netpath_range *range =
+		bsearch(&offset, key->ranges, key->nr_ranges, sizeof(*range), compare_to_range);
+
+	return range && np_range_ok(offset - range->offset, length, range->length);
+}
+
 /* The link that points to the key with @id, or to the NULL that ends its bucket. */
 static struct netpath_key **find(const struct np_keys *keys, u64 id)
 {
@@ -84,6 +128,8 @@ int np_keys_claim(struct np_keys *keys, const struct np_key_claim *claim, struct
 		return -EACCES;
 	if (!np_range_ok(claim->offset, claim->length, found->length))
 		return -ERANGE;
+	if (!covers(found, claim->offset, claim->length))
+		return -EACCES;
 	found->references++;
 	*key = found;
 	return 0;

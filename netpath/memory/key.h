@@ -18,7 +18,13 @@ struct netpath_key {
 	u64 only_peer; /* 0: any */
 	u64 expires; /* 0: never */
 	u64 user_data;
+	/* What it covers: in order, none empty, and no two touching. */
+	size_t nr_ranges;
+	struct netpath_range ranges[];
 };
+
+/* Makes @key cover @ranges, which end within its length and for which it has room. */
+void np_key_set_ranges(struct netpath_key *key, const struct netpath_range *ranges, size_t count);
 
 struct np_keys {
 	struct netpath_key **buckets;

@@ -13,7 +13,7 @@ static const struct {
 	  "the peer does not know the key: it was revoked, is another peer's, or predates a restart; get a new one" },
 	{ -EKEYREVOKED, "the peer revoked the key during the transfer; get a new one" },
 	{ -EKEYEXPIRED, "the key has expired; get a new one" },
-	{ -EACCES, "the key does not give the right to do that" },
+	{ -EACCES, "the key does not give the right to do that, or does not cover those bytes" },
 	{ -ERANGE, "a range exceeds the peer's region" },
 	{ -EBADMSG,
 	  "the checksums of source and destination differ; leave both alone during a transfer, and check the NIC and the memory" },

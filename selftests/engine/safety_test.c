@@ -80,6 +80,47 @@ static void target_refuses(void)
 	pair_stop();
 }
 
+static void key_covers_its_ranges(void)
+{
+	/* Out of order, overlapping, touching and empty: together, the second and third MiB. */
+	struct netpath_range ranges[] = { { 2 * MiB, MiB },
+					  { 4 * MiB, 0 },
+					  { MiB, 100 },
+					  { MiB + 50, MiB - 50 },
+					  { MiB + 7, 1 } };
+	struct netpath_key_opts opts = { .size = sizeof(opts), .ranges = ranges };
+	const u32 both = NETPATH_KEY_READ | NETPATH_KEY_WRITE;
+	struct netpath_remote_key remote;
+	struct netpath_key *key;
+
+	pair_start(4 * MiB);
+	remote = limited_key(both, opts, &key);
+	check_refused(&remote, 0, -EACCES);
+	netpath_key_revoke(key);
+
+	opts.nr_ranges = ARRAY_SIZE(ranges);
+	remote = limited_key(both, opts, &key);
+	for (int read = 0; read < 2; read++) {
+		CHECK_EQ(status_of(read, &remote, MiB - 1, 2), -EACCES);
+		CHECK_EQ(status_of(read, &remote, 3 * MiB - 32 * KiB, 32 * KiB + 1), -EACCES);
+		CHECK_EQ(status_of(read, &remote, 3 * MiB, 1), -EACCES);
+	}
+	CHECK_EQ(status_of(false, &remote, MiB, 2 * MiB), 0);
+	CHECK_EQ(next_status(server, NOTIFICATION), 0);
+	CHECK(area_holds(&there, 0, MiB, 0, 0) && area_holds(&there, 3 * MiB, MiB, 0, 0));
+	CHECK(area_holds(&there, MiB, 2 * MiB, 1, 0));
+	netpath_key_revoke(key);
+
+	ranges[1].length = 1;
+	CHECK_EQ(netpath_key_create(there.region, both, &opts, &key, &rig_error), -ERANGE);
+	CHECK(strstr(rig_error.message, "range 1 of the key ends past"));
+	opts.nr_ranges = NETPATH_MAX_DESCS + 1;
+	CHECK_EQ(netpath_key_create(there.region, both, &opts, &key, NULL), -E2BIG);
+	opts.ranges = NULL;
+	CHECK_EQ(netpath_key_create(there.region, both, &opts, &key, NULL), -EINVAL);
+	pair_stop();
+}
+
 static int64_t submit(struct netpath_desc desc, const struct netpath_transfer_opts *opts)
 {
 	return netpath_write(client->peer, &desc, 1, opts, &rig_error);
@@ -298,6 +339,7 @@ static const struct test_case cases[] = {
 	  destroy_from_another_namespace, true },
 #endif
 	{ "the target refuses stale keys, wrong rights and bad ranges", target_refuses },
+	{ "a key with ranges covers those and no other byte", key_covers_its_ranges, true },
 	{ "the initiator refuses bad requests at once", initiator_refuses, true },
 	{ "nothing of a cancelled write lands afterwards", cancel_write },
 	{ "nothing of a cancelled read lands afterwards", cancel_read },

@@ -137,6 +137,32 @@ def test_keys_limit_what_a_peer_can_do(pair):
     assert destination.get() == b"abcd"
 
 
+@pytest.mark.parametrize("count", [0, 1, 12])
+def test_a_key_covers_exactly_its_ranges(pair, count):
+    random = np.random.default_rng(count)
+    ranges = np.stack([random.integers(0, 56, count), random.integers(0, 8, count)], axis=1)
+    covered = np.zeros(64, bool)
+    for offset, length in ranges:
+        covered[offset : offset + length] = True
+    source = pair.a.register(noise(64))
+    key = pair.b.register(np.zeros(64, np.uint8)).create_key(write=True, ranges=ranges.tolist())
+    remote = netpath.RemoteKey(key.export())
+    for offset in range(61):
+        for length in (1, 4):
+            transfer = pair.to_b.write(Descriptors(source, remote, 0, offset, length))
+            if covered[offset : offset + length].all():
+                transfer.wait(LIMIT)
+            else:
+                with pytest.raises(netpath.AccessError, match="does not cover"):
+                    transfer.wait(LIMIT)
+
+
+@pytest.mark.parametrize("ranges", [[1, 2, 3], [(0, 65)], [(-1, 1)], [(0.5, 1)], 7])
+def test_bad_ranges_make_no_key(pair, ranges):
+    with pytest.raises(netpath.ArgumentError):
+        pair.b.register(noise(64)).create_key(read=True, ranges=ranges)
+
+
 def test_a_key_expires(pair):
     key = key_to(pair.b.allocate(4), lifetime=0.001)
     with pytest.raises(netpath.WaitTimeoutError):

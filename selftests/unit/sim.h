@@ -115,6 +115,7 @@ void sim_forge(struct sim_end *end, u8 type, u8 flags, u16 slot, const u8 *body,
 /* A key that, if it is lent, has a consumer which copies fragments to @consumer. */
 struct sim_key {
 	struct netpath_key key; /* first, since the library frees it */
+	struct netpath_range range; /* room for the key's one range */
 	u8 *consumer;
 };
 

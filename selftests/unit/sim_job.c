@@ -95,6 +95,7 @@ static void make_key(struct sim_job *job)
 		.only_peer = owner->session.id + (spec->refusal == -ENOKEY),
 	};
 	job->key = &made->key;
+	np_key_set_ranges(job->key, &(struct netpath_range){ 0, job->key->length }, 1);
 	sim_check(!np_keys_add(&owner->node->keys, job->key), "no key");
 	job->key->references++;
 }

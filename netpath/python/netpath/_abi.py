@@ -120,6 +120,8 @@ class KeyOpts(Sized):
         ("peer", c_void_p),
         ("lifetime_ms", c_uint64),
         ("user_data", c_uint64),
+        ("ranges", c_void_p),
+        ("nr_ranges", c_size_t),
     ]
 
 

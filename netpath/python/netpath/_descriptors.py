@@ -11,27 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _abi
-from ._buffer import is_torch
 from ._errors import ArgumentError, invalid
+from ._integers import integers
 from ._keys import RemoteKey
 from ._library import unsigned
 from ._region import Region
 
 T = TypeVar("T")
 _COLUMNS = len(_abi.Desc._fields_)  # each of 64 bits
-
-
-def integers(what: str, values: Any) -> NDArray[np.uint64]:
-    """Convert offsets, lengths or block ids, which must not be negative or have fractions."""
-    try:
-        array = np.asarray(values.cpu() if is_torch(values) else values)
-    except (TypeError, ValueError) as error:
-        raise invalid(f"{what} must be an array of integers: {error}") from None
-    if array.size and array.dtype.kind not in "iu":
-        raise invalid(f"{what} must be integers of at most 64 bits, not {array.dtype}")
-    if array.size and array.dtype.kind == "i" and array.min() < 0:
-        raise invalid(f"{what} cannot be negative, but has {array.min()}")
-    return array.astype(np.uint64, copy=False)
 
 
 def all_of(what: str, kind: type[T], given: T | Sequence[T]) -> tuple[T, ...]:

@@ -7,12 +7,14 @@ import ctypes
 import errno
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from . import _abi, _library
 from ._buffer import Buffer, buffer_of
 from ._closing import Closing
 from ._errors import AccessError, ArgumentError, BusyError, UnsupportedError, closed, invalid
+from ._integers import integers
 from ._keys import Key
 
 if TYPE_CHECKING:
@@ -66,8 +68,13 @@ class Region(Closing):
         write: bool = False,
         peer: Peer | None = None,
         lifetime: float | None = None,
+        ranges: ArrayLike | None = None,
     ) -> Key:
-        """Let peers, or only ``peer``, read or write the region, for ``lifetime`` seconds."""
+        """Let peers, or only ``peer``, read or write the region, for ``lifetime`` seconds.
+
+        With ``ranges``, pairs of an offset and a length, the key covers no other byte.
+        Transfers still count their offsets from the start of the region.
+        """
         if not read and not write:
             raise invalid("a key needs read=True, write=True or both")
         if write:
@@ -76,6 +83,11 @@ class Region(Closing):
             raise invalid("the key's peer belongs to another context")
         rights = _abi.KEY_READ * bool(read) | _abi.KEY_WRITE * bool(write)
         options = _abi.KeyOpts(lifetime_ms=_library.milliseconds("lifetime", lifetime, 48))
+        if ranges is not None:
+            table = np.ascontiguousarray(integers("ranges", ranges))
+            if table.size and table.shape[-1] != 2:
+                raise invalid(f"ranges must be (offset, length) pairs, not of shape {table.shape}")
+            options.ranges, options.nr_ranges = table.ctypes.data, table.size // 2
         with self._engine.lock:
             options.peer = peer._live() if peer else None
             handle = _library.create(

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _abi
-from ._descriptors import all_of, integers
+from ._descriptors import all_of
 from ._errors import ArgumentError, invalid
+from ._integers import integers
 from ._region import Region
 
 

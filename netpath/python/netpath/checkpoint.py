@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 from . import _abi, _library, _streams
 from ._closing import Closing
 from ._context import Context
-from ._descriptors import integers
 from ._errors import Error, NotFoundError, WaitTimeoutError, from_errno, invalid
+from ._integers import integers
 from ._library import c_location, c_string, unsigned
 from ._region import Region
 from ._service import Service

@@ -17,8 +17,9 @@ from numpy.typing import ArrayLike, NDArray
 from . import _abi, _library, _streams
 from ._closing import Closing
 from ._context import Context
-from ._descriptors import all_of, integers
+from ._descriptors import all_of
 from ._errors import Error, PeerLostError, invalid
+from ._integers import integers
 from ._library import c_location, c_string, unsigned
 from ._region import Region
 from ._service import Service

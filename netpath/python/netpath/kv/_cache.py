@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._closing import Closing
 from .._context import Context
-from .._descriptors import integers
 from .._errors import invalid
+from .._integers import integers
 from .._region import Region
 from .._spans import Spans
 from ._layout import MAX_AXES, LayerLayout, Layout
