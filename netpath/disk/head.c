@@ -19,6 +19,7 @@ void np_disk_log_create(struct np_disk_log *log, struct np_file *file,
 			const struct np_disk_log_kind *kind)
 {
 	*log = (struct np_disk_log){ .file = file, .kind = kind, .limit = MAX_OFFSET };
+	log->version = 1;
 	start_generation(&log->committed, NP_HEAD_BYTES);
 	log->draft = log->committed;
 }
@@ -32,7 +33,8 @@ static int parse_head(struct np_disk_log *log, const u8 *sector)
 		return -EMEDIUMTYPE;
 	if (np_get(&checksum, 8) != np_checksum(sector, HEAD_CHECKED, 0))
 		return -EBADMSG;
-	if (np_get(&head, 8) != NP_DISK_VERSION)
+	log->version = np_get(&head, 8);
+	if (log->version - 1 > log->kind->later_versions)
 		return -EPROTONOSUPPORT;
 	log->commits = np_get(&head, 8);
 	run->generation = np_get(&head, 8);
@@ -53,8 +55,8 @@ static int explain(const struct np_disk_log *log, int first, int second, struct 
 
 	if (first == -EPROTONOSUPPORT || second == -EPROTONOSUPPORT)
 		return np_fail(err, -EPROTONOSUPPORT,
-			       "%s is %s in a format newer than version %d; upgrade netpath", name,
-			       kind, NP_DISK_VERSION);
+			       "%s is %s in a format newer than version %u; upgrade netpath", name,
+			       kind, 1 + log->kind->later_versions);
 	if (first == -EBADMSG || second == -EBADMSG)
 		return np_fail(err, -EBADMSG,
 			       "%s is damaged: neither copy of its head is sound; %s", name,
@@ -107,7 +109,7 @@ static int write_head(struct np_disk_log *log)
 	u8 *at = sectors;
 
 	np_put_bytes(&at, log->kind->magic, 8);
-	np_put(&at, NP_DISK_VERSION, 8);
+	np_put(&at, log->version, 8);
 	np_put(&at, log->commits + 1, 8);
 	np_put(&at, log->draft.generation, 8);
 	np_put(&at, log->draft.start, 8);

@@ -11,7 +11,6 @@
 
 #include "disk/file.h"
 
-#define NP_DISK_VERSION	 1
 #define NP_HEAD_BYTES	 (2 * NP_SECTOR)
 #define NP_RECORD_HEADER 64ULL
 #define NP_LOG_SETTINGS	 128
@@ -21,6 +20,7 @@ struct np_disk_log_kind {
 	const char *name; /* "a store" */
 	const char *if_ruined; /* what the user can do */
 	u32 max_payload;
+	u32 later_versions; /* how many it has after version 1 */
 };
 
 /* A run of records. Rewriting the log starts a new generation elsewhere in the file. */
@@ -35,6 +35,7 @@ struct np_disk_log {
 	struct np_file *file;
 	const struct np_disk_log_kind *kind;
 	u64 limit; /* no record ends beyond it */
+	u64 version; /* saved by each commit; its user raises it when the log needs that */
 	u64 commits;
 	struct np_disk_log_run committed;
 	struct np_disk_log_run draft; /* what the next commit makes current */
