@@ -13,15 +13,22 @@
 #define ACCEPT_BATCH  32
 #define RETRY_MS      100
 
+static struct np_greeting *greeting_of(struct np_handshake *handshake)
+{
+	return container_of(handshake, struct np_greeting, handshake);
+}
+
 static struct netpath_ctx *ctx_of(struct np_handshake *handshake)
 {
-	return container_of(handshake, struct np_greeting, handshake)->owner;
+	return greeting_of(handshake)->owner;
 }
 
 static int admit_peer(struct np_handshake *handshake, struct netpath_error *err)
 {
-	if (ctx_of(handshake)->nr_accepted_peers < NETPATH_MAX_PEERS)
-		return 0;
+	struct netpath_ctx *ctx = ctx_of(handshake);
+
+	if (ctx->nr_accepted_peers < NETPATH_MAX_PEERS)
+		return np_check_user(ctx, greeting_of(handshake)->watch.fd, true, err);
 	return np_fail(err, -EUSERS,
 		       "the listening end has %d peers, its limit; it must close some",
 		       NETPATH_MAX_PEERS);

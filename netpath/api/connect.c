@@ -78,6 +78,9 @@ static void control_greeted(struct np_greeting *greeting, int fd)
 		close(fd);
 		np_error_set(&err, -ESTALE, "the peer has restarted; get its new address and keys");
 		np_session_fail(&peer->session, &err, false);
+	} else if (np_check_user(peer->ctx, fd, false, &err)) {
+		close(fd);
+		np_session_fail(&peer->session, &err, false);
 	} else {
 		np_peer_established(peer, fd, handshake);
 	}

@@ -51,4 +51,7 @@ int np_result_deliver(void *theirs, const void *ours, size_t size, struct netpat
 /* Find the secret in the options, the environment or a file. */
 int np_secret_load(struct np_secret *secret, const char *given, struct netpath_error *err);
 
+/* Without a secret, the other end of the control connection @fd must be our user's or root's. */
+int np_check_user(const struct netpath_ctx *ctx, int fd, bool listening, struct netpath_error *err);
+
 #endif

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* Where the shared secret comes from. */
+/* Where the shared secret comes from, and who is trusted without one. */
 #include <sodium.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "api/context.h"
+#include "system/diag.h"
+#include "system/socket.h"
 
 #define MAX_SECRET_FILE 4096
 
@@ -53,4 +56,35 @@ int np_secret_load(struct np_secret *secret, const char *given, struct netpath_e
 	else if (path && *path)
 		return load_file(secret, path, err);
 	return 0;
+}
+
+#define OR_USE_A_SECRET \
+	"give both ends the same NETPATH_SECRET, or both --no-auth (NETPATH_CTX_NO_AUTH)"
+
+int np_check_user(const struct netpath_ctx *ctx, int fd, bool listening, struct netpath_error *err)
+{
+	u32 ours = geteuid(), theirs;
+	union np_address remote;
+	int ret;
+
+	if (ctx->secret.present || ctx->no_auth)
+		return 0;
+	/* Root is admitted everywhere. Beyond loopback, the listener has opted out. */
+	if (!listening &&
+	    (!ours || (!np_address_remote(fd, &remote) && !np_address_is_loopback(&remote))))
+		return 0;
+	ret = np_diag_peer_uid(fd, &theirs);
+	if (ret == -EMFILE)
+		return np_fail(err, ret, "cannot look up the other end's user; " NP_MORE_FILES);
+	if (ret)
+		return np_fail(
+			err, -EKEYREJECTED,
+			"there is no secret, and sock_diag finds no local user at the %s end (%s); " OR_USE_A_SECRET,
+			listening ? "connecting" : "listening", np_strerror(ret));
+	if (!theirs || theirs == ours)
+		return 0;
+	return np_fail(
+		err, -EKEYREJECTED,
+		"there is no secret, and user %u listens while user %u connects; run both as one user, " OR_USE_A_SECRET,
+		listening ? ours : theirs, listening ? theirs : ours);
 }

@@ -24,7 +24,7 @@ const char transfer_options_help[] =
 	"  --rx-page SIZE      receive page size; default the largest useful one\n"
 	"  --timeout SECONDS   give up on a peer that makes no progress; default 30\n"
 	"  --secret-file FILE  the shared secret; default $NETPATH_SECRET\n"
-	"  --no-auth           use no secret, even beyond loopback\n"
+	"  --no-auth           use no secret, and trust other users and hosts\n"
 	"  --no-nic-restart    never interrupt the other traffic of a NIC\n"
 	"  --checksum          check what this end sends from source to destination\n"
 	"  --json              print the result as one JSON object\n"

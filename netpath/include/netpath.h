@@ -101,7 +101,7 @@ enum netpath_log_level {
 /* Runs on any thread, perhaps under a lock, so it must not call the library. */
 typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char *message);
 
-/* Use no secret, and allow listening beyond loopback all the same. */
+/* Use no secret, and trust anyone: other users, and peers beyond loopback. */
 #define NETPATH_CTX_NO_AUTH (1U << 0)
 /* Never set up receive queues, which needs privileges. The path is for sending. */
 #define NETPATH_CTX_SEND_ONLY (1U << 1)
@@ -533,6 +533,7 @@ void netpath_remote_key_free(struct netpath_remote_key *key);
  * @err: receives the reason for a failure
  *
  * If the address belongs to one interface, that is set up for receiving here.
+ * Without a secret, only local processes of the same user and of root are admitted.
  *
  * Context: Any thread in the context's network namespace; blocks to resolve
  * the name and while a NIC restarts.

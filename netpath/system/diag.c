@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: MIT
+#include <netinet/tcp.h>
+
 #include "system/diag.h"
 #include "system/socket.h"
 
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
+
+#define LOOPBACK_IFINDEX 1
+#define ANY_COOKIE	 UINT64_MAX /* INET_DIAG_NOCOOKIE, twice */
 
 int np_connection_of(struct np_connection *connection, int fd)
 {
@@ -55,4 +60,25 @@ int np_diag_find(struct np_netlink *diag, const struct np_connection *connection
 	ret = np_netlink_run(diag, sizeof(struct inet_diag_msg), on_socket, found);
 	/* Some kernels say this if another socket has the addresses. */
 	return ret == -ESTALE ? -ENOENT : ret;
+}
+
+int np_diag_peer_uid(int fd, u32 *uid)
+{
+	struct np_connection theirs = { .bound_ifindex = LOOPBACK_IFINDEX, .cookie = ANY_COOKIE };
+	struct np_connection_state found;
+	struct np_netlink diag;
+	int ret;
+
+	ret = np_address_remote(fd, &theirs.local) ?: np_address_local(fd, &theirs.remote);
+	if (!ret)
+		ret = np_diag_open(&diag);
+	if (ret)
+		return ret;
+	ret = np_diag_find(&diag, &theirs, &found);
+	np_netlink_close(&diag);
+	/* The look-up also finds listeners, and closed sockets, which seem to be root's. */
+	if (!ret && found.state != TCP_ESTABLISHED)
+		return -ENOENT;
+	*uid = found.uid;
+	return ret;
 }

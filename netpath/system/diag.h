@@ -28,4 +28,7 @@ int np_diag_open(struct np_netlink *diag);
 int np_diag_find(struct np_netlink *diag, const struct np_connection *connection,
 		 struct np_connection_state *found);
 
+/* Who owns the other end of @fd. -ENOENT unless that is open, and in this network namespace. */
+int np_diag_peer_uid(int fd, u32 *uid);
+
 #endif
