@@ -3,13 +3,13 @@
 
 #define LIST_TRIES 16
 
-static void describe(const struct np_rule *rule, bool match_source, struct ethtool_rx_flow_spec *fs)
+static void describe(const struct np_rule *rule, struct ethtool_rx_flow_spec *fs)
 {
 	const union np_address *local = &rule->local, *remote = &rule->remote;
 	bool match_local = !np_address_is_wildcard(local);
+	bool match_source = !np_address_is_wildcard(remote);
 	u16 source_port_mask = np_address_port(remote) ? UINT16_MAX : 0;
 
-	match_source &= !np_address_is_wildcard(remote);
 	memset(fs, 0, sizeof(*fs));
 	fs->ring_cookie = rule->queue;
 	if (local->any.sa_family == AF_INET) {
@@ -157,13 +157,12 @@ static int choose_location(const struct np_ethtool *nic, u32 *location)
 	return above ? 0 : -ENOSPC;
 }
 
-static int insert(const struct np_ethtool *nic, struct np_rule *rule, u32 location,
-		  bool match_source)
+static int insert(const struct np_ethtool *nic, struct np_rule *rule, u32 location)
 {
 	struct ethtool_rxnfc add = { .cmd = ETHTOOL_SRXCLSRLINS };
 	int ret;
 
-	describe(rule, match_source, &add.fs);
+	describe(rule, &add.fs);
 	add.fs.location = location;
 	ret = np_ethtool_ioctl(nic, &add);
 	if (!ret)
@@ -178,17 +177,13 @@ int np_rule_add(const struct np_ethtool *nic, struct np_rule *rule, struct netpa
 	int ret;
 
 	ret = choose_location(nic, &location);
-	if (!ret) {
-		ret = insert(nic, rule, location, true);
-		/* fbnic has room for only eight source addresses; ports will do. */
-		if (ret == -ENOSPC)
-			ret = insert(nic, rule, location, false);
-	}
-	/* bnxt reports a full table as a lack of memory. */
+	if (!ret)
+		ret = insert(nic, rule, location);
+	/* bnxt reports a full table as a lack of memory. fbnic's holds only eight sources. */
 	if (ret == -ENOSPC || ret == -ENOMEM)
 		return np_fail(
 			err, -ENOSPC,
-			"the ntuple rule table of %s is full; use fewer lanes, or delete rules that 'ethtool -n %s' lists",
+			"the ntuple rule table of %s is full; use fewer lanes or peers, or delete rules that 'ethtool -n %s' lists",
 			name, name);
 	if (ret)
 		return np_fail(err, ret, "cannot add an ntuple rule on %s: %s; 'dmesg' may say why",

@@ -14,7 +14,7 @@ struct np_rule {
 	u32 location; /* NP_RULE_NOWHERE until it is added */
 };
 
-/* Never overwrites a rule. Fails with -ENOSPC if the table is full. */
+/* Never overwrites a rule, nor widens this one. Fails with -ENOSPC if the table is full. */
 int np_rule_add(const struct np_ethtool *nic, struct np_rule *rule, struct netpath_error *err);
 
 /* Whether the rule is still where it was added. */

@@ -55,9 +55,19 @@ full_rule_table() {
 	start_send "$tmp/file" "${devmem[@]}"
 	finish_with recv 1
 	finish_with send 1
-	expect_message recv "rule table of sim0 is full; use fewer lanes, or delete"
+	expect_message recv "rule table of sim0 is full; use fewer lanes or peers, or delete"
 	expect_eq "the other rules" "$("${in_b[@]}" ethtool -n sim0)" "$rules"
 	expect_nic_state "$before"
+}
+
+# A rule without the source would fit, and take in other hosts' payload.
+full_source_table() {
+	use_profile fbnic
+	for source in 198.51.100.{1..8}; do
+		"${in_b[@]}" ethtool -N sim0 flow-type tcp4 src-ip "$source" action 1
+	done
+	send_file "$tmp/file" --mem bar --pool 16M --dev sim0
+	expect_json recv '.path == "tcp" and (.path_reason | test("rule table of sim0 is full"))'
 }
 
 administrator_settings_survive() {
@@ -256,6 +266,7 @@ run_case "fbnic is set up and restored" set_up_and_restored fbnic "ntuple=1 gro=
 for profile in generic mlx5 gve bnxt fbnic; do
 	run_case "$profile with a full rule table" full_rule_table $profile
 done
+run_case "fbnic with no room for a source address gets no wider rule" full_source_table
 run_case "the administrator's settings survive" administrator_settings_survive
 run_case "an XDP program is named as the cause" xdp_attached
 run_case "header split that is off is named as the cause" split_off
