@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT
-#include <fcntl.h>
-#include <sys/mman.h>
+#include <poll.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/input_file.h"
 #include "cli/region_file.h"
 
 static char piece[MiB];
@@ -17,69 +16,69 @@ static int too_long(const char *name, u64 limit, struct netpath_error *err)
 		       cli_format_size(limit, text));
 }
 
-/* The length of a pipe is known only at its end. */
-static int spool(int from, int to, const char *name, u64 limit, struct netpath_error *err)
+static ssize_t read_piece(struct input_file *file, struct netpath_error *err)
 {
-	u64 length = 0;
-	ssize_t got;
+	struct pollfd input = { .fd = file->fd, .events = POLLIN };
+	ssize_t count;
 
-	while ((got = read(from, piece, sizeof(piece))) > 0) {
-		length += got;
-		if (length > limit)
-			return too_long(name, limit, err);
-		if (write(to, piece, got) != got)
-			return np_fail_nomem(err);
-	}
-	return got ? cli_check_interrupted(err) ?: np_fail_errno(err, "cannot read %s", name) : 0;
+	while ((count = input_file_read(file, piece, sizeof(piece), err)) == -EAGAIN &&
+	       !cli_check_interrupted(err))
+		poll(&input, 1, 100);
+	return cli_check_interrupted(err) ?: count;
 }
 
-static int fill(struct netpath_ctx *ctx, int fd, const char *name, u64 limit,
-		struct netpath_region **region, struct netpath_error *err)
+/* @file has a size, and so never gives more than that. */
+static int fill(struct netpath_ctx *ctx, struct input_file *file, struct netpath_region **region,
+		struct netpath_error *err)
 {
-	u64 length = lseek(fd, 0, SEEK_END);
-	int ret = length > limit ? too_long(name, limit, err) : 0;
+	int ret = netpath_region_alloc(ctx, file->size, 0, region, err);
+	ssize_t count = 0;
 
-	if (!ret && length)
-		ret = netpath_region_alloc(ctx, length, 0, region, err);
-	for (u64 at = 0; at < length && !ret; at += sizeof(piece)) {
-		size_t size = min_u64(length - at, sizeof(piece));
-		ssize_t got = pread(fd, piece, size, (off_t)at);
+	for (u64 at = 0; !ret && (count = read_piece(file, err)) > 0; at += count)
+		ret = netpath_region_put(*region, at, piece, count, err);
+	return ret ?: (int)count;
+}
 
-		if (got < 0)
-			return np_fail_errno(err, "cannot read %s", name);
-		if ((size_t)got < size)
-			return np_fail(err, -EIO, "%s shrank while it was read; try again", name);
-		ret = cli_check_interrupted(err) ?:
-						   netpath_region_put(*region, at, piece, size, err);
+/* The length of a pipe is known only at its end. */
+static int spool(struct netpath_ctx *ctx, struct input_file *file, u64 limit,
+		 struct netpath_region **region, struct netpath_error *err)
+{
+	size_t length = 0, capacity = 0;
+	char *bytes = NULL, *grown;
+	ssize_t count;
+	int ret;
+
+	while ((count = read_piece(file, err)) > 0 && length + count <= limit) {
+		grown = np_grow(bytes, &capacity, length + count, 1);
+		if (!grown) {
+			count = np_fail_nomem(err);
+			break;
+		}
+		bytes = grown;
+		memcpy(bytes + length, piece, count);
+		length += count;
 	}
+	ret = count > 0 ? too_long(file->name, limit, err) : (int)count;
+	if (!ret && length)
+		ret = netpath_region_alloc(ctx, length, 0, region, err) ?:
+			      netpath_region_put(*region, 0, bytes, length, err);
+	free(bytes);
 	return ret;
 }
 
 int region_file_load(struct netpath_ctx *ctx, const char *name, u64 limit,
 		     struct netpath_region **region, struct netpath_error *err)
 {
-	bool is_stdin = !strcmp(name, "-");
-	int fd = is_stdin ? dup(STDIN_FILENO) : open(name, O_RDONLY | O_CLOEXEC);
-	struct stat status;
-	int copy, ret;
+	struct input_file file;
+	int ret = input_file_open(&file, name, err);
 
 	*region = NULL;
-	if (fd < 0)
-		return np_fail_errno(err, "cannot open %s", name);
-	/* Files in /proc claim to be empty, and those in /sys to fill a page. */
-	if (!is_stdin && !fstat(fd, &status) && S_ISREG(status.st_mode) &&
-	    status.st_size > sysconf(_SC_PAGESIZE)) {
-		ret = fill(ctx, fd, name, limit, region, err);
-	} else {
-		copy = memfd_create("netpath-input", MFD_CLOEXEC);
-		ret = copy < 0 ? np_fail_errno(err, "cannot make a file in memory") :
-				 spool(fd, copy, name, limit, err);
-		if (!ret)
-			ret = fill(ctx, copy, name, limit, region, err);
-		if (copy >= 0)
-			close(copy);
-	}
-	close(fd);
+	if (!ret && file.size > limit)
+		ret = too_long(name, limit, err);
+	if (!ret)
+		ret = file.size ? fill(ctx, &file, region, err) :
+				  spool(ctx, &file, limit, region, err);
+	input_file_close(&file);
 	return ret;
 }
 

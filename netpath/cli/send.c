@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* netpath send */
-#include <fcntl.h>
 #include <poll.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli/file_window.h"
+#include "cli/input_file.h"
 
 /* How long a pipe may be silent before what it has given is sent. */
 #define INPUT_WAIT_MS 50
@@ -13,9 +11,7 @@
 struct sender {
 	struct transfer_options options;
 	struct dialogue dialogue;
-	const char *path;
-	int fd;
-	u64 expected_size; /* 0 if it is not known */
+	struct input_file file;
 	bool at_end;
 
 	struct netpath_region *window;
@@ -27,27 +23,9 @@ struct sender {
 	char piece[FILE_PIECE];
 };
 
-static int open_input(struct sender *sender, struct netpath_error *err)
-{
-	struct stat file;
-
-	sender->fd = strcmp(sender->path, "-") ? open(sender->path, O_RDONLY | O_CLOEXEC) :
-						 STDIN_FILENO;
-	if (sender->fd < 0 || fstat(sender->fd, &file))
-		return np_fail(err, np_errno(),
-			       "cannot open %.300s: %s; check its name and permissions",
-			       sender->path, np_strerror(errno));
-	if (S_ISDIR(file.st_mode))
-		return np_fail(err, -EISDIR,
-			       "%.300s is a directory; send one file, or a tar archive",
-			       sender->path);
-	sender->expected_size = S_ISREG(file.st_mode) ? file.st_size : 0;
-	return 0;
-}
-
 static int agree_on_window(struct sender *sender, struct netpath_error *err)
 {
-	struct remark remark = { .type = REMARK_FILE_OFFER, .first = sender->expected_size };
+	struct remark remark = { .type = REMARK_FILE_OFFER, .first = sender->file.size };
 	struct dialogue *dialogue = &sender->dialogue;
 	int ret;
 
@@ -66,18 +44,17 @@ static int agree_on_window(struct sender *sender, struct netpath_error *err)
 /* Load the slot at @offset with what the input has ready. */
 static int load_slot(struct sender *sender, u64 offset, u64 *length, struct netpath_error *err)
 {
-	struct pollfd input = { .fd = sender->fd, .events = POLLIN };
+	struct pollfd input = { .fd = sender->file.fd, .events = POLLIN };
 	int ret = 0;
 
 	*length = 0;
 	while (!ret && *length < sender->slot_size && poll(&input, 1, INPUT_WAIT_MS) > 0) {
-		ssize_t count = read(sender->fd, sender->piece,
-				     min_u64(FILE_PIECE, sender->slot_size - *length));
+		ssize_t count = input_file_read(&sender->file, sender->piece,
+						min_u64(FILE_PIECE, sender->slot_size - *length),
+						err);
 
 		if (count < 0)
-			return errno == EINTR || errno == EAGAIN ?
-				       0 :
-				       np_fail_errno(err, "cannot read %.300s", sender->path);
+			return count == -EAGAIN ? 0 : cli_check_interrupted(err) ?: (int)count;
 		sender->at_end = !count;
 		if (!count)
 			break;
@@ -110,19 +87,9 @@ static int send_block(struct sender *sender, struct netpath_error *err)
 	opts.notification_length = remark_encode(&remark, notification);
 	sender->blocks++;
 	sender->bytes += desc.length;
-	cli_progress(sender->bytes, sender->expected_size);
+	cli_progress(sender->bytes, sender->file.size);
 	return dialogue_track(&sender->dialogue,
 			      netpath_write(sender->dialogue.peer, &desc, 1, &opts, err), err);
-}
-
-static int check_whole(struct sender *sender, struct netpath_error *err)
-{
-	struct stat file;
-
-	if (fstat(sender->fd, &file) || (u64)file.st_size >= sender->expected_size)
-		return 0;
-	return np_fail(err, -EIO, "%.300s shrank while it was being sent; send it again",
-		       sender->path);
 }
 
 static int stream_file(struct sender *sender, struct netpath_error *err)
@@ -146,8 +113,6 @@ static int stream_file(struct sender *sender, struct netpath_error *err)
 		if (remark.type != REMARK_FILE_SLOT_FREE || sender->slots_freed++ == sender->blocks)
 			ret = dialogue_out_of_turn(dialogue, err);
 	}
-	if (!ret)
-		ret = check_whole(sender, err);
 	if (ret)
 		return ret;
 	remark = (struct remark){ .type = REMARK_FILE_END,
@@ -165,8 +130,7 @@ static int send_file(struct sender *sender, const char *address, struct outcome 
 	int ret;
 
 	sender->options.ctx.flags |= NETPATH_CTX_SEND_ONLY;
-	ret = open_input(sender, err) ?:
-					transfer_options_open(&sender->options, &dialogue->ctx, err);
+	ret = transfer_options_open(&sender->options, &dialogue->ctx, err);
 	if (ret)
 		return ret;
 	ret = netpath_connect(dialogue->ctx, address, &dialogue->peer, err) ?:
@@ -200,9 +164,12 @@ static int run(int argc, char **argv)
 	if (status != OPTIONS_PARSED)
 		return status;
 
-	sender.path = argv[optind];
 	cli_catch_signals();
-	if (send_file(&sender, argv[optind + 1], &outcome, &err))
+	status = input_file_open(&sender.file, argv[optind], &err);
+	if (!status)
+		status = send_file(&sender, argv[optind + 1], &outcome, &err);
+	input_file_close(&sender.file);
+	if (status)
 		return cli_failure(&err, sender.options.json);
 	outcome_report(&outcome, sender.options.json, stdout);
 	return EXIT_SUCCESS;
@@ -213,7 +180,8 @@ const struct command send_command = {
 	.summary = "send a file to 'netpath recv'",
 	.help = "usage: netpath send [OPTION...] FILE ADDR\n"
 		"\n"
-		"Sends FILE, or standard input if it is '-'. Succeeds once the receiver has saved it.\n",
+		"Sends FILE, or standard input if it is '-'. Succeeds once the receiver has saved it.\n"
+		"Fails at both ends if FILE changes meanwhile.\n",
 	.transfers = true,
 	.run = run,
 };

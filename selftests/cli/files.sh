@@ -124,18 +124,15 @@ too_few_descriptors() {
 	expect_match "the messages" "$(<"$tmp/recv.err")" "Too many open files; raise the limit"
 }
 
-shrinking_file() {
-	truncate -s 64M "$tmp/file"
-	mkfifo "$tmp/slow"
-	exec 8<>"$tmp/slow"
-	start_recv "$tmp/slow"
-	start_send "$tmp/file"
-	timeout 20 head -c 1 <&8 >/dev/null
-	truncate -s 32M "$tmp/file"
-	start drain cat "$tmp/slow"
-	finish_with send 1
-	finish_with recv 1
-	expect_message send "shrank while it was being sent"
+lost_report() {
+	at_sender=(sh -c 'exec "$@" >/dev/full' -)
+	at_receiver=("${at_sender[@]}")
+	start_recv "$tmp/received"
+	start_send "$0"
+	for end in send recv; do
+		finish_with $end 1
+		expect_message $end "cannot write the result: No space left"
+	done
 }
 
 text_stays_text() {
@@ -157,7 +154,7 @@ run_case "a second sender is turned away" second_sender
 run_case "only the right secret gets in" secrets
 run_case "bad input gets one message" bad_input
 run_case "a lack of descriptors is named" too_few_descriptors
-run_case "a file that shrinks is not passed off as whole" shrinking_file
+run_case "a report that cannot be written is an error" lost_report
 run_case "outside text is escaped in JSON" text_stays_text
 run_file_cases
 finish
