@@ -1,18 +1,24 @@
 /* SPDX-License-Identifier: MIT */
-/* A file that appears under its name only once it is complete. */
+/* A destination that ends up as cp would leave it, or as it was. */
 #ifndef NP_OUTPUT_FILE_H
 #define NP_OUTPUT_FILE_H
 
-#include <limits.h>
-
+#include "cli/draft.h"
 #include "system/error.h"
 
 struct output_file {
 	const char *name; /* as the user gave it */
-	int fd;
-	bool in_place; /* a device or a pipe, which cannot be replaced */
-	char target[PATH_MAX];
-	char draft[PATH_MAX + 32]; /* empty while the file has no name */
+	u64 written;
+
+	/* A descriptor, a device or a pipe takes the data as it comes. */
+	int stream; /* or -1 */
+	off_t undo_to; /* the length of the file behind it before we appended, or -1 */
+
+	/* Anything else gets it from a draft, once that is complete. */
+	struct draft draft;
+	char target[PATH_MAX]; /* @name, past its symbolic links */
+	bool through_proc; /* the target is a link to what another process has open */
+	bool elsewhere; /* the draft could not be in the target's directory */
 };
 
 /* "-" is standard output. Close the file even if this fails. */
@@ -26,5 +32,8 @@ int output_file_commit(struct output_file *file, struct netpath_error *err);
 
 /* Removes what was not committed. */
 void output_file_close(struct output_file *file);
+
+/* Whether text that is printed to @fd would mix with the data for @name. */
+bool output_file_shares(const char *name, int fd);
 
 #endif

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* netpath recv */
+#include <unistd.h>
+
 #include "cli/file_window.h"
 #include "cli/output_file.h"
 
@@ -146,7 +148,7 @@ static int run(int argc, char **argv)
 	static struct receiver receiver;
 	struct netpath_error err;
 	struct outcome outcome;
-	bool to_stdout;
+	bool to_stdout, to_stderr;
 	int status;
 
 	status = transfer_options_parse(&recv_command, argc, argv, &receiver.options, own,
@@ -155,7 +157,8 @@ static int run(int argc, char **argv)
 		return status;
 	if (!receiver.address || argc - optind != 1)
 		return cli_usage_error(&recv_command, "recv takes --listen ADDR and a FILE");
-	to_stdout = !strcmp(argv[optind], "-") || !strcmp(argv[optind], "/dev/stdout");
+	to_stdout = output_file_shares(argv[optind], STDOUT_FILENO);
+	to_stderr = output_file_shares(argv[optind], STDERR_FILENO);
 	if (to_stdout && receiver.options.json)
 		return cli_usage_error(&recv_command,
 				       "the file and --json cannot share standard output");
@@ -164,9 +167,10 @@ static int run(int argc, char **argv)
 		return status;
 
 	cli_catch_signals();
-	if (receive_file(&receiver, to_stdout ? "-" : argv[optind], &outcome, &err))
+	if (receive_file(&receiver, argv[optind], &outcome, &err))
 		return cli_failure(&err, receiver.options.json);
-	outcome_report(&outcome, receiver.options.json, to_stdout ? stderr : stdout);
+	if (!to_stdout || !to_stderr)
+		outcome_report(&outcome, receiver.options.json, to_stdout ? stderr : stdout);
 	return EXIT_SUCCESS;
 }
 
@@ -176,7 +180,7 @@ const struct command recv_command = {
 	.help = "usage: netpath recv --listen ADDR [OPTION...] FILE\n"
 		"\n"
 		"Waits for one sender. FILE appears, or is replaced, only once it is complete.\n"
-		"If it is '-', a device or a pipe, it is written as the data comes.\n",
+		"If it is '-', /dev/fd/N, a device or a pipe, it is written as the data comes.\n",
 	.transfers = true,
 	.run = run,
 };

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A temporary file that no other user can open, and that vanishes however the process
+ * ends. Calls return 0, or -1 with errno set.
+ */
+#ifndef NP_DRAFT_H
+#define NP_DRAFT_H
+
+#include <limits.h>
+#include <sys/types.h>
+
+struct draft {
+	int fd; /* -1 unless it is open */
+	char directory[PATH_MAX];
+
+	/* Only where a file cannot be nameless: its private folder, and who removes both. */
+	char folder[PATH_MAX + 32];
+	char path[PATH_MAX + 48];
+	pid_t janitor;
+	int lifeline;
+};
+
+/* It gets the owner, mode and ACL of any new file in @directory. */
+int draft_open(struct draft *draft, const char *directory);
+
+/* Take the owner, mode, ACL and extended attributes of @path; fails if any would differ. */
+int draft_imitate(struct draft *draft, const char *path);
+
+/* Put the draft at @path, in its own directory, in one step. It stays open. */
+int draft_publish(struct draft *draft, const char *path);
+void draft_close(struct draft *draft);
+
+#endif
