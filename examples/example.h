@@ -40,6 +40,15 @@ static inline void close_context(void)
 	netpath_ctx_destroy(ctx);
 }
 
+/* printf() only fills a buffer, so a full disk shows here. */
+static inline void check_output(void)
+{
+	if (fflush(stdout) || ferror(stdout)) {
+		warn("cannot write the result");
+		_Exit(1);
+	}
+}
+
 static inline void create_context(const char *memory, uint32_t flags)
 {
 	struct netpath_ctx_opts opts = {
@@ -50,6 +59,7 @@ static inline void create_context(const char *memory, uint32_t flags)
 	};
 
 	check(netpath_ctx_create(&opts, &ctx, &error));
+	atexit(check_output);
 	atexit(close_context);
 }
 

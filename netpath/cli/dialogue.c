@@ -113,11 +113,14 @@ static int handle(struct dialogue *dialogue, const struct netpath_event *event,
 		return handle_remark(dialogue, remark, err);
 	case NETPATH_EVENT_COMPLETION:
 		dialogue->unfinished--;
-		if (!event->user_data) /* a remark fails only with its peer */
+		if (event->user_data) {
+			dialogue->completed++;
+			dialogue->user_data = event->user_data;
+		}
+		/* A peer that waits for a slow pipe may refuse a ping, which shows it alive too. */
+		if (!event->status || event->id == dialogue->ping)
 			return 0;
-		dialogue->completed++;
-		dialogue->user_data = event->user_data;
-		return event->status ? blame_peer(dialogue, event->status, event->reason, err) : 0;
+		return blame_peer(dialogue, event->status, event->reason, err);
 	case NETPATH_EVENT_PEER_LOST:
 		return blame_peer(dialogue, event->status ?: -ECONNRESET, event->reason, err);
 	default:
@@ -134,8 +137,10 @@ int dialogue_step(struct dialogue *dialogue, int timeout_ms, struct remark *rema
 	remark->type = 0;
 	if (ret)
 		return ret;
-	if (!dialogue->unfinished && np_now() - dialogue->last_heard > PING_AFTER)
-		ret = dialogue_say(dialogue, &(struct remark){ .type = REMARK_PING }, err);
+	if (!dialogue->unfinished && np_now() - dialogue->last_heard > PING_AFTER) {
+		dialogue->ping = tell(dialogue->peer, &(struct remark){ .type = REMARK_PING }, err);
+		ret = dialogue_track(dialogue, dialogue->ping, err);
+	}
 	if (ret || netpath_event_wait(dialogue->ctx, (int)min_u64(timeout_ms, POLL_MS), &event))
 		return ret;
 	if (event->peer == dialogue->peer)

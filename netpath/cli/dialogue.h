@@ -40,6 +40,7 @@ struct dialogue {
 	struct netpath_peer *peer; /* NULL until someone opens the dialogue */
 	u64 last_heard;
 	u64 unfinished; /* remarks and transfers that have not completed */
+	int64_t ping; /* the id of the last one */
 	u64 completed; /* transfers whose user_data is not 0 */
 	u64 user_data; /* of the last of those */
 	bool failed_remotely;
@@ -59,8 +60,8 @@ int dialogue_accept(struct dialogue *dialogue, int opening, struct remark *remar
 
 /*
  * Handle at most one event, waiting up to @timeout_ms for it. remark->type is 0
- * unless it was a remark. Fails on a failed transfer, a lost peer, an error from
- * the peer, or a signal. Pings a silent peer, so that its deadline runs.
+ * unless it was a remark. Fails on a failed transfer or remark, a lost peer, an error
+ * from the peer, or a signal. Pings a silent peer, so that its deadline runs.
  */
 int dialogue_step(struct dialogue *dialogue, int timeout_ms, struct remark *remark,
 		  struct netpath_error *err);
@@ -70,7 +71,10 @@ int dialogue_expect(struct dialogue *dialogue, int type, struct remark *remark,
 		    struct netpath_error *err);
 int dialogue_out_of_turn(struct dialogue *dialogue, struct netpath_error *err);
 
-/* Tell the peer of @failure, if not NULL, and wait until it has heard everything. */
+/*
+ * Tell the peer of @failure, if not NULL, and wait until it has heard everything.
+ * A peer that misses the last remark still waits for it, and so fails when we hang up.
+ */
 void dialogue_finish(struct dialogue *dialogue, const struct netpath_error *failure);
 
 /* What a command reports about a run. */

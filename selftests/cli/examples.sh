@@ -63,12 +63,21 @@ resumes() {
 	prints resume 25 "restored 10 steps, and did 15"
 }
 
+lost_report() {
+	at_sender=(sh -c 'exec "$@" >/dev/full' -)
+	start_receiver receiver write
+	start_sender write "$address"
+	finish_with sender 1
+	expect_message sender "cannot write the result: No space left"
+}
+
 run_shared_cases
 run_case "stored_prefix computes only what it has not stored" loads_a_prefix
 run_case "resume goes on from its last checkpoint" resumes
 for example in write kv_blocks lent_fragments weight_stream; do
 	run_case "$example notices a damaged byte" notices_damage "$example"
 done
+run_case "a report that cannot be written is an error" lost_report
 run_case "a wrong secret is refused" needs_the_secret
 run_case "bad arguments are explained" refuses_bad_arguments
 finish
