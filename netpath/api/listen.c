@@ -127,6 +127,10 @@ int np_listen(struct netpath_ctx *ctx, struct np_events *events, const char *add
 		return np_fail_nomem(err);
 	listener->ctx = ctx;
 	listener->events = events;
+	np_lock(ctx);
+	if (ctx->listener && ctx->listener->yields)
+		np_listener_close(ctx);
+	np_unlock(ctx);
 	ret = open_sockets(listener, address, err);
 
 	np_lock(ctx);

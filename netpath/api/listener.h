@@ -12,6 +12,7 @@ struct np_listener {
 	struct netpath_ctx *ctx;
 	struct np_events *events; /* of the peers that it accepts */
 	bool closing;
+	bool yields; /* the next np_listen() closes it */
 	union np_address address;
 	/* Where lanes reach each named interface. */
 	union np_address endpoints[NETPATH_MAX_INTERFACES];

@@ -110,7 +110,8 @@ static int patience_ms(const struct np_talk *talk)
 	return (int)min_u64(talk->ctx->timeout_ms, INT32_MAX);
 }
 
-static int greet(struct np_talk *talk, const struct np_service *service, struct netpath_error *err)
+int np_service_greet(struct np_talk *talk, const struct np_service *service, u32 timeout_ms,
+		     struct netpath_error *err)
 {
 	struct np_bytes *hello = np_talk_begin(talk, NP_HELLO);
 	struct np_reader reply;
@@ -118,7 +119,8 @@ static int greet(struct np_talk *talk, const struct np_service *service, struct 
 
 	np_bytes_put_string(hello, service->name);
 	np_bytes_put(hello, service->version, 2);
-	ret = np_talk_send(talk, err) ?: np_talk_receive(talk, patience_ms(talk), &reply, err);
+	ret = np_talk_send(talk, err) ?:
+		      np_talk_receive(talk, (int)min_u64(timeout_ms, INT32_MAX), &reply, err);
 	if (ret == -EAGAIN)
 		return np_fail(err, -ETIMEDOUT, "it does not answer; check the address");
 	return ret ?: parse_reply(talk, &reply, err);
@@ -131,7 +133,7 @@ int np_service_connect(struct netpath_ctx *ctx, const char *address,
 	struct netpath_error why;
 
 	*talk = np_talk_dial(ctx, address, &why);
-	if (*talk && !greet(*talk, service, &why))
+	if (*talk && !np_service_greet(*talk, service, ctx->timeout_ms, &why))
 		return 0;
 	np_talk_close(*talk);
 	*talk = NULL;

@@ -22,6 +22,9 @@ int np_service_connect(struct netpath_ctx *ctx, const char *address,
 		       const struct np_service *service, struct np_talk **talk,
 		       struct netpath_error *err);
 int np_service_welcome(struct np_talk *talk, const struct np_service *service);
+/* The client's end alone, on a talk from np_talk_dial(). */
+int np_service_greet(struct np_talk *talk, const struct np_service *service, u32 timeout_ms,
+		     struct netpath_error *err);
 
 /* Start a reply. @why counts only if @status is not 0. */
 struct np_bytes *np_reply_begin(struct np_talk *talk, int status, const struct netpath_error *why);

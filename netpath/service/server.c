@@ -159,12 +159,26 @@ err_free:
 	return ret;
 }
 
+static bool is_listening(const struct np_server *server)
+{
+	return server->ctx->listener && server->ctx->listener->events == &server->events;
+}
+
+void np_server_yield(struct np_server *server)
+{
+	np_lock(server->ctx);
+	if (is_listening(server))
+		server->ctx->listener->yields = true;
+	np_unlock(server->ctx);
+}
+
 void np_server_stop(struct np_server *server)
 {
 	if (!server)
 		return;
 	np_lock(server->ctx);
-	np_listener_close(server->ctx);
+	if (is_listening(server))
+		np_listener_close(server->ctx);
 	np_unlock(server->ctx);
 	dismiss(server);
 }

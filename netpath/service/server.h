@@ -15,6 +15,9 @@ int np_server_start(struct netpath_ctx *ctx, const char *address, const struct n
 		    np_serve_fn *serve, void *data, struct np_server **server,
 		    struct netpath_error *err);
 
+/* Go on listening only until the context is asked to listen for something else. */
+void np_server_yield(struct np_server *server);
+
 /* Stop listening, and disconnect the clients. Both take NULL. */
 void np_server_stop(struct np_server *server);
 /* Then wait for their threads, which a client that hangs holds up for a second. */

@@ -56,6 +56,10 @@ class BusyError(Error):
     """Another writer, primary or user has it."""
 
 
+class ReplacedError(BusyError):
+    """Another process has taken over from this primary, which is refused for good."""
+
+
 class DiskFullError(Error):
     """The disk has no room, or a quota is used up."""
 
@@ -72,6 +76,7 @@ _CODES: dict[type[Error], str] = {
     ChecksumError: "EBADMSG",
     NotFoundError: "ENOENT ENODEV",
     BusyError: "EBUSY EADDRINUSE",
+    ReplacedError: "EIDRM",
 }
 _CLASSES = {getattr(errno, name): kind for kind, names in _CODES.items() for name in names.split()}
 
