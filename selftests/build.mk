@@ -73,7 +73,7 @@ $(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $$(call support,$$(*D)) $(O)/
 
 $(O)/selftests/cli/bench_test: $(call objects,$(patsubst %,netpath/cli/bench/%.c,histogram layout plan))
 $(O)/selftests/cli/flows_test: $(call objects,$(patsubst %,netpath/cli/stat/%.c,join snapshot))
-$(O)/selftests/unit/placement_test: $(call objects,$(patsubst %,netpath/cli/doctor/%.c,placement pci report sysfs))
+$(O)/selftests/unit/placement_test: $(call objects,$(patsubst %,netpath/cli/doctor/%.c,placement pci report))
 
 $(O)/selftests/tools/%: $(O)/obj/selftests/tools/%.o $(O)/libnetpath.a
 	@mkdir -p $(@D)

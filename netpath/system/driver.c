@@ -43,6 +43,7 @@ static const struct np_driver drivers[] = {
 		.needs_hw_gro = true,
 		/* Here that feature means accelerated RFS, which moves flows between queues. */
 		.rules_ignore_ntuple = true,
+		.accelerates_rfs = true,
 		.refuses_htb = true,
 		.refuses_switchdev = true,
 		/* Receive timestamps get in the way only together with CQE compression. */
@@ -69,6 +70,7 @@ static const struct np_driver drivers[] = {
 	{
 		.name = "bnxt_en",
 		.firmware_decides = true,
+		.accelerates_rfs = true,
 		.bind_interrupts_rules = true,
 		.rss_interrupts = true,
 		.max_page_size = 32 * KiB,
@@ -90,6 +92,7 @@ static const struct np_driver drivers[] = {
 /* That includes netkit, behind which any of them may be. */
 static const struct np_driver other = {
 	.firmware_decides = true,
+	.accelerates_rfs = true,
 	.bind_interrupts = true,
 	.rss_interrupts = true,
 	.reset_clears_rss = true,

@@ -31,6 +31,7 @@ struct np_driver {
 	bool needs_hw_gro;
 	bool reports_split; /* as on or off, on every card that can split */
 	bool rules_ignore_ntuple;
+	bool accelerates_rfs; /* while the ntuple feature is on */
 	bool refuses_htb; /* if it is offloaded */
 	bool refuses_switchdev;
 

@@ -5,28 +5,15 @@
 
 #include "system/ethtool.h"
 #include "system/numa.h"
-
-static int read_node(const char *path)
-{
-	FILE *file = fopen(path, "re");
-	int node = NP_NO_NODE;
-	char text[16];
-
-	if (!file)
-		return NP_NO_NODE;
-	if (fgets(text, sizeof(text), file))
-		node = (int)strtol(text, NULL, 10);
-	fclose(file);
-	return node;
-}
+#include "system/sysfs.h"
 
 /* @address is as in "0000:3b:00.0". */
 static int node_of_pci(const char *address)
 {
 	char path[128];
 
-	snprintf(path, sizeof(path), "/sys/bus/pci/devices/%.64s/numa_node", address);
-	return read_node(path);
+	snprintf(path, sizeof(path), "/sys/bus/pci/devices/%.64s", address);
+	return (int)np_sysfs_number(path, "numa_node", NP_NO_NODE);
 }
 
 int np_numa_node_of_link(const struct np_link *link)
@@ -44,8 +31,8 @@ int np_numa_node_of_link(const struct np_link *link)
 	}
 	if (node != NP_NO_NODE)
 		return node;
-	snprintf(path, sizeof(path), "/sys/class/net/%s/device/numa_node", link->name);
-	return read_node(path);
+	snprintf(path, sizeof(path), "/sys/class/net/%s/device", link->name);
+	return (int)np_sysfs_number(path, "numa_node", NP_NO_NODE);
 }
 
 void np_numa_confine(pthread_t thread, int node)

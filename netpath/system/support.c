@@ -7,6 +7,7 @@
 #include <sys/utsname.h>
 
 #include "system/support.h"
+#include "system/sysfs.h"
 
 static int cannot_receive(const struct np_link *link, const char *why, struct netpath_error *err)
 {
@@ -130,19 +131,53 @@ int np_check_steering(const struct np_ethtool *nic, struct netpath_error *err)
 		       nic->link.name);
 }
 
+static bool has_flow_tables(const struct np_link *link)
+{
+	char directory[64], file[48];
+	long entries = 0;
+
+	snprintf(directory, sizeof(directory), "/sys/class/net/%s", link->name);
+	if (np_sysfs_number(directory, "ifindex", 0) != link->ifindex)
+		return false;
+	for (u32 queue = 0; !entries; queue++) {
+		snprintf(file, sizeof(file), "queues/rx-%u/rps_flow_cnt", queue);
+		entries = np_sysfs_number(directory, file, -1);
+	}
+	/* Only the first namespace shows the global table; elsewhere assume that it exists. */
+	return entries > 0 && np_sysfs_number("/proc/sys/net/core", "rps_sock_flow_entries", 1);
+}
+
+int np_check_arfs(const struct np_ethtool *nic, struct netpath_error *err)
+{
+	const struct np_driver *driver = np_driver_find(nic);
+	const char *name = nic->link.name;
+	struct np_feature ntuple;
+
+	if (!driver->accelerates_rfs || !has_flow_tables(&nic->link))
+		return 0;
+	/* On any other driver, a receiver turns the feature on. */
+	if (driver->rules_ignore_ntuple && !np_feature_get(nic, NP_FEATURE_NTUPLE, &ntuple, NULL) &&
+	    !ntuple.active)
+		return 0;
+	return np_fail(
+		err, -EBUSY,
+		"accelerated RFS would steer other programs' flows on %s into a pool; write 0 to each /sys/class/net/%s/queues/rx-*/rps_flow_cnt",
+		name, name);
+}
+
 int np_check_settings_rx(const struct np_ethtool *nic, struct netpath_error *err)
 {
 	const struct np_link *link = &nic->link;
 	struct np_rss rss;
+	int ret;
 
 	if (!link->up)
 		return np_fail(err, -ENETDOWN, "%s is down; bring it up with 'ip link set %s up'",
 			       link->name, link->name);
 	if (link->has_xdp)
 		return np_explain_xdp(link, err);
-	return np_check_offloads(nic, false, err)  ?:
-		       np_check_steering(nic, err) ?:
-						     np_rss_get(nic, &rss, err);
+	ret = np_check_offloads(nic, false, err) ?: np_check_steering(nic, err);
+	return ret ?: np_check_arfs(nic, err) ?: np_rss_get(nic, &rss, err);
 }
 
 int np_nic_check_rx(const struct np_link *link, struct netpath_error *err)

@@ -24,6 +24,9 @@ bool np_rx_is_certain(const struct np_ethtool *nic);
 /* Whether flows can be steered, now or once a feature is turned on. */
 int np_check_steering(const struct np_ethtool *nic, struct netpath_error *err);
 
+/* Whether accelerated RFS stays off once flow steering is on, as far as /sys shows. */
+int np_check_arfs(const struct np_ethtool *nic, struct netpath_error *err);
+
 /* What to do about @missing receive queues, as the second part of a message. */
 #define NP_ADVICE_TEXT 128
 const char *np_advise_queues(const struct np_ethtool *nic, u32 missing, char text[NP_ADVICE_TEXT]);

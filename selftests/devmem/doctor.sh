@@ -97,11 +97,9 @@ others_things_are_left() {
 		"${in_b[@]}" ethtool -N sim0 flow-type tcp4 dst-port $queue action $queue loc $((queue - 1))
 	done
 	simnic_write rule_limit 3
-	"${in_b[@]}" sh -c 'echo 64 >/sys/class/net/sim0/queues/rx-1/rps_flow_cnt'
-	defer "${in_b[@]}" sh -c 'echo 0 >/sys/class/net/sim0/queues/rx-1/rps_flow_cnt'
 	doctor 1 --json --fix sim0
 	expect_report '.changes == [] and nic.send.verdict == "ready" and
-		nic.receive.blocked == ["queues", "rules", "xdp"] and nic.receive.slow == ["arfs"] and
+		nic.receive.blocked == ["queues", "rules", "xdp"] and
 		found("xdp"; "blocked"; "=> .*ip link set sim0 xdp off")'
 }
 
@@ -245,7 +243,7 @@ run_case "bnxt: netpath will clear the threshold" profile bnxt unknown \
 	'found("threshold"; "auto"; "is 640.*=> .*netpath setup sim0") and found("rules"; "ok"; "of 5120")'
 run_case "netdevsim is blocked by its driver" netdevsim_cannot
 run_case "control characters in a name do not get out" names_are_tamed
-run_case "XDP, rules and RFS of others are reported, and left by --fix" others_things_are_left
+run_case "XDP and rules of others are reported, and left by --fix" others_things_are_left
 run_case "offloads and socket limits are reported, then fixed" offloads_and_limits_are_fixed
 run_case "an unprivileged user learns what can be known" unprivileged
 run_case "leftovers are cleared beside a live receiver" leftovers_beside_a_live_receiver

@@ -106,6 +106,23 @@ xdp_attached() {
 	refusal "sim0 has an XDP program.*detach it with 'ip link set sim0 xdp off'"
 }
 
+# fbnic does not accelerate RFS, and mlx5 only with a feature that a receiver leaves off.
+rfs_set_up() {
+	local table=/sys/class/net/sim0/queues/rx-3/rps_flow_cnt
+
+	use_profile "$1"
+	"${in_b[@]}" sh -c "echo 64 >$table"
+	defer "${in_b[@]}" sh -c "echo 0 >$table"
+	if [[ $1 != bnxt ]]; then
+		send_file "$tmp/file" "${devmem[@]}"
+		[[ $1 == mlx5 ]] || return 0
+		"${in_b[@]}" ethtool -K sim0 ntuple on
+	fi
+	refusal "accelerated RFS would steer other programs' flows on sim0 into a pool; write 0"
+	"${in_b[@]}" "$netpath" doctor --json sim0 >"$tmp/doctor.out" || true
+	expect_json doctor 'any(.. | objects; .check == "arfs" and .status == "blocked")'
+}
+
 split_off() {
 	use_profile generic
 	"${in_b[@]}" ethtool -G sim0 tcp-data-split off
@@ -269,6 +286,9 @@ done
 run_case "fbnic with no room for a source address gets no wider rule" full_source_table
 run_case "the administrator's settings survive" administrator_settings_survive
 run_case "an XDP program is named as the cause" xdp_attached
+for profile in bnxt mlx5 fbnic; do
+	run_case "$profile with RFS receives only if that is not accelerated" rfs_set_up $profile
+done
 run_case "header split that is off is named as the cause" split_off
 run_case "a split threshold is named as the cause" threshold_set
 run_case "a missing offload is named as the cause" offload_off

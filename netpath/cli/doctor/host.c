@@ -8,9 +8,9 @@
 #include <zlib.h>
 
 #include "cli/doctor/checks.h"
-#include "cli/doctor/sysfs.h"
 #include "memory/memory.h"
 #include "system/loop_backend.h"
+#include "system/sysfs.h"
 
 /* zlib reads plain files too. */
 static bool built_without_devmem(const char *release)
@@ -137,7 +137,7 @@ void check_memory(struct report *report, const struct subject *subject)
 /* Returns the cause, and its remedy in @fix. */
 static const char *explain_io_uring(int code, const char **fix)
 {
-	long disabled = sysfs_number("/proc/sys/kernel", "io_uring_disabled", 0);
+	long disabled = np_sysfs_number("/proc/sys/kernel", "io_uring_disabled", 0);
 
 	if (code == -EPERM && disabled == 2) {
 		*fix = "run 'sysctl -w kernel.io_uring_disabled=0'";

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "cli/doctor/checks.h"
-#include "cli/doctor/sysfs.h"
+#include "system/sysfs.h"
 
 #define SYSCTL "/proc/sys"
 
@@ -28,22 +28,22 @@ static const struct limit {
 };
 
 /* Also makes the value that has the wanted ceiling, and keeps the other numbers. */
-static int read_limit(const struct limit *limit, u64 *ceiling, char raised[SYSFS_TEXT])
+static int read_limit(const struct limit *limit, u64 *ceiling, char raised[NP_SYSFS_TEXT])
 {
-	int ret = sysfs_read(SYSCTL, limit->file, raised);
+	int ret = np_sysfs_read(SYSCTL, limit->file, raised);
 	char *last = raised;
 
 	for (char *tab; (tab = strchr(last, '\t')); last = tab + 1)
 		*tab = ' ';
 	*ceiling = strtoull(last, NULL, 10);
-	snprintf(last, SYSFS_TEXT - (last - raised), "%llu", limit->wanted);
+	snprintf(last, NP_SYSFS_TEXT - (last - raised), "%llu", limit->wanted);
 	return ret;
 }
 
 static struct finding *check_limit(struct report *report, const struct limit *limit)
 {
 	struct finding *finding;
-	char raised[SYSFS_TEXT];
+	char raised[NP_SYSFS_TEXT];
 	u64 ceiling;
 	int ret = read_limit(limit, &ceiling, raised);
 
@@ -68,13 +68,13 @@ void check_socket_limits(struct report *report, const struct subject *subject)
 void fix_socket_limits(struct report *report, const struct subject *subject)
 {
 	for (const struct limit *limit = limits; limit < limits + ARRAY_SIZE(limits); limit++) {
-		char raised[SYSFS_TEXT];
+		char raised[NP_SYSFS_TEXT];
 		u64 ceiling;
 		int ret;
 
 		if (read_limit(limit, &ceiling, raised) || ceiling >= limit->wanted)
 			continue;
-		ret = sysfs_write(SYSCTL, limit->file, raised);
+		ret = np_sysfs_write(SYSCTL, limit->file, raised);
 		if (ret)
 			report_change(report, false, "cannot raise %s: %s; run as root on the host",
 				      limit->name, np_strerror(ret));

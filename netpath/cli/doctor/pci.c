@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "cli/doctor/pci.h"
-#include "cli/doctor/sysfs.h"
+#include "system/sysfs.h"
 
 /* Whether a component of a path, up to the next slash, is like "0000:3b:00.0". */
 static bool is_address(const char *name)
@@ -48,7 +48,7 @@ bool pci_find(struct pci_device *device, const char *path)
 	free(real);
 	while (!is_address(pci_address(device)) && ascend(device))
 		;
-	device->node = (int)sysfs_number(device->path, "numa_node", NP_NO_NODE);
+	device->node = (int)np_sysfs_number(device->path, "numa_node", NP_NO_NODE);
 	return device->path[0];
 }
 
@@ -76,13 +76,13 @@ enum pci_distance pci_distance(const struct pci_device *a, const struct pci_devi
 
 bool pci_link_get(const struct pci_device *device, const char *which, struct pci_link *link)
 {
-	char name[32], speed[SYSFS_TEXT];
+	char name[32], speed[NP_SYSFS_TEXT];
 
 	snprintf(name, sizeof(name), "%s_link_speed", which);
-	sysfs_read(device->path, name, speed);
+	np_sysfs_read(device->path, name, speed);
 	link->gigatransfers = strtod(speed, NULL);
 	snprintf(name, sizeof(name), "%s_link_width", which);
-	link->lanes = sysfs_number(device->path, name, 0);
+	link->lanes = np_sysfs_number(device->path, name, 0);
 	return link->gigatransfers > 0 && link->lanes > 0;
 }
 

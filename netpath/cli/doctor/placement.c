@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: MIT
 /* Where the NIC sits: behind an IOMMU, and how far from the CPUs and from device memory. */
 #include "cli/doctor/checks.h"
-#include "cli/doctor/sysfs.h"
+#include "system/sysfs.h"
 
 void check_iommu(struct report *report, const struct subject *subject)
 {
 	const char *device = subject->pci.path[0] ? subject->pci.path : subject->sysfs;
 	const char *file = subject->pci.path[0] ? "iommu_group/type" : "device/iommu_group/type";
-	char type[SYSFS_TEXT];
+	char type[NP_SYSFS_TEXT];
 
 	if (!*device)
 		finding_fix(report_add(report, STATUS_NOTE, "not checked: /sys does not show %s",
 				       subject->name),
 			    "mount sysfs in this network namespace, as 'ip netns exec' does");
-	else if (sysfs_read(device, file, type))
+	else if (np_sysfs_read(device, file, type))
 		report_add(report, STATUS_OK, "no IOMMU translates for %s", subject->name);
 	else if (!strcmp(type, "identity"))
 		report_add(report, STATUS_OK, "the IOMMU passes the NIC's DMA through");

@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Whether a connection can be given a receive queue to itself. */
-#include <stdio.h>
-
 #include "cli/doctor/checks.h"
-#include "cli/doctor/sysfs.h"
 
 static bool steering_is_on(const struct subject *subject)
 {
@@ -106,41 +103,16 @@ void check_rules(struct report *report, const struct subject *subject)
 			    subject->name);
 }
 
-static u32 count_flow_tables(const struct subject *subject)
-{
-	u32 count = 0;
-
-	for (u32 queue = 0; queue < NP_MAX_QUEUES; queue++) {
-		char file[48];
-		long entries;
-
-		snprintf(file, sizeof(file), "queues/rx-%u/rps_flow_cnt", queue);
-		entries = sysfs_number(subject->sysfs, file, -1);
-		if (entries < 0)
-			break;
-		count += entries > 0;
-	}
-	return count;
-}
-
 void check_arfs(struct report *report, const struct subject *subject)
 {
-	/* Only the first namespace shows the global table; elsewhere assume that it exists. */
-	bool global = sysfs_number("/proc/sys/net/core", "rps_sock_flow_entries", 1);
-	u32 tables = count_flow_tables(subject);
+	struct netpath_error err;
 
-	if (global && !subject->sysfs[0])
+	if (subject->traits->accelerates_rfs && !subject->sysfs[0])
 		finding_fix(report_add(report, STATUS_NOTE, "not checked: /sys does not show %s",
 				       subject->name),
 			    "mount sysfs in this network namespace, as 'ip netns exec' does");
-	else if (global && tables)
-		finding_fix(
-			report_add(
-				report, STATUS_SLOW,
-				"RFS is set up on %u of the queues; where the driver accelerates it, it moves flows onto and off a bound queue",
-				tables),
-			"write 0 to each /sys/class/net/%s/queues/rx-*/rps_flow_cnt",
-			subject->name);
+	else if (np_check_arfs(&subject->nic, &err))
+		report_error(report, STATUS_BLOCKED, &err);
 	else
 		report_add(report, STATUS_OK, "accelerated RFS is off");
 }

@@ -10,7 +10,7 @@
 
 #include "cli/doctor/checks.h"
 #include "cli/doctor/namespace.h"
-#include "cli/doctor/sysfs.h"
+#include "system/sysfs.h"
 
 #define PCI_DEVICES "/sys/bus/pci/devices"
 
@@ -20,9 +20,9 @@ static void find_in_sysfs(struct subject *subject)
 
 	snprintf(subject->sysfs, sizeof(subject->sysfs), "/sys/class/net/%s",
 		 subject->nic.link.name);
-	if (sysfs_number(subject->sysfs, "ifindex", 0) != subject->nic.link.ifindex)
+	if (np_sysfs_number(subject->sysfs, "ifindex", 0) != subject->nic.link.ifindex)
 		subject->sysfs[0] = '\0';
-	megabits = sysfs_number(subject->sysfs, "speed", 0);
+	megabits = np_sysfs_number(subject->sysfs, "speed", 0);
 	subject->megabits = megabits > 0 ? megabits : 0;
 }
 

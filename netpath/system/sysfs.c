@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cli/doctor/sysfs.h"
+#include "system/sysfs.h"
 
 static int open_file(const char *directory, const char *name, int flags)
 {
@@ -19,30 +19,30 @@ static int open_file(const char *directory, const char *name, int flags)
 	return fd < 0 ? np_errno() : fd;
 }
 
-int sysfs_read(const char *directory, const char *name, char text[SYSFS_TEXT])
+int np_sysfs_read(const char *directory, const char *name, char text[NP_SYSFS_TEXT])
 {
 	int fd = open_file(directory, name, O_RDONLY), ret;
 
-	memset(text, 0, SYSFS_TEXT);
+	memset(text, 0, NP_SYSFS_TEXT);
 	if (fd < 0)
 		return fd;
-	ret = read(fd, text, SYSFS_TEXT - 1) < 0 ? np_errno() : 0;
+	ret = read(fd, text, NP_SYSFS_TEXT - 1) < 0 ? np_errno() : 0;
 	close(fd);
 	text[strcspn(text, "\n")] = '\0';
 	return ret;
 }
 
-long sysfs_number(const char *directory, const char *name, long fallback)
+long np_sysfs_number(const char *directory, const char *name, long fallback)
 {
-	char text[SYSFS_TEXT], *end;
+	char text[NP_SYSFS_TEXT], *end;
 	long number;
 
-	sysfs_read(directory, name, text);
+	np_sysfs_read(directory, name, text);
 	number = strtol(text, &end, 10);
 	return end == text ? fallback : number;
 }
 
-int sysfs_write(const char *directory, const char *name, const char *text)
+int np_sysfs_write(const char *directory, const char *name, const char *text)
 {
 	int fd = open_file(directory, name, O_WRONLY), ret;
 

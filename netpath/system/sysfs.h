@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* The one-line files of /sys and /proc. */
+#ifndef NP_SYSFS_H
+#define NP_SYSFS_H
+
+#include "system/error.h"
+
+#define NP_SYSFS_TEXT 128
+
+/* Without the newline. On failure @text is empty. */
+int np_sysfs_read(const char *directory, const char *name, char text[NP_SYSFS_TEXT]);
+
+/* The number that the file starts with, or else @fallback. */
+long np_sysfs_number(const char *directory, const char *name, long fallback);
+
+int np_sysfs_write(const char *directory, const char *name, const char *text);
+
+#endif
