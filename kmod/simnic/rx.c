@@ -184,7 +184,10 @@ static int simnic_rx_read(struct simnic_rxq *rxq, const struct simnic_packet *pk
 		if (IS_ERR(from))
 			return PTR_ERR(from);
 
-		simnic_dma_copy(to, from, n);
+		if (unlikely(buf->lost))
+			memset(to, 0, n);
+		else
+			simnic_dma_copy(to, from, n);
 		to += n;
 		len -= n;
 		offset = 0;
@@ -200,6 +203,10 @@ static int simnic_rx_fill_pages(struct simnic_rxq *rxq, const struct simnic_pack
 	u32 offset = ring->offset;
 	u32 i;
 	int err;
+
+	if (unlikely(READ_ONCE(rxq->sn->lose_writes)) &&
+	    netmem_is_net_iov(*simnic_ring_slot(ring, 0)))
+		return 0;
 
 	for (i = 0; len; i++, offset = 0) {
 		dma_addr_t addr = page_pool_get_dma_addr_netmem(*simnic_ring_slot(ring, i));

@@ -105,6 +105,7 @@ struct simnic_action {
 struct simnic_tx_buf {
 	dma_addr_t addr;
 	u32 len;
+	bool lost;			/* it reads as zeros */
 	DEFINE_DMA_UNMAP_ADDR(unmap);	/* 0 for memory that its owner mapped */
 };
 
@@ -308,6 +309,8 @@ struct simnic_profile {
  * @coalesce: deliver a TSO packet whole
  * @pack: let packets share a page
  * @split_fail_every: leave every Nth payload packet linear; 0 for none
+ * @lose_writes: payload for a dma-buf is never written to it
+ * @lose_reads: payload from a dma-buf reads as zeros
  * @rules: struct simnic_rule by location, freed after a grace period
  * @rule_limit: locations in @rules
  * @rss: RSS contexts; the first takes what no rule claims
@@ -332,6 +335,8 @@ struct simnic {
 	bool coalesce;
 	bool pack;
 	u32 split_fail_every;
+	bool lose_writes;
+	bool lose_reads;
 
 	struct xarray rules;
 	u32 rule_limit;

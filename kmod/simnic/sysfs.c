@@ -69,6 +69,30 @@ static ssize_t split_fail_every_store(struct device *dev, struct device_attribut
 }
 static DEVICE_ATTR_RW(split_fail_every);
 
+static ssize_t lose_writes_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%d\n", READ_ONCE(to_simnic(dev)->lose_writes));
+}
+
+static ssize_t lose_writes_store(struct device *dev, struct device_attribute *attr,
+				 const char *buf, size_t len)
+{
+	return simnic_store_bool(&to_simnic(dev)->lose_writes, buf, len);
+}
+static DEVICE_ATTR_RW(lose_writes);
+
+static ssize_t lose_reads_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%d\n", READ_ONCE(to_simnic(dev)->lose_reads));
+}
+
+static ssize_t lose_reads_store(struct device *dev, struct device_attribute *attr,
+				const char *buf, size_t len)
+{
+	return simnic_store_bool(&to_simnic(dev)->lose_reads, buf, len);
+}
+static DEVICE_ATTR_RW(lose_reads);
+
 static ssize_t interruptions_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
 	return sysfs_emit(buf, "%u\n", READ_ONCE(to_simnic(dev)->interruptions));
@@ -179,6 +203,8 @@ static struct attribute *simnic_attrs[] = {
 	&dev_attr_coalesce.attr,
 	&dev_attr_pack.attr,
 	&dev_attr_split_fail_every.attr,
+	&dev_attr_lose_writes.attr,
+	&dev_attr_lose_reads.attr,
 	&dev_attr_interruptions.attr,
 	&dev_attr_profile.attr,
 	&dev_attr_rule_limit.attr,

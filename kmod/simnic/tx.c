@@ -15,13 +15,15 @@ static void simnic_tx_unmap(struct device *dev, const struct simnic_packet *pkt)
 					    buf->len, DMA_TO_DEVICE, 0);
 }
 
-static int simnic_tx_map(struct device *dev, struct simnic_packet *pkt)
+static int simnic_tx_map(const struct simnic *sn, struct simnic_packet *pkt)
 {
 	const struct skb_shared_info *shinfo = skb_shinfo(pkt->skb);
 	struct simnic_tx_buf *buf = pkt->bufs;
+	struct device *dev = sn->dev;
 	unsigned int i;
 
 	buf->len = skb_headlen(pkt->skb);
+	buf->lost = false;
 	buf->addr = dma_map_single(dev, pkt->skb->data, buf->len, DMA_TO_DEVICE);
 	if (dma_mapping_error(dev, buf->addr))
 		return -ENOMEM;
@@ -32,6 +34,7 @@ static int simnic_tx_map(struct device *dev, struct simnic_packet *pkt)
 
 		buf = &pkt->bufs[pkt->nr_bufs];
 		buf->len = skb_frag_size(frag);
+		buf->lost = READ_ONCE(sn->lose_reads) && skb_frag_is_net_iov(frag);
 		buf->addr = skb_frag_dma_map(dev, frag);
 		if (dma_mapping_error(dev, buf->addr)) {
 			simnic_tx_unmap(dev, pkt);
@@ -104,7 +107,7 @@ static struct simnic_packet *simnic_tx_prepare(struct simnic *sn, struct simnic_
 	pkt->flow = flow;
 	pkt->mss = skb_shinfo(skb)->gso_size ?: skb->len - flow.hdr_len;
 	pkt->done = 0;
-	if (simnic_tx_map(sn->dev, pkt)) {
+	if (simnic_tx_map(sn, pkt)) {
 		kfree(pkt);
 		return NULL;
 	}
