@@ -110,6 +110,7 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 	describe_self(&ctx->hello, opts);
 	ctx->no_auth = opts->flags & NETPATH_CTX_NO_AUTH;
 	ctx->timeout_ms = opts->timeout_ms;
+	ctx->max_unread = opts->max_unread;
 	ctx->transport.pools.ctx = ctx;
 	list_init(&ctx->regions);
 	list_init(&ctx->greetings);

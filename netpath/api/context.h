@@ -14,6 +14,7 @@ struct netpath_ctx {
 	struct np_secret secret;
 	bool no_auth;
 	u32 timeout_ms;
+	u64 max_unread; /* 0: the default, and a peer that exceeds it stays */
 
 	struct np_events events;
 	struct np_keys keys;

@@ -100,6 +100,13 @@ static void step(struct np_work *work)
 	struct netpath_peer *peer = container_of(work, struct netpath_peer, step);
 	struct np_session *session = &peer->session;
 
+	if (peer->overflowed) {
+		struct netpath_error err;
+
+		np_error_set(&err, -ENOBUFS,
+			     "too many notifications were unread; take them sooner, or send fewer");
+		np_session_fail(session, &err, true);
+	}
 	np_control_pump(&peer->control);
 	np_connect_step(peer);
 	keep_ticking(peer);

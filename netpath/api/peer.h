@@ -64,6 +64,7 @@ struct netpath_peer {
 	struct np_event *connected_event;
 	struct np_event *lost_event;
 	u64 unread_bytes;
+	bool overflowed; /* a notification found no room, so its next step fails it */
 };
 
 /* peer.c */

@@ -268,13 +268,14 @@ int np_transfer_notified(struct np_session *session, const void *bytes, size_t l
 {
 	struct netpath_peer *peer = np_peer_of(session);
 	size_t size = sizeof(struct np_event) + length;
-	struct np_event *event;
+	u64 limit = peer->ctx->max_unread;
+	bool fits = !peer->overflowed && peer->unread_bytes + size <= (limit ?: MAX_UNREAD_BYTES);
+	struct np_event *event = fits ? calloc(1, size) : NULL;
 
-	if (peer->unread_bytes + size > MAX_UNREAD_BYTES)
-		return -ENOBUFS;
-	event = calloc(1, size);
-	if (!event)
-		return -ENOMEM;
+	if (!event) {
+		peer->overflowed = limit != 0;
+		return fits ? -ENOMEM : -ENOBUFS;
+	}
 	if (length)
 		memcpy(event + 1, bytes, length);
 	event->public.notification = event + 1;

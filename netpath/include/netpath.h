@@ -34,6 +34,7 @@ extern "C" {
 #define NETPATH_MAX_NAME	 63 /* bytes */
 #define NETPATH_MAX_LANES	 16 /* to one peer, each way */
 #define NETPATH_MAX_INTERFACES	 8
+#define NETPATH_MAX_GUARDS	 8 /* of one key */
 #define NETPATH_MAX_PEERS	 1024 /* that connected to one context */
 #define NETPATH_MAX_BLOB	 320 /* bytes in a serialised key or address */
 #define NETPATH_MAX_TEXT	 512 /* bytes in a message, with its NUL */
@@ -140,6 +141,9 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  *	and the pool affords, or the base page for a supplied pool
  * @log: receives what happens outside any call; by default nothing is logged
  * @log_data: passed to @log
+ * @max_unread: bytes of one peer's notifications that may wait to be taken. A peer
+ *	that sends more is lost with -ENOBUFS, so none arrives after one that is
+ *	missing. By default 4 MiB may wait, and only those that do not fit fail
  */
 struct netpath_ctx_opts {
 	size_t size;
@@ -159,6 +163,7 @@ struct netpath_ctx_opts {
 	uint32_t rx_page_size;
 	netpath_log_fn *log;
 	void *log_data;
+	uint64_t max_unread;
 };
 
 /**
@@ -415,6 +420,16 @@ struct netpath_range {
 };
 
 /**
+ * struct netpath_guard - a condition on a key, for memory that can go stale without a call
+ * @word: an aligned word, which the caller keeps readable until the key is revoked
+ * @value: what it must hold
+ */
+struct netpath_guard {
+	const uint64_t *word;
+	uint64_t value;
+};
+
+/**
  * struct netpath_key_opts - limits of a key
  * @size: sizeof this struct
  * @peer: the only peer that may use it; by default any
@@ -424,6 +439,9 @@ struct netpath_range {
  *	overlap, in any order. Transfers still count offsets from the region's start,
  *	and complete with -EACCES if they touch any other byte
  * @nr_ranges: entries in @ranges, at most NETPATH_MAX_DESCS
+ * @guards: copied by the call. While one does not hold, transfers under the key fail
+ *	with -EKEYREVOKED. Copies that have started go on, so the memory must stay valid
+ * @nr_guards: entries in @guards, at most NETPATH_MAX_GUARDS
  */
 struct netpath_key_opts {
 	size_t size;
@@ -432,6 +450,8 @@ struct netpath_key_opts {
 	uint64_t user_data;
 	const struct netpath_range *ranges;
 	size_t nr_ranges;
+	const struct netpath_guard *guards;
+	size_t nr_guards;
 };
 
 /**

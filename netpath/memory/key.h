@@ -18,6 +18,8 @@ struct netpath_key {
 	u64 only_peer; /* 0: any */
 	u64 expires; /* 0: never */
 	u64 user_data;
+	size_t nr_guards;
+	struct netpath_guard guards[NETPATH_MAX_GUARDS];
 	/* What it covers: in order, none empty, and no two touching. */
 	size_t nr_ranges;
 	struct netpath_range ranges[];
@@ -51,14 +53,25 @@ struct np_key_claim {
 
 /*
  * Check a peer's claim, and take a reference on its key. Fails with -ENOKEY,
- * -EKEYEXPIRED, -EACCES or -ERANGE.
+ * -EKEYREVOKED, -EKEYEXPIRED, -EACCES or -ERANGE.
  */
 int np_keys_claim(struct np_keys *keys, const struct np_key_claim *claim, struct netpath_key **key);
+
+/* By a call or by a guard, whose word may be gone after the call. */
+static inline bool np_key_is_revoked(const struct netpath_key *key)
+{
+	if (key->revoked)
+		return true;
+	for (size_t i = 0; i < key->nr_guards; i++)
+		if (__atomic_load_n(key->guards[i].word, __ATOMIC_RELAXED) != key->guards[i].value)
+			return true;
+	return false;
+}
 
 /* Whether a key that was claimed earlier still holds: 0, -EKEYREVOKED or -EKEYEXPIRED. */
 static inline int np_key_status(const struct netpath_key *key)
 {
-	if (key->revoked)
+	if (np_key_is_revoked(key))
 		return -EKEYREVOKED;
 	return key->expires && np_now() >= key->expires ? -EKEYEXPIRED : 0;
 }

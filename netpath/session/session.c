@@ -225,7 +225,7 @@ void np_chunk_finish(struct np_session *session, struct np_chunk *chunk)
 		if (!key)
 			continue;
 		/* The NIC may have read a source after its owner took it back. */
-		if (key->revoked)
+		if (np_key_is_revoked(key))
 			np_tally_fail(&op->tally, -EKEYREVOKED);
 		np_key_put(key);
 	}

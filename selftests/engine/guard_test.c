@@ -240,6 +240,27 @@ static void unread_notifications(void)
 	pair_stop();
 }
 
+static void notifications_without_gaps(void)
+{
+	static char longest[NETPATH_MAX_NOTIFICATION];
+
+	rig_init(&rig);
+	server->opts.max_unread = 2 * sizeof(longest);
+	pair_start(MiB);
+	CHECK_OK(netpath_notify(client->peer, OPTS(NOTE(longest)), &rig_error));
+	CHECK_OK(next_status(client, COMPLETION));
+	CHECK_OK(netpath_notify(client->peer, OPTS(NOTE(longest)), &rig_error));
+	/* This would fit. It is refused here if the peer is lost already. */
+	if (netpath_notify(client->peer, OPTS(NOTE("short")), NULL) > 0)
+		CHECK(next_status(client, COMPLETION));
+	CHECK(next_status(client, COMPLETION));
+	CHECK_EQ(next_status(client, PEER_LOST), -ECONNABORTED);
+	CHECK(strstr(rig_error.message, "too many notifications were unread"));
+	CHECK_OK(next_status(server, NOTIFICATION));
+	CHECK_EQ(next_status(server, PEER_LOST), -ENOBUFS);
+	pair_stop();
+}
+
 static const struct test_case cases[] = {
 	{ "a wrong or missing secret is refused", wrong_secret },
 	{ "a stranger on a lane is refused", stranger_on_a_lane },
@@ -247,6 +268,7 @@ static const struct test_case cases[] = {
 	{ "700 connections that send nothing are dropped", silence, true },
 	{ "requests past a limit are refused", past_a_limit },
 	{ "unread notifications are bounded", unread_notifications, true },
+	{ "a peer that exceeds max_unread is lost", notifications_without_gaps, true },
 };
 
 RIG_MAIN(cases)

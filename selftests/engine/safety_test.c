@@ -121,6 +121,32 @@ static void key_covers_its_ranges(void)
 	pair_stop();
 }
 
+static void key_obeys_its_guards(void)
+{
+	const u32 both = NETPATH_KEY_READ | NETPATH_KEY_WRITE;
+	uint64_t words[] = { 5, 6 };
+	struct netpath_guard guards[] = { { &words[0], 5 }, { &words[1], 6 } };
+	struct netpath_key_opts opts = { .size = sizeof(opts), .guards = guards, .nr_guards = 2 };
+	struct netpath_remote_key remote;
+	struct netpath_key *key;
+
+	pair_start(4 * MiB);
+	remote = limited_key(both, opts, &key);
+	__atomic_store_n(&words[1], 7, __ATOMIC_RELAXED);
+	check_refused(&remote, 0, -EKEYREVOKED);
+	__atomic_store_n(&words[1], 6, __ATOMIC_RELAXED);
+	CHECK_EQ(status_of(false, &remote, 0, MiB), 0);
+	CHECK_EQ(next_status(server, NOTIFICATION), 0);
+	netpath_key_revoke(key);
+
+	guards[1].word = NULL;
+	CHECK_EQ(netpath_key_create(there.region, both, &opts, &key, &rig_error), -EINVAL);
+	CHECK(strstr(rig_error.message, "guard 1 of the key"));
+	opts.nr_guards = NETPATH_MAX_GUARDS + 1;
+	CHECK_EQ(netpath_key_create(there.region, both, &opts, &key, NULL), -E2BIG);
+	pair_stop();
+}
+
 static int64_t submit(struct netpath_desc desc, const struct netpath_transfer_opts *opts)
 {
 	return netpath_write(client->peer, &desc, 1, opts, &rig_error);
@@ -340,6 +366,7 @@ static const struct test_case cases[] = {
 #endif
 	{ "the target refuses stale keys, wrong rights and bad ranges", target_refuses },
 	{ "a key with ranges covers those and no other byte", key_covers_its_ranges, true },
+	{ "a key works only while its guards hold", key_obeys_its_guards, true },
 	{ "the initiator refuses bad requests at once", initiator_refuses, true },
 	{ "nothing of a cancelled write lands afterwards", cancel_write },
 	{ "nothing of a cancelled read lands afterwards", cancel_read },

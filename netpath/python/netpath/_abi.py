@@ -89,6 +89,7 @@ class CtxOpts(Sized):
         ("rx_page_size", c_uint32),
         ("log", log_fn),
         ("log_data", c_void_p),
+        ("max_unread", c_uint64),
     ]
 
 
@@ -114,6 +115,10 @@ class Extent(Structure):
     _fields_ = [("fd", c_int32), ("reserved", c_uint32), ("offset", c_uint64), ("length", c_uint64)]
 
 
+class Guard(Structure):
+    _fields_ = [("word", c_void_p), ("value", c_uint64)]
+
+
 class KeyOpts(Sized):
     _fields_ = [
         ("size", c_size_t),
@@ -122,6 +127,8 @@ class KeyOpts(Sized):
         ("user_data", c_uint64),
         ("ranges", c_void_p),
         ("nr_ranges", c_size_t),
+        ("guards", c_void_p),
+        ("nr_guards", c_size_t),
     ]
 
 
