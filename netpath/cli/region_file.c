@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <poll.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
 #include "cli/input_file.h"
@@ -103,5 +104,7 @@ bool is_same_file(const char *name, const char *other)
 {
 	struct stat a, b;
 
-	return !stat(name, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+	if (strcmp(name, "-") ? stat(name, &a) : fstat(STDOUT_FILENO, &a))
+		return false;
+	return !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }

@@ -13,7 +13,7 @@ int region_file_load(struct netpath_ctx *ctx, const char *name, u64 limit,
 int region_file_save(struct netpath_region *region, struct output_file *file,
 		     struct netpath_error *err);
 
-/* Also under another name. */
+/* Whether the destination @name, which may be "-", is @other under any name. */
 bool is_same_file(const char *name, const char *other);
 
 #endif

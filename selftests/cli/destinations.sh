@@ -32,7 +32,7 @@ receive() {
 # fail_midway [CHECK]: the receiver that is listening writes some data, and the sender gives up.
 fail_midway() {
 	rm -f "$tmp/pipe"
-	start_piped_send
+	start_piped_send --path tcp
 	# The window is full before this ends, so a slot has been saved.
 	timeout 60 head -c 17M /dev/zero >&8
 	"$@"
@@ -264,6 +264,15 @@ named_drafts() {
 	default_acl
 }
 
+store_is_no_destination() {
+	"$netpath" store put --dir "$out/kv" key "$tmp/new"
+	# shellcheck disable=SC2016
+	expect_failure "part of the store" bash -c 'exec "$@" 1<>"$0"' "$out/kv/store.catalog" \
+		"$netpath" store get --dir "$out/kv" key -
+	"$netpath" store get --dir "$out/kv" key /dev/stdout >>"$file"
+	holds "$file" $'old\nnew content'
+}
+
 folder_case() {
 	run_case "$1" in_folder "${@:2}"
 }
@@ -284,4 +293,5 @@ folder_case "an error of fsync fails both ends" late_error fsync "No space left"
 folder_case "an error of close fails both ends" late_error close "quota exceeded"
 folder_case "a full disk fails both ends and harms nothing" full_disk
 folder_case "a draft that needs a name is private, and never stays" named_drafts
+folder_case "store get appends, but not to the store" store_is_no_destination
 finish
