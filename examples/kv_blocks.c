@@ -42,13 +42,22 @@ static uint64_t position(int layer, int block)
 static void run_decode(const char *address)
 {
 	struct netpath_peer *prefill = accept_sender(address);
+	struct netpath_range blocks[REQUEST_BLOCKS];
+	struct netpath_key_opts opts = {
+		.size = sizeof(opts),
+		.peer = prefill,
+		.ranges = blocks,
+		.nr_ranges = REQUEST_BLOCKS,
+	};
 	struct cache cache = {};
 	struct netpath_key *key;
 
-	/* Keys are given once; after that, a request costs only its block ids. */
+	/* The keys cover only this request's blocks, since the others are other users'. */
 	open_cache(&cache, 1);
+	for (int i = 0; i < REQUEST_BLOCKS; i++)
+		blocks[i] = (struct netpath_range){ cache.ids[i] * BLOCK, BLOCK };
 	for (int layer = 0; layer < LAYERS; layer++) {
-		check(netpath_key_create(cache.layers[layer], NETPATH_KEY_WRITE, NULL, &key,
+		check(netpath_key_create(cache.layers[layer], NETPATH_KEY_WRITE, &opts, &key,
 					 &error));
 		give_key(prefill, key);
 	}
