@@ -2,6 +2,7 @@
 /* netpath checkpoint: look into a log, which it never changes. */
 #include <netpath_checkpoint.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "cli/json.h"
 #include "cli/options.h"
@@ -219,7 +220,8 @@ static int run(int argc, char **argv)
 			return cli_usage_error(&checkpoint_command,
 					       "say ls LOG, verify LOG or restore LOG REGION FILE");
 	call.operands = argv + optind + 2;
-	if (action->run == restore && call.options.json && !strcmp(call.operands[1], "-"))
+	if (action->run == restore && call.options.json &&
+	    output_file_shares(call.operands[1], STDOUT_FILENO))
 		return cli_usage_error(&checkpoint_command,
 				       "the region and --json cannot share standard output");
 	if (action->run == restore && is_same_file(call.operands[1], argv[optind + 1]))

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "cli/options.h"
 
@@ -68,10 +70,24 @@ static int dispatch(int argc, char **argv)
 	return EXIT_USAGE;
 }
 
+/* A file that took the number of a closed stream would get what we print. Writes still fail. */
+static void hold_if_closed(int stream)
+{
+	int fd = fcntl(stream, F_GETFD) < 0 ? open("/dev/null", O_RDONLY) : stream;
+
+	if (fd >= 0 && fd != stream) {
+		dup2(fd, stream);
+		close(fd);
+	}
+}
+
 int main(int argc, char **argv)
 {
-	int status = dispatch(argc, argv);
+	int status;
 
+	hold_if_closed(STDOUT_FILENO);
+	hold_if_closed(STDERR_FILENO);
+	status = dispatch(argc, argv);
 	if ((fflush(stdout) || ferror(stdout)) && !status) {
 		perror("netpath: cannot write the result");
 		return EXIT_FAILURE;

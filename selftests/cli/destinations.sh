@@ -273,6 +273,23 @@ store_is_no_destination() {
 	holds "$file" $'old\nnew content'
 }
 
+json_stays_out() {
+	expect_failure "cannot share standard output" "$netpath" store get --json --dir "$out" key /dev/fd/1
+	expect_failure "cannot share standard output" \
+		"$netpath" checkpoint restore --json "$file" region /dev/stdout
+}
+
+listening_port() {
+	[[ $(ss -Hltnp) =~ (127.0.0.1:[0-9]+)[^$'\n']*pid=$recv_pid, ]] && address=${BASH_REMATCH[1]}
+}
+
+closed_stderr() {
+	start recv bash -c 'exec "$@" 2>&-' - "$netpath" recv --listen "$host:0" "$file"
+	wait_for 30 listening_port
+	transfer 0
+	holds "$file" "new content"
+}
+
 folder_case() {
 	run_case "$1" in_folder "${@:2}"
 }
@@ -294,4 +311,6 @@ folder_case "an error of close fails both ends" late_error close "quota exceeded
 folder_case "a full disk fails both ends and harms nothing" full_disk
 folder_case "a draft that needs a name is private, and never stays" named_drafts
 folder_case "store get appends, but not to the store" store_is_no_destination
+folder_case "store get and checkpoint restore keep JSON out of the data" json_stays_out
+folder_case "messages for a closed stream stay out of the data" closed_stderr
 finish

@@ -2,7 +2,9 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
+#include "cli/output_file.h"
 #include "cli/store/store.h"
 
 enum {
@@ -130,7 +132,8 @@ static int check_usage(const struct store_call *call, const struct action *actio
 	if (opts->capacity && !needs_disk && action->run != store_put)
 		return cli_usage_error(&store_command,
 				       "only put, format and serve take --capacity");
-	if (action->run == store_get && call->options.json && !strcmp(call->operands[1], "-"))
+	if (action->run == store_get && call->options.json &&
+	    output_file_shares(call->operands[1], STDOUT_FILENO))
 		return cli_usage_error(&store_command,
 				       "the block and --json cannot share standard output");
 	return address ? transfer_options_check_address(&store_command, address) : OPTIONS_PARSED;
