@@ -9,12 +9,15 @@ struct client {
 	char address[];
 };
 
-/* The keys that let the server reach the regions of one batch, for that batch only. */
+/* The keys that let the server reach the spans of one batch, for that batch only. */
 struct grants {
 	u32 count;
 	u32 last; /* where the last search ended */
 	struct netpath_region *regions[NP_BATCH_SPANS];
 	struct netpath_key *keys[NP_BATCH_SPANS];
+	/* The ranges of each region, which end at its entry in @ends. */
+	struct netpath_range ranges[NP_BATCH_SPANS];
+	u32 ends[NP_BATCH_SPANS + 1];
 };
 
 static struct client *client_of(struct netpath_store *store)
@@ -70,27 +73,45 @@ static u32 nr_spans_sent(const struct np_block_batch *batch, size_t block)
 	return batch->op == NP_STORE_VERIFY ? 0 : batch->blocks[block].nr_spans;
 }
 
+/* A counting sort of the spans, by region. */
+static void gather_ranges(struct grants *grants, const struct np_block_batch *batch)
+{
+	for (size_t i = 0; i < batch->count; i++) {
+		const struct netpath_store_span *span = batch->blocks[i].spans;
+
+		for (u32 left = nr_spans_sent(batch, i); left--; span++) {
+			u32 at = find_grant(grants, span->region);
+
+			if (at == grants->count)
+				grants->regions[grants->count++] = span->region;
+			grants->ends[at + 1]++;
+		}
+	}
+	for (u32 i = 1; i < grants->count; i++)
+		grants->ends[i] += grants->ends[i - 1];
+	for (size_t i = 0; i < batch->count; i++) {
+		const struct netpath_store_span *span = batch->blocks[i].spans;
+
+		for (u32 left = nr_spans_sent(batch, i); left--; span++)
+			grants->ranges[grants->ends[find_grant(grants, span->region)]++] =
+				(struct netpath_range){ span->offset, span->length };
+	}
+}
+
 static int grant(struct grants *grants, struct np_talk *talk, const struct np_block_batch *batch,
 		 struct netpath_error *err)
 {
 	struct netpath_key_opts opts = { .size = sizeof(opts), .peer = talk->peer };
 	u32 rights = batch->op == NP_STORE_PUT ? NETPATH_KEY_READ : NETPATH_KEY_WRITE;
+	int ret = 0;
 
-	for (size_t i = 0; i < batch->count; i++) {
-		for (u32 span = 0; span < nr_spans_sent(batch, i); span++) {
-			struct netpath_region *region = batch->blocks[i].spans[span].region;
-			int ret;
-
-			if (find_grant(grants, region) < grants->count)
-				continue;
-			ret = netpath_key_create(region, rights, &opts,
-						 &grants->keys[grants->count], err);
-			if (ret)
-				return ret;
-			grants->regions[grants->count++] = region;
-		}
+	gather_ranges(grants, batch);
+	for (u32 i = 0, start = 0; i < grants->count && !ret; start = grants->ends[i++]) {
+		opts.ranges = grants->ranges + start;
+		opts.nr_ranges = grants->ends[i] - start;
+		ret = netpath_key_create(grants->regions[i], rights, &opts, &grants->keys[i], err);
 	}
-	return 0;
+	return ret;
 }
 
 static void put_batch(struct np_bytes *request, struct grants *grants,
@@ -141,18 +162,16 @@ static int exchange(struct netpath_store *store, struct np_block_batch *batch,
 
 static void client_run(struct netpath_store *store, struct np_block_batch *batch)
 {
-	struct grants *grants = malloc(sizeof(*grants));
+	struct grants *grants = calloc(1, sizeof(*grants));
 	struct netpath_error why;
 	int ret;
 
-	if (grants)
-		grants->count = grants->last = 0;
 	ret = grants ? exchange(store, batch, grants, &why) : np_fail_nomem(&why);
 	for (size_t i = 0; ret && i < batch->count; i++)
 		np_block_fail(batch, i, &why);
 	/* Whatever has become of the server, nothing lands after this. */
-	while (grants && grants->count)
-		netpath_key_revoke(grants->keys[--grants->count]);
+	for (u32 i = 0; grants && i < grants->count && grants->keys[i]; i++)
+		netpath_key_revoke(grants->keys[i]);
 	free(grants);
 }
 

@@ -18,6 +18,12 @@ struct visit {
 	struct netpath_desc descs[NETPATH_STORE_MAX_SPANS];
 };
 
+/* The transport's codes mean other things to the store. */
+static int transfer_failed(const char *reason, struct netpath_error *err)
+{
+	return np_fail(err, -EREMOTEIO, "the server's transfer failed: %s", reason);
+}
+
 static int start_transfer(struct np_mover *mover, const struct np_block_batch *batch,
 			  struct np_move *move, struct netpath_error *err)
 {
@@ -36,7 +42,7 @@ static int start_transfer(struct np_mover *mover, const struct np_block_batch *b
 		};
 	id = move->to_spans ? netpath_write(visit->talk->peer, visit->descs, count, &opts, err) :
 			      netpath_read(visit->talk->peer, visit->descs, count, &opts, err);
-	return id < 0 ? (int)id : 1;
+	return id < 0 ? transfer_failed(err->message, err) : 1;
 }
 
 static struct np_move *reap_transfer(struct np_mover *mover, bool wait, struct netpath_error *err)
@@ -50,10 +56,8 @@ static struct np_move *reap_transfer(struct np_mover *mover, bool wait, struct n
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
 	move = (struct np_move *)(uintptr_t)completion->user_data;
 	err->code = 0;
-	/* The transport's codes mean other things to the store. */
 	if (completion->status)
-		np_error_set(err, -EREMOTEIO, "the server's transfer failed: %s",
-			     completion->reason);
+		transfer_failed(completion->reason, err);
 	netpath_event_free(completion);
 	return move;
 }
