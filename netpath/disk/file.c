@@ -96,6 +96,20 @@ u64 np_file_size(const struct np_file *file)
 	return lseek(file->fd, 0, SEEK_END);
 }
 
+u64 np_file_usage(const struct np_file *file)
+{
+	struct stat status;
+
+	return fstat(file->fd, &status) ? 0 : (u64)status.st_blocks * 512;
+}
+
+bool np_file_was_removed(const struct np_file *file)
+{
+	struct stat status;
+
+	return !file->is_device && !fstat(file->fd, &status) && !status.st_nlink;
+}
+
 void np_sync_parent(const char *path)
 {
 	char *copy = strdup(path);

@@ -32,6 +32,9 @@ int np_file_open(struct np_file *file, const char *path, enum np_file_mode mode,
 void np_file_close(struct np_file *file);
 
 u64 np_file_size(const struct np_file *file);
+/* What it takes of its file system, which holes do not. */
+u64 np_file_usage(const struct np_file *file);
+bool np_file_was_removed(const struct np_file *file);
 
 /* Make the name of a new file or directory durable. */
 void np_sync_parent(const char *path);

@@ -63,10 +63,12 @@ int netpath_store_chain_keys(const struct netpath_store_key *parent, const uint3
 #define NETPATH_STORE_EXISTING (1U << 1)
 /* Start an empty store, and lose whatever the block device or the old store held. */
 #define NETPATH_STORE_FORMAT (1U << 2)
-/* Open a block device that another host did not close. That host must be dead. */
+/* Open a block device that another host did not close, unless that host shows life. */
 #define NETPATH_STORE_TAKE_OVER (1U << 3)
 /* Let a kernel thread poll for submissions, where that is allowed. */
 #define NETPATH_STORE_SQPOLL (1U << 4)
+/* If the blocks exceed a lowered capacity, evict those used least recently. */
+#define NETPATH_STORE_EVICT (1U << 5)
 
 /**
  * struct netpath_store_opts - options of netpath_store_open()
@@ -75,8 +77,9 @@ int netpath_store_chain_keys(const struct netpath_store_key *parent, const uint3
  * @depth: reads or writes of up to 1 MiB that a call keeps in flight, at most
  *	256; default 32
  * @capacity: bytes for blocks, each of which takes a multiple of 4 KiB. The store
- *	remembers it. A new store's default is the whole device, or half of what
- *	is free in the file system. Lowering it evicts what lies beyond
+ *	remembers it. A new store's default is half of what is free in the file
+ *	system, or the device less up to 8 GiB, which leaves spare room for a put.
+ *	Lowering it keeps all blocks if they fit, and else needs NETPATH_STORE_EVICT
  * @dram: bytes of host memory for copies of the blocks used last; default none
  */
 struct netpath_store_opts {
@@ -95,10 +98,14 @@ struct netpath_store_opts {
  * @store: receives the store, which the caller frees with netpath_store_close()
  * @err: receives the reason for a failure
  *
- * Context: Any thread; blocks while it reads the catalog.
- * Return: 0; -EBUSY if it has a writer; -EMEDIUMTYPE if @location holds something
- * else; -EPROTONOSUPPORT if it is too new; -EBADMSG if it is damaged beyond
- * opening; -ENOENT; -EINVAL; or the disk's error.
+ * A call that is refused changes nothing. What NETPATH_STORE_EVICT has cost is logged,
+ * and counts in the stats' evictions.
+ *
+ * Context: Any thread; blocks while it reads the catalog, moves blocks below a lowered
+ * capacity, or waits some seconds for a sign of life from a device's last writer.
+ * Return: 0; -EBUSY if it has a writer; -EFBIG if its blocks exceed the capacity;
+ * -EMEDIUMTYPE if @location holds something else; -EPROTONOSUPPORT if it is too new;
+ * -EBADMSG if it is damaged beyond opening; -ENOENT; -EINVAL; or the disk's error.
  */
 int netpath_store_open(struct netpath_ctx *ctx, const char *location,
 		       const struct netpath_store_opts *opts, struct netpath_store **store,
@@ -180,12 +187,15 @@ struct netpath_store_block {
  * @err: receives the reason for the status that is returned
  *
  * A block with status 0 is durable, until it is deleted or evicted. The blocks
- * used least recently make room; of one batch, the later count as older.
+ * used least recently make room; of one batch, the later count as older. They go
+ * once the put has its data, and a block that fails leaves the one under its key.
  *
  * Context: Any thread; blocks. A store carries out one put or delete at a time.
  * Return: 0 if every status is, else one of them: -ENOSPC if the disk is full;
- * -EFBIG if the block does not fit the capacity; -EROFS; -ERANGE; -E2BIG; -EINVAL;
- * or the disk's or the connection's error.
+ * -EFBIG if the block does not fit the capacity, or a device beside the block that it
+ * replaces; -EMSGSIZE if it is skipped for one of another length; -ESTALE if another
+ * host has taken the device over; -EROFS; -ERANGE; -E2BIG; -EINVAL; or the disk's
+ * or the connection's error.
  */
 int netpath_store_put(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      uint32_t flags, struct netpath_error *err);

@@ -18,9 +18,11 @@ const struct np_disk_log_kind np_catalog_kind = { "NPSTORE", "a store",
 						  "'netpath store format' starts afresh",
 						  MAX_PAYLOAD };
 
-int np_catalog_init(struct np_catalog *catalog, struct np_index *index, struct netpath_error *err)
+int np_catalog_init(struct np_catalog *catalog, struct np_index *index, struct np_lease *lease,
+		    struct netpath_error *err)
 {
 	catalog->index = index;
+	catalog->lease = lease;
 	catalog->record = aligned_alloc(NP_SECTOR, RECORD_BYTES);
 	return catalog->record ? 0 : np_fail_nomem(err);
 }
@@ -102,6 +104,7 @@ int np_catalog_replay(struct np_catalog *catalog, struct netpath_error *err)
 	int ret;
 
 	np_tables_lock(&catalog->index->tables);
+	np_index_clear(catalog->index);
 	while ((ret = np_disk_log_next(&catalog->log, &cursor, &record, err)) >= 0) {
 		lose_records(catalog, cursor.lost);
 		if (!ret)
@@ -123,10 +126,10 @@ static u64 rewritten_size(u64 nr_blocks, u64 nr_pieces)
 	return 2 * (payload + (2 * payload / MAX_PAYLOAD + 1) * (NP_SECTOR + NP_RECORD_HEADER));
 }
 
-/* With the log in a third of its area, a rewrite has room before or behind it. */
+/* With the log in about a third of its area, a rewrite has room before or behind it. */
 static u64 longest_log(const struct np_catalog *catalog)
 {
-	return (catalog->log.limit - NP_HEAD_BYTES) / 3;
+	return (catalog->log.limit - NP_SECTOR) / 3;
 }
 
 bool np_catalog_fits(const struct np_catalog *catalog, u64 nr_blocks, u64 nr_pieces)
@@ -177,13 +180,18 @@ static int append(struct np_catalog *catalog, struct netpath_error *err)
 					 .has_twin = true };
 
 	catalog->length = 0;
-	return record.length ? np_disk_log_append(&catalog->log, &record, catalog->record, err) : 0;
+	if (!record.length)
+		return 0;
+	return np_lease_check(catalog->lease, err) ?:
+		       np_disk_log_append(&catalog->log, &record, catalog->record, err);
 }
 
 static int finish(struct np_catalog *catalog, int ret, struct netpath_error *err)
 {
 	ret = ret ?: append(catalog, err);
 	catalog->length = 0;
+	if (!ret)
+		ret = np_lease_renew(catalog->lease, err);
 	if (!ret)
 		return np_disk_log_commit(&catalog->log, err);
 	np_disk_log_abort(&catalog->log);

@@ -11,10 +11,12 @@
 
 #include "disk/log.h"
 #include "store/index.h"
+#include "store/lease.h"
 
 struct np_catalog {
 	struct np_disk_log log;
 	struct np_index *index;
+	struct np_lease *lease; /* checked before each write */
 	u8 *record; /* the changes that wait for a commit */
 	u32 length;
 	bool outdated; /* the index has changes that only a rewrite can record */
@@ -23,10 +25,11 @@ struct np_catalog {
 
 extern const struct np_disk_log_kind np_catalog_kind;
 
-int np_catalog_init(struct np_catalog *catalog, struct np_index *index, struct netpath_error *err);
+int np_catalog_init(struct np_catalog *catalog, struct np_index *index, struct np_lease *lease,
+		    struct netpath_error *err);
 void np_catalog_free(struct np_catalog *catalog);
 
-/* Fill the index, which is empty, from catalog->log. */
+/* Replace what the index holds by what catalog->log says. */
 int np_catalog_replay(struct np_catalog *catalog, struct netpath_error *err);
 
 /* Whether the log's area can hold a catalog of that many. */

@@ -108,6 +108,11 @@ void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struc
 	struct netpath_error why;
 	bool again = true;
 
+	/* The host that has taken over may have replaced any block. */
+	if (np_lease_check(&volume->lease, &why)) {
+		np_blocks_fail(batch, &why);
+		return;
+	}
 	np_tables_lock(tables);
 	for (size_t i = batch->count; i--;)
 		entries[i] = look_up(volume, batch, i);
@@ -137,8 +142,11 @@ int64_t np_volume_prefix(struct np_volume *volume, const struct netpath_store_ke
 			 size_t count, struct netpath_error *err)
 {
 	struct np_index *index = &volume->index;
+	int ret = np_lease_check(&volume->lease, err);
 	size_t prefix = 0;
 
+	if (ret)
+		return ret;
 	np_tables_lock(&index->tables);
 	while (prefix < count && is_sound(index, &keys[prefix], false))
 		prefix++;

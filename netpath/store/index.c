@@ -96,10 +96,43 @@ void np_index_touch(struct np_index *index, struct np_entry *entry)
 	index->reordered = true;
 }
 
+void np_index_relocate(struct np_index *index, const struct np_entry *moved)
+{
+	struct np_entry *entry = np_index_find(index, &moved->key);
+
+	if (!entry)
+		return;
+	memcpy(entry->pieces, moved->pieces, np_nr_pieces(entry) * sizeof(*entry->pieces));
+	np_index_save(index, entry);
+	free(entry);
+}
+
+static void free_place(struct np_index *index, const struct np_entry *entry, u64 piece)
+{
+	if (entry->pieces[piece].offset != NP_NOWHERE)
+		np_space_free(&index->tables, entry->pieces[piece].offset,
+			      np_piece_space(entry, piece));
+}
+
+void np_piece_free_space(struct np_index *index, struct np_entry *entry, u64 piece)
+{
+	free_place(index, entry, piece);
+	entry->pieces[piece].offset = NP_NOWHERE;
+}
+
 void np_entry_free_space(struct np_index *index, const struct np_entry *entry, u64 nr_pieces)
 {
 	for (u64 i = 0; i < nr_pieces; i++)
-		np_space_free(&index->tables, entry->pieces[i].offset, np_piece_space(entry, i));
+		free_place(index, entry, i);
+}
+
+void np_index_clear(struct np_index *index)
+{
+	np_tables_clear(&index->tables);
+	np_space_free(&index->tables, 0, NP_SPACE_END);
+	index->nr_blocks = 0;
+	index->nr_pieces = 0;
+	index->bytes = 0;
 }
 
 void np_index_remove(struct np_index *index, const struct np_entry *entry)

@@ -14,8 +14,11 @@
 /* A block is cut into pieces, each with a place and a checksum of its own. */
 #define NP_PIECE MiB
 
+/* The offset of a new piece that has no place yet. */
+#define NP_NOWHERE UINT64_MAX
+
 struct np_piece {
-	u64 offset; /* within the capacity */
+	u64 offset; /* among the blocks */
 	u64 checksum;
 };
 
@@ -60,13 +63,20 @@ struct np_entry *np_index_find(struct np_index *index, const struct netpath_stor
 struct np_entry *np_index_after(struct np_index *index, const struct netpath_store_key *key);
 struct np_entry *np_index_used_after(struct np_index *index, u64 used);
 
+/* No blocks, and all space free. */
+void np_index_clear(struct np_index *index);
+
 /* The entry's space has been taken. It replaces one with the same key. */
 void np_index_insert(struct np_index *index, struct np_entry *entry);
 /* These take an entry that was found under the same hold of the lock. */
 void np_index_remove(struct np_index *index, const struct np_entry *entry);
 void np_index_touch(struct np_index *index, struct np_entry *entry);
 void np_index_save(struct np_index *index, const struct np_entry *entry);
+/* Record that a block's pieces lie where @moved says. Frees no space. */
+void np_index_relocate(struct np_index *index, const struct np_entry *moved);
 
+/* Leave a piece of an entry that is not in the index with no place. */
+void np_piece_free_space(struct np_index *index, struct np_entry *entry, u64 piece);
 /* Free the space of the first @nr_pieces of an entry that is not in the index. */
 void np_entry_free_space(struct np_index *index, const struct np_entry *entry, u64 nr_pieces);
 

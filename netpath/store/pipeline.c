@@ -11,6 +11,7 @@ struct slot {
 	struct np_move move;
 	struct np_entry *entry;
 	u64 piece;
+	bool found_disk_full;
 };
 
 struct pipeline {
@@ -28,6 +29,7 @@ struct flow {
 	struct np_entry **entries;
 	size_t next_block;
 	u64 next_piece;
+	struct list_head unplaced; /* slots of a put that have their bytes, and wait for room */
 	u32 nr_moving;
 	u64 disk_bytes;
 	u64 dram_bytes;
@@ -108,6 +110,21 @@ static void retire(struct flow *flow, struct slot *slot, const struct netpath_er
 	list_add_tail(&slot->io.node, flow->pipeline->idle.next);
 }
 
+static void start_write(struct flow *flow, struct slot *slot)
+{
+	struct netpath_error why;
+
+	if (piece_of(slot)->offset == NP_NOWHERE) {
+		list_add_tail(&slot->io.node, &flow->unplaced);
+	} else if (np_lease_check(&flow->volume->lease, &why)) {
+		retire(flow, slot, &why);
+	} else {
+		slot->io.offset = flow->volume->data_start + piece_of(slot)->offset;
+		np_disk_queue_start(&flow->pipeline->queue, &slot->io);
+		np_disk_queue_submit(&flow->pipeline->queue);
+	}
+}
+
 static void after_move(struct flow *flow, struct slot *slot, const struct netpath_error *failure)
 {
 	if (failure || slot->move.to_spans) {
@@ -117,8 +134,7 @@ static void after_move(struct flow *flow, struct slot *slot, const struct netpat
 	/* The rest of the sector holds some other block's bytes. */
 	memset((u8 *)slot->io.buffer + slot->move.length, 0, slot->io.length - slot->move.length);
 	piece_of(slot)->checksum = checksum_of(slot);
-	np_disk_queue_start(&flow->pipeline->queue, &slot->io);
-	np_disk_queue_submit(&flow->pipeline->queue);
+	start_write(flow, slot);
 }
 
 static void start_move(struct flow *flow, struct slot *slot)
@@ -137,6 +153,11 @@ static void after_disk(struct flow *flow, struct slot *slot)
 	enum np_store_op op = flow->batch->op;
 	struct netpath_error why;
 
+	if (slot->io.result == -ENOSPC && slot->io.write && !slot->found_disk_full) {
+		slot->found_disk_full = true;
+		list_add_tail(&slot->io.node, &flow->unplaced);
+		return;
+	}
 	if (slot->io.result) {
 		flow->disk_error = np_file_fail(flow->volume->data, slot->io.result,
 						slot->io.write ? "write" : "read", &why);
@@ -145,7 +166,10 @@ static void after_disk(struct flow *flow, struct slot *slot)
 	}
 	flow->disk_bytes += slot->move.length;
 	if (op != NP_STORE_PUT && checksum_of(slot) != piece_of(slot)->checksum) {
-		flow->batch->blocks[slot->move.block].status = -EBADMSG;
+		int32_t *status = &flow->batch->blocks[slot->move.block].status;
+
+		/* Another piece's failure is the graver. */
+		*status = *status ?: -EBADMSG;
 		retire(flow, slot, NULL);
 		return;
 	}
@@ -164,6 +188,7 @@ static void start_piece(struct flow *flow, struct slot *slot)
 
 	slot->entry = flow->entries[flow->next_block];
 	slot->piece = flow->next_piece++;
+	slot->found_disk_full = false;
 	slot->move.block = flow->next_block;
 	slot->move.skip = slot->piece * NP_PIECE;
 	slot->move.length = np_piece_length(slot->entry, slot->piece);
@@ -196,6 +221,58 @@ static bool has_next_piece(struct flow *flow)
 	return false;
 }
 
+/* Returns how many bytes found the disk full. Their places are of no use, nor are later ones. */
+static u64 give_up_places(struct flow *flow)
+{
+	struct np_index *index = &flow->volume->index;
+	u64 bytes = 0, piece = flow->next_piece;
+	struct slot *slot;
+
+	list_for_each_entry(slot, &flow->unplaced, io.node) {
+		np_piece_free_space(index, slot->entry, slot->piece);
+		if (slot->found_disk_full && !flow->batch->blocks[slot->move.block].status)
+			bytes += slot->io.length;
+	}
+	for (size_t i = flow->next_block; bytes && i < flow->batch->count; i++, piece = 0)
+		for (; flow->entries[i] && piece < np_nr_pieces(flow->entries[i]); piece++)
+			np_piece_free_space(index, flow->entries[i], piece);
+	return bytes;
+}
+
+/* With nothing in flight, so that a put that has failed by now evicts nothing for it. */
+static void make_room(struct flow *flow)
+{
+	struct np_volume *volume = flow->volume;
+	struct np_block_batch *batch = flow->batch;
+	struct netpath_error why;
+	struct slot *slot;
+	u64 full;
+	int ret;
+
+	np_tables_lock(&volume->index.tables);
+	full = give_up_places(flow);
+	np_room_evict_due(volume, batch, full);
+	list_for_each_entry(slot, &flow->unplaced, io.node) {
+		if (!batch->blocks[slot->move.block].status &&
+		    !np_room_place(volume, batch, slot->entry, slot->piece)) {
+			np_file_fail(volume->data, -ENOSPC, "write", &why);
+			np_block_fail(batch, slot->move.block, &why);
+		}
+	}
+	ret = np_tables_unlock(&volume->index.tables, &why) ?: np_room_commit(volume, &why);
+	flow->disk_error = ret ?: flow->disk_error;
+	if (ret)
+		np_blocks_fail(batch, &why);
+	else if (full)
+		np_room_give_back(volume);
+	while ((slot = list_pop(&flow->unplaced, struct slot, io.node))) {
+		if (batch->blocks[slot->move.block].status)
+			retire(flow, slot, NULL);
+		else
+			start_write(flow, slot);
+	}
+}
+
 /* False once nothing is left. */
 static bool step(struct flow *flow)
 {
@@ -214,6 +291,8 @@ static bool step(struct flow *flow)
 		after_move(flow, container_of(move, struct slot, move), why.code ? &why : NULL);
 	} else if (queue->in_flight) {
 		after_disk(flow, container_of(np_disk_queue_wait(queue), struct slot, io));
+	} else if (!list_empty(&flow->unplaced)) {
+		make_room(flow);
 	} else {
 		return false;
 	}
@@ -228,6 +307,7 @@ void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, str
 
 	if (!has_next_piece(&flow))
 		return;
+	list_init(&flow.unplaced);
 	flow.pipeline = np_rack_take(&volume->pipelines);
 	if (!flow.pipeline && new_pipeline(volume, &flow.pipeline, &why))
 		np_blocks_fail(batch, &why);

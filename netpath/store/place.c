@@ -13,49 +13,27 @@
 #define CATALOG_SHARE	 64 /* of a device, one part in so many */
 #define MAX_CAPACITY	 (1ULL << 60)
 
-/* What the head of the catalog says of the store. */
-struct settings {
-	u64 capacity;
-	u64 data_start;
-	char holder[HOST_NAME_MAX + 1]; /* the host that has a device open for writing */
-};
-
-static struct settings read_settings(const struct np_volume *volume)
+/* The rest of the settings is the holder, which lease.c looks after. */
+void np_volume_set_capacity(struct np_volume *volume, u64 capacity)
 {
-	struct np_reader reader = { volume->catalog.log.settings, NP_LOG_SETTINGS };
-	struct settings settings;
-	size_t length;
+	u8 *at = volume->catalog.log.settings;
 
-	settings.capacity = np_get(&reader, 8);
-	settings.data_start = np_get(&reader, 8);
-	length = np_get(&reader, 1);
-	np_copy_printable(settings.holder, sizeof(settings.holder), reader.at,
-			  min_u64(length, HOST_NAME_MAX));
-	return settings;
-}
-
-static void write_settings(struct np_volume *volume, const char *holder)
-{
-	u8 *at = memset(volume->catalog.log.settings, 0, NP_LOG_SETTINGS);
-
-	np_put(&at, volume->opts.capacity, 8);
+	volume->saved_capacity = capacity;
+	np_put(&at, capacity, 8);
 	np_put(&at, volume->data_start, 8);
-	np_put_string(&at, holder);
 }
 
 static int load(struct np_volume *volume, struct netpath_error *err)
 {
-	struct settings settings;
+	struct np_reader settings = { volume->catalog.log.settings, NP_HOLDER_AT };
 	int ret = np_disk_log_load(&volume->catalog.log, volume->files, &np_catalog_kind, err);
 
 	if (ret)
 		return ret;
-	settings = read_settings(volume);
-	volume->data_start = settings.data_start;
-	if (!volume->opts.capacity || np_volume_is_read_only(volume))
-		volume->opts.capacity = settings.capacity;
-	volume->catalog.outdated = volume->opts.capacity != settings.capacity;
-	if (settings.capacity > MAX_CAPACITY || settings.data_start > MAX_CAPACITY)
+	volume->saved_capacity = np_get(&settings, 8);
+	volume->data_start = np_get(&settings, 8);
+	if (volume->saved_capacity > MAX_CAPACITY || volume->data_start > MAX_CAPACITY ||
+	    (volume->data->is_device && volume->data_start < MIN_CATALOG_AREA))
 		return np_fail(err, -EBADMSG, "%s is damaged: its sizes are impossible",
 			       volume->files->name);
 	return 0;
@@ -65,38 +43,33 @@ static void create(struct np_volume *volume, u64 data_start, u64 default_capacit
 {
 	np_disk_log_create(&volume->catalog.log, volume->files, &np_catalog_kind);
 	volume->data_start = data_start;
-	volume->opts.capacity = volume->opts.capacity ?: default_capacity / NP_SECTOR * NP_SECTOR;
-	volume->catalog.outdated = true;
+	np_volume_set_capacity(volume,
+			       volume->opts.capacity ?: default_capacity / NP_SECTOR * NP_SECTOR);
 }
 
-static void own_host_name(char name[HOST_NAME_MAX + 1])
+static int load_device(struct np_volume *volume, struct netpath_error *err)
 {
-	char raw[HOST_NAME_MAX + 1] = "?";
+	u32 flags = volume->opts.flags;
+	int ret = load(volume, err);
 
-	gethostname(raw, HOST_NAME_MAX);
-	np_copy_printable(name, HOST_NAME_MAX + 1, raw, strlen(raw));
-}
-
-/* No lock spans the hosts that share an NVMe-oF namespace. */
-static int check_holder(const struct np_volume *volume, struct netpath_error *err)
-{
-	struct settings settings = read_settings(volume);
-	char host[HOST_NAME_MAX + 1];
-
-	own_host_name(host);
-	if (!*settings.holder || !strcmp(settings.holder, host) ||
-	    volume->opts.flags & (NETPATH_STORE_READ_ONLY | NETPATH_STORE_TAKE_OVER))
+	if (!ret && !np_volume_is_read_only(volume))
+		return np_lease_ask(&volume->lease, &volume->catalog.log, volume->data_start,
+				    flags & NETPATH_STORE_TAKE_OVER, err);
+	/* A format erases anything but a store that another host has open. */
+	if (flags & NETPATH_STORE_FORMAT)
 		return 0;
-	return np_fail(
-		err, -EBUSY,
-		"%s has another writer, on host %s; stop that, or if it is dead use --take-over (NETPATH_STORE_TAKE_OVER)",
-		volume->files->name, settings.holder);
+	if (ret == -EMEDIUMTYPE)
+		return np_fail(
+			err, ret,
+			"%s holds no store, and was left alone; to erase it and make one, run 'netpath store format' (NETPATH_STORE_FORMAT)",
+			volume->data->name);
+	return ret;
 }
 
 static int attach_device(struct np_volume *volume, const char *path, struct netpath_error *err)
 {
 	struct np_file *device = volume->data = volume->files;
-	u64 area;
+	u64 area, room, capacity;
 	int ret;
 
 	ret = np_file_open(device, path,
@@ -106,25 +79,23 @@ static int attach_device(struct np_volume *volume, const char *path, struct netp
 	if (device->size < MIN_DEVICE)
 		return np_fail(err, -EINVAL, "%s has %llu bytes; a store needs a device of 16 MiB",
 			       device->name, device->size);
-	area = round_up_u64(max_u64(device->size / CATALOG_SHARE, MIN_CATALOG_AREA), MiB);
-	if (volume->opts.flags & NETPATH_STORE_FORMAT)
-		create(volume, area, device->size - area);
-	else
-		ret = load(volume, err) ?: check_holder(volume, err);
-	if (ret == -EMEDIUMTYPE)
-		return np_fail(
-			err, ret,
-			"%s holds no store, and was left alone; to erase it and make one, run 'netpath store format' (NETPATH_STORE_FORMAT)",
-			device->name);
+	np_lease_init(&volume->lease, device, &np_catalog_kind);
+	ret = load_device(volume, err);
 	if (ret)
 		return ret;
-	volume->catalog.log.limit = volume->data_start;
-	if (volume->data_start < MIN_CATALOG_AREA ||
-	    !np_range_ok(volume->data_start, volume->opts.capacity, device->size))
+	area = round_up_u64(max_u64(device->size / CATALOG_SHARE, MIN_CATALOG_AREA), MiB);
+	room = device->size - area;
+	/* The default leaves spare room for the largest put. */
+	if (volume->opts.flags & NETPATH_STORE_FORMAT)
+		create(volume, area, room - min_u64(room / 2, NP_BATCH_BYTES));
+	volume->catalog.log.limit = np_pulse_at(volume->data_start);
+	volume->room =
+		(device->size - min_u64(device->size, volume->data_start)) / NP_SECTOR * NP_SECTOR;
+	capacity = volume->opts.capacity ?: volume->saved_capacity;
+	if (capacity > volume->room)
 		return np_fail(err, -EINVAL,
 			       "%s has no room for a capacity of %llu bytes; ask for at most %llu",
-			       device->name, (u64)volume->opts.capacity,
-			       device->size - min_u64(device->size, volume->data_start));
+			       device->name, capacity, volume->room);
 	return 0;
 }
 
@@ -160,7 +131,9 @@ static int start_in_directory(struct np_volume *volume, struct netpath_error *er
 
 	if (fstatvfs(volume->data->fd, &disk))
 		return np_fail_errno(err, "cannot tell the room for %s", volume->data->name);
-	create(volume, 0, max_u64(disk.f_bavail * disk.f_frsize / 2, MiB));
+	/* What a format erases counts as free. */
+	create(volume, 0,
+	       max_u64((disk.f_bavail * disk.f_frsize + np_file_usage(volume->data)) / 2, MiB));
 	return 0;
 }
 
@@ -174,6 +147,7 @@ static int attach_directory(struct np_volume *volume, const char *path, struct n
 	int ret = may_create ? make_directory(path, err) : 0;
 
 	volume->data = &volume->files[1];
+	volume->room = NP_SPACE_END;
 	mode = may_create ? NP_FILE_CREATE : mode;
 	if (!ret)
 		ret = open_in(catalog, path, NP_CATALOG_FILE, mode, err);
@@ -199,65 +173,76 @@ int np_volume_attach(struct np_volume *volume, const char *path, struct netpath_
 {
 	struct stat status = { .st_mode = S_IFDIR };
 	u64 capacity = volume->opts.capacity;
+	int ret;
 
 	if (!path || !*path)
 		return np_fail(err, -EINVAL, "a store needs the name of a directory or a device");
 	if (capacity && (capacity < NP_SECTOR || capacity > MAX_CAPACITY))
 		return np_fail(err, -EINVAL, "a capacity is 4096 to 2^60 bytes, not %llu",
 			       capacity);
-	volume->opts.capacity = capacity / NP_SECTOR * NP_SECTOR;
+	volume->opts.capacity = np_volume_is_read_only(volume) ? 0 :
+								 capacity / NP_SECTOR * NP_SECTOR;
 	/* A mistyped device must not become a directory in memory. */
 	if (stat(path, &status) && !strncmp(path, "/dev/", 5) && strncmp(path, "/dev/shm/", 9) != 0)
 		return np_fail_errno(err, "cannot find the device %.200s", path);
-	if (S_ISBLK(status.st_mode))
-		return attach_device(volume, path, err);
-	if (S_ISDIR(status.st_mode))
-		return attach_directory(volume, path, err);
-	return np_fail(err, -EMEDIUMTYPE, "%.200s is neither a directory nor a block device", path);
+	if (!S_ISBLK(status.st_mode) && !S_ISDIR(status.st_mode))
+		return np_fail(err, -EMEDIUMTYPE,
+			       "%.200s is neither a directory nor a block device", path);
+	ret = S_ISBLK(status.st_mode) ? attach_device(volume, path, err) :
+					attach_directory(volume, path, err);
+	volume->opts.capacity = volume->opts.capacity ?: volume->saved_capacity;
+	return ret;
 }
 
-int np_volume_claim(struct np_volume *volume, struct netpath_error *err)
+static int claim(struct np_volume *volume, struct netpath_error *err)
 {
 	struct np_catalog *catalog = &volume->catalog;
-	char host[HOST_NAME_MAX + 1] = "";
+	bool is_new = !catalog->log.commits;
 	int ret = 0;
 
-	if (volume->data->is_device)
-		own_host_name(host);
-	write_settings(volume, host);
 	/* A new log gets its head before any record, so that it is never a stranger's file. */
-	if (*host || !catalog->log.commits)
+	if (volume->data->is_device)
+		ret = np_lease_take(&volume->lease, &catalog->log, volume->data_start, err);
+	else if (is_new)
 		ret = np_disk_log_commit(&catalog->log, err);
 	if (ret)
 		return ret;
+	volume->claimed = true;
 	np_disk_log_abort(&catalog->log);
 	if (catalog->outdated)
 		ret = np_catalog_rewrite(catalog, err);
-	if (!ret)
-		np_file_shorten(volume->data, volume->index.nr_blocks ? volume->opts.capacity : 0);
+	if (is_new)
+		np_room_give_back(volume);
+	/* A put that was killed has left its pieces. */
+	np_room_tidy(volume, true);
 	/* On a full disk, gets work and deletes make room. */
 	return ret == -ENOSPC ? 0 : ret;
 }
 
-int np_volume_check_writer(struct np_volume *volume, struct netpath_error *err)
+int np_volume_begin_write(struct np_volume *volume, struct netpath_error *err)
 {
 	if (np_volume_is_read_only(volume))
 		return np_fail(err, -EROFS, "the store was opened only for reading");
-	if (volume->data->is_device && np_disk_log_was_committed(&volume->catalog.log))
-		return np_fail(err, -ESTALE, "another host has taken over %s; close the store here",
+	/* The catalog may then name space that the index has as free. */
+	if (volume->catalog.log.broken)
+		return np_fail(err, -EIO,
+			       "a write to %s has failed; check the disk and open it again",
+			       volume->files->name);
+	if (np_file_was_removed(volume->files) || np_file_was_removed(volume->data))
+		return np_fail(err, -ESTALE,
+			       "%s or its catalog was removed while in use; open the store again",
 			       volume->data->name);
-	return 0;
+	return volume->claimed ? np_lease_check(&volume->lease, err) : claim(volume, err);
 }
 
 void np_volume_release(struct np_volume *volume)
 {
 	struct np_catalog *catalog = &volume->catalog;
 
-	if (np_volume_check_writer(volume, NULL))
-		return;
-	if (volume->index.reordered || catalog->outdated)
-		np_catalog_rewrite(catalog, NULL);
-	write_settings(volume, "");
-	if (volume->data->is_device)
-		np_disk_log_commit(&catalog->log, NULL);
+	if (volume->claimed && !np_volume_begin_write(volume, NULL)) {
+		if (volume->index.reordered || catalog->outdated)
+			np_catalog_rewrite(catalog, NULL);
+		np_room_tidy(volume, true);
+	}
+	np_lease_release(&volume->lease, &catalog->log);
 }

@@ -2,92 +2,79 @@
 /* Adding blocks to a volume, and removing them. */
 #include "store/volume.h"
 
-/* What a batch has set aside so far. */
-struct reservation {
-	struct np_volume *volume;
-	u64 nr_blocks;
-	u64 nr_pieces;
-	u64 bytes;
-};
-
-static bool evict_oldest(struct np_volume *volume)
+/* Whether the block is to be written. Adds what is stored under its key to @held. */
+static bool is_wanted(struct np_volume *volume, struct np_block_batch *batch, size_t i, u64 *held)
 {
-	struct np_entry *oldest = np_index_used_after(&volume->index, 0);
+	const struct netpath_store_block *block = &batch->blocks[i];
+	struct np_entry *old = np_index_find(&volume->index, &block->key);
+	bool keep = old && !old->damaged && batch->flags & NETPATH_STORE_PUT_IF_ABSENT;
+	struct netpath_error why;
+	char key[NP_KEY_TEXT];
 
-	if (!oldest)
-		return false;
-	np_index_remove(&volume->index, oldest);
-	np_catalog_remove(&volume->catalog, &oldest->key);
-	volume->stats.evictions++;
-	free(oldest);
-	return true;
-}
-
-static bool reserve(struct reservation *so_far, struct np_entry *entry)
-{
-	struct np_volume *volume = so_far->volume;
-	struct np_index *index = &volume->index;
-	u64 nr_pieces = so_far->nr_pieces + np_nr_pieces(entry), taken = 0;
-
-	/* Nothing is evicted for a block that cannot fit anyway. */
-	if (so_far->bytes + np_whole_sectors(entry->length) > volume->opts.capacity)
-		return false;
-	while (!np_catalog_fits(&volume->catalog, index->nr_blocks + so_far->nr_blocks + 1,
-				index->nr_pieces + nr_pieces))
-		if (!evict_oldest(volume))
-			return false;
-	while (taken < np_nr_pieces(entry)) {
-		if (np_space_alloc(&index->tables, np_piece_space(entry, taken),
-				   &entry->pieces[taken].offset)) {
-			taken++;
-		} else if (!evict_oldest(volume)) {
-			np_entry_free_space(index, entry, taken);
-			return false;
-		}
+	if (keep && old->length != block->length) {
+		np_error_set(
+			&why, -EMSGSIZE,
+			"block %s is stored with %llu bytes, not %llu, and was kept; put the layout in the key",
+			np_key_format(&block->key, key), old->length, (u64)block->length);
+		np_block_fail(batch, i, &why);
+	} else if (keep) {
+		np_index_touch(&volume->index, old);
 	}
-	so_far->nr_blocks++;
-	so_far->nr_pieces = nr_pieces;
-	so_far->bytes += np_whole_sectors(entry->length);
-	return true;
-}
-
-static bool touch_if_stored(struct np_index *index, const struct netpath_store_block *block)
-{
-	struct np_entry *old = np_index_find(index, &block->key);
-	bool stored = old && !old->damaged && old->length == block->length;
-
-	if (stored)
-		np_index_touch(index, old);
+	*held += old ? np_whole_sectors(old->length) : 0;
 	free(old);
-	return stored;
+	return !keep;
 }
 
-/* Give each block that is to be written an entry, with its space. */
+static int check_fit(const struct np_volume *volume, u64 length, u64 held,
+		     struct netpath_error *err)
+{
+	u64 bytes = volume->put.bytes + np_whole_sectors(length);
+	const char *others = volume->put.bytes ? ", with the rest of its batch" : "";
+
+	if (bytes > volume->opts.capacity)
+		return np_fail(
+			err, -EFBIG,
+			"a block of %llu bytes does not fit the store's capacity of %llu%s; raise that with --capacity",
+			length, (u64)volume->opts.capacity, others);
+	if (bytes + held > volume->room)
+		return np_fail(
+			err, -EFBIG,
+			"a block of %llu bytes does not fit %s beside what is stored under the put's keys%s; delete that first",
+			length, volume->data->name, others);
+	return 0;
+}
+
+/* Give each block that is to be written an entry, and its pieces what space is free. */
 static int plan(struct np_volume *volume, struct np_block_batch *batch, struct np_entry **entries,
 		struct netpath_error *err)
 {
-	struct reservation so_far = { volume };
 	struct np_index *index = &volume->index;
-	bool stored[NP_BATCH_BLOCKS] = {};
+	bool wanted[NP_BATCH_BLOCKS] = {};
 	struct netpath_error why;
+	u64 held = 0;
 
+	memset(&volume->put, 0, sizeof(volume->put));
 	np_tables_lock(&index->tables);
-	for (size_t i = batch->count; batch->flags & NETPATH_STORE_PUT_IF_ABSENT && i--;)
-		stored[i] = touch_if_stored(index, &batch->blocks[i]);
+	/* A crash after the last put can have left the catalog too full for this one. */
+	np_room_evict_beyond(volume, UINT64_MAX);
+	for (size_t i = batch->count; i--;)
+		wanted[i] = is_wanted(volume, batch, i, &held);
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct netpath_store_block *block = &batch->blocks[i];
+		struct np_entry *entry;
 
-		entries[i] = stored[i] ? NULL : np_entry_new(index, &block->key, block->length);
-		if (!entries[i] || reserve(&so_far, entries[i]))
+		if (!wanted[i])
 			continue;
-		free(entries[i]);
-		entries[i] = NULL;
-		np_error_set(
-			&why, -EFBIG,
-			"a block of %llu bytes does not fit the store's capacity of %llu%s; raise that with --capacity",
-			(u64)block->length, (u64)volume->opts.capacity,
-			so_far.bytes ? ", with the rest of its batch" : "");
-		np_block_fail(batch, i, &why);
+		if (check_fit(volume, block->length, held, &why)) {
+			np_block_fail(batch, i, &why);
+			continue;
+		}
+		volume->put.bytes += np_whole_sectors(block->length);
+		entry = entries[i] = np_entry_new(index, &block->key, block->length);
+		for (u64 piece = 0; entry && piece < np_nr_pieces(entry); piece++)
+			if (!np_space_alloc(&index->tables, np_piece_space(entry, piece),
+					    &entry->pieces[piece].offset))
+				entry->pieces[piece].offset = NP_NOWHERE;
 	}
 	return np_tables_unlock(&index->tables, err);
 }
@@ -95,29 +82,37 @@ static int plan(struct np_volume *volume, struct np_block_batch *batch, struct n
 static void discard(struct np_volume *volume, const struct np_entry *entry)
 {
 	for (u64 i = 0; i < np_nr_pieces(entry); i++)
-		np_file_discard(volume->data, volume->data_start + entry->pieces[i].offset,
-				np_piece_space(entry, i));
+		if (entry->pieces[i].offset != NP_NOWHERE)
+			np_file_discard(volume->data, volume->data_start + entry->pieces[i].offset,
+					np_piece_space(entry, i));
+}
+
+/* Of two blocks with one key the later counts, as it would in a batch of its own. */
+static void drop_superseded(struct np_volume *volume, const struct np_block_batch *batch,
+			    struct np_entry **entries)
+{
+	const struct netpath_store_block *blocks = batch->blocks;
+
+	for (size_t i = 0; i < batch->count && !(batch->flags & NETPATH_STORE_PUT_IF_ABSENT); i++) {
+		for (size_t later = i + 1; entries[i] && later < batch->count; later++) {
+			if (memcmp(&blocks[i].key, &blocks[later].key, sizeof(blocks->key)) != 0 ||
+			    blocks[later].status)
+				continue;
+			np_tables_lock(&volume->index.tables);
+			np_entry_free_space(&volume->index, entries[i], np_nr_pieces(entries[i]));
+			np_tables_unlock(&volume->index.tables, NULL);
+			free(entries[i]);
+			entries[i] = NULL;
+		}
+	}
 }
 
 /* Backwards, here and in the index: a chain is of no use without its first block. */
-static int commit_written(struct np_volume *volume, const struct np_block_batch *batch,
+static int commit_entries(struct np_volume *volume, const struct np_block_batch *batch,
 			  struct np_entry **entries, struct netpath_error *err)
 {
-	bool any = false;
-	int ret;
+	int ret = np_catalog_prepare(&volume->catalog, err);
 
-	for (size_t i = 0; i < batch->count; i++) {
-		/* On a full disk, this leaves room for the catalog. */
-		if (entries[i] && batch->blocks[i].status)
-			discard(volume, entries[i]);
-		any |= entries[i] && !batch->blocks[i].status;
-	}
-	if (!any)
-		return 0;
-	ret = np_file_sync(volume->data);
-	if (ret)
-		return np_file_fail(volume->data, ret, "write", err);
-	ret = np_volume_check_writer(volume, err) ?: np_catalog_prepare(&volume->catalog, err);
 	if (ret)
 		return ret;
 	for (size_t i = batch->count; i--;)
@@ -126,9 +121,45 @@ static int commit_written(struct np_volume *volume, const struct np_block_batch 
 	return np_catalog_commit(&volume->catalog, err);
 }
 
+static int commit_written(struct np_volume *volume, const struct np_block_batch *batch,
+			  struct np_entry **entries, struct netpath_error *err)
+{
+	bool any = false;
+	int ret;
+
+	volume->put.bytes = 0;
+	for (size_t i = 0; i < batch->count; i++) {
+		/* On a full disk, this leaves room for the catalog. */
+		if (entries[i] && batch->blocks[i].status)
+			discard(volume, entries[i]);
+		else if (entries[i])
+			volume->put.bytes += np_whole_sectors(entries[i]->length);
+		any |= entries[i] && !batch->blocks[i].status;
+	}
+	if (!any)
+		return 0;
+	ret = np_file_sync(volume->data);
+	if (ret)
+		return np_file_fail(volume->data, ret, "write", err);
+	ret = commit_entries(volume, batch, entries, err);
+	if (ret != -ENOSPC)
+		return ret;
+	/* The blocks have taken the room that the catalog needs. */
+	np_tables_lock(&volume->index.tables);
+	np_room_evict_due(volume, batch, volume->put.bytes);
+	ret = np_tables_unlock(&volume->index.tables, err) ?: np_room_commit(volume, err);
+	if (ret)
+		return ret;
+	np_room_give_back(volume);
+	return commit_entries(volume, batch, entries, err);
+}
+
+/* The blocks are durable. If anything fails here, the next call says so. */
 static void settle(struct np_volume *volume, const struct np_block_batch *batch,
 		   struct np_entry **entries)
 {
+	bool any = false;
+
 	np_tables_lock(&volume->index.tables);
 	for (size_t i = batch->count; i--;) {
 		if (entries[i] && batch->blocks[i].status) {
@@ -136,16 +167,21 @@ static void settle(struct np_volume *volume, const struct np_block_batch *batch,
 		} else if (entries[i]) {
 			np_index_insert(&volume->index, entries[i]);
 			volume->stats.puts++;
+			any = true;
 		}
 	}
-	/* If the index has failed, the next call says so. The blocks are durable. */
-	np_tables_unlock(&volume->index.tables, NULL);
+	if (any)
+		np_room_evict_beyond(volume, volume->opts.capacity);
+	if (np_tables_unlock(&volume->index.tables, NULL) || !any)
+		return;
+	np_volume_count_failure(volume, np_room_commit(volume, NULL));
+	np_room_tidy(volume, false);
 }
 
 static int put(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
 	       struct np_entry **entries, struct netpath_error *err)
 {
-	int ret = np_volume_check_writer(volume, err) ?: plan(volume, batch, entries, err);
+	int ret = np_volume_begin_write(volume, err) ?: plan(volume, batch, entries, err);
 
 	if (ret)
 		return ret;
@@ -155,6 +191,7 @@ static int put(struct np_volume *volume, struct np_block_batch *batch, struct np
 		return ret;
 	}
 	np_pipeline_run(volume, batch, mover, entries);
+	drop_superseded(volume, batch, entries);
 	ret = commit_written(volume, batch, entries, err);
 	if (ret != batch->failure.code)
 		np_volume_count_failure(volume, ret);
@@ -203,17 +240,14 @@ int64_t np_volume_delete(struct np_volume *volume, const struct netpath_store_ke
 	int ret = 0;
 
 	pthread_mutex_lock(&volume->write_lock);
-	found = np_volume_check_writer(volume, err) ?: take_out(volume, keys, count, removed, err);
+	found = np_volume_begin_write(volume, err) ?: take_out(volume, keys, count, removed, err);
 	if (found >= 0)
-		ret = np_catalog_commit_removals(&volume->catalog, err);
+		ret = np_room_commit(volume, err);
 	for (struct np_entry **entry = removed; *entry; entry++) {
-		if (found > 0)
+		if (found > 0 && !ret)
 			discard(volume, *entry);
 		free(*entry);
 	}
-	/* Only now has a full disk room for the catalog. */
-	if (ret == -ENOSPC)
-		ret = np_catalog_commit_removals(&volume->catalog, err);
 	np_volume_count_failure(volume, ret);
 	pthread_mutex_unlock(&volume->write_lock);
 	return ret ?: found;

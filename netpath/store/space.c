@@ -1,12 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "store/space.h"
 
-struct hole {
-	u64 start;
-	u64 end;
-};
-
-static void add_hole(struct np_tables *tables, struct hole hole)
+static void add_hole(struct np_tables *tables, struct np_hole hole)
 {
 	u64 row[2] = { htobe64(hole.end - hole.start), htobe64(hole.end) };
 
@@ -16,7 +11,7 @@ static void add_hole(struct np_tables *tables, struct hole hole)
 	np_table_put(tables, NP_HOLES_BY_SIZE, np_val(row), (MDB_val){ 0, row });
 }
 
-static void remove_hole(struct np_tables *tables, struct hole hole)
+static void remove_hole(struct np_tables *tables, struct np_hole hole)
 {
 	u64 row[2] = { htobe64(hole.end - hole.start), htobe64(hole.end) };
 
@@ -25,7 +20,7 @@ static void remove_hole(struct np_tables *tables, struct hole hole)
 }
 
 /* The first hole that ends at @end or later. */
-static bool find_hole(struct np_tables *tables, u64 end, struct hole *hole)
+static bool find_hole(struct np_tables *tables, u64 end, struct np_hole *hole)
 {
 	u64 wanted = htobe64(end);
 	MDB_val key = np_val(wanted), length;
@@ -37,16 +32,31 @@ static bool find_hole(struct np_tables *tables, u64 end, struct hole *hole)
 	return true;
 }
 
+bool np_space_next(struct np_tables *tables, u64 offset, struct np_hole *hole)
+{
+	return find_hole(tables, offset + 1, hole);
+}
+
+void np_space_cut(struct np_tables *tables, u64 end)
+{
+	struct np_hole hole;
+
+	while (np_space_next(tables, end, &hole)) {
+		remove_hole(tables, hole);
+		add_hole(tables, (struct np_hole){ min_u64(hole.start, end), end });
+	}
+}
+
 bool np_space_take(struct np_tables *tables, u64 offset, u64 length)
 {
-	struct hole hole;
+	struct np_hole hole;
 
 	if (!np_range_ok(offset, length, UINT64_MAX) ||
 	    !find_hole(tables, offset + length, &hole) || hole.start > offset)
 		return false;
 	remove_hole(tables, hole);
-	add_hole(tables, (struct hole){ hole.start, offset });
-	add_hole(tables, (struct hole){ offset + length, hole.end });
+	add_hole(tables, (struct np_hole){ hole.start, offset });
+	add_hole(tables, (struct np_hole){ offset + length, hole.end });
 	return true;
 }
 
@@ -63,7 +73,7 @@ bool np_space_alloc(struct np_tables *tables, u64 length, u64 *offset)
 
 void np_space_free(struct np_tables *tables, u64 offset, u64 length)
 {
-	struct hole merged = { offset, offset + length }, next;
+	struct np_hole merged = { offset, offset + length }, next;
 
 	if (find_hole(tables, merged.start, &next) && next.end == merged.start) {
 		remove_hole(tables, next);

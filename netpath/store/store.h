@@ -72,6 +72,15 @@ static inline uint64_t *np_store_counter(struct netpath_store_stats *stats, size
 	return (uint64_t *)((char *)stats + offsetof(struct netpath_store_stats, capacity)) + index;
 }
 
+/*
+ * volume.c: netpath_store_open() in two steps, for a caller that can fail in between.
+ * The first only reads. The store can then be used, but keeps its old capacity on disk.
+ */
+int np_store_prepare(struct netpath_ctx *ctx, const char *location,
+		     const struct netpath_store_opts *opts, struct netpath_store **store,
+		     struct netpath_error *err);
+int np_store_confirm(struct netpath_store *store, struct netpath_error *err);
+
 /* batch.c. Fail one block, or all that have not failed yet. */
 void np_block_fail(struct np_block_batch *batch, size_t index, const struct netpath_error *why);
 void np_blocks_fail(struct np_block_batch *batch, const struct netpath_error *why);

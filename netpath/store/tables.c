@@ -67,6 +67,12 @@ int np_tables_unlock(struct np_tables *tables, struct netpath_error *err)
 		mdb_strerror(error));
 }
 
+void np_tables_clear(struct np_tables *tables)
+{
+	for (int i = 0; i < NP_NR_TABLES && !tables->error; i++)
+		tables->error = mdb_drop(tables->txn, tables->handles[i], 0);
+}
+
 void np_table_put(struct np_tables *tables, enum np_table table, MDB_val key, MDB_val value)
 {
 	if (!tables->error)

@@ -37,6 +37,7 @@ void np_tables_close(struct np_tables *tables);
 void np_tables_lock(struct np_tables *tables);
 int np_tables_unlock(struct np_tables *tables, struct netpath_error *err);
 
+void np_tables_clear(struct np_tables *tables);
 void np_table_put(struct np_tables *tables, enum np_table table, MDB_val key, MDB_val value);
 void np_table_delete(struct np_tables *tables, enum np_table table, MDB_val key);
 

@@ -8,7 +8,7 @@
 
 #define STORE_FLAGS                                                                \
 	(NETPATH_STORE_READ_ONLY | NETPATH_STORE_EXISTING | NETPATH_STORE_FORMAT | \
-	 NETPATH_STORE_TAKE_OVER | NETPATH_STORE_SQPOLL)
+	 NETPATH_STORE_TAKE_OVER | NETPATH_STORE_SQPOLL | NETPATH_STORE_EVICT)
 
 static struct np_volume *volume_of(struct netpath_store *store)
 {
@@ -68,8 +68,11 @@ static int64_t volume_list(struct netpath_store *store, const struct netpath_sto
 {
 	struct np_index *index = &volume_of(store)->index;
 	struct np_entry *entry;
+	int ret = np_lease_check(&volume_of(store)->lease, err);
 	size_t count = 0;
 
+	if (ret)
+		return ret;
 	np_tables_lock(&index->tables);
 	while (count < capacity && (entry = np_index_after(index, after))) {
 		blocks[count] =
@@ -136,14 +139,29 @@ static const struct np_store_ops volume_ops = {
 	.close = volume_close,
 };
 
-static int fill_index(struct np_volume *volume, struct netpath_error *err)
+static int bound_space(struct np_volume *volume, struct netpath_error *err)
 {
-	struct np_catalog *catalog = &volume->catalog;
+	struct np_tables *tables = &volume->index.tables;
+	bool is_free;
 	int ret;
 
-	np_tables_lock(&volume->index.tables);
-	np_space_free(&volume->index.tables, 0, volume->opts.capacity);
-	ret = np_tables_unlock(&volume->index.tables, err) ?: np_catalog_replay(catalog, err);
+	if (!volume->data->is_device)
+		return 0;
+	np_tables_lock(tables);
+	is_free = np_space_take(tables, volume->room, NP_SPACE_END - volume->room);
+	ret = np_tables_unlock(tables, err);
+	if (ret || is_free)
+		return ret;
+	return np_fail(err, -EBADMSG,
+		       "%s has shrunk, and blocks lie past its end; give it its old size again",
+		       volume->data->name);
+}
+
+int np_volume_fill_index(struct np_volume *volume, struct netpath_error *err)
+{
+	struct np_catalog *catalog = &volume->catalog;
+	int ret = np_catalog_replay(catalog, err) ?: bound_space(volume, err);
+
 	if (ret || !catalog->lost_records)
 		return ret;
 	if (np_volume_is_read_only(volume) && np_disk_log_was_committed(&catalog->log))
@@ -172,13 +190,11 @@ static int try_open(struct netpath_ctx *ctx, const char *path,
 	np_dram_init(&volume->dram, opts->dram);
 	ret = np_tables_open(&volume->index.tables, err);
 	if (!ret)
-		ret = np_catalog_init(&volume->catalog, &volume->index, err);
+		ret = np_catalog_init(&volume->catalog, &volume->index, &volume->lease, err);
 	if (!ret)
-		ret = np_volume_attach(volume, path, err) ?: fill_index(volume, err);
+		ret = np_volume_attach(volume, path, err) ?: np_volume_fill_index(volume, err);
 	if (!ret)
-		ret = np_pipelines_prepare(volume, err);
-	if (!ret && !np_volume_is_read_only(volume))
-		ret = np_volume_claim(volume, err);
+		ret = np_resize_check(volume, err) ?: np_pipelines_prepare(volume, err);
 	if (ret)
 		free_volume(volume);
 	else
@@ -186,9 +202,9 @@ static int try_open(struct netpath_ctx *ctx, const char *path,
 	return ret;
 }
 
-int netpath_store_open(struct netpath_ctx *ctx, const char *location,
-		       const struct netpath_store_opts *given, struct netpath_store **store,
-		       struct netpath_error *err)
+int np_store_prepare(struct netpath_ctx *ctx, const char *location,
+		     const struct netpath_store_opts *given, struct netpath_store **store,
+		     struct netpath_error *err)
 {
 	struct netpath_store_opts opts;
 	int ret = np_opts_read(&opts, sizeof(opts), given, err);
@@ -209,5 +225,35 @@ int netpath_store_open(struct netpath_ctx *ctx, const char *location,
 		if (ret != -EAGAIN)
 			break;
 	}
+	return ret;
+}
+
+int np_store_confirm(struct netpath_store *store, struct netpath_error *err)
+{
+	struct np_volume *volume = volume_of(store);
+	int ret;
+
+	if (np_volume_is_read_only(volume))
+		return 0;
+	pthread_mutex_lock(&volume->write_lock);
+	ret = np_volume_begin_write(volume, err) ?: np_resize(volume, err);
+	pthread_mutex_unlock(&volume->write_lock);
+	return ret;
+}
+
+int netpath_store_open(struct netpath_ctx *ctx, const char *location,
+		       const struct netpath_store_opts *opts, struct netpath_store **store,
+		       struct netpath_error *err)
+{
+	struct netpath_store *prepared;
+	int ret = np_store_prepare(ctx, location, opts, &prepared, err);
+
+	if (ret)
+		return ret;
+	ret = np_store_confirm(prepared, err);
+	if (ret)
+		volume_close(prepared);
+	else
+		*store = prepared;
 	return ret;
 }

@@ -22,11 +22,21 @@ struct np_volume {
 	struct np_file files[2];
 	struct np_file *data; /* on a block device the first file, else the second */
 	u64 data_start;
+	u64 room; /* no piece lies beyond it */
 
 	/* Held throughout a put or a delete. The lock of the index nests inside. */
 	pthread_mutex_t write_lock;
 	struct np_catalog catalog;
+	bool claimed; /* before that, nothing has been written */
+	u64 saved_capacity; /* opts has the one that was asked for */
+	u64 least_usage; /* of the disk, when space was last given back */
+	u64 evicted_bytes;
+	struct {
+		u64 bytes; /* that it adds */
+		u64 passed; /* on the index's clock: older blocks are evicted or spared */
+	} put; /* the one in progress */
 
+	struct np_lease lease;
 	struct np_server *server;
 	struct np_index index;
 	struct netpath_store_stats stats; /* under the lock of the index */
@@ -60,13 +70,31 @@ struct np_mover {
 
 /* place.c: open the files and the catalog's log, as opts says. Close them even if it fails. */
 int np_volume_attach(struct np_volume *volume, const char *path, struct netpath_error *err);
-/* Once the index is filled: start to write, and stop. */
-int np_volume_claim(struct np_volume *volume, struct netpath_error *err);
+/* Under the write lock: whether this process may write. The first call claims the store. */
+int np_volume_begin_write(struct np_volume *volume, struct netpath_error *err);
+/* The next commit of the catalog saves it. */
+void np_volume_set_capacity(struct np_volume *volume, u64 capacity);
 void np_volume_release(struct np_volume *volume);
-/* Under the write lock: whether this process may still write. */
-int np_volume_check_writer(struct np_volume *volume, struct netpath_error *err);
+
+/* resize.c: the first changes nothing, and the second needs the write lock. */
+int np_resize_check(struct np_volume *volume, struct netpath_error *err);
+int np_resize(struct np_volume *volume, struct netpath_error *err);
+
+/* room.c. These three need the lock of the index, and then np_room_commit(). */
+void np_room_evict_beyond(struct np_volume *volume, u64 capacity);
+/* On a full disk: up to @bytes of what the capacity has no room for, if the put can then finish. */
+void np_room_evict_due(struct np_volume *volume, const struct np_block_batch *batch, u64 bytes);
+/* Find a place for a piece of the put, evicting if there is none. */
+bool np_room_place(struct np_volume *volume, const struct np_block_batch *batch,
+		   struct np_entry *entry, u64 piece);
+/* Commit removals, even on a full disk. Until it succeeds, their space must not be written. */
+int np_room_commit(struct np_volume *volume, struct netpath_error *err);
+/* Return all free space to the file system; the second only if the file takes too much. */
+void np_room_give_back(struct np_volume *volume);
+void np_room_tidy(struct np_volume *volume, bool at_rest);
 
 /* volume.c */
+int np_volume_fill_index(struct np_volume *volume, struct netpath_error *err);
 void np_volume_run(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover);
 /* Count @code, from the disk, in the stats. Takes the lock of the index. */
 void np_volume_count_failure(struct np_volume *volume, int code);

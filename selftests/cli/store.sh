@@ -36,6 +36,41 @@ a_get_counts_as_use() {
 	expect_failure "no block 'b'.*evicted" store get b "$tmp/back"
 }
 
+fill() {
+	local key
+
+	random_file "$tmp/file" 8192
+	for key in a b c d; do
+		store put --capacity 1M $key "$tmp/file"
+	done
+}
+
+a_failure_changes_nothing() {
+	local before
+
+	fill
+	random_file "$tmp/large" 20000
+	before=$(cksum "$tmp"/kv/*)
+	expect_failure "evict 3 of the store's 4 blocks .24576 bytes.*--evict" store put --capacity 8K e /dev/null
+	expect_failure "cannot open" store put --capacity 8K --evict e "$tmp/absent"
+	expect_failure "anyone could connect" store serve --capacity 8K --evict --listen 0.0.0.0:0
+	expect_failure "does not fit" store put --capacity 8K --evict e "$tmp/large"
+	expect_eq "the files" "$(cksum "$tmp"/kv/*)" "$before"
+}
+
+a_lower_capacity() {
+	fill
+	store delete a b
+	store put --capacity 16K empty /dev/null
+	expect_eq "the check" "$(store check)" "3 blocks are intact"
+	expect_eq "the size" "$(stat -c %s "$tmp/kv/store.blocks")" 16384
+	store get c "$tmp/back"
+	expect_match "the warning" "$(store put --capacity 8K --evict empty /dev/null 2>&1)" \
+		"evicted 1 of the store's blocks .8192 bytes"
+	store get c - | cmp "$tmp/file"
+	expect_eq "the capacity" "$(store stat --json | jq .capacity)" 8192
+}
+
 damage_is_reported() {
 	random_file "$tmp/file" 9000
 	store put a "$tmp/file"
@@ -84,6 +119,12 @@ on_a_small_disk() {
 	store get small - | cmp "$tmp/small"
 	store put again "$tmp/small"
 	expect_eq "the check" "$(store check)" "2 blocks are intact"
+	# The disk holds this capacity, but not a put on top of it.
+	for key in 1 2 3 4 5; do
+		head -c 400K "$tmp/large" | store put --capacity 800K $key -
+	done
+	store get 4 - | cmp - <(head -c 400K "$tmp/large")
+	expect_eq "the check" "$(store check)" "2 blocks are intact"
 }
 
 the_disk_fills() {
@@ -104,6 +145,9 @@ mistakes_are_named() {
 	expect_failure "there is no store in" store get a "$tmp/back"
 	expect_failure "neither a directory nor" "$netpath" store put --dir "$tmp/file" a "$tmp/file"
 	expect_failure "cannot open $tmp/absent" store put a "$tmp/absent"
+	expect_failure "there is no store in" store ls
+	expect_failure "goes with --capacity" store put --evict a "$tmp/file"
+	store put a "$tmp/file"
 	expect_failure "part of the store" store get a "$tmp/kv/store.catalog"
 	truncate -s 5G "$tmp/huge"
 	expect_failure "exceeds the limit" store put a "$tmp/huge"
@@ -112,6 +156,8 @@ mistakes_are_named() {
 
 run_case "files come back, by name or by key" files_come_back
 run_case "a get saves a block from eviction" a_get_counts_as_use
+run_case "a command that fails changes nothing" a_failure_changes_nothing
+run_case "a lower capacity moves blocks, and says what it evicts" a_lower_capacity
 run_case "a damaged block is reported, and not written out" damage_is_reported
 run_case "a get leaves a damaged catalog for check to find" a_get_hides_no_damage
 run_case "a server is the one writer, and stops cleanly" a_server_is_the_writer

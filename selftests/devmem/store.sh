@@ -52,7 +52,7 @@ never_formats_unasked() {
 	before=$(head -c 1M "$tmp/flash" | cksum)
 	expect_failure "holds no store, and was left alone" "$netpath" store put --dir "$device" a /dev/null
 	expect_eq "the device" "$(head -c 1M "$tmp/flash" | cksum)" "$before"
-	expect_eq "the format" "$("$netpath" store format --dir "$device")" "made an empty store of 28.0 MiB"
+	expect_eq "the format" "$("$netpath" store format --dir "$device")" "made an empty store of 14.0 MiB"
 	"$netpath" store put --dir "$device" a /dev/null
 }
 
@@ -75,17 +75,85 @@ serves_over_devmem() {
 	expect_json server '.hits == 1 and .io_uring and .direct_io and .registered_buffers'
 }
 
+# A second namespace on the same flash. No lock of this kernel's spans the two.
+attach_twice() {
+	attach
+	mkdir "$subsystem/namespaces/2"
+	defer rmdir "$subsystem/namespaces/2"
+	echo 1 >"$subsystem/namespaces/2/buffered_io"
+	echo -n "$tmp/flash" >"$subsystem/namespaces/2/device_path"
+	echo 1 >"$subsystem/namespaces/2/enable"
+	twin=${device%1}2
+	wait_for 60 test -b "$twin"
+}
+
+# serve_as NAME BOOT MACHINE DEVICE: a server on a host with that name, boot id and machine id.
+serve_as() {
+	echo "$2" >"$tmp/boot_id"
+	echo "$3" >"$tmp/machine-id"
+	[[ -e /etc/machine-id ]] || touch /etc/machine-id
+	# shellcheck disable=SC2016 # for the inner shell
+	start server unshare -um sh -ec 'echo "$1" >/proc/sys/kernel/hostname
+		[ "$2" = same ] || mount --bind "$4/boot_id" /proc/sys/kernel/random/boot_id
+		[ "$3" = same ] || mount --bind "$4/machine-id" /etc/machine-id
+		shift 4; exec "$@"' - "$1" "$2" "$3" "$tmp" \
+		"$netpath" store serve --dir "$4" --listen 127.0.0.1:0
+	wait_until_listening server
+}
+
 # shellcheck disable=SC2154
+crash_as() {
+	serve_as "$@" "$device"
+	kill -KILL "$server_pid"
+	finish_with server 137
+}
+
+put() {
+	echo "$1" | "$netpath" store put --dir "$device" "${@:2}" a -
+}
+
 another_host_is_refused() {
 	attach
 	"$netpath" store format --dir "$device"
-	start server unshare -u sh -c 'echo elsewhere >/proc/sys/kernel/hostname && exec "$@"' - \
-		"$netpath" store serve --dir "$device" --listen 127.0.0.1:0
-	wait_until_listening server
-	kill -KILL "$server_pid"
-	finish_with server 137
-	expect_failure "another writer, on host elsewhere" "$netpath" store put --dir "$device" a /dev/null
-	"$netpath" store put --dir "$device" --take-over a /dev/null
+	crash_as elsewhere other other
+	expect_failure "another writer, on host elsewhere.*--take-over" put text
+	expect_failure "another writer, on host elsewhere" "$netpath" store format --dir "$device"
+	put text --take-over
+	crash_as "$HOSTNAME" other other
+	expect_failure "another writer, on a second host.*--take-over" put text
+}
+
+a_host_gets_its_store_back() {
+	attach
+	"$netpath" store format --dir "$device"
+	crash_as container same other
+	put text
+	crash_as "$HOSTNAME" earlier same
+	put text
+}
+
+# shellcheck disable=SC2154
+a_clone_is_told_apart() {
+	local before
+
+	attach_twice
+	"$netpath" store format --dir "$device"
+	put old
+	serve_as "$HOSTNAME" other same "$twin"
+	expect_failure "another writer, on a second host.*alive" put new
+	expect_failure "alive" put new --take-over
+
+	kill -STOP "$server_pid"
+	put new
+	before=$(cksum <"$tmp/flash")
+	kill -CONT "$server_pid"
+	expect_failure "taken over" "$netpath" store put --connect "$address" a "$0"
+	expect_failure "taken over" "$netpath" store get --connect "$address" a -
+	expect_failure "taken over" "$netpath" store delete --connect "$address" a
+	kill "$server_pid"
+	finish_with server 0
+	expect_eq "the device" "$(cksum <"$tmp/flash")" "$before"
+	expect_eq "the block" "$("$netpath" store get --dir "$device" a -)" new
 }
 
 run_case "the store passes its tests on NVMe-oF" passes_its_tests store_test
@@ -93,4 +161,6 @@ run_case "and those with kills and damage" passes_its_tests store_damage_test
 run_case "a device is formatted only when told" never_formats_unasked
 run_case "a get goes from NVMe-oF into a client's BAR with no bounce" serves_over_devmem
 run_case "a device that another host has open is refused" another_host_is_refused
+run_case "a host gets its store back in another container, and after a reboot" a_host_gets_its_store_back
+run_case "a clone is refused while it lives, and stops once it is displaced" a_clone_is_told_apart
 finish

@@ -7,6 +7,7 @@
 #define NR_KILLS  100
 #define NR_BLOCKS 8
 #define LENGTH	  40001
+#define SPACE	  40960ULL
 
 static struct rig rig;
 
@@ -73,6 +74,46 @@ static void kills(void)
 	for (u32 i = 0; i < NR_KILLS || promises->operations < NR_KILLS; i++) {
 		promises->started = false;
 		kill_at_random(change_for_ever, &promises->started, 20000 + i * 200);
+	}
+	shelf = recover();
+	netpath_store_close(shelf.store);
+	rig_close(&rig);
+}
+
+#define NR_MOVES 20
+
+/* The store is always full, so each put lies past the capacity, until a resize moves it. */
+static void replace_and_resize(void)
+{
+	struct shelf shelf = recover();
+
+	for (promises->started = true;; promises->operations++) {
+		u32 number = promises->operations % NR_BLOCKS;
+
+		promises->attempted[number] = promises->operations + NR_BLOCKS + 1;
+		CHECK_OK(shelf_put(&shelf, number, LENGTH, promises->attempted[number]));
+		promises->acknowledged[number] = promises->attempted[number];
+		shelf_reopen(&shelf, STORE_OPTS(.capacity = NR_BLOCKS * SPACE + 4096));
+		shelf_reopen(&shelf, STORE_OPTS(.capacity = NR_BLOCKS * SPACE));
+	}
+}
+
+static void kills_when_full(void)
+{
+	struct shelf shelf;
+
+	open_context();
+	shelf = shelf_new(&rig.client, NR_BLOCKS * SPACE);
+	promises = shared_memory(sizeof(*promises));
+	for (u32 i = 0; i < NR_BLOCKS; i++) {
+		promises->acknowledged[i] = promises->attempted[i] = i + 1;
+		CHECK_OK(shelf_put(&shelf, i, LENGTH, i + 1));
+	}
+	netpath_store_close(shelf.store);
+	rig_close(&rig);
+	for (u32 i = 0; i < NR_MOVES || promises->operations < NR_MOVES; i++) {
+		promises->started = false;
+		kill_at_random(replace_and_resize, &promises->started, 40000 + i * 5000);
 	}
 	shelf = recover();
 	netpath_store_close(shelf.store);
@@ -155,6 +196,7 @@ static void lost_record(void)
 
 static const struct test_case cases[] = {
 	{ "100 kills lose nothing that was acknowledged", kills },
+	{ "nor do kills while a full store replaces and moves blocks", kills_when_full },
 	{ "a flipped bit in a block is reported, and a put repairs it", flipped_block },
 	{ "a flipped bit anywhere in the catalog loses nothing", flipped_catalog },
 	{ "a lost record does not bring back the block that it replaced", lost_record },

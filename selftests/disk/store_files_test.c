@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* What only happens to a store in files. */
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "disk/file.h"
@@ -85,6 +86,43 @@ static void catalog_stays_small(void)
 	stop(&shelf);
 }
 
+static u64 disk_usage(void)
+{
+	struct stat status;
+
+	CHECK(!stat(shelf_blocks_file(), &status));
+	return (u64)status.st_blocks * 512;
+}
+
+static void space_is_returned(void)
+{
+	struct shelf shelf = start();
+	/* For the file system's own records. */
+	u64 slack = 64 * KiB;
+
+	shelf_reopen(&shelf, STORE_OPTS(.capacity = 4 * MiB));
+	for (u32 i = 0; i < 12; i++) {
+		CHECK_OK(shelf_put(&shelf, i, i < 8 ? MiB + i * 100000 : MiB, i + 1));
+		CHECK(disk_usage() <= 4 * MiB + 4 * MiB / 32 + slack);
+	}
+	CHECK_EQ(shelf_put_cut_off(&shelf, 99, 4 * MiB, 3 * MiB), -EREMOTEIO);
+	CHECK(disk_usage() <= 4 * MiB + 4 * MiB / 32 + slack);
+	shelf_reopen(&shelf, STORE_OPTS(.capacity = 2 * MiB, .flags = NETPATH_STORE_EVICT));
+	CHECK(disk_usage() <= 2 * MiB + slack);
+	CHECK_EQ(shelf_get(&shelf, 11, MiB, 12), 0);
+	stop(&shelf);
+}
+
+static void removed_under_writer(void)
+{
+	struct shelf shelf = start();
+
+	CHECK(!unlink(shelf_catalog_file()));
+	CHECK_EQ(shelf_put(&shelf, 0, 5000, 1), -ESTALE);
+	CHECK(strstr(rig_error.message, "was removed"));
+	stop(&shelf);
+}
+
 static void newer_version(void)
 {
 	struct shelf shelf = start();
@@ -109,6 +147,8 @@ static const struct test_case cases[] = {
 	{ "a torn tail loses nothing", torn_tail },
 	{ "files that were cut short are reported", cut_short },
 	{ "the catalog does not grow with its history", catalog_stays_small },
+	{ "the blocks take no more of the disk than the capacity", space_is_returned },
+	{ "a put into files that were removed fails", removed_under_writer },
 	{ "a newer format is refused", newer_version },
 };
 

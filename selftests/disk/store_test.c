@@ -92,6 +92,109 @@ static void eviction(void)
 	stop(&shelf);
 }
 
+static void fill(struct shelf *shelf, u32 count, u64 length)
+{
+	for (u32 i = 0; i < count; i++)
+		CHECK_OK(shelf_put(shelf, i, length, i + 1));
+}
+
+static void unfinished_puts(void)
+{
+	struct shelf shelf = start(8 * MiB);
+
+	fill(&shelf, 8, MiB);
+	for (u32 sent = 0; sent < 8; sent++) {
+		CHECK_EQ(shelf_put_cut_off(&shelf, 0, 8 * MiB, sent * MiB), -EREMOTEIO);
+		CHECK_EQ(shelf_put_cut_off(&shelf, 99, 8 * MiB, sent * MiB), -EREMOTEIO);
+	}
+	shelf_reopen(&shelf, STORE_OPTS());
+	for (u32 i = 0; i < 8; i++)
+		CHECK_EQ(shelf_get(&shelf, i, MiB, i + 1), 0);
+	/* One that finishes evicts only what its old block does not make up for. */
+	CHECK_OK(shelf_put(&shelf, 0, 3 * MiB, 9));
+	CHECK_EQ(shelf_stats(&shelf).evictions, 2);
+	CHECK_EQ(shelf_stats(&shelf).bytes, 8 * MiB);
+	stop(&shelf);
+}
+
+/* The disk has room for the capacity and no more; a device must have 32 MiB. */
+static void no_spare_room(void)
+{
+	struct shelf shelf = start(28 * MiB);
+
+	fill(&shelf, 14, 2 * MiB);
+	if (!getenv("NETPATH_TEST_DEVICE"))
+		limit_file_size(28 * MiB);
+	CHECK_EQ(shelf_put_cut_off(&shelf, 0, 20 * MiB, 3 * MiB), -EREMOTEIO);
+	CHECK_EQ(shelf_stats(&shelf).evictions, 0);
+	for (u32 i = 0; i < 3; i++)
+		CHECK_EQ(shelf_put_cut_off(&shelf, 0, 20 * MiB, 5 * MiB), -EREMOTEIO);
+	CHECK_EQ(shelf_stats(&shelf).evictions, 2);
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(shelf_get(&shelf, 0, 2 * MiB, 1), 0);
+
+	CHECK_OK(shelf_put(&shelf, 99, 20 * MiB, 99));
+	CHECK_EQ(shelf_stats(&shelf).bytes, 28 * MiB);
+	/* Old and new do not fit side by side. */
+	CHECK(shelf_put(&shelf, 99, 27 * MiB, 98) < 0);
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(shelf_stats(&shelf).blocks, 5);
+	CHECK_EQ(shelf_get(&shelf, 99, 20 * MiB, 99), 0);
+	stop(&shelf);
+}
+
+#define ODD_LENGTH (MiB + 5000)
+#define ODD_SPACE  (MiB + 8192)
+
+static void lower_capacity(void)
+{
+	struct netpath_store_key gone[] = { key_of(0), key_of(1), key_of(3) };
+	struct shelf shelf = start(16 * MiB);
+
+	fill(&shelf, 7, ODD_LENGTH);
+	CHECK_EQ(netpath_store_delete(shelf.store, gone, 3, &rig_error), 3);
+	CHECK_EQ(shelf_get(&shelf, 2, ODD_LENGTH, 3), 0);
+	shelf_reopen(&shelf, STORE_OPTS(.capacity = 4 * ODD_SPACE));
+	CHECK_EQ(shelf_stats(&shelf).blocks, 4);
+	netpath_store_close(shelf.store);
+
+	CHECK_EQ(netpath_store_open(rig.client.ctx, shelf_path(),
+				    STORE_OPTS(.capacity = 2 * ODD_SPACE), &shelf.store,
+				    &rig_error),
+		 -EFBIG);
+	CHECK(strstr(rig_error.message, "evict 2 of the store's 4 blocks (2113536 bytes)") &&
+	      strstr(rig_error.message, "NETPATH_STORE_EVICT"));
+	shelf = shelf_open(&rig.client, STORE_OPTS());
+	CHECK_EQ(shelf_stats(&shelf).capacity, 4 * ODD_SPACE);
+	CHECK_EQ(shelf_stats(&shelf).blocks, 4);
+
+	shelf_reopen(&shelf, STORE_OPTS(.capacity = 2 * ODD_SPACE, .flags = NETPATH_STORE_EVICT));
+	CHECK_EQ(shelf_stats(&shelf).evictions, 2);
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(shelf_stats(&shelf).capacity, 2 * ODD_SPACE);
+	CHECK_EQ(shelf_get(&shelf, 2, ODD_LENGTH, 3), 0);
+	CHECK_EQ(shelf_get(&shelf, 6, ODD_LENGTH, 7), 0);
+	stop(&shelf);
+}
+
+static void one_key_twice(void)
+{
+	struct shelf shelf = start(MiB);
+	struct area areas[] = { area_new(shelf.end, 5000, 1), area_new(shelf.end, 5000, 2) };
+	struct netpath_store_span spans[] = { { areas[0].region, 0, 5000 },
+					      { areas[1].region, 0, 5000 } };
+	struct netpath_store_block blocks[] = { { key_of(0), spans, 1 },
+						{ key_of(0), spans + 1, 1 } };
+
+	CHECK_OK(netpath_store_put(shelf.store, blocks, 2, 0, &rig_error));
+	CHECK_EQ(shelf_get(&shelf, 0, 5000, 2), 0);
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(shelf_get(&shelf, 0, 5000, 2), 0);
+	area_free(&areas[0]);
+	area_free(&areas[1]);
+	stop(&shelf);
+}
+
 static void replacing(void)
 {
 	struct shelf shelf = start(MiB);
@@ -103,6 +206,9 @@ static void replacing(void)
 	CHECK_OK(shelf_put(&shelf, 1, 5000, 2));
 	CHECK_OK(
 		netpath_store_put(shelf.store, &block, 1, NETPATH_STORE_PUT_IF_ABSENT, &rig_error));
+	span.length--;
+	CHECK_EQ(netpath_store_put(shelf.store, &block, 1, NETPATH_STORE_PUT_IF_ABSENT, &rig_error),
+		 -EMSGSIZE);
 	shelf_reopen(&shelf, STORE_OPTS());
 	CHECK_EQ(shelf_get(&shelf, 1, 5000, 2), 0);
 	CHECK_EQ(shelf_get(&shelf, 1, 70000, 1), -EMSGSIZE);
@@ -201,6 +307,10 @@ static const struct test_case cases[] = {
 	{ "batches of scattered blocks come back", batches },
 	{ "prefix and list know what was deleted", prefix_delete_and_list },
 	{ "the block used least recently is evicted", eviction },
+	{ "puts that do not finish cost a full store nothing", unfinished_puts },
+	{ "with no spare room they cost what had arrived, once", no_spare_room },
+	{ "a lower capacity keeps what fits, and evicts by use only if told", lower_capacity },
+	{ "of two blocks with one key, the later is stored", one_key_twice },
 	{ "a put replaces, unless it is told not to", replacing },
 	{ "the DRAM tier spares the disk", dram_tier },
 	{ "a second writer is refused, a reader is not", one_writer },

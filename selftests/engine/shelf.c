@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "shelf.h"
+#include "store/volume.h"
 
 #define MARGIN 33
 
@@ -82,6 +83,30 @@ int shelf_put(struct shelf *shelf, u32 number, u64 length, u32 seed)
 	free(bytes);
 	CHECK_EQ(netpath_store_put(shelf->store, &block, 1, 0, &rig_error) - block.status, 0);
 	area_free(&area);
+	return block.status;
+}
+
+struct source {
+	struct np_mover mover;
+	u64 length;
+};
+
+static int move_until_cut_off(struct np_mover *mover, const struct np_block_batch *batch,
+			      struct np_move *move, struct netpath_error *err)
+{
+	if (move->skip + move->length > container_of(mover, struct source, mover)->length)
+		return np_fail(err, -EREMOTEIO, "the client is gone");
+	memset(move->staging->bytes + move->at, 0xee, move->length);
+	return 0;
+}
+
+int shelf_put_cut_off(struct shelf *shelf, u32 number, u64 length, u64 sent)
+{
+	struct netpath_store_block block = { key_of(number), .length = length };
+	struct np_block_batch batch = { NP_STORE_PUT, 0, &block, 1 };
+	struct source source = { { move_until_cut_off }, sent };
+
+	np_volume_run(container_of(shelf->store, struct np_volume, store), &batch, &source.mover);
 	return block.status;
 }
 

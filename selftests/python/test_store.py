@@ -89,6 +89,15 @@ def test_damage_is_reported_for_its_block(context, tmp_path):
     assert disk.verify(names(3)).found.tolist() == [True, False, False]
 
 
+def test_a_lower_capacity_evicts_only_if_told(context, tmp_path):
+    with netpath.Store(context, tmp_path) as disk:
+        disk.put(names(3), netpath.Spans(context.allocate(4096), [0, 0, 0], 4096))
+    with pytest.raises(netpath.Error, match=r"evict 1 of the store's 3 blocks.*evict=True"):
+        netpath.Store(context, tmp_path, capacity=8192)
+    with netpath.Store(context, tmp_path, capacity=8192, evict=True) as disk:
+        assert (disk.stats().evictions, disk.prefix(names(3))) == (1, 2)
+
+
 def test_a_full_disk_raises(tmp_path):
     source = f"""
         import netpath, resource

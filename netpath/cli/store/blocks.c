@@ -53,6 +53,8 @@ int store_put(struct store_call *call, struct netpath_error *err)
 	block.nr_spans = span.region != NULL;
 	span.length = span.region ? netpath_region_length(span.region) : 0;
 	ret = netpath_store_put(call->store, &block, 1, 0, err);
+	if (!ret && call->directory)
+		ret = np_store_confirm(call->store, err);
 	if (!ret)
 		report(call, &block, "stored");
 	return ret;

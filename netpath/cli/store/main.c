@@ -16,6 +16,7 @@ enum {
 	OPTION_DEPTH,
 	OPTION_SQPOLL,
 	OPTION_TAKE_OVER,
+	OPTION_EVICT,
 };
 
 static const struct option own[] = {
@@ -27,6 +28,7 @@ static const struct option own[] = {
 	{ "depth", required_argument, NULL, OPTION_DEPTH },
 	{ "sqpoll", no_argument, NULL, OPTION_SQPOLL },
 	{ "take-over", no_argument, NULL, OPTION_TAKE_OVER },
+	{ "evict", no_argument, NULL, OPTION_EVICT },
 	{},
 };
 
@@ -56,6 +58,9 @@ static const char *take_option(int option, const char *value, void *data)
 			return "a number from 1 to 256";
 		call->opts.depth = number;
 		return NULL;
+	case OPTION_EVICT:
+		call->opts.flags |= NETPATH_STORE_EVICT;
+		return NULL;
 	default:
 		call->opts.flags |= option == OPTION_SQPOLL ? NETPATH_STORE_SQPOLL :
 							      NETPATH_STORE_TAKE_OVER;
@@ -66,10 +71,11 @@ static const char *take_option(int option, const char *value, void *data)
 static int serve(struct store_call *call, struct netpath_error *err)
 {
 	int port = netpath_store_serve(call->store, call->listen, err);
+	int ret = port < 0 ? port : np_store_confirm(call->store, err);
 	sigset_t all, before;
 
-	if (port < 0)
-		return port;
+	if (ret)
+		return ret;
 	transfer_options_announce(&call->options, call->listen, port);
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
@@ -82,8 +88,11 @@ static int serve(struct store_call *call, struct netpath_error *err)
 static int report_format(struct store_call *call, struct netpath_error *err)
 {
 	struct netpath_store_stats stats = { .size = sizeof(stats) };
+	int ret = np_store_confirm(call->store, err);
 	char size[CLI_SIZE_TEXT];
 
+	if (ret)
+		return ret;
 	if (call->options.json)
 		return store_stat(call, err);
 	netpath_store_get_stats(call->store, &stats, NULL);
@@ -128,7 +137,8 @@ static int check_usage(const struct store_call *call, const struct action *actio
 		return cli_usage_error(
 			&store_command,
 			"the server decides how its disk is used; give that option to it");
-	/* Lowering it evicts, which nobody expects of a look at the store. */
+	if (opts->flags & NETPATH_STORE_EVICT && !opts->capacity)
+		return cli_usage_error(&store_command, "--evict goes with --capacity");
 	if (opts->capacity && !needs_disk && action->run != store_put)
 		return cli_usage_error(&store_command,
 				       "only put, format and serve take --capacity");
@@ -145,7 +155,8 @@ static int open_store(struct store_call *call, const struct action *action,
 	if (call->server)
 		return netpath_store_connect(call->ctx, call->server, &call->store, err);
 	call->opts.flags |= action->flags;
-	return netpath_store_open(call->ctx, call->directory, &call->opts, &call->store, err);
+	/* An action that fails leaves the store as it was. */
+	return np_store_prepare(call->ctx, call->directory, &call->opts, &call->store, err);
 }
 
 static int run(int argc, char **argv)
@@ -194,8 +205,9 @@ const struct command store_command = {
 		"\n"
 		"  --dir DIR           a directory, or a block device\n"
 		"  --connect ADDR      where 'netpath store serve' listens\n"
-		"  --capacity SIZE     evict beyond this; remembered; default the device, or half\n"
-		"                      of the free space\n"
+		"  --capacity SIZE     evict beyond this; remembered; default half of the free\n"
+		"                      space, or the device less up to 8 GiB\n"
+		"  --evict             let a lower capacity evict the blocks used least recently\n"
 		"  --dram SIZE         keep the blocks used last in host memory too\n"
 		"  --depth N           disk requests in flight, up to 256; default 32\n"
 		"  --sqpoll            let a kernel thread submit them\n"

@@ -124,13 +124,15 @@ class Store(Closing):
         format: bool = False,
         take_over: bool = False,
         sqpoll: bool = False,
+        evict: bool = False,
     ) -> None:
         options = _abi.StoreOpts(
             flags=_abi.STORE_READ_ONLY * bool(read_only)
             | _abi.STORE_EXISTING * bool(existing)
             | _abi.STORE_FORMAT * bool(format)
             | _abi.STORE_TAKE_OVER * bool(take_over)
-            | _abi.STORE_SQPOLL * bool(sqpoll),
+            | _abi.STORE_SQPOLL * bool(sqpoll)
+            | _abi.STORE_EVICT * bool(evict),
             depth=unsigned("depth", depth, 32),
             capacity=unsigned("capacity", capacity),
             dram=unsigned("dram", dram),
