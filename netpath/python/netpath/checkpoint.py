@@ -205,7 +205,7 @@ class Checkpointer(Closing):
 
     def _move(self, function: _library.Function, epoch: int) -> Checkpoint:
         info = _abi.CheckpointInfo()
-        with self._service.in_use() as handle:
+        with self._service.in_use(self._regions) as handle:
             _streams.finish(self._regions)
             _library.call(function, handle, epoch, ctypes.byref(info))
         return _checkpoint(info)
