@@ -15,8 +15,8 @@ static struct netpath_checkpointer *new_checkpointer(struct netpath_ctx *ctx,
 	checkpointer->ctx = ctx;
 	checkpointer->sink = sink;
 	pthread_mutex_init(&checkpointer->lock, NULL);
-	pthread_mutex_init(&checkpointer->standby.lock, NULL);
-	pthread_cond_init(&checkpointer->standby.changed, NULL);
+	pthread_mutex_init(&checkpointer->standby.watchdog.lock, NULL);
+	pthread_cond_init(&checkpointer->standby.watchdog.changed, NULL);
 	return checkpointer;
 }
 
@@ -49,7 +49,7 @@ int netpath_checkpoint_open(struct netpath_ctx *ctx, const char *location,
 	checkpointer = new_checkpointer(ctx, &np_disk_sink);
 	if (!checkpointer)
 		return np_fail_nomem(err);
-	checkpointer->standby.silence_ms = opts.silence_ms;
+	checkpointer->standby.watchdog.silence_ms = opts.silence_ms;
 	return hand_over(checkpointer,
 			 np_history_open(ctx, location, &opts, &checkpointer->history, err),
 			 result);
@@ -62,7 +62,7 @@ int netpath_checkpoint_connect(struct netpath_ctx *ctx, const char *address,
 
 	if (!checkpointer)
 		return np_fail_nomem(err);
-	return hand_over(checkpointer, np_primary_new(address, &checkpointer->primary, err),
+	return hand_over(checkpointer, np_primary_new(ctx, address, &checkpointer->primary, err),
 			 result);
 }
 
@@ -70,7 +70,9 @@ void netpath_checkpoint_close(struct netpath_checkpointer *checkpointer)
 {
 	if (!checkpointer)
 		return;
+	pthread_mutex_lock(&checkpointer->lock);
 	np_standby_stop(checkpointer);
+	pthread_mutex_unlock(&checkpointer->lock);
 	np_standby_reap(checkpointer);
 	np_primary_free(checkpointer->primary);
 	np_history_close(checkpointer->history);
@@ -200,15 +202,16 @@ int netpath_checkpoint_restore(struct netpath_checkpointer *checkpointer, uint64
 			       struct netpath_checkpoint_info *info, struct netpath_error *err)
 {
 	struct netpath_checkpoint_info ours = {};
-	int ret = deliver(info, &ours, err);
+	int ret = deliver(info, &ours, err) ?: np_checkpoint_check_local(checkpointer, err);
 	struct np_point *point;
 
 	if (ret)
 		return ret;
+	pthread_mutex_lock(&checkpointer->lock);
 	np_standby_stop(checkpointer);
-	ret = lock_point(checkpointer, epoch, &point, err);
+	ret = np_history_find(checkpointer->history, epoch, &point, err);
 	if (ret)
-		return ret;
+		return unlock(checkpointer, ret);
 	ours = describe(point);
 	return unlock(checkpointer, np_checkpoint_restore(checkpointer, point, err)) ?:
 		       deliver(info, &ours, err);

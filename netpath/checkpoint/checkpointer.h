@@ -4,6 +4,7 @@
 #define NP_CHECKPOINTER_H
 
 #include "checkpoint/history.h"
+#include "checkpoint/watchdog.h"
 #include "memory/scan.h"
 #include "service/server.h"
 
@@ -27,23 +28,12 @@ struct np_sink_ops {
 	int (*commit)(struct netpath_checkpointer *checkpointer, struct netpath_error *err);
 };
 
-enum np_standby_state {
-	NP_NOT_SERVING,
-	NP_NO_PRIMARY_YET,
-	NP_PRIMARY_PRESENT,
-	NP_PRIMARY_GONE,
-};
-
+/* Under the checkpointer's lock, apart from the watchdog. */
 struct np_standby {
-	u32 silence_ms;
-	/* Under the checkpointer's lock. A takeover does not wait for the stopped one's threads. */
-	struct np_server *server;
-	struct np_server *stopped;
-	/* Guards the rest. Nests inside the checkpointer's lock. */
-	pthread_mutex_t lock;
-	pthread_cond_t changed;
-	enum np_standby_state state;
-	struct netpath_error cause;
+	bool serving;
+	struct np_server *server; /* stays after a takeover, to tell the primary */
+	struct np_visit *drafter; /* the connection that began the history's last draft */
+	struct np_watchdog watchdog;
 };
 
 struct netpath_checkpointer {
@@ -60,7 +50,7 @@ struct netpath_checkpointer {
 	size_t capacity;
 	u64 base; /* the id that the marks and the scans start from; 0 if none */
 	u64 next_epoch; /* the lowest that a commit may have */
-	bool owns_log; /* it has restored from the log or written to it, so it may rewind it */
+	bool has_restored; /* so it may replace the later checkpoints */
 	struct np_pack pack;
 };
 
@@ -72,9 +62,6 @@ enum np_standby_request {
 	NP_STANDBY_COMMIT,
 	NP_STANDBY_LEAVE,
 };
-
-#define NP_BEATS_PER_SILENCE 5
-#define NP_MIN_SILENCE_MS    10
 
 extern const struct np_service np_standby_service;
 extern const struct np_sink_ops np_disk_sink, np_standby_sink;
@@ -97,11 +84,14 @@ int np_checkpoint_restore(struct netpath_checkpointer *checkpointer, struct np_p
 			  struct netpath_error *err);
 
 /* primary.c */
-int np_primary_new(const char *address, struct np_primary **primary, struct netpath_error *err);
+int np_primary_new(struct netpath_ctx *ctx, const char *address, struct np_primary **primary,
+		   struct netpath_error *err);
 void np_primary_free(struct np_primary *primary);
 
-/* standby.c, without the lock. */
+/* standby.c, under the lock: take no more checkpoints; make this process the log's holder. */
 void np_standby_stop(struct netpath_checkpointer *checkpointer);
+int np_standby_take_over(struct netpath_checkpointer *checkpointer, struct netpath_error *err);
+/* Without the lock: close the listener and the connections of one that has stopped. */
 void np_standby_reap(struct netpath_checkpointer *checkpointer);
 
 /* api.c: fail unless the log is in this process. */

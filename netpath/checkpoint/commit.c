@@ -68,7 +68,7 @@ static int begin(struct netpath_checkpointer *checkpointer, struct np_stamp *sta
 static int check(const struct netpath_checkpointer *checkpointer, u64 epoch,
 		 struct netpath_error *err)
 {
-	if (checkpointer->standby.server)
+	if (checkpointer->standby.serving)
 		return np_fail(err, -EBUSY,
 			       "a standby cannot commit; take over by restoring first");
 	if (!checkpointer->layout.count)
@@ -96,7 +96,6 @@ int np_checkpoint_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
 
 	/* If this one does not arrive, the log refuses the next delta, and gets a full copy. */
 	checkpointer->base = stamp.id;
-	checkpointer->owns_log = true;
 	for (u32 i = 0; i < count; i++) {
 		ret = ret ?: send_region(checkpointer, i, !stamp.parent, &bytes, err);
 		np_tracked_forget(&checkpointer->tracked[i]);
@@ -115,8 +114,16 @@ int np_checkpoint_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
 static int disk_begin(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
 		      struct netpath_error *err)
 {
+	struct np_history *history = checkpointer->history;
 	struct np_layout copy = {};
+	int ret;
 
+	ret = np_history_check_writable(history, err) ?:
+		      np_draft_check(history, stamp, &checkpointer->layout,
+				     checkpointer->has_restored ? 0 : NP_REPLACE_NONE, err);
+	ret = ret ?: np_standby_take_over(checkpointer, err);
+	if (ret)
+		return ret;
 	if (!stamp->parent) {
 		size_t size = checkpointer->layout.count * sizeof(*copy.regions);
 
@@ -127,7 +134,9 @@ static int disk_begin(struct netpath_checkpointer *checkpointer, const struct np
 			return np_fail_nomem(err);
 		memcpy(copy.regions, checkpointer->layout.regions, size);
 	}
-	return np_draft_begin(checkpointer->history, stamp, &copy, checkpointer->owns_log, err);
+	ret = np_draft_begin(history, stamp, &copy, err);
+	free(copy.regions);
+	return ret;
 }
 
 static int disk_pages(struct netpath_checkpointer *checkpointer, struct netpath_error *err)

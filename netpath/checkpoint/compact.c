@@ -97,15 +97,24 @@ static u64 folded_size(const struct np_layout *layout)
 	       2 * np_record_size(layout->count * sizeof(*layout->regions)) + 2 * NP_SECTOR;
 }
 
-/* The first point that stays, or the count if the newest is damaged. @bytes is their size. */
+/*
+ * The first point that stays, or the count if the newest is damaged. @bytes is their size.
+ * Damaged ones neither stay nor count; what follows them is a full copy.
+ */
 static size_t choose(const struct np_history *history, u64 *bytes)
 {
-	size_t first = history->count;
+	size_t first = history->count, kept = 0;
 
 	*bytes = 0;
-	while (first && history->count - first < history->keep &&
-	       !history->points[first - 1].damaged)
-		*bytes += history->points[--first].disk_bytes;
+	if (first && history->points[first - 1].damaged)
+		return first;
+	for (size_t i = history->count; i-- && kept < history->keep;) {
+		if (history->points[i].damaged)
+			continue;
+		*bytes += history->points[i].disk_bytes;
+		first = i;
+		kept++;
+	}
 	if (first < history->count)
 		*bytes += folded_size(history->points[first].layout) -
 			  history->points[first].disk_bytes;
@@ -121,14 +130,15 @@ static int rewrite(struct np_history *history, size_t first, u64 bytes, struct n
 	np_disk_log_rewrite(log, bytes);
 	ret = write_folded(history, &history->points[first], err);
 	for (size_t i = first + 1; i < history->count && !ret; i++)
-		ret = write_unchanged(history, &history->points[i], err);
+		if (!history->points[i].damaged)
+			ret = write_unchanged(history, &history->points[i], err);
 	if (ret) {
 		np_disk_log_abort(log);
 		return ret;
 	}
 	/* Nothing in the new log was ever replaced. */
 	memcpy(settings, log->settings, sizeof(settings));
-	memset(log->settings, 0, sizeof(settings));
+	memset(log->settings, 0, sizeof(u64));
 	ret = np_disk_log_commit(log, err);
 	if (ret)
 		memcpy(log->settings, settings, sizeof(settings));

@@ -12,10 +12,8 @@ void np_point_free(struct np_point *point)
 	*point = (struct np_point){};
 }
 
-bool np_draft_place(const struct np_history *history, size_t *below)
+bool np_draft_place(const struct np_history *history, const struct np_stamp *stamp, size_t *below)
 {
-	const struct np_stamp *stamp = &history->draft.stamp;
-
 	*below = np_history_seek(history, stamp->epoch);
 	for (size_t i = *below; stamp->parent && i--;) {
 		if (history->points[i].stamp.id == stamp->parent) {
@@ -82,20 +80,51 @@ static int abort_if(struct np_history *history, int ret)
 	return ret;
 }
 
-static int start(struct np_history *history, struct np_layout *layout, bool may_rewind,
-		 struct netpath_error *err)
+/* Compaction would soon drop a region for good that the new checkpoints lack. */
+static int check_regions(const struct np_history *history, const struct np_layout *layout,
+			 struct netpath_error *err)
+{
+	const struct np_layout *saved = NULL;
+
+	for (size_t i = history->count; i && !saved; i--)
+		saved = history->points[i - 1].layout;
+	for (u32 i = 0; saved && i < saved->count; i++) {
+		const struct netpath_checkpoint_region *region = &saved->regions[i];
+		u32 index = np_layout_find(layout, region->name);
+
+		if (index == layout->count || layout->regions[index].length != region->length)
+			return np_fail(
+				err, -EINVAL,
+				"%s has checkpoints of region '%s' with %llu bytes, which this one lacks; use another log",
+				history->file.name, region->name, (u64)region->length);
+	}
+	return 0;
+}
+
+int np_draft_check(const struct np_history *history, const struct np_stamp *stamp,
+		   const struct np_layout *layout, u64 replace_from, struct netpath_error *err)
+{
+	size_t below;
+
+	if (!np_draft_place(history, stamp, &below))
+		return np_fail(err, -ESTALE, "the checkpoint that this delta builds on is missing");
+	if (below < history->count && history->points[below].stamp.epoch < replace_from)
+		return np_fail(
+			err, -EINVAL,
+			"%s already goes up to epoch %llu; restore from it first, or use a higher epoch",
+			history->file.name, history->points[history->count - 1].stamp.epoch);
+	if (!stamp->parent && replace_from == NP_REPLACE_NONE)
+		return check_regions(history, layout, err);
+	return 0;
+}
+
+static int start(struct np_history *history, struct np_layout *layout, struct netpath_error *err)
 {
 	struct np_point *draft = &history->draft;
 	struct np_disk_record record;
 	size_t below;
 
-	if (!np_draft_place(history, &below))
-		return np_fail(err, -ESTALE, "the checkpoint that this delta builds on is missing");
-	if (below < history->count && !may_rewind)
-		return np_fail(
-			err, -EINVAL,
-			"%s already goes up to epoch %llu; restore from it first, or use a higher epoch",
-			history->file.name, history->points[history->count - 1].stamp.epoch);
+	np_draft_place(history, &draft->stamp, &below);
 	if (draft->stamp.parent) {
 		draft->layout = history->points[below - 1].layout;
 		return 0;
@@ -110,17 +139,11 @@ static int start(struct np_history *history, struct np_layout *layout, bool may_
 }
 
 int np_draft_begin(struct np_history *history, const struct np_stamp *stamp,
-		   struct np_layout *layout, bool may_rewind, struct netpath_error *err)
+		   struct np_layout *layout, struct netpath_error *err)
 {
-	int ret = np_history_check_writable(history, err);
-
-	if (!ret) {
-		history->drafting = true;
-		history->draft.stamp = *stamp;
-		ret = abort_if(history, start(history, layout, may_rewind, err));
-	}
-	free(layout->regions);
-	return ret;
+	history->drafting = true;
+	history->draft.stamp = *stamp;
+	return abort_if(history, start(history, layout, err));
 }
 
 int np_draft_pages(struct np_history *history, const struct np_pack *pack, u8 *buffer,
@@ -142,7 +165,12 @@ int np_draft_commit(struct np_history *history, struct netpath_error *err)
 	int ret;
 
 	/* A replay since the start may have found the base damaged. */
-	draft->damaged = !np_draft_place(history, &below);
+	if (!np_draft_place(history, &draft->stamp, &below))
+		return abort_if(
+			history,
+			np_fail(err, -EBADMSG,
+				"%s is damaged where this delta builds on it; commit again for a full copy",
+				history->file.name));
 	ret = np_draft_make_room(history, err) ?:
 		      np_append_commit(log, &draft->stamp, log->committed.nr_records, draft->bytes,
 				       history->staging.bytes, err);

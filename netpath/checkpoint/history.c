@@ -1,13 +1,19 @@
 // SPDX-License-Identifier: MIT
 /* Opening a log, and learning its checkpoints from the headers of its records. */
+#include <sodium.h>
+#include <sys/file.h>
+
 #include "checkpoint/history.h"
 
 #define DEFAULT_KEEP  4
 #define LOAD_ATTEMPTS 8
-#define IF_RUINED     "remove it to start afresh"
+/* Releases that would let a replaced primary back in refuse this version. */
+#define TENURE_VERSION 2
+#define TENURE_OFFSET  8 /* in the settings */
+#define IF_RUINED      "remove it to start afresh"
 
 static const struct np_disk_log_kind kind = { "NPCHECK", "a checkpoint log", IF_RUINED,
-					      NP_PACK_PAYLOAD };
+					      NP_PACK_PAYLOAD, TENURE_VERSION - 1 };
 
 static void forget_points(struct np_history *history)
 {
@@ -66,7 +72,8 @@ static int load_commit(struct np_history *history, const struct np_disk_record *
 	draft->bytes = np_get(&payload, 8);
 	if (payload.bad || own > record->number - first)
 		return -EBADMSG;
-	if (own < record->number - first)
+	draft->follows_loss = own < record->number - first;
+	if (draft->follows_loss)
 		lose_commit(history, first);
 	while (strays < draft->nr_records && draft->records[strays].number < record->number - own)
 		strays++;
@@ -80,7 +87,8 @@ static int load_commit(struct np_history *history, const struct np_disk_record *
 						 load_layout(history, err);
 	if (ret && ret != -EBADMSG)
 		return ret;
-	draft->damaged = !np_draft_place(history, &below) || ret || draft->nr_records != own;
+	draft->damaged = !np_draft_place(history, &draft->stamp, &below) || ret ||
+			 draft->nr_records != own;
 	np_draft_push(history, below);
 	return 0;
 }
@@ -129,6 +137,38 @@ static int load(struct np_history *history, struct netpath_error *err)
 	return np_fail(err, -EAGAIN, "%s keeps being compacted; try again", history->file.name);
 }
 
+static void load_tenure(struct np_history *history)
+{
+	struct np_reader settings = { history->log.settings + TENURE_OFFSET,
+				      NP_LOG_SETTINGS - TENURE_OFFSET };
+
+	history->tenure.log = np_get(&settings, 8);
+	history->tenure.holder = np_get(&settings, 8);
+	history->tenure.since = np_get(&settings, 8);
+}
+
+int np_history_hand_over(struct np_history *history, u64 holder, u64 since,
+			 struct netpath_error *err)
+{
+	struct np_disk_log *log = &history->log;
+	const struct np_disk_log before = *log;
+	u8 *at = log->settings + TENURE_OFFSET;
+	u64 id = history->tenure.log;
+	int ret;
+
+	while (!id)
+		randombytes_buf(&id, sizeof(id));
+	np_put(&at, id, 8);
+	np_put(&at, holder, 8);
+	np_put(&at, since, 8);
+	log->version = TENURE_VERSION;
+	ret = np_disk_log_commit(log, err);
+	if (ret)
+		memcpy(log->settings, before.settings, sizeof(log->settings));
+	load_tenure(history);
+	return ret;
+}
+
 int np_history_open(struct netpath_ctx *ctx, const char *path,
 		    const struct netpath_checkpoint_opts *opts, struct np_history **opened,
 		    struct netpath_error *err)
@@ -154,6 +194,7 @@ int np_history_open(struct netpath_ctx *ctx, const char *path,
 		np_history_close(history);
 		return ret;
 	}
+	load_tenure(history);
 	if (history->lost_tail)
 		np_log(history->warnings, NETPATH_LOG_WARNING,
 		       "%s is damaged: its newest checkpoints are gone", history->file.name);
@@ -181,6 +222,12 @@ int np_history_check_writable(const struct np_history *history, struct netpath_e
 	if (history->drafting)
 		return np_fail(err, -EBUSY, "a checkpoint is being received; try again");
 	return 0;
+}
+
+/* A writer that opens the log just then waits for the lock. */
+bool np_history_has_writer(const struct np_history *history)
+{
+	return flock(history->file.fd, LOCK_SH | LOCK_NB) || flock(history->file.fd, LOCK_UN);
 }
 
 size_t np_history_seek(const struct np_history *history, u64 epoch)
@@ -217,6 +264,12 @@ int np_history_find(struct np_history *history, u64 epoch, struct np_point **poi
 			name, history->points[history->count - 1].stamp.epoch);
 	if (!history->count)
 		return np_fail(err, -ENOENT, "%s has no checkpoint yet", name);
+	if (index < history->count && history->points[index].stamp.epoch != epoch &&
+	    history->points[index].follows_loss)
+		return np_fail(
+			err, -EBADMSG,
+			"%s is damaged: a checkpoint before epoch %llu is gone; name another", name,
+			history->points[index].stamp.epoch);
 	if (index == history->count || history->points[index].stamp.epoch != epoch)
 		return np_fail(err, -ENOENT,
 			       "%s has no checkpoint %llu; its epochs go from %llu to %llu", name,

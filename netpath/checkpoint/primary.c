@@ -1,28 +1,42 @@
 // SPDX-License-Identifier: MIT
 /* The sink that is a standby. Pages go from the regions straight into its window. */
+#include <sodium.h>
+
 #include "checkpoint/checkpointer.h"
 #include "system/thread.h"
 
+/*
+ * The heart is a thread that runs from the first connection on. It sends heartbeats, and
+ * connects again between checkpoints, or a standby that restarts would find this end dead.
+ */
 struct np_primary {
-	/* For stopping the heart, which is the thread that sends heartbeats. */
-	pthread_mutex_t lock;
-	pthread_cond_t stopped;
-	bool stopping;
-
-	/* These are set while the heart beats. */
-	struct np_talk *talk;
-	struct netpath_remote_key *window;
-	u32 silence_ms;
+	struct netpath_ctx *ctx;
+	u64 id;
+	bool has_heart;
 	pthread_t heart;
 
-	/* Guards the talk, apart from pings. Nests inside the lock. */
+	/* Guards this group, and all use of the talk apart from pings. */
 	pthread_mutex_t talking;
+	struct netpath_remote_key *window;
+	u64 log; /* the id of the last log that took a checkpoint of ours, or 0 */
+	bool drafting; /* the rest of the checkpoint needs this connection */
+	struct netpath_error replaced; /* once its code is set, it connects no more */
+
+	/* Guards the rest, and nests inside @talking. Changing the next two takes both. */
+	pthread_mutex_t lock;
+	struct np_talk *talk;
+	u32 silence_ms;
+	pthread_cond_t changed;
+	bool attaching;
+	bool stopping;
+
 	struct netpath_desc descs[NP_PACK_RUNS];
 	u8 runs[NP_PACK_RUNS * NP_RUN_BYTES];
 	char address[];
 };
 
-int np_primary_new(const char *address, struct np_primary **made, struct netpath_error *err)
+int np_primary_new(struct netpath_ctx *ctx, const char *address, struct np_primary **made,
+		   struct netpath_error *err)
 {
 	struct np_host_port parsed;
 	struct np_primary *primary;
@@ -35,58 +49,161 @@ int np_primary_new(const char *address, struct np_primary **made, struct netpath
 		return np_fail_nomem(err);
 	pthread_mutex_init(&primary->lock, NULL);
 	pthread_mutex_init(&primary->talking, NULL);
-	pthread_cond_init(&primary->stopped, NULL);
+	pthread_cond_init(&primary->changed, NULL);
+	primary->ctx = ctx;
+	randombytes_buf(&primary->id, sizeof(primary->id));
+	primary->id |= NP_PRIMARY_BIT;
 	memcpy(primary->address, address, strlen(address) + 1);
 	*made = primary;
 	return 0;
 }
 
+static void hang_up(struct np_primary *primary)
+{
+	struct np_talk *talk = primary->talk;
+
+	pthread_mutex_lock(&primary->lock);
+	primary->talk = NULL;
+	primary->attaching = false;
+	pthread_mutex_unlock(&primary->lock);
+	np_talk_close(talk);
+	netpath_remote_key_free(primary->window);
+	primary->window = NULL;
+}
+
+/* Send the request that was begun. It hangs up if the talk has failed, or is of no more use. */
+static int request(struct np_primary *primary, struct np_reader *reply, struct netpath_error *err)
+{
+	struct netpath_error why;
+	int ret = np_request(primary->talk, reply, &why);
+	bool lost = reply->bad;
+
+	if (!ret)
+		return 0;
+	if (ret == -EBUSY && !lost && reply->left && np_get(reply, 1)) {
+		ret = -EIDRM;
+		np_error_set(&primary->replaced, ret, "at the standby at %s: %s", primary->address,
+			     why.message);
+	}
+	if (lost || primary->replaced.code)
+		hang_up(primary);
+	return np_fail(err, ret, "%s standby at %s: %s", lost ? "lost the" : "at the",
+		       primary->address, why.message);
+}
+
+static int dial(struct np_primary *primary, u32 timeout_ms, struct netpath_error *err)
+{
+	struct netpath_error why;
+	struct np_talk *talk = np_talk_dial(primary->ctx, primary->address, &why);
+
+	pthread_mutex_lock(&primary->lock);
+	primary->talk = talk;
+	primary->attaching = talk;
+	if (talk && primary->stopping)
+		np_peer_disconnect(talk->peer);
+	pthread_mutex_unlock(&primary->lock);
+	if (talk && !np_service_greet(talk, &np_standby_service, timeout_ms, &why))
+		return 0;
+	hang_up(primary);
+	return np_fail(err, why.code < 0 ? why.code : -EIO, "no standby at %s: %s",
+		       primary->address, why.message);
+}
+
+static int attach(struct np_primary *primary, u32 timeout_ms, struct netpath_error *err)
+{
+	struct np_bytes *message;
+	struct np_reader reply;
+	u64 silence_ms;
+	int ret;
+
+	if (primary->replaced.code)
+		return np_fail(err, primary->replaced.code, "%s", primary->replaced.message);
+	ret = dial(primary, timeout_ms, err);
+	if (ret)
+		return ret;
+	message = np_talk_begin(primary->talk, NP_STANDBY_ATTACH);
+	np_bytes_put(message, primary->id, 8);
+	np_bytes_put(message, primary->log, 8);
+	ret = request(primary, &reply, err);
+	if (ret)
+		goto err_hang_up;
+	silence_ms = np_get(&reply, 4);
+	primary->window = np_get_key(&reply);
+	if (reply.bad || silence_ms < NP_MIN_SILENCE_MS || silence_ms > INT32_MAX) {
+		ret = np_malformed(primary->talk, err);
+		goto err_hang_up;
+	}
+	pthread_mutex_lock(&primary->lock);
+	primary->silence_ms = silence_ms;
+	primary->attaching = false;
+	pthread_cond_signal(&primary->changed);
+	pthread_mutex_unlock(&primary->lock);
+	return 0;
+
+err_hang_up:
+	hang_up(primary);
+	return ret;
+}
+
+/* In short attempts, since TCP's pauses between SYNs soon exceed a standby's patience. */
+static void attach_again(struct np_primary *primary)
+{
+	if (!primary->talk && primary->log)
+		attach(primary, primary->silence_ms + NP_RETURN_MS / 2, NULL);
+}
+
+static void stay_connected(struct np_primary *primary)
+{
+	if (pthread_mutex_trylock(&primary->talking))
+		return;
+	if (!primary->drafting) {
+		/* This also takes the completions of the pings. */
+		if (primary->talk && np_talk_poll(primary->talk, NULL))
+			hang_up(primary);
+		attach_again(primary);
+	}
+	pthread_mutex_unlock(&primary->talking);
+}
+
 static void *beat(void *data)
 {
 	struct np_primary *primary = data;
-	u64 period = primary->silence_ms * NSEC_PER_MSEC / NP_BEATS_PER_SILENCE;
 
 	pthread_setname_np(pthread_self(), "netpath-heart");
 	pthread_mutex_lock(&primary->lock);
 	while (!primary->stopping) {
-		struct timespec next = np_timespec(np_now() + period);
+		struct timespec next =
+			np_timespec(np_now() + np_beat_ms(primary->silence_ms) * NSEC_PER_MSEC);
 
-		np_talk_ping(primary->talk);
-		/* Or the completions of the pings pile up between checkpoints. */
-		if (!pthread_mutex_trylock(&primary->talking)) {
-			primary->stopping = np_talk_poll(primary->talk, NULL);
-			pthread_mutex_unlock(&primary->talking);
-		}
-		pthread_cond_clockwait(&primary->stopped, &primary->lock, CLOCK_MONOTONIC, &next);
+		if (primary->talk && !primary->attaching)
+			np_talk_ping(primary->talk);
+		pthread_cond_clockwait(&primary->changed, &primary->lock, CLOCK_MONOTONIC, &next);
+		pthread_mutex_unlock(&primary->lock);
+		stay_connected(primary);
+		pthread_mutex_lock(&primary->lock);
 	}
 	pthread_mutex_unlock(&primary->lock);
 	return NULL;
-}
-
-static void hang_up(struct np_primary *primary)
-{
-	np_talk_close(primary->talk);
-	netpath_remote_key_free(primary->window);
-	primary->talk = NULL;
-	primary->window = NULL;
 }
 
 static void stop_heart(struct np_primary *primary)
 {
 	pthread_mutex_lock(&primary->lock);
 	primary->stopping = true;
-	pthread_cond_signal(&primary->stopped);
+	if (primary->attaching)
+		np_peer_disconnect(primary->talk->peer);
+	pthread_cond_signal(&primary->changed);
 	pthread_mutex_unlock(&primary->lock);
 	pthread_join(primary->heart, NULL);
-	primary->stopping = false;
 }
 
 void np_primary_free(struct np_primary *primary)
 {
 	struct np_reader reply;
 
-	if (primary && primary->talk) {
+	if (primary && primary->has_heart)
 		stop_heart(primary);
+	if (primary && primary->talk) {
 		/* Closing could overtake the message. */
 		np_talk_begin(primary->talk, NP_STANDBY_LEAVE);
 		if (!np_talk_send(primary->talk, NULL))
@@ -96,76 +213,64 @@ void np_primary_free(struct np_primary *primary)
 	free(primary);
 }
 
-static int attach(struct np_primary *primary, struct netpath_ctx *ctx, struct netpath_error *err)
-{
-	struct np_reader reply;
-	int ret =
-		np_service_connect(ctx, primary->address, &np_standby_service, &primary->talk, err);
-
-	if (ret)
-		return ret;
-	np_talk_begin(primary->talk, NP_STANDBY_ATTACH);
-	ret = np_request(primary->talk, &reply, err);
-	if (!ret) {
-		primary->silence_ms = np_get(&reply, 4);
-		primary->window = np_get_key(&reply);
-		if (reply.bad || primary->silence_ms < NP_MIN_SILENCE_MS ||
-		    primary->silence_ms > INT32_MAX)
-			ret = np_malformed(primary->talk, err);
-	}
-	ret = ret ?: np_thread_start(&primary->heart, beat, primary, err);
-	if (ret)
-		hang_up(primary);
-	return ret;
-}
-
-/* Send the request that was begun under @talking, and let go of that. */
-static int finish_step(struct np_primary *primary, struct netpath_error *err)
-{
-	struct netpath_error why;
-	struct np_reader reply;
-	int ret = np_request(primary->talk, &reply, &why);
-
-	pthread_mutex_unlock(&primary->talking);
-	if (!ret)
-		return 0;
-	if (reply.bad) {
-		stop_heart(primary);
-		hang_up(primary);
-	}
-	return np_fail(err, ret, "%s standby at %s: %s", reply.bad ? "lost the" : "at the",
-		       primary->address, why.message);
-}
-
 static int try_begin(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
 		     struct netpath_error *err)
 {
 	struct np_primary *primary = checkpointer->primary;
-	int ret = primary->talk ? 0 : attach(primary, checkpointer->ctx, err);
+	int ret = primary->talk ? 0 : attach(primary, primary->ctx->timeout_ms, err);
 	u8 encoded[NP_STAMP_BYTES], *at = encoded;
-	struct np_bytes *request;
+	struct np_bytes *message;
+	struct np_reader reply;
 
+	if (!ret && !primary->has_heart)
+		ret = np_thread_start(&primary->heart, beat, primary, err);
 	if (ret)
 		return ret;
+	primary->has_heart = true;
 	np_stamp_put(&at, stamp);
-	pthread_mutex_lock(&primary->talking);
-	request = np_talk_begin(primary->talk, NP_STANDBY_BEGIN);
-	np_bytes_append(request, encoded, sizeof(encoded));
-	np_bytes_put(request, checkpointer->owns_log, 1);
+	message = np_talk_begin(primary->talk, NP_STANDBY_BEGIN);
+	np_bytes_append(message, encoded, sizeof(encoded));
+	/* A standby that names no log would take this as leave to replace anything. */
+	np_bytes_put(message, 0, 1);
 	if (!stamp->parent)
-		np_layout_put(request, &checkpointer->layout);
-	return finish_step(primary, err);
+		np_layout_put(message, &checkpointer->layout);
+	ret = request(primary, &reply, err);
+	if (!ret && reply.left)
+		primary->log = np_get(&reply, 8);
+	return ret;
 }
 
 static int standby_begin(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
 			 struct netpath_error *err)
 {
-	bool was_connected = checkpointer->primary->talk;
-	int ret = try_begin(checkpointer, stamp, err);
+	struct np_primary *primary = checkpointer->primary;
+	bool was_connected;
+	int ret;
 
-	/* The standby may have restarted since the last checkpoint. */
-	if (ret && ret != -ETIMEDOUT && was_connected && !checkpointer->primary->talk)
+	pthread_mutex_lock(&primary->talking);
+	was_connected = primary->talk;
+	ret = try_begin(checkpointer, stamp, err);
+	/* The standby may have restarted since the last heartbeat. */
+	if (ret && ret != -ETIMEDOUT && was_connected && !primary->talk)
 		ret = try_begin(checkpointer, stamp, err);
+	primary->drafting = !ret;
+	pthread_mutex_unlock(&primary->talking);
+	return ret;
+}
+
+/* Send the request that was begun under @talking, and let go of that. */
+static int finish_step(struct np_primary *primary, bool is_last, struct netpath_error *err)
+{
+	struct np_reader reply;
+	int ret = request(primary, &reply, err);
+
+	/* A takeover ends the connection too, and only the next one tells of it. */
+	if (ret && ret != -ETIMEDOUT)
+		attach_again(primary);
+	if (primary->replaced.code)
+		ret = np_fail(err, primary->replaced.code, "%s", primary->replaced.message);
+	primary->drafting = !ret && !is_last;
+	pthread_mutex_unlock(&primary->talking);
 	return ret;
 }
 
@@ -204,14 +309,14 @@ static int standby_pages(struct netpath_checkpointer *checkpointer, struct netpa
 	write_pages(checkpointer);
 	np_bytes_append(np_talk_begin(primary->talk, NP_STANDBY_PAGES), primary->runs,
 			at - primary->runs);
-	return finish_step(primary, err);
+	return finish_step(primary, false, err);
 }
 
 static int standby_commit(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
 {
 	pthread_mutex_lock(&checkpointer->primary->talking);
 	np_talk_begin(checkpointer->primary->talk, NP_STANDBY_COMMIT);
-	return finish_step(checkpointer->primary, err);
+	return finish_step(checkpointer->primary, true, err);
 }
 
 const struct np_sink_ops np_standby_sink = { standby_begin, standby_pages, standby_commit };

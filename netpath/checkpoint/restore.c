@@ -1,21 +1,29 @@
 // SPDX-License-Identifier: MIT
-/* Bringing a checkpointer's regions back to a point of its history. */
+/* Bringing a checkpointer's regions back to a point of its history, all of them or none. */
 #include "checkpoint/checkpointer.h"
+
+struct target {
+	struct netpath_region *region; /* NULL to skip */
+	u8 *gathered; /* its bytes, if they were read ahead */
+};
 
 struct restorer {
 	struct np_visitor visitor;
 	struct np_staging *staging;
-	struct netpath_region *targets[]; /* in the order of the point's layout; NULL to skip */
+	struct target targets[]; /* in the order of the point's layout */
 };
 
 static int add_pages(struct np_visitor *visitor, const struct np_run *run, u64 at,
 		     struct netpath_error *err)
 {
 	struct restorer *restorer = container_of(visitor, struct restorer, visitor);
+	const struct target *target = &restorer->targets[run->region];
 
-	if (restorer->targets[run->region])
-		np_staging_add(restorer->staging, at, restorer->targets[run->region], run->offset,
-			       run->length, true);
+	if (target->gathered)
+		memcpy(target->gathered + run->offset, restorer->staging->bytes + at, run->length);
+	else if (target->region)
+		np_staging_add(restorer->staging, at, target->region, run->offset, run->length,
+			       true);
 	return 0;
 }
 
@@ -25,7 +33,7 @@ static int copy_pages(struct np_visitor *visitor, struct netpath_error *err)
 }
 
 static int match(const struct netpath_checkpointer *checkpointer, const struct np_point *point,
-		 struct netpath_region **targets, struct netpath_error *err)
+		 struct target *targets, struct netpath_error *err)
 {
 	const struct np_layout *theirs = point->layout;
 
@@ -47,47 +55,96 @@ static int match(const struct netpath_checkpointer *checkpointer, const struct n
 				"region '%s' has %llu bytes, but needs %llu for checkpoint %llu",
 				ours->name, (u64)ours->length, (u64)theirs->regions[index].length,
 				point->stamp.epoch);
-		targets[index] = checkpointer->tracked[i].region;
+		targets[index].region = checkpointer->tracked[i].region;
 	}
 	return 0;
 }
 
-/* The next delta starts from what was restored. */
-static int rebase(struct netpath_checkpointer *checkpointer, const struct np_point *point,
-		  struct netpath_error *err)
+/* The next delta starts from what was restored. If a scan fails, a full copy comes instead. */
+static void rebase(struct netpath_checkpointer *checkpointer, const struct np_point *point)
 {
 	int ret = 0;
 
 	checkpointer->next_epoch = point->stamp.epoch + 1;
-	checkpointer->owns_log = true;
+	checkpointer->has_restored = true;
 	if (checkpointer->history->read_only ||
 	    !np_layout_equal(&checkpointer->layout, point->layout))
-		return 0;
+		return;
 	for (u32 i = 0; i < checkpointer->layout.count && !ret; i++) {
-		ret = np_tracked_scan(&checkpointer->tracked[i], err);
+		ret = np_tracked_scan(&checkpointer->tracked[i], NULL);
 		np_tracked_forget(&checkpointer->tracked[i]);
 	}
 	checkpointer->base = ret ? 0 : point->stamp.id;
+}
+
+static int gather(struct restorer *restorer, struct np_history *history, struct np_point *point,
+		  struct netpath_error *err)
+{
+	for (u32 i = 0; i < point->layout->count; i++) {
+		struct target *target = &restorer->targets[i];
+
+		target->gathered = target->region ? malloc(target->region->length) : NULL;
+		if (target->region && !target->gathered)
+			return np_fail_nomem(err);
+	}
+	return np_history_replay(history, point, &restorer->visitor, err);
+}
+
+static int put_gathered(struct restorer *restorer, u32 count, struct netpath_error *err)
+{
+	int ret = 0;
+
+	for (struct target *target = restorer->targets; count-- && !ret; target++)
+		if (target->region)
+			ret = netpath_region_put(target->region, 0, target->gathered,
+						 target->region->length, err);
 	return ret;
+}
+
+static int restore(struct netpath_checkpointer *checkpointer, struct restorer *restorer,
+		   struct np_point *point, struct netpath_error *err)
+{
+	struct np_history *history = checkpointer->history;
+	/* Another process could compact the log between two readings. */
+	bool read_once = history->read_only && np_history_has_writer(history);
+	struct netpath_error why;
+	int ret;
+
+	ret = read_once ? gather(restorer, history, point, err) :
+			  np_history_replay(history, point, NULL, err);
+	if (ret)
+		return ret;
+	/* A disk that takes no more must not stop a takeover. Each commit tries this first. */
+	if (checkpointer->standby.server && np_standby_take_over(checkpointer, &why))
+		np_log(history->warnings, NETPATH_LOG_WARNING, "cannot record the takeover: %s",
+		       why.message);
+
+	checkpointer->base = 0;
+	ret = read_once ? put_gathered(restorer, point->layout->count, &why) :
+			  np_history_replay(history, point, &restorer->visitor, &why);
+	if (ret)
+		return np_fail(err, -ENOTRECOVERABLE,
+			       "the regions are only partly restored; restore again. %s",
+			       why.message);
+	rebase(checkpointer, point);
+	return 0;
 }
 
 int np_checkpoint_restore(struct netpath_checkpointer *checkpointer, struct np_point *point,
 			  struct netpath_error *err)
 {
-	struct restorer *restorer =
-		calloc(1, sizeof(*restorer) + point->layout->count * sizeof(void *));
+	u32 count = point->layout->count;
+	struct restorer *restorer = calloc(1, sizeof(*restorer) + count * sizeof(struct target));
 	int ret;
 
 	if (!restorer)
 		return np_fail_nomem(err);
 	restorer->visitor = (struct np_visitor){ add_pages, copy_pages };
 	restorer->staging = &checkpointer->history->staging;
-	ret = match(checkpointer, point, restorer->targets, err);
-	if (!ret) {
-		checkpointer->base = 0;
-		ret = np_history_replay(checkpointer->history, point, &restorer->visitor, err) ?:
-			      rebase(checkpointer, point, err);
-	}
+	ret = match(checkpointer, point, restorer->targets, err) ?:
+		      restore(checkpointer, restorer, point, err);
+	for (u32 i = 0; i < count; i++)
+		free(restorer->targets[i].gathered);
 	free(restorer);
 	return ret;
 }

@@ -1,76 +1,132 @@
 // SPDX-License-Identifier: MIT
-/* A standby: appends one primary's checkpoints to its log, and notices when it is gone. */
+/*
+ * A standby: decides which primary may write to its log, and appends that one's checkpoints.
+ *
+ * A primary becomes the log's holder with the first BEGIN that the log accepts, and learns
+ * the log's id from the reply. Whoever knows that id and is not the holder was replaced.
+ */
+#include "api/peer.h"
 #include "checkpoint/checkpointer.h"
 
-/* How long a new primary waits for the old one to be found gone. */
-#define SUCCESSION_MS 1000
+#define OCCUPIED "the standby has another primary; give each its own"
 
 const struct np_service np_standby_service = { "standby", 1 };
 
 /* One primary's connection. Nothing that it sends is trusted. */
-struct visit {
+struct np_visit {
 	struct netpath_checkpointer *checkpointer;
 	struct np_talk *talk;
+	u64 primary;
+	u64 log; /* the id of the last log that it held, or 0 */
+	bool followed; /* by the watchdog, now or earlier */
 	struct np_staging window;
 	struct netpath_key *key;
 	struct np_pack pack;
 };
 
-static void set_state(struct np_standby *standby, enum np_standby_state state,
-		      const struct netpath_error *cause)
+/* Under the checkpointer's lock, as is all that handles a request. */
+static int judge(const struct np_visit *visit, struct netpath_error *err)
 {
-	pthread_mutex_lock(&standby->lock);
-	if (standby->state != NP_NOT_SERVING || state == NP_NO_PRIMARY_YET)
-		standby->state = state;
-	if (cause)
-		standby->cause = *cause;
-	pthread_cond_broadcast(&standby->changed);
-	pthread_mutex_unlock(&standby->lock);
+	const struct np_history *history = visit->checkpointer->history;
+	const struct np_tenure *tenure = &history->tenure;
+	bool has_lost_log = visit->log && tenure->holder && tenure->holder != visit->primary;
+
+	if (has_lost_log && visit->log == tenure->log)
+		return np_fail(err, -EIDRM,
+			       "%s has taken over from this primary; stop this process",
+			       tenure->holder == NP_HOLDER_LOCAL ? "the standby" : "another");
+	if (!visit->checkpointer->standby.serving)
+		return np_fail(err, -EBUSY, "the standby is taking over, and takes no primary");
+	if (has_lost_log && history->count)
+		return np_fail(
+			err, -EBUSY,
+			"its log has another's checkpoints, and this primary wrote to another log; check the address, or stop this process");
+	return 0;
 }
 
-/* Under the standby's lock. False once @deadline has passed. */
-static bool wait_until(struct np_standby *standby, u64 deadline)
+static int check_room(const struct np_visit *visit, struct netpath_error *err)
 {
-	struct timespec until = np_timespec(deadline);
+	const struct netpath_peer *present =
+		np_watchdog_peer(&visit->checkpointer->standby.watchdog);
 
-	return !pthread_cond_clockwait(&standby->changed, &standby->lock, CLOCK_MONOTONIC, &until);
+	if (present == (visit->followed ? visit->talk->peer : NULL))
+		return 0;
+	return np_fail(err, -EBUSY, OCCUPIED);
 }
 
-static int take_place(struct np_standby *standby, struct netpath_error *err)
+static int follow(struct np_visit *visit, struct netpath_error *err)
 {
-	u64 deadline = np_now() + SUCCESSION_MS * NSEC_PER_MSEC;
-	bool is_free;
-
-	pthread_mutex_lock(&standby->lock);
-	while (standby->state == NP_PRIMARY_PRESENT && wait_until(standby, deadline))
-		;
-	is_free = standby->state == NP_NO_PRIMARY_YET || standby->state == NP_PRIMARY_GONE;
-	if (is_free)
-		standby->state = NP_PRIMARY_PRESENT;
-	pthread_mutex_unlock(&standby->lock);
-	return is_free ? 0 :
-			 np_fail(err, -EBUSY, "the standby has another primary; give each its own");
+	if (!visit->followed)
+		visit->followed = np_watchdog_follow(&visit->checkpointer->standby.watchdog,
+						     visit->talk->peer, visit->primary, true);
+	return visit->followed ? 0 : np_fail(err, -EBUSY, OCCUPIED);
 }
 
-static int attach(struct visit *visit)
+/* A primary that connects again may have nothing to commit, and is watched all the same. */
+static int welcome_back(struct np_visit *visit, struct netpath_error *err)
 {
-	struct netpath_key_opts opts = { .size = sizeof(opts), .peer = visit->talk->peer };
-	struct np_standby *standby = &visit->checkpointer->standby;
+	struct netpath_checkpointer *checkpointer = visit->checkpointer;
+	int ret;
+
+	/* Without the lock, which a busy disk can hold for longer than it is expected. */
+	visit->followed = np_watchdog_follow(&checkpointer->standby.watchdog, visit->talk->peer,
+					     visit->primary, false);
+	if (visit->followed || !visit->log)
+		return 0;
+	pthread_mutex_lock(&checkpointer->lock);
+	ret = judge(visit, err);
+	if (!ret && !checkpointer->history->count)
+		ret = follow(visit, err);
+	pthread_mutex_unlock(&checkpointer->lock);
+	return ret;
+}
+
+static int open_window(struct np_visit *visit, struct netpath_error *err)
+{
+	/* The record's header and runs are put together around the pages. */
+	const struct netpath_range pages = { NP_RECORD_HEADER, NP_PACK_BYTES };
+	const struct netpath_key_opts opts = {
+		.size = sizeof(opts), .peer = visit->talk->peer, .ranges = &pages, .nr_ranges = 1
+	};
+	int ret = np_staging_alloc(&visit->window, visit->talk->ctx, NP_PACK_BUFFER, err);
+
+	if (ret)
+		return ret;
+	return netpath_key_create(visit->window.region, NETPATH_KEY_WRITE, &opts, &visit->key, err);
+}
+
+/* To a primary that does not know the byte, being replaced is one more EBUSY. */
+static struct np_bytes *begin_reply(struct np_talk *talk, int status,
+				    const struct netpath_error *why)
+{
+	struct np_bytes *reply = np_reply_begin(talk, status == -EIDRM ? -EBUSY : status, why);
+
+	if (status == -EIDRM)
+		np_bytes_put(reply, 1, 1);
+	return reply;
+}
+
+static int attach(struct np_visit *visit, struct netpath_error *err)
+{
 	struct np_reader request;
-	struct netpath_error why;
 	struct np_bytes *reply;
-	int ret = np_talk_receive(visit->talk, -1, &request, NULL);
+	int ret = np_talk_receive(visit->talk, -1, &request, err);
 
-	if (ret || np_get(&request, 1) != NP_STANDBY_ATTACH)
-		return ret ?: np_malformed(visit->talk, NULL);
-	ret = np_staging_alloc(&visit->window, visit->talk->ctx, NP_PACK_BUFFER, &why);
-	if (!ret)
-		ret = netpath_key_create(visit->window.region, NETPATH_KEY_WRITE, &opts,
-					 &visit->key, &why);
-	ret = ret ?: take_place(standby, &why);
-	reply = np_reply_begin(visit->talk, ret, &why);
+	if (ret)
+		return ret;
+	request.bad |= np_get(&request, 1) != NP_STANDBY_ATTACH;
+	visit->primary = NP_HOLDER_NAMELESS;
+	if (request.left) {
+		visit->primary = np_get(&request, 8);
+		visit->log = np_get(&request, 8);
+		request.bad |= !(visit->primary & NP_PRIMARY_BIT);
+	}
+	if (request.bad)
+		return np_malformed(visit->talk, err);
+	ret = open_window(visit, err) ?: welcome_back(visit, err);
+	reply = begin_reply(visit->talk, ret, err);
 	if (!ret) {
-		np_bytes_put(reply, standby->silence_ms, 4);
+		np_bytes_put(reply, visit->checkpointer->standby.watchdog.silence_ms, 4);
 		np_put_key(reply, visit->key);
 	}
 	np_talk_send(visit->talk, NULL);
@@ -80,34 +136,69 @@ static int attach(struct visit *visit)
 	return ret;
 }
 
-static int begin(struct np_history *history, struct np_reader *request, struct netpath_error *err)
+/* A primary that is refused here has changed nothing, and is not watched. */
+static int admit(struct np_visit *visit, const struct np_stamp *stamp,
+		 const struct np_layout *layout, struct netpath_error *err)
 {
-	struct np_layout layout = {};
-	struct np_stamp stamp;
-	bool may_rewind;
+	struct np_history *history = visit->checkpointer->history;
+	bool holds = history->tenure.holder == visit->primary;
+	int ret;
 
+	ret = judge(visit, err) ?: check_room(visit, err);
+	/* It may write again what it got no answer for, but nothing of its predecessors'. */
+	if (!ret)
+		ret = np_draft_check(history, stamp, layout,
+				     holds ? history->tenure.since : NP_REPLACE_NONE, err);
+	ret = ret ?: follow(visit, err);
+	if (ret)
+		return ret;
 	np_draft_abort(history);
-	np_stamp_get(request, &stamp);
-	may_rewind = np_get(request, 1);
-	if ((!stamp.parent && np_layout_get(request, &layout)) || request->bad) {
-		free(layout.regions);
-		return np_fail_nomem(err);
-	}
-	return np_draft_begin(history, &stamp, &layout, may_rewind, err);
+	if (!holds)
+		ret = np_history_hand_over(
+			history, visit->primary,
+			visit->primary & NP_PRIMARY_BIT ? stamp->epoch : NP_REPLACE_NONE, err);
+	if (!ret)
+		visit->log = history->tenure.log;
+	return ret;
 }
 
-/* Under the checkpointer's lock. The result means nothing if the request is bad. */
-static int carry_out(struct visit *visit, u64 type, struct np_reader *request,
+static int begin(struct np_visit *visit, struct np_reader *request, struct netpath_error *err)
+{
+	struct np_history *history = visit->checkpointer->history;
+	struct np_layout layout = {};
+	struct np_stamp stamp;
+	int ret;
+
+	np_stamp_get(request, &stamp);
+	/* One that names no log says only that it has written to some. */
+	if (np_get(request, 1) && visit->primary == NP_HOLDER_NAMELESS)
+		visit->log = history->tenure.log;
+	if ((!stamp.parent && np_layout_get(request, &layout)) || request->bad)
+		ret = np_fail_nomem(err);
+	else
+		ret = admit(visit, &stamp, &layout, err);
+	if (!ret) {
+		visit->checkpointer->standby.drafter = visit;
+		ret = np_draft_begin(history, &stamp, &layout, err);
+	}
+	free(layout.regions);
+	return ret;
+}
+
+/* The result means nothing if the request is bad. */
+static int carry_out(struct np_visit *visit, u64 type, struct np_reader *request,
 		     struct netpath_error *err)
 {
 	struct np_history *history = visit->checkpointer->history;
 	const struct np_point *draft = &history->draft;
+	int ret;
 
-	if (!visit->checkpointer->standby.server)
-		return np_fail(err, -EBUSY, "it has taken over; stop this process");
 	if (type == NP_STANDBY_BEGIN)
-		return begin(history, request, err);
-	request->bad |= !history->drafting;
+		return begin(visit, request, err);
+	ret = judge(visit, err);
+	if (ret)
+		return ret;
+	request->bad |= !history->drafting || visit->checkpointer->standby.drafter != visit;
 	if (request->bad)
 		return 0;
 	if (type == NP_STANDBY_PAGES) {
@@ -120,7 +211,7 @@ static int carry_out(struct visit *visit, u64 type, struct np_reader *request,
 	return request->bad ? 0 : np_draft_commit(history, err);
 }
 
-static int answer(struct visit *visit, u64 type, struct np_reader *request,
+static int answer(struct np_visit *visit, u64 type, struct np_reader *request,
 		  struct netpath_error *err)
 {
 	struct netpath_checkpointer *checkpointer = visit->checkpointer;
@@ -131,12 +222,17 @@ static int answer(struct visit *visit, u64 type, struct np_reader *request,
 		np_reply_unknown(visit->talk);
 		return np_talk_send(visit->talk, err);
 	}
+	if (!visit->followed)
+		np_watchdog_await_turn(&checkpointer->standby.watchdog, visit->primary);
 	pthread_mutex_lock(&checkpointer->lock);
 	status = carry_out(visit, type, request, &why);
 	if (request->bad) {
 		ret = np_malformed(visit->talk, err);
 	} else {
-		np_reply_begin(visit->talk, status, &why);
+		struct np_bytes *reply = begin_reply(visit->talk, status, &why);
+
+		if (!status && type == NP_STANDBY_BEGIN)
+			np_bytes_put(reply, visit->log, 8);
 		ret = np_talk_send(visit->talk, err);
 	}
 	/* The primary does not wait for this. */
@@ -146,57 +242,52 @@ static int answer(struct visit *visit, u64 type, struct np_reader *request,
 	return ret;
 }
 
-/* In several waits, so that a stall of this process counts only as one of them. */
-static int receive(struct visit *visit, struct np_reader *request, struct netpath_error *err)
+/* Returns whether the primary was alive when the connection ended, and will want another. */
+static bool converse(struct np_visit *visit, struct netpath_error *cause)
 {
-	u32 silence_ms = visit->checkpointer->standby.silence_ms;
-	u64 heard = visit->talk->heard;
-
-	for (int quiet = 0; quiet < NP_BEATS_PER_SILENCE;) {
-		int ret = np_talk_receive(visit->talk, (int)(silence_ms / NP_BEATS_PER_SILENCE),
-					  request, err);
-
-		if (ret != -EAGAIN)
-			return ret;
-		quiet = visit->talk->heard == heard ? quiet + 1 : 1;
-		heard = visit->talk->heard;
-	}
-	return np_fail(err, -ETIMEDOUT, "the primary has been silent for %u ms", silence_ms);
-}
-
-static void follow(struct visit *visit, struct netpath_error *cause)
-{
+	struct netpath_peer *peer = visit->talk->peer;
 	struct np_reader request;
+	bool hung_up;
 
-	while (!receive(visit, &request, cause)) {
+	while (!np_talk_receive(visit->talk, -1, &request, cause)) {
 		u64 type = np_get(&request, 1);
 
 		if (type == NP_STANDBY_LEAVE) {
 			np_error_set(cause, -ESHUTDOWN, "the primary has closed its checkpointer");
-			return;
+			return false;
 		}
 		if (answer(visit, type, &request, cause))
-			return;
+			break;
 	}
+	np_lock(peer->ctx);
+	hung_up = peer->session.orderly;
+	np_unlock(peer->ctx);
+	/* It gives up on a standby that is paused. */
+	return hung_up || cause->code == -ETIMEDOUT;
 }
 
 static void serve_primary(struct np_talk *talk, void *data)
 {
-	struct visit *visit = calloc(1, sizeof(*visit));
+	struct np_visit *visit = calloc(1, sizeof(*visit));
 	struct netpath_checkpointer *checkpointer = data;
+	struct np_standby *standby = &checkpointer->standby;
 	struct netpath_error cause;
+	bool may_return;
 
 	if (!visit)
 		return;
 	visit->checkpointer = checkpointer;
 	visit->talk = talk;
-	if (!attach(visit)) {
-		follow(visit, &cause);
-		pthread_mutex_lock(&checkpointer->lock);
+	may_return = !attach(visit, &cause) && converse(visit, &cause);
+
+	pthread_mutex_lock(&checkpointer->lock);
+	if (standby->drafter == visit) {
 		np_draft_abort(checkpointer->history);
-		pthread_mutex_unlock(&checkpointer->lock);
-		set_state(&checkpointer->standby, NP_PRIMARY_GONE, &cause);
+		standby->drafter = NULL;
 	}
+	pthread_mutex_unlock(&checkpointer->lock);
+	np_watchdog_lose(&standby->watchdog, talk->peer, &cause, may_return);
+
 	/* First, so that revoking does not wait for a write that will never end. */
 	np_peer_disconnect(talk->peer);
 	netpath_key_revoke(visit->key);
@@ -204,26 +295,42 @@ static void serve_primary(struct np_talk *talk, void *data)
 	free(visit);
 }
 
+static int start(struct netpath_checkpointer *checkpointer, const char *address,
+		 struct netpath_error *err)
+{
+	struct np_standby *standby = &checkpointer->standby;
+	int ret;
+
+	if (standby->server)
+		return np_fail(err, -EALREADY, "the checkpointer is serving already");
+	ret = np_history_check_writable(checkpointer->history, err) ?:
+		      np_watchdog_start(&standby->watchdog, checkpointer->history->tenure.holder,
+					err);
+	if (ret)
+		return ret;
+	ret = np_server_start(checkpointer->ctx, address, &np_standby_service, serve_primary,
+			      checkpointer, &standby->server, err);
+	if (ret < 0) {
+		np_watchdog_stop(&standby->watchdog);
+		return ret;
+	}
+	standby->serving = true;
+	/* What a primary adds is not this handle's to replace. */
+	checkpointer->has_restored = false;
+	checkpointer->base = 0;
+	return ret;
+}
+
 int netpath_checkpoint_serve(struct netpath_checkpointer *checkpointer, const char *address,
 			     struct netpath_error *err)
 {
-	struct np_standby *standby = &checkpointer->standby;
 	int ret = np_checkpoint_check_local(checkpointer, err);
 
 	if (ret)
 		return ret;
 	np_standby_reap(checkpointer);
 	pthread_mutex_lock(&checkpointer->lock);
-	ret = standby->server || standby->stopped ?
-		      np_fail(err, -EALREADY, "the checkpointer is serving already") :
-		      np_history_check_writable(checkpointer->history, err);
-	if (!ret) {
-		set_state(standby, NP_NO_PRIMARY_YET, NULL);
-		ret = np_server_start(checkpointer->ctx, address, &np_standby_service,
-				      serve_primary, checkpointer, &standby->server, err);
-		if (ret < 0)
-			set_state(standby, NP_NOT_SERVING, NULL);
-	}
+	ret = start(checkpointer, address, err);
 	pthread_mutex_unlock(&checkpointer->lock);
 	return ret;
 }
@@ -232,45 +339,41 @@ void np_standby_stop(struct netpath_checkpointer *checkpointer)
 {
 	struct np_standby *standby = &checkpointer->standby;
 
-	pthread_mutex_lock(&checkpointer->lock);
-	if (standby->server) {
-		set_state(standby, NP_NOT_SERVING, NULL);
-		np_server_stop(standby->server);
-		np_draft_abort(checkpointer->history);
-		standby->stopped = standby->server;
-		standby->server = NULL;
-	}
-	pthread_mutex_unlock(&checkpointer->lock);
+	if (!standby->serving)
+		return;
+	standby->serving = false;
+	np_watchdog_stop(&standby->watchdog);
+	np_server_yield(standby->server);
+	np_draft_abort(checkpointer->history);
+}
+
+int np_standby_take_over(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
+{
+	struct np_history *history = checkpointer->history;
+	int ret;
+
+	/* A log that has never been a standby's stays at version 1. */
+	if (history->tenure.holder == NP_HOLDER_LOCAL ||
+	    (!history->tenure.holder && !checkpointer->standby.server))
+		return 0;
+	ret = np_history_hand_over(history, NP_HOLDER_LOCAL, NP_REPLACE_NONE, err);
+	/* It connects again, and so learns of this even if it commits only when we are gone. */
+	if (!ret)
+		np_watchdog_disconnect(&checkpointer->standby.watchdog);
+	return ret;
 }
 
 void np_standby_reap(struct netpath_checkpointer *checkpointer)
 {
-	struct np_server *stopped;
+	struct np_standby *standby = &checkpointer->standby;
+	struct np_server *stopped = NULL;
 
 	pthread_mutex_lock(&checkpointer->lock);
-	stopped = checkpointer->standby.stopped;
-	checkpointer->standby.stopped = NULL;
+	if (!standby->serving) {
+		stopped = standby->server;
+		standby->server = NULL;
+	}
 	pthread_mutex_unlock(&checkpointer->lock);
+	np_server_stop(stopped);
 	np_server_free(stopped);
-}
-
-int netpath_checkpoint_wait(struct netpath_checkpointer *checkpointer, int timeout_ms,
-			    struct netpath_error *cause)
-{
-	u64 deadline = timeout_ms < 0 ? INT64_MAX : np_now() + timeout_ms * NSEC_PER_MSEC;
-	struct np_standby *standby = &checkpointer->standby;
-	int ret = -EAGAIN;
-
-	pthread_mutex_lock(&standby->lock);
-	while (standby->state != NP_NOT_SERVING && standby->state != NP_PRIMARY_GONE &&
-	       wait_until(standby, deadline))
-		;
-	if (standby->state == NP_NOT_SERVING)
-		ret = np_fail(cause, -ENOTCONN, "the checkpointer is no standby; serve first");
-	if (standby->state == NP_PRIMARY_GONE)
-		ret = 0;
-	if (!ret && cause)
-		*cause = standby->cause;
-	pthread_mutex_unlock(&standby->lock);
-	return ret;
 }

@@ -88,8 +88,11 @@ static int list(struct call *call, struct netpath_error *err)
 {
 	struct netpath_checkpoint_region region;
 	int ret = get_region(call, 0, &region, err);
+	struct netpath_checkpoint_info info;
 
-	if (ret && call->epoch != NETPATH_CHECKPOINT_LATEST)
+	/* A log that has lost all its checkpoints must not look new. */
+	if ((ret && call->epoch != NETPATH_CHECKPOINT_LATEST) ||
+	    (ret == -EBADMSG && !next_checkpoint(call, 0, &info)))
 		return ret;
 	if (call->options.json)
 		list_as_json(call);
@@ -108,6 +111,10 @@ static int verify_all(struct call *call, u64 *count, struct netpath_error *err)
 	for (u64 from = 0; !ret && next_checkpoint(call, from, &info); from = info.epoch + 1) {
 		if (*count && info.full)
 			ret = netpath_checkpoint_verify(call->log, last, err);
+		/* A checkpoint that has left no trace shows only in the gap. */
+		if (!ret && info.epoch > from &&
+		    netpath_checkpoint_verify(call->log, info.epoch - 1, err) == -EBADMSG)
+			ret = -EBADMSG;
 		last = info.epoch;
 		++*count;
 	}
@@ -160,11 +167,13 @@ static int restore(struct call *call, struct netpath_error *err)
 	struct netpath_region *region = NULL;
 	struct output_file file;
 	struct json json = {};
-	int ret = output_file_open(&file, call->operands[1], err);
+	int ret = restore_region(call, &region, &info, err);
 
-	if (!ret)
-		ret = restore_region(call, &region, &info, err) ?:
-			      region_file_save(region, &file, err);
+	/* Opening can already change a file that is written in place. */
+	if (ret)
+		return ret;
+	ret = output_file_open(&file, call->operands[1], err) ?:
+								region_file_save(region, &file, err);
 	output_file_close(&file);
 	if (ret || !call->options.json)
 		return ret;
@@ -224,7 +233,9 @@ static int run(int argc, char **argv)
 	    output_file_shares(call.operands[1], STDOUT_FILENO))
 		return cli_usage_error(&checkpoint_command,
 				       "the region and --json cannot share standard output");
-	if (action->run == restore && is_same_file(call.operands[1], argv[optind + 1]))
+	if (action->run == restore &&
+	    is_same_file(strcmp(call.operands[1], "-") ? call.operands[1] : "/dev/stdout",
+			 argv[optind + 1]))
 		return cli_usage_error(&checkpoint_command, "FILE is the log itself; name another");
 	if (action->run == restore)
 		cli_catch_signals();

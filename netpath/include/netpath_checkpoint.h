@@ -35,8 +35,8 @@ struct netpath_checkpointer;
  * @slack: bytes that compaction must be able to save before it runs on its own;
  *	default the size of a full copy, and at least 16 MiB
  * @silence_ms: for how long a standby hears nothing before it reports its primary
- *	lost, at least 10; default 500. The primary learns it, and sends five
- *	heartbeats in that time
+ *	lost, at least 10; default 500. The primary learns it, and sends at least
+ *	five heartbeats in that time. A link with a long round trip gets longer
  * @reserved: zero
  */
 struct netpath_checkpoint_opts {
@@ -75,7 +75,8 @@ int netpath_checkpoint_open(struct netpath_ctx *ctx, const char *location,
  *	netpath_checkpoint_close()
  * @err: receives the reason for a failure
  *
- * Each commit connects if it has to, and from then on a thread sends heartbeats.
+ * The first commit connects. From then on a thread sends heartbeats, and connects
+ * again if the standby restarts.
  * The handle can add, mark and commit; the other calls fail with -EOPNOTSUPP.
  *
  * Context: Any thread; does not block.
@@ -172,9 +173,14 @@ struct netpath_checkpoint_info {
  * Otherwise it is there whole or not at all, and the next one makes up for it.
  * If the log lacks the checkpoint that a delta builds on, a full copy is sent.
  *
+ * Unless the handle has restored from the log, @epoch must be above the log's newest,
+ * and each region of that must have been added, with the same length.
+ *
  * Context: Any thread; blocks, and now and then compacts the log.
- * Return: 0; -EINVAL for the epoch; -ENOSPC; -EROFS; -EBUSY on a standby, or if
- * the standby has another primary; or the disk's or the connection's error.
+ * Return: 0; -EINVAL for the epoch or the regions; -EIDRM, from then on, if another
+ * has taken over from this primary; -EBUSY on a standby, or if the standby has another
+ * primary or another's log; -ENOSPC; -EROFS; -EBADMSG if its base was found damaged
+ * meanwhile; or the disk's or the connection's error.
  */
 int netpath_checkpoint_commit(struct netpath_checkpointer *checkpointer, uint64_t epoch,
 			      struct netpath_checkpoint_info *info, struct netpath_error *err);
@@ -186,15 +192,20 @@ int netpath_checkpoint_commit(struct netpath_checkpointer *checkpointer, uint64_
  * @info: NULL, or the caller's struct, with its size set
  * @err: receives the reason for a failure
  *
- * Regions are matched by name; those that were not added are skipped. Bytes are
- * checked before they are copied, but after -EBADMSG the regions are partly
- * restored. The next commit drops the checkpoints after this one. A standby stops
- * serving first, so that its primary can commit nothing more.
+ * Regions are matched by name; those that were not added are skipped. The whole
+ * checkpoint is checked before any region changes. A reader beside a writer holds the
+ * regions' bytes in host memory for that. The next commit drops the checkpoints after
+ * this one.
+ *
+ * A standby stops serving first. If the check passes, or with its next commit, it
+ * records in the log that it has taken over, and its primary is refused for good.
  *
  * Context: Any thread; blocks.
  * Return: 0; -ENOENT if there is no such checkpoint; -EBADMSG if it is damaged;
  * -EINVAL if it lacks a region or has another length for it; -EAGAIN if a writer
- * has compacted the log since this reader opened it; or the disk's error.
+ * has compacted the log since this reader opened it; -ENOMEM; or the disk's error.
+ * After all of those the regions are untouched. -ENOTRECOVERABLE if the disk or the
+ * device fails between the check and the end of the copy.
  */
 int netpath_checkpoint_restore(struct netpath_checkpointer *checkpointer, uint64_t epoch,
 			       struct netpath_checkpoint_info *info, struct netpath_error *err);
@@ -273,7 +284,8 @@ int netpath_checkpoint_get_region(struct netpath_checkpointer *checkpointer, uin
  * @address: as for netpath_listen(), whose place in the context this takes
  * @err: receives the reason for a failure
  *
- * It takes one primary at a time, until the handle restores or is closed.
+ * It takes one primary at a time, until the handle restores. Then it keeps the address,
+ * to tell that primary, until the handle is closed or the context listens anew.
  *
  * Context: Any thread; blocks as netpath_listen() does.
  * Return: As netpath_listen(), and -EROFS.
@@ -287,6 +299,9 @@ int netpath_checkpoint_serve(struct netpath_checkpointer *checkpointer, const ch
  * @timeout_ms: how long to wait: 0 not at all, -1 for ever
  * @cause: receives why it is gone: -ETIMEDOUT for silence, -ESHUTDOWN if it
  *	closed its handle, or the connection's error. May be NULL
+ *
+ * A log on disk names its primary. A standby that starts with it finds that primary
+ * gone unless it connects within the silence and two seconds.
  *
  * A program that fails may close its handle too, so only what it has checkpointed
  * tells whether it had finished.

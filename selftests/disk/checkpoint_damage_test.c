@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* A checkpoint that was acknowledged is intact or reported as damaged. */
+#include <pthread.h>
 #include <unistd.h>
 
+#include "checkpoint/checkpointer.h"
 #include "engine/model.h"
 
 #define NR_KILLS 100
@@ -113,6 +115,138 @@ static void damaged_base(void)
 	stop(&model);
 }
 
+/* A standby can verify its log between a primary's requests. */
+static void base_damaged_meanwhile(void)
+{
+	struct model model = start(NULL);
+	struct np_history *history = model.checkpointer->history;
+	struct np_stamp stamp = { .epoch = 2, .id = 1 };
+
+	model_commit(&model);
+	stamp.parent = history->points->stamp.id;
+	CHECK_OK(np_draft_begin(history, &stamp, NULL, &rig_error));
+	file_flip_bit(path, file_find_pattern(path, 3));
+	CHECK_EQ(netpath_checkpoint_verify(model.checkpointer, 1, &rig_error), -EBADMSG);
+	CHECK_EQ(np_draft_commit(history, &rig_error), -EBADMSG);
+	CHECK(model_commit(&model).full);
+	stop(&model);
+}
+
+static bool is_untouched(const struct model *model)
+{
+	for (int i = 0; i < NR_TRACKINGS; i++)
+		if (!area_holds(&model->areas[i], 0, model->areas[i].length, 99, 0))
+			return false;
+	return true;
+}
+
+static void scribble(struct model *model)
+{
+	for (int i = 0; i < NR_TRACKINGS; i++)
+		area_fill(&model->areas[i], 99);
+}
+
+/* The deltas are read first, and the damage is in the full copy. */
+static void failed_restore(void)
+{
+	struct model writer, reader;
+
+	write_log(3);
+	file_flip_bit(path, file_find_pattern(path, 3));
+	writer = start(NULL);
+	reader = model_open(&rig.client, path,
+			    CHECKPOINT_OPTS(.flags = NETPATH_CHECKPOINT_READ_ONLY), LENGTH);
+	scribble(&writer);
+	scribble(&reader);
+	CHECK_EQ(model_restore(&writer, 3), -EBADMSG);
+	CHECK_EQ(model_restore(&reader, 3), -EBADMSG);
+	CHECK(is_untouched(&writer) && is_untouched(&reader));
+	model_free(&reader);
+	stop(&writer);
+}
+
+static _Atomic bool has_read_enough;
+
+static void *keep_compacting(void *data)
+{
+	struct model *writer = data;
+
+	while (!has_read_enough) {
+		model_commit(writer);
+		CHECK_OK(netpath_checkpoint_compact(writer->checkpointer, &rig_error));
+	}
+	return NULL;
+}
+
+static void restore_beside_compaction(void)
+{
+	const struct netpath_checkpoint_opts *opts =
+		CHECKPOINT_OPTS(.flags = NETPATH_CHECKPOINT_READ_ONLY);
+	struct model writer = start(NULL);
+	pthread_t thread;
+
+	model_commit(&writer);
+	CHECK(!pthread_create(&thread, NULL, keep_compacting, &writer));
+	for (u32 overtaken = 0; overtaken < 30;) {
+		struct netpath_checkpointer *log;
+		struct model reader;
+		int ret = netpath_checkpoint_open(rig.client.ctx, path, opts, &log, &rig_error);
+
+		if (ret == -EAGAIN)
+			continue;
+		CHECK_OK(ret);
+		reader = model_new(&rig.client, log, LENGTH);
+		do
+			scribble(&reader);
+		while (!(ret = model_restore(&reader, NETPATH_CHECKPOINT_LATEST)));
+		CHECK_EQ(ret, -EAGAIN);
+		CHECK(is_untouched(&reader));
+		model_free(&reader);
+		overtaken++;
+	}
+	has_read_enough = true;
+	pthread_join(thread, NULL);
+	stop(&writer);
+}
+
+static void compaction_past_damage(void)
+{
+	struct model model = start(CHECKPOINT_OPTS(.keep = 3));
+
+	while (model.steps < 4)
+		model_commit(&model);
+	file_flip_bit(path, file_find_pattern(path, 4 + 10));
+	CHECK_EQ(netpath_checkpoint_verify(model.checkpointer, 4, &rig_error), -EBADMSG);
+	CHECK(model_commit(&model).full);
+	CHECK_OK(netpath_checkpoint_compact(model.checkpointer, &rig_error));
+	CHECK_EQ(model_restore(&model, 5), 0);
+	CHECK_EQ(model_restore(&model, 3), 0);
+	CHECK_EQ(model_restore(&model, 2), 0);
+	CHECK_EQ(model_restore(&model, 1), -ENOENT);
+	stop(&model);
+}
+
+static void lost_in_the_middle(void)
+{
+	struct model model;
+	u64 end;
+
+	write_log(2);
+	end = file_size(path);
+	model = start(NULL);
+	while (model.steps < 2)
+		model_step(&model);
+	CHECK(model_commit(&model).full);
+	stop(&model);
+	file_flip_bit(path, end - 4096);
+	file_flip_bit(path, end - 8192);
+	model = start(NULL);
+	CHECK_EQ(model_restore(&model, 2), -EBADMSG);
+	CHECK_EQ(model_restore(&model, 1), 0);
+	CHECK_EQ(model_restore(&model, 3), 0);
+	stop(&model);
+}
+
 static void torn_tail(void)
 {
 	struct model model;
@@ -175,6 +309,11 @@ static const struct test_case cases[] = {
 	{ "100 kills lose nothing that was acknowledged", kills },
 	{ "a flipped bit anywhere is harmless or reported", flipped_bits },
 	{ "no delta builds on a checkpoint that was found damaged", damaged_base },
+	{ "a delta fails if its base is found damaged before its end", base_damaged_meanwhile },
+	{ "a restore that meets damage changes no region", failed_restore },
+	{ "a restore that compaction overtakes changes no region", restore_beside_compaction },
+	{ "compaction keeps the intact checkpoints before a damaged one", compaction_past_damage },
+	{ "a checkpoint that is lost in the middle does not pass for absent", lost_in_the_middle },
 	{ "a torn tail is dropped, and a lost one reported", torn_tail },
 	{ "a lost checkpoint does not bring back the one that it replaced", lost_replacement },
 	{ "a full disk fails one checkpoint, and a full copy follows", full_disk },

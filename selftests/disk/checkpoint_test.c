@@ -63,6 +63,22 @@ static void rewinding(void)
 	stop(&model);
 }
 
+static void no_leave_to_rewind(void)
+{
+	struct model model = start(NULL, LENGTH);
+
+	while (model.steps < 3)
+		model_commit(&model);
+	reopen(&model);
+	/* Room for the layout and its twin, so that it fails only after it has begun. */
+	limit_file_size(file_size(path) + 8192);
+	CHECK_EQ(netpath_checkpoint_commit(model.checkpointer, 9, NULL, &rig_error), -ENOSPC);
+	limit_file_size(UINT64_MAX);
+	CHECK_EQ(model_try_commit(&model), -EINVAL);
+	CHECK_EQ(model_restore(&model, 3), 0);
+	stop(&model);
+}
+
 static void compaction(void)
 {
 	struct model model = start(CHECKPOINT_OPTS(.keep = 3, .slack = 256 * KiB), LENGTH);
@@ -148,12 +164,15 @@ static void mistakes(void)
 	model = model_open(&rig.client, path, NULL, LENGTH + 1);
 	CHECK_EQ(model_restore(&model, 1), -EINVAL);
 	CHECK(area_holds(model.areas, 0, LENGTH, 0, 0));
+	CHECK_EQ(netpath_checkpoint_commit(model.checkpointer, 2, NULL, &rig_error), -EINVAL);
+	CHECK(strstr(rig_error.message, "use another log"));
 	stop(&model);
 }
 
 static const struct test_case cases[] = {
 	{ "every epoch is the base plus its deltas", every_epoch },
 	{ "a commit after a restore drops the later epochs, and no other does", rewinding },
+	{ "a failed commit gives no leave to drop epochs", no_leave_to_rewind },
 	{ "compaction bounds the log, and keeps the newest", compaction },
 	{ "20,000 scattered pages of 16 bytes", many_runs },
 	{ "a second writer is refused, a reader is not", one_writer },

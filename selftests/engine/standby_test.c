@@ -105,7 +105,7 @@ static void one_primary(void)
 	model_commit(&primary);
 
 	CHECK_EQ(model_restore(&standby, NETPATH_CHECKPOINT_LATEST), 0);
-	CHECK_EQ(model_try_commit(&primary), -ECONNREFUSED);
+	CHECK_EQ(model_try_commit(&primary), -EIDRM);
 	model_free(&second);
 	model_free(&primary);
 	model_free(&standby);

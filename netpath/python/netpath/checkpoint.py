@@ -84,7 +84,7 @@ class Checkpointer(Closing):
 
     @classmethod
     def connect(cls, context: Context, address: str) -> Checkpointer:
-        """Use a standby's log. Each commit connects if it has to, and then heartbeats go out."""
+        """Use a standby's log. The first commit connects, and from then on heartbeats go out."""
         made = cls.__new__(cls)
         made._start(context, _library.checkpoint_connect, c_string("address", address or ""))
         return made
@@ -119,7 +119,10 @@ class Checkpointer(Closing):
         )
 
     def commit(self, epoch: int) -> Checkpoint:
-        """Take a checkpoint of all regions, once the current CUDA stream has finished."""
+        """Take a checkpoint of all regions, once the current CUDA stream has finished.
+
+        ReplacedError means that another has taken over from this primary, which should stop.
+        """
         return self._move(_library.checkpoint_commit, unsigned("epoch", epoch))
 
     def restore(self, epoch: int | None = None) -> Checkpoint:

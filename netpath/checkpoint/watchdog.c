@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Whether a standby's primary is there.
+ *
+ *	VACANT    The log names no primary, and none has come.
+ *	PRESENT   One is connected. Silence, its leave or a reset make it GONE. If it ends
+ *		  the connection itself without leaving, it was alive, and is EXPECTED.
+ *	EXPECTED  Also the state in which a standby starts if its log names a primary.
+ *		  That is GONE unless it connects in time.
+ *	GONE      What netpath_checkpoint_wait() waits for. A primary may still come.
+ *
+ * A thread of its own keeps the time, so a busy disk does not matter. It counts its
+ * ticks and not the clock, so a pause of this process counts as only one.
+ */
+#include <linux/tcp.h>
+
+#include "api/peer.h"
+#include "checkpoint/checkpointer.h"
+#include "system/thread.h"
+
+/* How long a new primary waits for a connected one to be found gone. */
+#define SUCCESSION_MS 1000
+
+struct pulse {
+	u64 arrivals; /* changes with anything that comes from the peer */
+	u32 round_trip_ms; /* the longest that is likely */
+};
+
+static void feel_socket(int fd, struct pulse *pulse)
+{
+	struct tcp_info info = {};
+	socklen_t length = sizeof(info);
+
+	if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length))
+		return;
+	pulse->arrivals += info.tcpi_data_segs_in;
+	pulse->round_trip_ms =
+		max_u64(pulse->round_trip_ms, (info.tcpi_rtt + 4ULL * info.tcpi_rttvar) / 1000);
+}
+
+/*
+ * Heartbeats can queue behind pages, and pages reach the session only in batches. The
+ * kernel counts each packet, also one behind a gap. The session counts what RDMA brings.
+ */
+static struct pulse feel(struct netpath_peer *peer)
+{
+	struct pulse pulse = {};
+
+	np_lock(peer->ctx);
+	pulse.arrivals = peer->session.activity;
+	if (peer->control.open)
+		feel_socket(peer->control.watch.fd, &pulse);
+	for (u32 i = 0; i < NETPATH_MAX_LANES; i++)
+		if (peer->slots[NP_RX][i].lane)
+			feel_socket(peer->slots[NP_RX][i].lane->fd, &pulse);
+	np_unlock(peer->ctx);
+	return pulse;
+}
+
+static void enter(struct np_watchdog *dog, enum np_primary_state state)
+{
+	dog->state = state;
+	dog->quiet_ms = 0;
+	pthread_cond_broadcast(&dog->changed);
+}
+
+static void tick(struct np_watchdog *dog, u32 elapsed_ms)
+{
+	struct pulse pulse;
+
+	dog->quiet_ms += elapsed_ms;
+	if (dog->state == NP_PRIMARY_EXPECTED) {
+		if (dog->quiet_ms >= dog->silence_ms + NP_RETURN_MS)
+			enter(dog, NP_PRIMARY_GONE);
+		pthread_cond_broadcast(&dog->changed);
+	}
+	if (dog->state != NP_PRIMARY_PRESENT)
+		return;
+	pulse = feel(dog->peer);
+	if (pulse.arrivals != dog->arrivals)
+		dog->quiet_ms = 0;
+	dog->arrivals = pulse.arrivals;
+	/* After a loss, TCP can be silent for a round trip and its timeout. */
+	if (dog->quiet_ms < max_u64(dog->silence_ms, 2ULL * pulse.round_trip_ms))
+		return;
+	np_error_set(&dog->cause, -ETIMEDOUT, "the primary has been silent for %llu ms",
+		     dog->quiet_ms);
+	np_peer_disconnect(dog->peer);
+	dog->peer = NULL;
+	enter(dog, NP_PRIMARY_GONE);
+}
+
+/* False once @deadline has passed. */
+static bool wait_until(struct np_watchdog *dog, u64 deadline)
+{
+	struct timespec until = np_timespec(deadline);
+
+	return !pthread_cond_clockwait(&dog->changed, &dog->lock, CLOCK_MONOTONIC, &until);
+}
+
+static void *run(void *data)
+{
+	struct np_watchdog *dog = data;
+	u32 period_ms = np_beat_ms(dog->silence_ms);
+
+	pthread_setname_np(pthread_self(), "netpath-watch");
+	pthread_mutex_lock(&dog->lock);
+	while (dog->state != NP_NOT_SERVING)
+		if (!wait_until(dog, np_now() + period_ms * NSEC_PER_MSEC))
+			tick(dog, period_ms);
+	pthread_mutex_unlock(&dog->lock);
+	return NULL;
+}
+
+int np_watchdog_start(struct np_watchdog *dog, u64 holder, struct netpath_error *err)
+{
+	int ret;
+
+	pthread_mutex_lock(&dog->lock);
+	ret = np_thread_start(&dog->thread, run, dog, err);
+	if (!ret) {
+		dog->peer = NULL;
+		dog->primary = holder;
+		np_error_set(&dog->cause, -ETIMEDOUT,
+			     "the primary has not come back since the standby started");
+		enter(dog, holder & NP_PRIMARY_BIT ? NP_PRIMARY_EXPECTED : NP_PRIMARY_VACANT);
+	}
+	pthread_mutex_unlock(&dog->lock);
+	return ret;
+}
+
+void np_watchdog_stop(struct np_watchdog *dog)
+{
+	pthread_mutex_lock(&dog->lock);
+	enter(dog, NP_NOT_SERVING);
+	pthread_mutex_unlock(&dog->lock);
+	pthread_join(dog->thread, NULL);
+}
+
+static bool is_same(const struct np_watchdog *dog, u64 primary)
+{
+	return primary & NP_PRIMARY_BIT && primary == dog->primary;
+}
+
+void np_watchdog_await_turn(struct np_watchdog *dog, u64 primary)
+{
+	u64 deadline = np_now() + SUCCESSION_MS * NSEC_PER_MSEC;
+
+	pthread_mutex_lock(&dog->lock);
+	while (!is_same(dog, primary) && dog->state == NP_PRIMARY_PRESENT &&
+	       wait_until(dog, deadline))
+		;
+	while (!is_same(dog, primary) && dog->state == NP_PRIMARY_EXPECTED &&
+	       dog->quiet_ms < NP_RETURN_MS)
+		pthread_cond_wait(&dog->changed, &dog->lock);
+	pthread_mutex_unlock(&dog->lock);
+}
+
+bool np_watchdog_follow(struct np_watchdog *dog, struct netpath_peer *peer, u64 primary,
+			bool may_succeed)
+{
+	bool follows;
+
+	pthread_mutex_lock(&dog->lock);
+	follows = dog->state != NP_NOT_SERVING &&
+		  (is_same(dog, primary) || (may_succeed && dog->state != NP_PRIMARY_PRESENT));
+	if (follows) {
+		/* It has given that connection up. */
+		if (dog->peer)
+			np_peer_disconnect(dog->peer);
+		dog->peer = peer;
+		dog->primary = primary;
+		enter(dog, NP_PRIMARY_PRESENT);
+	}
+	pthread_mutex_unlock(&dog->lock);
+	return follows;
+}
+
+const struct netpath_peer *np_watchdog_peer(struct np_watchdog *dog)
+{
+	const struct netpath_peer *peer;
+
+	pthread_mutex_lock(&dog->lock);
+	peer = dog->peer;
+	pthread_mutex_unlock(&dog->lock);
+	return peer;
+}
+
+void np_watchdog_lose(struct np_watchdog *dog, const struct netpath_peer *peer,
+		      const struct netpath_error *cause, bool may_return)
+{
+	pthread_mutex_lock(&dog->lock);
+	if (dog->peer == peer) {
+		dog->peer = NULL;
+		dog->cause = *cause;
+		if (dog->state == NP_PRIMARY_PRESENT)
+			enter(dog, may_return ? NP_PRIMARY_EXPECTED : NP_PRIMARY_GONE);
+	}
+	pthread_mutex_unlock(&dog->lock);
+}
+
+void np_watchdog_disconnect(struct np_watchdog *dog)
+{
+	pthread_mutex_lock(&dog->lock);
+	if (dog->peer)
+		np_peer_disconnect(dog->peer);
+	pthread_mutex_unlock(&dog->lock);
+}
+
+int netpath_checkpoint_wait(struct netpath_checkpointer *checkpointer, int timeout_ms,
+			    struct netpath_error *cause)
+{
+	u64 deadline = timeout_ms < 0 ? INT64_MAX : np_now() + timeout_ms * NSEC_PER_MSEC;
+	struct np_watchdog *dog = &checkpointer->standby.watchdog;
+	int ret = -EAGAIN;
+
+	pthread_mutex_lock(&dog->lock);
+	while (dog->state != NP_NOT_SERVING && dog->state != NP_PRIMARY_GONE &&
+	       wait_until(dog, deadline))
+		;
+	if (dog->state == NP_NOT_SERVING)
+		ret = np_fail(cause, -ENOTCONN, "the checkpointer is no standby; serve first");
+	if (dog->state == NP_PRIMARY_GONE)
+		ret = 0;
+	if (!ret && cause)
+		*cause = dog->cause;
+	pthread_mutex_unlock(&dog->lock);
+	return ret;
+}
