@@ -118,13 +118,12 @@ def _find_device(name: str) -> torch.device:
 
 
 def _identify(network: transformers.PreTrainedModel) -> str:
-    """Digest the settings and a sample of all weights: names and folders differ between hosts."""
+    """Digest the settings and all weights: names and folders differ between hosts."""
     settings = network.config.to_dict()
     for incidental in ("_name_or_path", "transformers_version"):
         settings.pop(incidental, None)
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
-    for weights in network.parameters():
-        sample = weights.detach().flatten()[:: weights.numel() // 1024 + 1]
-        digest.update(sample.float().numpy().tobytes())
+    for weights in network.state_dict().values():
+        digest.update(weights.flatten().view(torch.uint8).numpy())
     dtype = str(network.dtype).removeprefix("torch.")
     return f"{type(network).__name__} {dtype} {digest.hexdigest()[:16]}"

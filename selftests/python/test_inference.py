@@ -111,6 +111,11 @@ def test_identity_follows_the_weights_and_not_the_folder(tiny, tmp_path):
     assert identity != example.Model(other).identity
     assert identity != example.Model(tiny, dtype="bfloat16").identity
 
+    network = example.Model(tiny).network
+    network.model.layers[2].self_attn.k_proj.weight.data[0, 1] += 1
+    network.save_pretrained(tmp_path / "tuned")
+    assert identity != example.Model(tmp_path / "tuned").identity
+
 
 def test_a_prefill_process_that_dies_is_reported(tiny):
     with netpath.Context(name="prefill") as context:
