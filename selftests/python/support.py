@@ -38,12 +38,20 @@ def key_to(region, **options):
     return netpath.RemoteKey(region.create_key(**options).export())
 
 
+def busy(context):
+    """While this is held, Python takes none of the context's events, as under a busy GIL."""
+    return context._engine.lock
+
+
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
 
-def run_script(source, **environment):
-    """Run Python in a process of its own, which must end cleanly. Returns what it printed."""
+def run_script(source, logs=None, **environment):
+    """Run Python in a process of its own, which must end cleanly. Returns what it printed.
+
+    Only lines with ``logs`` in them may go to its standard error.
+    """
     path = os.pathsep.join(filter(None, [os.path.dirname(__file__), os.getenv("PYTHONPATH")]))
     result = subprocess.run(
         [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(source)],
@@ -52,7 +60,8 @@ def run_script(source, **environment):
         text=True,
         timeout=LIMIT,
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    unexpected = [line for line in result.stderr.splitlines() if not logs or logs not in line]
+    assert (result.returncode, unexpected) == (0, [])
     return result.stdout
 
 

@@ -2,13 +2,14 @@
 """The KV helper."""
 
 import asyncio
+import contextlib
 import json
 import struct
 
 import numpy as np
 import pytest
 import torch
-from support import LIMIT, noise
+from support import LIMIT, busy, noise
 
 import netpath
 from netpath import kv
@@ -102,6 +103,54 @@ def test_requests_overlap_and_carry_long_metadata(ends):
 
     assert asyncio.run(main())[1:] == [noise(length).tobytes() for length in lengths]
     assert np.array_equal(ends.destinations[2][:4], ends.sources[2][:3:-1])
+
+
+def test_long_metadata_reaches_a_busy_end_whole(pair, ends):
+    question, answer = noise(15 << 20).tobytes(), noise(15 << 20, seed=1).tobytes()
+    with busy(pair.a):
+        incoming = ends.receiver.request([0], question)
+        ends.receiver._tell(Kind.CANCEL, 99).wait(LIMIT)
+    with ends.sender.accept(LIMIT) as outgoing, busy(pair.b):
+        ends.send(outgoing, [0], answer)
+        outgoing.wait(LIMIT)
+    assert (outgoing.metadata, incoming.wait(LIMIT).metadata) == (question, answer)
+
+
+def test_what_a_busy_receiver_has_no_room_for_fails_at_both_ends(pair, ends):
+    metadata = noise(14 << 20).tobytes()
+    incomings = [ends.receiver.request([block]) for block in range(5)]
+    outgoings = [ends.sender.accept(LIMIT) for _ in incomings]
+    with busy(pair.b):
+        for outgoing in outgoings[:4]:
+            ends.send(outgoing, [0], metadata)
+            outgoing.wait(LIMIT)
+        with pytest.raises(netpath.Error, match="unread"):
+            ends.send(outgoings[4], [0], metadata)
+            outgoings[4].wait(LIMIT)
+    assert all(incoming.wait(LIMIT).metadata == metadata for incoming in incomings[:4])
+    with pytest.raises(netpath.PeerLostError, match="unread"):
+        incomings[4].wait(LIMIT)
+
+
+def test_a_failed_layer_reaches_the_receiver_though_the_sender_does_not_look(ends, caplog):
+    incoming = ends.receiver.request([0])
+    outgoing = ends.sender.accept(LIMIT)
+    incoming._keys[2].close()
+    with busy(ends.sender._peer._context):
+        ends.send(outgoing, [0])
+    with pytest.raises(kv.AbortedError, match="its keys were refused"):
+        incoming.wait(LIMIT)
+    ends.sender.close()
+    assert "a request that nobody waited for failed" in caplog.text
+
+
+def test_leaving_the_block_raises_a_failure_that_only_done_has_seen(pair, ends):
+    incoming = ends.receiver.request([0])
+    incoming._keys[2].close()
+    with pytest.raises(kv.AbortedError), ends.sender.accept(LIMIT) as outgoing:
+        with busy(pair.a):
+            ends.send(outgoing, [0])
+        ends.sender._wait(lambda: outgoing.done() or None, LIMIT, "the failure")
 
 
 def test_a_request_can_be_empty(ends):
@@ -206,14 +255,67 @@ def test_a_frozen_sender_fails_the_request_but_a_slow_one_does_not(remote, await
                 incoming.wait(LIMIT)
 
 
-def test_a_finished_request_s_keys_are_revoked(pair, ends):
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_request_s_keys_cover_its_blocks_and_no_other_byte(pair, axis):
+    destinations = [np.zeros(shape, np.uint8) for shape in ((4, 4, 4, 2), (5, 5, 5, 1))]
+    ends = Ends(pair, [each.copy() for each in destinations], destinations, axes=(axis, axis))
+    one = pair.a.register(bytearray(b"\1"))
+    for blocks in ([], [3, 0]):
+        ends.receiver.request(blocks)
+        keys = ends.sender.accept(LIMIT)._request.keys
+        for key, destination in zip(keys, destinations, strict=True):
+            expected = np.zeros_like(destination)
+            np.moveaxis(expected, axis, 0)[blocks] = 1
+            for offset, covered in enumerate(expected.ravel()):
+                with contextlib.nullcontext() if covered else pytest.raises(netpath.AccessError):
+                    pair.to_b.write(netpath.Descriptors(one, key, 0, offset)).wait(LIMIT)
+            assert np.array_equal(destination, expected)
+            with pytest.raises(netpath.AccessError):
+                pair.to_b.read(netpath.Descriptors(one, key)).wait(LIMIT)
+
+
+@pytest.mark.parametrize("end", ["finished", "closed", "aborted"])
+def test_a_request_s_keys_end_with_it(pair, ends, end):
     incoming = ends.receiver.request([0])
     outgoing = ends.sender.accept(LIMIT)
-    ends.send(outgoing, [0])
-    incoming.wait(LIMIT)
-    ranges = netpath.Descriptors(pair.a.allocate(8), outgoing._request.keys[0])
-    with pytest.raises(netpath.AccessError):
-        pair.to_b.write(ranges).wait(LIMIT)
+    if end == "finished":
+        ends.send(outgoing, [0])
+    else:
+        (incoming if end == "closed" else outgoing).close()
+    with contextlib.nullcontext() if end == "finished" else pytest.raises(netpath.Error):
+        incoming.wait(LIMIT)
+    # The next request for the same block does not bring the old keys back.
+    ends.receiver.request([0])
+    before = np.copy(ends.destinations)
+    for key in outgoing._request.keys:
+        with pytest.raises(netpath.AccessError):
+            pair.to_b.write(netpath.Descriptors(pair.a.register(b"late"), key)).wait(LIMIT)
+    assert np.array_equal(ends.destinations, before)
+
+
+def test_a_block_belongs_to_one_request_at_a_time(pair, ends):
+    other = kv.Receiver(pair.b.connect(pair.address, LIMIT), ends.receiver._cache)
+    first = ends.receiver.request([0, 1])
+    ends.receiver.request([4])
+    for receiver in (ends.receiver, other):
+        with pytest.raises(netpath.ArgumentError, match="block 1 belongs to an open request"):
+            receiver.request([2, 1])
+    pair.a.close()
+    with pytest.raises(netpath.PeerLostError):
+        first.wait(LIMIT)
+    assert not other.request([2, 1, 4]).done()
+
+
+@pytest.mark.parametrize("side", ["sources", "destinations"])
+def test_a_layer_that_has_moved_fails_the_request(pair, side):
+    ends = Ends(pair, *([torch.zeros(SHAPE) for _ in range(3)] for _ in range(2)))
+    incoming = ends.receiver.request([0])
+    getattr(ends, side)[1].data = torch.zeros(SHAPE)
+    errors = [netpath.MovedError, kv.AbortedError][:: 1 if side == "sources" else -1]
+    with pytest.raises(errors[0]), ends.sender.accept(LIMIT) as outgoing:
+        ends.send(outgoing, [0])
+    with pytest.raises(errors[1], match="has left the memory"):
+        incoming.wait(LIMIT)
 
 
 @pytest.mark.parametrize(

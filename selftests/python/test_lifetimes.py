@@ -15,6 +15,7 @@ import netpath
 
 # glibc then spoils freed memory, so that a use of it is likely to crash.
 POISON = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+DROPPED = "a transfer that nobody waited for failed"
 
 
 def test_closed_objects_refuse_calls(pair):
@@ -119,7 +120,7 @@ def test_any_order_of_closing_and_dropping_is_safe():
                 count += 1
         print(count)
     """
-    assert run_script(source, **POISON) == "48\n"
+    assert run_script(source, DROPPED, **POISON) == "48\n"
 
 
 def test_closing_races_with_calls_in_other_threads():
@@ -144,7 +145,7 @@ def test_closing_races_with_calls_in_other_threads():
                 seen.update(type(worker.exception()).__name__ for worker in workers)
         print(*seen)
     """
-    assert run_script(source, **POISON) == "ClosedError\n"
+    assert run_script(source, DROPPED, **POISON) == "ClosedError\n"
 
 
 def test_the_interpreter_can_exit_in_mid_transfer():
@@ -154,7 +155,7 @@ def test_the_interpreter_can_exit_in_mid_transfer():
         source, destination = bytearray(32 << 20), support.OnlyDLPack(support.noise(32 << 20))
         print(len([pair.write(source, destination) for _ in range(20)]))
     """
-    assert run_script(source, **POISON) == "20\n"
+    assert run_script(source, DROPPED, **POISON) == "20\n"
 
 
 def test_a_child_process_cannot_use_or_harm_a_context():

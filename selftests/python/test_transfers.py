@@ -9,7 +9,7 @@ import socket
 import numpy as np
 import pytest
 import torch
-from support import LIMIT, key_to, noise
+from support import LIMIT, busy, key_to, noise
 
 import netpath
 from netpath import Descriptors
@@ -191,6 +191,95 @@ def test_unread_notifications_are_bounded(pair):
     with pytest.raises(netpath.PeerLostError, match="unread"):
         while True:
             pair.to_a.receive(LIMIT)
+
+
+def test_a_busy_process_misses_no_notification(pair):
+    messages = [number.to_bytes(netpath.MAX_NOTIFICATION, "big") for number in range(2000)]
+    with busy(pair.b):
+        for transfer in [pair.to_b.notify(message) for message in messages]:
+            transfer.wait(LIMIT)
+    assert [pair.to_a.receive(LIMIT).data for _ in messages] == messages
+
+
+def refused_ranges(pair):
+    with pair.b.allocate(8) as region:
+        return Descriptors(pair.a.allocate(8), key_to(region))
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_transfer_that_is_dropped_and_fails_disconnects_both_ends(pair, when, caplog):
+    with busy(pair.a):
+        kept = [pair.to_b.write(refused_ranges(pair), notification=b"done")]
+        if when == "before":
+            kept.clear()
+    while kept and not kept[0].done():
+        pair.to_b.notify(b"").wait(LIMIT)
+    kept.clear()
+    with pytest.raises(netpath.PeerLostError, match="nobody waited for failed: .*know the key"):
+        pair.to_b.receive(LIMIT)
+    with pytest.raises(netpath.PeerLostError):
+        while True:
+            assert pair.to_a.receive(LIMIT).data == b""
+    assert "nobody waited for failed" in caplog.text
+
+
+def test_a_program_that_has_seen_a_failure_can_drop_the_rest_of_its_batch(pair, caplog):
+    ranges = refused_ranges(pair)
+    batch = [pair.to_b.write(ranges) for _ in range(3)]
+    batch[1].cancel()
+    with pytest.raises(netpath.AccessError):
+        batch[0].wait(LIMIT)
+    batch.clear()
+    pair.write(b"abc", bytearray(3)).wait(LIMIT)
+    pair.a.close()
+    assert caplog.text.count("nobody waited for failed") == 1
+
+
+@pytest.mark.parametrize("what", ["peer", "context"])
+def test_closing_reports_a_dropped_transfer_that_it_cuts_short(remote, what, caplog):
+    remote.stuck_write()
+    getattr(remote, what).close()
+    remote.process.kill()
+    remote.context.close()
+    assert caplog.text.count("nobody waited for failed") == 1
+
+
+def test_a_context_that_loses_an_event_fails_every_wait(pair, monkeypatch):
+    def no_memory(_event):
+        raise MemoryError
+
+    monkeypatch.setattr(pair.to_a, "_on_notification", no_memory)
+    transfer = pair.to_b.notify(b"")
+    with pytest.raises(netpath.ClosedError, match="closed itself after MemoryError"):
+        pair.to_a.receive(LIMIT)
+    with pytest.raises(netpath.PeerLostError):
+        pair.to_b.receive(LIMIT)
+    assert transfer.done()
+
+
+def test_a_full_backlog_drops_peers_that_have_left_first(pair, monkeypatch, caplog):
+    def visit(message):
+        peer = pair.a.connect(pair.address, LIMIT)
+        peer.notify(message).wait(LIMIT)
+        return peer
+
+    def settle():
+        pair.to_b.notify(b"").wait(LIMIT)
+        pair.to_a.receive(LIMIT)
+
+    monkeypatch.setattr(netpath._context, "_MAX_BACKLOG", 2)
+    first = visit(b"first")
+    pair.a.connect(pair.address, LIMIT).close()
+    backlog = pair.b._backlog
+    pair.b._engine.waiters.wait(pair.b, lambda: backlog and backlog[-1]._loss or None, LIMIT, "it")
+    visit(b"second")
+    settle()
+    assert not caplog.text
+    visit(b"third")
+    with pytest.raises(netpath.PeerLostError):
+        first.receive(LIMIT)
+    assert "and 1 notifications: over 2 peers wait" in caplog.text
+    assert [pair.b.accept(0).receive(LIMIT).data for _ in range(2)] == [b"second", b"third"]
 
 
 def test_threads_share_a_peer(pair):

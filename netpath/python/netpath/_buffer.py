@@ -3,7 +3,7 @@
 
 import errno
 import math
-import sys
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from . import _dlpack
 from ._dtypes import name_of
 from ._errors import ArgumentError, UnsupportedError, invalid
+from ._pin import Pin
+from ._torch import is_torch
 
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Contiguous memory, which stays valid for as long as this object lives."""
+    """Contiguous memory, which stays valid while this object lives and ``origin`` is pinned."""
 
     address: int
     length: int
@@ -27,6 +29,7 @@ class Buffer:
     tensor: Any = None  # the caller's own kind of view, if it can be sliced
     cuda_device: int | None = None
     read_only: bool = False
+    origin: object = None  # the object through which the caller could move it
 
     def as_numpy(self) -> NDArray[Any]:
         if self.cuda_device is not None:
@@ -59,6 +62,7 @@ class _Bytes:
 
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
+        weakref.finalize(self, Pin(buffer.origin).release)
         data = (buffer.address, buffer.read_only)
         interface = {"version": 3, "typestr": "|u1", "shape": (buffer.length,), "data": data}
         if buffer.cuda_device is None:
@@ -78,12 +82,6 @@ def _not_contiguous(shape: object, strides: object, fix: str) -> ArgumentError:
     )
 
 
-def is_torch(source: object) -> bool:
-    """Whoever has a tensor has imported PyTorch, so there is no need to do it here."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(source, torch.Tensor)
-
-
 def _from_torch(source: Any) -> Buffer:
     """Not through DLPack, which refuses parameters and orders streams."""
     if source.device.type not in ("cpu", "cuda"):
@@ -97,8 +95,15 @@ def _from_torch(source: Any) -> Buffer:
         raise _not_contiguous(shape, source.stride(), ".contiguous()")
     # An alias keeps the storage even if the caller points the tensor at another.
     alias = source.detach()
+    address, length = alias.data_ptr(), alias.nbytes
+    end = alias.storage_offset() * alias.element_size() + length
+    if length and (not address or alias.untyped_storage().nbytes() < end):
+        raise invalid(
+            "the tensor has no memory for its elements: its storage was shrunk, or it wraps "
+            "other tensors; pass one that holds the data"
+        )
     device = alias.device.index if alias.is_cuda else None
-    return Buffer(alias.data_ptr(), alias.nbytes, shape, name_of(alias.dtype), alias, alias, device)
+    return Buffer(address, length, shape, name_of(alias.dtype), alias, alias, device, origin=source)
 
 
 def _from_numpy(source: NDArray[Any]) -> Buffer:
@@ -106,12 +111,16 @@ def _from_numpy(source: NDArray[Any]) -> Buffer:
         raise invalid("the array holds Python objects, which mean nothing to a peer")
     if not source.flags.c_contiguous:
         raise _not_contiguous(source.shape, source.strides, "numpy.ascontiguousarray()")
-    address, dtype, read_only = (
+    return Buffer(
         source.ctypes.data,
+        source.nbytes,
+        source.shape,
         name_of(source.dtype),
-        not source.flags.writeable,
+        owner=source,
+        tensor=source,
+        read_only=not source.flags.writeable,
+        origin=source,
     )
-    return Buffer(address, source.nbytes, source.shape, dtype, source, source, read_only=read_only)
 
 
 def _from_memoryview(view: memoryview) -> Buffer:
@@ -143,6 +152,7 @@ def _from_dlpack(source: object) -> Buffer:
         tensor=source if hasattr(source, "__getitem__") else None,
         cuda_device=export.device_id if on_gpu else None,
         read_only=export.read_only,
+        origin=export.producer,
     )
 
 

@@ -7,8 +7,10 @@ import collections
 import ctypes
 import dataclasses
 import errno
+import functools
 import math
 import mmap
+import weakref
 from collections.abc import Sequence
 from typing import Literal
 
@@ -16,10 +18,11 @@ from . import _abi, _library
 from ._buffer import Buffer, buffer_of
 from ._closing import Closing
 from ._dtypes import ITEM_SIZES, name_of
-from ._engine import Engine
+from ._engine import Engine, logger
 from ._errors import OutOfMemoryError, UnsupportedError, invalid
 from ._library import c_string, unsigned
-from ._peer import Peer
+from ._peer import MAX_UNREAD_BYTES, Peer
+from ._pin import Pin
 from ._region import Region
 from ._transfer import Transfer
 
@@ -92,12 +95,14 @@ class Context(Closing):
             timeout_ms=_library.milliseconds("timeout", timeout),
             pool_size=unsigned("pool_size", pool_size),
             rx_page_size=unsigned("rx_page_size", rx_page_size, 32),
+            max_unread=MAX_UNREAD_BYTES,
         )
         self._memory = memory or "host"
         self._listening = False
         # These are guarded by the engine's lock.
         self._peers: dict[int, Peer] = {}
         self._transfers: dict[int, Transfer] = {}
+        self._movable: set[Region] = set()  # kept so that their keys can be revoked
         self._backlog: collections.deque[Peer] = collections.deque()
         self._engine = Engine(options)
         self._engine.start(self, self._handle_event)
@@ -111,6 +116,7 @@ class Context(Closing):
         """Make a region of a contiguous tensor or buffer, in place, and keep it alive.
 
         ``source`` is a PyTorch tensor, a NumPy array, or has DLPack or the buffer protocol.
+        If it moves to other memory, every use of the region raises MovedError.
         """
         buffer = buffer_of(source)
         if not buffer.length:
@@ -139,7 +145,7 @@ class Context(Closing):
         with self._engine.slow_lock:
             handle = _library.create(_library.region_alloc, self._engine.handle(), length, 0)
             try:
-                return Region(self, handle, _map_region(handle, length, shape, name))
+                return Region(self, handle, _map_region(handle, length, shape, name), Pin(None))
             except OSError:
                 _library.region_destroy(handle, None)
                 raise
@@ -194,14 +200,26 @@ class Context(Closing):
     def close(self) -> None:
         """Close its peers and regions, and restore the NICs. Unfinished transfers fail."""
         self._engine.close()
+        with self._engine.lock:
+            if self._engine.stopped:
+                self._transfers.clear()  # so that those which were dropped report it now
 
     def __repr__(self) -> str:
         return f"<{'closed ' if self._engine.refusal else ''}netpath.Context {self._memory}>"
 
     def _register(self, function: _library.Function, buffer: Buffer) -> Region:
-        with self._engine.slow_lock:
-            handle = _library.create(function, self._engine.handle(), buffer.address, buffer.length)
-            return Region(self, handle, buffer)
+        engine, pin = self._engine, Pin(buffer.origin)
+        with engine.slow_lock:
+            try:
+                handle = _library.create(function, engine.handle(), buffer.address, buffer.length)
+            except BaseException:
+                pin.release()
+                raise
+            region = Region(self, handle, buffer, pin)
+            if pin.movable:
+                self._movable.add(region)
+                pin.vacate = functools.partial(_vacate, engine, weakref.ref(region))
+            return region
 
     def _check_listening(self) -> None:
         self._engine.handle()
@@ -224,12 +242,26 @@ class Context(Closing):
             peer = self._peers[handle] = Peer(self, handle)
         return peer
 
+    def _shorten_backlog(self) -> None:
+        """Drop the oldest peer that has nothing to offer, or else the oldest."""
+        gone = (peer for peer in self._backlog if peer._loss and not peer._unread)
+        peer = next(gone, self._backlog[0])
+        if not peer._loss or peer._unread:
+            logger.error(
+                "dropped %r and %d notifications: over %d peers wait; call accept()",
+                peer,
+                len(peer._unread),
+                _MAX_BACKLOG,
+            )
+        self._backlog.remove(peer)
+        peer.close()
+
     def _handle_event(self, event: _abi.Event) -> None:
         if event.type == _abi.EVENT_PEER_ACCEPTED:
             self._peers[event.peer] = Peer(self, event.peer)
             self._backlog.append(self._peers[event.peer])
             if len(self._backlog) > _MAX_BACKLOG:
-                self._backlog.popleft().close()
+                self._shorten_backlog()
         elif event.type == _abi.EVENT_COMPLETION and event.id in self._transfers:
             self._transfers.pop(event.id)._complete(event)
 
@@ -240,8 +272,18 @@ class Context(Closing):
                 peer._on_notification(event)
             elif event.type == _abi.EVENT_PEER_LOST:
                 peer._lose(-event.status or errno.ECONNRESET, _library.text(event.reason))
+            if peer._loss:
+                peer._release()
             self._engine.waiters.wake(peer)
         self._engine.waiters.wake(self)
+
+
+def _vacate(engine: Engine, reference: weakref.ref[Region]) -> None:
+    """A tensor must not keep the context alive. One that was collected may still be stopping."""
+    if region := reference():
+        region._vacate()
+    else:
+        engine.close()
 
 
 def _map(fd: int, offset: int, length: int, shape: tuple[int, ...], dtype: str) -> Buffer:

@@ -3,9 +3,14 @@
 
 import ctypes
 import errno
+import functools
+import sys
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any
 
+import numpy as np
+
+from . import _torch
 from ._closing import when_collected
 from ._errors import UnsupportedError, invalid
 
@@ -60,6 +65,9 @@ def _python_api(name: str, result: Any, *arguments: Any) -> Any:
 _get_name = _python_api("PyCapsule_GetName", c_char_p)
 _get_pointer = _python_api("PyCapsule_GetPointer", ctypes.c_void_p, c_char_p)
 _set_name = _python_api("PyCapsule_SetName", ctypes.c_int, c_char_p)
+_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
 _Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 _USED_NAMES = {b"dltensor": b"used_dltensor", b"dltensor_versioned": b"used_dltensor_versioned"}
@@ -83,6 +91,32 @@ def _capsule_of(source: Any) -> object:
         raise invalid(f"this {type(source).__name__} cannot share its memory: {error}") from error
 
 
+def _managed(capsule: object, name: bytes) -> _Managed | _Versioned:
+    kind = _Managed if name == b"dltensor" else _Versioned
+    return kind.from_address(_get_pointer(capsule, name))
+
+
+@functools.cache
+def _deleters(library: str) -> set[int]:
+    """Those of a library's exports, with a version and without."""
+    scratch = np.zeros(1) if library == "numpy" else sys.modules[library].zeros(1, device="cpu")
+    capsules = [scratch.__dlpack__(), _capsule_of(scratch)]
+    return {_managed(capsule, _get_name(capsule)).deleter for capsule in capsules}
+
+
+def _producer(managed: _Managed | _Versioned) -> object:
+    """The array or tensor behind an export of NumPy or PyTorch, which can still move it."""
+    if managed.deleter in _deleters("numpy"):
+        return ctypes.cast(managed.manager, ctypes.py_object).value
+    if "torch" not in sys.modules or managed.deleter not in _deleters("torch"):
+        return None
+    # PyTorch's manager is a pointer to the TensorImpl, followed by the export.
+    if ctypes.addressof(managed) != managed.manager + 8:
+        raise _torch.unknown_release()
+    implementation = ctypes.c_void_p.from_address(managed.manager)
+    return sys.modules["torch"]._C._wrap_tensor_impl(_new_capsule(implementation, None, None))
+
+
 class Export:
     """Memory that a producer lends for as long as this object lives."""
 
@@ -91,21 +125,21 @@ class Export:
         name = _get_name(capsule) if is_capsule(capsule) else None
         if name not in _USED_NAMES:
             raise invalid("this is no DLPack capsule, or it was used before; export a new one")
-        pointer = _get_pointer(capsule, name)
-        managed = (_Managed if name == b"dltensor" else _Versioned).from_address(pointer)
+        managed = _managed(capsule, name)
         if getattr(managed, "major", 1) != 1:
             raise UnsupportedError(
                 errno.EOPNOTSUPP, f"DLPack {managed.major} is too new; export version 1"
             )
         _set_name(capsule, _USED_NAMES[name])
         if managed.deleter:
-            when_collected(self, _Deleter(managed.deleter), pointer)
+            when_collected(self, _Deleter(managed.deleter), ctypes.addressof(managed))
 
         flags, tensor = getattr(managed, "flags", 0), managed.tensor
         if flags & _IS_COPY:
             raise invalid(f"this {type(source).__name__} exports a copy, not its own memory")
         if tensor.bits * tensor.lanes % 8:
             raise invalid(f"elements of {tensor.bits} bits have no address; view them as uint8")
+        self.producer = _producer(managed)
         self.read_only = bool(flags & _READ_ONLY)
         self.address: int = (tensor.data or 0) + tensor.byte_offset
         self.device_type: int = tensor.device_type

@@ -19,16 +19,17 @@ from collections.abc import Callable
 from . import _abi, _library
 from ._buffer import Buffer
 from ._errors import closed
+from ._pin import Pin
 from ._service import Service
 from ._waiters import Waiters
 
-_logger = logging.getLogger("netpath")
+logger = logging.getLogger("netpath")
 _LEVELS = {_abi.LOG_WARNING: logging.WARNING, _abi.LOG_INFO: logging.INFO}
 _running: set["Engine"] = set()
 
 
 def _log(_data: int | None, level: int, message: bytes) -> None:
-    _logger.log(_LEVELS.get(level, logging.DEBUG), "%s", _library.text(message))
+    logger.log(_LEVELS.get(level, logging.DEBUG), "%s", _library.text(message))
 
 
 _log_fn = _abi.log_fn(_log)
@@ -47,10 +48,11 @@ class Engine:
         self.lock = threading.RLock()
         self.waiters = Waiters()
         self.buffers: dict[int, Buffer] = {}  # by the handle of their region
+        self.pins: set[Pin] = set()  # of those buffers
         self.services: set[Service] = set()
         self.refusal: str | None = None  # why no call may start
         self.stopped = False  # nothing touches registered memory any more
-        self._forked = False
+        self.forked = False
         self._handle = _library.create(_library.ctx_create, ctypes.byref(options))
 
     def start(self, owner: object, handle_event: Callable[[_abi.Event], None]) -> None:
@@ -73,13 +75,13 @@ class Engine:
 
     def close(self) -> None:
         self._stop_once()
-        if not self._forked and threading.current_thread() is not self._thread:
+        if not self.forked and threading.current_thread() is not self._thread:
             self._thread.join()
 
     def _stop(self) -> None:
         """Takes no lock, since the collector can call it anywhere."""
-        if not self._forked:
-            self.refusal = "the context is closed"
+        if not self.forked:
+            self.refusal = self.refusal or "the context is closed"
             os.eventfd_write(self._stop_fd, 1)
 
     def _run(self) -> None:
@@ -98,6 +100,7 @@ class Engine:
         for service in services:
             service.close()
         _library.ctx_destroy(self._handle)
+        self._unpin()
         self.buffers.clear()
         self.stopped = True
         self.waiters.wake_all()
@@ -111,19 +114,28 @@ class Engine:
             if handle_event := self._handle_event():
                 with self.lock:
                     handle_event(event.contents)
-        except Exception:
-            _logger.exception("an event was lost")
+        except Exception as error:
+            # Going on would leave a gap in a peer's notifications, or a wait without an end.
+            logger.exception("closing a context that cannot handle its events")
+            self.refusal = f"the context closed itself after {error!r}; create another"
+            self._stop_once()
         finally:
             _library.event_free(event)
         return True
 
+    def _unpin(self) -> None:
+        with self.lock:
+            while self.pins:
+                self.pins.pop().release()
+
     def _disown(self) -> None:
         """The threads did not come along, and may have held the locks."""
-        self._forked = self.stopped = True
+        self.forked = self.stopped = True
         self.refusal = "a context does not survive fork(); create one in the child process"
         self.slow_lock = threading.RLock()
         self.lock = threading.RLock()
         self.waiters = Waiters()
+        self._unpin()
 
 
 @atexit.register

@@ -28,6 +28,10 @@ class ClosedError(Error, ValueError):
     """The object was closed, or belongs to the parent of this process."""
 
 
+class MovedError(Error):
+    """A registered tensor has left the memory that it was registered with."""
+
+
 class PeerLostError(Error, ConnectionError):
     """The peer could not be reached, or is gone."""
 
@@ -91,3 +95,17 @@ def invalid(message: str) -> ArgumentError:
 
 def closed(message: str) -> ClosedError:
     return ClosedError(errno.EBADF, message)
+
+
+def moved() -> MovedError:
+    return MovedError(
+        errno.ESTALE,
+        "the tensor has left the memory that was registered, as after share_memory_(), a "
+        "multiprocessing queue, a resize, set_() or assigning .data; close the region, and "
+        "register the tensor again",
+    )
+
+
+def fresh(error: Error) -> Error:
+    """Copy a stored error, so that its traceback does not grow with each raise."""
+    return type(error)(*error.args)

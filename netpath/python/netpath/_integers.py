@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._buffer import is_torch
 from ._errors import invalid
+from ._torch import is_torch
 
 
 def integers(what: str, values: Any) -> NDArray[np.uint64]:

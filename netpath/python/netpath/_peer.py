@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING
 from . import _abi, _library, _streams
 from ._closing import Closing
 from ._descriptors import Descriptors
-from ._errors import Error, PeerLostError, PeerTimeoutError, closed, invalid
+from ._engine import logger
+from ._errors import Error, PeerLostError, PeerTimeoutError, TransferCancelledError, closed, invalid
 from ._transfer import Notification, Transfer, path_name, tally_of
 
 if TYPE_CHECKING:
     from ._context import Context
     from ._region import Region
 
-# The library's own limit never applies, since its events are taken as they come.
-_MAX_UNREAD_BYTES = 64 << 20
+# Here, and as much again in the library, where notifications wait while Python is busy.
+MAX_UNREAD_BYTES = 64 << 20
 _NOTIFICATION_OVERHEAD = 256
 
 
@@ -51,6 +52,9 @@ class Peer(Closing):
         self._unread: collections.deque[Notification] = collections.deque()
         self._unread_bytes = 0
         self._info = _describe(handle)
+        self._newest = 0  # the number of the last transfer
+        self._told_up_to = 0  # what that was when a transfer last raised
+        self._end_logged = False
 
     def info(self) -> PeerInfo:
         """Describe the peer, also one that is lost or closed."""
@@ -119,6 +123,8 @@ class Peer(Closing):
         if self._closed:
             raise closed("the peer is closed; connect again")
         if self._loss:
+            with self._engine.lock:
+                self._release()
             raise self._lost_error(*self._loss)
         return self._handle
 
@@ -157,9 +163,11 @@ class Peer(Closing):
     def _probe(self) -> Transfer:
         """Read nothing. Only the peer's library sees it, and must answer by the deadline."""
         with self._engine.lock:
-            return self._track(_library.call(_library.read, self._live(), None, 0, None), ())
+            number = _library.call(_library.read, self._live(), None, 0, None)
+            return self._track(number, ())._watch(None)
 
     def _track(self, number: int, regions: tuple[Region, ...]) -> Transfer:
+        self._newest = number
         transfer = self._context._transfers[number] = Transfer(self, number, regions)
         return transfer
 
@@ -186,8 +194,29 @@ class Peer(Closing):
         data = ctypes.string_at(event.notification, event.notification_length)
         self._unread.append(Notification(*tally_of(event), data))
         self._unread_bytes += len(data) + _NOTIFICATION_OVERHEAD
-        if self._unread_bytes > _MAX_UNREAD_BYTES:
+        if self._unread_bytes > MAX_UNREAD_BYTES:
             self._lose(errno.ENOBUFS, "too many of its notifications were unread; call receive()")
+
+    def _on_seen_failure(self) -> None:
+        self._told_up_to = self._newest
+
+    def _on_unseen_failure(self, number: int, has_payload: bool, error: Error) -> None:
+        """The collector can call this anywhere, so the next event or call releases the handle."""
+        ended = (
+            self._closed or self._loss or self._engine.refusal or isinstance(error, PeerLostError)
+        )
+        if ended and self._end_logged:
+            return
+        reason = f"a transfer that nobody waited for failed: {error.strerror}"
+        logger.error("%r: %s", self, reason)
+        # A program that catches one failure may well drop the rest of its batch.
+        expected = has_payload and number <= self._told_up_to
+        if not ended and (expected or isinstance(error, TransferCancelledError)):
+            return
+        self._end_logged = True
+        if not ended:
+            self._loss = (error.errno or errno.EIO, reason)
+            self._engine.waiters.wake(self)
 
     def _lose(self, code: int, reason: str) -> None:
         self._loss = self._loss or (code, reason)

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,25 +14,30 @@ from numpy.typing import ArrayLike, NDArray
 from . import _abi, _library
 from ._buffer import Buffer, buffer_of
 from ._closing import Closing
-from ._errors import AccessError, ArgumentError, BusyError, UnsupportedError, closed, invalid
+from ._errors import AccessError, ArgumentError, BusyError, UnsupportedError, closed, invalid, moved
 from ._integers import integers
 from ._keys import Key
+from ._pin import Pin
 
 if TYPE_CHECKING:
     from ._context import Context
     from ._peer import Peer
     from ._service import Service
+    from ._transfer import Transfer
 
 
 class Region(Closing):
     """From Context.register() or allocate(). It lasts until it or the context is closed."""
 
-    def __init__(self, context: Context, handle: int, buffer: Buffer) -> None:
+    def __init__(self, context: Context, handle: int, buffer: Buffer, pin: Pin) -> None:
         self._context = context
         self._engine = context._engine
         self._engine.buffers[handle] = buffer
+        self._engine.pins.add(pin)
+        self._pin = pin
         self._handle = handle
         self._closed = False
+        self._vacated = False  # closed because its tensor was about to move
         self._keys: set[Key] = set()
         self._borrowers = 0  # calls of stores and checkpointers in progress
         self._keepers: list[Service] = []  # checkpointers that it was added to
@@ -83,6 +89,10 @@ class Region(Closing):
             raise invalid("the key's peer belongs to another context")
         rights = _abi.KEY_READ * bool(read) | _abi.KEY_WRITE * bool(write)
         options = _abi.KeyOpts(lifetime_ms=_library.milliseconds("lifetime", lifetime, 48))
+        options.guards, options.nr_guards = (
+            ctypes.addressof(self._pin.guards),
+            len(self._pin.guards),
+        )
         if ranges is not None:
             table = np.ascontiguousarray(integers("ranges", ranges))
             if table.size and table.shape[-1] != 2:
@@ -131,13 +141,7 @@ class Region(Closing):
             if not all(keeper.closed for keeper in self._keepers):
                 raise BusyError(errno.EBUSY, "a checkpointer has the region; close that first")
             self._closed = True
-            keys = list(self._keys)
-            for transfer in list(self._context._transfers.values()):
-                if self in transfer._regions:
-                    transfer.cancel()
-        for key in keys:
-            key.close()
-        self._engine.waiters.wait(self._context, self._try_destroy, None, "the region's transfers")
+        self._drain(self._try_destroy)
 
     def __repr__(self) -> str:
         state = "closed " if self._closed or self._engine.refusal else ""
@@ -145,9 +149,47 @@ class Region(Closing):
 
     def _live(self) -> int:
         self._engine.handle()
+        if self._vacated:
+            raise moved()
         if self._closed:
             raise closed("the region is closed; register the memory again")
+        if not self._pin.holds():
+            raise moved()
         return self._handle
+
+    def _transfers(self) -> list[Transfer]:
+        return [each for each in self._context._transfers.values() if self in each._regions]
+
+    def _drain(self, poll: Callable[[], bool | None]) -> None:
+        with self._engine.lock:
+            keys = list(self._keys)
+            for transfer in self._transfers():
+                transfer._stop()
+        for key in keys:
+            key.close()
+        self._engine.waiters.wait(self._context, poll, None, "the region's transfers")
+
+    def _vacate(self) -> None:
+        """close(), for a tensor that frees its memory once this returns."""
+        with self._engine.lock:
+            self._closed = self._vacated = True
+        self._drain(self._try_vacate)
+
+    def _try_vacate(self) -> bool | None:
+        """A checkpointer keeps the handle, but uses the memory only in calls that now fail."""
+        with self._engine.slow_lock, self._engine.lock:
+            if not self._engine.refusal and (self._borrowers or self._transfers()):
+                return None
+            if not all(keeper.closed for keeper in self._keepers):
+                self._unpin()
+                return True
+        return self._try_destroy()
+
+    def _unpin(self) -> None:
+        with self._engine.lock:
+            self._context._movable.discard(self)
+            self._engine.pins.discard(self._pin)
+            self._pin.release()
 
     def _buffer(self) -> Buffer:
         with self._engine.lock:
@@ -185,5 +227,6 @@ class Region(Closing):
             if _library.region_destroy(handle, None):
                 self._handle = handle
                 return None
+            self._unpin()
             del engine.buffers[handle]
             return True

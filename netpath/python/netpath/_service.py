@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _library
-from ._errors import DiskFullError, OutOfMemoryError, closed, invalid
+from ._errors import DiskFullError, OutOfMemoryError, closed, invalid, moved
 
 if TYPE_CHECKING:
     from ._engine import Engine
@@ -56,6 +56,9 @@ class Service:
         try:
             with _naming_a_full_disk():
                 yield self._handle
+            with engine.lock:
+                if not all(region._pin.holds() for region in regions):
+                    raise moved()
         finally:
             with engine.lock:
                 self._count(regions, -1)

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import _abi
-from ._buffer import Buffer, is_torch
+from ._buffer import Buffer
 from ._errors import invalid
 from ._library import unsigned
 from ._region import Region
+from ._torch import is_torch
 
 CURRENT = "current"
 
@@ -23,7 +24,7 @@ def choose(after: object, regions: Iterable[Region]) -> object:
 
 def _current_stream(buffer: Buffer) -> int:
     """The stream on which the buffer's framework is queueing work, or else the default one."""
-    if is_torch(buffer.tensor):
+    if is_torch(buffer.origin):
         return int(sys.modules["torch"].cuda.current_stream(buffer.cuda_device).cuda_stream)
     if _is_cupy(buffer.tensor):
         return int(sys.modules["cupy"].cuda.get_current_stream(buffer.cuda_device).ptr)
@@ -55,7 +56,7 @@ def resolve(after: Any) -> tuple[int, int]:
 def finish(regions: Iterable[Region]) -> None:
     """Wait for the current stream of the first CUDA tensor, if there is one."""
     buffer = next((each._buffer() for each in regions if each._on_gpu), None)
-    if buffer and is_torch(buffer.tensor):
+    if buffer and is_torch(buffer.origin):
         sys.modules["torch"].cuda.current_stream(buffer.cuda_device).synchronize()
     elif buffer and _is_cupy(buffer.tensor):
         sys.modules["cupy"].cuda.get_current_stream(buffer.cuda_device).synchronize()

@@ -4,12 +4,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import _abi, _library
-from ._errors import closed, from_errno
+from ._errors import Error, closed, fresh, from_errno, moved
 
 if TYPE_CHECKING:
     from ._peer import Peer
@@ -51,7 +51,8 @@ def tally_of(event: _abi.Event) -> tuple[str | None, int, int, int]:
 class Transfer:
     """A write, a read or a notification in progress. Call wait(), or await it.
 
-    Cancelling a task that awaits the transfer cancels the transfer. Dropping it does not.
+    Cancelling a task that awaits the transfer cancels the transfer. Dropping it does not, but
+    a failure that nobody is left to see is logged, and disconnects the peer.
     """
 
     def __init__(self, peer: Peer, number: int, regions: tuple[Region, ...]) -> None:
@@ -59,7 +60,9 @@ class Transfer:
         self._engine = peer._engine
         self._number = number
         self._regions = regions
-        self._outcome: Completion | tuple[int, str] | None = None
+        self._outcome: Completion | Error | None = None
+        self._accounted = False  # its failure was raised, asked for, or has a handler
+        self._on_failure: Callable[[Error], None] | None = None
 
     def done(self) -> bool:
         """Whether it has ended in any way, so that nothing touches its local memory."""
@@ -71,9 +74,8 @@ class Transfer:
 
     def cancel(self) -> None:
         """Ask it to stop. It ends in TransferCancelledError, or succeeds if this came too late."""
-        with self._engine.lock:
-            if self._peer._handle and not self._engine.refusal:
-                _library.cancel(self._peer._handle, self._number)
+        self._accounted = True
+        self._stop()
 
     def __await__(self) -> Generator[Any, None, Completion]:
         try:
@@ -82,17 +84,45 @@ class Transfer:
             self.cancel()
             raise
 
-    def _poll(self) -> Completion | None:
+    def __del__(self) -> None:
+        if not self._accounted and not self._engine.forked and (error := self._error()):
+            self._peer._on_unseen_failure(self._number, bool(self._regions), error)
+
+    def _stop(self) -> None:
+        with self._engine.lock:
+            if self._peer._handle and not self._engine.refusal:
+                _library.cancel(self._peer._handle, self._number)
+
+    def _watch(self, on_failure: Callable[[Error], None] | None) -> Transfer:
+        """Take on the duty to report a failure. The engine's lock is held since the submission.
+
+        ``on_failure`` runs under that lock, in the thread that handles events.
+        """
+        self._accounted, self._on_failure = True, on_failure
+        return self
+
+    def _error(self) -> Error | None:
         stopped, outcome = self._engine.stopped, self._outcome
-        if isinstance(outcome, tuple):
-            raise from_errno(*outcome)
         if outcome is None and stopped:
-            raise closed(f"the transfer did not finish: {self._engine.refusal}")
-        return outcome
+            return closed(f"the transfer did not finish: {self._engine.refusal}")
+        return outcome if isinstance(outcome, Error) else None
+
+    def _poll(self) -> Completion | None:
+        if error := self._error():
+            self._accounted = True
+            self._peer._on_seen_failure()
+            raise fresh(error)
+        return self._outcome if isinstance(self._outcome, Completion) else None
 
     def _complete(self, event: _abi.Event) -> None:
-        if event.status:
-            self._outcome = (-event.status, _library.text(event.reason))
+        cut_short = event.status and any(region._vacated for region in self._regions)
+        if cut_short or not all(region._pin.holds() for region in self._regions):
+            self._outcome = moved()
+        elif event.status:
+            self._outcome = from_errno(-event.status, _library.text(event.reason))
         else:
             self._outcome = Completion(*tally_of(event), event.elapsed_ns / 1e9)
+        on_failure, self._on_failure = self._on_failure, None
+        if on_failure and isinstance(self._outcome, Error):
+            on_failure(self._outcome)
         self._engine.waiters.wake(self)

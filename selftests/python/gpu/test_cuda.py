@@ -154,3 +154,20 @@ def test_a_paged_cache_follows_the_streams(pair, dtype, axis):
         assert all(view.dtype == dtype and view.is_cuda for view in views)
         joined = torch.cat([view.view(torch.uint8) for view in views], axis)
         assert torch.equal(joined, contents.index_select(axis, source_ids.cuda()))
+
+
+@pytest.mark.parametrize("move", ["free the storage", "data"])
+def test_a_tensor_that_has_moved_is_not_written(pair, move):
+    tensor = zeros(1 << 20)
+    region = pair.b.register(tensor)
+    ranges = netpath.Descriptors(pair.a.register(zeros(1 << 20)), key_to(region))
+    with pytest.raises(RuntimeError, match="not resizable"):
+        tensor[:1].resize_(2 << 20)
+    if move == "data":
+        tensor.data = tensor.clone()
+    else:
+        tensor.untyped_storage().resize_(0)
+    with pytest.raises(netpath.AccessError):
+        pair.to_b.write(ranges).wait(LIMIT)
+    with pytest.raises(netpath.MovedError):
+        region.get()

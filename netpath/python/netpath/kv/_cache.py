@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -45,6 +46,8 @@ class PagedCache(Closing):
             layouts = (self._layout_of(region, block_axis) for region in self._regions)
             self._layout = Layout(model, tuple(layouts))
             self._registered = registered.pop_all()
+        self._reserved = np.zeros(self.block_count, np.bool_)  # the blocks of open requests
+        self._reserved_lock = threading.Lock()
 
     @property
     def model(self) -> str:
@@ -99,6 +102,24 @@ class PagedCache(Closing):
         if ids.size and ids.max() >= self.block_count:
             raise invalid(f"there is no block {ids.max()}; the cache has {self.block_count}")
         return ids
+
+    def _reserve(self, block_ids: NDArray[np.uint64]) -> None:
+        with self._reserved_lock:
+            taken = block_ids[self._reserved[block_ids]]
+            if taken.size:
+                raise invalid(
+                    f"block {taken[0]} belongs to an open request; wait for that, or close it"
+                )
+            self._reserved[block_ids] = True
+
+    def _free(self, block_ids: NDArray[np.uint64]) -> None:
+        with self._reserved_lock:
+            self._reserved[block_ids] = False
+
+    def _ranges(self, block_ids: NDArray[np.uint64]) -> list[NDArray[np.uint64]]:
+        """The offsets and lengths of these blocks, for each layer."""
+        tables = {layer: layer.ranges(block_ids) for layer in set(self._layout.layers)}
+        return [tables[layer] for layer in self._layout.layers]
 
     def _views(self, layer: int, block_ids: NDArray[np.uint64]) -> list[Any]:
         region = self._regions[layer]

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import enum
 import errno
 import struct
@@ -14,7 +13,7 @@ from typing import TypeVar
 
 from .._abi import MAX_NOTIFICATION
 from .._closing import Closing
-from .._errors import ArgumentError, Error, invalid
+from .._errors import ArgumentError, Error, PeerLostError, TransferCancelledError, fresh, invalid
 from .._peer import Peer
 from .._transfer import Notification, Transfer
 from ._cache import PagedCache
@@ -71,14 +70,26 @@ class Channel(Closing):
         last = max(len(body) - 1, 0) // _ROOM * _ROOM
         with self._lock:
             for start in range(0, last, _ROOM):
-                self._peer.notify(frame(Kind.PART, number, body[start : start + _ROOM]))
-            return self._peer.notify(frame(kind, number, body[last:]), after=after)
+                self._notify(frame(Kind.PART, number, body[start : start + _ROOM]))
+            return self._notify(frame(kind, number, body[last:]), after)
+
+    def _notify(self, data: bytes, after: object = None) -> Transfer:
+        with self._peer._engine.lock:
+            return self._peer.notify(data, after=after)._watch(self._on_undelivered)
+
+    def _on_undelivered(self, error: Error) -> None:
+        """The other end would wait for ever, so both must lose the connection."""
+        if not isinstance(error, TransferCancelledError | PeerLostError):
+            self._peer._lose(error.errno or errno.EIO, f"a message failed: {error.strerror}")
 
     def _tell(self, kind: Kind, number: int, reason: str = "") -> Transfer | None:
-        """Send news that a peer which is gone does not need."""
-        with contextlib.suppress(Error):
-            return self._send(kind, number, reason.encode(errors="replace")[:_ROOM])
-        return None
+        """Send news that a peer which is gone does not need. It takes only the engine's lock."""
+        try:
+            return self._notify(frame(kind, number, reason.encode(errors="replace")[:_ROOM]))
+        except Error as error:
+            with self._peer._engine.lock:
+                self._on_undelivered(error)
+            return None
 
     def _wait(self, poll: Callable[[], T | None], timeout: float | None, what: str) -> T:
         waiters = self._peer._engine.waiters
@@ -97,10 +108,13 @@ class Channel(Closing):
                 while not self._failure and (notification := self._peer._poll_notification()):
                     self._parse(notification)
             except Error as error:
-                self._failure = error
-                if isinstance(error, ProtocolError):
-                    self._peer.close()
+                self._fail(fresh(error))
             return poll()
+
+    def _fail(self, error: Error) -> None:
+        self._failure = error
+        if isinstance(error, ProtocolError):
+            self._peer.close()
 
     def _check(self) -> None:
         if self._failure:
@@ -128,10 +142,7 @@ class Channel(Closing):
             return
         if kind not in (Kind.LAYER, Kind.CANCEL) and number in self._parts:
             self._part_bytes -= len(self._parts[number])
-            body = bytes(self._parts.pop(number)) + body
+            parts = self._parts.pop(number)
+            # Before an ABORT, they belong to a FINISH that was cancelled.
+            body = body if kind == Kind.ABORT else bytes(parts) + body
         self._handle(kind, number, body, notification)
-
-
-def fresh(error: Error) -> Error:
-    """Copy a stored error, so that its traceback does not grow with each raise."""
-    return type(error)(*error.args)

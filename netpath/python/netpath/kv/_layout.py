@@ -46,6 +46,11 @@ class LayerLayout:
         starts: NDArray[np.uint64] = runs * np.uint64(run * self.block_count) + within
         return starts[:, np.newaxis] + block_ids * np.uint64(run)
 
+    def ranges(self, block_ids: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """The offset and the length of each run of these blocks."""
+        starts = self.offsets(block_ids, self.run_length).ravel()
+        return np.stack([starts, np.full_like(starts, self.run_length)], axis=1)
+
     def to_json(self) -> list[object]:
         return [self.dtype, self.shape, self.block_axis]
 

@@ -16,14 +16,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _streams
 from .._closing import Closing
-from .._errors import Error, closed, invalid
+from .._errors import Error, MovedError, closed, fresh, invalid
 from .._keys import Key
 from .._library import as_bytes, text
 from .._peer import Peer
 from .._transfer import Notification, Tally, Transfer
 from . import _request
 from ._cache import PagedCache
-from ._channel import PROBE_SECONDS, Channel, Kind, fresh
+from ._channel import PROBE_SECONDS, Channel, Kind
 from ._errors import AbortedError, MismatchError, malformed
 
 
@@ -51,6 +51,7 @@ class Receiver(Channel):
 
         ``metadata`` tells the sender what is wanted. The request leaves after ``after``, as in
         Peer.write(), so that CUDA work which is queued on the blocks cannot overwrite them.
+        The sender can write these blocks alone, and no other open request may name them.
         """
         cache, ids = self._cache, self._cache._check_blocks(block_ids).copy()
         metadata = as_bytes("metadata", metadata)
@@ -59,10 +60,12 @@ class Receiver(Channel):
         after = _streams.choose(after, cache.regions)
         with self._lock, contextlib.ExitStack() as made:
             self._poll(self._check)
-            # Keys of its own let one request be revoked while the others go on.
+            cache._reserve(ids)
+            made.callback(cache._free, ids)
+            # Keys of its own cover no other block, and end with the request.
             keys = [
-                made.enter_context(region.create_key(write=True, peer=self._peer))
-                for region in cache.regions
+                made.enter_context(region.create_key(write=True, peer=self._peer, ranges=ranges))
+                for region, ranges in zip(cache.regions, cache._ranges(ids), strict=True)
             ]
             number = self._last_number = self._last_number + 1
             body = _request.encode(cache._layout, keys, ids, metadata)
@@ -76,6 +79,11 @@ class Receiver(Channel):
         for incoming in list(self._open.values()):
             incoming.close()
         self._peer.close()
+
+    def _fail(self, error: Error) -> None:
+        super()._fail(error)
+        for incoming in list(self._open.values()):
+            incoming._end(error)
 
     def _watch_sender(self) -> None:
         """A request may wait its turn for long, so only a probe tells a slow peer from a frozen."""
@@ -98,7 +106,7 @@ class Receiver(Channel):
         elif kind == Kind.MISMATCH:
             incoming._end(MismatchError(errno.EINVAL, text(body[:1000])))
         else:
-            incoming._end(AbortedError(errno.ECANCELED, f"the sender gave up: {text(body[:1000])}"))
+            incoming._on_abort(text(body[:1000]))
 
 
 class Incoming(Closing):
@@ -163,8 +171,6 @@ class Incoming(Closing):
                 self._end(closed("the request was closed before it was complete"))
 
     def _poll(self) -> Arrival | None:
-        if self._outcome is None and self._receiver._failure:
-            self._end(self._receiver._failure)
         if self._outcome is None:
             self._receiver._watch_sender()
         if isinstance(self._outcome, Error):
@@ -192,6 +198,18 @@ class Incoming(Closing):
         self._metadata = metadata
         self._end_if_complete()
 
+    def _on_abort(self, reason: str) -> None:
+        error: Error = AbortedError(errno.ECANCELED, f"the sender gave up: {reason}")
+        # The sender sees only that a key was refused, but the cause may be at this end.
+        for region in self._cache.regions:
+            try:
+                region._buffer()
+            except MovedError as cause:
+                error = fresh(cause)
+            except Error:
+                continue
+        self._end(error)
+
     def _end_if_complete(self) -> None:
         if self._metadata is None or len(self._landed) < len(self._keys):
             return
@@ -208,6 +226,7 @@ class Incoming(Closing):
     def _end(self, outcome: Arrival | Error) -> None:
         for key in self._keys:
             key.close()
+        self._cache._free(self._block_ids)
         self._outcome = outcome
         del self._receiver._open[self._number]
         self._receiver._wake()

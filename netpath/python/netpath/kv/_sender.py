@@ -15,14 +15,15 @@ from numpy.typing import ArrayLike
 from .. import _streams
 from .._closing import Closing
 from .._descriptors import Descriptors
-from .._errors import AccessError, Error, closed, invalid
+from .._engine import logger
+from .._errors import AccessError, Error, closed, fresh, invalid
 from .._library import as_bytes
 from .._peer import Peer
 from .._transfer import Notification, Transfer
 from . import _request
 from ._cache import PagedCache
-from ._channel import MAX_MESSAGE, Channel, Kind, frame, fresh
-from ._errors import AbortedError, MismatchError, malformed
+from ._channel import MAX_MESSAGE, Channel, Kind, frame
+from ._errors import AbortedError, MismatchError, ProtocolError, malformed
 from ._layout import difference
 
 _MAX_QUEUED_BYTES = 4 * MAX_MESSAGE
@@ -63,7 +64,11 @@ class Sender(Channel):
             self._queue[number] = body
             self._queued_bytes += len(body) + _REQUEST_OVERHEAD
             if self._queued_bytes > _MAX_QUEUED_BYTES:
-                raise malformed(f"over {_MAX_QUEUED_BYTES} bytes of requests that wait")
+                raise ProtocolError(
+                    errno.ENOBUFS,
+                    f"over {_MAX_QUEUED_BYTES} bytes of the peer's requests wait; accept() them "
+                    "sooner, or have it open fewer",
+                )
         else:
             raise malformed(f"an unexpected {kind.name} message")
 
@@ -95,8 +100,7 @@ class Sender(Channel):
         try:
             return _request.decode(body)
         except Error as error:
-            self._failure = fresh(error)
-            self._peer.close()
+            self._fail(fresh(error))
             raise
 
 
@@ -112,6 +116,7 @@ class Outgoing(Closing):
         self._succeeded = 0  # how many of the first transfers are known to have
         self._finished = False
         self._failure: Error | None = None
+        self._accounted = False  # its failure was raised, logged or asked for
         self._abort: Transfer | None = None
 
     @property
@@ -146,8 +151,9 @@ class Outgoing(Closing):
             sender._poll(self._check)
             if layer not in self._unsent:
                 raise invalid(f"layer {layer} was sent already")
-            transfer = sender._peer.write(descriptors, notification=notification, after=after)
-            self._transfers.append(transfer)
+            with sender._peer._engine.lock:
+                transfer = sender._peer.write(descriptors, notification=notification, after=after)
+                self._transfers.append(transfer._watch(self._on_layer_failed))
             self._unsent.remove(layer)
 
     def finish(self, metadata: bytes = b"") -> None:
@@ -171,11 +177,11 @@ class Outgoing(Closing):
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait until the receiver has it all. After a failure, close() before reusing blocks."""
-        self._sender._wait(self._poll, timeout, "the layers to land")
+        self._sender._wait(self._report, timeout, "the layers to land")
 
     def __await__(self) -> Generator[Any, None, None]:
         try:
-            yield from self._sender._wait_async(self._poll).__await__()
+            yield from self._sender._wait_async(self._report).__await__()
         except asyncio.CancelledError:
             self.abort("its task was cancelled")
             raise
@@ -184,11 +190,17 @@ class Outgoing(Closing):
         """Give up, and have the receiver raise AbortedError with ``reason``. It does not block."""
         with self._sender._lock:
             self.done()  # it may have succeeded unnoticed
+            self._accounted = True
             self._fail(closed(f"the request was aborted: {reason}"), reason)
 
     def close(self) -> None:
         """Abort it unless it has succeeded, and wait until its blocks can be reused."""
-        self.abort("the request was closed before it was complete")
+        reason = "the request was closed before it was complete"
+        with self._sender._lock:
+            unreported = self._finished and not self._accounted
+            self.abort(reason)
+            if unreported and self._failure:
+                logger.error("a request that nobody waited for failed: %s", self._failure.strerror)
         for transfer in filter(None, [*self._transfers, self._abort]):
             with contextlib.suppress(Error):
                 transfer.wait()
@@ -198,15 +210,28 @@ class Outgoing(Closing):
         try:
             if exception[1] is not None:
                 self.abort(str(exception[1]) or type(exception[1]).__name__)
-            elif self._finished and not self._failure:
+            elif self._finished and not self._accounted:
                 self.wait()
         finally:
             self.close()
 
     def _check(self) -> None:
         if self._failure:
+            self._accounted = True
             raise fresh(self._failure)
         self._sender._check()
+
+    def _on_layer_failed(self, error: Error) -> None:
+        """Tell the receiver now, since the caller may not look for a long time."""
+        if not self._failure:
+            self._sender._tell(Kind.ABORT, self._number, _reason(error))
+
+    def _report(self) -> bool | None:
+        try:
+            return self._poll()
+        except Error:
+            self._accounted = True
+            raise
 
     def _poll(self) -> bool | None:
         try:
@@ -219,12 +244,12 @@ class Outgoing(Closing):
                 self._sender._open.pop(self._number, None)
                 return True
             self._sender._check()
-        except AccessError:
+        except AccessError as error:
             # The receiver revokes its keys as it cancels, and either news can come first.
-            self._fail(_given_up(), "its keys were refused")
+            self._fail(_given_up(), _reason(error))
             raise _given_up() from None
         except Error as error:
-            self._fail(fresh(error), error.strerror)
+            self._fail(fresh(error), _reason(error))
             raise
         return None
 
@@ -237,6 +262,10 @@ class Outgoing(Closing):
         if reason is not None:
             self._abort = self._sender._tell(Kind.ABORT, self._number, reason)
         self._sender._wake()
+
+
+def _reason(error: Error) -> str:
+    return "its keys were refused" if isinstance(error, AccessError) else str(error.strerror)
 
 
 def _given_up() -> AbortedError:
