@@ -54,6 +54,18 @@ static int start_janitor(struct draft *draft)
 	return draft->janitor < 0 ? -1 : 0;
 }
 
+/* A default ACL or a umask can take even the owner's rights away. */
+static int make_folder(const char *path)
+{
+	struct stat status;
+
+	if (mkdir(path, S_IRWXU) || lstat(path, &status))
+		return -1;
+	if ((status.st_mode & S_IRWXU) == S_IRWXU)
+		return 0;
+	return fchmodat(AT_FDCWD, path, S_IRWXU | (status.st_mode & S_ISGID), AT_SYMLINK_NOFOLLOW);
+}
+
 int draft_open(struct draft *draft, const char *directory)
 {
 	*draft = (struct draft){ .fd = -1 };
@@ -69,7 +81,7 @@ int draft_open(struct draft *draft, const char *directory)
 	/* The folder keeps others out, and hands on the directory's group and default ACL. */
 	pick_name(draft, draft->folder, sizeof(draft->folder));
 	snprintf(draft->path, sizeof(draft->path), "%s/draft", draft->folder);
-	if (!start_janitor(draft) && !mkdir(draft->folder, 0700))
+	if (!start_janitor(draft) && !make_folder(draft->folder))
 		draft->fd = open(draft->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 	if (draft->fd < 0)
 		draft_close(draft);

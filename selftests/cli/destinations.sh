@@ -160,7 +160,7 @@ owner_and_acl() {
 default_acl() {
 	give_acl "$out" default
 	keeps_attributes
-	cp "$tmp/new" "$out/by-cp"
+	"${at_receiver[@]}" cp "$tmp/new" "$out/by-cp"
 	receive "$out/fresh"
 	expect_eq "a new file's attributes" "$(attributes "$out/fresh")" "$(attributes "$out/by-cp")"
 }
@@ -253,7 +253,8 @@ draft_is_private() {
 }
 
 named_drafts() {
-	at_receiver=("$refuse" tmpfile)
+	drop_privileges
+	at_receiver=("$refuse" tmpfile "${at_receiver[@]}")
 	start_recv "$file"
 	fail_midway draft_is_private
 	only_the_file_is_left
