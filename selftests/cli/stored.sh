@@ -48,7 +48,12 @@ damage_is_reported() {
 	expect_failure "is damaged.*checkpoint 35 is lost" "$netpath" checkpoint verify "$log"
 	expect_failure "is damaged" "$netpath" checkpoint restore "$log" opaque "$tmp/out"
 	[[ ! -e $tmp/out ]]
+	echo kept >"$tmp/out"
+	expect_failure "is damaged" "$netpath" checkpoint restore "$log" opaque "$tmp/out"
+	expect_eq "the file" "$(<"$tmp/out")" kept
 	expect_region opaque 1ooooooooooooooo2oooooooooooooooooooooo3 --epoch 30
+	truncate -s 8192 "$log"
+	expect_failure "all its checkpoints are gone" "$netpath" checkpoint ls "$log"
 }
 
 mistakes_are_named() {
