@@ -119,16 +119,16 @@ static int copy_xattrs(int fd, const char *path)
 
 int draft_imitate(struct draft *draft, const char *path)
 {
-	struct statx old, new;
+	struct statx old, ours;
 
 	if (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS, &old) ||
 	    fchown(draft->fd, old.stx_uid, old.stx_gid) || copy_xattrs(draft->fd, path) ||
 	    fchmod(draft->fd, old.stx_mode & ACCESSPERMS) ||
-	    statx(draft->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS, &new))
+	    statx(draft->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS, &ours))
 		return -1;
 	/* Also set-ID bits, chattr's flags, and what a file system only pretended to change. */
-	if (new.stx_uid == old.stx_uid &&new.stx_gid == old.stx_gid &&new.stx_mode ==
-	    old.stx_mode &&new.stx_attributes == old.stx_attributes)
+	if (ours.stx_uid == old.stx_uid && ours.stx_gid == old.stx_gid &&
+	    ours.stx_mode == old.stx_mode && ours.stx_attributes == old.stx_attributes)
 		return 0;
 	errno = EPERM;
 	return -1;
