@@ -233,9 +233,7 @@ static int run(int argc, char **argv)
 	    output_file_shares(call.operands[1], STDOUT_FILENO))
 		return cli_usage_error(&checkpoint_command,
 				       "the region and --json cannot share standard output");
-	if (action->run == restore &&
-	    is_same_file(strcmp(call.operands[1], "-") ? call.operands[1] : "/dev/stdout",
-			 argv[optind + 1]))
+	if (action->run == restore && is_same_file(call.operands[1], argv[optind + 1]))
 		return cli_usage_error(&checkpoint_command, "FILE is the log itself; name another");
 	if (action->run == restore)
 		cli_catch_signals();
