@@ -31,6 +31,9 @@ class Router:
 
     async def prefill(self, path: str, body: dict[str, Any], headers: dict[str, str]) -> Any:
         """Returns the kv_transfer_params, or None, with which the decoder does all the work."""
+        prompt = body.get("prompt")
+        if isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int):
+            return None  # an answer has params for only the first of several prompts
         url = next(self.prefillers) + path
         body = {name: value for name, value in body.items() if name not in DECODER_ONLY}
         try:
@@ -49,7 +52,6 @@ class Router:
         headers = {
             name: request.headers[name] for name in ["Authorization"] if name in request.headers
         }
-        # This replaces a client's own, which could name any address for the decoder to call.
         body["kv_transfer_params"] = await self.prefill(request.path, body, headers)
         url = next(self.decoders) + request.path
         try:

@@ -4,18 +4,21 @@
 import collections
 import contextlib
 import itertools
+import os
 import random
 import time
 import types
+import unittest.mock
 import zlib
 
 import torch
 from support import LIMIT
 
-from netpath.vllm import _cache, _finder, _holds, _stores
+from netpath.vllm import _cache, _finder, _holds, _planner, _stores
+from netpath.vllm._plan import Doubt, Report
 from netpath.vllm._planner import Planner
 from netpath.vllm._settings import Settings
-from netpath.vllm._stores import block_keys, shard_keys
+from netpath.vllm._stores import shard_keys
 from netpath.vllm._worker import Worker
 
 BLOCK = 8
@@ -57,14 +60,56 @@ def make_request(tokens, params=None, **fields):
     return types.SimpleNamespace(**defaults | fields)
 
 
+def make_adapter(folder, content, number=1, **fields):
+    """Write an adapter, and return the fields of a LoRARequest for it."""
+    folder.mkdir(exist_ok=True)
+    (folder / "adapter_config.json").write_text("{}")
+    (folder / "new").write_text(content)
+    (folder / "new").replace(folder / "adapter_model.safetensors")
+    defaults = {"lora_name": "a", "load_inplace": False, "is_3d_lora_weight": False}
+    return types.SimpleNamespace(**defaults | fields, lora_path=str(folder), lora_int_id=number)
+
+
+def make_image(identifier, pixels=None):
+    data = None
+    if pixels is not None:
+        data = collections.UserDict(pixels=torch.tensor(pixels))
+        data.get_data = lambda: data.data
+    position = types.SimpleNamespace(offset=0, length=4)
+    return types.SimpleNamespace(identifier=identifier, data=data, mm_position=position)
+
+
+class Engine:
+    """``forgotten`` has the requests of each call of forget()."""
+
+    name, block_tokens, lora_options, hashes_media = "engine", BLOCK, "", True
+
+    def __init__(self):
+        self.forgotten = []
+        self.find_adapter = str
+        self.forget = self.forgotten.append
+
+
 class Server(contextlib.ExitStack):
     """``order`` is that of the axes in memory: layers, blocks, heads, tokens (N) and content.
 
-    A block is ``pages`` pages. With ``gap``, layers lie that many elements apart.
+    A block is ``pages`` pages. With ``gap``, layers lie that many elements apart. ``model`` is
+    the configuration, and ``weights`` what the workers would measure. ``secret`` signs tickets.
     """
 
     def __init__(
-        self, ranks=1, heads=4, *, order="LBHNC", layers=3, pages=1, gap=0, model="m", **settings
+        self,
+        ranks=1,
+        heads=4,
+        *,
+        order="LBHNC",
+        layers=3,
+        pages=1,
+        gap=0,
+        model="m",
+        weights=1,
+        secret="s",
+        **settings,
     ):
         super().__init__()
         patient = dict.fromkeys(["timeout", "kv_lease_duration", "lookup_timeout"], LIMIT)
@@ -86,8 +131,19 @@ class Server(contextlib.ExitStack):
             self.workers.append(
                 self.enter_context(Worker(cache, settings, settings.listen_address(rank)))
             )
-        self.planner = self.enter_context(Planner(settings, "engine", BLOCK))
-        self.planner.meet([worker.greeting for worker in self.workers])
+        self.engine, self.weights = Engine(), weights
+        with unittest.mock.patch.dict(os.environ, NETPATH_SECRET=secret):
+            key = _planner.signing_key()
+        with unittest.mock.patch.object(_planner, "signing_key", return_value=key):
+            self.planner = self.enter_context(Planner(settings, self.engine))
+        self.planner.meet([worker.greeting for worker in self.workers], self._reports(Doubt.NONE))
+
+    def _reports(self, doubt):
+        return [Report(doubt, [{("weight", (0,)): self.weights}])] * len(self.workers)
+
+    def update(self, weights):
+        self.weights = weights
+        self.planner.identity.doubt(Doubt.CALL)
 
     def _allocate(self, order, pages, gap):
         sizes = {"L": self.layers, "B": BLOCKS * pages, "H": self.held, "N": BLOCK // pages}
@@ -105,6 +161,8 @@ class Server(contextlib.ExitStack):
             self.sent.update(progress.sent)
             self.received.update(progress.received)
             self.failed |= progress.failed_blocks
+        if plan.doubt:
+            self.planner.learn(self._reports(plan.doubt))
         for side in [self.planner, *self.workers]:
             records = side.ledger.take_records()
             self.transfers += records["transfers"]
@@ -154,13 +212,22 @@ class Server(contextlib.ExitStack):
 
     def generate(self, request):
         """Compute the prompt and one token. Returns what Planner.finish() does."""
+        self.start(request)
+        return self.finish(request)
+
+    def start(self, request):
+        """Compute the prompt, whatever could be loaded."""
         self.planner.add(request)
-        block_ids = self.allocate(request)
+        while not self.planner._identify(self.planner._states[request.request_id]):
+            self.step()
+        self.allocate(request)
         self.compute(request)
         request.num_computed_tokens = request.num_tokens
+
+    def finish(self, request):
         request.all_token_ids.append(0)
         request.num_tokens += 1
-        return self.planner.finish(request, block_ids, completed=True)
+        return self.planner.finish(request, self.blocks[request.request_id], completed=True)
 
     def prefill(self, tokens, **fields):
         """Returns the request here, and the one for a decoder."""
@@ -190,7 +257,7 @@ class Server(contextlib.ExitStack):
         return sum(answer.done() for answer in lookup._answers.values())
 
     def stored_key(self, request, number):
-        keys = block_keys(self.workers[0].greeting.fingerprint, request, request.num_tokens, BLOCK)
+        keys = self.planner._keys(self.planner._states[request.request_id], request.num_tokens)
         return shard_keys([keys[number]], [0])[0]
 
     def wait_received(self, request):

@@ -2,17 +2,20 @@
 """Whatever ends a hold or a request, a decoder takes no other request's cache for its own."""
 
 import asyncio
+import errno
+import itertools
 import json
 import threading
-import types
 
 import pytest
-from serving import BLOCK, Clock, Server, make_request
+from serving import BLOCK, BLOCKS, Clock, Server, make_adapter, make_image, make_request
 from support import LIMIT
 
 import netpath
+from netpath.kv import ProtocolError
+from netpath.vllm import _wire
 from netpath.vllm._holds import Holds, Refusal, name_hold
-from netpath.vllm._plan import Offer
+from netpath.vllm._plan import Offer, Report
 from netpath.vllm._settings import Settings
 
 PROMPT = range(3 * BLOCK)
@@ -74,9 +77,9 @@ class Gate:
 def test_a_hold_lasts_for_a_lease_after_the_last_news(clock):
     holds, name = Holds(10), name_hold(1)
     assert holds.is_coming(name)
-    holds.add("request", Offer(name, "digest", [7, 3]))
+    holds.add("request", Offer(name, [7, 3]))
     clock.now = 9
-    assert (holds.expire(), holds.claim(name, "digest", "a")) == ([], [7, 3])
+    assert (holds.expire(), holds.claim(name, "a")) == ([], [7, 3])
     clock.now = 18
     holds.renew(name)
     clock.now = 27
@@ -89,7 +92,7 @@ def test_a_hold_lasts_for_a_lease_after_the_last_news(clock):
 
 def test_renewals_end_after_20_leases(clock):
     holds, name = Holds(10), name_hold(1)
-    holds.add("request", Offer(name, "digest", [7]))
+    holds.add("request", Offer(name, [7]))
     while clock.now < 1000 and not holds.expire():
         holds.renew(name)
         clock.now += 5
@@ -98,9 +101,9 @@ def test_renewals_end_after_20_leases(clock):
 
 def test_a_hold_waits_for_every_rank_and_every_claimant():
     holds, name = Holds(10), name_hold(1)
-    holds.add("request", Offer(name, "digest", [7]))
+    holds.add("request", Offer(name, [7]))
     for claimant in ("a/0", "b/0"):
-        holds.claim(name, "digest", claimant)
+        holds.claim(name, claimant)
     assert holds.release(name, "a/0", 0, 2) is None
     assert holds.release(name, "a/1", 1, 2) is None
     assert holds.release(name, "b/0", 0, 2) == "request"
@@ -125,12 +128,10 @@ def test_a_read_that_expiry_overtakes_fails(decoder, clock, monkeypatch):
         decoder.schedule(request)
         assert gate.reached.wait(LIMIT)
         expire(prefiller, held, clock)
-        other = reuse_blocks(prefiller, held)
+        reuse_blocks(prefiller, held)
         gate.open.set()
         decoder.wait_received(request)
-    # The other request's bytes did land, and every block of them is reported.
-    other.request_id = request.request_id
-    assert decoder.has(other, range(3))
+    assert decoder.has(request, []), "the keys must end with the hold"
     assert_failed(decoder, request)
 
 
@@ -183,23 +184,109 @@ def test_a_ticket_works_once(prefiller, decoder):
     [
         {"prompt_token_ids": [*PROMPT[:-1], 99]},
         {"cache_salt": "tenant"},
-        {"lora_request": types.SimpleNamespace(lora_name="a", lora_path="b")},
-        {
-            "mm_features": [
-                types.SimpleNamespace(
-                    identifier="cat", mm_position=types.SimpleNamespace(offset=0, length=4)
-                )
-            ]
-        },
+        {"mm_features": [make_image("a" * 64)]},
     ],
     ids=lambda change: next(iter(change)),
 )
 def test_a_ticket_serves_only_its_own_prompt(prefiller, decoder, change):
     _, request = prefiller.prefill(PROMPT)
-    vars(request).update(change)
+    assert decoder.load(make_request(PROMPT, request.kv_transfer_params, **change)) == 0
+    assert decoder.failures == ["ticket"]
+    # As the first of a list of prompts does.
+    decoder.load(request)
+    assert decoder.has(request, range(3))
+
+
+@pytest.mark.parametrize("differs", ["weights", "adapter"])
+def test_a_ticket_serves_only_its_own_model(prefiller, decoder, differs, tmp_path, caplog):
+    held, request = prefiller.prefill(PROMPT, lora_request=make_adapter(tmp_path, "old"))
+    if differs == "weights":
+        decoder.update(2)
+    else:
+        make_adapter(tmp_path, "new")
+    assert decoder.load(request) == 0
+    assert decoder.failures == ["model"] and "the prefiller's weights and adapter" in caplog.text
+    prefiller.wait_sent(held)
+
+
+def test_an_offer_is_withdrawn_if_its_step_loaded_another_adapter(prefiller, decoder, tmp_path):
+    lora = make_adapter(tmp_path, "expected")
+    held = make_request(PROMPT, {"do_remote_decode": True}, lora_request=lora)
+    _, params = prefiller.generate(held)
+    prefiller.planner.learn([Report(loaded={1: "another"}, resident={1})] * 2)
+    prefiller.step()
+    request = make_request(PROMPT, params, lora_request=lora)
     decoder.load(request)
     assert_failed(decoder, request)
-    assert decoder.has(request, [])
+    prefiller.wait_sent(held)
+
+
+def test_a_request_that_vllm_rejects_releases_the_hold(prefiller, decoder):
+    held, request = prefiller.prefill(PROMPT)
+    dummy = make_request([0], request.kv_transfer_params, abort_immediately=True)
+    decoder.planner.add(dummy)
+    decoder.planner.finish(dummy, [], completed=False)
+    decoder.step()
+    prefiller.wait_sent(held)
+
+
+@pytest.mark.parametrize("layout", [{}, {"gap": 5}, {"order": "BLHNC", "pages": 2}], ids=str)
+def test_keys_cover_only_the_hold_s_blocks_while_it_lasts(layout):
+    async def call(op, **arguments):
+        await _wire.send(peer, {"id": 0, "op": op, "hold": hold, "claimant": "a", **arguments})
+        return await _wire.receive(peer)
+
+    def can_read(block):
+        reads = [
+            peer.read(netpath.Descriptors(target, keys[layer.region], 0, offset, layer.page_length))
+            for layer, offsets in zip(table.layers, table.offsets([block]).tolist(), strict=True)
+            for offset in offsets
+        ]
+        outcomes = set()
+        for read in reads:
+            try:
+                outcomes.add(bool(read.wait(LIMIT)))
+            except netpath.AccessError:
+                outcomes.add(False)
+        (outcome,) = outcomes
+        return outcome
+
+    with Server(**layout) as prefiller, netpath.Context() as context:
+        held, request = prefiller.prefill(PROMPT)
+        prefiller.prefill(range(100, 124))
+        hold, table = request.kv_transfer_params["netpath_hold"], prefiller.workers[0]._cache.layout
+        peer = context.connect(prefiller.workers[0].greeting.address, LIMIT)
+        target = context.allocate(table.layers[0].page_length)
+        keys = [netpath.RemoteKey(bytes.fromhex(k)) for k in asyncio.run(call("claim"))["keys"]]
+        assert set(filter(can_read, range(BLOCKS))) == set(prefiller.blocks[held.request_id])
+        assert "error" not in asyncio.run(call("release", rank=0, readers=1))
+        assert not any(map(can_read, prefiller.blocks[held.request_id]))
+
+
+@pytest.mark.parametrize("refused", [0, 1, 2])
+def test_a_message_with_a_refused_part_fails_at_both_ends(refused, monkeypatch):
+    numbers, notify = itertools.count(), netpath.Peer.notify
+
+    async def refusal(others):
+        await asyncio.gather(*others)
+        raise netpath.Error(errno.ENOBUFS, "too many notifications are unread")
+
+    def refusing(peer, data):
+        if next(numbers) == refused:
+            return refusal(sent)
+        sent.append(notify(peer, data))
+        return sent[-1]
+
+    sent = []
+    monkeypatch.setattr(netpath.Peer, "notify", refusing)
+    with netpath.Context() as listener, netpath.Context() as context:
+        sender = context.connect(f"127.0.0.1:{listener.listen('127.0.0.1:0')}", LIMIT)
+        receiver = listener.accept(LIMIT)
+        # Without its middle, this would still be a list of blocks.
+        with pytest.raises(netpath.Error, match="unread"):
+            asyncio.run(_wire.send(sender, {"id": 0, "blocks": [1] * 5000}))
+        with pytest.raises((ProtocolError, netpath.PeerLostError)):
+            asyncio.run(_wire.receive(receiver))
 
 
 def test_block_ids_in_the_params_are_not_believed(prefiller, decoder):
@@ -227,8 +314,9 @@ def test_an_aborted_read_keeps_its_blocks_until_it_has_ended(prefiller, decoder,
     submitted = threading.Semaphore(0)
 
     def slow_completion(transfer):
-        submitted.release()
-        yield from asyncio.to_thread(complete.wait, LIMIT).__await__()
+        if transfer._regions:  # not a notification
+            submitted.release()
+            yield from asyncio.to_thread(complete.wait, LIMIT).__await__()
         return (yield from wait(transfer))
 
     monkeypatch.setattr(netpath.Transfer, "__await__", slow_completion)
@@ -283,27 +371,73 @@ def test_one_dead_rank_fails_the_read_and_a_restart_serves_again(decoder):
         assert all(ours.equal(right) for ours, right in decoder.contents(fresh, range(3)))
 
 
-@pytest.mark.parametrize(
-    ("field", "value"),
-    [
-        *[("netpath_hold", value) for value in (None, 7, "1-abc", "9" * 5000 + "-" + "a" * 32)],
-        *[("netpath_workers", value) for value in (None, [], [3], ["xy"], ["00"] * 257, "00")],
-        *[("remote_num_tokens", v) for v in (None, 0, -1, 2.5, True, "9", 1 << 40, float("nan"))],
-    ],
-    ids=lambda value: repr(value)[:20],
-)
-def test_bad_params_are_computed_locally(decoder, field, value, caplog):
-    _, request = decoder.prefill(PROMPT)
-    request.kv_transfer_params[field] = value
-    assert decoder.load(request) == 0
-    assert decoder.failures == ["ticket"] and f"{field} in kv_transfer_params" in caplog.text
+@pytest.fixture
+def connections(monkeypatch):
+    made, connect = [], netpath.Context.connect_async
+    monkeypatch.setattr(
+        netpath.Context, "connect_async", lambda *each: made.append(each) or connect(*each)
+    )
+    return made
 
 
-def test_an_address_that_is_none_fails_the_read(prefiller, decoder):
+def test_altered_params_are_computed_locally(prefiller, decoder, connections):
     _, request = prefiller.prefill(PROMPT)
-    request.kv_transfer_params["netpath_workers"][0] = "00"
+    _, other = decoder.prefill(range(100, 120))
+    params, foreign = request.kv_transfer_params, other.kv_transfer_params
+    fields = ["remote_num_tokens", *(name for name in params if name.startswith("netpath_"))]
+    junk = [None, 7, True, 2.5, float("nan"), 10**400, "", "é", "9" * 5000, [], ["00"], {"a": 1}]
+    altered = [params | {field: value} for field in fields for value in junk]
+    altered += [params | {name: foreign[name]} for name in fields if name != "netpath_model"]
+    altered += [{name: params[name] for name in params.keys() - {field}} for field in fields]
+    for each in altered:
+        decoder.planner.add(bad := make_request(PROMPT, each))
+        assert decoder.planner.match(bad, 0) == 0
+    decoder.step()
+    assert decoder.failures == ["ticket"] * len(altered)
     decoder.load(request)
-    assert_failed(decoder, request)
+    assert decoder.received[request.request_id] and len(connections) == len(prefiller.workers)
+
+
+@pytest.mark.parametrize("no_auth", [False, True])
+@pytest.mark.parametrize(
+    ("secrets", "homes", "accepted"),
+    [
+        (("a", "a"), "xy", True),
+        (("a", "b"), "xx", False),
+        (("a", ""), "xx", False),
+        (("", ""), "xx", True),
+        (("", ""), "xy", False),
+    ],
+    ids=str,
+)
+def test_who_can_issue_tickets(
+    secrets, homes, accepted, no_auth, tmp_path, monkeypatch, connections
+):
+    def start(index):
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / homes[index]))
+        return Server(secret=secrets[index], no_auth=no_auth)
+
+    with start(0) as prefiller, start(1) as decoder:
+        _, request = prefiller.prefill(PROMPT)
+        assert bool(decoder.load(request)) == bool(connections) == accepted
+        assert decoder.has(request, range(3) if accepted else [])
+    assert all(key.stat().st_mode & 0o077 == 0 for key in tmp_path.glob("*/netpath/*"))
+
+
+def test_a_secret_signs_alike_from_a_file(tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text("s\n")
+    monkeypatch.setenv("NETPATH_SECRET_FILE", str(tmp_path / "secret"))
+    with Server(secret="") as prefiller, Server(secret="s") as decoder:
+        _, request = prefiller.prefill(PROMPT)
+        assert decoder.load(request) and decoder.has(request, range(3))
+
+
+def test_without_a_place_for_the_key_no_other_server_s_ticket_counts(tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
+    with Server(secret="") as prefiller, Server(secret="") as decoder:
+        assert decoder.load(prefiller.prefill(PROMPT)[1]) == 0
+    assert "no tickets pass between this server and others without NETPATH_SECRET" in caplog.text
 
 
 def test_params_survive_a_router_that_has_only_floats(prefiller, decoder):

@@ -3,13 +3,14 @@
 
 import contextlib
 import socket
-import types
 
 import pytest
-from serving import BLOCK, Clock, Server, make_request
+from serving import BLOCK, Clock, Server, make_adapter, make_image, make_request
 from support import LIMIT
 
 import netpath
+from netpath.vllm._identity import adapter_digest
+from netpath.vllm._plan import Report
 from netpath.vllm._stores import REST_SECONDS
 
 PROMPT = range(4 * BLOCK + 3)
@@ -73,10 +74,9 @@ def test_what_the_server_has_and_the_last_token_are_not_loaded(store):
 
 def test_an_aborted_request_saves_what_it_has_computed(store):
     with Server(stores=[store.address]) as first, Server(stores=[store.address]) as second:
-        aborted = make_request(PROMPT, num_computed_tokens=3 * BLOCK, num_in_flight_tokens=1)
-        first.planner.add(aborted)
-        block_ids = first.allocate(aborted)
-        first.compute(aborted)
+        aborted = make_request(PROMPT, num_in_flight_tokens=1)
+        first.start(aborted)
+        aborted.num_computed_tokens, block_ids = 3 * BLOCK, first.blocks[aborted.request_id]
         assert first.planner.finish(aborted, block_ids, completed=False) == (True, None)
         first.wait_sent(aborted)
         request = make_request(PROMPT)
@@ -108,7 +108,7 @@ def test_only_new_blocks_are_saved(store):
         ({"model": "other"}, {}),
         ({"ranks": 2}, {}),
         ({}, {"cache_salt": "tenant"}),
-        ({}, {"lora_request": types.SimpleNamespace(lora_name="a", lora_path="b")}),
+        ({"weights": 2}, {}),
         ({}, {"prompt_embeds": object()}),
         ({}, {"skip_reading_prefix_cache": True}),
         ({}, {"skip_reading_external_kv": True}),
@@ -120,6 +120,82 @@ def test_a_prefix_serves_only_its_own_kind(store, server, fields):
         save(first, PROMPT)
         assert other.load(make_request(PROMPT, **fields)) == 0
         assert first.load(make_request(PROMPT)) == 4 * BLOCK
+
+
+def loadable(server, **fields):
+    request = make_request(PROMPT, **fields)
+    server.planner.add(request)
+    server.run_until(lambda: server.planner.match(request, 0) is not None)
+    tokens = server.planner.match(request, 0)
+    server.planner.finish(request, [], completed=False)
+    return tokens == 4 * BLOCK
+
+
+def test_an_update_or_a_reset_starts_new_keys(store):
+    with Server(stores=[store.address]) as server:
+        save(server, PROMPT)
+        server.update(1)
+        assert loadable(server) and not server.engine.forgotten
+        server.planner.reset()
+        assert not loadable(server)
+        save(server, PROMPT)
+        assert loadable(server)
+        server.planner.reset()
+        server.update(2)
+        assert not loadable(server) and server.engine.forgotten == [[]]
+        save(server, PROMPT)
+    with Server(stores=[store.address], weights=2) as fresh:
+        assert loadable(fresh)
+
+
+@pytest.mark.parametrize("finishes", ["with the report", "later"])
+def test_a_request_that_straddles_an_update_is_not_saved(store, finishes):
+    with Server(stores=[store.address]) as server:
+        request = make_request(PROMPT)
+        server.start(request)
+        server.update(2)
+        doubt = server.planner.take_plan().doubt
+        if finishes == "with the report":
+            assert server.finish(request) == (True, None)
+        server.planner.learn(server._reports(doubt))
+        if finishes == "later":
+            assert server.finish(request) == (False, None)
+        else:
+            server.wait_sent(request)
+        assert server.engine.forgotten == [[request]] and not store.store.stats().blocks
+
+
+def test_an_adapter_is_known_by_what_the_workers_have_or_will_load(store, tmp_path):
+    with Server(stores=[store.address]) as server:
+        lora = make_adapter(tmp_path / "a", "old")
+        server.planner.learn([Report(loaded={1: adapter_digest(lora.lora_path)}, resident={1})])
+        save(server, PROMPT, lora_request=lora)
+        assert not loadable(server)
+        copy = make_adapter(tmp_path / "b", "old", 2, lora_name="b")
+        assert loadable(server, lora_request=copy)
+
+        reloading = make_adapter(tmp_path / "a", "new", load_inplace=True)
+        assert loadable(server, lora_request=lora) and not server.engine.forgotten
+        assert not loadable(server, lora_request=reloading) and server.engine.forgotten
+        server.planner.learn([Report(loaded={2: adapter_digest(copy.lora_path)}, resident={2})])
+        assert not loadable(server, lora_request=lora)
+
+
+@pytest.mark.parametrize(
+    ("hashed", "first", "second", "shared"),
+    [
+        (True, ("a" * 64, None), ("a" * 64, None), True),
+        (True, ("a" * 64, None), ("b" * 64, None), False),
+        (True, ("a client's name", [1]), ("a client's name", [2]), False),
+        (False, ("a" * 64, [1]), ("a" * 64, [2]), False),
+        (False, ("renderer0-mm-1", [1]), ("renderer0-mm-2", [1]), True),
+    ],
+)
+def test_an_image_is_known_by_its_content(store, hashed, first, second, shared):
+    with Server(stores=[store.address]) as server:
+        server.engine.hashes_media = hashed
+        save(server, PROMPT, mm_features=[make_image(*first)])
+        assert loadable(server, mm_features=[make_image(*second)]) == shared
 
 
 def test_the_store_with_the_longest_prefix_serves(store, tmp_path):

@@ -5,9 +5,9 @@ VLLM_REQUIREMENTS := selftests/vllm/requirements.txt
 VLLM_VENV = $(call venv,$(VLLM_REQUIREMENTS))
 VLLM_SUITES = $(or $(SUITES),$(wildcard selftests/vllm/test_*.py))
 # PyTorch listens on every address, so the servers get a network namespace with none but loopback.
-WITH_VLLM = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python" \
+WITH_VLLM = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python:$(CURDIR)/selftests/vllm" \
 	PATH="$(CURDIR)/selftests/vllm:$(VLLM_VENV)/bin:$(CURDIR)/$(O):$$PATH:/usr/sbin:/sbin" \
-	HF_HUB_OFFLINE=1 unshare -rn sh -c 'ip link set lo up && exec "$$@"' -
+	XDG_STATE_HOME="$(CURDIR)/build/vllm" HF_HUB_OFFLINE=1 unshare -rn sh -c 'ip link set lo up && exec "$$@"' -
 
 .PHONY: vllm-site test-vllm bench-vllm vllm-shell
 

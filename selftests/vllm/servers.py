@@ -105,6 +105,9 @@ class Process(contextlib.AbstractContextManager):
 
 
 class Api(Process):
+    def get(self, path, timeout=LIMIT):
+        return requests.get(f"http://{self.address}{path}", timeout=timeout)
+
     def post(self, path, body, timeout=LIMIT, **options):
         return requests.post(f"http://{self.address}{path}", json=body, timeout=timeout, **options)
 
@@ -130,14 +133,14 @@ class Vllm(Api):
                 "kv_connector": "NetpathConnector",
                 "kv_connector_module_path": "netpath.vllm",
                 "kv_role": role,
-                "kv_load_failure_policy": "recompute",
+                "kv_load_failure_policy": "fail",  # the default, which the connector overrides
                 "kv_connector_extra_config": settings,
             }
             command += ["--kv-transfer-config", json.dumps(config)]
         super().__init__(name, port, command)
 
     def answers(self):
-        return requests.get(f"http://{self.address}/health", timeout=5).ok
+        return self.get("/health", timeout=5).ok
 
     def prefill(self, prompt, **body):
         """What a router would add to the decoder's request."""
@@ -146,7 +149,7 @@ class Vllm(Api):
         return {"kv_transfer_params": answer["kv_transfer_params"], **body}
 
     def metric(self, name, **labels):
-        text = requests.get(f"http://{self.address}/metrics", timeout=LIMIT).text
+        text = self.get("/metrics").text
         lines = "\n".join(line for line in text.splitlines() if line.startswith(f"vllm:{name}{{"))
         return sum(
             sample.value

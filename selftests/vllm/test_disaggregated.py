@@ -6,6 +6,9 @@ A new cache_salt keeps a prompt from hitting what vLLM cached in an earlier case
 
 import itertools
 import json
+import select
+import socket
+import struct
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -120,18 +123,52 @@ def test_only_what_the_decoder_lacks_is_read(expected, router, prefiller, decode
 
 
 def test_another_prompt_s_ticket_gives_none_of_its_cache(expected, prefiller, decoder):
-    failures = decoder.failures(kind="read")
+    failures, reads = decoder.failures(kind="ticket"), decoder.transfers("read")
     body = prefiller.prefill(PROMPTS[3], cache_salt=salt())
     assert decoder.complete(PROMPTS[13], **body) == expected[PROMPTS[13]]
-    assert decoder.failures(kind="read") == failures + 1
-    assert "it prefilled another prompt" in decoder.log.read_text()
+    assert (decoder.failures(kind="ticket"), decoder.transfers("read")) == (failures + 1, reads)
+    assert "its ticket is for another prompt" in decoder.log.read_text()
+    assert decoder.complete(PROMPTS[3], **body) == expected[PROMPTS[3]]
     prefiller.wait_until_free()
 
 
-def test_bad_params_are_computed_locally(expected, decoder):
-    params = {"do_remote_prefill": True, "remote_block_ids": [[1]], "netpath_hold": ["x"]}
-    assert decoder.complete(PROMPTS[0], kv_transfer_params=params) == expected[PROMPTS[0]]
-    assert decoder.failures(kind="ticket") == 1
+def test_a_sample_that_comes_after_the_release_is_computed(expected, prefiller, decoder):
+    """With n above 1, the last of a ticket's requests can be this late."""
+    prompt, failures = PROMPTS[4], decoder.failures(kind="read")
+    body = prefiller.prefill(prompt, cache_salt=salt())
+    assert decoder.complete(prompt, **body) == expected[prompt]
+    prefiller.wait_until_free()
+    choices = decoder.ask(prompt, n=3, temperature=1, top_k=1, **body)["choices"]
+    assert [each["text"] for each in choices] == [expected[prompt]] * 3
+    assert decoder.failures(kind="read") > failures
+
+
+def test_a_list_of_prompts(expected, router, prefiller, decoder):
+    prompts, reads = PROMPTS[5:8], decoder.transfers("read")
+    body = prefiller.prefill(prompts[0], cache_salt=salt())
+    for answer in (decoder.ask(prompts, **body), router.ask(prompts, cache_salt=salt())):
+        assert [each["text"] for each in answer["choices"]] == [expected[p] for p in prompts]
+    assert decoder.transfers("read") == reads + 1
+    prefiller.wait_until_free()
+
+
+def test_an_address_that_no_prefiller_issued_is_not_called(expected, prefiller, decoder):
+    prompt, failures = PROMPTS[0], decoder.failures(kind="ticket")
+    body = prefiller.prefill(prompt, cache_salt=salt())
+    params = body["kv_transfer_params"]
+    with socket.create_server(("127.0.0.1", 0)) as bystander:
+        address = bytearray.fromhex(params["netpath_workers"][0])
+        struct.pack_into("<H", address, 12, bystander.getsockname()[1])
+        altered = params | {"netpath_workers": [address.hex()]}
+        unsigned = {name: value for name, value in altered.items() if name != "netpath_signature"}
+        for bad in (altered, unsigned, {"do_remote_prefill": True, "netpath_hold": ["x"]}):
+            assert (
+                decoder.complete(prompt, **body | {"kv_transfer_params": bad}) == expected[prompt]
+            )
+        assert decoder.failures(kind="ticket") == failures + 3
+        assert decoder.complete(prompt, **body) == expected[prompt]
+        prefiller.wait_until_free()
+        assert not select.select([bystander], [], [], 0)[0]
 
 
 def test_a_request_that_the_decoder_rejects_frees_its_blocks(prefiller, decoder):

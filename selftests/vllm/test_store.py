@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: MIT
 """Prefix reuse from "netpath store serve". vLLM's own prefix cache is off."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
 import models
 import pytest
 from servers import BLOCK, Store, Vllm, concurrently, eventually, story
@@ -73,12 +76,37 @@ def test_preempted_requests_load_again(server):
     server.wait_until_free()
 
 
+def test_the_store_stops_under_a_queued_request(server, store):
+    prompt = story(2, 40)
+    computed, _ = ask(server, prompt, "queued")
+    assert len(computed["prompt_token_ids"]) > 8 * BLOCK
+    # These two leave too few blocks for the third, which waits with the store's answer in hand.
+    long = {"prompt": story(3, 40), "max_tokens": 150, "ignore_eos": True, "stream": True}
+    with contextlib.ExitStack() as blockers, ThreadPoolExecutor(1) as thread:
+        for salt in "12":
+            response = server.post("/v1/completions", long | {"cache_salt": salt}, stream=True)
+            blockers.callback(response.close)
+            next(lines := response.iter_lines())
+            blockers.callback(lines.close)
+        queued = thread.submit(server.complete, prompt, cache_salt="queued")
+        eventually(lambda: server.metric("num_requests_waiting"), "the request to queue")
+        steps = server.metric("iteration_tokens_total_count")
+        eventually(lambda: server.metric("iteration_tokens_total_count") > steps + 3, "its lookup")
+        store.kill()
+        blockers.close()
+        assert queued.result() == computed["text"]
+    assert server.failures(kind="load") >= 1
+    store.start()
+    eventually(lambda: ask(server, prompt, "queued")[1], "the store to be used again")
+
+
 def test_the_store_is_killed_and_restarted(server, store):
     computed, _ = ask(server, FIRST, "b")
+    failures = server.failures(kind="lookup")
     store.kill()
     answer, loaded = ask(server, FIRST, "b")
     assert (answer["text"], loaded) == (computed["text"], 0)
-    assert server.failures(kind="lookup") == 1
+    assert server.failures(kind="lookup") == failures + 1
 
     def loads_again():
         answer, loaded = ask(server, FIRST, "b")

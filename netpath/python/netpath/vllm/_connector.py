@@ -4,31 +4,29 @@
 from __future__ import annotations
 
 import errno
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-import vllm
 from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     KVConnectorBase_V1,
     KVConnectorHandshakeMetadata,
     KVConnectorMetadata,
     KVConnectorRole,
+    KVConnectorWorkerMetadata,
 )
 from vllm.v1.metrics.cache_hit_source import CacheHitSource
 from vllm.v1.request import RequestStatus
 
 from .._errors import UnsupportedError
-from . import _cache
+from . import _cache, _model, _plugin
 from ._ledger import Records, no_records
 from ._metrics import Metrics, Stats
-from ._plan import Greeting, Plan
+from ._plan import Greeting, Plan, Report
 from ._planner import Planner
 from ._settings import Settings
-from ._tasks import logger
 from ._worker import Worker
 
 _COMPLETED = (RequestStatus.FINISHED_STOPPED, RequestStatus.FINISHED_LENGTH_CAPPED)
@@ -43,6 +41,15 @@ class _Step(KVConnectorMetadata):
 @dataclass
 class _Handshake(KVConnectorHandshakeMetadata):
     greeting: Greeting
+    report: Report
+
+
+@dataclass
+class _Reports(KVConnectorWorkerMetadata):
+    by_rank: list[Report]
+
+    def aggregate(self, other: _Reports) -> _Reports:
+        return _Reports(self.by_rank + other.by_rank)
 
 
 class NetpathConnector(KVConnectorBase_V1):
@@ -50,12 +57,15 @@ class NetpathConnector(KVConnectorBase_V1):
 
     _planner: Planner  # in the scheduler
     _worker: Worker  # in a worker, once it has its caches
+    _surveyor: _model.Surveyor  # likewise
 
     def __init__(self, vllm_config: Any, role: KVConnectorRole, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
         config = vllm_config.kv_transfer_config
         self._settings = Settings.parse(config.kv_connector_extra_config)
         _check_support(vllm_config)
+        # No load is sure to succeed, and none is needed. The scheduler reads this after us.
+        config.kv_load_failure_policy = "recompute"
         self._side: Planner | Worker | None = None
         self._on_gpu = False
         self._failed_blocks: set[int] = set()
@@ -87,17 +97,22 @@ class NetpathConnector(KVConnectorBase_V1):
             raise _unsupported(
                 f"a KV cache that is run by {kinds}", "use a model with full attention or MLA"
             )
-        config = self._kv_transfer_config
-        if config.kv_load_failure_policy != "recompute":
-            logger.warning(
-                "a request whose blocks cannot be loaded will fail; to have them computed, add "
-                '"kv_load_failure_policy": "recompute" to --kv-transfer-config'
-            )
-        block_tokens = managers[0].block_size
-        self._side = self._planner = Planner(self._settings, config.engine_id, block_tokens)
+        engine = _model.Engine(self._vllm_config, kv_cache_manager)
+        self._side = self._planner = Planner(self._settings, engine)
+        _plugin.watch_engine(self._planner)
 
     def set_xfer_handshake_metadata(self, metadata: Mapping[int, _Handshake]) -> None:
-        self._planner.meet([metadata[rank].greeting for rank in sorted(metadata)])
+        ranks = [metadata[rank] for rank in sorted(metadata)]
+        self._planner.meet([each.greeting for each in ranks], [each.report for each in ranks])
+
+    def update_connector_output(self, connector_output: Any) -> None:
+        if reports := connector_output.kv_connector_worker_meta:
+            self._planner.learn(reports.by_rank)
+        self._planner.received(connector_output.finished_recving or ())
+
+    def has_pending_push_work(self) -> bool:
+        """A pause must wait for loads, or it could not reset the cache."""
+        return self._planner.is_receiving()
 
     def on_new_request(self, request: Any) -> None:
         self._planner.add(request)
@@ -129,9 +144,8 @@ class NetpathConnector(KVConnectorBase_V1):
         return self._planner.finish(request, block_ids, request.status in _COMPLETED)
 
     def reset_cache(self) -> bool:
-        if self._settings.stores:
-            logger.warning("the stores keep their blocks; for new weights, set a new model_id")
-        return not self._settings.stores
+        self._planner.reset()
+        return True
 
     # The workers
 
@@ -140,10 +154,11 @@ class NetpathConnector(KVConnectorBase_V1):
         device = next(iter(kv_caches.values())).device
         self._on_gpu = device.type == "cuda"
         rank, ranks = get_tensor_model_parallel_rank(), config.parallel_config.tensor_parallel_size
+        self._surveyor = _model.Surveyor(config)
         cache = _cache.register(
             settings.create_context(f"cuda:{device.index}" if self._on_gpu else "host"),
             kv_caches,
-            _identity(config, settings, kv_caches),
+            _model.configuration(config, kv_caches) | {"model_id": settings.model_id},
             rank=rank,
             ranks=ranks,
             heads=1
@@ -159,7 +174,7 @@ class NetpathConnector(KVConnectorBase_V1):
         self._side = self._worker = Worker(cache, settings, listen)
 
     def get_handshake_metadata(self) -> _Handshake:
-        return _Handshake(self._worker.greeting)
+        return _Handshake(self._worker.greeting, Report(weights=self._surveyor.first_weights))
 
     def bind_connector_metadata(self, connector_metadata: _Step) -> None:
         """All starts here, before the forward pass: start_load_kv() comes only after it."""
@@ -170,6 +185,12 @@ class NetpathConnector(KVConnectorBase_V1):
             after = torch.cuda.current_stream().record_event()
         if plan:
             self._worker.carry_out(plan, after)
+        if plan.doubt:
+            self._surveyor.survey(plan.doubt)
+
+    def build_connector_worker_meta(self) -> _Reports | None:
+        report = self._surveyor.take_report()
+        return _Reports([report]) if report else None
 
     def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
         """Like the next three, this is for connectors that the forward pass waits for."""
@@ -222,23 +243,3 @@ def _check_support(config: Any) -> None:
             raise _unsupported(option, "use tensor or data parallelism")
     if config.model_config.enable_sleep_mode:
         raise _unsupported("sleep mode, which unmaps the cache", "leave --enable-sleep-mode out")
-
-
-def _identity(config: Any, settings: Settings, layer_names: Mapping[str, object]) -> dict[str, str]:
-    model = config.model_config
-    layers = config.compilation_config.static_forward_context
-    # Each kernel orders the inside of a page in its own way, and the CPU's by instruction set.
-    kernels = {
-        f"{layers[name].get_attn_backend().get_name()} {getattr(layers[name], 'isa', '')}".strip()
-        for name in layer_names
-    }
-    return {
-        "model, or model_id,": settings.model_id or f"{model.model}@{model.revision or 'main'}",
-        "vLLM version": vllm.__version__,
-        "--dtype": str(model.dtype),
-        "--quantization": str(model.quantization),
-        "--hf-overrides": json.dumps(model.hf_overrides, sort_keys=True, default=str),
-        "--kv-cache-dtype": str(config.cache_config.cache_dtype),
-        "--block-size": str(config.cache_config.block_size),
-        "attention backend": ", ".join(sorted(kernels)),
-    }

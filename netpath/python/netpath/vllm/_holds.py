@@ -1,17 +1,20 @@
 # SPDX-License-Identifier: MIT
-"""The blocks that one rank of a prefiller keeps for decoders. There is no I/O here.
+"""The blocks that one rank of a prefiller keeps for decoders.
 
-A name is never used again, and vLLM frees blocks only after their hold has left the table.
-So if a hold is there before a read and after it, the read has seen only that request's KV.
+A name is never used again, and vLLM frees blocks only after their hold has left the table and
+its keys are revoked. So if a hold is there before a read and after it, the read has seen only
+that request's KV.
 """
 
 from __future__ import annotations
 
+import contextlib
 import secrets
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from .._keys import Key
 from ._plan import Offer
 
 # Two full servers that decode for each other would otherwise renew their holds for ever.
@@ -40,6 +43,7 @@ class _Hold:
     # With n > 1, a decoder makes several requests of one ticket.
     claimants: set[Hashable] = field(default_factory=set)
     released_by: set[int] = field(default_factory=set)
+    keys: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
 
 class Holds:
@@ -57,15 +61,17 @@ class Holds:
         """A ticket can reach a decoder before the scheduler's next plan reaches this rank."""
         return _serial(name) > self._newest
 
-    def claim(self, name: str, digest: str, claimant: Hashable) -> list[int]:
+    def claim(self, name: str, claimant: Hashable) -> list[int]:
         hold = self._find(name)
-        if digest != hold.offer.digest:
-            raise Refusal(
-                "it prefilled another prompt, adapter or cache_salt; send both the same request"
-            )
+        if not hold.offer.block_ids:
+            raise Refusal("its weights or the adapter changed while it computed the prompt")
         hold.claimants.add(claimant)
         self.renew(name)
         return hold.offer.block_ids
+
+    def attach(self, name: str, key: Key) -> Key:
+        """Revoke the key when the hold ends."""
+        return self._find(name).keys.enter_context(key)
 
     def renew(self, name: str) -> None:
         hold = self._find(name)
@@ -78,13 +84,18 @@ class Holds:
         hold.released_by.add(rank)
         if hold.claimants or len(hold.released_by) < readers:
             return None
-        return self._holds.pop(name).request
+        return self._end(name)
 
     def expire(self) -> list[str]:
         """End the holds whose time is up, and return their requests."""
         now = time.monotonic()
         late = [name for name, hold in self._holds.items() if hold.deadline <= now]
-        return [self._holds.pop(name).request for name in late]
+        return [self._end(name) for name in late]
+
+    def _end(self, name: str) -> str:
+        hold = self._holds.pop(name)
+        hold.keys.close()
+        return hold.request
 
     def _find(self, name: str) -> _Hold:
         if name not in self._holds:

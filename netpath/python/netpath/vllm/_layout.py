@@ -38,7 +38,7 @@ class Ranges(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """``identity`` has all that two caches must agree in.
+    """``identity`` has the configuration that two caches must agree in.
 
     ``heads`` counts the KV heads of all ranks. It is 0 unless every page is its rank's heads
     one after another, and then only ranks of equal numbers fit each other.
@@ -89,6 +89,12 @@ class Layout:
         table = np.array(self.layers, np.int64)
         offsets: Offsets = table[:, 1:2] + table[:, 2:3] * pages
         return offsets
+
+    def ranges_in(self, region: int, block_ids: Sequence[int]) -> Offsets:
+        """The offset and length of each page that the blocks have in a region."""
+        table = np.array(self.layers, np.int64)
+        inside = table[:, 0] == region
+        return np.stack(np.broadcast_arrays(self.offsets(block_ids)[inside], table[inside, 3:]), -1)
 
     def ranges_from(
         self, remote: Layout, local_ids: Sequence[int], remote_ids: Sequence[int]

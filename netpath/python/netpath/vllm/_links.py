@@ -9,7 +9,6 @@ import itertools
 
 from .._context import Context
 from .._errors import Error, PeerLostError, PeerTimeoutError
-from .._keys import RemoteKey
 from .._peer import Peer
 from ..kv import AbortedError
 from . import _wire
@@ -20,34 +19,34 @@ MAX_LINKS = 1024
 
 
 class Link:
-    """``layout``, ``keys`` (one for each layer) and ``lease`` are there after describe()."""
+    """``layout`` and ``lease`` are there after describe()."""
 
     def __init__(self, peer: Peer, timeout: float) -> None:
         self.peer = peer
         self._timeout = timeout
         self._ids = itertools.count()
-        self._calls: dict[int, asyncio.Future[_wire.Message]] = {}
+        self._calls: dict[int, asyncio.Future[_wire.Message | Error]] = {}
 
     async def describe(self) -> None:
         answer = await self.call("describe")
         try:
             self.layout = Layout.from_json(answer["layout"])
-            keys = [RemoteKey(bytes.fromhex(blob)) for blob in answer["keys"]]
-            self.keys = [keys[layer.region] for layer in self.layout.layers]
             self.lease = float(answer["lease"])
         except (LookupError, TypeError, ValueError) as error:
             raise _wire.malformed(f"a description with {error!r}") from None
 
     async def call(self, op: str, **arguments: object) -> _wire.Message:
         number = next(self._ids)
-        _wire.send(self.peer, {"id": number, "op": op, **arguments})
-        self._calls[number] = asyncio.get_running_loop().create_future()
+        future = self._calls[number] = asyncio.get_running_loop().create_future()
         try:
-            answer = await asyncio.wait_for(self._calls[number], self._timeout)
+            await _wire.send(self.peer, {"id": number, "op": op, **arguments})
+            answer: _wire.Message | Error = await asyncio.wait_for(future, self._timeout)
         except asyncio.TimeoutError:
             raise _silent(self._timeout) from None
         finally:
             del self._calls[number]
+        if isinstance(answer, Error):
+            raise PeerLostError(*answer.args)
         if "error" in answer:
             raise AbortedError(
                 errno.ESTALE, f"the prefiller refused to {op}: {answer['error']!s:.200}"
@@ -65,7 +64,7 @@ class Link:
         except Error as error:
             for future in self._calls.values():
                 if not future.done():
-                    future.set_exception(PeerLostError(*error.args))
+                    future.set_result(error)
 
 
 class Links:

@@ -40,7 +40,7 @@ class Mover:
         layout = self._cache.layout
         with self._lock:
             backlog = self._unsaved_blocks > layout.block_count // 2
-            if not backlog and not layout.is_copy:
+            if save.keys and not backlog and not layout.is_copy:
                 self._unsaved_blocks += len(save.block_ids)
                 self._savers.submit(self._save, request, save, after)
                 return
@@ -83,19 +83,19 @@ class Mover:
         self._ledger.received(request, failed)
 
     def _save(self, request: str, save: Save, after: Any) -> None:
-        if after is not None:
-            after.synchronize()
-        if not any(self._save_to(server, save) for server in self._targets):
+        if not any(self._save_to(server, save, after) for server in self._targets):
             self._ledger.count_failure("save")
         with self._lock:
             self._unsaved_blocks -= len(save.block_ids)
         self._ledger.unpin(request)
 
-    def _save_to(self, server: StoreServer, save: Save) -> bool:
+    def _save_to(self, server: StoreServer, save: Save, after: Any) -> bool:
         if server.resting:
             return False
         started = time.monotonic()
         try:
+            if after is not None:
+                after.synchronize()
             keys = shard_keys(save.keys, [self._cache.layout.shard])
             stored = server.store.prefix(keys)
             if stored < len(keys):

@@ -3,9 +3,32 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, field
 
 from ._ticket import Ticket
+
+# Of the pieces of a rank's weights, by the tensor's name and the piece's first coordinates.
+Checksums = dict[tuple[str, tuple[int, ...]], int]
+
+
+class Doubt(enum.IntEnum):
+    """What has happened that may have changed the model. Each includes those before it."""
+
+    NONE = 0
+    ADAPTERS = 1  # one was added or removed
+    RESET = 2  # of a cache, which follows updates that nothing else announces
+    CALL = 3  # of any method of the workers
+
+
+@dataclass
+class Report:
+    """From a worker: at the start, for a plan with a doubt, and when it has loaded an adapter."""
+
+    answers: Doubt = Doubt.NONE
+    weights: list[Checksums] = field(default_factory=list)  # none if they were not measured
+    loaded: dict[int, str] = field(default_factory=dict)  # the digests of adapters, by their ids
+    resident: set[int] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -20,10 +43,9 @@ class Greeting:
 
 @dataclass(frozen=True)
 class Offer:
-    """Keep a prompt's blocks for a decoder."""
+    """Keep a prompt's blocks for a decoder. It has none if it was withdrawn."""
 
     hold: str
-    digest: str
     block_ids: list[int]
 
 
@@ -33,7 +55,6 @@ class Claim:
 
     request: str
     ticket: Ticket
-    digest: str
 
 
 @dataclass(frozen=True)
@@ -71,6 +92,7 @@ class Plan:
     drops: set[str] = field(default_factory=set)
     loads: dict[str, Load] = field(default_factory=dict)
     saves: dict[str, Save] = field(default_factory=dict)
+    doubt: Doubt = Doubt.NONE
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

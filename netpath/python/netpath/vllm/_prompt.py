@@ -3,13 +3,20 @@
 
 import hashlib
 import json
+import re
+import secrets
 from typing import Any
 
 import numpy as np
 
+_HASH = re.compile(r"[0-9a-f]{64}$")
+_PROCESS = secrets.token_hex(16)
+
 
 def has_tokens(request: Any) -> bool:
-    """Embeddings that a client supplies have no names, so their KV is never shared."""
+    """Embeddings from a client, and media that stream in, have no names and are never shared."""
+    if request.mm_features and getattr(request, "resumable", False):
+        return False
     return request.prompt_embeds is None and bool(request.prompt_token_ids)
 
 
@@ -19,17 +26,38 @@ def may_load(request: Any) -> bool:
     return has_tokens(request) and not any(getattr(request, flag, False) for flag in flags)
 
 
-def conditions(request: Any) -> str:
+def conditions(request: Any, media_are_hashed: bool) -> str:
     """All but the tokens. An image's tokens are placeholders, the same for any image."""
-    lora = request.lora_request
     media = [
-        [each.identifier, each.mm_position.offset, each.mm_position.length]
+        [_name(each, media_are_hashed), each.mm_position.offset, each.mm_position.length]
         for each in request.mm_features or ()
     ]
-    return json.dumps([request.cache_salt, lora and [lora.lora_name, lora.lora_path], media])
+    return json.dumps([request.cache_salt, media])
 
 
-def digest(request: Any, tokens: int) -> str:
+def digest(request: Any, conditions: str, tokens: int) -> str:
     """Name the start of the prompt."""
     ids = np.array((request.prompt_token_ids or [])[:tokens], "<i8")
-    return hashlib.sha256(conditions(request).encode() + b"\0" + ids.tobytes()).hexdigest()
+    return hashlib.sha256(conditions.encode() + b"\0" + ids.tobytes()).hexdigest()
+
+
+def _name(feature: Any, hashed: bool) -> str:
+    """vLLM's name for a medium can be a client's, or a number that every server counts from 1."""
+    if hashed and _HASH.search(feature.identifier):
+        return str(feature.identifier)
+    # With a cache in shared memory, the scheduler has only an address.
+    if feature.data is None or "address" in feature.data:
+        return f"{_PROCESS} {feature.identifier}"
+    return _hash(sorted(feature.data.get_data().items()))
+
+
+def _hash(data: Any) -> str:
+    import torch
+
+    if isinstance(data, torch.Tensor):
+        state = hashlib.sha256(f"{data.dtype} {list(data.shape)}".encode())
+        state.update(data.cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
+    else:
+        parts = [_hash(each) for each in data] if isinstance(data, list | tuple) else data
+        state = hashlib.sha256(repr(parts).encode())
+    return state.hexdigest()

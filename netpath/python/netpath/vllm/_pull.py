@@ -8,13 +8,13 @@ gets its blocks back only when nothing can land in them.
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Awaitable, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from .._descriptors import Descriptors
 from .._errors import Error
+from .._keys import RemoteKey
 from .._transfer import Completion, Transfer
 from . import _shards, _wire
 from ._cache import Cache
@@ -24,6 +24,12 @@ from ._plan import Claim, Read
 from ._tasks import Tasks, logger
 
 T = TypeVar("T")
+
+
+class _Grant(NamedTuple):
+    link: Link
+    blocks: list[int]
+    keys: list[RemoteKey]  # one for each layer
 
 
 async def _all(jobs: Iterable[Awaitable[T]]) -> list[T]:
@@ -74,12 +80,15 @@ class Pull:
             self._ledger.received(self._request, await self._fill(self._read, claims))
         else:
             claims.exception()  # nothing depended on them
-        await asyncio.gather(*map(self._release, list(self._renewals)), return_exceptions=True)
+        try:
+            await _all(map(self._release, list(self._renewals)))
+        except Error as error:  # the hold has ended, or will expire
+            logger.info("cannot release the blocks of %s: %s", self._request, error.strerror)
 
-    async def _fill(self, read: Read, claims: Awaitable[list[tuple[Link, list[int]]]]) -> list[int]:
+    async def _fill(self, read: Read, claims: Awaitable[list[_Grant]]) -> list[int]:
         """Returns the blocks that failed."""
         try:
-            reads = await _all(self._read_from(*granted, read) for granted in await claims)
+            reads = await _all(self._read_from(grant, read) for grant in await claims)
             # The bytes count only if the holds have outlasted the reads.
             await _all(map(self._release, list(self._renewals)))
         except Exception as error:
@@ -100,25 +109,27 @@ class Pull:
         )
         return []
 
-    async def _claim_at(self, rank: int) -> tuple[Link, list[int]]:
+    async def _claim_at(self, rank: int) -> _Grant:
         ticket = self._claim.ticket
         link = await self._links.get(ticket.workers[rank])
         if (link.layout.rank, link.layout.ranks) != (rank, len(ticket.workers)):
             raise _wire.malformed("another rank than the ticket names")
         self._renewals[link] = self._tasks.spawn(self._renew(link))
-        answer = await link.call(
-            "claim", hold=ticket.hold, claimant=self._claimant, digest=self._claim.digest
-        )
-        return link, answer["blocks"]
+        answer = await link.call("claim", hold=ticket.hold, claimant=self._claimant)
+        keys = [RemoteKey(bytes.fromhex(blob)) for blob in answer["keys"]]
+        return _Grant(link, answer["blocks"], [keys[layer.region] for layer in link.layout.layers])
 
     async def _renew(self, link: Link) -> None:
         """A request can wait for blocks, or for a slow network, for longer than a lease."""
-        with contextlib.suppress(Error):  # the release finds out
+        try:
             while True:
                 await asyncio.sleep(link.lease / 4)
                 await link.call("renew", hold=self._claim.ticket.hold)
+        except Error as error:  # if the hold has ended, the read or the release fails
+            logger.warning("cannot renew the hold of %s: %s", self._request, error.strerror)
 
-    async def _read_from(self, link: Link, held: list[int], read: Read) -> Completion | None:
+    async def _read_from(self, grant: _Grant, read: Read) -> Completion | None:
+        link, held, keys = grant
         remote_ids = held[read.first :][: len(read.block_ids)]
         ranges = self._cache.layout.ranges_from(link.layout, read.block_ids, remote_ids)
         if len(remote_ids) != len(read.block_ids):
@@ -126,7 +137,7 @@ class Pull:
         if not ranges or self._dropped:
             return None
         regions = [self._cache.regions[layer.region] for layer in self._cache.layout.layers]
-        transfer = link.peer.read(Descriptors(regions, link.keys, *ranges), after=self._after)
+        transfer = link.peer.read(Descriptors(regions, keys, *ranges), after=self._after)
         self._transfers.append(transfer)
         return await transfer
 

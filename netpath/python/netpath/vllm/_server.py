@@ -47,42 +47,42 @@ class Server:
 
     async def _serve(self, peer: Peer) -> None:
         try:
-            with peer, contextlib.ExitStack() as revoke:
-                keys = [
-                    revoke.enter_context(region.create_key(read=True, peer=peer)).export().hex()
-                    for region in self._cache.regions
-                ]
+            with peer:
                 while True:
-                    self._tasks.spawn(self._answer(peer, keys, await _wire.receive(peer)))
+                    self._tasks.spawn(self._answer(peer, await _wire.receive(peer)))
         except PeerLostError as error:
             logger.info("a decoder has left: %s", error.strerror)
         except Error as error:
             logger.warning("dropped %s: %s", peer, error.strerror)
 
-    async def _answer(self, peer: Peer, keys: list[str], message: _wire.Message) -> None:
+    async def _answer(self, peer: Peer, message: _wire.Message) -> None:
         try:
             if "hold" in message:
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._await_offer(message["hold"]), self._patience)
-            answer = self._handle(keys, message)
-        except Refusal as refusal:
+            answer = self._handle(peer, message)
+        except (Refusal, Error) as refusal:
             answer = {"error": str(refusal)}
         except (AttributeError, ValueError):
             answer = {"error": "it did not understand; run the same release at both ends"}
-        with contextlib.suppress(Error):  # _serve() reports the loss
-            _wire.send(peer, {"id": message["id"], **answer})
+        try:
+            await _wire.send(peer, {"id": message["id"], **answer})
+        except Error as error:
+            logger.warning("cannot answer %s: %s", peer, error.strerror)
+            self._ledger.count_failure("message")
 
     async def _await_offer(self, hold: str) -> None:
         while self._holds.is_coming(hold):
             await self._offered.wait()
 
-    def _handle(self, keys: list[str], message: _wire.Message) -> _wire.Message:
+    def _handle(self, peer: Peer, message: _wire.Message) -> _wire.Message:
         match message:
             case {"op": "describe"}:
                 layout = dataclasses.asdict(self._cache.layout)
-                return {"layout": layout, "keys": keys, "lease": self._holds.lease}
-            case {"op": "claim", "hold": hold, "claimant": str(claimant), "digest": digest}:
-                return {"blocks": self._holds.claim(hold, digest, claimant)}
+                return {"layout": layout, "lease": self._holds.lease}
+            case {"op": "claim", "hold": hold, "claimant": str(claimant)}:
+                blocks = self._holds.claim(hold, claimant)
+                return {"blocks": blocks, "keys": self._grant(peer, hold, blocks)}
             case {"op": "renew", "hold": hold}:
                 self._holds.renew(hold)
             case {
@@ -97,3 +97,11 @@ class Server:
             case _:
                 raise ValueError
         return {}
+
+    def _grant(self, peer: Peer, hold: str, blocks: list[int]) -> list[str]:
+        blobs = []
+        for number, region in enumerate(self._cache.regions):
+            ranges = self._cache.layout.ranges_in(number, blocks)
+            key = self._holds.attach(hold, region.create_key(read=True, peer=peer, ranges=ranges))
+            blobs.append(key.export().hex())
+        return blobs

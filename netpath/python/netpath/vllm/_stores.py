@@ -5,20 +5,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from .. import store
 from .._context import Context
-from . import _prompt
 from ._tasks import logger
 
 REST_SECONDS = 10.0
-
-
-def block_keys(fingerprint: str, request: Any, tokens: int, block_tokens: int) -> list[bytes]:
-    """One for each full block among the request's first ``tokens``."""
-    model = f"vllm {fingerprint} {_prompt.conditions(request)}"
-    return store.chain_keys(model, request.all_token_ids[:tokens], block_tokens)
 
 
 def shard_keys(keys: Iterable[bytes], shards: Sequence[int]) -> list[bytes]:

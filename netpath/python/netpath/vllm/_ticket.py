@@ -1,19 +1,28 @@
 # SPDX-License-Identifier: MIT
-"""The kv_transfer_params that a router carries from a prefiller to a decoder."""
+"""The kv_transfer_params that a router carries from a prefiller to a decoder.
+
+A client can send any, so a decoder uses nothing of a ticket before it has checked the signature.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import re
+import functools
+import hashlib
+import hmac
+import json
+import os
+import secrets
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from .._errors import ArgumentError, invalid
+from .._errors import invalid
+from ._tasks import logger
 
-MAX_RANKS = 256
-MAX_TOKENS = 1 << 24
-_HOLD = re.compile(r"[1-9][0-9]{0,17}-[0-9a-f]{32}")
-_ADDRESS = re.compile(r"(?:[0-9a-f]{2}){1,512}")
+_SIGNED = ("netpath_hold", "netpath_workers", "netpath_prompt", "netpath_model")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,37 +32,85 @@ class Ticket:
     hold: str
     workers: tuple[bytes, ...]  # from Context.export(), by rank
     tokens: int
+    prompt: str  # the digest of those tokens
+    model: str  # that of the weights and the adapter
 
-    def to_params(self) -> dict[str, Any]:
-        return {
+    def to_params(self, key: bytes) -> dict[str, Any]:
+        params = {
             "do_remote_prefill": True,
             "do_remote_decode": False,
             "tp_size": len(self.workers),
             "remote_num_tokens": self.tokens,
             "netpath_hold": self.hold,
             "netpath_workers": [address.hex() for address in self.workers],
+            "netpath_prompt": self.prompt,
+            "netpath_model": self.model,
         }
+        return params | {"netpath_signature": _sign(params, key)}
 
     @classmethod
-    def from_params(cls, params: Mapping[str, Any]) -> Ticket:
-        hold, workers = params.get("netpath_hold"), params.get("netpath_workers")
-        tokens: Any = params.get("remote_num_tokens")
-        if not isinstance(hold, str) or not _HOLD.fullmatch(hold):
-            raise _bad("netpath_hold", "is missing or malformed")
-        if not (
-            isinstance(workers, list)
-            and 0 < len(workers) <= MAX_RANKS
-            and all(isinstance(each, str) and _ADDRESS.fullmatch(each) for each in workers)
-        ):
-            raise _bad("netpath_workers", f"is no list of 1 to {MAX_RANKS} addresses")
-        # A router that speaks protobuf turns every number into a float.
-        if type(tokens) not in (int, float) or not 0 < tokens <= MAX_TOKENS or tokens % 1:
-            raise _bad("remote_num_tokens", f"is no count from 1 to {MAX_TOKENS}")
-        return cls(hold, tuple(map(bytes.fromhex, workers)), int(tokens))
+    def from_params(cls, params: Mapping[str, Any], key: bytes) -> Ticket:
+        try:
+            signed = hmac.compare_digest(params["netpath_signature"], _sign(params, key))
+        except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
+            raise invalid(
+                "its kv_transfer_params are incomplete or malformed; the router must pass on all "
+                "that a prefiller with this release of NetpathConnector returned"
+            ) from None
+        if not signed:
+            raise invalid(
+                "no prefiller has issued its kv_transfer_params; if one has, pass them on "
+                "unchanged, and give both servers the same NETPATH_SECRET"
+            )
+        hold, workers, prompt, model = (params[name] for name in _SIGNED)
+        tokens = int(float(params["remote_num_tokens"]))
+        return cls(hold, tuple(map(bytes.fromhex, workers)), tokens, prompt, model)
 
 
-def _bad(field: str, why: str) -> ArgumentError:
-    return invalid(
-        f"{field} in kv_transfer_params {why}; the router must pass on all that a prefiller "
-        "with NetpathConnector returned"
+def _sign(params: Mapping[str, Any], key: bytes) -> str:
+    # A router that speaks protobuf turns every number into a float.
+    fields = [float(params["remote_num_tokens"]), *(params[name] for name in _SIGNED)]
+    return hmac.new(key, json.dumps(fields).encode(), "sha256").hexdigest()
+
+
+def signing_key() -> bytes:
+    """From the library's secret, or else from one that all of this user's servers share."""
+    secret = os.environb.get(b"NETPATH_SECRET", b"")
+    if not secret and (path := os.environ.get("NETPATH_SECRET_FILE")):
+        try:
+            secret = Path(path).read_bytes()
+        except OSError as error:
+            raise invalid(f"cannot read the secret file {path}: {error.strerror}") from None
+    return _stretch(secret.strip()) if secret else _user_key()
+
+
+@functools.cache
+def _stretch(secret: bytes) -> bytes:
+    """Clients can see tickets, so guessing the secret from one must be slow."""
+    return hashlib.scrypt(secret, salt=b"netpath vllm ticket", n=1 << 14, r=8, p=1, dklen=32)
+
+
+def _user_key() -> bytes:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    path, fresh = Path(state, "netpath", "ticket-key"), secrets.token_bytes(32)
+    try:
+        if not path.exists():
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            # Of servers that start together one wins, and none sees half of a key.
+            with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as file:
+                file.write(fresh)
+                os.fsync(file.fileno())
+                with contextlib.suppress(FileExistsError):
+                    os.link(file.name, path)
+        key = path.read_bytes()
+        if len(key) == len(fresh):
+            return key
+        reason = "it is damaged, so delete it"
+    except OSError as error:
+        reason = str(error.strerror)
+    logger.warning(
+        "no tickets pass between this server and others without NETPATH_SECRET or %s: %s",
+        path,
+        reason,
     )
+    return fresh

@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: MIT
+"""What vLLM's connector interface does not offer: the weights, and news of their change.
+
+vLLM calls install() in each of its processes, before it loads a model. Nothing changes for a
+server without the connector.
+"""
+
+from __future__ import annotations
+
+import errno
+import functools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .._errors import UnsupportedError
+from ._plan import Doubt
+
+if TYPE_CHECKING:
+    from ._planner import Planner
+    from ._weights import Weights
+
+_ENGINE_CALLS = {
+    "add_lora": Doubt.ADAPTERS,
+    "remove_lora": Doubt.ADAPTERS,
+    "reset_prefix_cache": Doubt.RESET,
+    # reload_weights, weight transfers, apply_model and the methods of worker extensions.
+    "collective_rpc": Doubt.CALL,
+}
+_workers: list[tuple[weakref.ref[Any], Weights]] = []
+_planners: weakref.WeakSet[Planner] = weakref.WeakSet()
+
+
+def install() -> None:
+    from vllm.v1.worker.worker_base import WorkerBase
+
+    _after(WorkerBase, "__init__", lambda worker, _: _adopt(worker))
+
+
+def find_worker() -> tuple[Any, Weights]:
+    """vLLM's worker in this process."""
+    if not _workers:
+        raise UnsupportedError(
+            errno.EOPNOTSUPP,
+            "vLLM has not loaded netpath's plugin; install netpath with pip, and if VLLM_PLUGINS "
+            "is set, add netpath to it",
+        )
+    worker, weights = _workers[-1]
+    return worker(), weights
+
+
+def watch_engine(planner: Planner) -> None:
+    """The engine's calls run on the scheduler's thread, between steps."""
+    _hook_engine()
+    _planners.add(planner)
+
+
+@functools.cache
+def _hook_engine() -> None:
+    from vllm.v1.engine.core import EngineCore
+
+    for name, doubt in _ENGINE_CALLS.items():
+        _after(EngineCore, name, functools.partial(_raise_doubt, doubt))
+    reset = EngineCore.reset_prefix_cache
+
+    @functools.wraps(reset)
+    def unload_and_reset(
+        engine: Any, reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> Any:
+        if reset_running_requests:
+            _unload(engine.scheduler)
+        return reset(engine, reset_running_requests, reset_connector)
+
+    EngineCore.reset_prefix_cache = unload_and_reset
+
+
+def _raise_doubt(doubt: Doubt, *_: object) -> None:
+    for planner in _planners:
+        planner.identity.doubt(doubt)
+
+
+def _unload(scheduler: Any) -> None:
+    """vLLM preempts the running requests for a reset, but fails on those that have only loaded."""
+    for planner in _planners:
+        for request in planner.loaded():
+            if scheduler.requests.get(request.request_id) is request:
+                scheduler.kv_cache_manager.free(request)
+                request.num_computed_tokens = 0
+
+
+def _adopt(worker: Any) -> None:
+    # The name can also be among the settings of a MultiConnector.
+    if "NetpathConnector" in repr(getattr(worker, "kv_transfer_config", None)):
+        from vllm.model_executor.model_loader.base_loader import BaseModelLoader
+
+        from ._weights import Weights
+
+        weights = Weights()
+        _workers.append((weakref.ref(worker), weights))
+        _after(
+            BaseModelLoader,
+            "create_model",
+            lambda _, model: weights.watch(model) if model else None,
+        )
+
+
+def _after(owner: type, name: str, notice: Callable[[Any, Any], object]) -> None:
+    """Call notice(self, result) after a method. One that fails may have done half of its work."""
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def noticed(self: Any, *arguments: Any, **options: Any) -> Any:
+        result = None
+        try:
+            result = method(self, *arguments, **options)
+            return result
+        finally:
+            notice(self, result)
+
+    setattr(owner, name, noticed)
