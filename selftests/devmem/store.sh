@@ -91,7 +91,6 @@ attach_twice() {
 serve_as() {
 	echo "$2" >"$tmp/boot_id"
 	echo "$3" >"$tmp/machine-id"
-	[[ -e /etc/machine-id ]] || touch /etc/machine-id
 	# shellcheck disable=SC2016 # for the inner shell
 	start server unshare -um sh -ec 'echo "$1" >/proc/sys/kernel/hostname
 		[ "$2" = same ] || mount --bind "$4/boot_id" /proc/sys/kernel/random/boot_id
