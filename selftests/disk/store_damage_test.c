@@ -111,9 +111,9 @@ static void kills_when_full(void)
 	}
 	netpath_store_close(shelf.store);
 	rig_close(&rig);
-	for (u32 i = 0; i < NR_MOVES || promises->operations < NR_MOVES; i++) {
+	for (u32 i = 0; i < NR_MOVES || promises->operations < NR_BLOCKS; i++) {
 		promises->started = false;
-		kill_at_random(replace_and_resize, &promises->started, 40000 + i * 5000);
+		kill_at_random(replace_and_resize, &promises->started, 30000 + i * i * 500);
 	}
 	shelf = recover();
 	netpath_store_close(shelf.store);

@@ -34,7 +34,7 @@ int shelf_put(struct shelf *shelf, u32 number, u64 length, u32 seed);
 /* The same, or -EILSEQ if the bytes differ. Checks that none around them has changed. */
 int shelf_get(struct shelf *shelf, u32 number, u64 length, u32 seed);
 
-/* A put, to a store in this process, whose source fails after @sent bytes. */
+/* A put, to a store in this process, whose source fails after @sent bytes, if it has more. */
 int shelf_put_cut_off(struct shelf *shelf, u32 number, u64 length, u64 sent);
 
 /* @count blocks from @first on, each of NR_LAYERS spans. Returns how many arrived right. */
