@@ -22,16 +22,16 @@ static int check_ranges(const struct netpath_key_opts *opts, u64 length, struct 
 	return 0;
 }
 
-static int check_guards(const struct netpath_key_opts *opts, struct netpath_error *err)
+static int check_conditions(const struct netpath_key_opts *opts, struct netpath_error *err)
 {
-	if (opts->nr_guards > NETPATH_MAX_GUARDS)
-		return np_fail(err, -E2BIG, "%zu guards exceed a key's limit of %d",
-			       opts->nr_guards, NETPATH_MAX_GUARDS);
-	for (size_t i = 0; i < opts->nr_guards; i++)
-		if (!opts->guards || !opts->guards[i].word ||
-		    (uintptr_t)opts->guards[i].word % sizeof(u64))
-			return np_fail(err, -EINVAL, "guard %zu of the key needs an aligned word",
-				       i);
+	if (opts->nr_conditions > NETPATH_MAX_CONDITIONS)
+		return np_fail(err, -E2BIG, "%zu conditions exceed a key's limit of %d",
+			       opts->nr_conditions, NETPATH_MAX_CONDITIONS);
+	for (size_t i = 0; i < opts->nr_conditions; i++)
+		if (!opts->conditions || !opts->conditions[i].word ||
+		    (uintptr_t)opts->conditions[i].word % sizeof(u64))
+			return np_fail(err, -EINVAL,
+				       "condition %zu of the key needs an aligned word", i);
 	return 0;
 }
 
@@ -49,7 +49,7 @@ static int create(const struct netpath_key *model, const struct netpath_key_opts
 		return ret;
 	if (opts.peer && opts.peer->ctx != ctx)
 		return np_fail(err, -EINVAL, "the key's peer belongs to another context");
-	ret = check_ranges(&opts, model->length, err) ?: check_guards(&opts, err);
+	ret = check_ranges(&opts, model->length, err) ?: check_conditions(&opts, err);
 	if (ret)
 		return ret;
 	if (!opts.ranges) {
@@ -61,8 +61,8 @@ static int create(const struct netpath_key *model, const struct netpath_key_opts
 		return np_fail_nomem(err);
 	*key = *model;
 	np_key_set_ranges(key, opts.ranges, opts.nr_ranges);
-	for (; key->nr_guards < opts.nr_guards; key->nr_guards++)
-		key->guards[key->nr_guards] = opts.guards[key->nr_guards];
+	for (; key->nr_conditions < opts.nr_conditions; key->nr_conditions++)
+		key->conditions[key->nr_conditions] = opts.conditions[key->nr_conditions];
 	key->only_peer = opts.peer ? opts.peer->session.id : 0;
 	key->user_data = opts.user_data;
 	if (opts.lifetime_ms)

@@ -34,7 +34,7 @@ extern "C" {
 #define NETPATH_MAX_NAME	 63 /* bytes */
 #define NETPATH_MAX_LANES	 16 /* to one peer, each way */
 #define NETPATH_MAX_INTERFACES	 8
-#define NETPATH_MAX_GUARDS	 8 /* of one key */
+#define NETPATH_MAX_CONDITIONS	 8 /* of one key */
 #define NETPATH_MAX_PEERS	 1024 /* that connected to one context */
 #define NETPATH_MAX_BLOB	 320 /* bytes in a serialised key or address */
 #define NETPATH_MAX_TEXT	 512 /* bytes in a message, with its NUL */
@@ -420,11 +420,11 @@ struct netpath_range {
 };
 
 /**
- * struct netpath_guard - a condition on a key, for memory that can go stale without a call
+ * struct netpath_condition - what a key depends on, for memory that can go stale without a call
  * @word: an aligned word, which the caller keeps readable until the key is revoked
  * @value: what it must hold
  */
-struct netpath_guard {
+struct netpath_condition {
 	const uint64_t *word;
 	uint64_t value;
 };
@@ -439,9 +439,9 @@ struct netpath_guard {
  *	overlap, in any order. Transfers still count offsets from the region's start,
  *	and complete with -EACCES if they touch any other byte
  * @nr_ranges: entries in @ranges, at most NETPATH_MAX_DESCS
- * @guards: copied by the call. While one does not hold, transfers under the key fail
+ * @conditions: copied by the call. While one does not hold, transfers under the key fail
  *	with -EKEYREVOKED. Copies that have started go on, so the memory must stay valid
- * @nr_guards: entries in @guards, at most NETPATH_MAX_GUARDS
+ * @nr_conditions: entries in @conditions, at most NETPATH_MAX_CONDITIONS
  */
 struct netpath_key_opts {
 	size_t size;
@@ -450,8 +450,8 @@ struct netpath_key_opts {
 	uint64_t user_data;
 	const struct netpath_range *ranges;
 	size_t nr_ranges;
-	const struct netpath_guard *guards;
-	size_t nr_guards;
+	const struct netpath_condition *conditions;
+	size_t nr_conditions;
 };
 
 /**

@@ -18,8 +18,8 @@ struct netpath_key {
 	u64 only_peer; /* 0: any */
 	u64 expires; /* 0: never */
 	u64 user_data;
-	size_t nr_guards;
-	struct netpath_guard guards[NETPATH_MAX_GUARDS];
+	size_t nr_conditions;
+	struct netpath_condition conditions[NETPATH_MAX_CONDITIONS];
 	/* What it covers: in order, none empty, and no two touching. */
 	size_t nr_ranges;
 	struct netpath_range ranges[];
@@ -57,13 +57,14 @@ struct np_key_claim {
  */
 int np_keys_claim(struct np_keys *keys, const struct np_key_claim *claim, struct netpath_key **key);
 
-/* By a call or by a guard, whose word may be gone after the call. */
+/* By a call or by a condition, whose word may be gone after the call. */
 static inline bool np_key_is_revoked(const struct netpath_key *key)
 {
 	if (key->revoked)
 		return true;
-	for (size_t i = 0; i < key->nr_guards; i++)
-		if (__atomic_load_n(key->guards[i].word, __ATOMIC_RELAXED) != key->guards[i].value)
+	for (size_t i = 0; i < key->nr_conditions; i++)
+		if (__atomic_load_n(key->conditions[i].word, __ATOMIC_RELAXED) !=
+		    key->conditions[i].value)
 			return true;
 	return false;
 }

@@ -121,12 +121,14 @@ static void key_covers_its_ranges(void)
 	pair_stop();
 }
 
-static void key_obeys_its_guards(void)
+static void key_obeys_its_conditions(void)
 {
 	const u32 both = NETPATH_KEY_READ | NETPATH_KEY_WRITE;
 	uint64_t words[] = { 5, 6 };
-	struct netpath_guard guards[] = { { &words[0], 5 }, { &words[1], 6 } };
-	struct netpath_key_opts opts = { .size = sizeof(opts), .guards = guards, .nr_guards = 2 };
+	struct netpath_condition conditions[] = { { &words[0], 5 }, { &words[1], 6 } };
+	struct netpath_key_opts opts = { .size = sizeof(opts),
+					 .conditions = conditions,
+					 .nr_conditions = 2 };
 	struct netpath_remote_key remote;
 	struct netpath_key *key;
 
@@ -139,10 +141,10 @@ static void key_obeys_its_guards(void)
 	CHECK_EQ(next_status(server, NOTIFICATION), 0);
 	netpath_key_revoke(key);
 
-	guards[1].word = NULL;
+	conditions[1].word = NULL;
 	CHECK_EQ(netpath_key_create(there.region, both, &opts, &key, &rig_error), -EINVAL);
-	CHECK(strstr(rig_error.message, "guard 1 of the key"));
-	opts.nr_guards = NETPATH_MAX_GUARDS + 1;
+	CHECK(strstr(rig_error.message, "condition 1 of the key"));
+	opts.nr_conditions = NETPATH_MAX_CONDITIONS + 1;
 	CHECK_EQ(netpath_key_create(there.region, both, &opts, &key, NULL), -E2BIG);
 	pair_stop();
 }
@@ -366,7 +368,7 @@ static const struct test_case cases[] = {
 #endif
 	{ "the target refuses stale keys, wrong rights and bad ranges", target_refuses },
 	{ "a key with ranges covers those and no other byte", key_covers_its_ranges, true },
-	{ "a key works only while its guards hold", key_obeys_its_guards, true },
+	{ "a key works only while its conditions hold", key_obeys_its_conditions, true },
 	{ "the initiator refuses bad requests at once", initiator_refuses, true },
 	{ "nothing of a cancelled write lands afterwards", cancel_write },
 	{ "nothing of a cancelled read lands afterwards", cancel_read },

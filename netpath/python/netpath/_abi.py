@@ -116,7 +116,7 @@ class Extent(Structure):
     _fields_ = [("fd", c_int32), ("reserved", c_uint32), ("offset", c_uint64), ("length", c_uint64)]
 
 
-class Guard(Structure):
+class Condition(Structure):
     _fields_ = [("word", c_void_p), ("value", c_uint64)]
 
 
@@ -128,8 +128,8 @@ class KeyOpts(Sized):
         ("user_data", c_uint64),
         ("ranges", c_void_p),
         ("nr_ranges", c_size_t),
-        ("guards", c_void_p),
-        ("nr_guards", c_size_t),
+        ("conditions", c_void_p),
+        ("nr_conditions", c_size_t),
     ]
 
 

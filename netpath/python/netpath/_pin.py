@@ -21,7 +21,7 @@ _CTYPES = ctypes.Array.__mro__[1]
 class Pin:
     """Holds ``origin`` and whatever it is a view of in place, until release().
 
-    ``guards`` are the words that change if it leaves its memory all the same. The library
+    ``conditions`` are the words that change if it leaves its memory all the same. The library
     checks them for peers, and holds() for this end. Their owners live as long as the pin.
     """
 
@@ -32,7 +32,9 @@ class Pin:
         addresses = self._hold(origin)
         self._words = [ctypes.c_uint64.from_address(address) for address in addresses]
         self._values = [word.value for word in self._words]
-        self.guards = (_abi.Guard * len(addresses))(*map(_abi.Guard, addresses, self._values))
+        self.conditions = (_abi.Condition * len(addresses))(
+            *map(_abi.Condition, addresses, self._values)
+        )
 
     @property
     def movable(self) -> bool:
@@ -44,7 +46,7 @@ class Pin:
         return [word.value for word in self._words] == self._values
 
     def release(self) -> None:
-        """No key may have the guards any more, and no thread be in holds()."""
+        """No key may have the conditions any more, and no thread be in holds()."""
         self._words = [ctypes.c_uint64(word.value) for word in self._words]
         storage, self._storage = self._storage, None
         if storage is not None:

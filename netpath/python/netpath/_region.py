@@ -89,9 +89,9 @@ class Region(Closing):
             raise invalid("the key's peer belongs to another context")
         rights = _abi.KEY_READ * bool(read) | _abi.KEY_WRITE * bool(write)
         options = _abi.KeyOpts(lifetime_ms=_library.milliseconds("lifetime", lifetime, 48))
-        options.guards, options.nr_guards = (
-            ctypes.addressof(self._pin.guards),
-            len(self._pin.guards),
+        options.conditions, options.nr_conditions = (
+            ctypes.addressof(self._pin.conditions),
+            len(self._pin.conditions),
         )
         if ranges is not None:
             table = np.ascontiguousarray(integers("ranges", ranges))
