@@ -114,7 +114,7 @@ void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worke
 		return;
 	}
 	slot->lane = np_lane_start(&peer->ctx->transport, worker, fd, slot->direction == NP_TX,
-				   &lane_ops, slot);
+				   peer->theirs.features, &lane_ops, slot);
 	if (slot->lane) {
 		peer->nr_lanes++;
 		return;

@@ -6,7 +6,8 @@
  * An access never waits for a peer, so revocation waits for all of them.
  *
  * An exposure lasts as long as a peer takes. So only the revocation of its own key
- * waits for it, and after NP_EXPOSURE_GRACE_MS has its owner end it by force.
+ * waits for it, and after NP_EXPOSURE_GRACE_MS has its owner end it by force. Nobody
+ * waits for a key to expire, so under such a key that is done ahead of the time.
  *
  * Everything here is called under the context's lock.
  */
@@ -46,6 +47,8 @@ void np_fence_wait(struct np_fence *fence, const struct netpath_key *key, pthrea
 void np_access_begin(struct np_fence *fence, struct np_access *access);
 void np_access_end(struct np_fence *fence, struct np_access *access);
 
+/* Whether an exposure under @key, which may be NULL, would have its grace before that expires. */
+bool np_can_expose(const struct netpath_key *key);
 void np_exposure_begin(struct np_fence *fence, struct np_exposure *exposure,
 		       void (*overdue)(struct np_timer *));
 /* Does nothing if it has ended. */

@@ -32,6 +32,7 @@ struct np_tx_binding {
 	struct list_head node;
 	int ifindex;
 	bool usable; /* else binding failed, and is not tried again */
+	bool proven; /* a probe from it has arrived intact */
 	struct np_binding binding;
 };
 
@@ -165,6 +166,12 @@ struct np_tx_binding *np_buffer_binding(struct np_buffer *buffer, int ifindex);
  */
 int np_buffer_bind(const struct np_buffer *buffer, const struct np_link *link,
 		   struct np_tx_binding **result, struct netpath_error *err);
+
+/* Whether a job can copy to and from it. */
+static inline bool np_buffer_is_reachable(const struct np_buffer *buffer)
+{
+	return buffer->device || buffer->addr;
+}
 
 /* Whether it is in @device's own memory, so that copies between such buffers stay there. */
 static inline bool np_buffer_lies_on(const struct np_buffer *buffer, const struct np_device *device)

@@ -29,7 +29,7 @@ static void add_extent(struct netpath_region *region, struct np_buffer *buffer, 
 		(struct np_extent){ buffer, offset, length, region->length };
 	region->length += length;
 	region->direct = buffer->direct && region->nr_extents == 1;
-	region->reachable &= buffer->device || buffer->addr;
+	region->reachable &= np_buffer_is_reachable(buffer);
 }
 
 /* Finish @made, whose one buffer was set up with the result @ret. */

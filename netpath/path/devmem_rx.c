@@ -7,6 +7,9 @@
  *   STARVED    it keeps its rule, and is STEERED again when TCP gets a packet through
  *   RESTING    without a rule, until a second has passed and the lane is moving
  *   RULE_LOST  someone else deleted it; a strict lane fails
+ *   UNFIT      without a rule for good, since the pool failed its proof; a strict lane fails
+ *
+ * Until a probe has read back from its pool, a new lane asks for probes and gets no payload.
  */
 #include <netinet/tcp.h>
 
@@ -28,6 +31,9 @@
 
 #define OVERRUN_CHECK_MS 500
 
+/* A new rule can take a moment, so probes that miss the pool are repeated for half a second. */
+#define MAX_MISSES 9
+
 #define NOT_COUNTED UINT64_MAX
 
 enum steering {
@@ -35,6 +41,7 @@ enum steering {
 	STARVED,
 	RESTING,
 	RULE_LOST,
+	UNFIT,
 };
 
 struct receiver {
@@ -42,6 +49,8 @@ struct receiver {
 	struct np_pool *pool;
 	struct np_ward ward;
 	struct np_timer overrun_check;
+	struct np_timer next_probe;
+	u32 misses;
 	enum steering steering;
 	u64 next_check;
 	bool stalled; /* there has been no progress since the last check of the pool */
@@ -51,7 +60,7 @@ struct receiver {
 	bool servicing;
 	struct np_call call;
 	enum steering outcome;
-	struct netpath_error loss; /* why the outcome is RULE_LOST */
+	struct netpath_error loss; /* why the outcome is RULE_LOST or UNFIT */
 	u64 alloc_failures; /* at the last check of this stall, or NOT_COUNTED */
 };
 
@@ -64,6 +73,7 @@ static int try_pools(struct receiver *receiver, struct np_port *port, u32 mss)
 	pthread_mutex_lock(&lane->transport->lock);
 	np_lane_find_worker(lane);
 	receiver->pool = np_pool_choose(lane, port, mss);
+	lane->stream.proving = !receiver->pool->proven;
 	if (!lane->stream.share.budget)
 		ret = np_budget_has_floor(&receiver->pool->budget, mss) ? -EAGAIN : -ENOBUFS;
 	pthread_mutex_unlock(&lane->transport->lock);
@@ -127,6 +137,17 @@ static void check_overrun(struct np_timer *timer)
 	cut_off_overrun(container_of(timer, struct receiver, overrun_check));
 }
 
+static void answer_probe(struct np_lane *lane)
+{
+	lane->stream.probe.state = NP_PROBE_IDLE;
+	lane->stream.ops->progress(&lane->stream);
+}
+
+static void ask_again(struct np_timer *timer)
+{
+	answer_probe(container_of(timer, struct receiver, next_probe)->lane);
+}
+
 static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
 {
 	struct np_transport *transport = lane->transport;
@@ -134,7 +155,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	struct np_port *port;
 	int ret;
 
-	ret = np_devmem_check(transport, link, false, err);
+	ret = np_devmem_check(transport, link, false, err) ?: np_devmem_check_peer(lane, err);
 	if (ret)
 		return ret;
 	receiver = calloc(1, sizeof(*receiver));
@@ -142,6 +163,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 		return np_fail_nomem(err);
 	receiver->lane = lane;
 	np_timer_init(&receiver->overrun_check, check_overrun);
+	np_timer_init(&receiver->next_probe, ask_again);
 	ret = get_port(transport, link, &port, err) ?: join_pool(receiver, port, err);
 	if (ret)
 		goto err_free;
@@ -168,6 +190,7 @@ err_leave_pool:
 	np_share_leave(&lane->stream.share);
 	pthread_mutex_unlock(&transport->lock);
 err_free:
+	lane->stream.proving = false;
 	free(receiver);
 	return ret;
 }
@@ -176,7 +199,7 @@ static void detach(struct np_lane *lane)
 {
 	struct receiver *receiver = lane->path_data;
 
-	if (receiver->steering != RESTING)
+	if (receiver->steering != RESTING && receiver->steering != UNFIT)
 		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->ward);
 	np_pool_forget(&lane->transport->pools, receiver->pool, &receiver->ward);
 	free(receiver);
@@ -240,18 +263,6 @@ static void report_dry_pool(struct receiver *receiver)
 	lane->stream.stall_cause = &receiver->dryness;
 }
 
-static void report_lost_rule(struct receiver *receiver)
-{
-	struct np_lane *lane = receiver->lane;
-
-	lane->effective = NETPATH_PATH_TCP;
-	lane->why = receiver->loss;
-	if (np_path_is_strict(lane->transport, false))
-		np_lane_fail(lane, &lane->why);
-	else
-		np_log(&lane->transport->log, NETPATH_LOG_WARNING, "%s", lane->why.message);
-}
-
 static void service_done(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
@@ -262,8 +273,8 @@ static void service_done(struct np_call *call)
 	receiver->steering = receiver->outcome;
 	receiver->next_check =
 		np_now() + (receiver->steering == RESTING ? DRY_REST : RULE_CHECK_INTERVAL);
-	if (changed && receiver->steering == RULE_LOST)
-		report_lost_rule(receiver);
+	if (changed && (receiver->steering == RULE_LOST || receiver->steering == UNFIT))
+		np_lane_fall_back(lane, &receiver->loss);
 	else if (changed && receiver->steering != STEERED)
 		report_dry_pool(receiver);
 	np_lane_idle(lane);
@@ -281,6 +292,41 @@ static void start_service(struct receiver *receiver, void (*run)(struct np_call 
 static bool has_rule(const struct receiver *receiver)
 {
 	return receiver->steering == STEERED || receiver->steering == STARVED;
+}
+
+static void run_leave(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+
+	if (receiver->outcome != RESTING)
+		np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->ward);
+	receiver->outcome = UNFIT;
+}
+
+/* A failure is not kept with the pool, or one peer could spoil it for all. */
+static void judge_probe(struct receiver *receiver)
+{
+	const struct np_link *link = &receiver->pool->port->link;
+	struct np_lane *lane = receiver->lane;
+	const struct np_probe *probe = &lane->stream.probe;
+
+	if (probe->intact && probe->tally.devmem_bytes >= NP_PROOF_BYTES)
+		receiver->pool->proven = true;
+	if (lane->effective == NETPATH_PATH_TCP || (probe->intact && receiver->pool->proven)) {
+		lane->stream.proving = false;
+		answer_probe(lane);
+	} else if (!probe->intact && probe->tally.devmem_bytes) {
+		np_devmem_dma_is_lost(link, false, &receiver->loss);
+		start_service(receiver, run_leave);
+	} else if (receiver->misses < MAX_MISSES) {
+		np_timer_start(&receiver->next_probe, &lane->worker->loop, 1 << receiver->misses++);
+	} else {
+		np_error_set(
+			&receiver->loss, -ENOLINK,
+			"no payload reaches the pool of %s queue %u; check that the NIC splits headers and obeys its steering rules, or use the tcp path",
+			link->name, receiver->pool->queue);
+		start_service(receiver, run_leave);
+	}
 }
 
 static void tick(struct np_lane *lane, u32 stalled_ms)
@@ -358,6 +404,13 @@ static void receive_done(struct np_io *io)
 				pool->port->link.name);
 			np_lane_fail(lane, &err);
 		}
+		if (fragment.in_dmabuf && !pool->proven && !lane->stream.proving) {
+			np_error_set(
+				&err, -ENOLINK,
+				"payload arrived in a pool that its lane has left; delete the ntuple rule of %s that diverts it",
+				pool->port->link.name);
+			np_lane_fail(lane, &err);
+		}
 		host_bytes |= !fragment.in_dmabuf;
 		np_place_add(lane, fragment.in_dmabuf ? pool->region : NULL, fragment.offset,
 			     fragment.length);
@@ -381,6 +434,9 @@ static void pump(struct np_lane *lane)
 		lane->hold_placed = false;
 		np_place_complete(lane);
 	}
+	if (lane->stream.probe.state == NP_PROBE_OVER && !receiver->servicing &&
+	    !np_timer_pending(&receiver->next_probe))
+		judge_probe(receiver);
 	if (!lane->io_busy)
 		np_lane_batch_wakeups(lane, lane->stages->size);
 	length = np_lane_can_io(lane) ? np_place_prepare(lane) : 0;
@@ -397,6 +453,7 @@ static bool drained(struct np_lane *lane)
 	struct receiver *receiver = lane->path_data;
 
 	np_timer_cancel(&receiver->overrun_check);
+	np_timer_cancel(&receiver->next_probe);
 	return true;
 }
 

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT
 /*
  * The devmem path's sender: MSG_ZEROCOPY from dma-bufs, which it binds as it meets them.
+ * Until a binding is proven (prover.h) its payload is gathered, into an area whose own
+ * binding is proven before the lane opens.
+ *
  * Where the driver limits a packet's fragments, each send is trimmed to keep that limit
  * (frags.h), and ranges that would make slight sends are gathered first (gather.h).
  */
 #include "path/devmem.h"
 #include "path/frags.h"
 #include "path/path.h"
+#include "path/prover.h"
 #include "path/tcp.h"
 #include "system/driver.h"
 #include "system/socket.h"
@@ -18,6 +22,14 @@ struct pending_send {
 	u64 end; /* in the stream, with the ordinary sends that followed it */
 	u32 slot; /* of gathered ranges, if this was its last send */
 	bool completed;
+	struct np_exposure exposure; /* until then, TCP can read the memory again */
+};
+
+enum route {
+	BOUNCED,
+	GATHERED,
+	IN_PLACE,
+	UNBOUND, /* it depends on how binding goes */
 };
 
 struct sender {
@@ -25,9 +37,11 @@ struct sender {
 	struct np_link link;
 	struct np_send_control control;
 	bool optmem_full;
+	bool opened;
 	bool aborted;
 	struct np_frags frags;
 	struct np_gather gather;
+	struct np_prover prover;
 
 	/* While it is pending, nothing is sent from a binding. */
 	struct np_timer reroute;
@@ -59,6 +73,7 @@ static void reroute(struct np_timer *timer)
 
 static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
 {
+	const struct linger reset = { .l_onoff = true };
 	struct netpath_error why;
 	struct sender *sender;
 	int ret;
@@ -69,6 +84,8 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	ret = np_socket_set(lane->fd, SOL_SOCKET, SO_ZEROCOPY, 1);
 	if (ret)
 		return np_fail(err, ret, "cannot enable zero-copy sends: %s", np_strerror(ret));
+	/* If the process dies, its socket must not go on sending from memory that others reuse. */
+	setsockopt(lane->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
 
 	sender = calloc(1, sizeof(*sender));
 	if (!sender)
@@ -77,10 +94,15 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	sender->link = *link;
 	np_timer_init(&sender->reroute, reroute);
 	np_frags_init(&sender->frags, np_driver_of(link)->max_frags, link->mtu);
-	if (sender->frags.limit && np_gather_init(&sender->gather, lane, link, &why))
-		np_log(&lane->transport->log, NETPATH_LOG_WARNING,
-		       "short ranges cannot be gathered, and will be slow: %s", why.message);
+	np_prover_init(&sender->prover, lane, &sender->link);
 	lane->path_data = sender;
+	/* It stays on this path, for the dma-bufs that only a NIC can read. */
+	if (np_devmem_check_peer(lane, err))
+		return 0;
+	if (np_gather_init(&sender->gather, lane, link, &why))
+		np_log(&lane->transport->log, NETPATH_LOG_WARNING,
+		       "nothing can be gathered, so a region's first bytes are bounced: %s",
+		       why.message);
 	np_error_set(err, 0, "%s sends straight from dma-bufs", link->name);
 	return 0;
 }
@@ -89,6 +111,7 @@ static void detach(struct np_lane *lane)
 {
 	struct sender *sender = lane->path_data;
 
+	np_prover_free(&sender->prover);
 	np_gather_free(&sender->gather);
 	free(sender);
 }
@@ -98,11 +121,49 @@ static struct np_tx_binding *find_binding(const struct sender *sender, struct np
 	return np_buffer_binding(buffer, sender->link.ifindex);
 }
 
-static bool goes_by_devmem(struct np_lane *lane, struct np_buffer *buffer)
+static enum route route_of(const struct sender *sender, const struct np_piece *piece)
 {
-	struct np_tx_binding *tx = find_binding(lane->path_data, buffer);
+	const struct np_lane *lane = sender->lane;
+	const struct np_tx_binding *tx;
+	bool reachable;
 
-	return tx ? tx->usable : buffer->dmabuf >= 0;
+	if (piece->type != NP_PIECE_MEMORY || piece->buffer->dmabuf < 0)
+		return BOUNCED;
+	reachable = np_buffer_is_reachable(piece->buffer);
+	if (lane->effective == NETPATH_PATH_TCP && (reachable || lane->peer_probes))
+		return BOUNCED;
+	tx = find_binding(sender, piece->buffer);
+	if (!tx || !tx->usable)
+		return tx ? BOUNCED : UNBOUND;
+	/* What only a NIC can read has nothing to be compared with, and no other way out. */
+	if (!reachable || ((tx->proven || piece->chunk->is_probe) && np_can_expose(piece->key)))
+		return IN_PLACE;
+	return np_gather_is_usable(&sender->gather) && !piece->chunk->is_probe ? GATHERED : BOUNCED;
+}
+
+static bool goes_by_devmem(const struct np_piece *piece, void *sender)
+{
+	return route_of(sender, piece) != BOUNCED;
+}
+
+static bool needs_no_slot(const struct np_piece *piece, void *sender)
+{
+	enum route route = route_of(sender, piece);
+
+	return route == IN_PLACE || route == UNBOUND;
+}
+
+/* Short ranges are worth it only if the copy stays on the device. */
+static bool is_gathered(const struct np_piece *piece, void *data)
+{
+	const struct sender *sender = data;
+
+	if (piece->type != NP_PIECE_MEMORY || piece->chunk->is_probe ||
+	    !np_gather_is_usable(&sender->gather))
+		return false;
+	return route_of(sender, piece) == GATHERED ||
+	       (sender->frags.limit && piece->length < NP_LONG_RANGE &&
+		np_buffer_lies_on(piece->buffer, &sender->lane->transport->device));
 }
 
 static void run_bind(struct np_call *call)
@@ -130,6 +191,10 @@ static void bind_done(struct np_call *call)
 		if (!tx->usable)
 			np_log(&lane->transport->log, NETPATH_LOG_WARNING,
 			       "a region is bounced: %s", sender->bind_error.message);
+		else if (!np_buffer_is_reachable(sender->to_bind))
+			np_log(&lane->transport->log, NETPATH_LOG_WARNING,
+			       "a dma-buf refuses mmap(), so what %s reads from it cannot be checked",
+			       sender->link.name);
 	}
 	np_access_end(&lane->transport->fence, &sender->bind_access);
 	lane->io_busy = false;
@@ -166,8 +231,13 @@ static void reap_done(struct np_io *io)
 		return;
 
 	/* Ranges can come out of order. */
-	for (u32 id = sender->oldest; id != sender->next; id++)
-		sender->pending[id % MAX_PENDING].completed |= id - first <= last - first;
+	for (u32 id = sender->oldest; id != sender->next; id++) {
+		struct pending_send *send = &sender->pending[id % MAX_PENDING];
+
+		send->completed |= id - first <= last - first;
+		if (send->completed)
+			np_exposure_end(&lane->transport->fence, &send->exposure);
+	}
 	for (; sender->oldest != sender->next; sender->oldest++) {
 		const struct pending_send *send = &sender->pending[sender->oldest % MAX_PENDING];
 
@@ -203,6 +273,7 @@ static void zerocopy_done(struct np_io *io)
 {
 	struct np_lane *lane = container_of(io, struct np_lane, io);
 	struct sender *sender = lane->path_data;
+	struct pending_send *send = &sender->pending[sender->next % MAX_PENDING];
 	u64 sent;
 
 	/* Completions fill the socket's option memory; reaping makes room. */
@@ -217,14 +288,16 @@ static void zerocopy_done(struct np_io *io)
 		io->result = -EAGAIN;
 	}
 	sent = np_lane_io_done(lane, np_lane_io_was_short(lane));
-	if (!sent)
+	if (!sent) {
+		np_exposure_end(&lane->transport->fence, &send->exposure);
 		return;
+	}
 	np_frags_sent(&sender->frags, lane->iov, io->msg.msg_iovlen, sent);
 	np_lane_advance(lane, sent, true, false);
-	sender->pending[sender->next++ % MAX_PENDING] = (struct pending_send){
-		.end = lane->stream.cursor.bytes,
-		.slot = sender->gather.length ? np_gather_sent(&sender->gather, sent) : 0,
-	};
+	send->end = lane->stream.cursor.bytes;
+	send->slot = sender->gather.length ? np_gather_sent(&sender->gather, sent) : 0;
+	send->completed = false;
+	sender->next++;
 }
 
 static void bounced_done(struct np_io *io)
@@ -239,10 +312,14 @@ static void bounced_done(struct np_io *io)
 		sender->pending[(sender->next - 1) % MAX_PENDING].end = lane->stream.cursor.bytes;
 }
 
-static bool offset_base(struct np_piece *piece, void *buffer, char **base)
+/* One send has one key, so that revoking it knows what to wait for. */
+static bool offset_base(struct np_piece *piece, void *data, char **base)
 {
+	const struct np_piece *first = data;
+
 	*base = np_dmabuf_base(piece->offset);
-	return piece->type == NP_PIECE_MEMORY && piece->buffer == buffer;
+	return piece->type == NP_PIECE_MEMORY && piece->buffer == first->buffer &&
+	       piece->key == first->key && piece->chunk->is_probe == first->chunk->is_probe;
 }
 
 static bool can_send(const struct sender *sender)
@@ -251,13 +328,15 @@ static bool can_send(const struct sender *sender)
 	       !np_timer_pending(&sender->reroute);
 }
 
-static void submit(struct sender *sender, size_t count, u32 binding_id)
+static void submit(struct sender *sender, size_t count, const struct np_tx_binding *tx,
+		   const struct netpath_key *key)
 {
 	struct np_lane *lane = sender->lane;
 
+	np_lane_expose(lane, &sender->pending[sender->next % MAX_PENDING].exposure, key);
 	np_lane_submit(lane, count, zerocopy_done);
 	lane->io.flags |= MSG_ZEROCOPY | np_frags_send_flags(&sender->frags);
-	np_send_from_binding(&lane->io.msg, &sender->control, binding_id);
+	np_send_from_binding(&lane->io.msg, &sender->control, tx->binding.id);
 }
 
 static void send_gathered(struct sender *sender)
@@ -269,7 +348,7 @@ static void send_gathered(struct sender *sender)
 	lane->iov[0] = (struct iovec){ np_dmabuf_base(gather->offset), gather->length };
 	lane->io_length = np_frags_trim(&sender->frags, lane->iov, &count);
 	if (count)
-		submit(sender, count, gather->binding_id);
+		submit(sender, count, gather->tx, NULL);
 }
 
 /* Whether to gather instead of making the send that lane->iov describes. */
@@ -283,13 +362,13 @@ static bool should_gather(struct sender *sender, size_t count)
 		return false;
 	np_cursor_skip(&lane->stream, &ahead, lane->io_length);
 	return np_cursor_next(&lane->stream, &ahead, NP_UNLIMITED, &piece) &&
-	       np_gather_takes(&sender->gather, &piece);
+	       is_gathered(&piece, sender);
 }
 
-static void send_bound(struct sender *sender, struct np_buffer *buffer, u32 binding_id)
+static void send_in_place(struct sender *sender, struct np_piece *first)
 {
 	struct np_lane *lane = sender->lane;
-	size_t count = np_lane_fill_iov(lane, offset_base, buffer);
+	size_t count = np_lane_fill_iov(lane, offset_base, first);
 
 	if (!count) {
 		/* Its key has just expired. */
@@ -297,34 +376,65 @@ static void send_bound(struct sender *sender, struct np_buffer *buffer, u32 bind
 		return;
 	}
 	lane->io_length = np_frags_trim(&sender->frags, lane->iov, &count);
-	if (!count || (should_gather(sender, count) && np_gather_start(&sender->gather)))
+	if (!count ||
+	    (should_gather(sender, count) && np_gather_start(&sender->gather, is_gathered, sender)))
 		return;
-	submit(sender, count, binding_id);
+	submit(sender, count, find_binding(sender, first->buffer), first->key);
+}
+
+static void prove_gather_area(struct sender *sender)
+{
+	struct np_tx_binding *tx = sender->gather.tx;
+
+	sender->opened = true;
+	if (tx && !tx->proven)
+		np_prove_with(&sender->prover, tx,
+			      &(struct np_segment){
+				      .region = sender->lane->transport->gather_area.region,
+				      .offset = NP_GATHER_PATTERN_AT,
+				      .length = NP_GATHER_PATTERN_SIZE,
+			      });
+}
+
+static void prove_binding(struct sender *sender, const struct np_piece *piece)
+{
+	struct np_tx_binding *tx;
+
+	if (piece->type != NP_PIECE_MEMORY || sender->lane->effective == NETPATH_PATH_TCP ||
+	    !np_buffer_is_reachable(piece->buffer))
+		return;
+	tx = find_binding(sender, piece->buffer);
+	if (tx && tx->usable && !tx->proven)
+		np_prove_at_cursor(&sender->prover, tx);
 }
 
 static void pump(struct np_lane *lane)
 {
 	struct sender *sender = lane->path_data;
-	struct np_tx_binding *tx;
 	struct np_piece piece;
+	enum route route;
 
+	if (!sender->opened)
+		prove_gather_area(sender);
+	np_prover_pump(&sender->prover);
 	reap(sender);
 	if (!np_tcp_next_to_send(lane, &piece))
 		return;
+	prove_binding(sender, &piece);
 	if (sender->gather.length) {
 		if (can_send(sender))
 			send_gathered(sender);
 		return;
 	}
-	if (lane->stage || piece.type != NP_PIECE_MEMORY || !goes_by_devmem(lane, piece.buffer)) {
-		np_tcp_send(lane, goes_by_devmem, bounced_done);
-		return;
-	}
-	tx = find_binding(sender, piece.buffer);
-	if (!tx)
+	route = lane->stage ? BOUNCED : route_of(sender, &piece);
+	if (route == BOUNCED)
+		np_tcp_send(lane, goes_by_devmem, sender, bounced_done);
+	else if (route == UNBOUND)
 		start_bind(sender, piece.buffer);
-	else if (can_send(sender))
-		send_bound(sender, piece.buffer, tx->binding.id);
+	else if (route == GATHERED && !np_gather_start(&sender->gather, is_gathered, sender))
+		np_tcp_send(lane, needs_no_slot, sender, bounced_done);
+	else if (route == IN_PLACE && can_send(sender))
+		send_in_place(sender, &piece);
 }
 
 /* close() would go on sending and hide the completions, so reset and collect them. */
@@ -342,6 +452,7 @@ static bool drained(struct np_lane *lane)
 	if (sender->oldest != sender->next)
 		return false;
 	np_gather_put(&sender->gather, sender->gather.held);
+	np_prover_end(&sender->prover);
 	return true;
 }
 

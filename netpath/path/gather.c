@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include "path/frags.h"
+#include <sodium.h>
+
 #include "path/lane.h"
 
 /* As much as a socket holds by default. One stalled peer leaves the rest to the others. */
@@ -8,36 +9,45 @@
 static int make_area(struct np_transport *transport, struct netpath_error *err)
 {
 	struct np_gather_area *area = &transport->gather_area;
+	u8 pattern[NP_GATHER_PATTERN_SIZE];
+	struct netpath_region *region;
 	int ret;
 
-	if (area->made)
+	if (area->region)
 		return 0;
-	ret = np_buffer_alloc(&area->buffer, &transport->device,
-			      NP_GATHER_SLOTS * NP_GATHER_SLOT_SIZE, NP_FOR_GATHERING, err);
+	ret = np_region_alloc(&region, &transport->device, NP_GATHER_PATTERN_AT + sizeof(pattern),
+			      NP_FOR_GATHERING, err);
 	if (ret)
 		return ret;
-	area->made = true;
+	randombytes_buf(pattern, sizeof(pattern));
+	ret = np_region_exchange(region, &transport->device, NP_GATHER_PATTERN_AT, pattern,
+				 sizeof(pattern), true, err);
+	if (ret) {
+		np_region_free(region);
+		return ret;
+	}
+	area->region = region;
 	area->free = (1ULL << NP_GATHER_SLOTS) - 1;
 	return 0;
 }
 
 void np_gather_area_free(struct np_gather_area *area)
 {
-	if (area->made)
-		np_buffer_free(&area->buffer);
+	np_region_free(area->region);
 }
 
 int np_gather_init(struct np_gather *gather, struct np_lane *lane, const struct np_link *link,
 		   struct netpath_error *err)
 {
-	struct np_buffer *buffer = &lane->transport->gather_area.buffer;
+	struct np_buffer *buffer;
 	struct np_tx_binding *tx;
 	int ret;
 
 	ret = make_area(lane->transport, err);
 	if (ret)
 		return ret;
-	/* No other thread looks at this buffer's bindings. */
+	buffer = lane->transport->gather_area.region->buffers;
+	/* No other thread walks this buffer's bindings. */
 	tx = np_buffer_binding(buffer, link->ifindex);
 	if (!tx) {
 		ret = np_buffer_bind(buffer, link, &tx, err);
@@ -47,7 +57,7 @@ int np_gather_init(struct np_gather *gather, struct np_lane *lane, const struct 
 		}
 		list_add_tail(&tx->node, &buffer->bindings);
 	}
-	*gather = (struct np_gather){ .lane = lane, .usable = true, .binding_id = tx->binding.id };
+	*gather = (struct np_gather){ .lane = lane, .tx = tx };
 	gather->job.device = buffer->device;
 	return 0;
 }
@@ -55,12 +65,6 @@ int np_gather_init(struct np_gather *gather, struct np_lane *lane, const struct 
 void np_gather_free(struct np_gather *gather)
 {
 	np_job_free(&gather->job);
-}
-
-bool np_gather_takes(const struct np_gather *gather, const struct np_piece *piece)
-{
-	return gather->usable && piece->type == NP_PIECE_MEMORY && piece->length < NP_LONG_RANGE &&
-	       np_buffer_lies_on(piece->buffer, gather->job.device);
 }
 
 static void gathered(struct np_work *work)
@@ -75,27 +79,40 @@ static void gathered(struct np_work *work)
 		np_lane_copy_failed(lane, gather->job.result);
 }
 
-bool np_gather_start(struct np_gather *gather)
+/* A lane takes a second slot only while there is a first for every other. */
+static bool may_take_slot(const struct np_gather *gather)
+{
+	const struct np_transport *transport = gather->lane->transport;
+	u32 nr_free = __builtin_popcount(transport->gather_area.free);
+
+	if (!gather->held)
+		return nr_free;
+	return nr_free >= transport->nr_lanes && __builtin_popcount(gather->held) < LANE_SLOTS;
+}
+
+bool np_gather_start(struct np_gather *gather, np_piece_filter_fn *wanted, void *data)
 {
 	struct np_lane *lane = gather->lane;
 	struct np_gather_area *area = &lane->transport->gather_area;
 	struct np_cursor ahead = lane->stream.cursor;
 	struct np_piece piece;
 
-	if (!area->free || __builtin_popcount(gather->held) == LANE_SLOTS)
+	if (!may_take_slot(gather))
 		return gather->held;
 	gather->slot = area->free & -area->free;
 	gather->offset = __builtin_ctz(gather->slot) * NP_GATHER_SLOT_SIZE;
 	gather->job.count = 0;
-	while (np_cursor_next(&lane->stream, &ahead, NP_UNLIMITED, &piece) &&
-	       np_gather_takes(gather, &piece) &&
-	       gather->length + piece.length <= NP_GATHER_SLOT_SIZE) {
-		struct np_copy copy = { piece.buffer, &area->buffer, piece.offset,
-					gather->offset + gather->length, piece.length };
+	while (gather->length < NP_GATHER_SLOT_SIZE &&
+	       np_cursor_next(&lane->stream, &ahead, NP_UNLIMITED, &piece) &&
+	       wanted(&piece, data)) {
+		struct np_copy copy = { piece.buffer, area->region->buffers, piece.offset,
+					gather->offset + gather->length,
+					min_u64(piece.length,
+						NP_GATHER_SLOT_SIZE - gather->length) };
 
 		if (np_job_add(&gather->job, &copy))
 			break;
-		gather->length += piece.length;
+		gather->length += copy.length;
 	}
 	if (!gather->length)
 		return false;

@@ -131,7 +131,8 @@ static void path_chosen(struct np_call *call)
 }
 
 struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *worker, int fd,
-			      bool sends, const struct np_lane_ops *ops, void *owner)
+			      bool sends, u64 peer_features, const struct np_lane_ops *ops,
+			      void *owner)
 {
 	struct np_lane *lane = calloc(1, sizeof(*lane));
 
@@ -143,6 +144,7 @@ struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *
 	lane->ops = ops;
 	lane->owner = owner;
 	lane->sends = sends;
+	lane->peer_probes = peer_features & NP_FEATURE_PROBES;
 	lane->fd = fd;
 	lane->io_limit = NP_LANE_IO_BYTES;
 	lane->node = NP_NO_NODE;
@@ -188,7 +190,7 @@ void np_lane_tick(struct np_lane *lane, u32 stalled_ms)
 
 void np_lane_ready(struct np_lane *lane)
 {
-	lane->effective = lane->path->path;
+	lane->effective = lane->effective ?: lane->path->path;
 	lane->ops->ready(lane);
 }
 
@@ -196,6 +198,37 @@ void np_lane_fail(struct np_lane *lane, const struct netpath_error *err)
 {
 	lane->faulted = true;
 	lane->ops->failed(lane, err, false);
+}
+
+void np_lane_fall_back(struct np_lane *lane, const struct netpath_error *why)
+{
+	lane->effective = NETPATH_PATH_TCP;
+	lane->why = *why;
+	if (np_path_is_strict(lane->transport, lane->sends))
+		np_lane_fail(lane, why);
+	else
+		np_log(&lane->transport->log, NETPATH_LOG_WARNING, "%s", why->message);
+}
+
+static void exposure_overdue(struct np_timer *timer)
+{
+	struct np_exposure *exposure = container_of(timer, struct np_exposure, overdue);
+	struct netpath_error err;
+
+	np_error_set(
+		&err, -ETIMEDOUT,
+		"a key was %s while the other end had stalled in a transfer under it, so the connection was closed; connect again",
+		exposure->key->revoked ? "revoked" : "about to expire");
+	np_lane_fail(exposure->owner, &err);
+}
+
+void np_lane_expose(struct np_lane *lane, struct np_exposure *exposure,
+		    const struct netpath_key *key)
+{
+	if (!key)
+		return;
+	*exposure = (struct np_exposure){ .key = key, .loop = &lane->worker->loop, .owner = lane };
+	np_exposure_begin(&lane->transport->fence, exposure, exposure_overdue);
 }
 
 void np_lane_idle(struct np_lane *lane)

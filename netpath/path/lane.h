@@ -71,6 +71,7 @@ struct np_lane {
 	const struct np_lane_ops *ops;
 	void *owner;
 	bool sends;
+	bool peer_probes; /* the other end sends and answers probes */
 	enum np_lane_state state;
 	struct np_stream stream;
 
@@ -119,7 +120,8 @@ struct np_lane {
  * it, or NULL. Returns NULL, with @fd closed, without memory.
  */
 struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *worker, int fd,
-			      bool sends, const struct np_lane_ops *ops, void *owner);
+			      bool sends, u64 peer_features, const struct np_lane_ops *ops,
+			      void *owner);
 
 /* Chunks that are left fail with @status. The lane frees itself afterwards. */
 void np_lane_stop(struct np_lane *lane, int status);
@@ -143,6 +145,16 @@ void np_lane_broke(struct np_lane *lane, int result);
 
 /* A copy from a region, for sending, failed with @result. */
 void np_lane_copy_failed(struct np_lane *lane, int result);
+
+/* Its path has stopped working for this reason. A strict lane fails; any other counts as tcp. */
+void np_lane_fall_back(struct np_lane *lane, const struct netpath_error *why);
+
+/*
+ * The NIC may touch memory under @key, if that is not NULL, until np_exposure_end().
+ * Revoking the key waits for that, but only briefly; then the lane fails.
+ */
+void np_lane_expose(struct np_lane *lane, struct np_exposure *exposure,
+		    const struct netpath_key *key);
 
 /* Whether it may still start anything. */
 static inline bool np_lane_is_live(const struct np_lane *lane)
@@ -213,8 +225,8 @@ static inline void np_lane_count(struct np_lane *lane, u64 bytes, bool devmem, b
 /* Move the stream's cursor over @bytes, and count them. */
 static inline void np_lane_advance(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)
 {
-	np_lane_count(lane, bytes, devmem, bounced);
-	np_stream_advance(&lane->stream, bytes, devmem, bounced);
+	np_lane_count(lane, np_stream_advance(&lane->stream, bytes, devmem, bounced), devmem,
+		      bounced);
 }
 
 /* The stream's memory is free, or has landed, up to @position. */

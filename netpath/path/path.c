@@ -13,6 +13,7 @@ static const struct np_path paths[] = {
 		.receiver = &np_devmem_receiver,
 		.falls_back = true,
 		.export = NP_EXPORT_IF_POSSIBLE,
+		.feature = NP_FEATURE_PROBES,
 		.prepare = np_devmem_prepare,
 	},
 	[NETPATH_PATH_TCP] = {
@@ -21,12 +22,14 @@ static const struct np_path paths[] = {
 		.receiver = &np_tcp_receiver,
 		.falls_back = true,
 		.export = NP_EXPORT_NEVER,
+		.feature = NP_FEATURE_PROBES,
 	},
 	[NETPATH_PATH_DEVMEM] = {
 		.name = "devmem",
 		.sender = &np_devmem_sender,
 		.receiver = &np_devmem_receiver,
 		.export = NP_EXPORT_ALWAYS,
+		.feature = NP_FEATURE_PROBES,
 		.start = np_devmem_start,
 		.prepare = np_devmem_prepare,
 	},
@@ -35,7 +38,7 @@ static const struct np_path paths[] = {
 		.sender = &np_rdma_sender,
 		.receiver = &np_rdma_receiver,
 		.export = NP_EXPORT_NEVER,
-		.feature = 1 << 0,
+		.feature = NP_FEATURE_RDMA,
 		.start = np_rdma_start,
 		.stop = np_rdma_stop,
 		.prepare = np_rdma_prepare,
@@ -52,19 +55,18 @@ bool np_path_is_strict(const struct np_transport *transport, bool sends)
 	const struct np_path *path = transport->path;
 
 	/* An end that only sends takes what little it receives by tcp, if the peer can do that. */
-	return !path->falls_back && (sends || !transport->send_only || path->feature);
+	return !path->falls_back &&
+	       (sends || !transport->send_only || path->feature & NP_FEATURE_RDMA);
 }
 
 int np_path_check_features(u64 connector, u64 listener, struct netpath_error *err)
 {
-	for (const struct np_path *path = paths; path < paths + ARRAY_SIZE(paths); path++)
-		if ((connector ^ listener) & path->feature)
-			return np_fail(
-				err, -EPROTONOSUPPORT,
-				"only the %s end chose the %s path; give both ends --path %s, or neither",
-				connector & path->feature ? "connecting" : "listening", path->name,
-				path->name);
-	return 0;
+	if (!((connector ^ listener) & NP_FEATURE_RDMA))
+		return 0;
+	return np_fail(
+		err, -EPROTONOSUPPORT,
+		"only the %s end chose the rdma path; give both ends --path rdma, or neither",
+		connector & NP_FEATURE_RDMA ? "connecting" : "listening");
 }
 
 int np_path_prepare(struct np_transport *transport, const struct np_link *link,
@@ -107,7 +109,8 @@ const struct np_path_ops *np_path_attach(struct np_lane *lane)
 		if (!ops->attach(lane, &link, &lane->why))
 			return ops;
 	}
-	if (np_path_is_strict(lane->transport, lane->sends))
+	/* A path that gave way on purpose has said so. */
+	if (!lane->effective && np_path_is_strict(lane->transport, lane->sends))
 		return NULL;
 	return ops_for(&paths[NETPATH_PATH_TCP], lane);
 }

@@ -5,6 +5,9 @@
 
 #include "path/transport.h"
 
+#define NP_FEATURE_RDMA	  (1 << 0) /* both ends must have it, or neither */
+#define NP_FEATURE_PROBES (1 << 1)
+
 struct np_path_ops;
 
 /* The functions are optional. They block, and are called without the lock. */
@@ -14,8 +17,7 @@ struct np_path {
 	const struct np_path_ops *receiver;
 	bool falls_back; /* to tcp, instead of failing */
 	enum np_export export;
-	/* If both ends must choose it: the feature by which each says so in the handshake. */
-	u64 feature;
+	u64 feature; /* what an end that wants it says in the handshake */
 	/* What the lanes of a context share. Both run while its threads do. */
 	int (*start)(struct np_transport *transport, struct netpath_error *err);
 	void (*stop)(struct np_transport *transport);

@@ -55,7 +55,8 @@ static int add_piece(struct np_lane *lane, const struct np_piece *piece,
 	if (piece->type == NP_PIECE_MEMORY)
 		bounced |= !np_buffer_lies_on(piece->buffer, source->device);
 	np_tally_add(piece->tally, piece->length, pool, bounced);
-	np_lane_count(lane, piece->length, pool, bounced);
+	if (!piece->chunk->is_probe)
+		np_lane_count(lane, piece->length, pool, bounced);
 
 	if (piece->type == NP_PIECE_MEMORY)
 		return np_job_add(&stage->job, &copy);

@@ -20,6 +20,7 @@ struct np_pool {
 	struct np_rx_limits limits;
 	u32 binding_id;
 	struct np_budget budget; /* guarded by the context's lock */
+	bool proven; /* a probe has read back from it; under the same lock */
 	u64 workers; /* a bit for each whose pool it is; under the same lock */
 	u64 no_waiting_until; /* the service thread's: lanes found it full, and it stayed so */
 };

@@ -246,25 +246,3 @@ bool np_rdma_completed(struct np_rdma_conn *conn, const struct dmaplane_cqe *cqe
 	}
 	return np_lane_is_live(lane);
 }
-
-static void overdue(struct np_timer *timer)
-{
-	struct np_lane *lane = container_of(timer, struct np_exposure, overdue)->owner;
-	struct netpath_error err;
-
-	np_error_set(
-		&err, -ETIMEDOUT,
-		"a key was revoked while the other end had stalled in a transfer under it, so the RDMA connection was closed; connect again");
-	np_lane_fail(lane, &err);
-}
-
-void np_rdma_expose(struct np_rdma_conn *conn, struct np_exposure *exposure,
-		    const struct netpath_key *key)
-{
-	struct np_lane *lane = conn->lane;
-
-	if (!key)
-		return;
-	*exposure = (struct np_exposure){ .key = key, .loop = &lane->worker->loop, .owner = lane };
-	np_exposure_begin(&lane->transport->fence, exposure, overdue);
-}

@@ -77,8 +77,4 @@ void np_rdma_submit_one(struct np_rdma_conn *conn, struct dmaplane_sqe sqe,
 /* Returns whether the command succeeded and the lane goes on. */
 bool np_rdma_completed(struct np_rdma_conn *conn, const struct dmaplane_cqe *cqe);
 
-/* Until np_exposure_end(), revoking @key waits, but only briefly; then the lane fails. */
-void np_rdma_expose(struct np_rdma_conn *conn, struct np_exposure *exposure,
-		    const struct netpath_key *key);
-
 #endif

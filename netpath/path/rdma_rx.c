@@ -114,7 +114,7 @@ static void open_window(struct receiver *receiver, const struct np_piece *run,
 		.length = run->length,
 		.stage = stage,
 	};
-	np_rdma_expose(conn, &window->exposure, run->key);
+	np_lane_expose(conn->lane, &window->exposure, run->key);
 	/* In this order, so that the receive is posted before the peer hears of the window. */
 	np_rdma_submit_one(conn, receive, filled, window);
 	np_rdma_submit_one(conn, open, registered, window);

@@ -121,8 +121,9 @@ static bool goes_in_place(const struct np_piece *piece)
 {
 	const struct np_chunk *chunk = piece->chunk;
 
-	return np_rdma_reaches(piece) && (chunk->nr_segments <= DMAPLANE_RDMA_MAX_RANGES ||
-					  chunk->length >= chunk->nr_segments * MIN_GATHERED);
+	return np_rdma_reaches(piece) && np_can_expose(piece->key) &&
+	       (chunk->nr_segments <= DMAPLANE_RDMA_MAX_RANGES ||
+		chunk->length >= chunk->nr_segments * MIN_GATHERED);
 }
 
 static bool needs_stage(const struct np_piece *piece, void *unused)
@@ -158,7 +159,7 @@ static void write_in_place(struct sender *sender, struct np_cursor *ahead, struc
 	} while (command->nr_entries < DMAPLANE_RDMA_MAX_RANGES &&
 		 np_cursor_next(&sender->conn.lane->stream, ahead, sender->room - length, piece) &&
 		 goes_in_place(piece) && piece->key == key);
-	np_rdma_expose(&sender->conn, &write_at(sender, sender->next)->exposure, key);
+	np_lane_expose(sender->conn.lane, &write_at(sender, sender->next)->exposure, key);
 	submit_write(sender, command, length);
 }
 

@@ -108,13 +108,17 @@ bool np_cursor_resume(const struct np_stream *stream, struct np_cursor *cursor)
 	return true;
 }
 
-void np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem, bool bounced)
+u64 np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem, bool bounced)
 {
 	struct np_piece piece;
+	u64 payload = 0;
 
-	for (; np_cursor_next(stream, &stream->cursor, bytes, &piece); bytes -= piece.length)
+	for (; np_cursor_next(stream, &stream->cursor, bytes, &piece); bytes -= piece.length) {
 		np_tally_add(piece.tally, piece.length, devmem, bounced);
+		payload += piece.chunk->is_probe ? 0 : piece.length;
+	}
 	stream->ops->progress(stream);
+	return payload;
 }
 
 struct np_chunk *np_stream_pop_retired(struct np_stream *stream)

@@ -35,6 +35,8 @@ struct np_chunk {
 	/* A write's source is sent whole even after a failure; see np_cursor_next(). */
 	bool must_send;
 	bool checksummed;
+	bool is_probe; /* not payload, and of no transfer */
+	bool held; /* it is finished only by a second chunk_done(), which its holder makes */
 	u32 crc; /* the seed, then the result */
 	u32 length;
 	u64 end; /* in its stream */
@@ -67,6 +69,25 @@ struct np_piece {
 	const struct np_chunk *chunk;
 };
 
+enum np_probe_state {
+	NP_PROBE_IDLE,
+	NP_PROBE_DUE, /* set by a sender's path, with @source and @crc */
+	NP_PROBE_SENT,
+	NP_PROBE_OVER, /* set by the session, with @intact and @tally; the path then resets it */
+};
+
+/* Bytes whose CRC the receiver checks, and which it then discards. */
+struct np_probe {
+	enum np_probe_state state;
+	struct np_segment source;
+	u32 crc;
+	bool intact;
+	struct np_tally tally;
+};
+
+/* This many bytes do not come right by chance. */
+#define NP_PROOF_BYTES 16
+
 struct np_stream;
 
 struct np_stream_ops {
@@ -89,6 +110,9 @@ struct np_stream {
 	u64 *granted_bytes; /* receiving only, or NULL: where the kernel reads the grant */
 	u64 *shown_credit; /* or NULL: where 'netpath stat' reads what is left of it */
 	struct np_share share; /* receiving only */
+	/* It takes no payload yet. A receiver's path gets probes for as long as it says so. */
+	bool proving;
+	struct np_probe probe;
 	const struct netpath_error *stall_cause; /* or NULL: what to report if a stall lasts */
 };
 
@@ -123,8 +147,11 @@ static inline void np_tally_fail(struct np_tally *tally, int status)
 	tally->status = tally->status ?: status;
 }
 
-/* Move the stream's cursor over @bytes that a look ahead covered, and count them. */
-void np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem, bool bounced);
+/*
+ * Move the stream's cursor over @bytes that a look ahead covered, and count them.
+ * Returns how many were payload.
+ */
+u64 np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem, bool bounced);
 
 /* Take off the first chunk if it lies wholly below stream->retired. */
 struct np_chunk *np_stream_pop_retired(struct np_stream *stream);

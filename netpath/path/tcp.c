@@ -9,14 +9,14 @@
 static const char zeros[16 * KiB];
 
 struct filter {
-	struct np_lane *lane;
-	bool (*skip)(struct np_lane *lane, struct np_buffer *buffer);
+	np_piece_filter_fn *skip;
+	void *data;
 };
 
 static bool wanted(const struct np_piece *piece, const struct filter *filter, bool direct)
 {
 	return piece->type == NP_PIECE_MEMORY && piece->buffer->direct == direct &&
-	       !(filter->skip && filter->skip(filter->lane, piece->buffer));
+	       !(filter->skip && filter->skip(piece, filter->data));
 }
 
 static bool direct_base(struct np_piece *piece, void *filter, char **base)
@@ -59,10 +59,10 @@ bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece)
 	return !lane->starved;
 }
 
-void np_tcp_send(struct np_lane *lane, bool (*skip)(struct np_lane *, struct np_buffer *),
+void np_tcp_send(struct np_lane *lane, np_piece_filter_fn *skip, void *data,
 		 void (*done)(struct np_io *))
 {
-	struct filter filter = { lane, skip };
+	struct filter filter = { skip, data };
 	size_t count;
 
 	/* Its key expired before it could be filled. */
@@ -107,7 +107,7 @@ static void pump_sender(struct np_lane *lane)
 	struct np_piece piece;
 
 	if (np_tcp_next_to_send(lane, &piece))
-		np_tcp_send(lane, NULL, send_done);
+		np_tcp_send(lane, NULL, NULL, send_done);
 }
 
 static void direct_receive_done(struct np_io *io)
@@ -129,7 +129,7 @@ static void staged_receive_done(struct np_io *io)
 
 static void pump_receiver(struct np_lane *lane)
 {
-	struct filter filter = { lane, NULL };
+	struct filter filter = {};
 	size_t count;
 	u64 length;
 

@@ -11,10 +11,10 @@ extern const struct np_path_ops np_tcp_sender, np_tcp_receiver;
 bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece);
 
 /*
- * Send from the cursor on, up to the first piece in a buffer for which @skip
+ * Send from the cursor on, up to the first piece for which @skip, if given,
  * holds. @done gets the lane's I/O, and must call np_tcp_sent().
  */
-void np_tcp_send(struct np_lane *lane, bool (*skip)(struct np_lane *, struct np_buffer *),
+void np_tcp_send(struct np_lane *lane, np_piece_filter_fn *skip, void *data,
 		 void (*done)(struct np_io *));
 void np_tcp_sent(struct np_lane *lane);
 

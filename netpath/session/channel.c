@@ -24,11 +24,18 @@ static void stream_chunk_done(struct np_stream *stream, struct np_chunk *chunk)
 {
 	struct np_channel *channel = stream->owner;
 
+	if (chunk->held) {
+		chunk->held = false;
+		return;
+	}
 	channel->weight_finished += NP_CHUNK_WEIGHT(chunk->nr_segments);
 	if (channel->direction == NP_RX)
 		channel->weight_retired = channel->weight_finished;
 	stream_progress(stream);
-	np_chunk_finish(channel->session, chunk);
+	if (chunk->is_probe)
+		np_probe_retired(channel, chunk);
+	else
+		np_chunk_finish(channel->session, chunk);
 }
 
 static const struct np_stream_ops stream_ops = {
@@ -67,6 +74,7 @@ void np_session_attach(struct np_session *session, enum np_direction direction, 
 
 void np_session_detach(struct np_session *session, enum np_direction direction, u32 index)
 {
+	np_probe_free(&session->channels[direction][index]);
 	session->channels[direction][index].stream = NULL;
 }
 
@@ -85,7 +93,7 @@ static bool can_send(struct np_session *session)
 {
 	need_lanes(session, NP_TX);
 	for (u32 i = 0; i < session->nr_lanes; i++)
-		if (!session->channels[NP_TX][i].ready || !session->channels[NP_TX][i].stream)
+		if (!np_channel_is_open(&session->channels[NP_TX][i]))
 			return false;
 	return true;
 }
@@ -109,6 +117,7 @@ const char *np_on_lane_ready(struct np_session *session, struct np_message *mess
 	if (channel->ready)
 		return "the lane was ready already";
 	channel->ready = true;
+	channel->probe_wanted = np_get(&message->body, 1) & NP_WANTS_PROBE;
 	channel->mss = mss;
 	channel->limit = mss ? 0 : NP_UNLIMITED;
 	apply_terms(channel);
@@ -141,6 +150,8 @@ static void put_lane_ready(struct np_channel *channel, u8 **at)
 	u8 *start = np_message_begin(at, NP_MSG_LANE_READY, 0, channel->index);
 
 	np_put(at, channel->mss, 2);
+	if (channel->stream->proving)
+		np_put(at, NP_WANTS_PROBE, 1);
 	np_message_end(start, *at);
 	channel->ready = true;
 	channel->credit_stale = true;
@@ -162,12 +173,15 @@ bool np_channels_put(struct np_session *session, u8 **at)
 		}
 		if (channel->stream && channel->credit_stale && np_credit_put(channel, at))
 			return true;
+		if (np_probe_put_answer(channel, at) ||
+		    np_probe_put(&session->channels[NP_TX][i], at))
+			return true;
 	}
 	return false;
 }
 
 /* The peer's word alone would let it pile up chunks here by reporting what it never read. */
-static bool window_allows(const struct np_channel *channel, u32 nr_ranges)
+bool np_channel_has_room(const struct np_channel *channel, u32 nr_ranges)
 {
 	u64 gone = min_u64(channel->weight_retired, channel->weight_finished);
 
@@ -187,7 +201,7 @@ struct np_channel *np_channel_pick(struct np_session *session)
 		u64 backlog = np_stream_backlog(channel->stream);
 
 		if (backlog < (channel->mss ? CREDITED_LOOKAHEAD : LOOKAHEAD) &&
-		    window_allows(channel, NP_MAX_CHUNK_RANGES) &&
+		    np_channel_has_room(channel, NP_MAX_CHUNK_RANGES) &&
 		    (!best || backlog < np_stream_backlog(best->stream)))
 			best = channel;
 	}
@@ -202,7 +216,9 @@ const char *np_channel_admit(struct np_session *session, u32 index, u32 nr_range
 	if (index >= session->nr_lanes || !session->channels[NP_RX][index].ready)
 		return "its lane is not ready";
 	*channel = &session->channels[NP_RX][index];
-	return window_allows(*channel, nr_ranges) ? NULL : "it exceeds the lane's window";
+	if ((*channel)->stream->proving)
+		return "its lane's pool has not been proven";
+	return np_channel_has_room(*channel, nr_ranges) ? NULL : "it exceeds the lane's window";
 }
 
 void np_channel_append(struct np_channel *channel, struct np_chunk *chunk)

@@ -8,7 +8,7 @@
 bool np_session_is_busy(const struct np_session *session)
 {
 	return !session->over && (!session->nr_lanes || session->target.nr_requests ||
-				  !list_empty(&session->initiator.transfers));
+				  session->nr_probes || !list_empty(&session->initiator.transfers));
 }
 
 static u32 stall(u32 *stalled_ms, u64 *mark, u64 progress, bool waiting, u32 elapsed_ms)
@@ -38,12 +38,13 @@ static u32 tick_channel(struct np_channel *channel, u32 elapsed_ms)
 static u32 tick_opening(struct np_session *session, u32 elapsed_ms)
 {
 	const struct np_channel *channels = session->channels[NP_TX];
-	u32 ends_up = 0;
+	u32 steps = 0;
 
 	for (u32 i = 0; i < session->nr_lanes; i++)
-		ends_up += channels[i].ready + !!channels[i].stream;
-	return stall(&session->opening_stalled_ms, &session->opening_mark, ends_up,
-		     session->lanes[NP_TX] != NP_LANES_UNNEEDED && ends_up < 2 * session->nr_lanes,
+		steps +=
+			channels[i].ready + !!channels[i].stream + np_channel_is_open(&channels[i]);
+	return stall(&session->opening_stalled_ms, &session->opening_mark, steps,
+		     session->lanes[NP_TX] != NP_LANES_UNNEEDED && steps < 3 * session->nr_lanes,
 		     elapsed_ms);
 }
 

@@ -34,7 +34,23 @@ struct np_channel *np_channel_pick(struct np_session *session);
 /* The lane that the peer announces a chunk of @nr_ranges on, if it may. */
 const char *np_channel_admit(struct np_session *session, u32 index, u32 nr_ranges,
 			     struct np_channel **channel);
+bool np_channel_has_room(const struct np_channel *channel, u32 nr_ranges);
 void np_channel_append(struct np_channel *channel, struct np_chunk *chunk);
+
+/* Whether a lane for sending can take payload. */
+static inline bool np_channel_is_open(const struct np_channel *channel)
+{
+	return channel->ready && channel->stream && !channel->probe_wanted &&
+	       !channel->stream->proving;
+}
+
+/* probe.c */
+np_handler np_on_probe, np_on_probed;
+bool np_probe_put(struct np_channel *channel, u8 **at);
+bool np_probe_put_answer(struct np_channel *channel, u8 **at);
+/* The path is through with the probe's chunk, which this frees. */
+void np_probe_retired(struct np_channel *channel, struct np_chunk *chunk);
+void np_probe_free(struct np_channel *channel);
 
 /* credit.c */
 bool np_credit_put(struct np_channel *channel, u8 **at);

@@ -104,6 +104,8 @@ static const char *dispatch(struct np_session *session, struct np_message *messa
 		[NP_MSG_CANCEL] = np_on_cancel,
 		[NP_MSG_STOP] = np_on_stop,
 		[NP_MSG_DONE] = np_on_done,
+		[NP_MSG_PROBE] = np_on_probe,
+		[NP_MSG_PROBED] = np_on_probed,
 	};
 
 	if (message->type >= NP_MSG_OPTIONAL)
@@ -224,9 +226,8 @@ void np_chunk_finish(struct np_session *session, struct np_chunk *chunk)
 
 		if (!key)
 			continue;
-		/* The NIC may have read a source after its owner took it back. */
-		if (np_key_is_revoked(key))
-			np_tally_fail(&op->tally, -EKEYREVOKED);
+		/* A copy that had begun may have run after the key's end. */
+		np_tally_fail(&op->tally, np_key_status(key));
 		np_key_put(key);
 	}
 	op->digest += chunk->crc;

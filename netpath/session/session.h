@@ -102,6 +102,8 @@ struct np_channel {
 	bool ready; /* LANE_READY has come in, or has gone out */
 	bool credit_stale; /* receiving: a CREDIT may be due */
 	bool report_due; /* receiving: one is due, to show progress */
+	bool probe_wanted; /* sending: the receiver has a pool to prove */
+	struct np_flight *probe; /* or NULL: the one that has not been answered */
 	u32 mss; /* the terms of the stream */
 	u64 limit;
 	u64 weight_announced;
@@ -160,6 +162,7 @@ struct np_session {
 	struct list_head urgent;
 	u8 turns[NP_TURNS]; /* who announces next; the longest unserved comes first */
 	u32 last_lane;
+	u32 nr_probes;
 
 	u64 activity; /* messages and lane progress */
 	u64 mark;

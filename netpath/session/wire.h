@@ -16,6 +16,7 @@
 #define NP_MAX_CHUNK_BYTES  MiB
 #define NP_MAX_CHUNK_RANGES 256
 #define NP_MAX_INLINE	    (16 * KiB)
+#define NP_MAX_PROBE	    (16 * KiB)
 #define NP_MAX_BODY	    (NP_MAX_INLINE + 8 * KiB)
 #define NP_MAX_MESSAGE	    (NP_HEADER_BYTES + NP_MAX_BODY)
 
@@ -37,11 +38,17 @@ enum np_message_type {
 	NP_MSG_CANCEL,
 	NP_MSG_STOP,
 	NP_MSG_DONE,
+	NP_MSG_PROBE,
+	NP_MSG_PROBED,
 	NP_MSG_OPTIONAL = 0x80, /* from here on, unknown types are skipped */
 };
 
 #define NP_FLAG_CHECKSUM     (1U << 0)
 #define NP_FLAG_NOTIFICATION (1U << 1)
+
+/* In the bodies of LANE_READY and PROBED. */
+#define NP_WANTS_PROBE	(1U << 0)
+#define NP_PROBE_INTACT (1U << 1)
 
 /* Reading past the end gives zeros and sets @bad, so a parser checks once. */
 struct np_reader {

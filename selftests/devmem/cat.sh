@@ -214,6 +214,17 @@ times_out() {
 		-s "$host" -p $port --pool 4M --timeout 0.1
 }
 
+# lost_writes_fail MEMORY: with zeros, which a new pool would otherwise hold anyway.
+lost_writes_fail() {
+	head -c 100000 /dev/zero >"$tmp/file"
+	simnic_set lose_writes 1
+	listen --mem "$1"
+	start_sender "$tmp/file"
+	listener_ends 1
+	expect_message recv "does not read back, .* IOMMU .*iommu.passthrough"
+	expect_eq "the bytes printed" "$(wc -c <"$tmp/recv.out")" 0
+}
+
 explains_failures() {
 	local probe=("${in_b[@]}" "$netpath" cat -f sim0)
 
@@ -234,6 +245,8 @@ run_case "linear and ordinary bytes keep their order" mixed_bytes udmabuf
 run_case "they do from BAR to BAR as well" mixed_bytes bar
 run_case "-v validates every kind of byte" validates
 run_case "-v names the first mismatch" names_the_first_mismatch
+run_case "writes that miss the pool end the stream" lost_writes_fail udmabuf
+run_case "they do in a BAR as well" lost_writes_fail bar
 run_case "-L refuses bytes in host memory" refuses_host_bytes
 run_case "-n only binds" only_binds
 run_case "-b sets the page size" large_pages

@@ -28,6 +28,13 @@ static void count_copy(struct np_job *job)
 	real_ops->copy(job);
 }
 
+static void set_ops(const struct np_memory_ops *ops)
+{
+	np_lock(client->ctx);
+	client->ctx->transport.device.ops = ops;
+	np_unlock(client->ctx);
+}
+
 static void set_senders_profile(const char *profile)
 {
 	char command[160];
@@ -39,23 +46,30 @@ static void set_senders_profile(const char *profile)
 	CHECK_EQ(system(command), 0);
 }
 
+/* Until its binding is proven, all that is sent from a region is gathered. */
+static void prove(const struct area *source)
+{
+	struct area head = *source;
+
+	head.length = 4 * KiB;
+	area_fill(&head, 1);
+	write_area(client, &head, &there, NULL);
+	CHECK_OK(next_status(client, COMPLETION));
+}
+
 static void start(const char *profile, const char *memory)
 {
-	struct np_device *device;
-
 	set_senders_profile(profile);
 	rig_init(&rig);
 	client->opts.memory = memory;
 	client->opts.flags |= NETPATH_CTX_SEND_ONLY;
 	pair_start(LENGTH);
+	prove(&here);
 
-	device = &client->ctx->transport.device;
-	real_ops = device->ops;
+	real_ops = client->ctx->transport.device.ops;
 	counting_ops = *real_ops;
 	counting_ops.copy = count_copy;
-	np_lock(client->ctx);
-	device->ops = &counting_ops;
-	np_unlock(client->ctx);
+	set_ops(&counting_ops);
 }
 
 static void stop(void)
@@ -181,6 +195,9 @@ static void imported_ranges_go_in_place(void)
 	CHECK_EQ(netpath_region_get_extent(here.region, 0, &extent), 0);
 	CHECK_OK(netpath_region_import(client->ctx, &extent, 1, &region, &rig_error));
 	imported = area_of(region, 0);
+	set_ops(real_ops);
+	prove(&imported);
+	set_ops(&counting_ops);
 	CHECK_EQ(write_ranges(&imported, 100, 0), 0);
 	area_free(&imported);
 	stop();
@@ -204,7 +221,6 @@ static void no_limit_no_cost(void)
 	start("mlx5", "bar");
 	CHECK(!senders_driver_limits());
 	CHECK_EQ(write_ranges(&here, 100, 0), 0);
-	CHECK(!client->ctx->transport.gather_area.made);
 	stop();
 }
 
@@ -248,6 +264,7 @@ static void revoke_while_gathering(void)
 	CHECK(copied > 0);
 	CHECK(next_status(server, COMPLETION) == -EKEYREVOKED || rig_error.code == -ENOKEY);
 	expect_all_slots_back();
+	set_ops(real_ops);
 	here = area_new(client, LENGTH, 0);
 	pair_check_alive();
 	stop();
@@ -284,7 +301,7 @@ static const struct test_case cases[] = {
 	{ "the same on a GPU", gathers_on_a_gpu },
 	{ "short ranges of an imported dma-buf go in place", imported_ranges_go_in_place },
 	{ "short ranges arrive with one slot, and with none", scarce_slots },
-	{ "a driver without a limit costs no copy and no memory", no_limit_no_cost },
+	{ "a driver without a limit costs no copy", no_limit_no_cost },
 	{ "revoking a key waits for the gathering under it", revoke_while_gathering },
 	{ "a write can be cancelled while it is gathered", cancel_while_gathering },
 	{ "closing a peer gives its slots back", close_while_gathering },

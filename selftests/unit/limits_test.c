@@ -73,7 +73,7 @@ TEST_F(pair, type_and_the_peer_learns_why)
 {
 	forge(self->b, 0xff, 0xff, 0xffff, 3);
 	EXPECT_ALIVE(self->b);
-	forge(self->b, NP_MSG_DONE + 1, 0, 0, 0);
+	forge(self->b, NP_MSG_PROBED + 1, 0, 0, 0);
 	EXPECT_REFUSED(self->b, "type is unknown");
 	sim_link_settle(self->link);
 	EXPECT_EQ(-ECONNABORTED, self->a->session.error.code);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <sodium.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -29,6 +30,33 @@ static int alloc_pool(struct inlet *inlet, struct np_buffer *buffer, struct netp
 	if (ret)
 		np_buffer_free(buffer);
 	return ret;
+}
+
+/* Random, and none is zero, all ones, or a byte that UTF-8 text begins with. */
+static void choose_marks(struct inlet *inlet)
+{
+	randombytes_buf(inlet->marks, sizeof(inlet->marks));
+	for (size_t i = 0; i < sizeof(inlet->marks); i++)
+		inlet->marks[i] = 0x80 | (inlet->marks[i] & 0x3f);
+}
+
+/* A raw stream has no probes, so lost writes show only by what they leave in place. */
+static int mark_pool(struct inlet *inlet, const struct np_buffer *pool, struct netpath_error *err)
+{
+	struct cat *cat = inlet->cat;
+
+	if (cat->options.role == CAT_PROBE)
+		return 0;
+	for (u64 at = 0; at < CAT_BATCH; at += INLET_MARKS)
+		memcpy(cat->stage.addr + at, inlet->marks, INLET_MARKS);
+	for (u64 at = 0; at < pool->size; at += CAT_BATCH) {
+		struct np_copy copy = { &cat->stage, pool, 0, at,
+					min_u64(CAT_BATCH, pool->size - at) };
+
+		if (np_job_add(&cat->job, &copy))
+			return np_fail_nomem(err);
+	}
+	return cat_run_copies(cat, err);
 }
 
 static int check_room(struct inlet *inlet, const struct inlet_pool *pool, u64 pages_out,
@@ -78,7 +106,9 @@ static int add_pool(struct inlet *inlet, struct netpath_error *err)
 	inlet->nr_pools++;
 	ret = options->skip_setup ? choose_as_found(&inlet->cat->link, pool, err) :
 				    np_nic_claim_queue(&inlet->nic, &pool->queue, err);
-	return ret ?: check_room(inlet, pool, 0, err);
+	if (!ret)
+		ret = check_room(inlet, pool, 0, err);
+	return ret ?: mark_pool(inlet, &pool->buffer, err);
 }
 
 static int bind_pool(struct inlet *inlet, u32 index, struct netpath_error *err)
@@ -132,6 +162,10 @@ int inlet_open(struct inlet *inlet, struct cat *cat, struct netpath_error *err)
 		.page_size = max_u64(options->page_size, sysconf(_SC_PAGESIZE)),
 		.room = UINT64_MAX,
 	};
+	if (sodium_init() < 0)
+		return np_fail(err, -EIO,
+			       "libsodium cannot start; the system has no random source");
+	choose_marks(inlet);
 	/* The port comes first: steering another program's would break that program. */
 	inlet->fd = np_socket_bind(&options->server, "listen on", err);
 	if (inlet->fd < 0)
@@ -181,12 +215,20 @@ int inlet_close(struct inlet *inlet, int result, struct netpath_error *err)
 	return result;
 }
 
-const struct np_buffer *inlet_find(const struct inlet *inlet, u32 binding_id)
+struct inlet_pool *inlet_find(const struct inlet *inlet, u32 binding_id)
 {
 	for (u32 i = 0; i < inlet->nr_pools; i++)
 		if (inlet->bindings[i].id == binding_id)
-			return &inlet->pools[i].buffer;
+			return &inlet->pools[i];
 	return NULL;
+}
+
+bool inlet_is_unwritten(const struct inlet *inlet, u64 offset, const void *bytes, size_t length)
+{
+	for (size_t i = 0; i < length; i++)
+		if (((const u8 *)bytes)[i] != inlet->marks[(offset + i) % INLET_MARKS])
+			return false;
+	return true;
 }
 
 const char *inlet_explain_miss(const struct inlet *inlet, const union np_address *peer)

@@ -6,9 +6,12 @@
 #include "cli/cat/cat.h"
 #include "system/nic.h"
 
+#define INLET_MARKS (4 * KiB)
+
 struct inlet_pool {
 	u32 queue;
 	struct np_buffer buffer;
+	bool proven; /* the NIC has changed its marks */
 };
 
 struct inlet {
@@ -22,6 +25,7 @@ struct inlet {
 	u32 nr_pools;
 	struct inlet_pool *pools;
 	struct np_binding *bindings; /* one for each */
+	u8 marks[INLET_MARKS]; /* what a new pool holds, over and over */
 };
 
 int inlet_open(struct inlet *inlet, struct cat *cat, struct netpath_error *err);
@@ -30,7 +34,10 @@ int inlet_open(struct inlet *inlet, struct cat *cat, struct netpath_error *err);
 int inlet_close(struct inlet *inlet, int result, struct netpath_error *err);
 
 /* The pool behind a fragment's dma-buf id, or NULL. */
-const struct np_buffer *inlet_find(const struct inlet *inlet, u32 binding_id);
+struct inlet_pool *inlet_find(const struct inlet *inlet, u32 binding_id);
+
+/* Whether @bytes, read at @offset in a pool, are still its marks. */
+bool inlet_is_unwritten(const struct inlet *inlet, u64 offset, const void *bytes, size_t length);
 
 /* Why bytes from @peer may have missed the pools, and what to do about it. */
 const char *inlet_explain_miss(const struct inlet *inlet, const union np_address *peer);

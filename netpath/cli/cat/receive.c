@@ -6,6 +6,7 @@
 
 #include "cli/cat/inlet.h"
 #include "cli/cat/pattern.h"
+#include "path/devmem.h"
 #include "system/devmem.h"
 #include "system/socket.h"
 
@@ -93,12 +94,37 @@ static void add_part(struct receiver *rx, char *bytes, size_t length)
 	rx->cat->totals.bytes += length;
 }
 
+/* With its first fragment. Nothing can be sent again, so a failure ends the stream. */
+static int prove_pool(struct receiver *rx, struct inlet_pool *pool,
+		      const struct np_fragment *fragment, struct netpath_error *err)
+{
+	struct cat *cat = rx->cat;
+	struct np_copy copy = { &pool->buffer, &cat->stage, fragment->offset, rx->staged,
+				fragment->length };
+	int ret = np_job_add(&cat->job, &copy) ? np_fail_nomem(err) : cat_run_copies(cat, err);
+
+	if (ret)
+		return ret;
+	pool->proven = !inlet_is_unwritten(&rx->inlet, fragment->offset,
+					   cat->stage.addr + rx->staged, fragment->length);
+	if (pool->proven)
+		return 0;
+	if (fragment->length < sizeof(u32))
+		return np_fail(
+			err, -EIO,
+			"the first bytes are too few to show whether %s wrote them to the dma-buf; try again, or send more at once",
+			cat->link.name);
+	return np_devmem_dma_is_lost(&cat->link, false, err);
+}
+
 static int add_device_bytes(struct receiver *rx, const struct np_fragment *fragment,
 			    struct netpath_error *err)
 {
-	const struct np_buffer *pool = inlet_find(&rx->inlet, fragment->dmabuf_id);
+	struct inlet_pool *found = inlet_find(&rx->inlet, fragment->dmabuf_id);
+	const struct np_buffer *pool = found ? &found->buffer : NULL;
 	struct cat *cat = rx->cat;
 	struct np_copy copy = { pool, &cat->stage, fragment->offset, rx->staged, fragment->length };
+	int ret;
 
 	if (!pool)
 		return np_fail(
@@ -107,6 +133,9 @@ static int add_device_bytes(struct receiver *rx, const struct np_fragment *fragm
 			fragment->dmabuf_id, cat->link.name);
 	rx->nr_ranges = np_tokens_add(rx->tokens, rx->nr_ranges, fragment->token);
 	cat->totals.fragments++;
+	ret = found->proven ? 0 : prove_pool(rx, found, fragment, err);
+	if (ret)
+		return ret;
 	if (pool->direct) {
 		add_part(rx, pool->addr + fragment->offset, fragment->length);
 		return 0;

@@ -1,23 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * Whether what the NIC writes reaches the memory. A binding can succeed and TCP
- * run on, since it never sees the payload, while an IOMMU or a bridge loses every
- * write. Only a real packet can show that, so a benchmark server sends some.
+ * Whether what the NIC writes reaches the memory. The library proves that when a pool
+ * is first used; this finds out ahead of time, with a benchmark server as the peer.
  */
 #include "cli/bench/bench.h"
 #include "cli/doctor/checks.h"
 
 #define BYTES (4 * MiB)
-
-static void report_lost_writes(struct report *report, const struct subject *subject)
-{
-	finding_fix(
-		report_add(
-			report, STATUS_BLOCKED,
-			"%s accepts %s memory, but what it writes there does not read back, most likely because the IOMMU drops or misdirects DMA between the two devices",
-			subject->name, report->read_back_memory),
-		"look for DMAR or IO_PAGE_FAULT in dmesg; boot with iommu.passthrough=1 or without the IOMMU, turn off ACS on the bridges between them, or use the tcp path");
-}
 
 static void report_outcome(struct report *report, const struct subject *subject,
 			   const struct netpath_ctx_stats *stats)
@@ -29,8 +18,7 @@ static void report_outcome(struct report *report, const struct subject *subject,
 	else
 		finding_fix(report_add(report, STATUS_UNKNOWN,
 				       "all bytes came through host memory, so nothing was tested"),
-			    "check that %s splits headers and obeys its steering rules",
-			    subject->name);
+			    "upgrade netpath at %s", report->read_back_peer);
 }
 
 void check_read_back(struct report *report, const struct subject *subject)
@@ -52,9 +40,7 @@ void check_read_back(struct report *report, const struct subject *subject)
 	/* So that an interruption still restores the NIC. */
 	cli_catch_signals();
 	ret = plan_complete(&bench.plan, &err) ?: bench_take_part(&bench, &err);
-	if (ret == -EBADMSG)
-		report_lost_writes(report, subject);
-	else if (ret)
+	if (ret)
 		report_error(report, STATUS_BLOCKED, &err);
 	else
 		report_outcome(report, subject, &bench.outcome.stats);
