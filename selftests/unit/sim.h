@@ -112,12 +112,11 @@ void sim_forge(struct sim_end *end, u8 type, u8 flags, u16 slot, const u8 *body,
 
 /* sim_lane.c */
 
-/* A key that, if it is lent, has a consumer which copies fragments to @consumer. */
-struct sim_key {
-	struct netpath_key key; /* first, since the library frees it */
-	struct netpath_range range; /* room for the key's one range */
-	u8 *consumer;
-};
+/* Where fragments that are lent under @key are copied to. */
+static inline u8 *sim_consumer_of(const struct netpath_key *key)
+{
+	return (u8 *)(uintptr_t)key->user_data; /* NOLINT(performance-no-int-to-ptr) */
+}
 
 #define SIM_LANE_STEPS 8
 

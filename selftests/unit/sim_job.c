@@ -83,18 +83,17 @@ static void memory_free(struct sim_job *job, struct sim_memory *memory, const ch
 static void make_key(struct sim_job *job)
 {
 	const struct sim_job_spec *spec = &job->spec;
-	struct sim_key *made = sim_alloc(sizeof(*made));
 	bool reads = (spec->kind == NP_READ) != (spec->refusal == -EACCES);
 	struct sim_end *owner = job->end->peer;
 
-	made->consumer = job->remote.bytes;
-	made->key = (struct netpath_key){
+	job->key = sim_alloc(sizeof(*job->key) + sizeof(struct netpath_range));
+	*job->key = (struct netpath_key){
+		.user_data = (uintptr_t)job->remote.bytes,
 		.rights = reads ? NETPATH_KEY_READ : NETPATH_KEY_WRITE,
 		.region = spec->lent ? NULL : job->remote.region,
 		.length = spec->length - (spec->refusal == -ERANGE),
 		.only_peer = owner->session.id + (spec->refusal == -ENOKEY),
 	};
-	job->key = &made->key;
 	np_key_set_ranges(job->key, &(struct netpath_range){ 0, job->key->length }, 1);
 	sim_check(!np_keys_add(&owner->node->keys, job->key), "no key");
 	job->key->references++;

@@ -163,7 +163,7 @@ static bool receive(struct sim_lane *lane)
 	part = add_packet(&lane->placing, packet->bytes + packet->taken, piece.length);
 	part->lent = piece.type == NP_PIECE_LENT;
 	if (part->lent)
-		part->to = container_of(piece.key, struct sim_key, key)->consumer + piece.offset;
+		part->to = sim_consumer_of(piece.key) + piece.offset;
 	else if (piece.type == NP_PIECE_MEMORY)
 		part->to = (u8 *)piece.buffer->addr + piece.offset;
 	np_tally_add(piece.tally, piece.length, stream->mss, !stream->mss);
