@@ -65,7 +65,8 @@ struct netpath_error {
  *
  * Each end chooses on its own, except that both must name NETPATH_PATH_RDMA, which
  * NETPATH_PATH_AUTO never picks. A named path is strict: it fails where
- * NETPATH_PATH_AUTO would fall back.
+ * NETPATH_PATH_AUTO would fall back. The exception is a peer too old to prove DMA
+ * with, whose payload NETPATH_PATH_DEVMEM too moves through host memory.
  */
 enum netpath_path {
 	NETPATH_PATH_AUTO,
@@ -493,11 +494,11 @@ int netpath_key_create_lent(struct netpath_ctx *ctx, uint64_t length,
  * netpath_key_revoke() - withdraw a key and free it
  * @key: the key, or NULL
  *
- * Once this returns nothing lands under the key, and a read that it overtook
- * fails with -EKEYREVOKED. It needs no help from any peer.
+ * Once this returns nothing lands under the key, nothing more is read from its
+ * memory, and a read that it overtook fails. It needs no help from any peer.
  *
- * On the rdma path a peer may be in the middle of writing or reading under the key.
- * If it has not finished within a second, it is lost with -ETIMEDOUT.
+ * On the devmem and rdma paths a NIC may be in the middle of a transfer under the key.
+ * If the peer has not let that finish within a second, it is lost with -ETIMEDOUT.
  *
  * Context: Any thread; blocks only for that, and for copies that have started.
  */

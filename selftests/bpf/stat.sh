@@ -121,7 +121,8 @@ shows_wrong_queues() {
 	wait_for 60 stat_shows "of($recv_pid) | .library.bytes == 8 * $MiB and .path == \"tcp\""
 	drops=$("${in_b[@]}" ethtool -S sim0 | sed -n "s/.*rx_queue_$(bound_queue)_alloc_fail://p")
 	expect_stat "of($recv_pid) | .library.bounced_bytes == 4 * $MiB and
-		.kernel.received_bytes == 8 * $MiB and .kernel.wrong_queue_bytes >= 4 * $MiB and
+		(.kernel.received_bytes / $MiB | floor) == 8 and
+		.kernel.wrong_queue_bytes >= 4 * $MiB and
 		.kernel.wrong_queue_bytes == .kernel.wrong_queues[0].bytes and
 		.kernel.wrong_queues[0].queue != .queue and
 		.kernel.pool_drops == $drops"
@@ -150,7 +151,8 @@ btf_is_hidden() {
 	at_doctor=("${in_b[@]}" "${without_btf[@]}")
 	start_transfer
 	wait_for 60 stat_shows "of($recv_pid) | .library.bytes == 4 * $MiB"
-	expect_stat "(of($recv_pid) | .kernel.received_bytes == 4 * $MiB and .library.fragments > 0 and
+	expect_stat "(of($recv_pid) | (.kernel.received_bytes / $MiB | floor) == 4 and
+		.library.fragments > 0 and
 		.kernel.tokens_held == null) and [.missing[].source] == [\"tracers\", \"sockets\"] and
 		lacks(\"sockets\"; \"no /sys/kernel/btf/vmlinux => .*CONFIG_DEBUG_INFO_BTF\")"
 	finish_transfer

@@ -2,6 +2,7 @@
 /* What 'netpath stat' reports of the kernel equals what netpath_ctx_get_stats() counts. */
 #include <sched.h>
 
+#include "api/peer.h"
 #include "engine/lend.h"
 #include "engine/pair.h"
 #include "report.h"
@@ -28,6 +29,18 @@ static void forbid_preemption(void)
 #define CHECK_SUM(sum, expected)   CHECK_REPORT("%s == %llu", sum, (u64)(expected))
 #define CHECK_EACH_LANE(condition) CHECK_REPORT("flows(\"receive\") | all(%s)", condition)
 
+/* The kernel cannot tell probes from payload. */
+static u64 bytes_on_lanes(void)
+{
+	const struct np_lane_slot *slots = server->peer->slots[NP_RX];
+	u64 bytes;
+
+	np_lock(server->ctx);
+	bytes = slots[0].lane->stream.retired + slots[1].lane->stream.retired;
+	np_unlock(server->ctx);
+	return bytes;
+}
+
 static void expect_counts_agree(u64 bytes)
 {
 	struct netpath_ctx_stats stats = stats_of(server);
@@ -37,7 +50,7 @@ static void expect_counts_agree(u64 bytes)
 	CHECK(fragments > held);
 	report_take();
 	CHECK_REPORT(".missing == [] and rx(1) == 2 and tx(1) == 2");
-	CHECK_SUM("rx(.kernel.received_bytes)", bytes);
+	CHECK_SUM("rx(.kernel.received_bytes)", bytes_on_lanes());
 	CHECK_SUM("rx(.library.bytes)", bytes);
 	CHECK_SUM("rx(.library.devmem_bytes)", bytes);
 	CHECK_SUM("tx(.library.bytes)", bytes);

@@ -26,7 +26,7 @@ $(DOUBLE_DIR)/libnvidia-ml.so.1: selftests/cuda/double/nvml.c
 
 # These find the double beside them, or else the real driver. Unlike a RUNPATH, an
 # RPATH also holds for a dlopen() that a sanitizer has intercepted.
-DOUBLE_USERS := $(call programs,engine cuda,$(O)) $(O)/selftests/devmem/gather_test
+DOUBLE_USERS := $(call programs,engine cuda,$(O)) $(patsubst %,$(O)/selftests/devmem/%_test,gather proof)
 $(DOUBLE_USERS): private LDFLAGS += \
 	-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../cuda/double'
 $(DOUBLE_USERS): | $(DOUBLE)
