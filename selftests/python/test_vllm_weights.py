@@ -140,6 +140,10 @@ def hide(module):
     module.weight = torch.nn.Parameter(torch.empty(0))
 
 
+def drop(module):
+    module.weight = None
+
+
 def repacked(whole, ranks, repack, then=lambda module: None, watched=True):
     measured = []
     for rank in range(ranks):
@@ -154,7 +158,7 @@ def repacked(whole, ranks, repack, then=lambda module: None, watched=True):
     return weights_digest(measured)
 
 
-@pytest.mark.parametrize("repack", [transpose, hide])
+@pytest.mark.parametrize("repack", [transpose, hide, drop])
 def test_a_repacked_layer_goes_by_what_was_loaded(repack):
     whole = checkpoint()
     assert repacked(whole, 1, repack) == repacked(whole, 4, repack) == identity(whole, 2)
@@ -166,8 +170,9 @@ def test_a_layer_that_changes_after_its_repacking_does_not():
     assert repacked(whole, 1, transpose, lambda each: each.weight.neg_()) != identity(whole, 1)
 
 
-def test_weights_that_cannot_be_seen_equal_no_others():
+@pytest.mark.parametrize("repack", [hide, drop])
+def test_weights_that_cannot_be_seen_equal_no_others(repack):
     whole = checkpoint()
-    assert repacked(whole, 1, hide, watched=False) != repacked(whole, 1, hide, watched=False)
+    assert repacked(whole, 1, repack, watched=False) != repacked(whole, 1, repack, watched=False)
     loading = load(whole, 0, 1).to("meta")
     assert _weights.Weights().measure(loading) != _weights.Weights().measure(loading)

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import json
 import random
+import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -223,3 +224,19 @@ def test_an_adapter_is_replaced_under_its_name(old, new, versions, prompt, tmp_p
     assert_apart(old, new, prompt[::-1], model=name)
     load(new, name, folder, load_inplace=True)
     assert_shared(old, new, prompt[1:] + prompt[:1], model=name)
+
+
+def test_a_quantized_mixture_of_experts_is_the_same_however_it_is_split(store, prompt, tmp_path):
+    folder = tiny.write_mixture(tmp_path)
+    with (
+        Server("mixture-one-rank", folder, store) as one,
+        Server("mixture-two-ranks", folder, store, "-tp", 2) as two,
+        Server("mixture-two-engines", folder, store, "-dp", 2, "--enable-expert-parallel") as both,
+    ):
+        # Each rank rounds its own activations to 8 bits, so the tokens can differ.
+        one.wait().answer(prompt)
+        assert two.wait().answer(prompt)[1] == 3 * BLOCK
+        # On the CPU, vLLM can start such engines but not run them.
+        logs = one.log.read_text() + both.wait().log.read_text()
+    identities = re.findall(r"the identity of the weights is (\w+)", logs)
+    assert identities == [identities[0]] * 3

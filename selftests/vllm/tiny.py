@@ -4,6 +4,7 @@
 Two ranks split its fused layers, hold copies of its one KV head, and pad its vocabulary.
 """
 
+import itertools
 import json
 
 import numpy as np
@@ -60,6 +61,39 @@ def _write(folder, config_name, config, weights_name, tensors):
 
 def write_model(folder, version):
     return _write(folder, "config.json", CONFIG, "model.safetensors", weights(version))
+
+
+def write_mixture(folder):
+    """As a Mixtral with two experts, whose attention has 8-bit weights."""
+    tensors = {name: array for name, array in weights(0).items() if ".mlp." not in name}
+    for name in [name for name in tensors if "self_attn" in name]:
+        scale = np.abs(tensors[name]).max(1, keepdims=True) / 127
+        tensors |= {name: (tensors[name] / scale).astype(np.int8), f"{name}_scale": scale}
+    shapes = []
+    for layer in (f"model.layers.{number}.block_sparse_moe" for number in range(LAYERS)):
+        shapes.append((f"{layer}.gate.weight", (2, HIDDEN)))
+        for expert, part in itertools.product(range(2), ("w1", "w2", "w3")):
+            shapes.append((f"{layer}.experts.{expert}.{part}.weight", (HIDDEN, HIDDEN)))
+    scheme = {
+        "targets": ["re:.*self_attn.*_proj"],
+        "weights": {"num_bits": 8, "type": "int", "strategy": "channel"},
+        "input_activations": {"num_bits": 8, "type": "int", "strategy": "token", "dynamic": True},
+    }
+    config = CONFIG | {
+        "architectures": ["MixtralForCausalLM"],
+        "model_type": "mixtral",
+        "intermediate_size": HIDDEN,
+        "num_local_experts": 2,
+        "num_experts_per_tok": 2,
+        "quantization_config": {
+            "quant_method": "compressed-tensors",
+            "format": "int-quantized",
+            "config_groups": {"attention": scheme},
+            "ignore": ["lm_head", "re:.*block_sparse_moe.*"],
+        },
+    }
+    tensors |= _random(1, shapes, 0.1)
+    return _write(folder, "config.json", config, "model.safetensors", tensors)
 
 
 def write_adapter(folder, seed):

@@ -192,7 +192,7 @@ class Weights:
         if repacking and repacking.after == now:
             return repacking.before
         # Its weights may be out of sight, and nothing says that they are the same.
-        weight = layer._parameters.get("weight")
-        if hasattr(layer, "quant_method") and weight is not None and not weight.numel():
-            now["unknown", ()] = secrets.randbits(64)
+        if hasattr(layer, "quant_method") and "weight" in layer._parameters:
+            if layer.weight is None or not layer.weight.numel():
+                now["unknown", ()] = secrets.randbits(64)
         return now
