@@ -12,7 +12,7 @@
 
 #define CTX_FLAGS                                                                   \
 	(NETPATH_CTX_NO_AUTH | NETPATH_CTX_SEND_ONLY | NETPATH_CTX_NO_NIC_RESTART | \
-	 NETPATH_CTX_NO_IO_URING)
+	 NETPATH_CTX_NO_IO_URING | NETPATH_CTX_TRUST_IMPORTS)
 
 const char *netpath_version(void)
 {
@@ -109,6 +109,7 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 			       "libsodium cannot start; the system has no random source");
 	describe_self(&ctx->hello, opts);
 	ctx->no_auth = opts->flags & NETPATH_CTX_NO_AUTH;
+	ctx->trust_imports = opts->flags & NETPATH_CTX_TRUST_IMPORTS;
 	ctx->timeout_ms = opts->timeout_ms;
 	ctx->max_unread = opts->max_unread;
 	ctx->transport.pools.ctx = ctx;

@@ -13,6 +13,7 @@ struct netpath_ctx {
 	struct np_hello hello;
 	struct np_secret secret;
 	bool no_auth;
+	bool trust_imports;
 	u32 timeout_ms;
 	u64 max_unread; /* 0: the default, and a peer that exceeds it stays */
 

@@ -39,7 +39,19 @@ int netpath_region_register_device(struct netpath_ctx *ctx, uint64_t address, ui
 int netpath_region_import(struct netpath_ctx *ctx, const struct netpath_extent *extents,
 			  size_t count, struct netpath_region **region, struct netpath_error *err)
 {
-	return enlist(ctx, np_region_import(region, extents, count, err), region);
+	struct netpath_region *imported;
+	int ret = np_region_import(&imported, extents, count, err);
+
+	if (ret)
+		return ret;
+	if (!imported->reachable && !ctx->trust_imports) {
+		np_region_free(imported);
+		return np_fail(
+			err, -EOPNOTSUPP,
+			"a dma-buf refuses mmap(), so nothing would show if an IOMMU lost the NIC's reads of it; check a transfer's bytes yourself, and set NETPATH_CTX_TRUST_IMPORTS");
+	}
+	*region = imported;
+	return enlist(ctx, 0, region);
 }
 
 int netpath_region_destroy(struct netpath_region *region, struct netpath_error *err)

@@ -111,6 +111,8 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
 #define NETPATH_CTX_NO_NIC_RESTART (1U << 2)
 /* Use epoll even where io_uring is allowed. */
 #define NETPATH_CTX_NO_IO_URING (1U << 3)
+/* Import dma-bufs that refuse mmap(), and trust that the NIC reads them right. */
+#define NETPATH_CTX_TRUST_IMPORTS (1U << 4)
 
 /**
  * struct netpath_ctx_opts - options of netpath_ctx_create(), which copies them
@@ -317,10 +319,12 @@ struct netpath_extent {
  * @err: receives the reason for a failure
  *
  * The devmem path sends straight from the dma-bufs. Everything else reaches
- * them through mmap(), so one that refuses it can only be sent from, by devmem.
+ * them through mmap(), as does the proof that the NIC reads them right. So one that
+ * refuses it needs NETPATH_CTX_TRUST_IMPORTS, and can only be sent from, by devmem.
  *
  * Context: Any thread; does not block.
- * Return: 0; -EBADF if a descriptor is no dma-buf; -ERANGE; -EINVAL; -ENOMEM.
+ * Return: 0; -EBADF if a descriptor is no dma-buf; -EOPNOTSUPP if it refuses mmap();
+ * -ERANGE; -EINVAL; -ENOMEM.
  */
 int netpath_region_import(struct netpath_ctx *ctx, const struct netpath_extent *extents,
 			  size_t count, struct netpath_region **region, struct netpath_error *err);

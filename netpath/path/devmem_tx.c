@@ -191,10 +191,6 @@ static void bind_done(struct np_call *call)
 		if (!tx->usable)
 			np_log(&lane->transport->log, NETPATH_LOG_WARNING,
 			       "a region is bounced: %s", sender->bind_error.message);
-		else if (!np_buffer_is_reachable(sender->to_bind))
-			np_log(&lane->transport->log, NETPATH_LOG_WARNING,
-			       "a dma-buf refuses mmap(), so what %s reads from it cannot be checked",
-			       sender->link.name);
 	}
 	np_access_end(&lane->transport->fence, &sender->bind_access);
 	lane->io_busy = false;

@@ -109,6 +109,8 @@ static void bad_imports(void)
 	struct netpath_region *region;
 	struct netpath_key *key;
 
+	rig_init(&rig);
+	client->opts.flags |= NETPATH_CTX_TRUST_IMPORTS;
 	pair_start(MiB);
 	area_fill(&there, 5);
 	CHECK_EQ(netpath_region_import(client->ctx, &extent, 1, &region, NULL), -EBADF);
@@ -116,8 +118,10 @@ static void bad_imports(void)
 					  1, MiB };
 	CHECK_EQ(netpath_region_import(client->ctx, &extent, 1, &region, NULL), -ERANGE);
 
-	/* What refuses mmap() can be sent, but not written. */
+	/* What refuses mmap() can be sent on trust, but not written. */
 	extent.offset = 0;
+	CHECK_EQ(netpath_region_import(server->ctx, &extent, 1, &region, &rig_error), -EOPNOTSUPP);
+	CHECK(strstr(rig_error.message, "NETPATH_CTX_TRUST_IMPORTS"));
 	CHECK_OK(netpath_region_import(client->ctx, &extent, 1, &region, &rig_error));
 	CHECK_EQ(netpath_key_create(region, NETPATH_KEY_WRITE, NULL, &key, NULL), -EOPNOTSUPP);
 	write_area(client, &(struct area){ .region = region, .length = MiB }, &there, NULL);
