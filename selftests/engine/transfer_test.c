@@ -255,11 +255,25 @@ static void small_overtakes_large(void)
 	slow_device_stop();
 }
 
+/* On devmem the first write is also a proof, which can hold it up and notices a faulty device. */
+static void warm_up(void)
+{
+	struct area head = here;
+
+	head.length = 64 * KiB;
+	write_area(client, &head, &there, NULL);
+	CHECK_OK(next_status(client, COMPLETION));
+	head = there;
+	head.length = 64 * KiB;
+	area_fill(&head, 0);
+}
+
 static void slow_receiver(void)
 {
 	const u64 length = 2400000, slots = 8;
 
 	pair_start(slots * length);
+	warm_up();
 	slow_device_start(server, &there, 1);
 	for (u64 done = 0, issued = 0; done < 400; done++) {
 		struct netpath_event *event;
@@ -316,6 +330,7 @@ static void notifications_in_order(void)
 static void checksum_notices(void)
 {
 	pair_start(4 * MiB);
+	warm_up();
 	slow_device_start(server, &there, 0);
 	slow_device_corrupt();
 	write_area(client, &here, &there, OPTS(.flags = NETPATH_TRANSFER_CHECKSUM, NOTE("bad")));
