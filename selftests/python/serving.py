@@ -73,7 +73,7 @@ def make_adapter(folder, content, number=1, **fields):
 def make_image(identifier, pixels=None):
     data = None
     if pixels is not None:
-        data = collections.UserDict(pixels=torch.tensor(pixels))
+        data = collections.UserDict(pixels=torch.tensor(pixels * 2)[::2])  # with gaps
         data.get_data = lambda: data.data
     position = types.SimpleNamespace(offset=0, length=4)
     return types.SimpleNamespace(identifier=identifier, data=data, mm_position=position)

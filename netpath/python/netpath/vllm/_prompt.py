@@ -56,7 +56,8 @@ def _hash(data: Any) -> str:
 
     if isinstance(data, torch.Tensor):
         state = hashlib.sha256(f"{data.dtype} {list(data.shape)}".encode())
-        state.update(data.cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
+        flat = torch.empty(data.numel(), dtype=data.dtype, device="cpu").copy_(data.reshape(-1))
+        state.update(flat.view(torch.uint8).numpy())
     else:
         parts = [_hash(each) for each in data] if isinstance(data, list | tuple) else data
         state = hashlib.sha256(repr(parts).encode())
