@@ -7,6 +7,7 @@
 #include "api/context.h"
 #include "system/diag.h"
 #include "system/socket.h"
+#include "system/sysfs.h"
 
 #define MAX_SECRET_FILE 4096
 
@@ -58,6 +59,17 @@ int np_secret_load(struct np_secret *secret, const char *given, struct netpath_e
 	return 0;
 }
 
+/* A user namespace shows all the users that it does not map as one. */
+static bool may_be_anyone(u32 uid)
+{
+	char map[NP_SYSFS_TEXT];
+
+	if (uid != np_sysfs_number("/proc/sys/kernel", "overflowuid", 65534))
+		return false;
+	np_sysfs_read("/proc/self", "uid_map", map);
+	return !strstr(map, " 4294967295");
+}
+
 #define OR_USE_A_SECRET \
 	"give both ends the same NETPATH_SECRET, or both --no-auth (NETPATH_CTX_NO_AUTH)"
 
@@ -81,6 +93,11 @@ int np_check_user(const struct netpath_ctx *ctx, int fd, bool listening, struct 
 			err, -EKEYREJECTED,
 			"there is no secret, and sock_diag finds no local user at the %s end (%s); " OR_USE_A_SECRET,
 			listening ? "connecting" : "listening", np_strerror(ret));
+	if (may_be_anyone(theirs))
+		return np_fail(
+			err, -EKEYREJECTED,
+			"there is no secret, and a user namespace hides who is at the %s end; " OR_USE_A_SECRET,
+			listening ? "connecting" : "listening");
 	if (!theirs || theirs == ours)
 		return 0;
 	return np_fail(

@@ -25,7 +25,7 @@ arrives() {
 
 unprivileged() {
 	if ((EUID == 0)); then
-		at_sender=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+		at_sender=(setpriv --reuid 1000 --regid 1000 --clear-groups)
 		at_receiver=("${at_sender[@]}")
 		chmod 777 "$tmp"
 		cp "$netpath" "$tmp/"

@@ -40,6 +40,16 @@ stranger() {
 	cmp "$tmp/file" "$tmp/received"
 }
 
+# To this receiver, every other user seems to have its own id.
+unmapped() {
+	users 1000 1001
+	at_receiver+=(unshare --map-user 65534)
+	start_recv "$tmp/received"
+	start_send "$tmp/file" --no-auth
+	finish_with send 1
+	expect_message send "a user namespace hides who is at the connecting end"
+}
+
 impostor() {
 	users 1001 1000
 	start_recv "$tmp/received" --no-auth
@@ -53,6 +63,7 @@ run_case "a user is admitted by their own listener" admitted 1000 1000
 run_case "root is admitted by a user's listener" admitted 1000 0
 run_case "another user is refused" stranger 1000 127.0.0.1
 run_case "root refuses another user, over IPv6" stranger 0 "[::1]"
+run_case "a user that the listener's namespace does not map is refused" unmapped
 run_case "a client refuses another user's listener" impostor
 run_case "another user is admitted with a secret" with_a_secret
 run_case "another user is admitted with --no-auth" admitted 1000 1001 --no-auth
