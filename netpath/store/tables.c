@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@ int np_tables_open(struct np_tables *tables, struct netpath_error *err)
 {
 	static const char *const names[NP_NR_TABLES] = { "keys", "ages", "holes", "sizes" };
 	char path[32];
+	int reopened;
 
 	*tables = (struct np_tables){ .lock = PTHREAD_MUTEX_INITIALIZER };
 	tables->fd = memfd_create("netpath-index", MFD_CLOEXEC);
@@ -25,6 +27,9 @@ int np_tables_open(struct np_tables *tables, struct netpath_error *err)
 	if (!tables->error)
 		tables->error = mdb_env_open(tables->env, path,
 					     MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOSYNC, 0600);
+	/* LMDB lets programs inherit the descriptor that it opens. */
+	if (!tables->error && !mdb_env_get_fd(tables->env, &reopened))
+		fcntl(reopened, F_SETFD, FD_CLOEXEC);
 
 	np_tables_lock(tables);
 	for (int i = 0; i < NP_NR_TABLES && !tables->error; i++)

@@ -58,10 +58,10 @@ only_the_file_is_left() {
 
 drop_privileges() {
 	((EUID == 0)) || return 0
-	at_receiver=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+	at_receiver=(setpriv --reuid 1000 --regid 1000 --clear-groups)
 	cp "$netpath" "$tmp/"
 	netpath=$tmp/netpath
-	chown -R 65534:65534 "$tmp"
+	chown -R 1000:1000 "$tmp"
 }
 
 # give_acl FILE access|default: user 1234 may read.
@@ -280,6 +280,15 @@ json_stays_out() {
 		"$netpath" checkpoint restore --json "$file" region /dev/stdout
 }
 
+# The store has descriptors of its own, which no name may reach.
+unopened_descriptors() {
+	echo content | "$netpath" store put --dir "$tmp/store" key -
+	for fd in {4..24}; do
+		[[ -e /dev/fd/$fd ]] ||
+			expect_failure "/dev/fd/$fd" "$netpath" store get --dir "$tmp/store" key "/dev/fd/$fd"
+	done
+}
+
 listening_port() {
 	[[ $(ss -Hltnp) =~ (127.0.0.1:[0-9]+)[^$'\n']*pid=$recv_pid, ]] && address=${BASH_REMATCH[1]}
 }
@@ -313,5 +322,6 @@ folder_case "a full disk fails both ends and harms nothing" full_disk
 folder_case "a draft that needs a name is private, and never stays" named_drafts
 folder_case "store get appends, but not to the store" store_is_no_destination
 folder_case "store get and checkpoint restore keep JSON out of the data" json_stays_out
+folder_case "a descriptor that the user has not opened is refused" unopened_descriptors
 folder_case "messages for a closed stream stay out of the data" closed_stderr
 finish
