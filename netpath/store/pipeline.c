@@ -148,6 +148,20 @@ static void start_move(struct flow *flow, struct slot *slot)
 		after_move(flow, slot, ret ? &why : NULL);
 }
 
+static void fail_disk(struct flow *flow, int code, bool write, struct netpath_error *why)
+{
+	const struct np_file *data = flow->volume->data;
+
+	flow->disk_error = code;
+	if (code != -ENOSPC)
+		np_file_fail(data, code, write ? "write" : "read", why);
+	else
+		np_error_set(
+			why, code,
+			"cannot write %s: the disk is full, or a quota is used up; make room there, or lower --capacity to leave room for a put",
+			data->name);
+}
+
 static void after_disk(struct flow *flow, struct slot *slot)
 {
 	enum np_store_op op = flow->batch->op;
@@ -159,8 +173,7 @@ static void after_disk(struct flow *flow, struct slot *slot)
 		return;
 	}
 	if (slot->io.result) {
-		flow->disk_error = np_file_fail(flow->volume->data, slot->io.result,
-						slot->io.write ? "write" : "read", &why);
+		fail_disk(flow, slot->io.result, slot->io.write, &why);
 		retire(flow, slot, &why);
 		return;
 	}
@@ -251,11 +264,12 @@ static void make_room(struct flow *flow)
 
 	np_tables_lock(&volume->index.tables);
 	full = give_up_places(flow);
-	np_room_evict_due(volume, batch, full);
+	if (np_room_put_is_small(volume))
+		np_room_evict_due(volume, batch, full);
 	list_for_each_entry(slot, &flow->unplaced, io.node) {
 		if (!batch->blocks[slot->move.block].status &&
 		    !np_room_place(volume, batch, slot->entry, slot->piece)) {
-			np_file_fail(volume->data, -ENOSPC, "write", &why);
+			fail_disk(flow, -ENOSPC, true, &why);
 			np_block_fail(batch, slot->move.block, &why);
 		}
 	}

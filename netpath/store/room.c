@@ -4,12 +4,17 @@
  *
  * The capacity bounds what the blocks add up to, not where they lie. A put goes into
  * spare room, and only once it is committed does it evict. Where the disk has no
- * spare room, it evicts for one window of pieces at a time, whose bytes it has.
+ * spare room, a small put evicts for one window of pieces at a time, whose bytes it
+ * has. A large one is refused, since it could fail and have cost that much.
  */
 #include "store/volume.h"
 
 /* Evicted space stays in the file for the next puts, up to one part in so many. */
 #define KEPT_SHARE 32
+
+/* A small put takes at most one part in so many of the capacity, or else this much. */
+#define SMALL_SHARE 32
+#define SMALL_BYTES (4 * MiB)
 
 static void evict(struct np_volume *volume, const struct np_entry *entry)
 {
@@ -97,12 +102,17 @@ void np_room_evict_due(struct np_volume *volume, const struct np_block_batch *ba
 		;
 }
 
+bool np_room_put_is_small(const struct np_volume *volume)
+{
+	return volume->put.bytes <= max_u64(volume->opts.capacity / SMALL_SHARE, SMALL_BYTES);
+}
+
 bool np_room_place(struct np_volume *volume, const struct np_block_batch *batch,
 		   struct np_entry *entry, u64 piece)
 {
 	while (!np_space_alloc(&volume->index.tables, np_piece_space(entry, piece),
 			       &entry->pieces[piece].offset))
-		if (!evict_for_put(volume, batch))
+		if (!np_room_put_is_small(volume) || !evict_for_put(volume, batch))
 			return false;
 	return true;
 }

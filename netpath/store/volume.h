@@ -84,9 +84,11 @@ int np_resize(struct np_volume *volume, struct netpath_error *err);
 void np_room_evict_beyond(struct np_volume *volume, u64 capacity);
 /* On a full disk: up to @bytes of what the capacity has no room for, if the put can then finish. */
 void np_room_evict_due(struct np_volume *volume, const struct np_block_batch *batch, u64 bytes);
-/* Find a place for a piece of the put, evicting if there is none. */
+/* Find a place for a piece of the put. If there is none, a small put evicts. */
 bool np_room_place(struct np_volume *volume, const struct np_block_batch *batch,
 		   struct np_entry *entry, u64 piece);
+/* Whether the put may evict before all of its bytes have arrived. */
+bool np_room_put_is_small(const struct np_volume *volume);
 /* Commit removals, even on a full disk. Until it succeeds, their space must not be written. */
 int np_room_commit(struct np_volume *volume, struct netpath_error *err);
 /* Return all free space to the file system; the second only if the file takes too much. */

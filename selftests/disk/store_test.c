@@ -127,21 +127,20 @@ static void no_spare_room(void)
 		CHECK_OK(shelf_put_cut_off(&shelf, i, 2 * MiB, UINT64_MAX));
 	if (!getenv("NETPATH_TEST_DEVICE"))
 		limit_file_size(28 * MiB);
-	CHECK_EQ(shelf_put_cut_off(&shelf, 0, 20 * MiB, 3 * MiB), -EREMOTEIO);
+	CHECK(shelf_put_cut_off(&shelf, 0, 20 * MiB, 15 * MiB) < 0);
+	CHECK_EQ(shelf_put(&shelf, 99, 9 * MiB, 99), -ENOSPC);
+	CHECK(strstr(rig_error.message, "lower --capacity"));
 	CHECK_EQ(shelf_stats(&shelf).evictions, 0);
-	for (u32 i = 0; i < 3; i++)
-		CHECK_EQ(shelf_put_cut_off(&shelf, 0, 20 * MiB, 5 * MiB), -EREMOTEIO);
-	CHECK_EQ(shelf_stats(&shelf).evictions, 2);
 	shelf_reopen(&shelf, STORE_OPTS());
 	CHECK_EQ(shelf_get(&shelf, 0, 2 * MiB, 1), 0);
 
-	CHECK_OK(shelf_put(&shelf, 99, 9 * MiB, 99));
-	CHECK_EQ(shelf_stats(&shelf).bytes, 27 * MiB);
+	CHECK_OK(shelf_put(&shelf, 99, 4 * MiB, 99));
+	CHECK_EQ(shelf_stats(&shelf).bytes, 28 * MiB);
 	/* Old and new do not fit side by side. */
 	CHECK(shelf_put_cut_off(&shelf, 99, 27 * MiB, UINT64_MAX) < 0);
 	shelf_reopen(&shelf, STORE_OPTS());
-	CHECK_EQ(shelf_stats(&shelf).blocks, 10);
-	CHECK_EQ(shelf_get(&shelf, 99, 9 * MiB, 99), 0);
+	CHECK_EQ(shelf_stats(&shelf).blocks, 13);
+	CHECK_EQ(shelf_get(&shelf, 99, 4 * MiB, 99), 0);
 	stop(&shelf);
 }
 
@@ -310,7 +309,7 @@ static const struct test_case cases[] = {
 	{ "prefix and list know what was deleted", prefix_delete_and_list },
 	{ "the block used least recently is evicted", eviction },
 	{ "puts that do not finish cost a full store nothing", unfinished_puts },
-	{ "with no spare room they cost what had arrived, once", no_spare_room },
+	{ "with no spare room a large put is refused, and a small one evicts", no_spare_room },
 	{ "a lower capacity keeps what fits, and evicts by use only if told", lower_capacity },
 	{ "of two blocks with one key, the later is stored", one_key_twice },
 	{ "a put replaces, unless it is told not to", replacing },
