@@ -44,9 +44,10 @@ ioctls() {
 places_through_a_channel() {
 	recv_options=(--no-auth --path devmem --mem dmaplane --pool 16M)
 	at_receiver+=(strace -f -e trace=ioctl -o "$tmp/trace")
-	measures ".bytes == 2 * $MiB" --checksum --region 1M --bytes 2M
+	measures ".bytes == 4 * $MiB" --checksum --region 1M --bytes 4M
 	expect_eq "the number of channels made" "$(ioctls 0x20)" 1
-	expect_eq "the number of DMAPLANE_IOC_COPY calls" "$(ioctls 0x5)" 0
+	# A probe ends in the library's own memory, so payload on either side of it can miss the channel.
+	expect_match "the number of DMAPLANE_IOC_COPY calls" "$(ioctls 0x5)" '^[012]$'
 }
 
 run_shared_cases
