@@ -197,6 +197,14 @@ interrupt() {
 	expect_message "$3" "lost the connection"
 }
 
+steers_only_its_sender() {
+	open_stream
+	expect_eq "the rules' sources" "$("${in_b[@]}" ethtool -n sim0 | grep -o 'Src IP addr: .*')" \
+		"Src IP addr: 192.0.2.1 mask: 0.0.0.0"
+	kill "$send_pid"
+	listener_ends 1
+}
+
 killed_sender() {
 	open_stream
 	kill -KILL "$send_pid"
@@ -248,6 +256,7 @@ run_case "-v names the first mismatch" names_the_first_mismatch
 run_case "writes that miss the pool end the stream" lost_writes_fail udmabuf
 run_case "they do in a BAR as well" lost_writes_fail bar
 run_case "-L refuses bytes in host memory" refuses_host_bytes
+run_case "once connected, the rule takes no other sender" steers_only_its_sender
 run_case "-n only binds" only_binds
 run_case "-b sets the page size" large_pages
 run_case "a stalled listener does not empty its pool" pool_never_runs_dry

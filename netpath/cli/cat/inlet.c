@@ -184,6 +184,21 @@ int inlet_open(struct inlet *inlet, struct cat *cat, struct netpath_error *err)
 	return ret;
 }
 
+void inlet_narrow(struct inlet *inlet, int fd)
+{
+	struct np_rule exact = inlet->rule;
+
+	if (exact.location == NP_RULE_NOWHERE || !np_address_is_wildcard(&exact.remote) ||
+	    np_address_local(fd, &exact.local) || np_address_remote(fd, &exact.remote) ||
+	    exact.local.any.sa_family != inlet->rule.local.any.sa_family)
+		return;
+	/* The new rule comes first, so that no packet misses the pool. */
+	if (np_nic_steer(&inlet->nic, &exact, NULL))
+		return;
+	np_nic_unsteer(&inlet->nic, &inlet->rule, NULL);
+	inlet->rule = exact;
+}
+
 int inlet_close(struct inlet *inlet, int result, struct netpath_error *err)
 {
 	bool as_found = inlet->cat->options.skip_setup;

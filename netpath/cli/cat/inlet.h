@@ -30,6 +30,9 @@ struct inlet {
 
 int inlet_open(struct inlet *inlet, struct cat *cat, struct netpath_error *err);
 
+/* Make a rule that has no source match only the connection @fd, if the NIC has room for that. */
+void inlet_narrow(struct inlet *inlet, int fd);
+
 /* Leaves the NIC as it was found. Returns @result, or else its own failure. */
 int inlet_close(struct inlet *inlet, int result, struct netpath_error *err);
 

@@ -77,6 +77,7 @@ static int accept_peer(struct receiver *rx, struct netpath_error *err)
 
 	/* Refuse later senders, who would think that their bytes had been read. */
 	shutdown(rx->inlet.fd, SHUT_RDWR);
+	inlet_narrow(&rx->inlet, rx->fd);
 	np_socket_keep_alive(rx->fd, options->timeout_ms);
 	np_address_remote(rx->fd, &rx->peer);
 	np_address_format(&rx->peer, rx->cat->totals.peer);
