@@ -164,6 +164,10 @@ int np_draft_commit(struct np_history *history, struct netpath_error *err)
 	size_t below;
 	int ret;
 
+	if (np_file_was_removed(&history->file))
+		return abort_if(history,
+				np_fail(err, -ESTALE, "%s was removed while in use; open a new log",
+					history->file.name));
 	/* A replay since the start may have found the base damaged. */
 	if (!np_draft_place(history, &draft->stamp, &below))
 		return abort_if(

@@ -76,7 +76,7 @@ int np_file_open(struct np_file *file, const char *path, enum np_file_mode mode,
 {
 	const char *name = path ?: "the log in memory";
 
-	*file = (struct np_file){ .fd = -1 };
+	*file = (struct np_file){ .fd = -1, .in_memory = !path };
 	np_copy_printable(file->name, sizeof(file->name), name, strlen(name));
 	if (path)
 		return open_path(file, path, mode, err);
@@ -107,7 +107,8 @@ bool np_file_was_removed(const struct np_file *file)
 {
 	struct stat status;
 
-	return !file->is_device && !fstat(file->fd, &status) && !status.st_nlink;
+	return !file->is_device && !file->in_memory && !fstat(file->fd, &status) &&
+	       !status.st_nlink;
 }
 
 void np_sync_parent(const char *path)

@@ -21,6 +21,7 @@ enum np_file_mode {
 struct np_file {
 	int fd; /* -1 if it is not open */
 	bool is_device;
+	bool in_memory;
 	atomic_bool direct;
 	u64 size; /* when it was opened */
 	char name[200]; /* for messages */

@@ -180,7 +180,7 @@ struct netpath_checkpoint_info {
  * Return: 0; -EINVAL for the epoch or the regions; -EIDRM, from then on, if another
  * has taken over from this primary; -EBUSY on a standby, or if the standby has another
  * primary or another's log; -ENOSPC; -EROFS; -EBADMSG if its base was found damaged
- * meanwhile; or the disk's or the connection's error.
+ * meanwhile; -ESTALE if the log was removed; or the disk's or the connection's error.
  */
 int netpath_checkpoint_commit(struct netpath_checkpointer *checkpointer, uint64_t epoch,
 			      struct netpath_checkpoint_info *info, struct netpath_error *err);

@@ -285,6 +285,17 @@ static void lost_replacement(void)
 	stop(&model);
 }
 
+static void removed_log(void)
+{
+	struct model model = start(NULL);
+
+	model_commit(&model);
+	CHECK(!unlink(path));
+	CHECK_EQ(model_try_commit(&model), -ESTALE);
+	CHECK(strstr(rig_error.message, "was removed"));
+	stop(&model);
+}
+
 static void full_disk(void)
 {
 	struct model model = start(NULL);
@@ -316,6 +327,7 @@ static const struct test_case cases[] = {
 	{ "a checkpoint that is lost in the middle does not pass for absent", lost_in_the_middle },
 	{ "a torn tail is dropped, and a lost one reported", torn_tail },
 	{ "a lost checkpoint does not bring back the one that it replaced", lost_replacement },
+	{ "a commit to a log that was removed fails", removed_log },
 	{ "a full disk fails one checkpoint, and a full copy follows", full_disk },
 };
 
