@@ -136,6 +136,13 @@ the_disk_fills() {
 	unshare -rm bash -c on_a_small_disk
 }
 
+format_says_what_it_erases() {
+	echo text | store put a -
+	echo text | store put b -
+	expect_match "the report" "$(store format)" "^erased 2 blocks \(8.0 KiB\)"
+	expect_match "the next report" "$(store format)" "^made an empty store"
+}
+
 mistakes_are_named() {
 	echo text >"$tmp/file"
 	expect_failure "say put, get" "$netpath" store
@@ -163,5 +170,6 @@ run_case "a get leaves a damaged catalog for check to find" a_get_hides_no_damag
 run_case "a server is the one writer, and stops cleanly" a_server_is_the_writer
 run_case "a store works where io_uring is forbidden" without_io_uring
 run_case "a full disk is an error, and costs no block" the_disk_fills
+run_case "format says what it erases" format_says_what_it_erases
 run_case "mistakes are named" mistakes_are_named
 finish

@@ -96,6 +96,9 @@ static int report_format(struct store_call *call, struct netpath_error *err)
 	if (call->options.json)
 		return store_stat(call, err);
 	netpath_store_get_stats(call->store, &stats, NULL);
+	if (call->erased.blocks)
+		printf("erased %llu blocks (%s)\n", (u64)call->erased.blocks,
+		       cli_format_size(call->erased.bytes, size));
 	printf("made an empty store of %s\n", cli_format_size(stats.capacity, size));
 	return 0;
 }
@@ -149,11 +152,26 @@ static int check_usage(const struct store_call *call, const struct action *actio
 	return address ? transfer_options_check_address(&store_command, address) : OPTIONS_PARSED;
 }
 
+/* What is no store, or is damaged, has nothing to count. */
+static void count_erased(struct store_call *call)
+{
+	struct netpath_store_opts opts = { .size = sizeof(opts), .flags = NETPATH_STORE_READ_ONLY };
+	struct netpath_store *old;
+
+	if (netpath_store_open(call->ctx, call->directory, &opts, &old, NULL))
+		return;
+	call->erased.size = sizeof(call->erased);
+	netpath_store_get_stats(old, &call->erased, NULL);
+	netpath_store_close(old);
+}
+
 static int open_store(struct store_call *call, const struct action *action,
 		      struct netpath_error *err)
 {
 	if (call->server)
 		return netpath_store_connect(call->ctx, call->server, &call->store, err);
+	if (action->flags & NETPATH_STORE_FORMAT)
+		count_erased(call);
 	call->opts.flags |= action->flags;
 	/* An action that fails leaves the store as it was. */
 	return np_store_prepare(call->ctx, call->directory, &call->opts, &call->store, err);

@@ -16,6 +16,7 @@ struct store_call {
 	int nr_operands;
 	struct netpath_ctx *ctx;
 	struct netpath_store *store;
+	struct netpath_store_stats erased; /* by format */
 	bool reported; /* the JSON object is out, also if the action then fails */
 };
 
