@@ -195,7 +195,7 @@ class Peer(Closing):
         self._unread.append(Notification(*tally_of(event), data))
         self._unread_bytes += len(data) + _NOTIFICATION_OVERHEAD
         if self._unread_bytes > MAX_UNREAD_BYTES:
-            self._lose(errno.ENOBUFS, "too many of its notifications were unread; call receive()")
+            self._lose(errno.ENOBUFS, "too many of its notifications were unread; take them sooner")
 
     def _on_seen_failure(self) -> None:
         self._told_up_to = self._newest
