@@ -25,6 +25,9 @@ static void steady_state(void)
 	struct cuda_double_counts before, after;
 
 	pair_start(16 * MiB);
+	/* The first lane that sends by devmem takes memory for gathering. */
+	if (variant->in_place)
+		pair_check_alive();
 	before = cuda_double_counts();
 	write_scattered();
 	pair_check_alive();
@@ -54,23 +57,31 @@ static void one_launch(void)
 	pair_stop();
 }
 
-/* The client's memory needs no GPU, so only placement is held up. */
-static void start_paused_write(void)
+/* The client's memory needs no GPU, so only placement is held up. Returns the earlier fragments. */
+static u64 start_paused_write(void)
 {
+	struct netpath_ctx_stats placed;
+
 	rig_init(&rig);
 	client->opts.memory = variant->in_place ? "bar" : "host";
 	pair_start(256 * KiB);
+	/* Proving a pool takes the GPU too. */
+	pair_check_alive();
+	area_fill(&here, 1);
+	placed = stats_of(server);
 	cuda_double_pause(true);
 	write_area(client, &here, &there, OPTS(NOTE("landed")));
-	wait_until_received(server, 1);
+	wait_until_received(server, placed.rx_bytes + 1);
+	return placed.fragments;
 }
 
 static void complete_means_placed(void)
 {
-	start_paused_write();
+	u64 earlier = start_paused_write();
+
 	expect_no_event(client, 300);
 	expect_no_event(server, 0);
-	CHECK_EQ(stats_of(server).tokens_held, stats_of(server).fragments);
+	CHECK_EQ(stats_of(server).tokens_held, stats_of(server).fragments - earlier);
 	CHECK_EQ(stats_of(server).tokens_held > 0, variant->in_place);
 	cuda_double_pause(false);
 	CHECK_OK(next_status(client, COMPLETION));
