@@ -96,8 +96,13 @@ TEST_F(inject, connect)
 
 		CHECK_OK(end_accept(&self->far));
 		enter(SIDE_A);
-		if (TRY(&walk, end_connect(&self->near, port)))
-			CHECK_OK(end_connect(&self->near, port));
+		if (TRY(&walk, end_connect(&self->near, port))) {
+			/* If only the last copy failed, the request may have taken the accept. */
+			hang_up(self);
+			port = start_listening(&self->far);
+			CHECK_OK(end_accept(&self->far));
+			CHECK_OK(start_connecting(&self->near, port));
+		}
 		ends_check(&self->near, &self->far);
 		hang_up(self);
 	}
