@@ -40,6 +40,10 @@ static void lose(struct np_control *control, int code)
 		np_error_set(
 			&err, -ECONNRESET,
 			"the peer went away without saying why; it may have been killed, so check it and try again");
+	else if (code == -EFAULT)
+		np_error_set(
+			&err, code,
+			"a packet of the connection landed in a receive pool; look in 'dmesg' for a reset of the NIC, or for a program that changes RSS");
 	else
 		np_error_set(&err, code, "the connection failed: %s; check the network",
 			     np_strerror(code));
