@@ -98,7 +98,6 @@ static bool take_event(struct np_talk *talk, int timeout_ms)
 		return true;
 	}
 	if (event->type == NETPATH_EVENT_NOTIFICATION) {
-		talk->heard++;
 		hear(talk, event);
 	} else if (event->type == NETPATH_EVENT_PEER_LOST) {
 		talk->lost = true;

@@ -23,7 +23,6 @@ struct np_talk {
 	size_t consumed; /* of the inbox */
 	struct np_bytes outbox;
 	bool lost; /* the peer's last event has been taken */
-	u64 heard; /* notifications so far, pings included */
 	struct netpath_error failure; /* once its code is set, nothing more is sent or received */
 };
 
