@@ -73,7 +73,6 @@ static void reroute(struct np_timer *timer)
 
 static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
 {
-	const struct linger reset = { .l_onoff = true };
 	struct netpath_error why;
 	struct sender *sender;
 	int ret;
@@ -85,7 +84,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	if (ret)
 		return np_fail(err, ret, "cannot enable zero-copy sends: %s", np_strerror(ret));
 	/* If the process dies, its socket must not go on sending from memory that others reuse. */
-	setsockopt(lane->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+	np_socket_reset_on_close(lane->fd, true);
 
 	sender = calloc(1, sizeof(*sender));
 	if (!sender)

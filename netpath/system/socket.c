@@ -217,6 +217,13 @@ void np_socket_abort(int fd)
 	(void)!connect(fd, &nowhere, sizeof(nowhere));
 }
 
+void np_socket_reset_on_close(int fd, bool reset)
+{
+	struct linger linger = { .l_onoff = reset };
+
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
+}
+
 u64 np_socket_cookie(int fd)
 {
 	socklen_t size = sizeof(u64);

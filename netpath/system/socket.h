@@ -44,4 +44,7 @@ void np_socket_poll_nic(int fd);
 /* Reset the connection and drop unsent data, but keep the error queue. */
 void np_socket_abort(int fd);
 
+/* Whether closing, also by the death of the process, resets it and drops unsent data. */
+void np_socket_reset_on_close(int fd, bool reset);
+
 #endif

@@ -269,14 +269,6 @@ static int step(struct sender *tx, struct netpath_error *err)
 	return ret ?: check_progress(tx, err);
 }
 
-/* Only a reset tells the listener that the stream was cut short, even by SIGKILL. */
-static void reset_on_close(int fd, bool reset)
-{
-	struct linger linger = { .l_onoff = reset };
-
-	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
-}
-
 static int send_stream(struct sender *tx, struct netpath_error *err)
 {
 	struct cat *cat = tx->cat;
@@ -285,14 +277,15 @@ static int send_stream(struct sender *tx, struct netpath_error *err)
 	tx->fd = np_socket_bind(&cat->options.client, "send from", err);
 	if (tx->fd < 0)
 		return tx->fd;
-	reset_on_close(tx->fd, true);
+	/* Only a reset tells the listener that the stream was cut short, even by SIGKILL. */
+	np_socket_reset_on_close(tx->fd, true);
 	ret = connect_to_server(tx, err);
 	cat->totals.started = np_now();
 	while (!ret && !(tx->input_ended && tx->retired == tx->filled))
 		ret = step(tx, err);
 	cat->totals.ended = np_now();
 	cat->totals.bytes = tx->retired;
-	reset_on_close(tx->fd, ret);
+	np_socket_reset_on_close(tx->fd, ret);
 	close(tx->fd);
 	return ret;
 }
