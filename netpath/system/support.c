@@ -136,9 +136,7 @@ static bool has_flow_tables(const struct np_link *link)
 	char directory[64], file[48];
 	long entries = 0;
 
-	snprintf(directory, sizeof(directory), "/sys/class/net/%s", link->name);
-	if (np_sysfs_number(directory, "ifindex", 0) != link->ifindex)
-		return false;
+	np_sysfs_find_link(link, directory, sizeof(directory));
 	for (u32 queue = 0; !entries; queue++) {
 		snprintf(file, sizeof(file), "queues/rx-%u/rps_flow_cnt", queue);
 		entries = np_sysfs_number(directory, file, -1);

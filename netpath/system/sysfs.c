@@ -52,3 +52,10 @@ int np_sysfs_write(const char *directory, const char *name, const char *text)
 	close(fd);
 	return ret;
 }
+
+void np_sysfs_find_link(const struct np_link *link, char *directory, size_t size)
+{
+	snprintf(directory, size, "/sys/class/net/%s", link->name);
+	if (np_sysfs_number(directory, "ifindex", 0) != link->ifindex)
+		directory[0] = '\0';
+}

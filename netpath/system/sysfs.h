@@ -3,7 +3,7 @@
 #ifndef NP_SYSFS_H
 #define NP_SYSFS_H
 
-#include "system/error.h"
+#include "system/link.h"
 
 #define NP_SYSFS_TEXT 128
 
@@ -14,5 +14,8 @@ int np_sysfs_read(const char *directory, const char *name, char text[NP_SYSFS_TE
 long np_sysfs_number(const char *directory, const char *name, long fallback);
 
 int np_sysfs_write(const char *directory, const char *name, const char *text);
+
+/* The directory of @link. It is empty, which no read finds, if /sys shows another namespace. */
+void np_sysfs_find_link(const struct np_link *link, char *directory, size_t size);
 
 #endif

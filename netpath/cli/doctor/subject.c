@@ -18,10 +18,7 @@ static void find_in_sysfs(struct subject *subject)
 {
 	long megabits;
 
-	snprintf(subject->sysfs, sizeof(subject->sysfs), "/sys/class/net/%s",
-		 subject->nic.link.name);
-	if (np_sysfs_number(subject->sysfs, "ifindex", 0) != subject->nic.link.ifindex)
-		subject->sysfs[0] = '\0';
+	np_sysfs_find_link(&subject->nic.link, subject->sysfs, sizeof(subject->sysfs));
 	megabits = np_sysfs_number(subject->sysfs, "speed", 0);
 	subject->megabits = megabits > 0 ? megabits : 0;
 }
