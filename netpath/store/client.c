@@ -12,6 +12,7 @@ struct client {
 /* The keys that let the server reach the spans of one batch, for that batch only. */
 struct grants {
 	u32 count;
+	u32 nr_keys; /* fewer than @count only after a failure */
 	u32 last; /* where the last search ended */
 	struct netpath_region *regions[NP_BATCH_SPANS];
 	struct netpath_key *keys[NP_BATCH_SPANS];
@@ -82,8 +83,10 @@ static void gather_ranges(struct grants *grants, const struct np_block_batch *ba
 		for (u32 left = nr_spans_sent(batch, i); left--; span++) {
 			u32 at = find_grant(grants, span->region);
 
-			if (at == grants->count)
+			if (at == grants->count) {
 				grants->regions[grants->count++] = span->region;
+				grants->ends[at + 1] = 0;
+			}
 			grants->ends[at + 1]++;
 		}
 	}
@@ -110,6 +113,7 @@ static int grant(struct grants *grants, struct np_talk *talk, const struct np_bl
 		opts.ranges = grants->ranges + start;
 		opts.nr_ranges = grants->ends[i] - start;
 		ret = netpath_key_create(grants->regions[i], rights, &opts, &grants->keys[i], err);
+		grants->nr_keys += !ret;
 	}
 	return ret;
 }
@@ -162,15 +166,18 @@ static int exchange(struct netpath_store *store, struct np_block_batch *batch,
 
 static void client_run(struct netpath_store *store, struct np_block_batch *batch)
 {
-	struct grants *grants = calloc(1, sizeof(*grants));
+	struct grants *grants = malloc(sizeof(*grants));
 	struct netpath_error why;
 	int ret;
 
+	/* It is large, and most batches use little of it. */
+	if (grants)
+		grants->count = grants->nr_keys = grants->last = grants->ends[0] = 0;
 	ret = grants ? exchange(store, batch, grants, &why) : np_fail_nomem(&why);
 	for (size_t i = 0; ret && i < batch->count; i++)
 		np_block_fail(batch, i, &why);
 	/* Whatever has become of the server, nothing lands after this. */
-	for (u32 i = 0; grants && i < grants->count && grants->keys[i]; i++)
+	for (u32 i = 0; grants && i < grants->nr_keys; i++)
 		netpath_key_revoke(grants->keys[i]);
 	free(grants);
 }
