@@ -169,7 +169,6 @@ static int restore(struct call *call, struct netpath_error *err)
 	struct json json = {};
 	int ret = restore_region(call, &region, &info, err);
 
-	/* Opening can already change a file that is written in place. */
 	if (ret)
 		return ret;
 	ret = output_file_open(&file, call->operands[1], err) ?:
