@@ -62,7 +62,8 @@ docs            the manual, in build/docs/html
 test            test-native, test-python and the core of test-vm, and their totals
 test-more       the rest of what CI tests: sanitizers, fuzzers, test-vm, test-drivers, installing,
                 debug and soak
-test-long       what is too slow for CI: more on gve, mlx5 and simnic, and test-kernel-drivers
+test-long       what is too slow for CI: more of test-drivers, test-vm and test-sanitize,
+                and test-kernel-drivers
 test-native     the suites that need no VM
 test-sanitize   the same under ASan with UBSan, and under TSan
 test-fuzz       the fuzzers, for FUZZ_SECONDS each

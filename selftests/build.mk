@@ -15,8 +15,10 @@ DRIVER_SUITES = $(wildcard selftests/drivers/*.sh) selftests/drivers/vendor/nic.
 LONG_DRIVER_SUITES = $(DRIVER_SUITES) selftests/bpf/agent.sh \
 	$(patsubst %,selftests/%_test.c,engine/transfer engine/safety bpf/agent)
 # On simnic: what CI runs on those drivers or natively instead, and what it runs only in part.
-SLOW_VM_SUITES := selftests/drivers/transfers.sh selftests/engine/transfer_test.c
+SLOW_VM_SUITES := selftests/drivers/transfers.sh $(patsubst %,selftests/engine/%_test.c,transfer peer lend)
 LONG_VM_SUITES := $(SLOW_VM_SUITES) selftests/devmem/files.sh
+# CI runs these natively, but not again under each sanitizer.
+SLOW_SANITIZED_SUITES := selftests/engine/transfer_test.c
 VENDOR_NICS := gve mlx5
 SHORT_DRIVER_TESTS := $(VENDOR_NICS:%=test-short-%) test-stable-gve
 # On the debug kernel: its own suites, and those of the others that are quick there.
@@ -42,6 +44,7 @@ TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests -isystem $(
 .PHONY: guest native-programs vm-programs test-deps demo
 .PHONY: test test-native test-sanitize test-fuzz test-vm test-debug
 .PHONY: test-more test-vm-core test-vm-rest test-drivers test-long test-long-simnic
+.PHONY: test-sanitize-quick test-sanitize-slow
 
 $(GUEST_STAMP):
 	@selftests/vm/build-guest
@@ -119,6 +122,12 @@ test-sanitize: test-deps
 	$(call run_native,build/tsan,-fsanitize=thread,TSAN_OPTIONS=halt_on_error=1 setarch -R) || status=1; \
 	exit $$status
 
+test-sanitize-quick:
+	@$(MAKE) test-sanitize SUITES='$(filter-out $(SLOW_SANITIZED_SUITES),$(call suite_sources,$(NATIVE_DIRS)))'
+
+test-sanitize-slow:
+	@$(MAKE) test-sanitize SUITES='$(SLOW_SANITIZED_SUITES)'
+
 test-fuzz: test-deps
 	@$(INSTALL_PACKAGES) $(FUZZ_PACKAGES)
 	@$(MAKE) -s -j$(JOBS) O=build/fuzz CC=clang EXTRA_CFLAGS='-Werror $(ASAN) -fsanitize=fuzzer-no-link' \
@@ -170,9 +179,9 @@ test:
 	@selftests/run-all test-native test-python test-vm-core
 
 test-more:
-	@selftests/run-all test-sanitize test-fuzz test-vm-rest $(SHORT_DRIVER_TESTS) test-install \
-		test-soak test-debug
+	@selftests/run-all test-sanitize-quick test-fuzz test-vm-rest $(SHORT_DRIVER_TESTS) \
+		test-install test-soak test-debug
 
 test-long:
 	@selftests/run-all $(foreach kind,long iommu stable,$(VENDOR_NICS:%=test-$(kind)-%)) \
-		test-stable-virtio test-long-simnic test-kernel-drivers
+		test-stable-virtio test-long-simnic test-kernel-drivers test-sanitize-slow
