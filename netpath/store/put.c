@@ -31,11 +31,17 @@ static int check_fit(const struct np_volume *volume, u64 length, u64 held,
 	u64 bytes = volume->put.bytes + np_whole_sectors(length);
 	const char *others = volume->put.bytes ? ", with the rest of its batch" : "";
 
+	if (np_whole_sectors(length) > volume->opts.capacity)
+		return np_fail(
+			err, -EFBIG,
+			"a block of %llu bytes does not fit the store's capacity of %llu; raise that with --capacity",
+			length, (u64)volume->opts.capacity);
+	/* The head of a chain is of use without its end. */
 	if (bytes > volume->opts.capacity)
 		return np_fail(
 			err, -EFBIG,
-			"a block of %llu bytes does not fit the store's capacity of %llu%s; raise that with --capacity",
-			length, (u64)volume->opts.capacity, others);
+			"the batch exceeds the store's capacity of %llu bytes: its first blocks are stored in place of older ones, and the rest are not; raise that with --capacity",
+			(u64)volume->opts.capacity);
 	if (bytes + held > volume->room)
 		return np_fail(
 			err, -EFBIG,

@@ -98,6 +98,13 @@ def test_a_lower_capacity_evicts_only_if_told(context, tmp_path):
         assert (disk.stats().evictions, disk.prefix(names(3))) == (1, 2)
 
 
+def test_a_batch_beyond_the_capacity_says_that_its_head_is_stored(context, tmp_path):
+    with netpath.Store(context, tmp_path, capacity=8192) as disk:
+        with pytest.raises(netpath.ArgumentError, match="its first blocks are stored"):
+            disk.put(names(3), netpath.Spans(context.allocate(4096), [0, 0, 0], 4096))
+        assert disk.verify(names(3)).found.tolist() == [True, True, False]
+
+
 def test_a_full_disk_raises(tmp_path):
     source = f"""
         import netpath, resource
