@@ -318,6 +318,21 @@ def test_a_layer_that_has_moved_fails_the_request(pair, side):
         incoming.wait(LIMIT)
 
 
+@pytest.mark.parametrize("error", [netpath.MovedError, netpath.ClosedError])
+def test_a_layer_that_cannot_start_reaches_the_receiver_without_a_close(pair, error):
+    ends = Ends(pair, *([torch.zeros(SHAPE) for _ in range(3)] for _ in range(2)))
+    incoming = ends.receiver.request([0])
+    outgoing = ends.sender.accept(LIMIT)
+    if error is netpath.MovedError:
+        ends.sources[1].data = torch.zeros(SHAPE)
+    else:
+        ends.sender._cache.regions[1].close()
+    with pytest.raises(error):
+        outgoing.send_layer(1, [0])
+    with pytest.raises(kv.AbortedError):
+        incoming.wait(LIMIT)
+
+
 @pytest.mark.parametrize(
     "message, reason",
     [

@@ -16,7 +16,7 @@ from .. import _streams
 from .._closing import Closing
 from .._descriptors import Descriptors
 from .._engine import logger
-from .._errors import AccessError, Error, closed, fresh, invalid
+from .._errors import AccessError, ClosedError, Error, MovedError, closed, fresh, invalid
 from .._library import as_bytes
 from .._peer import Peer
 from .._transfer import Notification, Transfer
@@ -151,9 +151,16 @@ class Outgoing(Closing):
             sender._poll(self._check)
             if layer not in self._unsent:
                 raise invalid(f"layer {layer} was sent already")
-            with sender._peer._engine.lock:
-                transfer = sender._peer.write(descriptors, notification=notification, after=after)
-                self._transfers.append(transfer._watch(self._on_layer_failed))
+            peer = sender._peer
+            try:
+                with peer._engine.lock:
+                    transfer = peer.write(descriptors, notification=notification, after=after)
+                    self._transfers.append(transfer._watch(self._on_layer_failed))
+            except (MovedError, ClosedError) as error:
+                # Unlike after a bad argument, no second try can send this layer.
+                self._accounted = True
+                self._fail(fresh(error), _reason(error))
+                raise
             self._unsent.remove(layer)
 
     def finish(self, metadata: bytes = b"") -> None:
