@@ -19,9 +19,10 @@ NP_LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl $(LDLIBS)
 LINK = $(CC) $(NP_CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(NP_LDLIBS)
 
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
-LIB_SOURCES := $(wildcard $(patsubst %,netpath/%/*.c,system system/bpf memory memory/cuda path session api \
-				 disk service store checkpoint))
-CLI_SOURCES := $(wildcard netpath/cli/*.c netpath/cli/*/*.c)
+LIB_LAYERS := base memory nic session path core disk service store checkpoint
+sources_in = $(wildcard $(foreach layer,$(1),netpath/$(layer)/*.c netpath/$(layer)/*/*.c))
+LIB_SOURCES := $(call sources_in,$(LIB_LAYERS))
+CLI_SOURCES := $(call sources_in,agent cli)
 EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
 # Generated headers, which are made natively also for the guest.
 EMBEDDED := $(SKELETONS) $(EMBEDDED_PTX) $(EMBEDDED_SCAN)

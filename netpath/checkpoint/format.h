@@ -5,9 +5,9 @@
 
 #include <netpath_checkpoint.h>
 
+#include "base/bytes.h"
 #include "disk/log.h"
 #include "session/wire.h"
-#include "system/bytes.h"
 
 enum {
 	NP_RECORD_LAYOUT = 1,

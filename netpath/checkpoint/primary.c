@@ -2,8 +2,8 @@
 /* The sink that is a standby. Pages go from the regions straight into its window. */
 #include <sodium.h>
 
+#include "base/thread.h"
 #include "checkpoint/checkpointer.h"
-#include "system/thread.h"
 
 /*
  * The heart is a thread that runs from the first connection on. It sends heartbeats, and

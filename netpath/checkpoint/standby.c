@@ -5,8 +5,8 @@
  * A primary becomes the log's holder with the first BEGIN that the log accepts, and learns
  * the log's id from the reply. Whoever knows that id and is not the holder was replaced.
  */
-#include "api/peer.h"
 #include "checkpoint/checkpointer.h"
+#include "core/peer.h"
 
 #define OCCUPIED "the standby has another primary; give each its own"
 

@@ -14,9 +14,9 @@
  */
 #include <linux/tcp.h>
 
-#include "api/peer.h"
+#include "base/thread.h"
 #include "checkpoint/checkpointer.h"
-#include "system/thread.h"
+#include "core/peer.h"
 
 /* How long a new primary waits for a connected one to be found gone. */
 #define SUCCESSION_MS 1000

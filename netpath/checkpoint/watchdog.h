@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "system/error.h"
+#include "base/error.h"
 
 #define NP_MIN_SILENCE_MS 10
 /* What a primary that lives may need to connect again, beyond the silence. */

@@ -5,7 +5,7 @@
 
 #include <getopt.h>
 
-#include "system/error.h"
+#include "base/error.h"
 
 #define EXIT_USAGE 2
 

@@ -8,8 +8,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "cli/draft.h"
-#include "system/util.h"
 
 #define ACCESS_ACL "system.posix_acl_access"
 

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#include "system/error.h"
+#include "base/error.h"
 
 struct input_file {
 	const char *name; /* as the user gave it */

@@ -3,7 +3,7 @@
 #ifndef NP_JSON_H
 #define NP_JSON_H
 
-#include "system/util.h"
+#include "base/util.h"
 
 /* Starts out zeroed. */
 struct json {

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/address.h"
 #include "cli/options.h"
 #include "memory/memory.h"
-#include "system/address.h"
 
 #define MAX_OWN_OPTIONS 16
 #define MAX_TIMEOUT_S	1000000

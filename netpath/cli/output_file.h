@@ -3,8 +3,8 @@
 #ifndef NP_OUTPUT_FILE_H
 #define NP_OUTPUT_FILE_H
 
+#include "base/error.h"
 #include "cli/draft.h"
-#include "system/error.h"
 
 struct output_file {
 	const char *name; /* as the user gave it */

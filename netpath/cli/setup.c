@@ -6,8 +6,8 @@
 #include "cli/json.h"
 #include "cli/options.h"
 #include "memory/memory.h"
-#include "path/budget.h"
-#include "system/nic.h"
+#include "nic/budget.h"
+#include "nic/nic.h"
 
 struct setup {
 	u64 nr_queues; /* 0 if not given */

@@ -8,7 +8,7 @@
 
 #include <stdatomic.h>
 
-#include "system/error.h"
+#include "base/error.h"
 
 #define NP_SECTOR 4096ULL
 

@@ -8,8 +8,8 @@
 
 #include <liburing.h>
 
+#include "base/list.h"
 #include "disk/file.h"
-#include "system/list.h"
 
 struct np_disk_io {
 	struct list_head node;

@@ -14,7 +14,7 @@
 #ifndef NP_FENCE_H
 #define NP_FENCE_H
 
-#include "system/loop.h"
+#include "base/loop.h"
 
 #define NP_EXPOSURE_GRACE_MS 1000
 

@@ -72,7 +72,6 @@ int np_device_parse_index(const char *argument, const char *what, u32 *index,
 static void init_buffer(struct np_buffer *buffer, struct np_device *device, u64 size)
 {
 	*buffer = (struct np_buffer){ .device = device, .size = size, .dmabuf = -1 };
-	list_init(&buffer->bindings);
 }
 
 int np_buffer_alloc(struct np_buffer *buffer, struct np_device *device, u64 size,
@@ -141,39 +140,14 @@ void np_buffer_wrap(struct np_buffer *buffer, void *addr, u64 size)
 	buffer->direct = true;
 }
 
-struct np_tx_binding *np_buffer_binding(struct np_buffer *buffer, int ifindex)
-{
-	struct np_tx_binding *tx;
-
-	list_for_each_entry(tx, &buffer->bindings, node)
-		if (tx->ifindex == ifindex)
-			return tx;
-	return NULL;
-}
-
-int np_buffer_bind(const struct np_buffer *buffer, const struct np_link *link,
-		   struct np_tx_binding **result, struct netpath_error *err)
-{
-	struct np_tx_binding *tx = calloc(1, sizeof(*tx));
-	int ret;
-
-	*result = tx;
-	if (!tx)
-		return np_fail_nomem(err);
-	ret = np_bind_tx(&tx->binding, link, buffer->dmabuf, err);
-	tx->ifindex = link->ifindex;
-	tx->usable = !ret;
-	return ret;
-}
-
 void np_buffer_free(struct np_buffer *buffer)
 {
 	bool wrapped = !buffer->device && buffer->dmabuf < 0;
-	struct np_tx_binding *tx;
+	struct np_buffer_binding *bound;
 
-	while ((tx = list_pop(&buffer->bindings, struct np_tx_binding, node))) {
-		np_unbind(&tx->binding);
-		free(tx);
+	while ((bound = buffer->bindings)) {
+		buffer->bindings = bound->next;
+		bound->release(bound);
 	}
 	/* What an accelerator sees, its driver has mapped. */
 	if (buffer->addr && !wrapped && !buffer->device_address)

@@ -8,8 +8,7 @@
 
 #include <stdatomic.h>
 
-#include "system/loop.h"
-#include "system/netdev.h"
+#include "base/loop.h"
 
 /* Which regions become dma-bufs, on a device where that is scarce or can fail. */
 enum np_export {
@@ -27,13 +26,10 @@ struct np_device {
 	const struct np_log *log;
 };
 
-/* A buffer's TX binding on one NIC. Guarded by the context's lock. */
-struct np_tx_binding {
-	struct list_head node;
-	int ifindex;
-	bool usable; /* else binding failed, and is not tried again */
-	bool proven; /* a probe from it has arrived intact */
-	struct np_binding binding;
+/* What a NIC holds of a buffer. It lasts as long as the buffer, and is then released. */
+struct np_buffer_binding {
+	struct np_buffer_binding *next;
+	void (*release)(struct np_buffer_binding *bound);
 };
 
 struct np_buffer {
@@ -48,7 +44,7 @@ struct np_buffer {
 	bool direct; /* host memory that sockets can use at @addr */
 	bool paged; /* host pages of dmaplane, which RDMA reaches by @handle */
 	bool needs_sync; /* CPU access must be announced to the exporter */
-	struct list_head bindings;
+	struct np_buffer_binding *_Atomic bindings; /* only grows, so it is read with no lock */
 };
 
 enum np_purpose {
@@ -158,14 +154,6 @@ int np_buffer_check_page_size(const struct np_buffer *buffer, u64 page_size,
 			      struct netpath_error *err);
 void np_buffer_wrap(struct np_buffer *buffer, void *addr, u64 size);
 void np_buffer_free(struct np_buffer *buffer);
-/* NULL if binding it to that NIC has not been tried. */
-struct np_tx_binding *np_buffer_binding(struct np_buffer *buffer, int ifindex);
-/*
- * Bind it to @link for sending. Blocks. The caller adds *@result to the buffer's bindings or
- * frees it, also after a failure; it is NULL only for lack of memory.
- */
-int np_buffer_bind(const struct np_buffer *buffer, const struct np_link *link,
-		   struct np_tx_binding **result, struct netpath_error *err);
 
 /* Whether a job can copy to and from it. */
 static inline bool np_buffer_is_reachable(const struct np_buffer *buffer)

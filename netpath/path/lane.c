@@ -2,12 +2,12 @@
 /* The life of a lane. */
 #include <unistd.h>
 
+#include "base/numa.h"
+#include "base/socket.h"
 #include "path/lane.h"
 #include "path/path.h"
 #include "path/place.h"
 #include "path/publish.h"
-#include "system/numa.h"
-#include "system/socket.h"
 
 static void choose_path(struct np_call *call)
 {

@@ -13,8 +13,8 @@
 #ifndef NP_LANE_H
 #define NP_LANE_H
 
-#include "path/stream.h"
 #include "path/transport.h"
+#include "session/stream.h"
 
 #define NP_LANE_IOVECS	 512
 #define NP_LANE_IO_BYTES (2 * MiB)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The socket I/O and the staging that all paths have in common. */
+#include "base/socket.h"
 #include "path/lane.h"
-#include "system/socket.h"
 
 #define MIN_IO_LIMIT (256 * KiB)
 

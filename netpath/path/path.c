@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
+#include "nic/sysfs.h"
+#include "path/devmem/devmem.h"
 #include "path/path.h"
-#include "path/devmem.h"
 #include "path/publish.h"
-#include "path/rdma.h"
-#include "path/tcp.h"
-#include "system/numa.h"
+#include "path/rdma/rdma.h"
+#include "path/tcp/tcp.h"
 
 static const struct np_path paths[] = {
 	[NETPATH_PATH_AUTO] = {
@@ -104,7 +104,7 @@ const struct np_path_ops *np_path_attach(struct np_lane *lane)
 	struct np_link link;
 
 	if (!find_link(lane, &link, &lane->why)) {
-		lane->node = np_numa_node_of_link(&link);
+		lane->node = np_link_numa_node(&link);
 		np_lane_describe(lane, &link);
 		if (!ops->attach(lane, &link, &lane->why))
 			return ops;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <stdio.h>
 
+#include "base/socket.h"
 #include "path/publish.h"
-#include "system/socket.h"
 
 void np_lane_describe(struct np_lane *lane, const struct np_link *link)
 {

@@ -9,7 +9,7 @@
 
 #include "memory/fence.h"
 #include "memory/memory.h"
-#include "system/devmem.h"
+#include "nic/devmem.h"
 
 #define NP_STAGE_FRAGMENTS NP_DONTNEED_TOKENS
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <stdio.h>
 
+#include "nic/sysfs.h"
 #include "path/path.h"
-#include "system/numa.h"
 
 #define STAGE_BYTES MiB
 #define MAX_STAGES  16
@@ -25,7 +25,7 @@ static int add_interface(struct np_transport *transport, const char *name,
 	if (interface->nr_subnets <= 0)
 		return np_fail(err, -EADDRNOTAVAIL,
 			       "%s has no address; give it one with 'ip address add'", name);
-	interface->node = np_numa_node_of_link(&interface->link);
+	interface->node = np_link_numa_node(&interface->link);
 	transport->nr_interfaces++;
 	return 0;
 }

@@ -3,12 +3,12 @@
 #ifndef NP_TRANSPORT_H
 #define NP_TRANSPORT_H
 
+#include "base/board.h"
 #include "memory/fence.h"
-#include "path/gather.h"
-#include "path/pool.h"
+#include "nic/pool.h"
+#include "path/devmem/gather.h"
 #include "path/stage.h"
 #include "path/worker.h"
-#include "system/board.h"
 
 struct np_interface {
 	struct np_link link;

@@ -3,9 +3,9 @@
 #ifndef NP_WORKER_H
 #define NP_WORKER_H
 
-#include "system/bpf/selector.h"
-#include "system/loop.h"
-#include "system/numa.h"
+#include "base/loop.h"
+#include "base/numa.h"
+#include "nic/bpf/selector.h"
 
 #define NP_MAX_WORKERS NP_SELECT_WORKERS
 

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "system/util.h"
+#include "base/util.h"
 
 #define NP_RACK_SIZE 4
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "api/context.h"
+#include "core/context.h"
 #include "service/request.h"
 
 #define PING_MS 250

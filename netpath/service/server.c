@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-#include "api/listener.h"
-#include "api/peer.h"
+#include "base/thread.h"
+#include "core/listener.h"
+#include "core/peer.h"
 #include "service/server.h"
-#include "system/thread.h"
 
 struct np_server {
 	struct netpath_ctx *ctx;

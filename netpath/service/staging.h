@@ -3,7 +3,7 @@
 #ifndef NP_STAGING_H
 #define NP_STAGING_H
 
-#include "api/context.h"
+#include "core/context.h"
 
 struct np_staging {
 	struct netpath_region *region; /* not the application's, so on no list */

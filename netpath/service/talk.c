@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The life of a talk, and its stream of messages. */
-#include "api/peer.h"
+#include "core/peer.h"
 #include "service/talk.h"
 
 #define LENGTH_BYTES 4

@@ -7,9 +7,9 @@
 #ifndef NP_TALK_H
 #define NP_TALK_H
 
-#include "api/event.h"
+#include "base/bytes.h"
+#include "core/event.h"
 #include "session/wire.h"
-#include "system/bytes.h"
 
 #define NP_MAX_SERVICE_MESSAGE MiB
 

@@ -3,7 +3,7 @@
 #ifndef NP_BLOB_H
 #define NP_BLOB_H
 
-#include "system/address.h"
+#include "base/address.h"
 
 struct netpath_remote_key {
 	u64 id;

@@ -9,8 +9,8 @@
 #ifndef NP_HANDSHAKE_H
 #define NP_HANDSHAKE_H
 
+#include "base/address.h"
 #include "session/wire.h"
-#include "system/address.h"
 
 #define NP_KEY_BYTES	     32
 #define NP_SESSION_ID_BYTES  16

@@ -13,7 +13,7 @@
 #ifndef NP_SESSION_H
 #define NP_SESSION_H
 
-#include "path/stream.h"
+#include "session/stream.h"
 #include "session/wire.h"
 
 enum np_direction {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public calls on a store of either kind. */
+#include "base/thread.h"
 #include "store/store.h"
-#include "system/thread.h"
 
 static int check_span(const struct netpath_store *store, const struct netpath_store_span *span,
 		      size_t index, struct netpath_error *err)

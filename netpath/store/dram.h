@@ -7,8 +7,8 @@
 #ifndef NP_DRAM_H
 #define NP_DRAM_H
 
+#include "base/list.h"
 #include "store/index.h"
-#include "system/list.h"
 
 struct np_dram {
 	u64 capacity;

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "session/wire.h"
 #include "store/lease.h"
-#include "system/thread.h"
 
 #define PULSE_MS   500
 #define TRUST_MS   1000

@@ -8,7 +8,7 @@
 
 #include <netpath_store.h>
 
-#include "api/context.h"
+#include "core/context.h"
 #include "service/request.h"
 
 #define NP_CATALOG_FILE "store.catalog"

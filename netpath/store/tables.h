@@ -9,7 +9,7 @@
 #include <lmdb.h>
 #include <pthread.h>
 
-#include "system/error.h"
+#include "base/error.h"
 
 enum np_table {
 	NP_BY_KEY, /* a block's key: its entry */

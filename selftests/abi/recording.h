@@ -4,7 +4,7 @@
 #define RECORDING_H
 
 #include "lib/patience.h"
-#include "system/error.h"
+#include "base/error.h"
 
 #define LINE_BYTES 2048
 

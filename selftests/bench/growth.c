@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "bench/client.h"
-#include "system/util.h"
+#include "base/util.h"
 
 #define RUNS	7
 #define IDLE_MS 300

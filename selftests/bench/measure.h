@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "system/error.h"
+#include "base/error.h"
 
 static struct netpath_error error;
 

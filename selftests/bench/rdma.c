@@ -15,8 +15,8 @@
 
 #include <dmaplane_rdma.h>
 
-#include "system/error.h"
-#include "system/ring.h"
+#include "base/error.h"
+#include "memory/dmaplane/ring.h"
 
 #define TARGET	"192.0.2.2"
 #define WAIT_MS 60000

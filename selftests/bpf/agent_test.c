@@ -14,11 +14,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "api/listener.h"
+#include "core/listener.h"
 #include "engine/pair.h"
 #include "peek.h"
-#include "system/agent.h"
-#include "system/socket.h"
+#include "nic/agent.h"
+#include "base/socket.h"
 
 #define WORKER	  1000
 #define NEIGHBOUR 1001

@@ -9,8 +9,8 @@
 
 #include "kselftest_harness.h"
 
-#include "system/bpf/guard.h"
-#include "system/bpf/loader.h"
+#include "nic/bpf/guard.h"
+#include "nic/bpf/loader.h"
 
 #include "guard.skel.h"
 

@@ -2,11 +2,11 @@
 /* A peer that ignores its credit, and one that keeps to it, on one small pool. */
 #include <stdio.h>
 
-#include "api/peer.h"
+#include "core/peer.h"
 #include "engine/pair.h"
 #include "peek.h"
 #include "report.h"
-#include "system/socket.h"
+#include "base/socket.h"
 
 #define POOL_BYTES (4 * MiB)
 #define FLOOD_MS   3000

@@ -4,8 +4,8 @@
 
 #include "engine/rig.h"
 #include "peek.h"
-#include "system/ethtool.h"
-#include "system/socket.h"
+#include "nic/ethtool.h"
+#include "base/socket.h"
 
 static u32 last_old_id;
 

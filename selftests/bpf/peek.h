@@ -5,7 +5,7 @@
 
 #include "bpf/guard.h"
 #include "bpf/select.h"
-#include "system/util.h"
+#include "base/util.h"
 
 /* Ignore the maps that exist now: those of earlier cases can take a moment to go. */
 void peek_start(void);

@@ -3,7 +3,7 @@
 #ifndef REPORT_H
 #define REPORT_H
 
-#include "system/error.h"
+#include "base/error.h"
 
 /* Run it, and keep its report for the checks that follow. */
 void report_take(void);

@@ -14,10 +14,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "api/peer.h"
+#include "core/peer.h"
 #include "engine/pair.h"
 #include "peek.h"
-#include "system/socket.h"
+#include "base/socket.h"
 
 #define LANES	16
 #define WORKERS 4

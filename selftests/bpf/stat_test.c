@@ -2,11 +2,11 @@
 /* What 'netpath stat' reports of the kernel equals what netpath_ctx_get_stats() counts. */
 #include <sched.h>
 
-#include "api/peer.h"
+#include "core/peer.h"
 #include "engine/lend.h"
 #include "engine/pair.h"
 #include "report.h"
-#include "system/bpf/tracer.h"
+#include "nic/bpf/tracer.h"
 
 #define PLACED_BYTES (24 * MiB + 5)
 #define LENT_BYTES   (300 * KiB)

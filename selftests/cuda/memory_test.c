@@ -2,7 +2,7 @@
 /* GPU memory that the application owns, and the device's copies and checksums. */
 #include <zlib.h>
 
-#include "api/context.h"
+#include "core/context.h"
 #include "gpu.h"
 
 #define SEGMENT (20 * MiB)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* What only the driver's double can show: how it is called, and GPUs that are at fault. */
-#include "api/context.h"
+#include "core/context.h"
 #include "double/control.h"
 #include "gpu.h"
 

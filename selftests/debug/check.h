@@ -3,7 +3,7 @@
 #ifndef DEBUG_CHECK_H
 #define DEBUG_CHECK_H
 
-#include "system/util.h"
+#include "base/util.h"
 
 /* How long anything may take. It only ends a hang, so it suits a very slow machine. */
 #define PATIENCE_NS (60 * NSEC_PER_SEC)

@@ -3,7 +3,7 @@
 #ifndef DEBUG_DICE_H
 #define DEBUG_DICE_H
 
-#include "system/util.h"
+#include "base/util.h"
 
 #define PICK(array) ((array)[roll(ARRAY_SIZE(array))])
 

@@ -3,7 +3,7 @@
 #include <dmaplane_netlink.h>
 
 #include "kselftest_harness.h"
-#include "system/netlink.h"
+#include "nic/netlink.h"
 #include "traffic.h"
 #include "walk.h"
 

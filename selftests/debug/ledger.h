@@ -3,7 +3,7 @@
 #ifndef DEBUG_LEDGER_H
 #define DEBUG_LEDGER_H
 
-#include "system/ring.h"
+#include "memory/dmaplane/ring.h"
 
 #define LEDGER_SLOTS 256
 

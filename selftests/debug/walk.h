@@ -14,7 +14,7 @@
 #define DEBUG_WALK_H
 
 #include "check.h"
-#include "system/ring.h"
+#include "memory/dmaplane/ring.h"
 
 struct walk {
 	const char *name;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* A receiver that sleeps until a batch has come. */
-#include "api/peer.h"
+#include "core/peer.h"
 #include "engine/pair.h"
 #include "path/lane.h"
-#include "system/socket.h"
+#include "base/socket.h"
 
 static void pace_sender(int bytes_per_second)
 {

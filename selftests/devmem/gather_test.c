@@ -2,10 +2,10 @@
 /* Short ranges, sent through gve or through simnic in its likeness. */
 #include <stdio.h>
 
-#include "api/context.h"
+#include "core/context.h"
 #include "engine/pair.h"
 #include "engine/slow_device.h"
-#include "system/driver.h"
+#include "nic/driver.h"
 
 #define LENGTH	   (4 * MiB)
 #define MAX_RANGES 4096

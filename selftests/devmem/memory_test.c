@@ -3,7 +3,7 @@
 #include <numa.h>
 #include <sched.h>
 
-#include "api/context.h"
+#include "core/context.h"
 #include "engine/pair.h"
 
 #define LENGTH (6 * MiB)

@@ -5,12 +5,12 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "api/listener.h"
-#include "api/peer.h"
+#include "core/listener.h"
+#include "core/peer.h"
 #include "engine/lend.h"
 #include "engine/pair.h"
 #include "path/lane.h"
-#include "system/socket.h"
+#include "base/socket.h"
 
 #define TINY_MSS 500
 

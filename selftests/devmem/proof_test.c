@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "api/peer.h"
+#include "core/peer.h"
 #include "engine/lend.h"
 #include "engine/pair.h"
 
@@ -181,7 +181,7 @@ static bool is_proven(const struct area *area)
 	bool proven;
 
 	np_lock(client->ctx);
-	tx = list_first(&area->region->buffers->bindings, struct np_tx_binding, node);
+	tx = container_of(area->region->buffers->bindings, struct np_tx_binding, bound);
 	proven = tx && tx->proven;
 	np_unlock(client->ctx);
 	return proven;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* What only the rdma path has: its windows, and buffers that it shares with devmem. */
-#include "api/context.h"
+#include "core/context.h"
 #include "engine/pair.h"
 #include "engine/slow_device.h"
 

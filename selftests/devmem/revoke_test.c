@@ -6,9 +6,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "api/peer.h"
+#include "core/peer.h"
 #include "engine/pair.h"
-#include "system/socket.h"
+#include "base/socket.h"
 
 #include <linux/sockios.h>
 

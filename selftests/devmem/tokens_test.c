@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "engine/rig.h"
-#include "path/pool.h"
-#include "system/devmem.h"
-#include "system/socket.h"
+#include "nic/pool.h"
+#include "nic/devmem.h"
+#include "base/socket.h"
 
 #define STREAM_BYTES (48 * KiB)
 

@@ -3,7 +3,7 @@
 #ifndef DMAPLANE_SELFTESTS_CHANNEL_UTIL_H
 #define DMAPLANE_SELFTESTS_CHANNEL_UTIL_H
 
-#include "system/ring.h"
+#include "memory/dmaplane/ring.h"
 #include "util.h"
 
 #define SQE(op, ...) (&(struct dmaplane_sqe){ .opcode = DMAPLANE_OP_##op, __VA_ARGS__ })

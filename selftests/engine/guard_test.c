@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "api/peer.h"
+#include "core/peer.h"
 #include "pair.h"
 
 static atomic_bool finished;

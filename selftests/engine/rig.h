@@ -13,7 +13,7 @@
 #include <netpath.h>
 
 #include "lib/patience.h"
-#include "system/error.h"
+#include "base/error.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : rig_fail(__FILE__, __LINE__, "%s", #condition))
 #define CHECK_EQ(actual, expected) \

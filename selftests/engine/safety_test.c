@@ -2,7 +2,7 @@
 /* Memory is safe: keys, cancellation and revocation. */
 #include "pair.h"
 #include "session/blob.h"
-#include "system/ethtool.h"
+#include "nic/ethtool.h"
 
 static int status_of(bool read, struct netpath_remote_key *key, u64 offset, u64 length)
 {

@@ -2,7 +2,7 @@
 /* A memory device that finishes its copies late, and from another thread. */
 #include <unistd.h>
 
-#include "api/context.h"
+#include "core/context.h"
 #include "rig.h"
 #include "slow_device.h"
 

@@ -11,7 +11,7 @@
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
 
-#include "system/util.h"
+#include "base/util.h"
 
 #define VLAN_HLEN    4
 #define RSS_KEY_SIZE 40

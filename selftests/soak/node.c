@@ -20,7 +20,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "api/context.h"
+#include "core/context.h"
 #include "link.h"
 
 #define REDIAL_NS (500 * NSEC_PER_MSEC)

@@ -5,7 +5,7 @@
 
 #include <netpath.h>
 
-#include "system/util.h"
+#include "base/util.h"
 
 #define WINDOW	   (2 * MiB)
 #define MAX_PIECES 512

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "system/util.h"
+#include "base/util.h"
 
 #define MAX_CONNECTIONS 64
 

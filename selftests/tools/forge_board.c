@@ -17,7 +17,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "system/board.h"
+#include "base/board.h"
 
 static struct np_board board;
 

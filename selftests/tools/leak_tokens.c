@@ -14,7 +14,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "system/kernel_abi.h"
+#include "base/kernel_abi.h"
 
 #define PIECE 64
 

@@ -12,8 +12,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "system/bpf/loader.h"
-#include "system/nic_settings.h"
+#include "nic/bpf/loader.h"
+#include "nic/nic_settings.h"
 
 #include <linux/bpf.h>
 #include <linux/if_link.h>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "system/address.h"
+#include "base/address.h"
 
 #include "kselftest_harness.h"
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Sharing a pool with peers that take all they can and give nothing back. */
-#include "path/budget.h"
+#include "nic/budget.h"
 
 #include "kselftest_harness.h"
 

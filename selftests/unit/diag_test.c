@@ -2,8 +2,8 @@
 /* Finding the user at the other end of a connection. */
 #include <poll.h>
 
-#include "system/diag.h"
-#include "system/socket.h"
+#include "base/socket.h"
+#include "nic/diag.h"
 
 #include "kselftest_harness.h"
 

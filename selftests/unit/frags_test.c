@@ -5,8 +5,8 @@
  */
 #include <unistd.h>
 
-#include "path/frags.h"
-#include "system/devmem.h"
+#include "path/devmem/frags.h"
+#include "nic/devmem.h"
 #include "unit/sim.h"
 
 #include "kselftest_harness.h"

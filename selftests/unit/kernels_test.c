@@ -5,7 +5,7 @@
 
 #include "kselftest_harness.h"
 #include "memory/cuda/kernels.h"
-#include "system/util.h"
+#include "base/util.h"
 
 #define ROOM (2 * NP_SLICE_BYTES)
 

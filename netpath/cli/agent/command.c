@@ -4,7 +4,7 @@
 #include <pwd.h>
 #include <stdio.h>
 
-#include "cli/agent/agent.h"
+#include "agent/agent.h"
 #include "cli/agent/manage.h"
 #include "cli/cli.h"
 

@@ -6,8 +6,8 @@
 
 #include "cli/agent/manage.h"
 #include "cli/cli.h"
-#include "path/steward.h"
-#include "system/agent.h"
+#include "nic/agent.h"
+#include "nic/steward.h"
 
 enum {
 	OPTION_DEV = 256,

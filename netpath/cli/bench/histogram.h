@@ -3,7 +3,7 @@
 #ifndef NP_BENCH_HISTOGRAM_H
 #define NP_BENCH_HISTOGRAM_H
 
-#include "system/util.h"
+#include "base/util.h"
 
 /* Each power of two is cut into this many buckets. */
 #define HISTOGRAM_BITS	7

@@ -7,6 +7,7 @@
 
 #include "cli/cli.h"
 #include "memory/memory.h"
+#include "nic/netdev.h"
 
 /* The most that one read, receive or copy moves. */
 #define CAT_BATCH MiB

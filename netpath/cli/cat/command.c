@@ -7,7 +7,7 @@
 #include "cli/cat/cat.h"
 #include "cli/json.h"
 #include "cli/options.h"
-#include "system/nic.h"
+#include "nic/nic.h"
 
 static const char help[] =
 	"usage: netpath cat -f IFACE -l -s IP -p PORT [OPTION...]   receive to standard output\n"

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/socket.h"
 #include "cli/cat/inlet.h"
-#include "path/pool_size.h"
-#include "system/socket.h"
+#include "nic/pool_size.h"
 
 #define HUGE_PAGE (2 * MiB)
 

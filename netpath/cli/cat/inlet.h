@@ -4,7 +4,7 @@
 #define NP_CAT_INLET_H
 
 #include "cli/cat/cat.h"
-#include "system/nic.h"
+#include "nic/nic.h"
 
 #define INLET_MARKS (4 * KiB)
 

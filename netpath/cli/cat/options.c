@@ -3,7 +3,7 @@
 #include "cli/cat/cat.h"
 #include "cli/cat/pattern.h"
 #include "cli/options.h"
-#include "system/nic.h"
+#include "nic/nic.h"
 
 #define DEFAULT_TX_POOL	   (16 * MiB)
 #define DEFAULT_TIMEOUT_MS 30000

@@ -3,7 +3,7 @@
 #ifndef NP_CAT_PATTERN_H
 #define NP_CAT_PATTERN_H
 
-#include "system/error.h"
+#include "base/error.h"
 
 #define PATTERN_MAX_PERIOD 256
 #define PATTERN_RUN	   (8 * KiB)

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/socket.h"
 #include "cli/cat/inlet.h"
 #include "cli/cat/pattern.h"
-#include "path/devmem.h"
-#include "system/devmem.h"
-#include "system/socket.h"
+#include "nic/devmem.h"
+#include "path/devmem/devmem.h"
 
 /* As many as one writev() takes. */
 #define MAX_FRAGMENTS 1024

@@ -4,12 +4,12 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/socket.h"
 #include "cli/cat/cat.h"
-#include "path/frags.h"
-#include "system/devmem.h"
-#include "system/driver.h"
-#include "system/ethtool.h"
-#include "system/socket.h"
+#include "nic/devmem.h"
+#include "nic/driver.h"
+#include "nic/ethtool.h"
+#include "path/devmem/frags.h"
 
 #include <linux/sockios.h>
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The host's agent, which receives on behalf of a process without privileges. */
 #include "cli/doctor/checks.h"
-#include "system/agent.h"
+#include "nic/agent.h"
 
 static int greet(struct netpath_error *err)
 {

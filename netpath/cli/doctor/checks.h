@@ -3,11 +3,11 @@
 #ifndef NP_DOCTOR_CHECKS_H
 #define NP_DOCTOR_CHECKS_H
 
+#include "agent/usage.h"
 #include "cli/doctor/pci.h"
 #include "cli/doctor/report.h"
-#include "cli/doctor/usage.h"
 #include "memory/cuda/driver.h"
-#include "system/support.h"
+#include "nic/support.h"
 
 #define MAX_GPUS      16
 #define MAX_PROVIDERS (32 + MAX_GPUS)

@@ -7,10 +7,10 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "base/loop_backend.h"
 #include "cli/doctor/checks.h"
 #include "memory/memory.h"
-#include "system/loop_backend.h"
-#include "system/sysfs.h"
+#include "nic/sysfs.h"
 
 /* zlib reads plain files too. */
 static bool built_without_devmem(const char *release)

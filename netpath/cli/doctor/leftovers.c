@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "cli/doctor/checks.h"
-#include "system/nic.h"
+#include "nic/nic.h"
 
 static const char *plural(u32 count)
 {

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "cli/doctor/checks.h"
-#include "system/sysfs.h"
+#include "nic/sysfs.h"
 
 #define SYSCTL "/proc/sys"
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The driver, the link, and what the kernel demands before it binds a receive queue. */
 #include "cli/doctor/checks.h"
-#include "system/agent.h"
+#include "nic/agent.h"
 
 static const char *driver_name(const struct subject *subject)
 {

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "agent/namespace.h"
 #include "cli/doctor/checks.h"
-#include "cli/doctor/namespace.h"
 
 struct orphan {
 	u64 cookie;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "cli/doctor/pci.h"
-#include "system/sysfs.h"
+#include "nic/sysfs.h"
 
 /* Whether a component of a path, up to the next slash, is like "0000:3b:00.0". */
 static bool is_address(const char *name)

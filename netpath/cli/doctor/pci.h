@@ -3,7 +3,7 @@
 #ifndef NP_DOCTOR_PCI_H
 #define NP_DOCTOR_PCI_H
 
-#include "system/numa.h"
+#include "nic/sysfs.h"
 
 #define PCI_PATH 512
 

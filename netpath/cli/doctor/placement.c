@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Where the NIC sits: behind an IOMMU, and how far from the CPUs and from device memory. */
 #include "cli/doctor/checks.h"
-#include "system/sysfs.h"
+#include "nic/sysfs.h"
 
 void check_iommu(struct report *report, const struct subject *subject)
 {

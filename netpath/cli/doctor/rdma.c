@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "cli/doctor/checks.h"
+#include "memory/dmaplane/ring.h"
 #include "memory/memory.h"
-#include "system/endpoint.h"
-#include "system/ring.h"
+#include "path/rdma/endpoint.h"
 
 static int probe(int device, const struct np_link *link, struct netpath_error *err)
 {

@@ -3,7 +3,7 @@
 #ifndef NP_DOCTOR_REPORT_H
 #define NP_DOCTOR_REPORT_H
 
-#include "system/link.h"
+#include "nic/link.h"
 
 #define REPORT_TEXT 512
 

@@ -8,9 +8,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "agent/namespace.h"
 #include "cli/doctor/checks.h"
-#include "cli/doctor/namespace.h"
-#include "system/sysfs.h"
+#include "nic/sysfs.h"
 
 #define PCI_DEVICES "/sys/bus/pci/devices"
 
@@ -39,7 +39,7 @@ static void count_cpus(struct subject *subject)
 	struct bitmask *allowed;
 
 	subject->node = numa_available() < 0 ? NP_NO_NODE :
-					       np_numa_node_of_link(&subject->nic.link);
+					       np_link_numa_node(&subject->nic.link);
 	if (subject->node == NP_NO_NODE)
 		return;
 	allowed = numa_allocate_cpumask();

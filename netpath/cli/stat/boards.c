@@ -11,9 +11,9 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/board.h"
 #include "cli/cli.h"
 #include "cli/stat/sources.h"
-#include "system/board.h"
 
 #include <linux/magic.h>
 

@@ -5,7 +5,7 @@
 
 #include "cli/stat/objects.h"
 #include "cli/stat/sources.h"
-#include "system/bpf/loader.h"
+#include "nic/bpf/loader.h"
 
 #include "census.skel.h"
 

@@ -3,7 +3,7 @@
 #ifndef NP_STAT_FIGURES_H
 #define NP_STAT_FIGURES_H
 
-#include "system/util.h"
+#include "base/util.h"
 
 #define UNKNOWN (~0ULL)
 

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "system/util.h"
+#include "base/util.h"
 
 #define GRID_COLUMNS 16
 

@@ -4,7 +4,7 @@
 
 #include "cli/stat/objects.h"
 #include "cli/stat/sources.h"
-#include "system/bpf/loader.h"
+#include "nic/bpf/loader.h"
 
 #define MAX_MAPS 16
 

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "cli/stat/objects.h"
-#include "system/bpf/loader.h"
+#include "nic/bpf/loader.h"
 
 int objects_check_access(struct netpath_error *err)
 {

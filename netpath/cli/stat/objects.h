@@ -3,7 +3,7 @@
 #ifndef NP_STAT_OBJECTS_H
 #define NP_STAT_OBJECTS_H
 
-#include "system/error.h"
+#include "base/error.h"
 
 /* Whether this process may. No effect. */
 int objects_check_access(struct netpath_error *err);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/stat/sources.h"
-#include "system/netdev.h"
+#include "nic/netdev.h"
 
 #define OWN_NETNS "/proc/thread-self/ns/net"
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include "cli/stat/sampler.h"
 #include "cli/stat/objects.h"
+#include "cli/stat/sampler.h"
 #include "cli/stat/sources.h"
 
 int sampler_open(struct sampler *sampler, bool trace, struct netpath_error *err)

@@ -4,8 +4,8 @@
 #define NP_STAT_SAMPLER_H
 
 #include "cli/stat/snapshot.h"
-#include "system/bpf/loader.h"
-#include "system/bpf/tracer.h"
+#include "nic/bpf/loader.h"
+#include "nic/bpf/tracer.h"
 
 struct sampler {
 	struct census_bpf *census; /* or NULL, because of @no_census */

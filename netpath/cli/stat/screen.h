@@ -5,7 +5,7 @@
 
 #include <termios.h>
 
-#include "system/util.h"
+#include "base/util.h"
 
 struct screen {
 	bool reads_keys;

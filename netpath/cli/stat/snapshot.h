@@ -10,7 +10,7 @@
 
 #include "bpf/census.h"
 #include "cli/stat/figures.h"
-#include "system/address.h"
+#include "base/address.h"
 
 enum source {
 	SOURCE_PROCESSES, /* the boards of the programs that use the library */

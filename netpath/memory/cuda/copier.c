@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The threads that run a GPU's jobs, one at a time each. */
+#include "base/thread.h"
 #include "memory/cuda/gpu.h"
-#include "system/thread.h"
 
 void np_gpu_submit(struct np_job *job)
 {

@@ -2,7 +2,7 @@
 /* The cuda kind of memory: opening a GPU, in the caller's context if it has one. */
 #include "kernels.ptx.h"
 #include "memory/cuda/gpu.h"
-#include "system/thread.h"
+#include "base/thread.h"
 
 u32 np_gpu_enter(struct np_gpu *gpu)
 {

@@ -7,7 +7,7 @@
 #ifndef NP_CUDA_DRIVER_H
 #define NP_CUDA_DRIVER_H
 
-#include "system/error.h"
+#include "base/error.h"
 
 struct CUctx_st;
 struct CUmod_st;

@@ -3,7 +3,7 @@
 #ifndef NP_CUDA_NVRTC_H
 #define NP_CUDA_NVRTC_H
 
-#include "system/error.h"
+#include "base/error.h"
 
 struct _nvrtcProgram; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 

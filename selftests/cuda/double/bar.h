@@ -8,7 +8,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "system/util.h"
+#include "base/util.h"
 
 static inline bool departs(const char *how)
 {

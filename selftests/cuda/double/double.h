@@ -7,8 +7,8 @@
 #include <pthread.h>
 
 #include "control.h"
-#include "system/list.h"
-#include "system/util.h"
+#include "base/list.h"
+#include "base/util.h"
 
 #pragma GCC visibility push(hidden)
 

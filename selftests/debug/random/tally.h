@@ -3,7 +3,7 @@
 #ifndef RANDOM_TALLY_H
 #define RANDOM_TALLY_H
 
-#include "system/util.h"
+#include "base/util.h"
 
 enum call_kind {
 	CALL_INFO,

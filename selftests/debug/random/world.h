@@ -9,7 +9,7 @@
 
 #include "debug/dice.h"
 #include "debug/end.h"
-#include "system/netlink.h"
+#include "nic/netlink.h"
 #include "tally.h"
 
 #define MAX_ENTRIES 20

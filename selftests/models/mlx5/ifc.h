@@ -8,7 +8,7 @@
 
 #include <linux/types.h>
 
-#include "system/util.h"
+#include "base/util.h"
 
 /* What those headers expect of the kernel. */
 #define __packed		       __attribute__((packed))

@@ -8,7 +8,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "system/util.h"
+#include "base/util.h"
 
 #define VERBS_PRIVATE_BYTES 16
 

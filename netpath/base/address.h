@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/* Socket addresses and their text. IPv4-mapped addresses always become IPv4. */
+#ifndef NP_ADDRESS_H
+#define NP_ADDRESS_H
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+
+#include "base/error.h"
+
+#define NP_HOST_MAX	 256
+#define NP_ADDRESS_TEXT	 (INET6_ADDRSTRLEN + 8)
+#define NP_MAX_ADDRESSES 8
+
+union np_address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+/* An address as a user writes it, not yet resolved. */
+struct np_host_port {
+	char host[NP_HOST_MAX];
+	u16 port;
+};
+
+int np_host_port_parse(struct np_host_port *parsed, const char *text, struct netpath_error *err);
+void np_host_port_format(const struct np_host_port *name, char *text, size_t capacity);
+
+/* Blocks. Returns how many of NP_MAX_ADDRESSES it filled in, at least one. */
+int np_host_port_resolve(const struct np_host_port *name, union np_address *addresses,
+			 struct netpath_error *err);
+
+/* @ip has 4 or 16 bytes, as @family says. */
+void np_address_init(union np_address *address, int family, const void *ip, u16 port);
+const void *np_address_ip(const union np_address *address, size_t *length);
+socklen_t np_address_size(const union np_address *address);
+u16 np_address_port(const union np_address *address);
+void np_address_set_port(union np_address *address, u16 port);
+void np_address_name(const union np_address *address, struct np_host_port *name);
+const char *np_address_format(const union np_address *address, char text[NP_ADDRESS_TEXT]);
+
+bool np_address_same_ip(const union np_address *a, const union np_address *b);
+bool np_address_is_loopback(const union np_address *address);
+bool np_address_is_wildcard(const union np_address *address);
+
+int np_address_local(int fd, union np_address *address);
+int np_address_remote(int fd, union np_address *address);
+
+#endif

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: MIT
+#include <sched.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "core/listener.h"
+#include "core/peer.h"
+
+#define DEFAULT_TIMEOUT_MS 30000
+#define MAX_POOL_SIZE	   (MiB * MiB)
+
+#define CTX_FLAGS                                                                   \
+	(NETPATH_CTX_NO_AUTH | NETPATH_CTX_SEND_ONLY | NETPATH_CTX_NO_NIC_RESTART | \
+	 NETPATH_CTX_NO_IO_URING | NETPATH_CTX_TRUST_IMPORTS)
+
+const char *netpath_version(void)
+{
+	return NP_VERSION;
+}
+
+const char *netpath_path_name(enum netpath_path path)
+{
+	const struct np_path *found = np_path_find(path);
+
+	return found ? found->name : NULL;
+}
+
+static int at_most(u64 value, u64 limit, const char *what, struct netpath_error *err)
+{
+	if (value <= limit)
+		return 0;
+	return np_fail(err, -EINVAL, "%llu %s are too many; the limit is %llu", value, what, limit);
+}
+
+static int check_opts(const struct netpath_ctx_opts *opts, struct netpath_error *err)
+{
+	u32 page = opts->rx_page_size;
+
+	if (opts->flags & ~CTX_FLAGS || !netpath_path_name(opts->path))
+		return np_fail(err, -EINVAL, "a flag or the path is unknown to this library");
+	if (opts->flags & NETPATH_CTX_NO_AUTH && opts->secret)
+		return np_fail(err, -EINVAL, "a secret and NETPATH_CTX_NO_AUTH exclude each other");
+	if (page && (page & (page - 1) || page < sysconf(_SC_PAGESIZE)))
+		return np_fail(
+			err, -EINVAL,
+			"a receive page cannot have %u bytes; use a power of two from %ld up", page,
+			sysconf(_SC_PAGESIZE));
+	if (opts->nr_pool_fds && !opts->pool_fds)
+		return np_fail(err, -EINVAL, "nr_pool_fds is set, but pool_fds is NULL");
+	if (at_most(opts->name ? strlen(opts->name) : 0, NETPATH_MAX_NAME, "bytes of name", err) ||
+	    at_most(opts->lanes, NETPATH_MAX_LANES, "lanes", err) ||
+	    at_most(opts->queues, NP_MAX_POOLS, "queues", err) ||
+	    at_most(opts->workers, NP_MAX_WORKERS, "workers", err) ||
+	    at_most(opts->pool_size, MAX_POOL_SIZE, "bytes of pool", err) ||
+	    at_most(opts->nr_pool_fds, (u64)NP_MAX_POOLS * NETPATH_MAX_INTERFACES, "pools", err))
+		return -EINVAL;
+	return 0;
+}
+
+static void fill_defaults(struct netpath_ctx_opts *opts)
+{
+	u64 nr_interfaces = 1, nr_cpus = 1;
+	cpu_set_t cpus;
+
+	for (const char *at = opts->interfaces; at && *at; at++)
+		nr_interfaces += *at == ',';
+	if (!sched_getaffinity(0, sizeof(cpus), &cpus))
+		nr_cpus = CPU_COUNT(&cpus);
+
+	opts->memory = opts->memory ?: "host";
+	opts->queues = opts->queues ?: 1;
+	opts->lanes = opts->lanes ?: min_u64(nr_interfaces * opts->queues, NETPATH_MAX_LANES);
+	opts->workers = opts->workers ?: min_u64(opts->lanes, nr_cpus);
+	opts->timeout_ms = opts->timeout_ms ?: DEFAULT_TIMEOUT_MS;
+}
+
+static void describe_self(struct np_hello *hello, const struct netpath_ctx_opts *opts)
+{
+	char host[48] = "";
+
+	randombytes_buf(&hello->instance, sizeof(hello->instance));
+	hello->instance |= 1; /* 0 stands for any */
+	hello->lanes = opts->lanes;
+	hello->features = np_path_find(opts->path)->feature;
+	gethostname(host, sizeof(host) - 1);
+	if (opts->name)
+		snprintf(hello->name, sizeof(hello->name), "%s", opts->name);
+	else
+		snprintf(hello->name, sizeof(hello->name), "%s:%d", host, getpid());
+}
+
+static void open_board(struct np_transport *transport)
+{
+	struct netpath_error err;
+
+	if (np_board_open(&transport->board, &err))
+		np_log(&transport->log, NETPATH_LOG_INFO,
+		       "'netpath stat' will not show this context: %s", err.message);
+}
+
+static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
+		 struct netpath_error *err)
+{
+	int ret;
+
+	if (sodium_init() < 0)
+		return np_fail(err, -EIO,
+			       "libsodium cannot start; the system has no random source");
+	describe_self(&ctx->hello, opts);
+	ctx->no_auth = opts->flags & NETPATH_CTX_NO_AUTH;
+	ctx->trust_imports = opts->flags & NETPATH_CTX_TRUST_IMPORTS;
+	ctx->timeout_ms = opts->timeout_ms;
+	ctx->max_unread = opts->max_unread;
+	ctx->transport.pools.ctx = ctx;
+	list_init(&ctx->regions);
+	list_init(&ctx->greetings);
+	list_init(&ctx->peers);
+	pthread_cond_init(&ctx->quieter, NULL);
+
+	ret = ctx->no_auth ? 0 : np_secret_load(&ctx->secret, opts->secret, err);
+	if (!ret)
+		ret = np_events_init(&ctx->events, err);
+	if (ret)
+		return ret;
+	ret = np_transport_start(&ctx->transport, opts, err);
+	if (ret)
+		np_events_free(&ctx->events);
+	else
+		open_board(&ctx->transport);
+	return ret;
+}
+
+static void free_ctx(struct netpath_ctx *ctx)
+{
+	sodium_memzero(&ctx->secret, sizeof(ctx->secret));
+	free(ctx);
+}
+
+int netpath_ctx_create(const struct netpath_ctx_opts *given, struct netpath_ctx **made,
+		       struct netpath_error *err)
+{
+	struct netpath_ctx_opts opts;
+	struct netpath_ctx *ctx;
+	int ret;
+
+	ret = np_opts_read(&opts, sizeof(opts), given, err) ?: check_opts(&opts, err);
+	if (ret)
+		return ret;
+	fill_defaults(&opts);
+	ctx = calloc(1, sizeof(*ctx));
+	if (!ctx)
+		return np_fail_nomem(err);
+	ret = start(ctx, &opts, err);
+	if (ret) {
+		free_ctx(ctx);
+		return ret;
+	}
+
+	for (u32 i = 0; i < ctx->transport.nr_interfaces && !ret; i++)
+		ret = np_path_prepare(&ctx->transport, &ctx->transport.interfaces[i].link, err);
+	if (ret)
+		netpath_ctx_destroy(ctx);
+	else
+		*made = ctx;
+	return ret;
+}
+
+/* Afterwards nothing is left for the threads to do. */
+static void quiesce(struct netpath_ctx *ctx)
+{
+	struct netpath_peer *peer;
+
+	np_lock(ctx);
+	ctx->closing = true;
+	np_listener_close(ctx);
+	list_for_each_entry(peer, &ctx->peers, node)
+		np_session_close(&peer->session);
+	while (ctx->nr_greetings || ctx->nr_live_peers)
+		pthread_cond_wait(&ctx->quieter, &ctx->transport.lock);
+	/* Unread events can hold loans, and those hold lanes. */
+	np_events_discard(&ctx->events);
+	np_lanes_wait(&ctx->transport);
+	np_unlock(ctx);
+}
+
+void netpath_ctx_destroy(struct netpath_ctx *ctx)
+{
+	struct netpath_region *region;
+	struct netpath_peer *peer;
+
+	if (!ctx)
+		return;
+	quiesce(ctx);
+	while ((peer = list_pop(&ctx->peers, struct netpath_peer, node)))
+		np_peer_free(peer);
+	np_keys_free(&ctx->keys);
+	while ((region = list_pop(&ctx->regions, struct netpath_region, node)))
+		np_region_free(region);
+	np_transport_stop(&ctx->transport);
+	np_board_close(&ctx->transport.board);
+	np_events_free(&ctx->events);
+	free_ctx(ctx);
+}
+
+int netpath_ctx_get_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *stats)
+{
+	int ret;
+
+	np_lock(ctx);
+	ret = np_result_write(stats, &ctx->transport.stats, sizeof(*stats));
+	np_unlock(ctx);
+	return ret;
+}

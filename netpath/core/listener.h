@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* The listening end: its sockets, and the connections that they accept. */
+#ifndef NP_LISTENER_H
+#define NP_LISTENER_H
+
+#include "core/context.h"
+
+#define NP_MAX_LISTEN_ADDRESSES (1 + NETPATH_MAX_INTERFACES)
+#define NP_MAX_SOCKETS		((size_t)NP_MAX_LISTEN_ADDRESSES * NP_MAX_WORKERS)
+
+struct np_listener {
+	struct netpath_ctx *ctx;
+	struct np_events *events; /* of the peers that it accepts */
+	bool closing;
+	bool yields; /* the next np_listen() closes it */
+	union np_address address;
+	/* Where lanes reach each named interface. */
+	union np_address endpoints[NETPATH_MAX_INTERFACES];
+	u32 nr_sockets;
+	u32 nr_watched;
+	int fds[NP_MAX_SOCKETS];
+	struct np_worker *workers[NP_MAX_SOCKETS]; /* NULL for a socket that serves them all */
+	struct np_watch watches[NP_MAX_SOCKETS];
+	struct np_selection *selection; /* NULL if there is no selector */
+	struct np_selector selector;
+	struct np_work work;
+	struct np_timer retry;
+	int warned_of;
+};
+
+/* netpath_listen(), with the events of accepted peers going to @events. */
+int np_listen(struct netpath_ctx *ctx, struct np_events *events, const char *address,
+	      struct netpath_error *err);
+
+/* Under the lock, which it drops while it waits for the listener, if any, to go. */
+void np_listener_close(struct netpath_ctx *ctx);
+
+/* accept.c: the listener's work, on the control loop. */
+void np_listener_start(struct np_listener *listener);
+void np_listener_free(struct np_listener *listener);
+
+/*
+ * selection.c: a socket for each worker, where that is of use and allowed. Opening
+ * blocks. If it fails, the sockets are no longer exclusive and must be closed.
+ */
+int np_selection_open(struct np_listener *listener);
+void np_selection_close(struct np_listener *listener);
+/* Under the lock. Between these the workers publish their loads. */
+void np_selection_start(struct np_listener *listener);
+void np_selection_stop(struct np_listener *listener);
+
+#endif

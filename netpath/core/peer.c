@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: MIT
+/* The life of a peer. */
+#include <stdio.h>
+
+#include "base/socket.h"
+#include "core/greeting.h"
+#include "core/submission.h"
+
+static void wake(struct np_session *session)
+{
+	struct netpath_peer *peer = np_peer_of(session);
+
+	if (!peer->lost && !peer->sending_now)
+		np_work_queue(&peer->step);
+}
+
+static void kick(struct np_session *session, struct np_stream *stream)
+{
+	np_lane_kick(container_of(stream, struct np_lane, stream));
+}
+
+static void open_lanes(struct np_session *session, enum np_direction direction)
+{
+	np_peer_of(session)->lanes_wanted[direction] = true;
+	wake(session);
+}
+
+static void inlined(struct np_session *session, enum np_direction direction, u64 bytes)
+{
+	np_transport_count(&np_peer_of(session)->ctx->transport, direction == NP_TX, bytes, false,
+			   true);
+}
+
+static void failed(struct np_session *session)
+{
+	np_peer_stop_lanes(np_peer_of(session));
+	np_hold_cancel_all(np_peer_of(session));
+	wake(session);
+}
+
+static const struct np_session_ops session_ops = {
+	.wake = wake,
+	.kick = kick,
+	.open_lanes = open_lanes,
+	.complete = np_transfer_completed,
+	.notify = np_transfer_notified,
+	.inlined = inlined,
+	.failed = failed,
+};
+
+static void keep_ticking(struct netpath_peer *peer)
+{
+	if (!np_session_is_busy(&peer->session) || np_timer_pending(&peer->tick))
+		return;
+	peer->last_tick = np_now();
+	np_timer_start(&peer->tick, peer->step.loop, NP_LANE_TICK_MS);
+}
+
+static void tick(struct np_timer *timer)
+{
+	struct netpath_peer *peer = container_of(timer, struct netpath_peer, tick);
+	u64 elapsed_ms = (np_now() - peer->last_tick + NSEC_PER_MSEC / 2) / NSEC_PER_MSEC;
+
+	/* Time for which this process did not run is not the peer's fault. */
+	np_session_tick(&peer->session, min_u64(elapsed_ms, 3ULL * NP_LANE_TICK_MS));
+	np_peer_tick_lanes(peer);
+}
+
+static void grace_over(struct np_timer *timer)
+{
+	struct netpath_peer *peer = container_of(timer, struct netpath_peer, grace);
+
+	np_session_fail(&peer->session, &peer->broken, true);
+}
+
+static void report_lost(struct netpath_peer *peer)
+{
+	const struct np_session *session = &peer->session;
+	struct np_event *event = peer->lost_event;
+	struct netpath_ctx *ctx = peer->ctx;
+
+	peer->lost = true;
+	np_work_cancel(&peer->step);
+	np_timer_cancel(&peer->tick);
+	np_timer_cancel(&peer->grace);
+	np_session_free(&peer->session);
+
+	peer->lost_event = NULL;
+	event->public.status = session->orderly ? 0 : session->error.code;
+	event->public.reason = session->error.message;
+	np_event_post(event, NETPATH_EVENT_PEER_LOST, peer);
+	ctx->transport.stats.peers -= peer->connected;
+	ctx->nr_live_peers--;
+	pthread_cond_broadcast(&ctx->quieter);
+	np_peer_put(peer);
+}
+
+static void step(struct np_work *work)
+{
+	struct netpath_peer *peer = container_of(work, struct netpath_peer, step);
+	struct np_session *session = &peer->session;
+
+	if (peer->overflowed) {
+		struct netpath_error err;
+
+		np_error_set(&err, -ENOBUFS,
+			     "too many notifications were unread; take them sooner, or send fewer");
+		np_session_fail(session, &err, true);
+	}
+	np_control_pump(&peer->control);
+	np_connect_step(peer);
+	keep_ticking(peer);
+	if (!session->over)
+		return;
+	np_greetings_drop(&peer->greetings);
+	if (!peer->control.open && !peer->resolver && !peer->nr_lanes && list_empty(&peer->held))
+		report_lost(peer);
+}
+
+/* With others under way, the worker is about to run anyway, and sends them in one call. */
+static bool can_send_now(struct netpath_peer *peer, const struct np_transfer *transfer)
+{
+	return (transfer->fits_inline || transfer->kind == NP_NOTIFY) &&
+	       list_empty(&peer->session.initiator.transfers) && list_empty(&peer->step.node) &&
+	       np_control_is_idle(&peer->control);
+}
+
+void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer)
+{
+	bool finished;
+
+	peer->sending_now = can_send_now(peer, transfer);
+	np_session_submit(&peer->session, transfer);
+	if (!peer->sending_now)
+		return;
+	finished = np_control_send_now(&peer->control) && !peer->session.over;
+	peer->sending_now = false;
+	if (!finished)
+		wake(&peer->session);
+	keep_ticking(peer);
+	np_events_expect(peer->events);
+}
+
+struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct np_events *events, bool connector)
+{
+	struct netpath_peer *peer = calloc(1, sizeof(*peer));
+
+	if (!peer)
+		return NULL;
+	peer->ctx = ctx;
+	peer->events = events;
+	peer->references = 2; /* its own, and the application's */
+	list_add_tail(&peer->node, &ctx->peers);
+	list_init(&peer->greetings);
+	list_init(&peer->held);
+	np_session_init(&peer->session, &session_ops, &ctx->keys, ++ctx->next_peer_id,
+			ctx->timeout_ms, connector);
+	ctx->nr_accepted_peers += !connector;
+	np_work_init(&peer->step, np_control_loop(&ctx->transport), step);
+	np_timer_init(&peer->tick, tick);
+	np_timer_init(&peer->grace, grace_over);
+	for (int direction = NP_TX; direction <= NP_RX; direction++)
+		for (u32 i = 0; i < NETPATH_MAX_LANES; i++)
+			peer->slots[direction][i] = (struct np_lane_slot){ peer, direction, i };
+
+	peer->connected_event = calloc(1, sizeof(struct np_event));
+	peer->lost_event = calloc(1, sizeof(struct np_event));
+	if (np_control_init(&peer->control, &peer->session, &peer->step) ||
+	    !peer->connected_event || !peer->lost_event) {
+		np_peer_free(peer);
+		return NULL;
+	}
+	ctx->nr_live_peers++;
+	return peer;
+}
+
+void np_peer_free(struct netpath_peer *peer)
+{
+	peer->ctx->nr_accepted_peers -= !peer->session.connector;
+	list_del(&peer->node);
+	np_control_free(&peer->control);
+	free(peer->connected_event);
+	free(peer->lost_event);
+	explicit_bzero(&peer->credentials, sizeof(peer->credentials));
+	free(peer);
+}
+
+struct netpath_peer *np_peer_get(struct netpath_peer *peer)
+{
+	peer->references++;
+	return peer;
+}
+
+void np_peer_put(struct netpath_peer *peer)
+{
+	if (!--peer->references)
+		np_peer_free(peer);
+}
+
+void np_peer_established(struct netpath_peer *peer, int fd, const struct np_handshake *handshake)
+{
+	struct netpath_ctx *ctx = peer->ctx;
+	struct np_event *event = peer->connected_event;
+
+	peer->theirs = handshake->theirs;
+	peer->credentials = handshake->credentials;
+	np_address_remote(fd, &peer->address);
+	if (!peer->session.connector)
+		np_address_name(&peer->address, &peer->name);
+	peer->connected = true;
+	ctx->transport.stats.peers++;
+	peer->connected_event = NULL;
+	np_event_post(event,
+		      peer->session.connector ? NETPATH_EVENT_PEER_CONNECTED :
+						NETPATH_EVENT_PEER_ACCEPTED,
+		      peer);
+
+	np_socket_keep_alive(fd, ctx->timeout_ms);
+	np_session_start(&peer->session, max_u64(ctx->hello.lanes, peer->theirs.lanes));
+	np_control_open(&peer->control, fd);
+}
+
+void netpath_peer_close(struct netpath_peer *peer)
+{
+	struct netpath_ctx *ctx;
+
+	if (!peer)
+		return;
+	ctx = peer->ctx;
+	np_lock(ctx);
+	np_session_close(&peer->session);
+	np_peer_put(peer);
+	np_unlock(ctx);
+}
+
+static void describe_route(struct netpath_peer *peer, enum np_direction direction,
+			   enum netpath_path *path, char *reason)
+{
+	*path = np_peer_path(peer, direction);
+	snprintf(
+		reason, NETPATH_MAX_TEXT, "%s",
+		*path ? peer->routes[direction].reason :
+			"no lane was needed; small writes to host memory use the control connection");
+}
+
+int netpath_peer_get_info(struct netpath_peer *peer, struct netpath_peer_info *result)
+{
+	struct netpath_peer_info info = {};
+
+	np_lock(peer->ctx);
+	describe_route(peer, NP_TX, &info.tx_path, info.tx_reason);
+	describe_route(peer, NP_RX, &info.rx_path, info.rx_reason);
+	info.lanes = peer->session.nr_lanes;
+	info.rx_page_size = peer->rx_page_size;
+	memcpy(info.name, peer->theirs.name, sizeof(info.name));
+	np_host_port_format(&peer->name, info.address, sizeof(info.address));
+	np_unlock(peer->ctx);
+	return np_result_write(result, &info, sizeof(info));
+}

@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A peer: a session, with the connections that carry it. Under the context's lock.
+ *
+ * References are held by the application's handle, by each event about it, and
+ * by the peer itself until it is reported lost. That happens only once all its
+ * connections, lanes and calls are gone, so none of those needs a reference.
+ */
+#ifndef NP_PEER_H
+#define NP_PEER_H
+
+#include "core/context.h"
+#include "core/control.h"
+#include "path/lane.h"
+#include "session/session.h"
+
+struct np_lane_slot {
+	struct netpath_peer *peer;
+	enum np_direction direction;
+	u32 index;
+	bool claimed; /* each lane connects once */
+	struct np_lane *lane;
+};
+
+/* What the lanes of one direction came to; it outlives them. */
+struct np_route {
+	enum netpath_path path;
+	char reason[NETPATH_MAX_TEXT];
+};
+
+struct netpath_peer {
+	struct netpath_ctx *ctx;
+	struct np_events *events; /* where its events go */
+	struct list_head node;
+	u32 references;
+	bool connected;
+	bool lost;
+	struct np_session session;
+	struct list_head held; /* transfers that wait for the memory device */
+	struct np_control control;
+	struct np_work step; /* runs everything below, on the control loop */
+	bool sending_now; /* a submitter takes the session's output, so @step need not */
+
+	struct np_host_port name;
+	u64 wanted_instance; /* 0: any */
+	struct np_resolver *resolver; /* while the name is being resolved or tried */
+	union np_address address;
+	struct np_hello theirs;
+	struct np_credentials credentials;
+	struct list_head greetings;
+
+	struct np_lane_slot slots[2][NETPATH_MAX_LANES];
+	u32 nr_lanes; /* that have not stopped */
+	bool lanes_wanted[2];
+	struct np_route routes[2];
+	u32 rx_page_size;
+
+	struct np_timer tick;
+	u64 last_tick;
+	struct np_timer grace; /* for the peer to explain @broken */
+	struct netpath_error broken;
+
+	/* Made in advance, so that reporting cannot fail. */
+	struct np_event *connected_event;
+	struct np_event *lost_event;
+	u64 unread_bytes;
+	bool overflowed; /* a notification found no room, so its next step fails it */
+};
+
+/* peer.c */
+struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct np_events *events, bool connector);
+void np_peer_free(struct netpath_peer *peer);
+struct netpath_peer *np_peer_get(struct netpath_peer *peer);
+void np_peer_put(struct netpath_peer *peer);
+/* The control connection @fd, which the peer takes over, has passed @handshake. */
+void np_peer_established(struct netpath_peer *peer, int fd, const struct np_handshake *handshake);
+/* np_session_submit(), except that a lone short message goes out on the caller's thread. */
+void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer);
+
+/* connect.c */
+/* netpath_connect(), with the peer's events going to @events. Takes the lock. */
+int np_connect(struct netpath_ctx *ctx, struct np_events *events, const char *address,
+	       struct netpath_peer **peer, struct netpath_error *err);
+void np_connect_step(struct netpath_peer *peer);
+
+/* peer_lanes.c */
+void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worker);
+void np_peer_lane_broke(struct netpath_peer *peer, const struct netpath_error *err);
+void np_peer_stop_lanes(struct netpath_peer *peer);
+void np_peer_tick_lanes(struct netpath_peer *peer);
+enum netpath_path np_peer_path(struct netpath_peer *peer, enum np_direction direction);
+
+/* transfer.c: the session's callbacks */
+void np_transfer_completed(struct np_session *session, struct np_transfer *transfer, int status,
+			   const char *reason);
+int np_transfer_notified(struct np_session *session, const void *bytes, size_t length,
+			 const struct np_tally *tally, enum np_direction moved);
+
+static inline struct netpath_peer *np_peer_of(struct np_session *session)
+{
+	return container_of(session, struct netpath_peer, session);
+}
+
+#endif

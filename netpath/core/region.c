@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+#include "core/context.h"
+
+static int enlist(struct netpath_ctx *ctx, int ret, struct netpath_region **region)
+{
+	if (ret)
+		return ret;
+	(*region)->ctx = ctx;
+	np_lock(ctx);
+	list_add_tail(&(*region)->node, &ctx->regions);
+	np_unlock(ctx);
+	return 0;
+}
+
+int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flags,
+			 struct netpath_region **region, struct netpath_error *err)
+{
+	enum np_purpose purpose = flags ? NP_FOR_UNMAPPED_REGION : NP_FOR_REGION;
+
+	if (flags & ~NETPATH_REGION_NO_CPU_MAP)
+		return np_fail(err, -EINVAL, "a region flag is unknown to this library");
+	return enlist(ctx, np_region_alloc(region, &ctx->transport.device, length, purpose, err),
+		      region);
+}
+
+int netpath_region_register(struct netpath_ctx *ctx, void *address, uint64_t length,
+			    struct netpath_region **region, struct netpath_error *err)
+{
+	return enlist(ctx, np_region_wrap(region, address, length, err), region);
+}
+
+int netpath_region_register_device(struct netpath_ctx *ctx, uint64_t address, uint64_t length,
+				   struct netpath_region **region, struct netpath_error *err)
+{
+	return enlist(ctx, np_region_adopt(region, &ctx->transport.device, address, length, err),
+		      region);
+}
+
+int netpath_region_import(struct netpath_ctx *ctx, const struct netpath_extent *extents,
+			  size_t count, struct netpath_region **region, struct netpath_error *err)
+{
+	struct netpath_region *imported;
+	int ret = np_region_import(&imported, extents, count, err);
+
+	if (ret)
+		return ret;
+	if (!imported->reachable && !ctx->trust_imports) {
+		np_region_free(imported);
+		return np_fail(
+			err, -EOPNOTSUPP,
+			"a dma-buf refuses mmap(), so nothing would show if an IOMMU lost the NIC's reads of it; check a transfer's bytes yourself, and set NETPATH_CTX_TRUST_IMPORTS");
+	}
+	*region = imported;
+	return enlist(ctx, 0, region);
+}
+
+int netpath_region_destroy(struct netpath_region *region, struct netpath_error *err)
+{
+	bool busy;
+
+	if (!region)
+		return 0;
+	np_lock(region->ctx);
+	/* A pool is on no list: it is the library's. */
+	busy = atomic_load(&region->users) || list_empty(&region->node);
+	if (!busy)
+		list_del(&region->node);
+	np_unlock(region->ctx);
+	if (busy)
+		return np_fail(
+			err, -EBUSY,
+			"the region is in use; revoke its keys and wait for its transfers first");
+	np_region_free(region);
+	return 0;
+}
+
+uint64_t netpath_region_length(const struct netpath_region *region)
+{
+	return region->length;
+}
+
+void *netpath_region_host_address(const struct netpath_region *region)
+{
+	return region->nr_extents == 1 && region->buffers->addr ? np_region_addr(region) : NULL;
+}
+
+uint64_t netpath_region_device_address(const struct netpath_region *region)
+{
+	u64 start = region->buffers->device_address;
+
+	return start ? start + region->extents->offset : 0;
+}
+
+int netpath_region_get_extent(const struct netpath_region *region, uint64_t offset,
+			      struct netpath_extent *extent)
+{
+	struct np_extent found;
+
+	if (offset >= region->length)
+		return -ERANGE;
+	found = np_region_find(region, offset);
+	if (found.buffer->dmabuf < 0)
+		return -EOPNOTSUPP;
+	*extent = (struct netpath_extent){ .fd = found.buffer->dmabuf,
+					   .offset = found.offset,
+					   .length = found.length };
+	return 0;
+}
+
+int netpath_region_put(struct netpath_region *region, uint64_t offset, const void *src,
+		       size_t length, struct netpath_error *err)
+{
+	return np_region_exchange(region, &region->ctx->transport.device, offset, (void *)src,
+				  length, true, err);
+}
+
+int netpath_region_get(struct netpath_region *region, uint64_t offset, void *dst, size_t length,
+		       struct netpath_error *err)
+{
+	return np_region_exchange(region, &region->ctx->transport.device, offset, dst, length,
+				  false, err);
+}

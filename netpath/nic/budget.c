@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MIT
+#include "nic/budget.h"
+
+/* Pages that no lane can count on: the page pool's cache, and duplicates in flight. */
+#define SLACK_PAGES 128
+
+u64 np_budget_pages(u64 size, u64 page_size, u64 posted)
+{
+	u64 pages = min_u64(size / page_size, INT32_MAX);
+
+	return pages - min_u64(pages, posted + SLACK_PAGES);
+}
+
+u64 np_budget_pool_size(u64 pages, u64 page_size, u64 posted)
+{
+	return (pages + posted + SLACK_PAGES) * page_size;
+}
+
+static u32 floor_of(const struct np_share *share)
+{
+	return NP_FLOOR_PACKETS * share->packet_pages;
+}
+
+static u32 excess_of(const struct np_share *share)
+{
+	return share->charged - min_u64(share->charged, floor_of(share));
+}
+
+/*
+ * Each grant and each large send can end in a short packet, for which credit
+ * reserves one packet in eight. That, like a chunk's charge, is used up before
+ * the short packet comes. So the chunk and the two grants that are partly used
+ * have one spare packet each.
+ */
+#define SPARE_PACKETS 3
+
+static u32 pages_for(const struct np_share *share, u64 credit)
+{
+	if (!credit)
+		return 0;
+	return (DIV_ROUND_UP(credit * 9, 8ULL * share->mss) + SPARE_PACKETS) * share->packet_pages;
+}
+
+static u64 credit_for(const struct np_share *share, u64 pages)
+{
+	u64 packets = pages / share->packet_pages;
+
+	return packets > SPARE_PACKETS ? (packets - SPARE_PACKETS) * share->mss * 8 / 9 : 0;
+}
+
+bool np_budget_has_floor(const struct np_budget *budget, u32 mss)
+{
+	return budget->floors + NP_FLOOR_PACKETS * DIV_ROUND_UP(mss, budget->page_size) <=
+	       budget->pages / 4 * 3;
+}
+
+bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss)
+{
+	*share = (struct np_share){ .mss = mss,
+				    .packet_pages = DIV_ROUND_UP(mss, budget->page_size) };
+	if (!np_budget_has_floor(budget, mss) ||
+	    budget->floors + floor_of(share) + budget->excess > budget->pages)
+		return false;
+	budget->floors += floor_of(share);
+	share->budget = budget;
+	return true;
+}
+
+void np_share_leave(struct np_share *share)
+{
+	if (!share->budget)
+		return;
+	share->held = 0;
+	np_share_charge(share, 0);
+	share->budget->floors -= floor_of(share);
+	share->budget = NULL;
+}
+
+static void set_charge(struct np_share *share, u32 pages)
+{
+	struct np_budget *budget = share->budget;
+
+	budget->excess -= excess_of(share);
+	budget->charged -= share->charged;
+	share->charged = pages;
+	budget->excess += excess_of(share);
+	budget->charged += share->charged;
+}
+
+void np_share_charge(struct np_share *share, u64 credit)
+{
+	set_charge(share, share->held + pages_for(share, credit));
+}
+
+/* Rounding up the rest anew would take pages that are another lane's floor. */
+void np_share_review(struct np_share *share, u64 credit)
+{
+	u32 pages = min_u64(share->charged, share->held + pages_for(share, credit));
+
+	set_charge(share, max_u64(pages, share->held));
+}
+
+static u64 left_of(u64 total, u64 used)
+{
+	return total - min_u64(total, used);
+}
+
+u64 np_share_affords(const struct np_share *share, u32 lanes)
+{
+	const struct np_budget *budget = share->budget;
+	u64 taken = budget->floors + budget->excess - excess_of(share);
+	/* An eighth is kept for the floors of lanes that are yet to join. */
+	u64 shared = left_of(budget->pages - budget->pages / 8, taken);
+	u64 fair = floor_of(share) + shared / (lanes + 1);
+	/* Short packets can make the others hold more than they had reserved. */
+	u64 there = left_of(budget->pages, budget->charged - share->charged);
+
+	return credit_for(share, left_of(min_u64(fair, there), share->held));
+}
+
+bool np_budget_is_roomy(const struct np_budget *budget)
+{
+	return budget->excess < left_of(budget->pages, budget->floors) / 4;
+}

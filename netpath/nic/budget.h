@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The arithmetic that keeps a receive pool from running dry. Held tokens do not
+ * shrink the TCP window, so nothing else does.
+ *
+ * Credit is in bytes, but one small packet can hold a whole page, so credit
+ * reserves a page (or several, for jumbo frames) for each MSS. Every lane has a
+ * floor of its own, which guarantees it progress. Beyond that a peer may take
+ * only as much as it leaves free, so no number of slow peers starves the rest.
+ */
+#ifndef NP_BUDGET_H
+#define NP_BUDGET_H
+
+#include "base/util.h"
+
+#define NP_FLOOR_PACKETS 6
+
+struct np_budget {
+	u32 page_size;
+	u32 pages; /* the pool, less what the NIC keeps posted and cached */
+	u32 floors; /* promised to lanes */
+	u32 excess; /* charged to lanes beyond their floors */
+	u32 charged;
+};
+
+/* One lane's part of a budget. */
+struct np_share {
+	struct np_budget *budget; /* NULL if the lane needs no credit */
+	u32 mss;
+	u32 packet_pages;
+	u32 held; /* pages under tokens */
+	u32 charged; /* those, and pages reserved for credit */
+};
+
+/* The pages of a pool of @size bytes that are left when the NIC keeps @posted posted. */
+u64 np_budget_pages(u64 size, u64 page_size, u64 posted);
+/* The size of the smallest pool that leaves @pages. */
+u64 np_budget_pool_size(u64 pages, u64 page_size, u64 posted);
+
+/* Whether one more lane would keep the floors within three quarters of the budget. */
+bool np_budget_has_floor(const struct np_budget *budget, u32 mss);
+
+/* Fails if it has not, or if other lanes are using those pages for now. */
+bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss);
+void np_share_leave(struct np_share *share);
+
+/* Charge for the held pages and for @credit bytes that may yet arrive. */
+void np_share_charge(struct np_share *share, u64 credit);
+
+/* The same when nothing new was granted: what was reserved then still covers the rest. */
+void np_share_review(struct np_share *share, u64 credit);
+
+/* The most credit that may be outstanding on one of a peer's @lanes in this pool. */
+u64 np_share_affords(const struct np_share *share, u32 lanes);
+
+/* Whether the pool can spare credit for lanes that have not asked for any. */
+bool np_budget_is_roomy(const struct np_budget *budget);
+
+#endif

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/* Interfaces, their addresses and routes, from rtnetlink. These block briefly. */
+#ifndef NP_LINK_H
+#define NP_LINK_H
+
+#include <net/if.h>
+
+#include "base/address.h"
+
+struct np_link {
+	int ifindex;
+	char name[IF_NAMESIZE];
+	u32 mtu;
+	bool up;
+	bool loopback;
+	bool has_xdp;
+	bool netns_immutable;
+};
+
+struct np_subnet {
+	union np_address address;
+	u8 prefix_length;
+};
+
+int np_link_by_index(struct np_link *link, int ifindex, struct netpath_error *err);
+int np_link_by_name(struct np_link *link, const char *name, struct netpath_error *err);
+bool np_link_offloads_htb(int ifindex);
+
+/* Fills in up to NP_MAX_ADDRESSES that are not link-local, and returns how many. */
+int np_link_subnets(int ifindex, struct np_subnet *subnets);
+bool np_subnet_contains(const struct np_subnet *subnet, const union np_address *address);
+
+/* These return an ifindex or a negative errno. */
+int np_link_with_address(const union np_address *address);
+int np_link_of_socket(int fd);
+
+/* Names this thread's network namespace, as /proc and lsns do; zero without /proc. */
+u64 np_netns_inode(void);
+
+#endif

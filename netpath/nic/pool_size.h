@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* Whether a pool and its pages suit a queue's ring. */
+#ifndef NP_POOL_SIZE_H
+#define NP_POOL_SIZE_H
+
+#include "nic/driver.h"
+
+struct np_pool_fit {
+	const struct np_link *link;
+	const struct np_rx_limits *limits;
+	u64 size;
+	u64 page_size;
+	u64 min_pages; /* that must be left for payload */
+};
+
+/* 64 MiB, or more if the ring would take over half of that. */
+u64 np_pool_default_size(const struct np_rx_limits *limits);
+
+/*
+ * The pages that are left for payload, or a negative errno. @pages_out is what the
+ * driver was seen to take, or 0 before the pool is bound.
+ */
+int np_pool_room(const struct np_pool_fit *fit, u64 pages_out, struct netpath_error *err);
+
+#endif

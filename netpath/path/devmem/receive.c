@@ -1,0 +1,467 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The devmem path's receiver: a lane steered to a pool, and the care of its rule.
+ *
+ *   STEERED    as it should be. If the lane stalls, and its queue fails to allocate
+ *              meanwhile, the pool is dry: a strict lane starves, and any other rests
+ *   STARVED    it keeps its rule, and is STEERED again when TCP gets a packet through
+ *   RESTING    without a rule, until a second has passed and the lane is moving
+ *   RULE_LOST  someone else deleted it; a strict lane fails
+ *   UNFIT      without a rule for good, since the pool failed its proof; a strict lane fails
+ *
+ * Until a probe has read back from its pool, a new lane asks for probes and gets no payload.
+ */
+#include <netinet/tcp.h>
+
+#include "base/socket.h"
+#include "path/devmem/devmem.h"
+#include "path/devmem/pool_choice.h"
+#include "path/path.h"
+#include "path/place.h"
+
+/* Ordinary bytes are normal on some NICs, so the rule is not read for each. */
+#define RULE_CHECK_INTERVAL (50 * NSEC_PER_MSEC)
+
+/* How long a lane stalls before we suspect its pool, and then stays off it. */
+#define DRY_STALL_MS 500
+#define DRY_REST     NSEC_PER_SEC
+
+/* How long a new lane waits for busy lanes to make room in its pool. */
+#define JOIN_WAIT (2 * NSEC_PER_SEC)
+
+#define OVERRUN_CHECK_MS 500
+
+/* A new rule can take a moment, so probes that miss the pool are repeated for half a second. */
+#define MAX_MISSES 9
+
+#define NOT_COUNTED UINT64_MAX
+
+enum steering {
+	STEERED,
+	STARVED,
+	RESTING,
+	RULE_LOST,
+	UNFIT,
+};
+
+struct receiver {
+	struct np_lane *lane;
+	struct np_pool *pool;
+	struct np_ward ward;
+	struct np_timer overrun_check;
+	struct np_timer next_probe;
+	u32 misses;
+	enum steering steering;
+	u64 next_check;
+	bool stalled; /* there has been no progress since the last check of the pool */
+	struct netpath_error dryness;
+
+	/* While @servicing, these belong to the service thread. */
+	bool servicing;
+	struct np_call call;
+	enum steering outcome;
+	struct netpath_error loss; /* why the outcome is RULE_LOST or UNFIT */
+	u64 alloc_failures; /* at the last check of this stall, or NOT_COUNTED */
+};
+
+/* Fails with -EAGAIN if the lane's floor is only in use for now. */
+static int try_pools(struct receiver *receiver, struct np_port *port, u32 mss)
+{
+	struct np_lane *lane = receiver->lane;
+	int ret = 0;
+
+	pthread_mutex_lock(&lane->transport->lock);
+	np_lane_find_worker(lane);
+	receiver->pool = np_pool_choose(lane, port, mss);
+	lane->stream.proving = !receiver->pool->proven;
+	if (!lane->stream.share.budget)
+		ret = np_budget_has_floor(&receiver->pool->budget, mss) ? -EAGAIN : -ENOBUFS;
+	pthread_mutex_unlock(&lane->transport->lock);
+	return ret;
+}
+
+static int join_pool(struct receiver *receiver, struct np_port *port, struct netpath_error *err)
+{
+	int mss = np_socket_get(receiver->lane->fd, IPPROTO_TCP, TCP_MAXSEG);
+	u64 deadline = np_now() + JOIN_WAIT;
+	int ret;
+
+	/* Lanes can come faster than those before them use up their credit. */
+	while ((ret = try_pools(receiver, port, mss > 64 ? mss : 64)) == -EAGAIN &&
+	       np_now() >= receiver->pool->no_waiting_until)
+		if (!np_retry_until(deadline))
+			receiver->pool->no_waiting_until = deadline + 10 * JOIN_WAIT;
+	if (!ret)
+		return 0;
+	return np_fail(
+		err, -ENOBUFS,
+		"the receive pool of %s has no room for another lane; use a larger pool or smaller pages",
+		port->link.name);
+}
+
+/* Only this thread adds lanes, so a port that has none stays so while it is revived. */
+static int get_port(struct np_transport *transport, const struct np_link *link,
+		    struct np_port **port, struct netpath_error *err)
+{
+	int ret = np_pools_get(&transport->pools, link, port, err);
+	bool has_lanes = false;
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&transport->lock);
+	for (u32 i = 0; i < (*port)->nr_pools; i++)
+		has_lanes |= (*port)->pools[i].budget.floors != 0;
+	pthread_mutex_unlock(&transport->lock);
+	return has_lanes ? 0 : np_port_revive(&transport->pools, *port, err);
+}
+
+/* The excess never arrives, so the lane would otherwise only seem to stall. */
+static bool cut_off_overrun(struct receiver *receiver)
+{
+	struct np_lane *lane = receiver->lane;
+	struct netpath_error err;
+
+	if (!np_overseen_overran(&receiver->ward.overseen))
+		return false;
+	if (!lane->faulted) {
+		np_error_set(
+			&err, -EPROTO,
+			"the peer sent more than its credit allows, and the kernel dropped it");
+		np_lane_fail(lane, &err);
+	}
+	return true;
+}
+
+static void check_overrun(struct np_timer *timer)
+{
+	cut_off_overrun(container_of(timer, struct receiver, overrun_check));
+}
+
+static void answer_probe(struct np_lane *lane)
+{
+	lane->stream.probe.state = NP_PROBE_IDLE;
+	lane->stream.ops->progress(&lane->stream);
+}
+
+static void ask_again(struct np_timer *timer)
+{
+	answer_probe(container_of(timer, struct receiver, next_probe)->lane);
+}
+
+static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+{
+	struct np_transport *transport = lane->transport;
+	struct receiver *receiver;
+	struct np_port *port;
+	int ret;
+
+	ret = np_devmem_check(transport, link, false, err) ?: np_devmem_check_peer(lane, err);
+	if (ret)
+		return ret;
+	receiver = calloc(1, sizeof(*receiver));
+	if (!receiver)
+		return np_fail_nomem(err);
+	receiver->lane = lane;
+	np_timer_init(&receiver->overrun_check, check_overrun);
+	np_timer_init(&receiver->next_probe, ask_again);
+	ret = get_port(transport, link, &port, err) ?: join_pool(receiver, port, err);
+	if (ret)
+		goto err_free;
+	ret = np_pool_oversee(&transport->pools, receiver->pool, &receiver->ward, lane->fd, err);
+	if (ret)
+		goto err_leave_pool;
+	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->ward, err);
+	if (ret)
+		goto err_forget;
+
+	if (receiver->ward.overseen.grant)
+		lane->stream.granted_bytes = &receiver->ward.overseen.grant->granted;
+	np_socket_set(lane->fd, IPPROTO_TCP, TCP_INQ, 1);
+	lane->path_data = receiver;
+	lane->shown->queue = receiver->pool->queue;
+	np_error_set(err, 0, "%s queue %u receives straight into a dma-buf", link->name,
+		     receiver->pool->queue);
+	return 0;
+
+err_forget:
+	np_pool_forget(&transport->pools, receiver->pool, &receiver->ward);
+err_leave_pool:
+	pthread_mutex_lock(&transport->lock);
+	np_share_leave(&lane->stream.share);
+	pthread_mutex_unlock(&transport->lock);
+err_free:
+	lane->stream.proving = false;
+	free(receiver);
+	return ret;
+}
+
+static void detach(struct np_lane *lane)
+{
+	struct receiver *receiver = lane->path_data;
+
+	if (receiver->steering != RESTING && receiver->steering != UNFIT)
+		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->ward);
+	np_pool_forget(&lane->transport->pools, receiver->pool, &receiver->ward);
+	free(receiver);
+}
+
+static void run_rule_check(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+
+	if (np_pool_check(&receiver->lane->transport->pools, receiver->pool, &receiver->ward,
+			  &receiver->loss))
+		receiver->outcome = RULE_LOST;
+}
+
+static void run_dry_check(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+	struct np_lane *lane = receiver->lane;
+	u64 before = receiver->alloc_failures;
+
+	/* mlx5 refills a ring only when it polls, and an empty one raises no interrupt. */
+	np_socket_poll_nic(lane->fd);
+	/* A link that is down has no statistics, and a new ring may count from 0. */
+	if (np_pool_alloc_failures(&lane->transport->pools, receiver->pool,
+				   &receiver->alloc_failures))
+		receiver->alloc_failures = NOT_COUNTED;
+	else if (receiver->alloc_failures > before)
+		receiver->outcome = np_path_is_strict(lane->transport, false) ? STARVED : RESTING;
+	/* The lane's own data may be what holds the pool, waiting for a retransmission. */
+	if (receiver->outcome == RESTING)
+		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->ward);
+}
+
+static void run_resteer(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+
+	if (!np_pool_steer(&receiver->lane->transport->pools, receiver->pool, &receiver->ward,
+			   NULL))
+		receiver->outcome = STEERED;
+}
+
+static void report_dry_pool(struct receiver *receiver)
+{
+	const char *name = receiver->pool->port->link.name;
+	struct np_lane *lane = receiver->lane;
+	u32 queue = receiver->pool->queue;
+
+	np_log(&lane->transport->log, NETPATH_LOG_WARNING,
+	       "the pool of %s queue %u ran dry; a lane %s until it recovers", name, queue,
+	       receiver->steering == RESTING ? "goes through host memory" : "waits");
+	if (receiver->steering == RESTING) {
+		lane->transport->stats.unsteers++;
+		np_board_add(&lane->shown->unsteers, 1);
+		return;
+	}
+	np_error_set(
+		&receiver->dryness, -ENOBUFS,
+		"the pool of %s queue %u ran dry and did not recover; use a larger pool or a smaller ring, keep other flows off that queue, or use the auto path",
+		name, queue);
+	lane->stream.stall_cause = &receiver->dryness;
+}
+
+static void service_done(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+	bool changed = receiver->outcome != receiver->steering;
+	struct np_lane *lane = receiver->lane;
+
+	receiver->servicing = false;
+	receiver->steering = receiver->outcome;
+	receiver->next_check =
+		np_now() + (receiver->steering == RESTING ? DRY_REST : RULE_CHECK_INTERVAL);
+	if (changed && (receiver->steering == RULE_LOST || receiver->steering == UNFIT))
+		np_lane_fall_back(lane, &receiver->loss);
+	else if (changed && receiver->steering != STEERED)
+		report_dry_pool(receiver);
+	np_lane_idle(lane);
+}
+
+static void start_service(struct receiver *receiver, void (*run)(struct np_call *))
+{
+	receiver->servicing = true;
+	receiver->outcome = receiver->steering;
+	receiver->call = (struct np_call){ .run = run, .done = service_done };
+	receiver->lane->busy++;
+	np_call_queue(&receiver->lane->transport->service, &receiver->call);
+}
+
+static bool has_rule(const struct receiver *receiver)
+{
+	return receiver->steering == STEERED || receiver->steering == STARVED;
+}
+
+static void run_leave(struct np_call *call)
+{
+	struct receiver *receiver = container_of(call, struct receiver, call);
+
+	if (receiver->outcome != RESTING)
+		np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->ward);
+	receiver->outcome = UNFIT;
+}
+
+/* A failure is not kept with the pool, or one peer could spoil it for all. */
+static void judge_probe(struct receiver *receiver)
+{
+	const struct np_link *link = &receiver->pool->port->link;
+	struct np_lane *lane = receiver->lane;
+	const struct np_probe *probe = &lane->stream.probe;
+
+	if (probe->intact && probe->tally.devmem_bytes >= NP_PROOF_BYTES)
+		receiver->pool->proven = true;
+	if (lane->effective == NETPATH_PATH_TCP || (probe->intact && receiver->pool->proven)) {
+		lane->stream.proving = false;
+		answer_probe(lane);
+	} else if (!probe->intact && probe->tally.devmem_bytes) {
+		np_devmem_dma_is_lost(link, false, &receiver->loss);
+		start_service(receiver, run_leave);
+	} else if (receiver->misses < MAX_MISSES) {
+		np_timer_start(&receiver->next_probe, &lane->worker->loop, 1 << receiver->misses++);
+	} else {
+		np_error_set(
+			&receiver->loss, -ENOLINK,
+			"no payload reaches the pool of %s queue %u; check that the NIC splits headers and obeys its steering rules, or use the tcp path",
+			link->name, receiver->pool->queue);
+		start_service(receiver, run_leave);
+	}
+}
+
+static void tick(struct np_lane *lane, u32 stalled_ms)
+{
+	struct receiver *receiver = lane->path_data;
+	const struct np_stream *stream = &lane->stream;
+	bool awaits_data = stream->cursor.chunk &&
+			   stream->limit > stream->cursor.credit + 2ULL * stream->mss;
+
+	if (!stalled_ms)
+		receiver->stalled = false;
+	if (cut_off_overrun(receiver) || receiver->servicing)
+		return;
+	if (!receiver->stalled) {
+		receiver->alloc_failures = NOT_COUNTED;
+		lane->stream.stall_cause = NULL;
+		if (receiver->steering == STARVED)
+			receiver->steering = STEERED;
+	}
+	if (np_now() < receiver->next_check)
+		return;
+	if (receiver->steering == RESTING && !stalled_ms) {
+		start_service(receiver, run_resteer);
+	} else if (has_rule(receiver) && awaits_data && stalled_ms >= DRY_STALL_MS) {
+		receiver->stalled = true;
+		start_service(receiver, run_dry_check);
+	}
+}
+
+/* Payload outside the pool means a failed split, or a rule that is gone. */
+static void saw_host_bytes(struct receiver *receiver)
+{
+	struct np_lane *lane = receiver->lane;
+
+	if (!has_rule(receiver) || receiver->servicing || np_now() < receiver->next_check)
+		return;
+	/* A strict transfer must not complete while the answer is on its way. */
+	lane->hold_placed = np_path_is_strict(lane->transport, false);
+	start_service(receiver, run_rule_check);
+}
+
+static void add_token(struct receiver *receiver, const struct np_fragment *fragment, u64 *last_page)
+{
+	struct np_tokens *tokens = &receiver->lane->stage->tokens;
+	u64 page = fragment->offset / receiver->pool->budget.page_size;
+
+	tokens->nr_ranges = np_tokens_add(tokens->ranges, tokens->nr_ranges, fragment->token);
+	tokens->count++;
+	tokens->pages += page != *last_page;
+	*last_page = page;
+}
+
+static void receive_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+	struct receiver *receiver = lane->path_data;
+	struct np_pool *pool = receiver->pool;
+	struct np_fragment fragment;
+	u64 last_page = UINT64_MAX;
+	struct netpath_error err;
+	struct np_fragments walk;
+	bool host_bytes = false;
+	bool exhausted;
+
+	/* A read also ends short where the kind of bytes changes, or control space does. */
+	exhausted = io->result > 0 && np_bytes_unread(&io->msg) < max_u64(lane->low_water, 1);
+	np_fragments_start(&walk, &io->msg, np_lane_io_done(lane, exhausted));
+	while (np_fragments_next(&walk, &fragment)) {
+		if (fragment.in_dmabuf)
+			add_token(receiver, &fragment, &last_page);
+		if (fragment.in_dmabuf && fragment.dmabuf_id != pool->binding_id) {
+			np_error_set(
+				&err, -ENOLINK,
+				"payload arrived in a dma-buf that is not its lane's; delete the ntuple rule of %s that diverts it",
+				pool->port->link.name);
+			np_lane_fail(lane, &err);
+		}
+		if (fragment.in_dmabuf && !pool->proven && !lane->stream.proving) {
+			np_error_set(
+				&err, -ENOLINK,
+				"payload arrived in a pool that its lane has left; delete the ntuple rule of %s that diverts it",
+				pool->port->link.name);
+			np_lane_fail(lane, &err);
+		}
+		host_bytes |= !fragment.in_dmabuf;
+		np_place_add(lane, fragment.in_dmabuf ? pool->region : NULL, fragment.offset,
+			     fragment.length);
+	}
+	if (host_bytes)
+		saw_host_bytes(receiver);
+	np_place_submit(lane);
+}
+
+static void pump(struct np_lane *lane)
+{
+	struct receiver *receiver = lane->path_data;
+	u64 length;
+
+	if (cut_off_overrun(receiver))
+		return;
+	/* An idle lane gets no ticks, and what woke it may be the start of a flood. */
+	if (!lane->stream.cursor.chunk && receiver->ward.overseen.grant)
+		np_timer_start(&receiver->overrun_check, &lane->worker->loop, OVERRUN_CHECK_MS);
+	if (lane->hold_placed && !receiver->servicing) {
+		lane->hold_placed = false;
+		np_place_complete(lane);
+	}
+	if (lane->stream.probe.state == NP_PROBE_OVER && !receiver->servicing &&
+	    !np_timer_pending(&receiver->next_probe))
+		judge_probe(receiver);
+	if (!lane->io_busy)
+		np_lane_batch_wakeups(lane, lane->stages->size);
+	length = np_lane_can_io(lane) ? np_place_prepare(lane) : 0;
+	if (!length)
+		return;
+	np_lane_submit(lane, np_lane_use_stage(lane, 0, length), receive_done);
+	lane->io.flags |= NP_MSG_SOCK_DEVMEM;
+	lane->io.msg.msg_control = lane->stage->control;
+	lane->io.msg.msg_controllen = sizeof(lane->stage->control);
+}
+
+static bool drained(struct np_lane *lane)
+{
+	struct receiver *receiver = lane->path_data;
+
+	np_timer_cancel(&receiver->overrun_check);
+	np_timer_cancel(&receiver->next_probe);
+	return true;
+}
+
+const struct np_path_ops np_devmem_receiver = {
+	.path = NETPATH_PATH_DEVMEM,
+	.attach = attach,
+	.detach = detach,
+	.pump = pump,
+	.drained = drained,
+	.tick = tick,
+};

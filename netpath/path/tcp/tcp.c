@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: MIT
+/* The tcp path: host memory goes in place, anything else through a stage. */
+#include "path/place.h"
+#include "path/tcp/tcp.h"
+
+/* Several packets for each wake-up, but few enough to be read from the CPU's cache. */
+#define RECEIVE_BATCH (512 * KiB)
+
+static const char zeros[16 * KiB];
+
+struct filter {
+	np_piece_filter_fn *skip;
+	void *data;
+};
+
+static bool wanted(const struct np_piece *piece, const struct filter *filter, bool direct)
+{
+	return piece->type == NP_PIECE_MEMORY && piece->buffer->direct == direct &&
+	       !(filter->skip && filter->skip(piece, filter->data));
+}
+
+static bool direct_base(struct np_piece *piece, void *filter, char **base)
+{
+	if (!wanted(piece, filter, true))
+		return false;
+	*base = piece->buffer->addr + piece->offset;
+	return true;
+}
+
+static bool direct_or_zeros_base(struct np_piece *piece, void *filter, char **base)
+{
+	if (piece->type != NP_PIECE_VOID)
+		return direct_base(piece, filter, base);
+	piece->length = min_u64(piece->length, sizeof(zeros));
+	*base = (char *)zeros;
+	return true;
+}
+
+static bool needs_stage(const struct np_piece *piece, void *filter)
+{
+	return wanted(piece, filter, false);
+}
+
+bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece)
+{
+	struct np_stages *stages = lane->stages;
+	struct np_cursor ahead = lane->stream.cursor;
+	bool was_starved = lane->starved;
+
+	if (!np_lane_can_io(lane)) {
+		/* A stalled peer must not hoard a stage; it can be filled again. */
+		if (!lane->io_busy && np_stages_are_scarce(stages))
+			np_lane_put_stages(lane);
+		return false;
+	}
+	lane->starved = !np_cursor_next(&lane->stream, &ahead, 1, piece);
+	lane->transport->stats.credit_stalls += lane->starved && !was_starved;
+	np_board_add(&lane->shown->credit_stalls, lane->starved && !was_starved);
+	return !lane->starved;
+}
+
+void np_tcp_send(struct np_lane *lane, np_piece_filter_fn *skip, void *data,
+		 void (*done)(struct np_io *))
+{
+	struct filter filter = { skip, data };
+	size_t count;
+
+	/* Its key expired before it could be filled. */
+	if (lane->stage && !lane->stage->length)
+		np_lane_put_stages(lane);
+	if (lane->stage) {
+		count = np_lane_use_stage(lane, lane->stage_sent,
+					  lane->stage->length - lane->stage_sent);
+		np_lane_fill_next_stage(lane, needs_stage, &filter);
+	} else {
+		count = np_lane_fill_iov(lane, direct_or_zeros_base, &filter);
+	}
+
+	if (count)
+		np_lane_submit(lane, count, done);
+	else if (np_lane_get_stage(lane))
+		np_lane_fill_stage(lane, NP_UNLIMITED, needs_stage, &filter);
+}
+
+void np_tcp_sent(struct np_lane *lane)
+{
+	u64 sent = np_lane_io_done(lane, np_lane_io_was_short(lane));
+
+	if (lane->stage) {
+		lane->stage_sent += sent;
+		if (lane->stage_sent == lane->stage->length)
+			np_lane_put_stage(lane);
+	}
+	np_lane_advance(lane, sent, false, true);
+}
+
+static void send_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+
+	np_tcp_sent(lane);
+	np_lane_retire(lane, lane->stream.cursor.bytes);
+}
+
+static void pump_sender(struct np_lane *lane)
+{
+	struct np_piece piece;
+
+	if (np_tcp_next_to_send(lane, &piece))
+		np_tcp_send(lane, NULL, NULL, send_done);
+}
+
+static void direct_receive_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+	u64 received = np_lane_io_done(lane, np_lane_io_was_short(lane));
+
+	np_lane_advance(lane, received, false, true);
+	np_lane_retire(lane, lane->stream.cursor.bytes);
+}
+
+static void staged_receive_done(struct np_io *io)
+{
+	struct np_lane *lane = container_of(io, struct np_lane, io);
+
+	np_place_add(lane, NULL, 0, np_lane_io_done(lane, np_lane_io_was_short(lane)));
+	np_place_submit(lane);
+}
+
+static void pump_receiver(struct np_lane *lane)
+{
+	struct filter filter = {};
+	size_t count;
+	u64 length;
+
+	if (!lane->io_busy)
+		np_lane_batch_wakeups(lane, RECEIVE_BATCH);
+	if (!np_lane_can_io(lane))
+		return;
+	count = np_lane_fill_iov(lane, direct_base, &filter);
+	if (count) {
+		/* Bytes retire in order, so earlier stages go first. */
+		if (!lane->nr_placing)
+			np_lane_submit(lane, count, direct_receive_done);
+		return;
+	}
+	length = np_place_prepare(lane);
+	if (length)
+		np_lane_submit(lane, np_lane_use_stage(lane, 0, length), staged_receive_done);
+}
+
+/* A lane that falls back to tcp skips this, and keeps the reason. */
+static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+{
+	np_error_set(err, 0, "the tcp path was asked for");
+	return 0;
+}
+
+const struct np_path_ops np_tcp_sender = {
+	.path = NETPATH_PATH_TCP,
+	.attach = attach,
+	.pump = pump_sender,
+};
+
+const struct np_path_ops np_tcp_receiver = {
+	.path = NETPATH_PATH_TCP,
+	.attach = attach,
+	.pump = pump_receiver,
+};
