@@ -23,7 +23,7 @@ struct agent {
 	u32 nr_nics; /* 0: all */
 	const char *nics[AGENT_MAX_NICS];
 	u64 netns; /* the cookie of its own */
-	struct np_overseer overseer;
+	struct np_bpf_state bpf_state;
 
 	struct policy policy;
 	struct containers containers;
@@ -51,8 +51,8 @@ struct client {
 	bool dismissed;
 	struct np_selector selector;
 
-	/* Its port, while there is a @steward. */
-	struct np_steward *steward;
+	/* Its port, while there is a @control. */
+	struct np_nic_control *control;
 	struct container *container; /* NULL in the agent's own namespace */
 	struct np_netlink diag;
 	u32 nr_queues; /* that it was charged for */

@@ -68,10 +68,10 @@ static int dispatch(struct client *client, struct call *call)
 	if (needs(operation, NEEDS_FD) != (call->given >= 0))
 		return np_fail(err, -EBADF, "request %u takes %s descriptor", request->op,
 			       call->given < 0 ? "a" : "no");
-	if (needs(operation, NEEDS_PORT) && !client->steward)
+	if (needs(operation, NEEDS_PORT) && !client->control)
 		return np_fail(err, -EINVAL, "request %u needs an open port", request->op);
 	if (needs(operation, NEEDS_QUEUE) &&
-	    !np_direct_binding(np_direct_of(client->steward), request->queue))
+	    !np_direct_binding(np_local_control_of(client->control), request->queue))
 		return np_fail(err, -EACCES, "queue %u is not this worker's", request->queue);
 	return operation->handle(client, call);
 }
@@ -136,7 +136,7 @@ static bool await_request(struct client *client, int process)
 	int timeout, count;
 
 	pthread_mutex_lock(&client->lock);
-	timeout = client->steward || client->selector.nr_seals ? -1 : SILENCE_MS;
+	timeout = client->control || client->selector.nr_seals ? -1 : SILENCE_MS;
 	pthread_mutex_unlock(&client->lock);
 	while ((count = poll(events, ARRAY_SIZE(events), timeout)) < 0 && errno == EINTR)
 		;

@@ -12,7 +12,7 @@
 #include "base/list.h"
 #include "nic/agent.h"
 #include "nic/bpf/forwarder.h"
-#include "nic/direct.h"
+#include "nic/control_local.h"
 #include "nic/netkit.h"
 
 struct lease {
@@ -64,8 +64,8 @@ void container_put(struct containers *containers, struct container *container);
 
 bool container_has_address(const struct container *container, const union np_address *address);
 
-/* tenant.c: the steward of a worker in @container, which must outlive it. Takes over @netns. */
-int tenant_open(struct np_steward **steward, struct container *container, int netns,
-		struct np_overseer *overseer, struct netpath_error *err);
+/* tenant.c: the NIC control of a worker in @container, which must outlive it. Takes over @netns. */
+int tenant_open(struct np_nic_control **control, struct container *container, int netns,
+		struct np_bpf_state *bpf_state, struct netpath_error *err);
 
 #endif

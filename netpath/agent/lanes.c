@@ -11,10 +11,10 @@
 
 struct lane {
 	struct list_head node;
-	struct np_ward ward;
+	struct np_nic_flow flow;
 	struct np_connection connection;
 	bool steered;
-	bool ended; /* its socket is gone, and the steward has forgotten it */
+	bool ended; /* its socket is gone, and the NIC control has forgotten it */
 };
 
 static int not_established(struct netpath_error *err)
@@ -29,7 +29,8 @@ static bool receives_from_nic(struct client *client, int fd, const union np_addr
 	if (client->container)
 		return container_has_address(client->container, local);
 	return np_link_with_address(local) >= 0 &&
-	       np_link_of_socket(fd) == np_direct_of(client->steward)->nic.ethtool.link.ifindex;
+	       np_link_of_socket(fd) ==
+		       np_local_control_of(client->control)->nic.ethtool.link.ifindex;
 }
 
 /* All that counts is read once, into @connection, and then confirmed by the kernel as a whole. */
@@ -86,7 +87,7 @@ static int oversee(struct client *client, struct lane *lane, struct call *call)
 	int ret = vet(client, call->given, &lane->connection, &call->err);
 
 	if (!ret)
-		np_direct_add_lane(np_direct_of(client->steward), &lane->ward, call->given,
+		np_direct_add_lane(np_local_control_of(client->control), &lane->flow, call->given,
 				   &lane->connection, call->request.queue);
 	return ret;
 }
@@ -108,15 +109,14 @@ int handle_add_lane(struct client *client, struct call *call)
 		return ret;
 	}
 	list_add_tail(&lane->node, &client->lanes);
-	call->reply.id = lane->ward.id = ++client->last_lane;
-	call->reply.value = lane->ward.overseen.grant ? lane->ward.overseen.guarded.slot :
-							NP_AGENT_NO_SLOT;
+	call->reply.id = lane->flow.id = ++client->last_lane;
+	call->reply.value = lane->flow.bpf.grant ? lane->flow.bpf.guarded.slot : NP_AGENT_NO_SLOT;
 	return 0;
 }
 
 static int unsteer(struct client *client, struct lane *lane, struct netpath_error *err)
 {
-	int ret = lane->steered ? client->steward->ops->unsteer(client->steward, &lane->ward, err) :
+	int ret = lane->steered ? client->control->ops->unsteer(client->control, &lane->flow, err) :
 				  0;
 
 	if (!ret)
@@ -133,7 +133,7 @@ static void end_lane(struct client *client, struct lane *lane)
 		return;
 	if (unsteer(client, lane, &err))
 		np_log(&client->agent->log, NETPATH_LOG_WARNING, "%s", err.message);
-	client->steward->ops->remove_lane(client->steward, &lane->ward);
+	client->control->ops->remove_lane(client->control, &lane->flow);
 	lane->ended = true;
 }
 
@@ -171,7 +171,7 @@ static struct lane *find_lane(struct client *client, struct call *call)
 	struct lane *lane;
 
 	list_for_each_entry(lane, &client->lanes, node)
-		if (lane->ward.id == call->request.lane)
+		if (lane->flow.id == call->request.lane)
 			return lane;
 	np_error_set(&call->err, -EACCES, "lane %u is not this worker's", call->request.lane);
 	return NULL;
@@ -197,7 +197,7 @@ int handle_steer(struct client *client, struct call *call)
 	if (lane->ended || !is_alive(client, lane))
 		return not_established(&call->err);
 	ret = lane->steered ? 0 :
-			      client->steward->ops->steer(client->steward, &lane->ward, &call->err);
+			      client->control->ops->steer(client->control, &lane->flow, &call->err);
 	lane->steered = !ret;
 	return ret;
 }
@@ -218,5 +218,5 @@ int handle_check_lane(struct client *client, struct call *call)
 	/* Its socket tells the worker better why a connection has ended. */
 	if (lane->ended && !is_alive(client, lane))
 		return 0;
-	return client->steward->ops->check_lane(client->steward, &lane->ward, &call->err);
+	return client->control->ops->check_lane(client->control, &lane->flow, &call->err);
 }

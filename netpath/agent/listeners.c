@@ -65,7 +65,7 @@ int handle_select(struct client *client, struct call *call)
 	struct grouping grouping = { .client = client, .nr_workers = call->request.workers };
 	int ret;
 
-	if (client->agent->overseer.level < NP_BPF_GUARD)
+	if (client->agent->bpf_state.level < NP_BPF_GUARD)
 		return np_fail(&call->err, -EOPNOTSUPP, "the agent runs with NETPATH_BPF=off");
 	if (client->selector.nr_seals)
 		return np_fail(&call->err, -EALREADY, "this connection already has a selector");

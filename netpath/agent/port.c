@@ -83,8 +83,8 @@ static int open_on_host(struct client *client, struct call *call)
 	ret = find_nic(agent, call->request.ifindex, &link, &call->err) ?:
 		      open_diag(&client->diag, &call->err);
 	return ret   ?:
-		       np_direct_open(&client->steward, &agent->overseer, &link, may_restart,
-				      &call->err);
+		       np_local_control_open(&client->control, &agent->bpf_state, &link,
+					     may_restart, &call->err);
 }
 
 static int open_in_container(struct client *client, struct call *call)
@@ -101,7 +101,7 @@ static int open_in_container(struct client *client, struct call *call)
 		close(netns);
 		return ret;
 	}
-	return tenant_open(&client->steward, client->container, netns, &client->agent->overseer,
+	return tenant_open(&client->control, client->container, netns, &client->agent->bpf_state,
 			   &call->err);
 }
 
@@ -118,7 +118,7 @@ int handle_open(struct client *client, struct call *call)
 	const struct np_guard *guard;
 	int ret;
 
-	if (client->steward)
+	if (client->control)
 		return np_fail(&call->err, -EALREADY, "this connection already has a port");
 	ret = client->netns == client->agent->netns ? open_on_host(client, call) :
 						      open_in_container(client, call);
@@ -126,7 +126,7 @@ int handle_open(struct client *client, struct call *call)
 		leave_namespace(client);
 		return ret;
 	}
-	guard = np_direct_of(client->steward)->oversight.guard;
+	guard = np_local_control_of(client->control)->bpf_nic.guard;
 	if (guard)
 		call->lent = np_guard_grants_fd(guard);
 	return 0;
@@ -137,12 +137,12 @@ int port_close(struct client *client, struct netpath_error *err)
 	struct agent *agent = client->agent;
 	int ret;
 
-	if (!client->steward)
+	if (!client->control)
 		return 0;
 	__atomic_add_fetch(&agent->nr_closing, 1, __ATOMIC_SEQ_CST);
 	lanes_free(client);
-	ret = client->steward->ops->close(client->steward, err);
-	client->steward = NULL;
+	ret = client->control->ops->close(client->control, err);
+	client->control = NULL;
 	leave_namespace(client);
 	policy_refund(&agent->policy, client->peer.uid, QUEUES, client->nr_queues);
 	client->nr_queues = 0;
@@ -171,7 +171,7 @@ int handle_claim(struct client *client, struct call *call)
 		return ret;
 	/* A claim that fails can hold its queue until the port closes, so the charge stays. */
 	client->nr_queues++;
-	ret = client->steward->ops->claim(client->steward, &claim, &call->err);
+	ret = client->control->ops->claim(client->control, &claim, &call->err);
 	call->reply.id = claim.queue;
 	call->reply.limits = claim.limits;
 	return ret;
@@ -180,13 +180,13 @@ int handle_claim(struct client *client, struct call *call)
 int handle_bind(struct client *client, struct call *call)
 {
 	const struct np_agent_request *request = &call->request;
-	struct np_steward *steward = client->steward;
+	struct np_nic_control *control = client->control;
 	struct np_bound bound = {};
 	int ret;
 
-	if (np_direct_binding(np_direct_of(steward), request->queue)->nl.socket)
+	if (np_direct_binding(np_local_control_of(control), request->queue)->nl.socket)
 		return np_fail(&call->err, -EEXIST, "queue %u is already bound", request->queue);
-	ret = steward->ops->bind(steward, request->queue, call->given, request->page_size, &bound,
+	ret = control->ops->bind(control, request->queue, call->given, request->page_size, &bound,
 				 &call->err);
 	call->reply.id = bound.id;
 	call->reply.value = bound.pages_out;
@@ -195,14 +195,14 @@ int handle_bind(struct client *client, struct call *call)
 
 int handle_unbind(struct client *client, struct call *call)
 {
-	client->steward->ops->unbind(client->steward, call->request.queue);
+	client->control->ops->unbind(client->control, call->request.queue);
 	return 0;
 }
 
 int handle_alloc_failures(struct client *client, struct call *call)
 {
-	struct np_steward *steward = client->steward;
-	int ret = steward->ops->alloc_failures(steward, call->request.queue, &call->reply.value);
+	struct np_nic_control *control = client->control;
+	int ret = control->ops->alloc_failures(control, call->request.queue, &call->reply.value);
 
 	return ret ? np_fail(&call->err, ret, "cannot read the queue's counters: %s",
 			     np_strerror(ret)) :

@@ -187,7 +187,7 @@ static int listen_and_serve(struct agent *agent, const char *path, int signals,
 	ret = sources[ADMINS].fd = listen_at(NP_AGENT_ADMIN, 0600, err);
 	if (ret >= 0) {
 		agent_recover(agent);
-		np_overseer_trace_all(&agent->overseer);
+		np_bpf_state_trace_all(&agent->bpf_state);
 		fprintf(stderr, "netpath: listening on %s\n", path);
 		serve_until_signal(agent, sources);
 		unlink(NP_AGENT_ADMIN);
@@ -203,7 +203,7 @@ int agent_serve(struct agent *agent, const char *path, struct netpath_error *err
 {
 	int lock, signals, ret;
 
-	ret = check_privileges(err) ?: np_overseer_init(&agent->overseer, &agent->log, err);
+	ret = check_privileges(err) ?: np_bpf_state_init(&agent->bpf_state, &agent->log, err);
 	if (ret)
 		return ret;
 	/* Workers must be able to reach the socket. */
@@ -221,7 +221,7 @@ int agent_serve(struct agent *agent, const char *path, struct netpath_error *err
 		ret = listen_and_serve(agent, path, signals, err);
 		close(signals);
 	}
-	np_overseer_free(&agent->overseer);
+	np_bpf_state_free(&agent->bpf_state);
 	close(lock);
 	return ret;
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The steward of a worker in a container. It is the direct one, on the NIC, but
+ * The NIC control of a worker in a container. It is the local one, on the NIC, but
  * takes its queues from the container's leases, and must bind them through the pair.
  */
 #include <unistd.h>
@@ -9,8 +9,8 @@
 #include "base/netns.h"
 
 struct tenant {
-	struct np_direct direct;
-	struct np_steward_ops ops;
+	struct np_local_control local;
+	struct np_nic_control_ops ops;
 	struct container *container;
 	int netns;
 };
@@ -23,9 +23,9 @@ struct leased_bind {
 	u32 page_size;
 };
 
-static struct tenant *tenant_of(struct np_steward *steward)
+static struct tenant *tenant_of(struct np_nic_control *control)
 {
-	return container_of(steward, struct tenant, direct.steward);
+	return container_of(control, struct tenant, local.control);
 }
 
 static struct lease *lease_of(struct container *container, u32 queue)
@@ -37,30 +37,30 @@ static struct lease *lease_of(struct container *container, u32 queue)
 	return lease;
 }
 
-static int tenant_close(struct np_steward *steward, struct netpath_error *err)
+static int tenant_close(struct np_nic_control *control, struct netpath_error *err)
 {
-	struct tenant *tenant = tenant_of(steward);
-	int ret = np_direct_destroy(&tenant->direct, err);
+	struct tenant *tenant = tenant_of(control);
+	int ret = np_direct_destroy(&tenant->local, err);
 
-	for (u32 i = 0; i < tenant->direct.nr_queues; i++)
-		__atomic_clear(&lease_of(tenant->container, tenant->direct.queues[i])->in_use,
+	for (u32 i = 0; i < tenant->local.nr_queues; i++)
+		__atomic_clear(&lease_of(tenant->container, tenant->local.queues[i])->in_use,
 			       __ATOMIC_RELEASE);
 	close(tenant->netns);
 	free(tenant);
 	return ret;
 }
 
-static int tenant_claim(struct np_steward *steward, struct np_claim *claim,
+static int tenant_claim(struct np_nic_control *control, struct np_claim *claim,
 			struct netpath_error *err)
 {
-	struct tenant *tenant = tenant_of(steward);
+	struct tenant *tenant = tenant_of(control);
 	struct container *container = tenant->container;
 
 	for (u32 i = 0; i < container->nr_leases; i++) {
 		if (__atomic_test_and_set(&container->leases[i].in_use, __ATOMIC_ACQUIRE))
 			continue;
 		claim->queue = container->leases[i].queue;
-		return np_direct_add_queue(&tenant->direct, claim, err);
+		return np_direct_add_queue(&tenant->local, claim, err);
 	}
 	return np_fail(
 		err, -EBUSY,
@@ -76,13 +76,13 @@ static int bind_inside(void *data, struct netpath_error *err)
 			  err);
 }
 
-static int tenant_bind(struct np_steward *steward, u32 queue, int dmabuf, u32 page_size,
+static int tenant_bind(struct np_nic_control *control, u32 queue, int dmabuf, u32 page_size,
 		       struct np_bound *bound, struct netpath_error *err)
 {
-	struct tenant *tenant = tenant_of(steward);
-	struct np_nic *nic = &tenant->direct.nic;
+	struct tenant *tenant = tenant_of(control);
+	struct np_nic *nic = &tenant->local.nic;
 	struct np_link link = nic->ethtool.link;
-	struct leased_bind bind = { np_direct_binding(&tenant->direct, queue), &link,
+	struct leased_bind bind = { np_direct_binding(&tenant->local, queue), &link,
 				    lease_of(tenant->container, queue)->inner_queue, dmabuf,
 				    page_size };
 	int ret;
@@ -98,14 +98,14 @@ static int tenant_bind(struct np_steward *steward, u32 queue, int dmabuf, u32 pa
 	return ret;
 }
 
-int tenant_open(struct np_steward **steward, struct container *container, int netns,
-		struct np_overseer *overseer, struct netpath_error *err)
+int tenant_open(struct np_nic_control **control, struct container *container, int netns,
+		struct np_bpf_state *bpf_state, struct netpath_error *err)
 {
 	struct tenant *tenant = calloc(1, sizeof(*tenant));
 	const struct np_nic *nic = &container->nic;
 	int ret;
 
-	ret = tenant ? np_direct_init(&tenant->direct, overseer, &nic->ethtool.link,
+	ret = tenant ? np_direct_init(&tenant->local, bpf_state, &nic->ethtool.link,
 				      nic->may_restart, err) :
 		       np_fail_nomem(err);
 	if (ret) {
@@ -119,7 +119,7 @@ int tenant_open(struct np_steward **steward, struct container *container, int ne
 	tenant->ops.close = tenant_close;
 	tenant->ops.claim = tenant_claim;
 	tenant->ops.bind = tenant_bind;
-	tenant->direct.steward.ops = &tenant->ops;
-	*steward = &tenant->direct.steward;
+	tenant->local.control.ops = &tenant->ops;
+	*control = &tenant->local.control;
 	return 0;
 }

@@ -151,7 +151,7 @@ int netpath_checkpoint_mark(struct netpath_checkpointer *checkpointer, uint32_t 
 static int deliver(struct netpath_checkpoint_info *theirs,
 		   const struct netpath_checkpoint_info *ours, struct netpath_error *err)
 {
-	return theirs ? np_result_deliver(theirs, ours, sizeof(*ours), err) : 0;
+	return theirs ? np_sized_deliver(theirs, ours, sizeof(*ours), err) : 0;
 }
 
 int netpath_checkpoint_commit(struct netpath_checkpointer *checkpointer, uint64_t epoch,
@@ -257,7 +257,7 @@ int netpath_checkpoint_get_next(struct netpath_checkpointer *checkpointer, uint6
 			      np_fail(err, -ENOENT, "%s has no checkpoint from epoch %llu on",
 				      history->file.name, (u64)from));
 	ours = describe(&history->points[index]);
-	return unlock(checkpointer, np_result_deliver(info, &ours, sizeof(ours), err));
+	return unlock(checkpointer, np_sized_deliver(info, &ours, sizeof(ours), err));
 }
 
 int netpath_checkpoint_get_region(struct netpath_checkpointer *checkpointer, uint64_t epoch,
@@ -270,8 +270,8 @@ int netpath_checkpoint_get_region(struct netpath_checkpointer *checkpointer, uin
 	if (ret)
 		return ret;
 	if (number < point->layout->count)
-		ret = np_result_deliver(region, &point->layout->regions[number], sizeof(*region),
-					err);
+		ret = np_sized_deliver(region, &point->layout->regions[number], sizeof(*region),
+				       err);
 	else
 		ret = np_fail(err, -ENOENT, "checkpoint %llu has only %u regions",
 			      point->stamp.epoch, point->layout->count);

@@ -4,23 +4,23 @@
 #include <unistd.h>
 
 #include "base/socket.h"
-#include "core/greeting.h"
 #include "core/listener.h"
 #include "core/peer.h"
+#include "core/pending.h"
 
-#define HANDSHAKE_MS  3000
-#define MAX_GREETINGS 512
-#define ACCEPT_BATCH  32
-#define RETRY_MS      100
+#define HANDSHAKE_MS 3000
+#define MAX_PENDING  512
+#define ACCEPT_BATCH 32
+#define RETRY_MS     100
 
-static struct np_greeting *greeting_of(struct np_handshake *handshake)
+static struct np_pending_conn *conn_of(struct np_handshake *handshake)
 {
-	return container_of(handshake, struct np_greeting, handshake);
+	return container_of(handshake, struct np_pending_conn, handshake);
 }
 
 static struct netpath_ctx *ctx_of(struct np_handshake *handshake)
 {
-	return greeting_of(handshake)->owner;
+	return conn_of(handshake)->owner;
 }
 
 static int admit_peer(struct np_handshake *handshake, struct netpath_error *err)
@@ -28,7 +28,7 @@ static int admit_peer(struct np_handshake *handshake, struct netpath_error *err)
 	struct netpath_ctx *ctx = ctx_of(handshake);
 
 	if (ctx->nr_accepted_peers < NETPATH_MAX_PEERS)
-		return np_check_user(ctx, greeting_of(handshake)->watch.fd, true, err);
+		return np_check_user(ctx, conn_of(handshake)->watch.fd, true, err);
 	return np_fail(err, -EUSERS,
 		       "the listening end has %d peers, its limit; it must close some",
 		       NETPATH_MAX_PEERS);
@@ -79,10 +79,10 @@ static const struct np_handshake_ops handshake_ops = {
 	.admit_lane = admit_lane,
 };
 
-static void take_connection(struct np_greeting *greeting, int fd)
+static void take_connection(struct np_pending_conn *conn, int fd)
 {
-	struct np_handshake *handshake = &greeting->handshake;
-	struct netpath_ctx *ctx = greeting->owner;
+	struct np_handshake *handshake = &conn->handshake;
+	struct netpath_ctx *ctx = conn->owner;
 	struct netpath_peer *peer = NULL;
 	struct np_lane_slot *slot = NULL;
 
@@ -99,7 +99,7 @@ static void take_connection(struct np_greeting *greeting, int fd)
 		peer = np_peer_new(ctx, ctx->listener->events, false);
 
 	if (slot)
-		np_peer_add_lane(slot, fd, greeting->worker);
+		np_peer_add_lane(slot, fd, conn->worker);
 	else if (peer)
 		np_peer_established(peer, fd, handshake);
 	else
@@ -107,15 +107,15 @@ static void take_connection(struct np_greeting *greeting, int fd)
 }
 
 /* The selector hears of it last, so that a lane never drops out of its worker's load. */
-static void greeted(struct np_greeting *greeting, int fd)
+static void handshake_done(struct np_pending_conn *conn, int fd)
 {
-	struct np_worker *worker = greeting->worker;
-	struct netpath_ctx *ctx = greeting->owner;
+	struct np_worker *worker = conn->worker;
+	struct netpath_ctx *ctx = conn->owner;
 
-	ctx->nr_greetings--;
+	ctx->nr_pending--;
 	if (worker)
-		worker->nr_greetings--;
-	take_connection(greeting, fd);
+		worker->nr_pending--;
+	take_connection(conn, fd);
 	if (worker)
 		np_worker_publish(worker, false);
 }
@@ -141,33 +141,33 @@ static void offer_endpoints(const struct np_listener *listener, int fd, struct n
 
 static bool evict_oldest(struct netpath_ctx *ctx)
 {
-	struct np_greeting *oldest = list_first(&ctx->greetings, struct np_greeting, node);
+	struct np_pending_conn *oldest = list_first(&ctx->pending, struct np_pending_conn, node);
 
 	if (oldest)
-		np_greeting_fail(oldest, -EUSERS, "too many connections were in their handshake");
+		np_pending_fail(oldest, -EUSERS, "too many connections were in their handshake");
 	return oldest;
 }
 
-static void greet(struct np_listener *listener, int fd, struct np_worker *worker)
+static void start_handshake(struct np_listener *listener, int fd, struct np_worker *worker)
 {
 	struct netpath_ctx *ctx = listener->ctx;
 	struct np_hello hello = ctx->hello;
-	struct np_greeting *greeting;
+	struct np_pending_conn *conn;
 
-	if (ctx->nr_greetings == MAX_GREETINGS)
+	if (ctx->nr_pending == MAX_PENDING)
 		evict_oldest(ctx);
 	offer_endpoints(listener, fd, &hello);
-	greeting = np_greeting_new(listener->work.loop, &ctx->greetings, fd, HANDSHAKE_MS, greeted,
-				   ctx);
-	if (!greeting)
+	conn = np_pending_new(listener->work.loop, &ctx->pending, fd, HANDSHAKE_MS, handshake_done,
+			      ctx);
+	if (!conn)
 		return;
-	ctx->nr_greetings++;
-	greeting->worker = worker;
+	ctx->nr_pending++;
+	conn->worker = worker;
 	if (worker) {
-		worker->nr_greetings++;
+		worker->nr_pending++;
 		np_worker_publish(worker, true);
 	}
-	np_handshake_listen(&greeting->handshake, &handshake_ops, &ctx->secret, &hello);
+	np_handshake_listen(&conn->handshake, &handshake_ops, &ctx->secret, &hello);
 }
 
 /* Whoever waits for the connection only sees that nothing happens. */
@@ -193,7 +193,7 @@ static void accept_batch(struct np_listener *listener, u32 index)
 			return;
 		}
 		if (fd >= 0) {
-			greet(listener, fd, listener->workers[index]);
+			start_handshake(listener, fd, listener->workers[index]);
 		} else if (fd != -ECONNABORTED) {
 			warn_once(listener, fd);
 			delay_ms = RETRY_MS;
@@ -211,8 +211,8 @@ static void shut_down(struct np_listener *listener)
 	np_timer_cancel(&listener->retry);
 	while (listener->nr_watched)
 		np_watch_remove(&listener->watches[--listener->nr_watched]);
-	np_greetings_drop(&ctx->greetings);
-	ctx->nr_greetings = 0;
+	np_pending_drop_all(&ctx->pending);
+	ctx->nr_pending = 0;
 	np_selection_stop(listener);
 	ctx->listener = NULL;
 	np_listener_free(listener);

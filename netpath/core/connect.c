@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "base/socket.h"
-#include "core/greeting.h"
 #include "core/peer.h"
+#include "core/pending.h"
 #include "session/blob.h"
 
 /* Resolving cannot be interrupted, so a peer that ends meanwhile leaves this behind. */
@@ -60,14 +60,14 @@ static void note_unreachable(struct np_resolver *resolver, int code, const char 
 			     advice(code, "check the address, the route and any firewall"));
 }
 
-static void control_greeted(struct np_greeting *greeting, int fd)
+static void control_handshake_done(struct np_pending_conn *conn, int fd)
 {
-	const struct np_handshake *handshake = &greeting->handshake;
-	struct netpath_peer *peer = greeting->owner;
+	const struct np_handshake *handshake = &conn->handshake;
+	struct netpath_peer *peer = conn->owner;
 	struct netpath_error err;
 
 	np_work_queue(&peer->step);
-	if (fd < 0 && !greeting->heard) {
+	if (fd < 0 && !conn->heard) {
 		if (peer->resolver)
 			note_unreachable(peer->resolver, handshake->error.code,
 					 handshake->error.message);
@@ -87,18 +87,18 @@ static void control_greeted(struct np_greeting *greeting, int fd)
 }
 
 /* The session's own deadline bounds these handshakes. */
-static int start_greeting(struct netpath_peer *peer, const union np_address *address, int ifindex,
-			  np_greeted_fn *done, void *owner, struct np_handshake **handshake)
+static int start_handshake(struct netpath_peer *peer, const union np_address *address, int ifindex,
+			   np_pending_done_fn *done, void *owner, struct np_handshake **handshake)
 {
 	int fd = np_socket_connect(address, ifindex);
-	struct np_greeting *greeting;
+	struct np_pending_conn *conn;
 
 	if (fd < 0)
 		return fd;
-	greeting = np_greeting_new(peer->step.loop, &peer->greetings, fd, 0, done, owner);
-	if (!greeting)
+	conn = np_pending_new(peer->step.loop, &peer->pending, fd, 0, done, owner);
+	if (!conn)
 		return -ENOMEM;
-	*handshake = &greeting->handshake;
+	*handshake = &conn->handshake;
 	return 0;
 }
 
@@ -108,8 +108,8 @@ static void try_next_address(struct netpath_peer *peer)
 	struct np_handshake *handshake;
 
 	while (resolver->next < resolver->count) {
-		int ret = start_greeting(peer, &resolver->addresses[resolver->next++], 0,
-					 control_greeted, peer, &handshake);
+		int ret = start_handshake(peer, &resolver->addresses[resolver->next++], 0,
+					  control_handshake_done, peer, &handshake);
 
 		if (!ret) {
 			np_handshake_connect(handshake, &peer->ctx->secret, &peer->ctx->hello);
@@ -161,13 +161,12 @@ static void lane_unreachable(struct np_lane_slot *slot, int code, const char *re
 	np_peer_lane_broke(slot->peer, &err);
 }
 
-static void lane_greeted(struct np_greeting *greeting, int fd)
+static void lane_handshake_done(struct np_pending_conn *conn, int fd)
 {
-	struct np_lane_slot *slot = greeting->owner;
+	struct np_lane_slot *slot = conn->owner;
 
 	if (fd < 0)
-		lane_unreachable(slot, greeting->handshake.error.code,
-				 greeting->handshake.error.message);
+		lane_unreachable(slot, conn->handshake.error.code, conn->handshake.error.message);
 	else
 		np_peer_add_lane(slot, fd, NULL);
 }
@@ -181,7 +180,7 @@ static void open_lane(struct np_lane_slot *slot)
 	struct np_handshake *handshake;
 	int ret;
 
-	ret = start_greeting(peer, &endpoint, ifindex, lane_greeted, slot, &handshake);
+	ret = start_handshake(peer, &endpoint, ifindex, lane_handshake_done, slot, &handshake);
 	if (ret)
 		lane_unreachable(slot, ret, np_strerror(ret));
 	else
@@ -191,7 +190,7 @@ static void open_lane(struct np_lane_slot *slot)
 void np_connect_step(struct netpath_peer *peer)
 {
 	if (peer->resolver && peer->resolver->resolved && !peer->connected && !peer->session.over &&
-	    list_empty(&peer->greetings))
+	    list_empty(&peer->pending))
 		try_next_address(peer);
 	if (peer->resolver && (peer->connected || peer->session.over))
 		drop_resolver(peer);

@@ -90,11 +90,11 @@ static void describe_self(struct np_hello *hello, const struct netpath_ctx_opts 
 		snprintf(hello->name, sizeof(hello->name), "%s:%d", host, getpid());
 }
 
-static void open_board(struct np_transport *transport)
+static void open_shared_stats(struct np_transport *transport)
 {
 	struct netpath_error err;
 
-	if (np_board_open(&transport->board, &err))
+	if (np_shared_stats_open(&transport->shared_stats, &err))
 		np_log(&transport->log, NETPATH_LOG_INFO,
 		       "'netpath stat' will not show this context: %s", err.message);
 }
@@ -114,7 +114,7 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 	ctx->max_unread = opts->max_unread;
 	ctx->transport.pools.ctx = ctx;
 	list_init(&ctx->regions);
-	list_init(&ctx->greetings);
+	list_init(&ctx->pending);
 	list_init(&ctx->peers);
 	pthread_cond_init(&ctx->quieter, NULL);
 
@@ -127,7 +127,7 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 	if (ret)
 		np_events_free(&ctx->events);
 	else
-		open_board(&ctx->transport);
+		open_shared_stats(&ctx->transport);
 	return ret;
 }
 
@@ -176,7 +176,7 @@ static void quiesce(struct netpath_ctx *ctx)
 	np_listener_close(ctx);
 	list_for_each_entry(peer, &ctx->peers, node)
 		np_session_close(&peer->session);
-	while (ctx->nr_greetings || ctx->nr_live_peers)
+	while (ctx->nr_pending || ctx->nr_live_peers)
 		pthread_cond_wait(&ctx->quieter, &ctx->transport.lock);
 	/* Unread events can hold loans, and those hold lanes. */
 	np_events_discard(&ctx->events);
@@ -198,7 +198,7 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx)
 	while ((region = list_pop(&ctx->regions, struct netpath_region, node)))
 		np_region_free(region);
 	np_transport_stop(&ctx->transport);
-	np_board_close(&ctx->transport.board);
+	np_shared_stats_close(&ctx->transport.shared_stats);
 	np_events_free(&ctx->events);
 	free_ctx(ctx);
 }
@@ -208,7 +208,7 @@ int netpath_ctx_get_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *sta
 	int ret;
 
 	np_lock(ctx);
-	ret = np_result_write(stats, &ctx->transport.stats, sizeof(*stats));
+	ret = np_sized_write(stats, &ctx->transport.stats, sizeof(*stats));
 	np_unlock(ctx);
 	return ret;
 }

@@ -21,15 +21,15 @@ struct netpath_ctx {
 	struct np_keys keys;
 	struct list_head regions;
 	struct np_listener *listener;
-	struct list_head greetings; /* accepted connections in their handshake, oldest first */
-	u32 nr_greetings;
+	struct list_head pending; /* accepted connections in their handshake, oldest first */
+	u32 nr_pending;
 	struct list_head peers;
 	u32 nr_live_peers; /* not yet reported lost */
 	u32 nr_accepted_peers; /* not yet freed */
 	u64 next_peer_id;
 	int64_t next_transfer_id;
 	bool closing;
-	pthread_cond_t quieter; /* a peer, greeting or listener has gone */
+	pthread_cond_t quieter; /* a peer, pending connection or listener has gone */
 };
 
 static inline void np_lock(struct netpath_ctx *ctx)
@@ -46,9 +46,9 @@ static inline void np_unlock(struct netpath_ctx *ctx)
 int np_opts_read(void *ours, size_t size, const void *theirs, struct netpath_error *err);
 
 /* Copy as much of our size-prefixed struct as the caller's has room for. */
-int np_result_write(void *theirs, const void *ours, size_t size);
+int np_sized_write(void *theirs, const void *ours, size_t size);
 /* The same, for a call that can say why it failed. */
-int np_result_deliver(void *theirs, const void *ours, size_t size, struct netpath_error *err);
+int np_sized_deliver(void *theirs, const void *ours, size_t size, struct netpath_error *err);
 
 /* Find the secret in the options, the environment or a file. */
 int np_secret_load(struct np_secret *secret, const char *given, struct netpath_error *err);

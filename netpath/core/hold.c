@@ -12,9 +12,10 @@ static void let_go(struct np_submission *submission)
 	np_work_queue(&submission->peer->step);
 }
 
-static void release(struct np_gate *gate, int result)
+static void release(struct np_dependency *dependency, int result)
 {
-	struct np_submission *submission = container_of(gate, struct np_submission, gate);
+	struct np_submission *submission =
+		container_of(dependency, struct np_submission, dependency);
 	struct np_transfer *transfer = &submission->transfer;
 	struct netpath_peer *peer = submission->peer;
 	struct np_session *session = &peer->session;
@@ -25,7 +26,7 @@ static void release(struct np_gate *gate, int result)
 	if (session->over)
 		np_transfer_completed(session, transfer, session->error.code,
 				      session->error.message);
-	else if (atomic_load(&gate->abandoned))
+	else if (atomic_load(&dependency->abandoned))
 		np_transfer_completed(session, transfer, -ECANCELED, np_status_text(-ECANCELED));
 	else if (result)
 		np_transfer_completed(
@@ -39,7 +40,7 @@ static void release(struct np_gate *gate, int result)
 void np_hold(struct netpath_peer *peer, struct np_submission *submission)
 {
 	submission->peer = peer;
-	submission->gate.open = release;
+	submission->dependency.open = release;
 	list_add_tail(&submission->held, &peer->held);
 }
 
@@ -47,7 +48,7 @@ int np_hold_until_ready(struct np_submission *submission, struct netpath_error *
 {
 	struct netpath_ctx *ctx = submission->peer->ctx;
 	struct np_device *device = &ctx->transport.device;
-	int ret = device->ops->add_gate(device, &submission->gate, err);
+	int ret = device->ops->add_dependency(device, &submission->dependency, err);
 
 	if (ret) {
 		np_lock(ctx);
@@ -63,7 +64,7 @@ bool np_hold_cancel(struct netpath_peer *peer, int64_t id)
 
 	list_for_each_entry(submission, &peer->held, held) {
 		if (submission->event.public.id == id) {
-			atomic_store(&submission->gate.abandoned, true);
+			atomic_store(&submission->dependency.abandoned, true);
 			return true;
 		}
 	}
@@ -75,5 +76,5 @@ void np_hold_cancel_all(struct netpath_peer *peer)
 	struct np_submission *submission;
 
 	list_for_each_entry(submission, &peer->held, held)
-		atomic_store(&submission->gate.abandoned, true);
+		atomic_store(&submission->dependency.abandoned, true);
 }

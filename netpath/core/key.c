@@ -120,7 +120,7 @@ void netpath_key_revoke(struct netpath_key *key)
 	ctx = key->ctx;
 	np_lock(ctx);
 	np_keys_revoke(&ctx->keys, key);
-	np_fence_wait(&ctx->transport.fence, key, &ctx->transport.lock);
+	np_barrier_wait(&ctx->transport.barrier, key, &ctx->transport.lock);
 	if (key->region)
 		atomic_fetch_sub(&key->region->users, 1);
 	np_key_put(key);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/socket.h"
-#include "core/greeting.h"
+#include "core/pending.h"
 #include "core/submission.h"
 
 static void wake(struct np_session *session)
@@ -112,7 +112,7 @@ static void step(struct np_work *work)
 	keep_ticking(peer);
 	if (!session->over)
 		return;
-	np_greetings_drop(&peer->greetings);
+	np_pending_drop_all(&peer->pending);
 	if (!peer->control.open && !peer->resolver && !peer->nr_lanes && list_empty(&peer->held))
 		report_lost(peer);
 }
@@ -151,7 +151,7 @@ struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct np_events *even
 	peer->events = events;
 	peer->references = 2; /* its own, and the application's */
 	list_add_tail(&peer->node, &ctx->peers);
-	list_init(&peer->greetings);
+	list_init(&peer->pending);
 	list_init(&peer->held);
 	np_session_init(&peer->session, &session_ops, &ctx->keys, ++ctx->next_peer_id,
 			ctx->timeout_ms, connector);
@@ -255,5 +255,5 @@ int netpath_peer_get_info(struct netpath_peer *peer, struct netpath_peer_info *r
 	memcpy(info.name, peer->theirs.name, sizeof(info.name));
 	np_host_port_format(&peer->name, info.address, sizeof(info.address));
 	np_unlock(peer->ctx);
-	return np_result_write(result, &info, sizeof(info));
+	return np_sized_write(result, &info, sizeof(info));
 }

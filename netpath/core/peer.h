@@ -47,7 +47,7 @@ struct netpath_peer {
 	union np_address address;
 	struct np_hello theirs;
 	struct np_credentials credentials;
-	struct list_head greetings;
+	struct list_head pending;
 
 	struct np_lane_slot slots[2][NETPATH_MAX_LANES];
 	u32 nr_lanes; /* that have not stopped */
@@ -94,7 +94,7 @@ enum netpath_path np_peer_path(struct netpath_peer *peer, enum np_direction dire
 void np_transfer_completed(struct np_session *session, struct np_transfer *transfer, int status,
 			   const char *reason);
 int np_transfer_notified(struct np_session *session, const void *bytes, size_t length,
-			 const struct np_tally *tally, enum np_direction moved);
+			 const struct np_result *result, enum np_direction moved);
 
 static inline struct netpath_peer *np_peer_of(struct np_session *session)
 {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "core/peer.h"
-#include "path/publish.h"
+#include "path/lane_stats.h"
 
 /* A peer that gives up resets its lanes, which can overtake its explanation. */
 #define GRACE_MS 1000
@@ -39,7 +39,7 @@ static void lane_ready(struct np_lane *lane)
 	       lane->sends ? "to" : "from", peer->name.host, netpath_path_name(lane->effective),
 	       lane->why.message);
 	np_session_attach(&peer->session, slot->direction, slot->index, &lane->stream);
-	np_lane_publish(lane, peer->theirs.name);
+	np_lane_stats_show(lane, peer->theirs.name);
 }
 
 void np_peer_lane_broke(struct netpath_peer *peer, const struct netpath_error *err)
@@ -135,9 +135,9 @@ void np_peer_stop_lanes(struct netpath_peer *peer)
 void np_peer_tick_lanes(struct netpath_peer *peer)
 {
 	for (u32 i = 0; i < peer->session.nr_lanes; i++) {
-		const struct np_channel *channel = &peer->session.channels[NP_RX][i];
+		const struct np_session_lane *lane = &peer->session.lanes[NP_RX][i];
 
-		if (channel->stream)
-			np_lane_tick(peer->slots[NP_RX][i].lane, channel->stalled_ms);
+		if (lane->stream)
+			np_lane_tick(peer->slots[NP_RX][i].lane, lane->stalled_ms);
 	}
 }

@@ -105,8 +105,8 @@ static void add_addresses(struct np_listener *listener)
 }
 
 /* The agent keeps the seals until the connection ends, so that stands in for them. */
-static int delegate(struct np_selector *selector, struct np_agent *agent, const int *sockets,
-		    u32 nr_groups, u32 nr_workers, struct netpath_error *err)
+static int attach_by_agent(struct np_selector *selector, struct np_agent *agent, const int *sockets,
+			   u32 nr_groups, u32 nr_workers, struct netpath_error *err)
 {
 	struct np_agent_request add = { .op = NP_AGENT_ADD_LISTENER };
 	struct np_agent_request select = { .op = NP_AGENT_SELECT, .workers = nr_workers };
@@ -136,7 +136,7 @@ static int attach(struct np_listener *listener, struct np_agent *agent, struct n
 		if (!is_loopback(listener->fds[i]))
 			ret = add_row(listener, i, &rows[(size_t)nr_rows++ * nr_workers], err);
 	if (!ret && agent)
-		ret = delegate(&listener->selector, agent, rows, nr_rows, nr_workers, err);
+		ret = attach_by_agent(&listener->selector, agent, rows, nr_rows, nr_workers, err);
 	else if (!ret)
 		ret = np_selector_attach(&listener->selector, rows, nr_rows, nr_workers, err);
 	if (ret)
@@ -199,6 +199,6 @@ void np_selection_stop(struct np_listener *listener)
 
 	for (u32 i = 0; i < transport->nr_workers; i++) {
 		transport->workers[i].published = NULL;
-		transport->workers[i].nr_greetings = 0;
+		transport->workers[i].nr_pending = 0;
 	}
 }

@@ -28,7 +28,7 @@ int np_opts_read(void *ours, size_t size, const void *theirs, struct netpath_err
 	return 0;
 }
 
-int np_result_write(void *theirs, const void *ours, size_t size)
+int np_sized_write(void *theirs, const void *ours, size_t size)
 {
 	size_t their_size = *(size_t *)theirs;
 
@@ -40,9 +40,9 @@ int np_result_write(void *theirs, const void *ours, size_t size)
 	return 0;
 }
 
-int np_result_deliver(void *theirs, const void *ours, size_t size, struct netpath_error *err)
+int np_sized_deliver(void *theirs, const void *ours, size_t size, struct netpath_error *err)
 {
-	if (theirs && !np_result_write(theirs, ours, size))
+	if (theirs && !np_sized_write(theirs, ours, size))
 		return 0;
 	return np_fail(err, -EINVAL, "the result needs a struct whose size is set to its sizeof");
 }

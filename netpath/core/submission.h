@@ -12,7 +12,7 @@ struct np_submission {
 	u64 submitted;
 
 	/* While it waits for the device, on its peer's list of such. */
-	struct np_gate gate;
+	struct np_dependency dependency;
 	struct netpath_peer *peer;
 	struct list_head held;
 

@@ -94,7 +94,7 @@ static int check_after(const struct np_device *device, const struct netpath_tran
 		return np_fail(
 			err, -EINVAL,
 			"set one of NETPATH_TRANSFER_AFTER_STREAM and NETPATH_TRANSFER_AFTER_EVENT, to say what 'after' is");
-	if (flags && !device->ops->add_gate)
+	if (flags && !device->ops->add_dependency)
 		return np_fail(
 			err, -EOPNOTSUPP,
 			"%s memory has no streams or events to wait for; create the context with cuda memory",
@@ -134,8 +134,8 @@ static struct np_submission *new_submission(const struct netpath_transfer_opts *
 	*submission = (struct np_submission){
 		.event.public.user_data = opts->user_data,
 		.submitted = np_now(),
-		.gate.after = opts->after,
-		.gate.is_stream = opts->flags & NETPATH_TRANSFER_AFTER_STREAM,
+		.dependency.after = opts->after,
+		.dependency.is_stream = opts->flags & NETPATH_TRANSFER_AFTER_STREAM,
 		.transfer = {
 			.kind = kind,
 			.checksummed = opts->flags & NETPATH_TRANSFER_CHECKSUM,
@@ -235,15 +235,15 @@ int netpath_cancel(struct netpath_peer *peer, int64_t id)
 	return ret;
 }
 
-static void report_tally(struct netpath_event *event, struct netpath_peer *peer,
-			 const struct np_tally *tally, enum np_direction moved)
+static void report_result(struct netpath_event *event, struct netpath_peer *peer,
+			  const struct np_result *result, enum np_direction moved)
 {
-	event->bytes = tally->bytes;
-	event->devmem_bytes = tally->devmem_bytes;
-	event->bounced_bytes = tally->bounced_bytes;
+	event->bytes = result->bytes;
+	event->devmem_bytes = result->devmem_bytes;
+	event->bounced_bytes = result->bounced_bytes;
 	event->path = np_peer_path(peer, moved);
 	/* An inline write needs no lane. */
-	if (!event->path && tally->bytes)
+	if (!event->path && result->bytes)
 		event->path = NETPATH_PATH_TCP;
 }
 
@@ -258,13 +258,13 @@ void np_transfer_completed(struct np_session *session, struct np_transfer *trans
 	event->status = status;
 	event->reason = reason;
 	event->elapsed_ns = np_now() - submission->submitted;
-	report_tally(event, peer, &transfer->op.tally, transfer->kind == NP_READ ? NP_RX : NP_TX);
+	report_result(event, peer, &transfer->op.result, transfer->kind == NP_READ ? NP_RX : NP_TX);
 	peer->ctx->transport.stats.transfers++;
 	np_event_post(&submission->event, NETPATH_EVENT_COMPLETION, peer);
 }
 
 int np_transfer_notified(struct np_session *session, const void *bytes, size_t length,
-			 const struct np_tally *tally, enum np_direction moved)
+			 const struct np_result *result, enum np_direction moved)
 {
 	struct netpath_peer *peer = np_peer_of(session);
 	size_t size = sizeof(struct np_event) + length;
@@ -281,7 +281,7 @@ int np_transfer_notified(struct np_session *session, const void *bytes, size_t l
 	event->public.notification = event + 1;
 	event->public.notification_length = length;
 	event->unread_bytes = size;
-	report_tally(&event->public, peer, tally, moved);
+	report_result(&event->public, peer, result, moved);
 	np_event_post(event, NETPATH_EVENT_NOTIFICATION, peer);
 	return 0;
 }

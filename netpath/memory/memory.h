@@ -82,12 +82,12 @@ struct np_job {
 };
 
 /* A wait for work that the application has given the device. */
-struct np_gate {
+struct np_dependency {
 	void *after; /* a stream or an event */
 	bool is_stream;
 	atomic_bool abandoned; /* open it soon, whether or not the work has finished */
 	/* Called once, from any thread, with no lock held. */
-	void (*open)(struct np_gate *gate, int result);
+	void (*open)(struct np_dependency *dependency, int result);
 
 	/* The device's. */
 	struct list_head node;
@@ -100,7 +100,7 @@ struct np_scan;
 struct np_memory_ops {
 	const char *name;
 	bool exports; /* its regions and pools are dma-bufs */
-	bool stages_up_front; /* allocating one later would stall the device */
+	bool bounce_up_front; /* allocating one later would stall the device */
 	/* @argument is what follows the colon in the device's name, or NULL. */
 	int (*open)(struct np_device *device, const char *argument, struct netpath_error *err);
 	void (*close)(struct np_device *device);
@@ -116,7 +116,8 @@ struct np_memory_ops {
 	void (*copy)(struct np_job *job);
 	void (*checksum)(struct np_job *job); /* zlib's CRC-32 */
 	/* Optional. Called on the application's thread. */
-	int (*add_gate)(struct np_device *device, struct np_gate *gate, struct netpath_error *err);
+	int (*add_dependency)(struct np_device *device, struct np_dependency *dependency,
+			      struct netpath_error *err);
 	/* Optional: scan.h for a region that only the device sees. Closing follows any open. */
 	int (*open_scan)(struct np_scan *scan, struct netpath_error *err);
 	int (*scan)(struct np_scan *scan, struct netpath_error *err);

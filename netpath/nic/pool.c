@@ -33,7 +33,7 @@ static int import_supplied(struct np_pools *pools, int fd, struct netpath_error 
 int np_pools_init(struct np_pools *pools, struct np_device *device, const struct np_log *log,
 		  const struct netpath_ctx_opts *opts, struct netpath_error *err)
 {
-	int ret = np_overseer_init(&pools->overseer, log, err);
+	int ret = np_bpf_state_init(&pools->bpf_state, log, err);
 
 	if (ret)
 		return ret;
@@ -47,7 +47,7 @@ int np_pools_init(struct np_pools *pools, struct np_device *device, const struct
 		.may_restart = !(opts->flags & NETPATH_CTX_NO_NIC_RESTART),
 	};
 	pthread_mutex_init(&pools->lock, NULL);
-	list_init(&pools->ports);
+	list_init(&pools->nics);
 
 	pools->supplied = calloc(opts->nr_pool_fds + 1, sizeof(void *));
 	if (!pools->supplied)
@@ -88,7 +88,7 @@ static void put_memory(struct np_pools *pools, struct np_pool *pool)
 
 static struct np_pool_fit fit_of(const struct np_pool *pool, u64 page_size, u64 packets)
 {
-	const struct np_link *link = &pool->port->link;
+	const struct np_link *link = &pool->nic->link;
 
 	return (struct np_pool_fit){ link, &pool->limits, pool->region->length, page_size,
 				     packets * DIV_ROUND_UP(link->mtu, page_size) };
@@ -99,14 +99,14 @@ static int bind_pages(struct np_pool *pool, u64 page_size, u64 packets, struct n
 	/* Older kernels and some drivers refuse to be told even the default size. */
 	u32 asked = page_size == (u64)sysconf(_SC_PAGESIZE) ? 0 : page_size;
 	struct np_pool_fit fit = fit_of(pool, page_size, packets);
-	struct np_steward *steward = pool->port->steward;
+	struct np_nic_control *control = pool->nic->control;
 	struct np_bound bound;
 	int ret;
 
 	ret = np_pool_room(&fit, 0, err);
 	if (ret < 0)
 		return ret;
-	ret = steward->ops->bind(steward, pool->queue, pool->region->buffers->dmabuf, asked, &bound,
+	ret = control->ops->bind(control, pool->queue, pool->region->buffers->dmabuf, asked, &bound,
 				 err);
 	if (ret)
 		return ret;
@@ -114,7 +114,7 @@ static int bind_pages(struct np_pool *pool, u64 page_size, u64 packets, struct n
 	fit = fit_of(pool, page_size, MIN_PACKETS);
 	ret = np_pool_room(&fit, bound.pages_out, err);
 	if (ret < 0) {
-		steward->ops->unbind(steward, pool->queue);
+		control->ops->unbind(control, pool->queue);
 		return ret;
 	}
 	pool->binding_id = bound.id;
@@ -138,22 +138,22 @@ static int bind_largest_pages(struct np_pools *pools, struct np_pool *pool,
 }
 
 /* Gets a queue and memory, and leaves the NIC alone. */
-static int add_pool(struct np_pools *pools, struct np_port *port, struct netpath_error *err)
+static int add_pool(struct np_pools *pools, struct np_rx_nic *nic, struct netpath_error *err)
 {
-	struct np_pool *pool = &port->pools[port->nr_pools];
+	struct np_pool *pool = &nic->pools[nic->nr_pools];
 	struct np_pool_fit fit;
 	struct np_claim claim;
 	int ret;
 
-	ret = port->steward->ops->claim(port->steward, &claim, err);
+	ret = nic->control->ops->claim(nic->control, &claim, err);
 	if (ret)
 		return ret;
-	*pool = (struct np_pool){ .port = port, .queue = claim.queue, .limits = claim.limits };
+	*pool = (struct np_pool){ .nic = nic, .queue = claim.queue, .limits = claim.limits };
 	ret = get_memory(pools, pool, err);
 	if (ret)
 		return ret;
 	pool->region->ctx = pools->ctx;
-	port->nr_pools++;
+	nic->nr_pools++;
 
 	fit = fit_of(pool, pools->page_size ?: sysconf(_SC_PAGESIZE), MIN_PACKETS);
 	ret = np_pool_room(&fit, 0, err);
@@ -168,93 +168,93 @@ static int bind_pool(struct np_pools *pools, struct np_pool *pool, struct netpat
 		return ret;
 	np_log(pools->log, NETPATH_LOG_INFO,
 	       "%s queue %u receives into %llu KiB of %s memory in %llu KiB pages, %s",
-	       pool->port->link.name, pool->queue, pool->region->length / KiB,
+	       pool->nic->link.name, pool->queue, pool->region->length / KiB,
 	       pools->nr_supplied ? "supplied" : pools->device->ops->name,
 	       pool->budget.page_size / KiB,
 	       pool->region->buffers->addr ? "mapped for the CPU" : "with no CPU mapping");
 	return 0;
 }
 
-static void close_port(struct np_pools *pools, struct np_port *port)
+static void close_nic(struct np_pools *pools, struct np_rx_nic *nic)
 {
 	struct netpath_error err;
 
-	if (port->steward->ops->close(port->steward, &err))
+	if (nic->control->ops->close(nic->control, &err))
 		np_log(pools->log, NETPATH_LOG_WARNING,
 		       "%s was not restored (%s); 'netpath doctor --fix' tries again",
-		       port->link.name, err.message);
-	while (port->nr_pools)
-		put_memory(pools, &port->pools[--port->nr_pools]);
+		       nic->link.name, err.message);
+	while (nic->nr_pools)
+		put_memory(pools, &nic->pools[--nic->nr_pools]);
 }
 
-static int open_port(struct np_pools *pools, struct np_port *port, const struct np_link *link)
+static int open_nic(struct np_pools *pools, struct np_rx_nic *nic, const struct np_link *link)
 {
-	struct netpath_error *err = &port->failure;
+	struct netpath_error *err = &nic->failure;
 	int ret;
 
-	ret = np_steward_open(&port->steward, &pools->overseer, link, pools->consent, err);
+	ret = np_nic_control_open(&nic->control, &pools->bpf_state, link, pools->consent, err);
 	if (ret)
 		return ret;
-	port->retry_at = np_now() + RETRY_AFTER;
-	port->link = *link;
-	while (!ret && port->nr_pools < pools->queues)
-		ret = add_pool(pools, port, err);
-	for (u32 i = 0; !ret && i < port->nr_pools; i++)
-		ret = bind_pool(pools, &port->pools[i], err);
+	nic->retry_at = np_now() + RETRY_AFTER;
+	nic->link = *link;
+	while (!ret && nic->nr_pools < pools->queues)
+		ret = add_pool(pools, nic, err);
+	for (u32 i = 0; !ret && i < nic->nr_pools; i++)
+		ret = bind_pool(pools, &nic->pools[i], err);
 	if (ret)
-		close_port(pools, port);
+		close_nic(pools, nic);
 	return ret;
 }
 
-static struct np_port *find_port(struct np_pools *pools, int ifindex)
+static struct np_rx_nic *find_nic(struct np_pools *pools, int ifindex)
 {
-	struct np_port *port;
+	struct np_rx_nic *nic;
 
-	list_for_each_entry(port, &pools->ports, node)
-		if (port->ifindex == ifindex)
-			return port;
-	port = calloc(1, sizeof(*port));
-	if (port) {
-		port->ifindex = ifindex;
-		list_add_tail(&port->node, &pools->ports);
+	list_for_each_entry(nic, &pools->nics, node)
+		if (nic->ifindex == ifindex)
+			return nic;
+	nic = calloc(1, sizeof(*nic));
+	if (nic) {
+		nic->ifindex = ifindex;
+		list_add_tail(&nic->node, &pools->nics);
 	}
-	return port;
+	return nic;
 }
 
-int np_pools_get(struct np_pools *pools, const struct np_link *link, struct np_port **found,
+int np_pools_get(struct np_pools *pools, const struct np_link *link, struct np_rx_nic **found,
 		 struct netpath_error *err)
 {
-	struct np_port *port;
+	struct np_rx_nic *nic;
 	int ret = 0;
 
 	pthread_mutex_lock(&pools->lock);
-	port = find_port(pools, link->ifindex);
-	if (!port)
+	nic = find_nic(pools, link->ifindex);
+	if (!nic)
 		ret = np_fail_nomem(err);
-	else if (!port->nr_pools && (np_now() < port->retry_at || open_port(pools, port, link)))
-		ret = np_fail(err, port->failure.code, "%s", port->failure.message);
+	else if (!nic->nr_pools && (np_now() < nic->retry_at || open_nic(pools, nic, link)))
+		ret = np_fail(err, nic->failure.code, "%s", nic->failure.message);
 	pthread_mutex_unlock(&pools->lock);
-	*found = port;
+	*found = nic;
 	return ret;
 }
 
 int np_pools_prepare(struct np_pools *pools, const struct np_link *link, struct netpath_error *err)
 {
-	struct np_port *port;
+	struct np_rx_nic *nic;
 
-	return np_pools_get(pools, link, &port, err);
+	return np_pools_get(pools, link, &nic, err);
 }
 
-int np_port_revive(struct np_pools *pools, struct np_port *port, struct netpath_error *err)
+int np_rx_nic_revive(struct np_pools *pools, struct np_rx_nic *nic, struct netpath_error *err)
 {
 	int ret = 0;
 
 	pthread_mutex_lock(&pools->lock);
-	if (port->steward->ops->is_lost(port->steward)) {
-		close_port(pools, port);
-		port->retry_at = 0;
-		if (open_port(pools, port, &port->link))
-			ret = np_fail(err, port->failure.code, "%s", port->failure.message);
+	if (nic->control->ops->is_lost(nic->control)) {
+		close_nic(pools, nic);
+		nic->retry_at = 0;
+		if (open_nic(pools, nic, &nic->link))
+			ret = np_fail(err, nic->failure.code, "%s", nic->failure.message);
 	}
 	pthread_mutex_unlock(&pools->lock);
 	return ret;
@@ -262,82 +262,82 @@ int np_port_revive(struct np_pools *pools, struct np_port *port, struct netpath_
 
 void np_pools_free(struct np_pools *pools)
 {
-	struct np_port *port;
+	struct np_rx_nic *nic;
 
-	while ((port = list_pop(&pools->ports, struct np_port, node))) {
-		if (port->nr_pools)
-			close_port(pools, port);
-		free(port);
+	while ((nic = list_pop(&pools->nics, struct np_rx_nic, node))) {
+		if (nic->nr_pools)
+			close_nic(pools, nic);
+		free(nic);
 	}
 	for (u32 i = 0; i < pools->nr_supplied; i++)
 		np_region_free(pools->supplied[i]);
 	free(pools->supplied);
-	np_overseer_free(&pools->overseer);
+	np_bpf_state_free(&pools->bpf_state);
 }
 
-int np_pool_oversee(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane, int fd,
-		    struct netpath_error *err)
+int np_pool_add_flow(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane, int fd,
+		     struct netpath_error *err)
 {
-	struct np_steward *steward = pool->port->steward;
+	struct np_nic_control *control = pool->nic->control;
 	int ret;
 
 	pthread_mutex_lock(&pools->lock);
-	ret = steward->ops->add_lane(steward, lane, fd, pool->queue, err);
+	ret = control->ops->add_lane(control, lane, fd, pool->queue, err);
 	pthread_mutex_unlock(&pools->lock);
 	return ret;
 }
 
-void np_pool_forget(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane)
+void np_pool_remove_flow(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane)
 {
-	struct np_steward *steward = pool->port->steward;
+	struct np_nic_control *control = pool->nic->control;
 
 	pthread_mutex_lock(&pools->lock);
-	steward->ops->remove_lane(steward, lane);
+	control->ops->remove_lane(control, lane);
 	pthread_mutex_unlock(&pools->lock);
 }
 
-int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane,
+int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane,
 		  struct netpath_error *err)
 {
-	struct np_steward *steward = pool->port->steward;
+	struct np_nic_control *control = pool->nic->control;
 	int ret;
 
 	pthread_mutex_lock(&pools->lock);
-	ret = steward->ops->steer(steward, lane, err);
+	ret = control->ops->steer(control, lane, err);
 	pthread_mutex_unlock(&pools->lock);
 	return ret;
 }
 
-void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane)
+void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane)
 {
-	struct np_steward *steward = pool->port->steward;
+	struct np_nic_control *control = pool->nic->control;
 	struct netpath_error err;
 
 	pthread_mutex_lock(&pools->lock);
-	if (steward->ops->unsteer(steward, lane, &err))
+	if (control->ops->unsteer(control, lane, &err))
 		np_log(pools->log, NETPATH_LOG_WARNING, "%s", err.message);
 	pthread_mutex_unlock(&pools->lock);
 }
 
-int np_pool_check(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane,
+int np_pool_check(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane,
 		  struct netpath_error *err)
 {
-	struct np_steward *steward = pool->port->steward;
+	struct np_nic_control *control = pool->nic->control;
 	int ret;
 
 	pthread_mutex_lock(&pools->lock);
-	ret = steward->ops->check_lane(steward, lane, err);
+	ret = control->ops->check_lane(control, lane, err);
 	pthread_mutex_unlock(&pools->lock);
 	return ret;
 }
 
 int np_pool_alloc_failures(struct np_pools *pools, struct np_pool *pool, u64 *count)
 {
-	struct np_steward *steward = pool->port->steward;
+	struct np_nic_control *control = pool->nic->control;
 	int ret;
 
 	pthread_mutex_lock(&pools->lock);
-	ret = steward->ops->alloc_failures(steward, pool->queue, count);
+	ret = control->ops->alloc_failures(control, pool->queue, count);
 	pthread_mutex_unlock(&pools->lock);
 	return ret;
 }

@@ -10,11 +10,11 @@
 
 #include "memory/region.h"
 #include "nic/budget.h"
+#include "nic/control.h"
 #include "nic/nic.h"
-#include "nic/steward.h"
 
 struct np_pool {
-	struct np_port *port;
+	struct np_rx_nic *nic;
 	u32 queue;
 	struct netpath_region *region;
 	struct np_rx_limits limits;
@@ -26,13 +26,13 @@ struct np_pool {
 };
 
 /* A NIC that was set up for receiving, or the reason why that failed. */
-struct np_port {
+struct np_rx_nic {
 	struct list_head node;
 	int ifindex;
 	struct netpath_error failure;
 	u64 retry_at;
 	struct np_link link;
-	struct np_steward *steward;
+	struct np_nic_control *control;
 	u32 nr_pools;
 	struct np_pool pools[NP_MAX_POOLS];
 };
@@ -48,8 +48,8 @@ struct np_pools {
 	u32 nr_supplied;
 
 	pthread_mutex_t lock; /* guards what follows, and serialises work on the NICs */
-	struct list_head ports;
-	struct np_overseer overseer;
+	struct list_head nics;
+	struct np_bpf_state bpf_state;
 	struct netpath_region **supplied; /* NULL where a pool has taken one */
 };
 
@@ -59,25 +59,25 @@ int np_pools_init(struct np_pools *pools, struct np_device *device, const struct
 /* Unbinds everything and restores the NICs. */
 void np_pools_free(struct np_pools *pools);
 
-/* Set @link up unless that is done. A port that works lasts as long as @pools. */
-int np_pools_get(struct np_pools *pools, const struct np_link *link, struct np_port **port,
+/* Set @link up unless that is done. A NIC that works lasts as long as @pools. */
+int np_pools_get(struct np_pools *pools, const struct np_link *link, struct np_rx_nic **nic,
 		 struct netpath_error *err);
 int np_pools_prepare(struct np_pools *pools, const struct np_link *link, struct netpath_error *err);
 
-/* Set a port that has no lanes up afresh, if its steward has lost the queues. */
-int np_port_revive(struct np_pools *pools, struct np_port *port, struct netpath_error *err);
+/* Set a NIC that has no lanes up afresh, if its NIC control has lost the queues. */
+int np_rx_nic_revive(struct np_pools *pools, struct np_rx_nic *nic, struct netpath_error *err);
 
-/* A lane is overseen from before it is steered until after it is unsteered. */
-int np_pool_oversee(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane, int fd,
-		    struct netpath_error *err);
-void np_pool_forget(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane);
+/* A lane is known to BPF from before it is steered until after it is unsteered. */
+int np_pool_add_flow(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane, int fd,
+		     struct netpath_error *err);
+void np_pool_remove_flow(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane);
 
-int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane,
+int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane,
 		  struct netpath_error *err);
-void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane);
+void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane);
 
 /* Fails with the cause if a steered lane no longer reaches the pool. */
-int np_pool_check(struct np_pools *pools, struct np_pool *pool, struct np_ward *lane,
+int np_pool_check(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane,
 		  struct netpath_error *err);
 
 /* How often the NIC found the pool empty; fails if its driver does not say. */

@@ -5,9 +5,9 @@
 #include "base/numa.h"
 #include "base/socket.h"
 #include "path/lane.h"
+#include "path/lane_stats.h"
 #include "path/path.h"
 #include "path/place.h"
-#include "path/publish.h"
 
 static void choose_path(struct np_call *call)
 {
@@ -31,7 +31,7 @@ static void free_lane(struct np_call *call)
 	struct np_lane *lane = container_of(call, struct np_lane, service_call);
 	struct np_transport *transport = lane->transport;
 
-	np_board_give_back(&transport->board, lane->shown);
+	np_shared_stats_give_back(&transport->shared_stats, lane->stats);
 	np_share_leave(&lane->stream.share);
 	np_worker_remove_lane(lane->worker);
 	free(lane);
@@ -80,7 +80,7 @@ static void finish_stopping(struct np_lane *lane)
 	np_socket_abort(lane->fd);
 	if (lane->watch.work)
 		np_watch_remove(&lane->watch);
-	np_lane_put_stages(lane);
+	np_lane_put_bounces(lane);
 	list_del(&lane->waiter.node);
 	np_stream_abandon(&lane->stream, lane->stop_status);
 	/* No more can arrive, so only what is lent still counts against the pool. */
@@ -99,7 +99,7 @@ static void pump(struct np_work *work)
 	if (np_lane_is_live(lane)) {
 		check_hangup(lane);
 		lane->path->pump(lane);
-		np_lane_refresh(lane);
+		np_lane_stats_refresh(lane);
 	}
 	if (lane->state == NP_LANE_RUNNING && lane->stop_status)
 		lane->state = NP_LANE_STOPPING;
@@ -148,12 +148,12 @@ struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *
 	lane->fd = fd;
 	lane->io_limit = NP_LANE_IO_BYTES;
 	lane->node = NP_NO_NODE;
-	lane->stages = &transport->stages;
+	lane->bounce_pool = &transport->bounce_pool;
 	lane->waiter.work = &lane->pump;
 	list_init(&lane->waiter.node);
 	list_init(&lane->placing);
 	np_stream_init(&lane->stream);
-	lane->shown = np_board_take(&transport->board, &lane->unlisted);
+	lane->stats = np_shared_stats_take(&transport->shared_stats, &lane->unlisted);
 	transport->nr_lanes++;
 	lane->worker = worker;
 	if (worker)
@@ -210,25 +210,25 @@ void np_lane_fall_back(struct np_lane *lane, const struct netpath_error *why)
 		np_log(&lane->transport->log, NETPATH_LOG_WARNING, "%s", why->message);
 }
 
-static void exposure_overdue(struct np_timer *timer)
+static void nic_ref_overdue(struct np_timer *timer)
 {
-	struct np_exposure *exposure = container_of(timer, struct np_exposure, overdue);
+	struct np_nic_ref *nic_ref = container_of(timer, struct np_nic_ref, overdue);
 	struct netpath_error err;
 
 	np_error_set(
 		&err, -ETIMEDOUT,
 		"a key was %s while the other end had stalled in a transfer under it, so the connection was closed; connect again",
-		exposure->key->revoked ? "revoked" : "about to expire");
-	np_lane_fail(exposure->owner, &err);
+		nic_ref->key->revoked ? "revoked" : "about to expire");
+	np_lane_fail(nic_ref->owner, &err);
 }
 
-void np_lane_expose(struct np_lane *lane, struct np_exposure *exposure,
-		    const struct netpath_key *key)
+void np_lane_get_nic_ref(struct np_lane *lane, struct np_nic_ref *nic_ref,
+			 const struct netpath_key *key)
 {
 	if (!key)
 		return;
-	*exposure = (struct np_exposure){ .key = key, .loop = &lane->worker->loop, .owner = lane };
-	np_exposure_begin(&lane->transport->fence, exposure, exposure_overdue);
+	*nic_ref = (struct np_nic_ref){ .key = key, .loop = &lane->worker->loop, .owner = lane };
+	np_nic_ref_get(&lane->transport->barrier, nic_ref, nic_ref_overdue);
 }
 
 void np_lane_idle(struct np_lane *lane)

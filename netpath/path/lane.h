@@ -98,21 +98,21 @@ struct np_lane {
 	u64 io_length;
 	u64 io_limit; /* describing much more than the socket takes would be wasted */
 	u32 low_water; /* receiving: its SO_RCVLOWAT, or 0 */
-	struct np_access access;
+	struct np_copy_ref ref;
 	struct iovec iov[NP_LANE_IOVECS];
 
-	struct np_stages *stages; /* the context's, unless its path has others */
-	struct np_stage_waiter waiter;
-	struct np_stage *stage; /* being sent from or received into */
-	u64 stage_sent;
-	struct np_stage *next_stage; /* filled while @stage is being sent */
-	struct list_head placing; /* received stages, in stream order */
+	struct np_bounce_pool *bounce_pool; /* the context's, unless its path has others */
+	struct np_bounce_waiter waiter;
+	struct np_bounce *bounce; /* being sent from or received into */
+	u64 bounce_sent;
+	struct np_bounce *next_bounce; /* filled while @bounce is being sent */
+	struct list_head placing; /* received bounce buffers, in stream order */
 	u32 nr_placing;
 	bool hold_placed; /* keep them from completing for now */
 	bool starved; /* of credit */
 
-	struct np_board_flow *shown; /* on the board, or else @unlisted */
-	struct np_board_flow unlisted;
+	struct np_flow_stats *stats; /* on the shared statistics, or else @unlisted */
+	struct np_flow_stats unlisted;
 };
 
 /*
@@ -150,11 +150,11 @@ void np_lane_copy_failed(struct np_lane *lane, int result);
 void np_lane_fall_back(struct np_lane *lane, const struct netpath_error *why);
 
 /*
- * The NIC may touch memory under @key, if that is not NULL, until np_exposure_end().
+ * The NIC may touch memory under @key, if that is not NULL, until np_nic_ref_put().
  * Revoking the key waits for that, but only briefly; then the lane fails.
  */
-void np_lane_expose(struct np_lane *lane, struct np_exposure *exposure,
-		    const struct netpath_key *key);
+void np_lane_get_nic_ref(struct np_lane *lane, struct np_nic_ref *nic_ref,
+			 const struct netpath_key *key);
 
 /* Whether it may still start anything. */
 static inline bool np_lane_is_live(const struct np_lane *lane)
@@ -181,8 +181,8 @@ void np_lane_batch_wakeups(struct np_lane *lane, u32 batch);
 typedef bool np_piece_base_fn(struct np_piece *piece, void *data, char **base);
 size_t np_lane_fill_iov(struct np_lane *lane, np_piece_base_fn *base, void *data);
 
-/* Describe part of lane->stage in lane->iov instead. */
-size_t np_lane_use_stage(struct np_lane *lane, u64 offset, u64 length);
+/* Describe part of lane->bounce in lane->iov instead. */
+size_t np_lane_use_bounce(struct np_lane *lane, u64 offset, u64 length);
 
 /* Start lane->io on the iovecs; the caller may then add flags and control data. */
 void np_lane_submit(struct np_lane *lane, size_t nr_iovecs, void (*done)(struct np_io *));
@@ -198,28 +198,28 @@ static inline bool np_lane_io_was_short(const struct np_lane *lane)
 	return (u64)lane->io.result < lane->io_length;
 }
 
-bool np_lane_get_stage(struct np_lane *lane);
-/* Give lane->stage back. The next one, ready or not, takes its place. */
-void np_lane_put_stage(struct np_lane *lane);
+bool np_lane_get_bounce(struct np_lane *lane);
+/* Give lane->bounce back. The next one, ready or not, takes its place. */
+void np_lane_put_bounce(struct np_lane *lane);
 /* Give back both, unless the device is still filling one. */
-void np_lane_put_stages(struct np_lane *lane);
+void np_lane_put_bounces(struct np_lane *lane);
 
 /*
- * Copy the next pieces into lane->stage, up to @max bytes, for as long as @wanted
+ * Copy the next pieces into lane->bounce, up to @max bytes, for as long as @wanted
  * accepts them. The lane is io_busy until they are there.
  */
 typedef bool np_piece_filter_fn(const struct np_piece *piece, void *data);
-void np_lane_fill_stage(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data);
+void np_lane_fill_bounce(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data);
 
-/* The same for what follows lane->stage, if there is a stage to spare. I/O goes on meanwhile. */
-void np_lane_fill_next_stage(struct np_lane *lane, np_piece_filter_fn *wanted, void *data);
+/* The same for what follows lane->bounce, if there is a bounce buffer to spare. I/O goes on meanwhile. */
+void np_lane_fill_next_bounce(struct np_lane *lane, np_piece_filter_fn *wanted, void *data);
 
 static inline void np_lane_count(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)
 {
 	np_transport_count(lane->transport, lane->sends, bytes, devmem, bounced);
-	np_board_add(&lane->shown->bytes, bytes);
-	np_board_add(&lane->shown->devmem_bytes, devmem ? bytes : 0);
-	np_board_add(&lane->shown->bounced_bytes, bounced ? bytes : 0);
+	np_stat_add(&lane->stats->bytes, bytes);
+	np_stat_add(&lane->stats->devmem_bytes, devmem ? bytes : 0);
+	np_stat_add(&lane->stats->bounced_bytes, bounced ? bytes : 0);
 }
 
 /* Move the stream's cursor over @bytes, and count them. */

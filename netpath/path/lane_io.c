@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The socket I/O and the staging that all paths have in common. */
+/* The socket I/O and the bouncing that all paths have in common. */
 #include "base/socket.h"
 #include "path/lane.h"
 
@@ -55,9 +55,9 @@ size_t np_lane_fill_iov(struct np_lane *lane, np_piece_base_fn *base_of, void *d
 	return count;
 }
 
-size_t np_lane_use_stage(struct np_lane *lane, u64 offset, u64 length)
+size_t np_lane_use_bounce(struct np_lane *lane, u64 offset, u64 length)
 {
-	lane->iov[0] = (struct iovec){ lane->stage->buffer.addr + offset, length };
+	lane->iov[0] = (struct iovec){ lane->bounce->buffer.addr + offset, length };
 	lane->io_length = length;
 	return 1;
 }
@@ -71,7 +71,7 @@ void np_lane_submit(struct np_lane *lane, size_t nr_iovecs, void (*done)(struct 
 	};
 	lane->io_busy = true;
 	lane->busy++;
-	np_access_begin(&lane->transport->fence, &lane->access);
+	np_copy_ref_get(&lane->transport->barrier, &lane->ref);
 	np_watch_submit(&lane->watch, &lane->io);
 }
 
@@ -101,7 +101,7 @@ u64 np_lane_io_done(struct np_lane *lane, bool exhausted)
 {
 	int result = lane->io.result;
 
-	np_access_end(&lane->transport->fence, &lane->access);
+	np_copy_ref_put(&lane->transport->barrier, &lane->ref);
 	np_watch_io_done(&lane->watch, &lane->io, exhausted);
 	lane->io_busy = false;
 	np_lane_idle(lane);
@@ -114,35 +114,35 @@ u64 np_lane_io_done(struct np_lane *lane, bool exhausted)
 	return 0;
 }
 
-bool np_lane_get_stage(struct np_lane *lane)
+bool np_lane_get_bounce(struct np_lane *lane)
 {
 	struct netpath_error err;
-	int ret = np_stage_get(lane->stages, &lane->waiter, &lane->stage, &err);
+	int ret = np_bounce_get(lane->bounce_pool, &lane->waiter, &lane->bounce, &err);
 
 	if (!ret)
-		lane->stage->lane = lane;
+		lane->bounce->lane = lane;
 	else if (ret != -EAGAIN)
 		np_lane_fail(lane, &err);
 	return !ret;
 }
 
-void np_lane_put_stage(struct np_lane *lane)
+void np_lane_put_bounce(struct np_lane *lane)
 {
-	if (lane->stage)
-		np_stage_put(lane->stages, lane->stage);
-	lane->stage = lane->next_stage;
-	lane->next_stage = NULL;
-	lane->stage_sent = 0;
-	if (lane->stage && !lane->stage->ready)
+	if (lane->bounce)
+		np_bounce_put(lane->bounce_pool, lane->bounce);
+	lane->bounce = lane->next_bounce;
+	lane->next_bounce = NULL;
+	lane->bounce_sent = 0;
+	if (lane->bounce && !lane->bounce->ready)
 		lane->io_busy = true;
 }
 
-void np_lane_put_stages(struct np_lane *lane)
+void np_lane_put_bounces(struct np_lane *lane)
 {
-	if (lane->next_stage && !lane->next_stage->ready)
+	if (lane->next_bounce && !lane->next_bounce->ready)
 		return;
-	while (lane->stage)
-		np_lane_put_stage(lane);
+	while (lane->bounce)
+		np_lane_put_bounce(lane);
 }
 
 void np_lane_copy_failed(struct np_lane *lane, int result)
@@ -155,59 +155,60 @@ void np_lane_copy_failed(struct np_lane *lane, int result)
 	np_lane_fail(lane, &err);
 }
 
-static void stage_filled(struct np_work *work)
+static void bounce_filled(struct np_work *work)
 {
-	struct np_stage *stage = container_of(work, struct np_stage, job.done);
-	struct np_lane *lane = stage->lane;
+	struct np_bounce *bounce = container_of(work, struct np_bounce, job.done);
+	struct np_lane *lane = bounce->lane;
 
-	np_access_end(&lane->transport->fence, &stage->access);
-	stage->ready = true;
-	if (stage == lane->stage)
+	np_copy_ref_put(&lane->transport->barrier, &bounce->ref);
+	bounce->ready = true;
+	if (bounce == lane->bounce)
 		lane->io_busy = false;
 	np_lane_idle(lane);
-	if (stage->job.result)
-		np_lane_copy_failed(lane, stage->job.result);
+	if (bounce->job.result)
+		np_lane_copy_failed(lane, bounce->job.result);
 }
 
-static void fill(struct np_stage *stage, struct np_cursor ahead, u64 max,
+static void fill(struct np_bounce *bounce, struct np_cursor ahead, u64 max,
 		 np_piece_filter_fn *wanted, void *data)
 {
-	struct np_lane *lane = stage->lane;
+	struct np_lane *lane = bounce->lane;
 	struct np_piece piece;
 
-	max = min_u64(max, stage->buffer.size);
-	while (np_cursor_next(&lane->stream, &ahead, max - stage->length, &piece) &&
+	max = min_u64(max, bounce->buffer.size);
+	while (np_cursor_next(&lane->stream, &ahead, max - bounce->length, &piece) &&
 	       wanted(&piece, data)) {
-		struct np_copy copy = { piece.buffer, &stage->buffer, piece.offset, stage->length,
+		struct np_copy copy = { piece.buffer, &bounce->buffer, piece.offset, bounce->length,
 					piece.length };
 
-		if (np_job_add(&stage->job, &copy))
+		if (np_job_add(&bounce->job, &copy))
 			break;
-		stage->length += piece.length;
+		bounce->length += piece.length;
 	}
 	lane->busy++;
-	np_access_begin(&lane->transport->fence, &stage->access);
-	np_job_submit(&stage->job, stage->job.device->ops->copy, &lane->worker->loop, stage_filled);
+	np_copy_ref_get(&lane->transport->barrier, &bounce->ref);
+	np_job_submit(&bounce->job, bounce->job.device->ops->copy, &lane->worker->loop,
+		      bounce_filled);
 }
 
-void np_lane_fill_stage(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data)
+void np_lane_fill_bounce(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data)
 {
 	lane->io_busy = true;
-	fill(lane->stage, lane->stream.cursor, max, wanted, data);
+	fill(lane->bounce, lane->stream.cursor, max, wanted, data);
 }
 
-void np_lane_fill_next_stage(struct np_lane *lane, np_piece_filter_fn *wanted, void *data)
+void np_lane_fill_next_bounce(struct np_lane *lane, np_piece_filter_fn *wanted, void *data)
 {
 	struct np_cursor ahead = lane->stream.cursor, peek;
 	struct np_piece piece;
 
-	if (lane->next_stage || np_stages_are_scarce(lane->stages))
+	if (lane->next_bounce || np_bounce_pool_is_low(lane->bounce_pool))
 		return;
-	np_cursor_skip(&lane->stream, &ahead, lane->stage->length - lane->stage_sent);
+	np_cursor_skip(&lane->stream, &ahead, lane->bounce->length - lane->bounce_sent);
 	peek = ahead;
 	if (!np_cursor_next(&lane->stream, &peek, 1, &piece) || !wanted(&piece, data) ||
-	    np_stage_get(lane->stages, &lane->waiter, &lane->next_stage, NULL))
+	    np_bounce_get(lane->bounce_pool, &lane->waiter, &lane->next_bounce, NULL))
 		return;
-	lane->next_stage->lane = lane;
-	fill(lane->next_stage, ahead, NP_UNLIMITED, wanted, data);
+	lane->next_bounce->lane = lane;
+	fill(lane->next_bounce, ahead, NP_UNLIMITED, wanted, data);
 }

@@ -12,30 +12,31 @@ static void end_loan(struct np_loan *loan)
 	free(loan);
 }
 
-int np_loan_make(struct np_lane *lane, struct np_stage *stage)
+int np_loan_make(struct np_lane *lane, struct np_bounce *bounce)
 {
-	size_t fragments_size = stage->nr_lent * sizeof(*stage->lent);
-	size_t ranges_size = stage->tokens.nr_ranges * sizeof(*stage->ranges);
+	size_t fragments_size = bounce->nr_lent * sizeof(*bounce->lent);
+	size_t ranges_size = bounce->tokens.nr_ranges * sizeof(*bounce->ranges);
 	size_t host_size = 0;
 	struct np_loan *loan;
 	char *host;
 
-	for (size_t i = 0; i < stage->nr_lent; i++)
-		host_size += stage->lent[i].pool ? 0 : stage->lent[i].length;
+	for (size_t i = 0; i < bounce->nr_lent; i++)
+		host_size += bounce->lent[i].pool ? 0 : bounce->lent[i].length;
 	loan = malloc(sizeof(*loan) + fragments_size + ranges_size + host_size);
 	if (!loan)
 		return -ENOMEM;
 	*loan = (struct np_loan){
 		.lane = lane,
-		.tokens = stage->tokens,
+		.tokens = bounce->tokens,
 		/* The bookkeeping counts too, or tiny writes could pile it up. */
 		.host_bytes = host_size ? host_size + fragments_size + KiB : 0,
-		.nr_fragments = stage->nr_lent,
+		.nr_fragments = bounce->nr_lent,
 	};
-	memcpy(loan->fragments, stage->lent, fragments_size);
-	loan->tokens.ranges = memcpy(loan->fragments + stage->nr_lent, stage->ranges, ranges_size);
+	memcpy(loan->fragments, bounce->lent, fragments_size);
+	loan->tokens.ranges =
+		memcpy(loan->fragments + bounce->nr_lent, bounce->ranges, ranges_size);
 
-	/* Stages are few and shared, so a slow consumer gets a copy of what lies in one. */
+	/* Bounce buffers are few and shared, so a slow consumer gets a copy of what lies in one. */
 	host = (char *)loan->tokens.ranges + ranges_size;
 	for (size_t i = 0; i < loan->nr_fragments; i++) {
 		struct netpath_fragment *fragment = &loan->fragments[i];
@@ -43,7 +44,7 @@ int np_loan_make(struct np_lane *lane, struct np_stage *stage)
 		if (fragment->pool)
 			continue;
 		fragment->host_address =
-			memcpy(host, stage->buffer.addr + fragment->pool_offset, fragment->length);
+			memcpy(host, bounce->buffer.addr + fragment->pool_offset, fragment->length);
 		fragment->pool_offset = 0;
 		host += fragment->length;
 	}
@@ -54,7 +55,7 @@ int np_loan_make(struct np_lane *lane, struct np_stage *stage)
 		end_loan(loan);
 		return -ENOMEM;
 	}
-	stage->tokens.count = 0;
+	bounce->tokens.count = 0;
 	return 0;
 }
 

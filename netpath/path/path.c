@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "nic/sysfs.h"
 #include "path/devmem/devmem.h"
+#include "path/lane_stats.h"
 #include "path/path.h"
-#include "path/publish.h"
 #include "path/rdma/rdma.h"
 #include "path/tcp/tcp.h"
 
@@ -105,7 +105,7 @@ const struct np_path_ops *np_path_attach(struct np_lane *lane)
 
 	if (!find_link(lane, &link, &lane->why)) {
 		lane->node = np_link_numa_node(&link);
-		np_lane_describe(lane, &link);
+		np_lane_stats_describe(lane, &link);
 		if (!ops->attach(lane, &link, &lane->why))
 			return ops;
 	}

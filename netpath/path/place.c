@@ -18,28 +18,28 @@ static void fail(struct np_lane *lane, int code, const char *what)
 u64 np_place_prepare(struct np_lane *lane)
 {
 	if (lane->nr_placing >= MAX_PLACING || lane->loaned_host_bytes >= MAX_LOANED_HOST_BYTES ||
-	    !np_lane_get_stage(lane))
+	    !np_lane_get_bounce(lane))
 		return 0;
-	return min_u64(np_stream_backlog(&lane->stream), lane->stage->buffer.size);
+	return min_u64(np_stream_backlog(&lane->stream), lane->bounce->buffer.size);
 }
 
-static int add_lent(struct np_stage *stage, const struct np_piece *piece,
+static int add_lent(struct np_bounce *bounce, const struct np_piece *piece,
 		    struct netpath_region *pool, u64 offset)
 {
-	const struct np_buffer *source = pool ? pool->buffers : &stage->buffer;
+	const struct np_buffer *source = pool ? pool->buffers : &bounce->buffer;
 	struct netpath_fragment *lent;
 
-	lent = np_grow(stage->lent, &stage->lent_capacity, stage->nr_lent + 1, sizeof(*lent));
+	lent = np_grow(bounce->lent, &bounce->lent_capacity, bounce->nr_lent + 1, sizeof(*lent));
 	if (!lent)
 		return -ENOMEM;
-	stage->lent = lent;
-	lent[stage->nr_lent++] = (struct netpath_fragment){
+	bounce->lent = lent;
+	lent[bounce->nr_lent++] = (struct netpath_fragment){
 		.user_data = piece->key->user_data,
 		.offset = piece->offset,
 		.length = piece->length,
 		.host_address = source->addr && !source->needs_sync ? source->addr + offset : NULL,
 		.pool = pool,
-		.pool_offset = offset, /* without a pool, in the stage until it is lent */
+		.pool_offset = offset, /* without a pool, in the bounce buffer until it is lent */
 	};
 	return 0;
 }
@@ -47,20 +47,20 @@ static int add_lent(struct np_stage *stage, const struct np_piece *piece,
 static int add_piece(struct np_lane *lane, const struct np_piece *piece,
 		     struct netpath_region *pool, u64 offset)
 {
-	struct np_stage *stage = lane->stage;
-	const struct np_buffer *source = pool ? pool->buffers : &stage->buffer;
+	struct np_bounce *bounce = lane->bounce;
+	const struct np_buffer *source = pool ? pool->buffers : &bounce->buffer;
 	struct np_copy copy = { source, piece->buffer, offset, piece->offset, piece->length };
 	bool bounced = !pool;
 
 	if (piece->type == NP_PIECE_MEMORY)
 		bounced |= !np_buffer_lies_on(piece->buffer, source->device);
-	np_tally_add(piece->tally, piece->length, pool, bounced);
+	np_result_add(piece->result, piece->length, pool, bounced);
 	if (!piece->chunk->is_probe)
 		np_lane_count(lane, piece->length, pool, bounced);
 
 	if (piece->type == NP_PIECE_MEMORY)
-		return np_job_add(&stage->job, &copy);
-	return piece->type == NP_PIECE_LENT ? add_lent(stage, piece, pool, offset) : 0;
+		return np_job_add(&bounce->job, &copy);
+	return piece->type == NP_PIECE_LENT ? add_lent(bounce, piece, pool, offset) : 0;
 }
 
 void np_place_add(struct np_lane *lane, struct netpath_region *pool, u64 offset, u64 length)
@@ -68,7 +68,7 @@ void np_place_add(struct np_lane *lane, struct netpath_region *pool, u64 offset,
 	struct np_stream *stream = &lane->stream;
 	struct np_piece piece;
 
-	lane->stage->length += length;
+	lane->bounce->length += length;
 	for (; length && !lane->faulted; length -= piece.length, offset += piece.length) {
 		if (!np_cursor_next(stream, &stream->cursor, length, &piece)) {
 			fail(lane, -EPROTO, "the peer sent more than its credit allows");
@@ -87,7 +87,7 @@ long np_tokens_give_back(struct np_lane *lane, const struct np_tokens *tokens)
 void np_tokens_returned(struct np_lane *lane, const struct np_tokens *tokens, long freed)
 {
 	lane->transport->stats.tokens_held -= freed > 0 ? freed : 0;
-	np_board_add(&lane->shown->tokens_held, freed > 0 ? -freed : 0);
+	np_stat_add(&lane->stats->tokens_held, freed > 0 ? -freed : 0);
 	lane->stream.share.held -= tokens->pages;
 	if (lane->state != NP_LANE_RUNNING)
 		return;
@@ -97,89 +97,89 @@ void np_tokens_returned(struct np_lane *lane, const struct np_tokens *tokens, lo
 	lane->stream.ops->progress(&lane->stream);
 }
 
-static void stage_placed(struct np_stage *stage)
+static void bounce_placed(struct np_bounce *bounce)
 {
-	stage->ready = true;
-	np_place_complete(stage->lane);
+	bounce->ready = true;
+	np_place_complete(bounce->lane);
 }
 
 static void run_return(struct np_call *call)
 {
-	struct np_stage *stage = container_of(call, struct np_stage, call);
+	struct np_bounce *bounce = container_of(call, struct np_bounce, call);
 
-	stage->freed = np_tokens_give_back(stage->lane, &stage->tokens);
+	bounce->freed = np_tokens_give_back(bounce->lane, &bounce->tokens);
 }
 
 static void return_done(struct np_call *call)
 {
-	struct np_stage *stage = container_of(call, struct np_stage, call);
+	struct np_bounce *bounce = container_of(call, struct np_bounce, call);
 
-	np_tokens_returned(stage->lane, &stage->tokens, stage->freed);
-	stage_placed(stage);
+	np_tokens_returned(bounce->lane, &bounce->tokens, bounce->freed);
+	bounce_placed(bounce);
 }
 
-static void after_copy(struct np_stage *stage, int result)
+static void after_copy(struct np_bounce *bounce, int result)
 {
-	struct np_lane *lane = stage->lane;
+	struct np_lane *lane = bounce->lane;
 
 	if (result)
 		fail(lane, result, "cannot place received data");
 	/* A token can cover placed and lent bytes alike, so lend only now. */
-	if (stage->nr_lent && !lane->faulted && np_loan_make(lane, stage))
+	if (bounce->nr_lent && !lane->faulted && np_loan_make(lane, bounce))
 		fail(lane, -ENOMEM, "cannot lend received data");
-	np_access_end(&lane->transport->fence, &stage->access);
+	np_copy_ref_put(&lane->transport->barrier, &bounce->ref);
 
-	if (!stage->tokens.count) {
-		stage_placed(stage);
+	if (!bounce->tokens.count) {
+		bounce_placed(bounce);
 		return;
 	}
-	stage->call = (struct np_call){ .run = run_return, .done = return_done };
-	np_call_queue(&lane->worker->loop, &stage->call);
+	bounce->call = (struct np_call){ .run = run_return, .done = return_done };
+	np_call_queue(&lane->worker->loop, &bounce->call);
 }
 
 static void copy_done(struct np_work *work)
 {
-	struct np_stage *stage = container_of(work, struct np_stage, job.done);
+	struct np_bounce *bounce = container_of(work, struct np_bounce, job.done);
 
-	after_copy(stage, stage->job.result);
+	after_copy(bounce, bounce->job.result);
 }
 
 void np_place_submit(struct np_lane *lane)
 {
-	struct np_stage *stage = lane->stage;
+	struct np_bounce *bounce = lane->bounce;
 
-	if (!stage->length) {
-		np_lane_put_stage(lane);
+	if (!bounce->length) {
+		np_lane_put_bounce(lane);
 		return;
 	}
-	lane->stage = NULL;
-	list_add_tail(&stage->node, &lane->placing);
+	lane->bounce = NULL;
+	list_add_tail(&bounce->node, &lane->placing);
 	lane->nr_placing++;
 	lane->busy++;
-	lane->stream.share.held += stage->tokens.pages;
-	lane->transport->stats.fragments += stage->tokens.count;
-	lane->transport->stats.tokens_held += stage->tokens.count;
-	np_board_add(&lane->shown->fragments, stage->tokens.count);
-	np_board_add(&lane->shown->tokens_held, stage->tokens.count);
+	lane->stream.share.held += bounce->tokens.pages;
+	lane->transport->stats.fragments += bounce->tokens.count;
+	lane->transport->stats.tokens_held += bounce->tokens.count;
+	np_stat_add(&lane->stats->fragments, bounce->tokens.count);
+	np_stat_add(&lane->stats->tokens_held, bounce->tokens.count);
 	lane->stream.ops->progress(&lane->stream);
 
-	np_access_begin(&lane->transport->fence, &stage->access);
-	if (stage->job.count)
-		np_job_submit(&stage->job, stage->job.device->ops->copy, &lane->worker->loop,
+	np_copy_ref_get(&lane->transport->barrier, &bounce->ref);
+	if (bounce->job.count)
+		np_job_submit(&bounce->job, bounce->job.device->ops->copy, &lane->worker->loop,
 			      copy_done);
 	else
-		after_copy(stage, 0);
+		after_copy(bounce, 0);
 }
 
 void np_place_complete(struct np_lane *lane)
 {
-	struct np_stage *stage;
+	struct np_bounce *bounce;
 
-	while (!lane->hold_placed && (stage = list_first(&lane->placing, struct np_stage, node)) &&
-	       stage->ready) {
-		u64 position = lane->stream.retired + stage->length;
+	while (!lane->hold_placed &&
+	       (bounce = list_first(&lane->placing, struct np_bounce, node)) && bounce->ready) {
+		u64 position = lane->stream.retired + bounce->length;
 
-		np_stage_put(lane->stages, stage);
+		np_bounce_put(lane->bounce_pool, bounce);
 		lane->nr_placing--;
 		np_lane_idle(lane);
 		if (!lane->faulted)

@@ -9,23 +9,23 @@
 
 #include "path/lane.h"
 
-/* Borrow a stage to receive into. Returns how many bytes to ask for, or 0. */
+/* Borrow a bounce buffer to receive into. Returns how many bytes to ask for, or 0. */
 u64 np_place_prepare(struct np_lane *lane);
 
-/* Account for the next @length bytes of the stream, in @pool or else in the stage. */
+/* Account for the next @length bytes of the stream, in @pool or else in the bounce buffer. */
 void np_place_add(struct np_lane *lane, struct netpath_region *pool, u64 offset, u64 length);
 
-/* Start placing what was added, and give up lane->stage. */
+/* Start placing what was added, and give up lane->bounce. */
 void np_place_submit(struct np_lane *lane);
 
-/* Complete the stages that are placed, in order. */
+/* Complete the bounce buffers that are placed, in order. */
 void np_place_complete(struct np_lane *lane);
 
 /* Give tokens back without the lock, then account for that under it. */
 long np_tokens_give_back(struct np_lane *lane, const struct np_tokens *tokens);
 void np_tokens_returned(struct np_lane *lane, const struct np_tokens *tokens, long freed);
 
-/* Move the stage's lent fragments, and its tokens, into a loan. */
-int np_loan_make(struct np_lane *lane, struct np_stage *stage);
+/* Move the bounce buffer's lent fragments, and its tokens, into a loan. */
+int np_loan_make(struct np_lane *lane, struct np_bounce *bounce);
 
 #endif

@@ -7,14 +7,14 @@
 
 struct checksum {
 	struct np_job job;
-	struct np_access access;
+	struct np_copy_ref ref;
 	struct np_lane *lane;
 	struct np_chunk *chunk;
 };
 
 static void hand_back(struct np_lane *lane, struct np_chunk *chunk, int status)
 {
-	np_tally_fail(chunk->tally, status);
+	np_result_fail(chunk->result, status);
 	lane->stream.ops->chunk_done(&lane->stream, chunk);
 }
 
@@ -22,7 +22,7 @@ static void checksum_done(struct np_work *work)
 {
 	struct checksum *sum = container_of(work, struct checksum, job.done);
 
-	np_access_end(&sum->lane->transport->fence, &sum->access);
+	np_copy_ref_put(&sum->lane->transport->barrier, &sum->ref);
 	sum->chunk->crc = sum->job.crc;
 	hand_back(sum->lane, sum->chunk, sum->job.result);
 	np_lane_idle(sum->lane);
@@ -67,7 +67,7 @@ static int start_checksum(struct np_lane *lane, struct np_chunk *chunk)
 	sum->job.device = device;
 	sum->job.crc = chunk->crc;
 	lane->busy++;
-	np_access_begin(&lane->transport->fence, &sum->access);
+	np_copy_ref_get(&lane->transport->barrier, &sum->ref);
 	np_job_submit(&sum->job, device->ops->checksum, &lane->worker->loop, checksum_done);
 	return 0;
 }
@@ -78,7 +78,7 @@ void np_lane_retire(struct np_lane *lane, u64 position)
 
 	lane->stream.retired = position;
 	while ((chunk = np_stream_pop_retired(&lane->stream))) {
-		bool check = chunk->checksummed && !chunk->tally->status;
+		bool check = chunk->checksummed && !chunk->result->status;
 		int ret = check ? start_checksum(lane, chunk) : 0;
 
 		if (!check || ret)

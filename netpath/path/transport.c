@@ -4,8 +4,8 @@
 #include "nic/sysfs.h"
 #include "path/path.h"
 
-#define STAGE_BYTES MiB
-#define MAX_STAGES  16
+#define BOUNCE_BYTES MiB
+#define MAX_BOUNCES  16
 
 static int add_interface(struct np_transport *transport, const char *name,
 			 struct netpath_error *err)
@@ -89,9 +89,9 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 	transport->send_only = opts->flags & NETPATH_CTX_SEND_ONLY;
 	pthread_mutex_init(&transport->lock, NULL);
 	pthread_cond_init(&transport->lanes_gone, NULL);
-	np_fence_init(&transport->fence);
-	np_stages_init(&transport->stages, &transport->device, &transport->device, STAGE_BYTES,
-		       MAX_STAGES);
+	np_barrier_init(&transport->barrier);
+	np_bounce_pool_init(&transport->bounce_pool, &transport->device, &transport->device,
+			    BOUNCE_BYTES, MAX_BOUNCES);
 
 	ret = add_interfaces(transport, opts->interfaces, err) ?:
 		      np_device_open(&transport->device, opts->memory, err);
@@ -99,7 +99,7 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 		return ret;
 	transport->device.export = transport->path->export;
 	transport->device.log = &transport->log;
-	ret = np_stages_prepare(&transport->stages, err) ?:
+	ret = np_bounce_pool_prepare(&transport->bounce_pool, err) ?:
 		      np_pools_init(&transport->pools, &transport->device, &transport->log, opts,
 				    err);
 	if (ret)
@@ -122,7 +122,7 @@ err_stop_service:
 err_free_pools:
 	np_pools_free(&transport->pools);
 err_close_device:
-	np_stages_free(&transport->stages);
+	np_bounce_pool_free(&transport->bounce_pool);
 	np_device_close(&transport->device);
 	return ret;
 }
@@ -144,7 +144,7 @@ void np_transport_stop(struct np_transport *transport)
 	pthread_mutex_unlock(&transport->lock);
 	np_loop_stop(&transport->service);
 
-	np_stages_free(&transport->stages);
+	np_bounce_pool_free(&transport->bounce_pool);
 	np_gather_area_free(&transport->gather_area);
 	/* The workers are idle, but may still watch the device. */
 	np_device_close(&transport->device);

@@ -3,11 +3,11 @@
 #ifndef NP_TRANSPORT_H
 #define NP_TRANSPORT_H
 
-#include "base/board.h"
-#include "memory/fence.h"
+#include "base/shared_stats.h"
+#include "memory/barrier.h"
 #include "nic/pool.h"
+#include "path/bounce.h"
 #include "path/devmem/gather.h"
-#include "path/stage.h"
 #include "path/worker.h"
 
 struct np_interface {
@@ -33,11 +33,11 @@ struct np_transport {
 	u32 nr_workers;
 	struct np_loop service; /* for calls that block */
 	struct np_call free_pools; /* its last */
-	struct np_fence fence;
-	struct np_stages stages;
+	struct np_barrier barrier;
+	struct np_bounce_pool bounce_pool;
 	struct np_gather_area gather_area;
 	struct netpath_ctx_stats stats;
-	struct np_board board;
+	struct np_shared_stats shared_stats;
 	u32 nr_lanes;
 	pthread_cond_t lanes_gone;
 

@@ -6,7 +6,7 @@ void np_worker_publish(struct np_worker *worker, bool accepted)
 	if (!worker->published)
 		return;
 	worker->published->node = worker->node == NP_NO_NODE ? NP_SELECT_NO_NODE : worker->node;
-	np_selection_set_load(worker->published, worker->nr_lanes + worker->nr_greetings, accepted);
+	np_selection_set_load(worker->published, worker->nr_lanes + worker->nr_pending, accepted);
 }
 
 void np_worker_add_lane(struct np_worker *worker)

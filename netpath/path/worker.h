@@ -13,7 +13,7 @@ struct np_worker {
 	struct np_loop loop;
 	int node; /* NP_NO_NODE until it is confined to one */
 	u32 nr_lanes;
-	u32 nr_greetings; /* connections from its sockets that may yet become lanes */
+	u32 nr_pending; /* connections from its sockets that may yet become lanes */
 	struct np_select_worker *published; /* the listener's, while that has a selector */
 };
 

@@ -57,18 +57,18 @@ static struct np_chunk *cut_chunk(struct np_transfer *transfer, u8 **at)
 	return chunk;
 }
 
-/* Sends the chunk on @channel or, if that is NULL, asks for it. */
+/* Sends the chunk on @lane or, if that is NULL, asks for it. */
 static int put_chunk(struct np_session *session, struct np_transfer *transfer,
-		     struct np_channel *channel, u8 **at)
+		     struct np_session_lane *lane, u8 **at)
 {
 	struct np_initiator *initiator = &session->initiator;
 	struct np_chunk *chunk;
 	u8 *start;
 
-	start = np_message_begin(at, channel ? NP_MSG_WRITE : NP_MSG_READ,
+	start = np_message_begin(at, lane ? NP_MSG_WRITE : NP_MSG_READ,
 				 transfer->checksummed ? NP_FLAG_CHECKSUM : 0, transfer->op.slot);
-	if (channel)
-		np_put(at, channel->index, 1);
+	if (lane)
+		np_put(at, lane->index, 1);
 	chunk = cut_chunk(transfer, at);
 	if (!chunk) {
 		*at = start;
@@ -76,9 +76,9 @@ static int put_chunk(struct np_session *session, struct np_transfer *transfer,
 	}
 	np_message_end(start, *at);
 
-	if (channel) {
+	if (lane) {
 		chunk->must_send = true;
-		np_channel_append(channel, chunk);
+		np_session_lane_append(lane, chunk);
 	} else {
 		list_add_tail(&chunk->node, &initiator->reads);
 		initiator->reads_weight += NP_CHUNK_WEIGHT(chunk->nr_segments);
@@ -99,16 +99,16 @@ static void put_inline(struct np_transfer *transfer, u8 **at)
 		np_put_bytes(at, np_region_addr(range->region) + range->local_offset,
 			     range->length);
 	np_message_end(start, *at);
-	np_tally_add(&transfer->op.tally, transfer->length, false, true);
+	np_result_add(&transfer->op.result, transfer->length, false, true);
 	transfer->next_range = transfer->nr_ranges;
 }
 
 static bool can_proceed(struct np_session *session, const struct np_transfer *transfer,
-			struct np_channel **channel)
+			struct np_session_lane **lane)
 {
 	const struct np_initiator *initiator = &session->initiator;
 
-	*channel = NULL;
+	*lane = NULL;
 	if (!transfer->opened && !initiator->nr_free_slots)
 		return false;
 	if (transfer->kind == NP_NOTIFY || transfer->fits_inline)
@@ -117,12 +117,12 @@ static bool can_proceed(struct np_session *session, const struct np_transfer *tr
 		return initiator->reads_bytes < READ_AHEAD &&
 		       initiator->reads_weight + NP_CHUNK_WEIGHT(NP_MAX_CHUNK_RANGES) <= NP_WINDOW;
 	/* Even an empty write waits for the lanes, so that it settles the path. */
-	*channel = np_channel_pick(session);
-	return *channel;
+	*lane = np_session_lane_pick(session);
+	return *lane;
 }
 
 static void take_turn(struct np_session *session, struct np_transfer *transfer,
-		      struct np_channel *channel, u8 **at)
+		      struct np_session_lane *lane, u8 **at)
 {
 	struct np_initiator *initiator = &session->initiator;
 	struct netpath_error err;
@@ -135,7 +135,7 @@ static void take_turn(struct np_session *session, struct np_transfer *transfer,
 	if (transfer->fits_inline) {
 		put_inline(transfer, at);
 		session->ops->inlined(session, NP_TX, transfer->length);
-	} else if (transfer->nr_ranges && put_chunk(session, transfer, channel, at)) {
+	} else if (transfer->nr_ranges && put_chunk(session, transfer, lane, at)) {
 		np_fail_nomem(&err);
 		np_session_fail(session, &err, true);
 		return;
@@ -150,10 +150,10 @@ bool np_announce_put(struct np_session *session, u32 queue, u8 **at)
 {
 	struct np_transfer *transfer =
 		list_first(&session->initiator.queues[queue], struct np_transfer, queued);
-	struct np_channel *channel;
+	struct np_session_lane *lane;
 
-	if (!transfer || !can_proceed(session, transfer, &channel))
+	if (!transfer || !can_proceed(session, transfer, &lane))
 		return false;
-	take_turn(session, transfer, channel, at);
+	take_turn(session, transfer, lane, at);
 	return true;
 }

@@ -5,28 +5,28 @@
 /* Granted ahead of demand, so that a small write does not wait a round trip. */
 #define ALLOWANCE (64 * KiB)
 
-static u32 lanes_in_pool(const struct np_channel *channel)
+static u32 lanes_in_pool(const struct np_session_lane *lane)
 {
-	const struct np_session *session = channel->session;
+	const struct np_session *session = lane->session;
 	u32 count = 0;
 
 	for (u32 i = 0; i < session->nr_lanes; i++) {
-		const struct np_stream *other = session->channels[NP_RX][i].stream;
+		const struct np_stream *other = session->lanes[NP_RX][i].stream;
 
-		count += other && other->share.budget == channel->stream->share.budget;
+		count += other && other->share.budget == lane->stream->share.budget;
 	}
 	return count;
 }
 
-static u64 affordable_limit(const struct np_channel *channel)
+static u64 affordable_limit(const struct np_session_lane *lane)
 {
-	const struct np_stream *stream = channel->stream;
+	const struct np_stream *stream = lane->stream;
 	/* Without room to spare, only about what the lane's floor covers anyway. */
 	u64 allowance = np_budget_is_roomy(stream->share.budget) ? ALLOWANCE : 2ULL * stream->mss;
 
 	return min_u64(stream->demand + allowance,
 		       stream->cursor.credit +
-			       np_share_affords(&stream->share, lanes_in_pool(channel)));
+			       np_share_affords(&stream->share, lanes_in_pool(lane)));
 }
 
 /*
@@ -58,19 +58,19 @@ static void tell_kernel(const struct np_stream *stream)
 		__atomic_store_n(stream->granted_bytes, bytes, __ATOMIC_SEQ_CST);
 }
 
-static bool grant(struct np_channel *channel)
+static bool grant(struct np_session_lane *lane)
 {
-	struct np_stream *stream = channel->stream;
+	struct np_stream *stream = lane->stream;
 	bool granted;
 	u64 limit;
 
 	if (!stream->share.budget)
 		return false;
 	np_share_review(&stream->share, stream->limit - stream->cursor.credit);
-	limit = worthwhile_limit(stream, affordable_limit(channel));
+	limit = worthwhile_limit(stream, affordable_limit(lane));
 	granted = limit > stream->limit;
 	if (granted) {
-		stream->limit = channel->limit = limit;
+		stream->limit = lane->limit = limit;
 		np_share_charge(&stream->share, limit - stream->cursor.credit);
 		/* Before the message is even written, or a prompt sender would be dropped. */
 		tell_kernel(stream);
@@ -79,22 +79,22 @@ static bool grant(struct np_channel *channel)
 	return granted;
 }
 
-bool np_credit_put(struct np_channel *channel, u8 **at)
+bool np_credit_put(struct np_session_lane *lane, u8 **at)
 {
-	bool window_moved = channel->weight_retired - channel->weight_reported >= NP_WINDOW / 4;
+	bool window_moved = lane->weight_retired - lane->weight_reported >= NP_WINDOW / 4;
 	u8 *start;
 
-	channel->credit_stale = false;
-	if (!grant(channel) && !window_moved && !channel->report_due)
+	lane->credit_stale = false;
+	if (!grant(lane) && !window_moved && !lane->report_due)
 		return false;
-	channel->report_due = false;
-	channel->weight_reported = channel->weight_retired;
-	channel->received_reported = channel->stream->cursor.bytes;
+	lane->report_due = false;
+	lane->weight_reported = lane->weight_retired;
+	lane->received_reported = lane->stream->cursor.bytes;
 
-	start = np_message_begin(at, NP_MSG_CREDIT, 0, channel->index);
-	np_put(at, channel->limit, 8);
-	np_put(at, channel->weight_reported, 8);
-	np_put(at, channel->received_reported, 8);
+	start = np_message_begin(at, NP_MSG_CREDIT, 0, lane->index);
+	np_put(at, lane->limit, 8);
+	np_put(at, lane->weight_reported, 8);
+	np_put(at, lane->received_reported, 8);
 	np_message_end(start, *at);
 	return true;
 }

@@ -18,33 +18,33 @@ static u32 stall(u32 *stalled_ms, u64 *mark, u64 progress, bool waiting, u32 ela
 	return *stalled_ms;
 }
 
-static u32 tick_channel(struct np_channel *channel, u32 elapsed_ms)
+static u32 tick_lane(struct np_session_lane *lane, u32 elapsed_ms)
 {
-	const struct np_stream *stream = channel->stream;
+	const struct np_stream *stream = lane->stream;
 	u64 progress = stream->cursor.bytes + stream->retired;
 
-	if (channel->direction == NP_TX) {
-		progress += channel->received_reported;
+	if (lane->direction == NP_TX) {
+		progress += lane->received_reported;
 	} else {
 		/* The sender cannot see progress that is hidden in socket buffers. */
-		channel->report_due = channel->received_reported != stream->cursor.bytes;
+		lane->report_due = lane->received_reported != stream->cursor.bytes;
 		/* Pages that other lanes held may be free by now. */
-		channel->credit_stale = true;
+		lane->credit_stale = true;
 	}
-	return stall(&channel->stalled_ms, &channel->mark, progress, !list_empty(&stream->chunks),
+	return stall(&lane->stalled_ms, &lane->mark, progress, !list_empty(&stream->chunks),
 		     elapsed_ms);
 }
 
 static u32 tick_opening(struct np_session *session, u32 elapsed_ms)
 {
-	const struct np_channel *channels = session->channels[NP_TX];
+	const struct np_session_lane *lanes = session->lanes[NP_TX];
 	u32 steps = 0;
 
 	for (u32 i = 0; i < session->nr_lanes; i++)
-		steps +=
-			channels[i].ready + !!channels[i].stream + np_channel_is_open(&channels[i]);
+		steps += lanes[i].ready + !!lanes[i].stream + np_session_lane_is_open(&lanes[i]);
 	return stall(&session->opening_stalled_ms, &session->opening_mark, steps,
-		     session->lanes[NP_TX] != NP_LANES_UNNEEDED && steps < 3 * session->nr_lanes,
+		     session->lanes_state[NP_TX] != NP_LANES_UNNEEDED &&
+			     steps < 3 * session->nr_lanes,
 		     elapsed_ms);
 }
 
@@ -71,13 +71,13 @@ void np_session_tick(struct np_session *session, u32 elapsed_ms)
 	stalled_ms = max_u64(stalled_ms, tick_opening(session, elapsed_ms));
 	for (int direction = NP_TX; direction <= NP_RX; direction++) {
 		for (u32 i = 0; i < session->nr_lanes; i++) {
-			struct np_channel *channel = &session->channels[direction][i];
+			struct np_session_lane *lane = &session->lanes[direction][i];
 
-			if (!channel->stream)
+			if (!lane->stream)
 				continue;
-			stalled_ms = max_u64(stalled_ms, tick_channel(channel, elapsed_ms));
-			if (channel->stalled_ms && channel->stream->stall_cause)
-				cause = channel->stream->stall_cause;
+			stalled_ms = max_u64(stalled_ms, tick_lane(lane, elapsed_ms));
+			if (lane->stalled_ms && lane->stream->stall_cause)
+				cause = lane->stream->stall_cause;
 		}
 	}
 	session->ops->wake(session);

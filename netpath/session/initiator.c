@@ -26,7 +26,7 @@ void np_session_submit(struct np_session *session, struct np_transfer *transfer)
 static const char *outcome(const struct np_session *session, const struct np_transfer *transfer,
 			   int *status)
 {
-	int local = transfer->op.tally.status;
+	int local = transfer->op.result.status;
 
 	*status = transfer->remote_status;
 	if (!transfer->answered) {
@@ -68,7 +68,7 @@ static bool ends_after_chunks(const struct np_transfer *transfer)
 
 static bool wants_cancel(const struct np_transfer *transfer)
 {
-	return (transfer->op.tally.status || transfer->stopped) && !transfer->cancel_sent;
+	return (transfer->op.result.status || transfer->stopped) && !transfer->cancel_sent;
 }
 
 static bool wants_end(const struct np_transfer *transfer)
@@ -128,7 +128,7 @@ void np_session_cancel(struct np_session *session, struct np_transfer *transfer)
 
 	if (session->over || has_landed)
 		return;
-	np_tally_fail(&transfer->op.tally, -ECANCELED);
+	np_result_fail(&transfer->op.result, -ECANCELED);
 	if (!transfer->opened) {
 		transfer->answered = true;
 		transfer->remote_status = -ECANCELED;
@@ -151,14 +151,14 @@ static struct np_chunk *take_read(struct np_initiator *initiator)
 const char *np_on_read_data(struct np_session *session, struct np_message *message)
 {
 	struct np_chunk *chunk = list_first(&session->initiator.reads, struct np_chunk, node);
-	struct np_channel *channel;
+	struct np_session_lane *lane;
 	const char *fault;
 
 	if (!chunk)
 		return "nothing was being read";
-	fault = np_channel_admit(session, message->slot, chunk->nr_segments, &channel);
+	fault = np_session_lane_admit(session, message->slot, chunk->nr_segments, &lane);
 	if (!fault)
-		np_channel_append(channel, take_read(&session->initiator));
+		np_session_lane_append(lane, take_read(&session->initiator));
 	return fault;
 }
 
@@ -169,7 +169,7 @@ const char *np_on_read_skip(struct np_session *session, struct np_message *messa
 	if (!chunk)
 		return "nothing was being read";
 	/* The target's answer will say why, and replaces this. */
-	np_tally_fail(chunk->tally, -EREMOTEIO);
+	np_result_fail(chunk->result, -EREMOTEIO);
 	np_chunk_finish(session, chunk);
 	session->ops->wake(session);
 	return NULL;
@@ -208,7 +208,7 @@ void np_initiator_abort(struct np_session *session)
 	struct np_chunk *chunk;
 
 	while ((chunk = take_read(initiator))) {
-		np_tally_fail(chunk->tally, session->error.code);
+		np_result_fail(chunk->result, session->error.code);
 		np_chunk_finish(session, chunk);
 	}
 	list_for_each_entry_safe(transfer, next, &initiator->transfers, node)

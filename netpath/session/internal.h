@@ -17,7 +17,7 @@ typedef const char *np_handler(struct np_session *session, struct np_message *me
 
 static inline struct np_operation *np_operation_of(const struct np_chunk *chunk)
 {
-	return container_of(chunk->tally, struct np_operation, tally);
+	return container_of(chunk->result, struct np_operation, result);
 }
 
 /* session.c */
@@ -26,34 +26,33 @@ struct np_chunk *np_chunk_new(struct np_operation *op, u32 capacity);
 void np_chunk_finish(struct np_session *session, struct np_chunk *chunk);
 void np_operation_urge(struct np_session *session, struct np_operation *op);
 
-/* channel.c */
+/* lane.c */
 np_handler np_on_want_lanes, np_on_lane_ready, np_on_credit;
-bool np_channels_put(struct np_session *session, u8 **at);
+bool np_lanes_put(struct np_session *session, u8 **at);
 /* The lane that should get the next chunk, or NULL if all have enough to do. */
-struct np_channel *np_channel_pick(struct np_session *session);
+struct np_session_lane *np_session_lane_pick(struct np_session *session);
 /* The lane that the peer announces a chunk of @nr_ranges on, if it may. */
-const char *np_channel_admit(struct np_session *session, u32 index, u32 nr_ranges,
-			     struct np_channel **channel);
-bool np_channel_has_room(const struct np_channel *channel, u32 nr_ranges);
-void np_channel_append(struct np_channel *channel, struct np_chunk *chunk);
+const char *np_session_lane_admit(struct np_session *session, u32 index, u32 nr_ranges,
+				  struct np_session_lane **lane);
+bool np_session_lane_has_room(const struct np_session_lane *lane, u32 nr_ranges);
+void np_session_lane_append(struct np_session_lane *lane, struct np_chunk *chunk);
 
 /* Whether a lane for sending can take payload. */
-static inline bool np_channel_is_open(const struct np_channel *channel)
+static inline bool np_session_lane_is_open(const struct np_session_lane *lane)
 {
-	return channel->ready && channel->stream && !channel->probe_wanted &&
-	       !channel->stream->proving;
+	return lane->ready && lane->stream && !lane->probe_wanted && !lane->stream->proving;
 }
 
 /* probe.c */
 np_handler np_on_probe, np_on_probed;
-bool np_probe_put(struct np_channel *channel, u8 **at);
-bool np_probe_put_answer(struct np_channel *channel, u8 **at);
+bool np_probe_put(struct np_session_lane *lane, u8 **at);
+bool np_probe_put_answer(struct np_session_lane *lane, u8 **at);
 /* The path is through with the probe's chunk, which this frees. */
-void np_probe_retired(struct np_channel *channel, struct np_chunk *chunk);
-void np_probe_free(struct np_channel *channel);
+void np_probe_retired(struct np_session_lane *lane, struct np_chunk *chunk);
+void np_probe_free(struct np_session_lane *lane);
 
 /* credit.c */
-bool np_credit_put(struct np_channel *channel, u8 **at);
+bool np_credit_put(struct np_session_lane *lane, u8 **at);
 
 /* initiator.c */
 np_handler np_on_read_data, np_on_read_skip, np_on_stop, np_on_done;

@@ -18,7 +18,7 @@ void np_session_init(struct np_session *session, const struct np_session_ops *op
 		session->turns[queue] = queue;
 	for (int direction = NP_TX; direction <= NP_RX; direction++)
 		for (int index = 0; index < NETPATH_MAX_LANES; index++)
-			session->channels[direction][index] = (struct np_channel){
+			session->lanes[direction][index] = (struct np_session_lane){
 				.session = session,
 				.direction = direction,
 				.index = index,
@@ -181,8 +181,8 @@ static bool put_next(struct np_session *session, u8 **at)
 		return session->bye_due;
 	}
 	/* Looking for an announcement can be what first needs lanes. */
-	return np_channels_put(session, at) || put_urgent(session, at) ||
-	       put_announcement(session, at) || np_channels_put(session, at);
+	return np_lanes_put(session, at) || put_urgent(session, at) ||
+	       put_announcement(session, at) || np_lanes_put(session, at);
 }
 
 size_t np_session_output(struct np_session *session, u8 *bytes, size_t capacity)
@@ -209,7 +209,7 @@ struct np_chunk *np_chunk_new(struct np_operation *op, u32 capacity)
 	if (!chunk)
 		return NULL;
 	/* Seeding with the chunk's number makes the sum notice chunks that swap places. */
-	*chunk = (struct np_chunk){ .tally = &op->tally,
+	*chunk = (struct np_chunk){ .result = &op->result,
 				    .checksummed = op->checksummed,
 				    .crc = op->next_seed++ };
 	list_init(&chunk->node);
@@ -227,7 +227,7 @@ void np_chunk_finish(struct np_session *session, struct np_chunk *chunk)
 		if (!key)
 			continue;
 		/* A copy that had begun may have run after the key's end. */
-		np_tally_fail(&op->tally, np_key_status(key));
+		np_result_fail(&op->result, np_key_status(key));
 		np_key_put(key);
 	}
 	op->digest += chunk->crc;

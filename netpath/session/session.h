@@ -29,7 +29,7 @@ enum np_kind {
 
 /* What the two ends of a transfer have in common. */
 struct np_operation {
-	struct np_tally tally;
+	struct np_result result;
 	struct list_head urgent; /* while it has a message to send */
 	bool remote; /* the peer initiated it */
 	bool checksummed;
@@ -86,7 +86,7 @@ struct np_session_ops {
 			 const char *reason);
 	/* @moved is the direction of its payload. A failure goes back to the initiator. */
 	int (*notify)(struct np_session *session, const void *bytes, size_t length,
-		      const struct np_tally *tally, enum np_direction moved);
+		      const struct np_result *result, enum np_direction moved);
 	/* Payload went over the control connection. */
 	void (*inlined)(struct np_session *session, enum np_direction direction, u64 bytes);
 	/* The session is over. Its owner must now detach every stream. */
@@ -94,7 +94,7 @@ struct np_session_ops {
 };
 
 /* The session's side of one lane. */
-struct np_channel {
+struct np_session_lane {
 	struct np_session *session;
 	struct np_stream *stream; /* NULL until attached */
 	enum np_direction direction;
@@ -155,8 +155,8 @@ struct np_session {
 	bool connector;
 	u32 nr_lanes; /* 0 until it has started */
 
-	struct np_channel channels[2][NETPATH_MAX_LANES];
-	enum np_lanes_state lanes[2];
+	struct np_session_lane lanes[2][NETPATH_MAX_LANES];
+	enum np_lanes_state lanes_state[2];
 	struct np_initiator initiator;
 	struct np_target target;
 	struct list_head urgent;

@@ -33,9 +33,9 @@ static void locate(struct np_chunk *chunk, const struct np_segment *segment, str
 	struct np_extent extent;
 
 	if (segment->key)
-		np_tally_fail(chunk->tally, np_key_status(segment->key));
+		np_result_fail(chunk->result, np_key_status(segment->key));
 	/* Zeros in place of a write's data could land before its cancellation does. */
-	if (chunk->tally->status && !chunk->must_send) {
+	if (chunk->result->status && !chunk->must_send) {
 		piece->type = NP_PIECE_VOID;
 	} else if (!segment->region) {
 		piece->type = NP_PIECE_LENT;
@@ -68,7 +68,7 @@ bool np_cursor_next(const struct np_stream *stream, struct np_cursor *cursor, u6
 		.length = min_u64(segment->length - cursor->within,
 				  min_u64(max, stream->limit - credit)),
 		.key = segment->key,
-		.tally = chunk->tally,
+		.result = chunk->result,
 		.chunk = chunk,
 	};
 	locate(chunk, segment, piece);
@@ -114,7 +114,7 @@ u64 np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem, bool bou
 	u64 payload = 0;
 
 	for (; np_cursor_next(stream, &stream->cursor, bytes, &piece); bytes -= piece.length) {
-		np_tally_add(piece.tally, piece.length, devmem, bounced);
+		np_result_add(piece.result, piece.length, devmem, bounced);
 		payload += piece.chunk->is_probe ? 0 : piece.length;
 	}
 	stream->ops->progress(stream);
@@ -137,7 +137,7 @@ void np_stream_abandon(struct np_stream *stream, int status)
 
 	stream->cursor.chunk = NULL;
 	while ((chunk = list_pop(&stream->chunks, struct np_chunk, node))) {
-		np_tally_fail(chunk->tally, status);
+		np_result_fail(chunk->result, status);
 		stream->ops->chunk_done(stream, chunk);
 	}
 }

@@ -7,14 +7,14 @@
 #ifndef NP_STREAM_H
 #define NP_STREAM_H
 
-#include "base/board.h"
+#include "base/shared_stats.h"
 #include "memory/key.h"
 #include "nic/budget.h"
 
 #define NP_UNLIMITED (~0ULL)
 
 /* One end's account of one transfer. */
-struct np_tally {
+struct np_result {
 	int status; /* the first failure */
 	u64 bytes;
 	u64 devmem_bytes;
@@ -31,7 +31,7 @@ struct np_segment {
 
 struct np_chunk {
 	struct list_head node;
-	struct np_tally *tally;
+	struct np_result *result;
 	/* A write's source is sent whole even after a failure; see np_cursor_next(). */
 	bool must_send;
 	bool checksummed;
@@ -65,7 +65,7 @@ struct np_piece {
 	u64 offset; /* in the buffer, or under the key if it is lent */
 	u64 length;
 	const struct netpath_key *key;
-	struct np_tally *tally;
+	struct np_result *result;
 	const struct np_chunk *chunk;
 };
 
@@ -73,7 +73,7 @@ enum np_probe_state {
 	NP_PROBE_IDLE,
 	NP_PROBE_DUE, /* set by a sender's path, with @source and @crc */
 	NP_PROBE_SENT,
-	NP_PROBE_OVER, /* set by the session, with @intact and @tally; the path then resets it */
+	NP_PROBE_OVER, /* set by the session, with @intact and @result; the path then resets it */
 };
 
 /* Bytes whose CRC the receiver checks, and which it then discards. */
@@ -82,7 +82,7 @@ struct np_probe {
 	struct np_segment source;
 	u32 crc;
 	bool intact;
-	struct np_tally tally;
+	struct np_result result;
 };
 
 /* This many bytes do not come right by chance. */
@@ -108,7 +108,7 @@ struct np_stream {
 	u64 demand; /* the credit that all announced chunks need */
 	u64 limit; /* the credit granted */
 	u64 *granted_bytes; /* receiving only, or NULL: where the kernel reads the grant */
-	u64 *shown_credit; /* or NULL: where 'netpath stat' reads what is left of it */
+	u64 *credit_stat; /* or NULL: where 'netpath stat' reads what is left of it */
 	struct np_share share; /* receiving only */
 	/* It takes no payload yet. A receiver's path gets probes for as long as it says so. */
 	bool proving;
@@ -135,16 +135,16 @@ void np_cursor_skip(const struct np_stream *stream, struct np_cursor *cursor, u6
  */
 bool np_cursor_resume(const struct np_stream *stream, struct np_cursor *cursor);
 
-static inline void np_tally_add(struct np_tally *tally, u64 bytes, bool devmem, bool bounced)
+static inline void np_result_add(struct np_result *result, u64 bytes, bool devmem, bool bounced)
 {
-	tally->bytes += bytes;
-	tally->devmem_bytes += devmem ? bytes : 0;
-	tally->bounced_bytes += bounced ? bytes : 0;
+	result->bytes += bytes;
+	result->devmem_bytes += devmem ? bytes : 0;
+	result->bounced_bytes += bounced ? bytes : 0;
 }
 
-static inline void np_tally_fail(struct np_tally *tally, int status)
+static inline void np_result_fail(struct np_result *result, int status)
 {
-	tally->status = tally->status ?: status;
+	result->status = result->status ?: status;
 }
 
 /*
@@ -161,10 +161,10 @@ void np_stream_abandon(struct np_stream *stream, int status);
 
 static inline void np_stream_show_credit(const struct np_stream *stream)
 {
-	if (stream->shown_credit)
-		np_board_set(stream->shown_credit, stream->limit == NP_UNLIMITED ?
-							   NP_BOARD_NONE :
-							   stream->limit - stream->cursor.credit);
+	if (stream->credit_stat)
+		np_stat_set(stream->credit_stat, stream->limit == NP_UNLIMITED ?
+							 NP_STAT_NONE :
+							 stream->limit - stream->cursor.credit);
 }
 
 static inline u64 np_stream_backlog(const struct np_stream *stream)

@@ -53,11 +53,11 @@ static void settle(struct np_session *session, struct np_request *request)
 
 	request->settled = true;
 	if (op->checksummed && op->digest != request->expected_digest)
-		np_tally_fail(&op->tally, -EBADMSG);
-	if (request->notifies && !op->tally.status)
-		op->tally.status = session->ops->notify(session, request->notification,
-							request->notification_length, &op->tally,
-							request->moved);
+		np_result_fail(&op->result, -EBADMSG);
+	if (request->notifies && !op->result.status)
+		op->result.status = session->ops->notify(session, request->notification,
+							 request->notification_length, &op->result,
+							 request->moved);
 }
 
 void np_target_advance(struct np_session *session, struct np_operation *op)
@@ -73,7 +73,7 @@ void np_target_advance(struct np_session *session, struct np_operation *op)
 	}
 	if (request->ended && !op->nr_chunks)
 		settle(session, request);
-	if (request->settled || (op->tally.status && !request->ended && !request->stop_sent))
+	if (request->settled || (op->result.status && !request->ended && !request->stop_sent))
 		np_operation_urge(session, op);
 }
 
@@ -88,7 +88,7 @@ bool np_target_put_urgent(struct np_session *session, struct np_operation *op, u
 		return true;
 	}
 	start = np_message_begin(at, NP_MSG_DONE, 0, op->slot);
-	np_put(at, np_status_to_wire(op->tally.status), 2);
+	np_put(at, np_status_to_wire(op->result.status), 2);
 	np_message_end(start, *at);
 	free_request(session, request);
 	return true;
@@ -99,14 +99,14 @@ static void claim_segment(struct np_session *session, struct np_operation *op,
 			  const struct np_key_claim *claim, struct np_segment *segment)
 {
 	*segment = (struct np_segment){ .offset = claim->offset, .length = claim->length };
-	if (op->tally.status)
+	if (op->result.status)
 		return;
-	op->tally.status = np_keys_claim(session->keys, claim, &segment->key);
+	op->result.status = np_keys_claim(session->keys, claim, &segment->key);
 	if (!segment->key)
 		return;
 	segment->region = segment->key->region;
 	if (!segment->region && op->checksummed)
-		op->tally.status = -EOPNOTSUPP;
+		op->result.status = -EOPNOTSUPP;
 }
 
 /* Makes a chunk of the next @count ranges of @body. */
@@ -145,14 +145,14 @@ static size_t ranges_left(const struct np_reader *body)
 
 const char *np_on_write(struct np_session *session, struct np_message *message)
 {
-	u32 lane = np_get(&message->body, 1);
+	u32 index = np_get(&message->body, 1);
 	size_t count = ranges_left(&message->body);
-	struct np_channel *channel;
+	struct np_session_lane *lane;
 	struct np_request *request;
 	struct np_chunk *chunk;
 	const char *fault;
 
-	fault = np_channel_admit(session, lane, count, &channel);
+	fault = np_session_lane_admit(session, index, count, &lane);
 	if (!fault)
 		fault = open_request(session, message, &request);
 	if (!fault)
@@ -160,7 +160,7 @@ const char *np_on_write(struct np_session *session, struct np_message *message)
 				   &chunk);
 	if (fault)
 		return fault;
-	np_channel_append(channel, chunk);
+	np_session_lane_append(lane, chunk);
 	np_target_advance(session, &request->op);
 	return NULL;
 }
@@ -171,14 +171,14 @@ static void land_inline(struct np_chunk *chunk, const u8 *bytes)
 
 	for (const struct np_segment *segment = chunk->segments; segment < end; segment++)
 		if (!segment->region || !segment->region->direct)
-			np_tally_fail(chunk->tally, -EOPNOTSUPP);
-	if (chunk->tally->status)
+			np_result_fail(chunk->result, -EOPNOTSUPP);
+	if (chunk->result->status)
 		return;
 	for (const struct np_segment *segment = chunk->segments; segment < end; segment++) {
 		memcpy(np_region_addr(segment->region) + segment->offset, bytes, segment->length);
 		bytes += segment->length;
 	}
-	np_tally_add(chunk->tally, chunk->length, false, true);
+	np_result_add(chunk->result, chunk->length, false, true);
 }
 
 const char *np_on_write_inline(struct np_session *session, struct np_message *message)
@@ -241,20 +241,20 @@ static struct np_chunk *take_reply(struct np_target *target)
 bool np_target_put_reply(struct np_session *session, u8 **at)
 {
 	struct np_chunk *chunk = list_first(&session->target.replies, struct np_chunk, node);
-	struct np_channel *channel;
+	struct np_session_lane *lane;
 
 	if (!chunk)
 		return false;
-	if (chunk->tally->status) {
+	if (chunk->result->status) {
 		np_message_put_empty(at, NP_MSG_READ_SKIP, 0);
 		np_chunk_finish(session, take_reply(&session->target));
 		return true;
 	}
-	channel = np_channel_pick(session);
-	if (!channel)
+	lane = np_session_lane_pick(session);
+	if (!lane)
 		return false;
-	np_message_put_empty(at, NP_MSG_READ_DATA, channel->index);
-	np_channel_append(channel, take_reply(&session->target));
+	np_message_put_empty(at, NP_MSG_READ_DATA, lane->index);
+	np_session_lane_append(lane, take_reply(&session->target));
 	return true;
 }
 
@@ -290,7 +290,7 @@ const char *np_on_cancel(struct np_session *session, struct np_message *message)
 	/* It can cross our DONE on the wire. */
 	if (!request || request->settled)
 		return NULL;
-	np_tally_fail(&request->op.tally, -ECANCELED);
+	np_result_fail(&request->op.result, -ECANCELED);
 	request->ended = true;
 	np_target_advance(session, &request->op);
 	session->ops->wake(session);
@@ -309,7 +309,7 @@ void np_target_abort(struct np_session *session)
 
 		if (!request || request->settled)
 			continue;
-		np_tally_fail(&request->op.tally, session->error.code);
+		np_result_fail(&request->op.result, session->error.code);
 		np_target_advance(session, &request->op);
 	}
 }

@@ -247,7 +247,7 @@ int netpath_store_get_stats(struct netpath_store *store, struct netpath_store_st
 	struct netpath_store_stats stats = {};
 	int ret = store->ops->stats(store, &stats, err);
 
-	return ret ?: np_result_deliver(result, &stats, sizeof(stats), err);
+	return ret ?: np_sized_deliver(result, &stats, sizeof(stats), err);
 }
 
 int netpath_store_serve(struct netpath_store *store, const char *address, struct netpath_error *err)

@@ -16,8 +16,8 @@ static struct netpath_peer *rogue_at_server;
 
 static u64 alloc_failures(void)
 {
-	struct np_port *port =
-		list_first(&server->ctx->transport.pools.ports, struct np_port, node);
+	struct np_rx_nic *port =
+		list_first(&server->ctx->transport.pools.ports, struct np_rx_nic, node);
 	u64 count;
 
 	rig_enter(SERVER);

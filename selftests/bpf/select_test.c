@@ -239,7 +239,7 @@ static void full_pool(void)
 
 	init(server, 2, 2);
 	rig_open_server(&rig);
-	pool = list_first(&server->ctx->transport.pools.ports, struct np_port, node)->pools;
+	pool = list_first(&server->ctx->transport.pools.ports, struct np_rx_nic, node)->pools;
 	np_lock(server->ctx);
 	pool->budget.pages = 0;
 	np_unlock(server->ctx);

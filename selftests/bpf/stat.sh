@@ -62,7 +62,7 @@ finds_a_leak() {
 	forge cookie "$(jq '.flows[0].flow' "$tmp/stat.out")"
 	run_stat --interval 0
 	expect_line stat " *[0-9]+ +$leaker_pid leak_tokens +192.0.2.1:[0-9]+ +rx +devmem +sim0:$queue +- +312.5K +- +$kept +- +- +[0-9]+"
-	expect_line stat " *[0-9]+ +$forger_pid forge_board .*"
+	expect_line stat " *[0-9]+ +$forger_pid forge_stats .*"
 }
 
 # The sum lies between what the buckets' lower and upper bounds add up to.

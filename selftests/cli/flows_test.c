@@ -80,7 +80,7 @@ TEST(a_tracer_that_was_closed_loses_to_one_that_went_on)
 	}
 }
 
-TEST(a_board_cannot_take_over_the_socket_of_another_process)
+TEST(shared_statistics_cannot_take_over_the_socket_of_another_process)
 {
 	struct snapshot snapshot = {};
 

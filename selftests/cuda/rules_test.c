@@ -46,7 +46,7 @@ static void one_launch(void)
 
 	pair_start(8 * MiB);
 	job.device = &client->ctx->transport.device;
-	for (u64 i = 0; i < NP_STAGE_FRAGMENTS; i++)
+	for (u64 i = 0; i < NP_BOUNCE_FRAGMENTS; i++)
 		CHECK(!np_job_add(&job,
 				  &(struct np_copy){ here.region->buffers, here.region->buffers,
 						     i * BLOCK + 1, 4 * MiB + i * BLOCK, 4000 }));

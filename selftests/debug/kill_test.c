@@ -22,17 +22,17 @@ enum stage {
 };
 
 /* Shared by the victim and the test. */
-static volatile struct board {
+static volatile struct shared_stats {
 	enum stage stage;
 	u64 began[STAGES];
 	u16 port;
 	u32 victim_rkey, survivor_rkey;
-} * board;
+} * shared_stats;
 
 static void reach(enum stage stage)
 {
-	board->began[stage] = np_now();
-	board->stage = stage;
+	shared_stats->began[stage] = np_now();
+	shared_stats->stage = stage;
 }
 
 static void copy_at_length(struct end *end)
@@ -57,10 +57,10 @@ static void find_peer(struct end *end, bool listens)
 
 	if (listens) {
 		CHECK_OK(end_listen(end, &port));
-		board->port = port;
+		shared_stats->port = port;
 		CHECK_OK(end_accept(end));
 	} else {
-		CHECK_OK(end_connect(end, board->port));
+		CHECK_OK(end_connect(end, shared_stats->port));
 	}
 }
 
@@ -70,10 +70,10 @@ static void talk(struct end *end, bool listens)
 	find_peer(end, listens);
 	CHECK_OK(end_wait(end, DMAPLANE_RDMA_ESTABLISHED));
 	reach(REGISTERING);
-	board->victim_rkey = end_open_window(end);
-	CHECK_SOON(board->survivor_rkey);
+	shared_stats->victim_rkey = end_open_window(end);
+	CHECK_SOON(shared_stats->survivor_rkey);
 	reach(TRANSFERRING);
-	traffic_start(end, board->survivor_rkey);
+	traffic_start(end, shared_stats->survivor_rkey);
 	for (u32 done = 0; done < 20;)
 		done += traffic_renew(end);
 }
@@ -115,15 +115,16 @@ static void play_peer(struct end *end, enum job job, bool *transferring)
 	if (*transferring) {
 		traffic_renew(end);
 	} else if (!end->endpoint) {
-		if (job == LISTENS && board->port)
+		if (job == LISTENS && shared_stats->port)
 			find_peer(end, false);
-	} else if (board->survivor_rkey && board->victim_rkey) {
-		traffic_start(end, board->victim_rkey);
+	} else if (shared_stats->survivor_rkey && shared_stats->victim_rkey) {
+		traffic_start(end, shared_stats->victim_rkey);
 		*transferring = true;
-	} else if (!board->survivor_rkey && end_query(end).state == DMAPLANE_RDMA_ESTABLISHED) {
+	} else if (!shared_stats->survivor_rkey &&
+		   end_query(end).state == DMAPLANE_RDMA_ESTABLISHED) {
 		cqe = ledger_run(&end->channel, sqe);
 		CHECK_OK(cqe.result);
-		board->survivor_rkey = cqe.value;
+		shared_stats->survivor_rkey = cqe.value;
 	}
 }
 
@@ -135,11 +136,11 @@ static void kill_at(struct end *survivor, enum job job, enum stage stage, u64 de
 	int status;
 	pid_t pid;
 
-	*board = (struct board){ 0 };
+	*shared_stats = (struct shared_stats){ 0 };
 	if (job == CONNECTS)
 		find_peer(survivor, true);
 	pid = start_victim(job);
-	while (board->stage < stage || np_now() < board->began[stage] + delay) {
+	while (shared_stats->stage < stage || np_now() < shared_stats->began[stage] + delay) {
 		CHECK(np_now() < deadline);
 		play_peer(survivor, job, &transferring);
 		usleep(200);
@@ -148,7 +149,7 @@ static void kill_at(struct end *survivor, enum job job, enum stage stage, u64 de
 	CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 
 	/* The victim's kernel says goodbye for it, if it got as far as a connection. */
-	if (board->began[REGISTERING] && board->survivor_rkey) {
+	if (shared_stats->began[REGISTERING] && shared_stats->survivor_rkey) {
 		traffic_drain(survivor);
 		CHECK(is_one_of(end_wait(survivor, DMAPLANE_RDMA_CLOSED),
 				ERRORS(ECONNRESET, ETIMEDOUT)));
@@ -156,7 +157,7 @@ static void kill_at(struct end *survivor, enum job job, enum stage stage, u64 de
 	traffic_stop(survivor);
 }
 
-static u64 length_of(const struct board *run, enum stage stage)
+static u64 length_of(const struct shared_stats *run, enum stage stage)
 {
 	enum stage next = stage + 1;
 
@@ -168,13 +169,13 @@ static u64 length_of(const struct board *run, enum stage stage)
 static void kill_in_each_stage(enum job job)
 {
 	static struct end survivor;
-	struct board whole;
+	struct shared_stats whole;
 	int64_t bytes;
 
 	end_open(&survivor, SIDE_B);
 	/* A whole life first, to learn how long each stage takes on this machine. */
 	kill_at(&survivor, job, DONE, 0);
-	whole = *board;
+	whole = *shared_stats;
 	bytes = END_BYTES + survivor.channel.ring.layout.map_size;
 	for (int round = 0; round < ROUNDS; round++) {
 		for (enum stage stage = OPENING; stage < DONE; stage++) {
@@ -191,8 +192,8 @@ FIXTURE(victim){};
 
 FIXTURE_SETUP(victim)
 {
-	board = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	CHECK(board != MAP_FAILED);
+	shared_stats = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	CHECK(shared_stats != MAP_FAILED);
 	dice_start();
 	CHECK_OK(load("dmaplane_rdma"));
 }

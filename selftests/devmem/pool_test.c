@@ -53,7 +53,7 @@ static void start(u64 length, bool coalesce, u32 lanes)
 	server->opts.rx_page_size = 4096;
 	server->opts.lanes = lanes;
 	pair_start(length);
-	pool = list_first(&server->ctx->transport.pools.ports, struct np_port, node)->pools;
+	pool = list_first(&server->ctx->transport.pools.ports, struct np_rx_nic, node)->pools;
 	failures_at_start = alloc_failures();
 	CHECK(!on_simnic() || pool->limits.posted.pages == 256);
 }
@@ -164,7 +164,7 @@ static u64 read_a_pile(struct np_lane *lane)
 
 	pause_reading(lane, true);
 	write_area(client, &here, &lent, NULL);
-	while (readable_bytes(lane) <= (u64)NP_STAGE_FRAGMENTS * TINY_MSS)
+	while (readable_bytes(lane) <= (u64)NP_BOUNCE_FRAGMENTS * TINY_MSS)
 		CHECK(np_retry_until(deadline));
 	pause_reading(lane, false);
 
@@ -202,9 +202,9 @@ static void more_fragments_than_fit(void)
 	lane = server->peer->slots[NP_RX][0].lane;
 
 	/* How TCP cuts a pile into packets and reads is not ours to say. */
-	for (int pile = 0; pile < 8 && most < NP_STAGE_FRAGMENTS; pile++)
+	for (int pile = 0; pile < 8 && most < NP_BOUNCE_FRAGMENTS; pile++)
 		most = read_a_pile(lane);
-	CHECK_EQ(most, NP_STAGE_FRAGMENTS);
+	CHECK_EQ(most, NP_BOUNCE_FRAGMENTS);
 	stop();
 }
 

@@ -140,11 +140,11 @@ static void start_stalled_write(u32 stall_ms)
 
 static bool revocation_waits(void)
 {
-	struct np_exposure *window;
+	struct np_nic_ref *window;
 	bool waits;
 
 	np_lock(server->ctx);
-	window = list_first(&server->ctx->transport.fence.exposures, struct np_exposure, node);
+	window = list_first(&server->ctx->transport.fence.exposures, struct np_nic_ref, node);
 	waits = window && window->key->revoked;
 	np_unlock(server->ctx);
 	return waits;
@@ -184,7 +184,7 @@ static void revoke_needs_no_help(void)
 	expect_no_event(server, 0);
 	wait_for_direct_window(server);
 
-	CHECK(ms_to_revoke(&there) > NP_EXPOSURE_GRACE_MS * 9 / 10);
+	CHECK(ms_to_revoke(&there) > NP_NIC_REF_GRACE_MS * 9 / 10);
 	revoked = true;
 	area_fill(&there, 3);
 	CHECK_EQ(next_status(server, PEER_LOST), -ETIMEDOUT);

@@ -13,7 +13,7 @@
 static struct np_device device;
 static struct np_pools pools;
 static struct np_pool *pool;
-static struct np_ward lane;
+static struct np_nic_flow lane;
 static int sender, receiver;
 static u64 position;
 
@@ -30,7 +30,7 @@ static void start(void)
 					 .pool_size = 4 * MiB };
 	static char stream[STREAM_BYTES];
 	union np_address address;
-	struct np_port *port;
+	struct np_rx_nic *port;
 	struct np_link link;
 	int listener;
 
@@ -49,9 +49,9 @@ static void start(void)
 	rig_enter(SERVER);
 	await(listener, POLLIN);
 	receiver = np_socket_accept(listener);
-	CHECK_OK(np_pool_oversee(&pools, pool, &lane, receiver, &rig_error));
-	if (lane.overseen.grant)
-		lane.overseen.grant->granted = STREAM_BYTES;
+	CHECK_OK(np_pool_add_flow(&pools, pool, &lane, receiver, &rig_error));
+	if (lane.bpf.grant)
+		lane.bpf.grant->granted = STREAM_BYTES;
 	CHECK_OK(np_pool_steer(&pools, pool, &lane, &rig_error));
 
 	pattern_fill(stream, 1, 0, sizeof(stream));
@@ -70,7 +70,7 @@ static void stop(void)
 	close(sender);
 	close(receiver);
 	np_pool_unsteer(&pools, pool, &lane);
-	np_pool_forget(&pools, pool, &lane);
+	np_pool_remove_flow(&pools, pool, &lane);
 	np_pools_free(&pools);
 	np_device_close(&device);
 }

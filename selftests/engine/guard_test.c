@@ -158,7 +158,7 @@ static void silence(void)
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
 		fds[i] = dial();
 	np_lock(server->ctx);
-	waiting = server->ctx->nr_greetings;
+	waiting = server->ctx->nr_pending;
 	np_unlock(server->ctx);
 	CHECK(waiting <= 512);
 	CHECK(mallinfo2().uordblks < heap + 3 * MiB);

@@ -48,6 +48,6 @@ expect_valid_metrics() {
 
 # forge MODE [ARG]: see the tool. Sets $forger_pid.
 forge() {
-	start forger "$PWD/$BUILD/selftests/tools/forge_board" "$@"
+	start forger "$PWD/$BUILD/selftests/tools/forge_stats" "$@"
 	wait_for 30 grep -q ready "$tmp/forger.err"
 }

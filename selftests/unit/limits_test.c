@@ -221,7 +221,7 @@ TEST_F(pair, credit_reports_what_was_never_announced)
 
 TEST_F(pair, false_reports_do_not_pile_up_replies)
 {
-	const struct np_channel *channel = &self->b->session.channels[NP_TX][0];
+	const struct np_session_lane *channel = &self->b->session.lanes[NP_TX][0];
 	struct sim_job *job;
 	u8 *at = body + KiB;
 

@@ -6,7 +6,7 @@
 
 static u64 moved(const struct sim_job *job)
 {
-	return job->transfer.op.tally.bytes;
+	return job->transfer.op.result.bytes;
 }
 
 /* How much of a large transfer moves while a small one, submitted later, is under way. */

@@ -123,6 +123,6 @@ static inline u8 *sim_consumer_of(const struct netpath_key *key)
 void sim_lane_init(struct sim_end *end, enum np_direction direction, u32 index);
 bool sim_lane_step(struct sim_lane *lane, u32 step);
 /* Finish the copies and checksums that have started, as revoking a key does. */
-void sim_lane_fence(struct sim_lane *lane);
+void sim_lane_barrier(struct sim_lane *lane);
 
 #endif

@@ -172,7 +172,7 @@ void sim_job_revoke(struct sim_job *job)
 	np_keys_revoke(&owner->node->keys, job->key);
 	for (int direction = NP_TX; direction <= NP_RX; direction++)
 		for (u32 i = 0; i < owner->link->nr_lanes; i++)
-			sim_lane_fence(&owner->lanes[direction][i]);
+			sim_lane_barrier(&owner->lanes[direction][i]);
 	poison(job, &job->remote);
 	np_key_put(job->key);
 }
@@ -212,7 +212,7 @@ static void check_outcome(struct sim_job *job, int status)
 		  status);
 	if (!status) {
 		sim_check(has_landed(job), "transfer %u succeeded with wrong bytes", job->id);
-		sim_check(job->transfer.op.tally.bytes == job->spec.length,
+		sim_check(job->transfer.op.result.bytes == job->spec.length,
 			  "transfer %u miscounted its bytes", job->id);
 		sim_check(job->notified == !!job->notification,
 			  "transfer %u succeeded without its notification", job->id);

@@ -136,7 +136,7 @@ static void retire(struct sim_lane *lane, u64 position)
 
 	lane->stream.retired = position;
 	while ((chunk = np_stream_pop_retired(&lane->stream))) {
-		if (chunk->checksummed && !chunk->tally->status)
+		if (chunk->checksummed && !chunk->result->status)
 			list_add_tail(&chunk->node, &lane->summing);
 		else
 			lane->stream.ops->chunk_done(&lane->stream, chunk);
@@ -166,7 +166,7 @@ static bool receive(struct sim_lane *lane)
 		part->to = sim_consumer_of(piece.key) + piece.offset;
 	else if (piece.type == NP_PIECE_MEMORY)
 		part->to = (u8 *)piece.buffer->addr + piece.offset;
-	np_tally_add(piece.tally, piece.length, stream->mss, !stream->mss);
+	np_result_add(piece.result, piece.length, stream->mss, !stream->mss);
 
 	lane->wire_bytes -= piece.length;
 	packet->taken += piece.length;
@@ -230,8 +230,8 @@ static bool checksum(struct sim_lane *lane)
 		const struct np_segment *segment = &chunk->segments[i];
 
 		if (segment->key)
-			np_tally_fail(chunk->tally, np_key_status(segment->key));
-		if (chunk->tally->status)
+			np_result_fail(chunk->result, np_key_status(segment->key));
+		if (chunk->result->status)
 			break;
 		chunk->crc = crc32(chunk->crc,
 				   (u8 *)np_region_addr(segment->region) + segment->offset,
@@ -241,7 +241,7 @@ static bool checksum(struct sim_lane *lane)
 	return true;
 }
 
-void sim_lane_fence(struct sim_lane *lane)
+void sim_lane_barrier(struct sim_lane *lane)
 {
 	while (place(lane) || checksum(lane))
 		;
@@ -254,7 +254,7 @@ static bool stop(struct sim_lane *lane)
 
 	if (!session->over || lane->stopped)
 		return false;
-	sim_lane_fence(lane);
+	sim_lane_barrier(lane);
 	while ((packet = list_pop(&lane->wire, struct packet, node))) {
 		lane->end->node->pages_out -= packet->pages;
 		free(packet);

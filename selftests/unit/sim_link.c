@@ -37,11 +37,11 @@ static void complete(struct np_session *session, struct np_transfer *transfer, i
 }
 
 static int notify(struct np_session *session, const void *bytes, size_t length,
-		  const struct np_tally *tally, enum np_direction moved)
+		  const struct np_result *result, enum np_direction moved)
 {
 	sim_check(length <= NETPATH_MAX_NOTIFICATION, "a notification has %zu bytes", length);
 	if (!end_of(session)->link->forged)
-		sim_job_notified(end_of(session)->peer, bytes, length, tally->bytes);
+		sim_job_notified(end_of(session)->peer, bytes, length, result->bytes);
 	return 0;
 }
 

@@ -7,7 +7,7 @@
 #include "cli/agent/manage.h"
 #include "cli/cli.h"
 #include "nic/agent.h"
-#include "nic/steward.h"
+#include "nic/control.h"
 
 enum {
 	OPTION_DEV = 256,

@@ -38,8 +38,7 @@ static void count_cpus(struct subject *subject)
 {
 	struct bitmask *allowed;
 
-	subject->node = numa_available() < 0 ? NP_NO_NODE :
-					       np_link_numa_node(&subject->nic.link);
+	subject->node = numa_available() < 0 ? NP_NO_NODE : np_link_numa_node(&subject->nic.link);
 	if (subject->node == NP_NO_NODE)
 		return;
 	allowed = numa_allocate_cpumask();

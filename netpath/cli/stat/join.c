@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Making one flow of all that is known of a socket. Several processes can have
- * it open, several tracers can follow it, and any board can claim it.
+ * it open, several tracers can follow it, and any shared_stats can claim it.
  */
 #include "cli/stat/sources.h"
 
@@ -66,7 +66,7 @@ static void absorb(struct flow *flow, const struct flow *part)
 	flow->sources |= part->sources;
 }
 
-/* That the kernel finds the socket in a process counts for more than a board's word. */
+/* That the kernel finds the socket in a process counts for more than shared statistics's word. */
 static int claim_of(const struct flow *flow)
 {
 	return 2 * flow_has(flow, SOURCE_SOCKETS) + flow_has(flow, SOURCE_PROCESSES);

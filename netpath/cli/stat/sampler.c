@@ -31,7 +31,7 @@ static void take(const struct sampler *sampler, struct snapshot *snapshot)
 {
 	struct netpath_error *missing = snapshot->missing;
 
-	read_boards(snapshot, &missing[SOURCE_PROCESSES]);
+	read_shared_stats(snapshot, &missing[SOURCE_PROCESSES]);
 	snapshot->taken_at = np_now();
 	if (!np_bpf_check_level(NP_BPF_GUARD, &missing[SOURCE_GUARDS]))
 		read_guards(snapshot, &missing[SOURCE_GUARDS]);

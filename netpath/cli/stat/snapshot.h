@@ -13,7 +13,7 @@
 #include "base/address.h"
 
 enum source {
-	SOURCE_PROCESSES, /* the boards of the programs that use the library */
+	SOURCE_PROCESSES, /* the shared statistics of the programs that use the library */
 	SOURCE_GUARDS,
 	SOURCE_TRACERS,
 	SOURCE_SOCKETS,

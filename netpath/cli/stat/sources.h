@@ -5,8 +5,8 @@
 
 #include "cli/stat/snapshot.h"
 
-/* boards.c */
-int read_boards(struct snapshot *snapshot, struct netpath_error *err);
+/* shared statistics.c */
+int read_shared_stats(struct snapshot *snapshot, struct netpath_error *err);
 
 /* guards.c */
 int read_guards(struct snapshot *snapshot, struct netpath_error *err);

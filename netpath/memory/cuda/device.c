@@ -78,8 +78,8 @@ static int start(struct np_gpu *gpu, struct netpath_error *err)
 	for (u32 i = 0; i < NP_COPIERS && !ret; i++)
 		ret = np_copier_start(&gpu->copiers[i], gpu, err);
 	if (!ret)
-		ret = np_thread_start(&gpu->gatekeeper, np_gatekeeper, gpu, err);
-	gpu->gatekeeper_running = !ret;
+		ret = np_thread_start(&gpu->event_poller, np_gpu_event_poller, gpu, err);
+	gpu->event_poller_running = !ret;
 	return ret;
 }
 
@@ -89,11 +89,11 @@ static void stop(struct np_gpu *gpu)
 	pthread_mutex_lock(&gpu->lock);
 	gpu->stopping = true;
 	pthread_cond_broadcast(&gpu->job_added);
-	pthread_cond_signal(&gpu->gate_added);
+	pthread_cond_signal(&gpu->dependency_added);
 	pthread_mutex_unlock(&gpu->lock);
 
-	if (gpu->gatekeeper_running)
-		pthread_join(gpu->gatekeeper, NULL);
+	if (gpu->event_poller_running)
+		pthread_join(gpu->event_poller, NULL);
 	for (u32 i = 0; i < NP_COPIERS; i++)
 		np_copier_stop(&gpu->copiers[i]);
 	if (gpu->side_stream)
@@ -134,10 +134,10 @@ static int cuda_open(struct np_device *device, const char *argument, struct netp
 	pthread_mutex_init(&gpu->export_lock, NULL);
 	pthread_mutex_init(&gpu->scan_lock, NULL);
 	pthread_cond_init(&gpu->job_added, NULL);
-	pthread_cond_init(&gpu->gate_added, NULL);
+	pthread_cond_init(&gpu->dependency_added, NULL);
 	list_init(&gpu->jobs);
 	list_init(&gpu->scan_kernels);
-	list_init(&gpu->new_gates);
+	list_init(&gpu->new_dependencies);
 
 	ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
 	if (!ret) {
@@ -159,7 +159,7 @@ static int cuda_check_exports(const struct np_device *device, struct netpath_err
 const struct np_memory_ops np_memory_cuda = {
 	.name = "cuda",
 	.exports = true,
-	.stages_up_front = true,
+	.bounce_up_front = true,
 	.open = cuda_open,
 	.close = cuda_close,
 	.check_exports = cuda_check_exports,
@@ -168,7 +168,7 @@ const struct np_memory_ops np_memory_cuda = {
 	.free = np_gpu_free,
 	.copy = np_gpu_submit,
 	.checksum = np_gpu_submit,
-	.add_gate = np_gpu_add_gate,
+	.add_dependency = np_gpu_add_dependency,
 	.open_scan = np_gpu_open_scan,
 	.scan = np_gpu_scan,
 	.close_scan = np_gpu_close_scan,

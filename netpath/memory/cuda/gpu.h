@@ -3,7 +3,7 @@
  * A GPU as a memory device.
  *
  * Copiers run its jobs: threads with a stream each, so that no event loop ever
- * waits for the GPU. A gatekeeper thread watches the application's streams.
+ * waits for the GPU. A poller thread watches the application's streams.
  * Other threads borrow the CUDA context for one call, and get their own back.
  */
 #ifndef NP_CUDA_GPU_H
@@ -50,15 +50,15 @@ struct np_gpu {
 	struct CUfunc_st *scan_kernel;
 	struct CUstream_st *side_stream; /* for clearing and scanning, on the caller's thread */
 	struct np_copier copiers[NP_COPIERS];
-	pthread_t gatekeeper;
-	bool gatekeeper_running;
+	pthread_t event_poller;
+	bool event_poller_running;
 
 	/* Guards the next group. Nests inside the context's lock. */
 	pthread_mutex_t lock;
 	struct list_head jobs;
-	struct list_head new_gates;
+	struct list_head new_dependencies;
 	pthread_cond_t job_added;
-	pthread_cond_t gate_added;
+	pthread_cond_t dependency_added;
 	bool stopping;
 
 	/* Held while NVRTC compiles. */
@@ -97,8 +97,9 @@ int np_gpu_open_scan(struct np_scan *scan, struct netpath_error *err);
 int np_gpu_scan(struct np_scan *scan, struct netpath_error *err);
 void np_gpu_close_scan(struct np_scan *scan);
 
-/* gate.c */
-int np_gpu_add_gate(struct np_device *device, struct np_gate *gate, struct netpath_error *err);
-void *np_gatekeeper(void *gpu);
+/* dependency.c */
+int np_gpu_add_dependency(struct np_device *device, struct np_dependency *dependency,
+			  struct netpath_error *err);
+void *np_gpu_event_poller(void *gpu);
 
 #endif

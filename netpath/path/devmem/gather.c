@@ -67,7 +67,7 @@ static void gathered(struct np_work *work)
 	struct np_gather *gather = container_of(work, struct np_gather, job.done);
 	struct np_lane *lane = gather->lane;
 
-	np_access_end(&lane->transport->fence, &gather->access);
+	np_copy_ref_put(&lane->transport->barrier, &gather->ref);
 	lane->io_busy = false;
 	np_lane_idle(lane);
 	if (gather->job.result)
@@ -116,7 +116,7 @@ bool np_gather_start(struct np_gather *gather, np_piece_filter_fn *wanted, void 
 	gather->held |= gather->slot;
 	lane->io_busy = true;
 	lane->busy++;
-	np_access_begin(&lane->transport->fence, &gather->access);
+	np_copy_ref_get(&lane->transport->barrier, &gather->ref);
 	np_job_submit(&gather->job, gather->job.device->ops->copy, &lane->worker->loop, gathered);
 	return true;
 }

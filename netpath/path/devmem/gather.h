@@ -10,7 +10,7 @@
 #ifndef NP_GATHER_H
 #define NP_GATHER_H
 
-#include "memory/fence.h"
+#include "memory/barrier.h"
 #include "memory/region.h"
 #include "nic/tx_binding.h"
 
@@ -40,7 +40,7 @@ struct np_gather {
 	u64 offset; /* in the area, of what is left to send */
 	u64 length;
 	struct np_job job;
-	struct np_access access;
+	struct np_copy_ref ref;
 };
 
 void np_gather_area_free(struct np_gather_area *area);

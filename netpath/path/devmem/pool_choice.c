@@ -5,11 +5,11 @@
 
 _Static_assert(NP_MAX_WORKERS <= 64, "a pool has one bit for each worker");
 
-static struct np_pool *least_shared(struct np_port *port)
+static struct np_pool *least_shared(struct np_rx_nic *nic)
 {
-	struct np_pool *best = port->pools;
+	struct np_pool *best = nic->pools;
 
-	for (struct np_pool *pool = best + 1; pool < port->pools + port->nr_pools; pool++)
+	for (struct np_pool *pool = best + 1; pool < nic->pools + nic->nr_pools; pool++)
 		if (__builtin_popcountll(pool->workers) < __builtin_popcountll(best->workers))
 			best = pool;
 	return best;
@@ -20,15 +20,15 @@ static struct np_pool *least_shared(struct np_port *port)
  * A fixed mapping would not do: where lanes alternate between two NICs, so do
  * the workers, and each NIC would use only every other queue.
  */
-static void adopt_pools(const struct np_lane *lane, struct np_port *port, u64 worker)
+static void adopt_pools(const struct np_lane *lane, struct np_rx_nic *nic, u64 worker)
 {
 	const struct np_transport *transport = lane->transport;
 	u32 nr_free = 0, nr_waiting = 1, share;
 	u64 served = 0;
 
-	for (u32 i = 0; i < port->nr_pools; i++) {
-		served |= port->pools[i].workers;
-		nr_free += !port->pools[i].workers;
+	for (u32 i = 0; i < nic->nr_pools; i++) {
+		served |= nic->pools[i].workers;
+		nr_free += !nic->pools[i].workers;
 	}
 	if (served & worker)
 		return;
@@ -36,7 +36,7 @@ static void adopt_pools(const struct np_lane *lane, struct np_port *port, u64 wo
 		nr_waiting += !((served | worker) >> i & 1) &&
 			      !np_worker_is_far(&transport->workers[i], lane->node);
 	for (share = DIV_ROUND_UP(nr_free, nr_waiting) ?: 1; share; share--)
-		least_shared(port)->workers |= worker;
+		least_shared(nic)->workers |= worker;
 }
 
 /* Supplied pools can differ in size, so the one with the fewest lanes may be full. */
@@ -45,28 +45,28 @@ static u64 fullness(const struct np_pool *pool, u32 mss)
 	return (u64)!np_budget_has_floor(&pool->budget, mss) << 32 | pool->budget.floors;
 }
 
-static struct np_pool *emptiest(struct np_port *port, u64 worker, u32 mss)
+static struct np_pool *emptiest(struct np_rx_nic *nic, u64 worker, u32 mss)
 {
 	struct np_pool *best = NULL;
 
-	for (struct np_pool *pool = port->pools; pool < port->pools + port->nr_pools; pool++)
+	for (struct np_pool *pool = nic->pools; pool < nic->pools + nic->nr_pools; pool++)
 		if ((worker == ANY_WORKER || pool->workers & worker) &&
 		    (!best || fullness(pool, mss) < fullness(best, mss)))
 			best = pool;
 	return best;
 }
 
-struct np_pool *np_pool_choose(struct np_lane *lane, struct np_port *port, u32 mss)
+struct np_pool *np_pool_choose(struct np_lane *lane, struct np_rx_nic *nic, u32 mss)
 {
 	u64 worker = 1ULL << (lane->worker - lane->transport->workers);
 	struct np_pool *pool;
 
-	adopt_pools(lane, port, worker);
-	pool = emptiest(port, worker, mss);
+	adopt_pools(lane, nic, worker);
+	pool = emptiest(nic, worker, mss);
 	if (np_share_join(&lane->stream.share, &pool->budget, mss))
 		return pool;
 	/* Another worker's queue costs some locality, and no queue at all a copy. */
-	pool = emptiest(port, ANY_WORKER, mss);
+	pool = emptiest(nic, ANY_WORKER, mss);
 	np_share_join(&lane->stream.share, &pool->budget, mss);
 	return pool;
 }

@@ -13,6 +13,6 @@
  * Give @lane, which has a worker, a share of that worker's emptiest pool, or of
  * another's if that is full. Returns the pool that it joined or else tried last.
  */
-struct np_pool *np_pool_choose(struct np_lane *lane, struct np_port *port, u32 mss);
+struct np_pool *np_pool_choose(struct np_lane *lane, struct np_rx_nic *nic, u32 mss);
 
 #endif

@@ -41,7 +41,7 @@ static bool is_withdrawn(const struct np_prover *prover)
 	const struct netpath_key *key = prover->lane->stream.probe.source.key;
 
 	return !np_lane_is_live(prover->lane) || (key && np_key_status(key)) ||
-	       (prover->held && prover->held->tally->status);
+	       (prover->held && prover->held->result->status);
 }
 
 static bool is_telling(const u8 *sample, u32 length)
@@ -61,7 +61,7 @@ static void sampled(struct np_work *work)
 	u32 crc = crc32_z(0, prover->sample, probe->source.length);
 	struct netpath_error err;
 
-	np_access_end(&lane->transport->fence, &prover->access);
+	np_copy_ref_put(&lane->transport->barrier, &prover->ref);
 	np_lane_idle(lane);
 	if (prover->job.result || is_withdrawn(prover) ||
 	    !is_telling(prover->sample, probe->source.length) ||
@@ -90,7 +90,7 @@ static void take_sample(struct np_prover *prover)
 		return;
 	}
 	lane->busy++;
-	np_access_begin(&lane->transport->fence, &prover->access);
+	np_copy_ref_get(&lane->transport->barrier, &prover->ref);
 	np_job_submit(&prover->job, prover->job.device->ops->copy, &lane->worker->loop, sampled);
 }
 
@@ -120,7 +120,7 @@ void np_prove_at_cursor(struct np_prover *prover, struct np_tx_binding *tx)
 	if (prover->tx || ahead.bytes < prover->sampled_until ||
 	    !np_cursor_next(stream, &ahead, NP_SAMPLE_BYTES, &piece) ||
 	    piece.type != NP_PIECE_MEMORY || piece.length < NP_PROOF_BYTES ||
-	    !np_can_expose(piece.key))
+	    !np_key_allows_nic_ref(piece.key))
 		return;
 	source = piece.chunk->segments[stream->cursor.segment];
 	source.offset += stream->cursor.within;
@@ -138,7 +138,7 @@ void np_prover_pump(struct np_prover *prover)
 	if (probe->state != NP_PROBE_OVER)
 		return;
 	probe->state = NP_PROBE_IDLE;
-	if (is_withdrawn(prover) || probe->tally.devmem_bytes != probe->source.length) {
+	if (is_withdrawn(prover) || probe->result.devmem_bytes != probe->source.length) {
 		np_prover_end(prover);
 	} else if (probe->intact) {
 		prover->tx->proven = true;

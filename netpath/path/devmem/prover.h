@@ -23,7 +23,7 @@ struct np_prover {
 	u64 sampled_until; /* in the stream */
 	u32 mismatches;
 	struct np_job job;
-	struct np_access access;
+	struct np_copy_ref ref;
 	struct np_buffer host;
 	u8 sample[NP_SAMPLE_BYTES];
 };

@@ -47,7 +47,7 @@ enum steering {
 struct receiver {
 	struct np_lane *lane;
 	struct np_pool *pool;
-	struct np_ward ward;
+	struct np_nic_flow flow;
 	struct np_timer overrun_check;
 	struct np_timer next_probe;
 	u32 misses;
@@ -65,14 +65,14 @@ struct receiver {
 };
 
 /* Fails with -EAGAIN if the lane's floor is only in use for now. */
-static int try_pools(struct receiver *receiver, struct np_port *port, u32 mss)
+static int try_pools(struct receiver *receiver, struct np_rx_nic *nic, u32 mss)
 {
 	struct np_lane *lane = receiver->lane;
 	int ret = 0;
 
 	pthread_mutex_lock(&lane->transport->lock);
 	np_lane_find_worker(lane);
-	receiver->pool = np_pool_choose(lane, port, mss);
+	receiver->pool = np_pool_choose(lane, nic, mss);
 	lane->stream.proving = !receiver->pool->proven;
 	if (!lane->stream.share.budget)
 		ret = np_budget_has_floor(&receiver->pool->budget, mss) ? -EAGAIN : -ENOBUFS;
@@ -80,14 +80,14 @@ static int try_pools(struct receiver *receiver, struct np_port *port, u32 mss)
 	return ret;
 }
 
-static int join_pool(struct receiver *receiver, struct np_port *port, struct netpath_error *err)
+static int join_pool(struct receiver *receiver, struct np_rx_nic *nic, struct netpath_error *err)
 {
 	int mss = np_socket_get(receiver->lane->fd, IPPROTO_TCP, TCP_MAXSEG);
 	u64 deadline = np_now() + JOIN_WAIT;
 	int ret;
 
 	/* Lanes can come faster than those before them use up their credit. */
-	while ((ret = try_pools(receiver, port, mss > 64 ? mss : 64)) == -EAGAIN &&
+	while ((ret = try_pools(receiver, nic, mss > 64 ? mss : 64)) == -EAGAIN &&
 	       np_now() >= receiver->pool->no_waiting_until)
 		if (!np_retry_until(deadline))
 			receiver->pool->no_waiting_until = deadline + 10 * JOIN_WAIT;
@@ -96,23 +96,23 @@ static int join_pool(struct receiver *receiver, struct np_port *port, struct net
 	return np_fail(
 		err, -ENOBUFS,
 		"the receive pool of %s has no room for another lane; use a larger pool or smaller pages",
-		port->link.name);
+		nic->link.name);
 }
 
-/* Only this thread adds lanes, so a port that has none stays so while it is revived. */
-static int get_port(struct np_transport *transport, const struct np_link *link,
-		    struct np_port **port, struct netpath_error *err)
+/* Only this thread adds lanes, so a NIC that has none stays so while it is revived. */
+static int get_nic(struct np_transport *transport, const struct np_link *link,
+		   struct np_rx_nic **nic, struct netpath_error *err)
 {
-	int ret = np_pools_get(&transport->pools, link, port, err);
+	int ret = np_pools_get(&transport->pools, link, nic, err);
 	bool has_lanes = false;
 
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&transport->lock);
-	for (u32 i = 0; i < (*port)->nr_pools; i++)
-		has_lanes |= (*port)->pools[i].budget.floors != 0;
+	for (u32 i = 0; i < (*nic)->nr_pools; i++)
+		has_lanes |= (*nic)->pools[i].budget.floors != 0;
 	pthread_mutex_unlock(&transport->lock);
-	return has_lanes ? 0 : np_port_revive(&transport->pools, *port, err);
+	return has_lanes ? 0 : np_rx_nic_revive(&transport->pools, *nic, err);
 }
 
 /* The excess never arrives, so the lane would otherwise only seem to stall. */
@@ -121,7 +121,7 @@ static bool cut_off_overrun(struct receiver *receiver)
 	struct np_lane *lane = receiver->lane;
 	struct netpath_error err;
 
-	if (!np_overseen_overran(&receiver->ward.overseen))
+	if (!np_bpf_flow_overran(&receiver->flow.bpf))
 		return false;
 	if (!lane->faulted) {
 		np_error_set(
@@ -152,7 +152,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 {
 	struct np_transport *transport = lane->transport;
 	struct receiver *receiver;
-	struct np_port *port;
+	struct np_rx_nic *nic;
 	int ret;
 
 	ret = np_devmem_check(transport, link, false, err) ?: np_devmem_check_peer(lane, err);
@@ -164,27 +164,27 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	receiver->lane = lane;
 	np_timer_init(&receiver->overrun_check, check_overrun);
 	np_timer_init(&receiver->next_probe, ask_again);
-	ret = get_port(transport, link, &port, err) ?: join_pool(receiver, port, err);
+	ret = get_nic(transport, link, &nic, err) ?: join_pool(receiver, nic, err);
 	if (ret)
 		goto err_free;
-	ret = np_pool_oversee(&transport->pools, receiver->pool, &receiver->ward, lane->fd, err);
+	ret = np_pool_add_flow(&transport->pools, receiver->pool, &receiver->flow, lane->fd, err);
 	if (ret)
 		goto err_leave_pool;
-	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->ward, err);
+	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->flow, err);
 	if (ret)
 		goto err_forget;
 
-	if (receiver->ward.overseen.grant)
-		lane->stream.granted_bytes = &receiver->ward.overseen.grant->granted;
+	if (receiver->flow.bpf.grant)
+		lane->stream.granted_bytes = &receiver->flow.bpf.grant->granted;
 	np_socket_set(lane->fd, IPPROTO_TCP, TCP_INQ, 1);
 	lane->path_data = receiver;
-	lane->shown->queue = receiver->pool->queue;
+	lane->stats->queue = receiver->pool->queue;
 	np_error_set(err, 0, "%s queue %u receives straight into a dma-buf", link->name,
 		     receiver->pool->queue);
 	return 0;
 
 err_forget:
-	np_pool_forget(&transport->pools, receiver->pool, &receiver->ward);
+	np_pool_remove_flow(&transport->pools, receiver->pool, &receiver->flow);
 err_leave_pool:
 	pthread_mutex_lock(&transport->lock);
 	np_share_leave(&lane->stream.share);
@@ -200,8 +200,8 @@ static void detach(struct np_lane *lane)
 	struct receiver *receiver = lane->path_data;
 
 	if (receiver->steering != RESTING && receiver->steering != UNFIT)
-		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->ward);
-	np_pool_forget(&lane->transport->pools, receiver->pool, &receiver->ward);
+		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->flow);
+	np_pool_remove_flow(&lane->transport->pools, receiver->pool, &receiver->flow);
 	free(receiver);
 }
 
@@ -209,7 +209,7 @@ static void run_rule_check(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
-	if (np_pool_check(&receiver->lane->transport->pools, receiver->pool, &receiver->ward,
+	if (np_pool_check(&receiver->lane->transport->pools, receiver->pool, &receiver->flow,
 			  &receiver->loss))
 		receiver->outcome = RULE_LOST;
 }
@@ -230,21 +230,21 @@ static void run_dry_check(struct np_call *call)
 		receiver->outcome = np_path_is_strict(lane->transport, false) ? STARVED : RESTING;
 	/* The lane's own data may be what holds the pool, waiting for a retransmission. */
 	if (receiver->outcome == RESTING)
-		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->ward);
+		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->flow);
 }
 
 static void run_resteer(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
-	if (!np_pool_steer(&receiver->lane->transport->pools, receiver->pool, &receiver->ward,
+	if (!np_pool_steer(&receiver->lane->transport->pools, receiver->pool, &receiver->flow,
 			   NULL))
 		receiver->outcome = STEERED;
 }
 
 static void report_dry_pool(struct receiver *receiver)
 {
-	const char *name = receiver->pool->port->link.name;
+	const char *name = receiver->pool->nic->link.name;
 	struct np_lane *lane = receiver->lane;
 	u32 queue = receiver->pool->queue;
 
@@ -253,7 +253,7 @@ static void report_dry_pool(struct receiver *receiver)
 	       receiver->steering == RESTING ? "goes through host memory" : "waits");
 	if (receiver->steering == RESTING) {
 		lane->transport->stats.unsteers++;
-		np_board_add(&lane->shown->unsteers, 1);
+		np_stat_add(&lane->stats->unsteers, 1);
 		return;
 	}
 	np_error_set(
@@ -299,23 +299,23 @@ static void run_leave(struct np_call *call)
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
 	if (receiver->outcome != RESTING)
-		np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->ward);
+		np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->flow);
 	receiver->outcome = UNFIT;
 }
 
 /* A failure is not kept with the pool, or one peer could spoil it for all. */
 static void judge_probe(struct receiver *receiver)
 {
-	const struct np_link *link = &receiver->pool->port->link;
+	const struct np_link *link = &receiver->pool->nic->link;
 	struct np_lane *lane = receiver->lane;
 	const struct np_probe *probe = &lane->stream.probe;
 
-	if (probe->intact && probe->tally.devmem_bytes >= NP_PROOF_BYTES)
+	if (probe->intact && probe->result.devmem_bytes >= NP_PROOF_BYTES)
 		receiver->pool->proven = true;
 	if (lane->effective == NETPATH_PATH_TCP || (probe->intact && receiver->pool->proven)) {
 		lane->stream.proving = false;
 		answer_probe(lane);
-	} else if (!probe->intact && probe->tally.devmem_bytes) {
+	} else if (!probe->intact && probe->result.devmem_bytes) {
 		np_devmem_dma_is_lost(link, false, &receiver->loss);
 		start_service(receiver, run_leave);
 	} else if (receiver->misses < MAX_MISSES) {
@@ -370,7 +370,7 @@ static void saw_host_bytes(struct receiver *receiver)
 
 static void add_token(struct receiver *receiver, const struct np_fragment *fragment, u64 *last_page)
 {
-	struct np_tokens *tokens = &receiver->lane->stage->tokens;
+	struct np_tokens *tokens = &receiver->lane->bounce->tokens;
 	u64 page = fragment->offset / receiver->pool->budget.page_size;
 
 	tokens->nr_ranges = np_tokens_add(tokens->ranges, tokens->nr_ranges, fragment->token);
@@ -401,14 +401,14 @@ static void receive_done(struct np_io *io)
 			np_error_set(
 				&err, -ENOLINK,
 				"payload arrived in a dma-buf that is not its lane's; delete the ntuple rule of %s that diverts it",
-				pool->port->link.name);
+				pool->nic->link.name);
 			np_lane_fail(lane, &err);
 		}
 		if (fragment.in_dmabuf && !pool->proven && !lane->stream.proving) {
 			np_error_set(
 				&err, -ENOLINK,
 				"payload arrived in a pool that its lane has left; delete the ntuple rule of %s that diverts it",
-				pool->port->link.name);
+				pool->nic->link.name);
 			np_lane_fail(lane, &err);
 		}
 		host_bytes |= !fragment.in_dmabuf;
@@ -428,7 +428,7 @@ static void pump(struct np_lane *lane)
 	if (cut_off_overrun(receiver))
 		return;
 	/* An idle lane gets no ticks, and what woke it may be the start of a flood. */
-	if (!lane->stream.cursor.chunk && receiver->ward.overseen.grant)
+	if (!lane->stream.cursor.chunk && receiver->flow.bpf.grant)
 		np_timer_start(&receiver->overrun_check, &lane->worker->loop, OVERRUN_CHECK_MS);
 	if (lane->hold_placed && !receiver->servicing) {
 		lane->hold_placed = false;
@@ -438,14 +438,14 @@ static void pump(struct np_lane *lane)
 	    !np_timer_pending(&receiver->next_probe))
 		judge_probe(receiver);
 	if (!lane->io_busy)
-		np_lane_batch_wakeups(lane, lane->stages->size);
+		np_lane_batch_wakeups(lane, lane->bounce_pool->size);
 	length = np_lane_can_io(lane) ? np_place_prepare(lane) : 0;
 	if (!length)
 		return;
-	np_lane_submit(lane, np_lane_use_stage(lane, 0, length), receive_done);
+	np_lane_submit(lane, np_lane_use_bounce(lane, 0, length), receive_done);
 	lane->io.flags |= NP_MSG_SOCK_DEVMEM;
-	lane->io.msg.msg_control = lane->stage->control;
-	lane->io.msg.msg_controllen = sizeof(lane->stage->control);
+	lane->io.msg.msg_control = lane->bounce->control;
+	lane->io.msg.msg_controllen = sizeof(lane->bounce->control);
 }
 
 static bool drained(struct np_lane *lane)

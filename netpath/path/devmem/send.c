@@ -22,7 +22,7 @@ struct pending_send {
 	u64 end; /* in the stream, with the ordinary sends that followed it */
 	u32 slot; /* of gathered ranges, if this was its last send */
 	bool completed;
-	struct np_exposure exposure; /* until then, TCP can read the memory again */
+	struct np_nic_ref nic_ref; /* until then, TCP can read the memory again */
 };
 
 enum route {
@@ -57,7 +57,7 @@ struct sender {
 
 	/* A bind in progress. */
 	struct np_call bind_call;
-	struct np_access bind_access;
+	struct np_copy_ref bind_access;
 	struct np_buffer *to_bind;
 	struct np_tx_binding *bound;
 };
@@ -134,7 +134,8 @@ static enum route route_of(const struct sender *sender, const struct np_piece *p
 	if (!tx || tx->failure.code)
 		return tx ? BOUNCED : UNBOUND;
 	/* What only a NIC can read has nothing to be compared with, and no other way out. */
-	if (!reachable || ((tx->proven || piece->chunk->is_probe) && np_can_expose(piece->key)))
+	if (!reachable ||
+	    ((tx->proven || piece->chunk->is_probe) && np_key_allows_nic_ref(piece->key)))
 		return IN_PLACE;
 	return np_gather_is_usable(&sender->gather) && !piece->chunk->is_probe ? GATHERED : BOUNCED;
 }
@@ -186,7 +187,7 @@ static void bind_done(struct np_call *call)
 	else if (tx->failure.code)
 		np_log(&lane->transport->log, NETPATH_LOG_WARNING, "a region is bounced: %s",
 		       tx->failure.message);
-	np_access_end(&lane->transport->fence, &sender->bind_access);
+	np_copy_ref_put(&lane->transport->barrier, &sender->bind_access);
 	lane->io_busy = false;
 	np_lane_idle(lane);
 }
@@ -199,7 +200,7 @@ static void start_bind(struct sender *sender, struct np_buffer *buffer)
 	sender->bind_call = (struct np_call){ .run = run_bind, .done = bind_done };
 	lane->io_busy = true;
 	lane->busy++;
-	np_access_begin(&lane->transport->fence, &sender->bind_access);
+	np_copy_ref_get(&lane->transport->barrier, &sender->bind_access);
 	/* Not on the service thread, where revocation could wait behind a NIC restart. */
 	np_call_queue(&lane->worker->loop, &sender->bind_call);
 }
@@ -226,7 +227,7 @@ static void reap_done(struct np_io *io)
 
 		send->completed |= id - first <= last - first;
 		if (send->completed)
-			np_exposure_end(&lane->transport->fence, &send->exposure);
+			np_nic_ref_put(&lane->transport->barrier, &send->nic_ref);
 	}
 	for (; sender->oldest != sender->next; sender->oldest++) {
 		const struct pending_send *send = &sender->pending[sender->oldest % MAX_PENDING];
@@ -279,7 +280,7 @@ static void zerocopy_done(struct np_io *io)
 	}
 	sent = np_lane_io_done(lane, np_lane_io_was_short(lane));
 	if (!sent) {
-		np_exposure_end(&lane->transport->fence, &send->exposure);
+		np_nic_ref_put(&lane->transport->barrier, &send->nic_ref);
 		return;
 	}
 	np_frags_sent(&sender->frags, lane->iov, io->msg.msg_iovlen, sent);
@@ -323,7 +324,7 @@ static void submit(struct sender *sender, size_t count, const struct np_tx_bindi
 {
 	struct np_lane *lane = sender->lane;
 
-	np_lane_expose(lane, &sender->pending[sender->next % MAX_PENDING].exposure, key);
+	np_lane_get_nic_ref(lane, &sender->pending[sender->next % MAX_PENDING].nic_ref, key);
 	np_lane_submit(lane, count, zerocopy_done);
 	lane->io.flags |= MSG_ZEROCOPY | np_frags_send_flags(&sender->frags);
 	np_send_from_binding(&lane->io.msg, &sender->control, tx->binding.id);
@@ -416,7 +417,7 @@ static void pump(struct np_lane *lane)
 			send_gathered(sender);
 		return;
 	}
-	route = lane->stage ? BOUNCED : route_of(sender, &piece);
+	route = lane->bounce ? BOUNCED : route_of(sender, &piece);
 	if (route == BOUNCED)
 		np_tcp_send(lane, goes_by_devmem, sender, bounced_done);
 	else if (route == UNBOUND)

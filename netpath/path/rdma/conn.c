@@ -4,8 +4,8 @@
 
 #include "path/rdma/conn.h"
 
-#define STAGE_BYTES (512 * KiB)
-#define MAX_STAGES  4
+#define BOUNCE_BYTES (512 * KiB)
+#define MAX_BOUNCES  4
 
 struct offer {
 	u8 token[NP_ENDPOINT_TOKEN_BYTES];
@@ -33,14 +33,14 @@ int np_rdma_attach(struct np_lane *lane, size_t size, const struct np_link *link
 	conn = calloc(1, size);
 	if (!conn)
 		return np_fail_nomem(err);
-	conn->lane = conn->mailbox.lane = lane;
+	conn->lane = conn->oob.lane = lane;
 	conn->rdma = transport->path_data;
 	conn->link = *link;
 	conn->terms = terms;
 	conn->terms.interface = conn->link.name;
-	np_stages_init(&conn->stages, conn->rdma->device, &transport->device, STAGE_BYTES,
-		       MAX_STAGES);
-	lane->stages = &conn->stages;
+	np_bounce_pool_init(&conn->bounce_pool, conn->rdma->device, &transport->device,
+			    BOUNCE_BYTES, MAX_BOUNCES);
+	lane->bounce_pool = &conn->bounce_pool;
 	lane->path_data = conn;
 	return 0;
 }
@@ -49,7 +49,7 @@ void np_rdma_detach(struct np_lane *lane)
 {
 	struct np_rdma_conn *conn = lane->path_data;
 
-	np_stages_free(&conn->stages);
+	np_bounce_pool_free(&conn->bounce_pool);
 	free(conn);
 }
 
@@ -140,7 +140,7 @@ static void opened(struct np_call *call)
 	if (conn->lane->sends)
 		return;
 	memcpy(offer.token, conn->terms.token, sizeof(offer.token));
-	np_mailbox_put(&conn->mailbox, &offer, sizeof(offer));
+	np_oob_put(&conn->oob, &offer, sizeof(offer));
 }
 
 /* The peer names only a port, so it cannot send us to another host. */
@@ -148,7 +148,7 @@ static bool take_offer(struct np_rdma_conn *conn)
 {
 	struct offer offer;
 
-	if (!np_mailbox_take(&conn->mailbox, &offer, sizeof(offer)))
+	if (!np_oob_take(&conn->oob, &offer, sizeof(offer)))
 		return false;
 	memcpy(conn->terms.token, offer.token, sizeof(offer.token));
 	np_address_set_port(&conn->terms.remote, le16toh(offer.port));

@@ -12,7 +12,7 @@
 #define NP_RDMA_CONN_H
 
 #include "path/rdma/endpoint.h"
-#include "path/rdma/mailbox.h"
+#include "path/rdma/oob.h"
 #include "path/rdma/rdma.h"
 
 #define NP_RDMA_MAX_WINDOWS 8 /* that a receiver keeps open */
@@ -38,9 +38,9 @@ struct np_rdma_conn {
 	struct np_commands *commands;
 	enum np_rdma_state state;
 	u32 nr_commands; /* that have not completed */
-	struct np_mailbox mailbox;
+	struct np_oob oob;
 	/* Its own: a peer can hold one for long, or leave in it what was there before. */
-	struct np_stages stages;
+	struct np_bounce_pool bounce_pool;
 
 	/* While @servicing, these belong to the rdma path's service thread. */
 	bool servicing;

@@ -2,7 +2,7 @@
 /*
  * The rdma path's receiver. It cuts what is announced into windows, each open to
  * the peer only from its grant until the write that ends it. A direct window is
- * the destination itself. Any other is a stage, which is then placed.
+ * the destination itself. Any other is a bounce buffer, which is then placed.
  */
 #include <endian.h>
 
@@ -30,8 +30,8 @@ struct window {
 	u32 rkey;
 	u64 offset; /* in its buffer */
 	u64 length;
-	struct np_stage *stage; /* NULL if it is direct */
-	struct np_exposure exposure;
+	struct np_bounce *bounce; /* NULL if it is direct */
+	struct np_nic_ref nic_ref;
 };
 
 struct receiver {
@@ -61,7 +61,7 @@ static void deregistered(void *owner, const struct dmaplane_cqe *cqe)
 	if (!np_rdma_completed(window->conn, cqe))
 		return;
 	window->state = CLOSED;
-	np_exposure_end(&window->conn->lane->transport->fence, &window->exposure);
+	np_nic_ref_put(&window->conn->lane->transport->barrier, &window->nic_ref);
 }
 
 /* The peer could go on writing, so nothing has landed until the window is closed. */
@@ -94,7 +94,7 @@ static void registered(void *owner, const struct dmaplane_cqe *cqe)
 }
 
 static void open_window(struct receiver *receiver, const struct np_piece *run,
-			struct np_stage *stage)
+			struct np_bounce *bounce)
 {
 	struct window *window = window_at(receiver, receiver->next);
 	struct np_rdma_conn *conn = &receiver->conn;
@@ -112,9 +112,9 @@ static void open_window(struct receiver *receiver, const struct np_piece *run,
 		.serial = receiver->next++,
 		.offset = run->offset,
 		.length = run->length,
-		.stage = stage,
+		.bounce = bounce,
 	};
-	np_lane_expose(conn->lane, &window->exposure, run->key);
+	np_lane_get_nic_ref(conn->lane, &window->nic_ref, run->key);
 	/* In this order, so that the receive is posted before the peer hears of the window. */
 	np_rdma_submit_one(conn, receive, filled, window);
 	np_rdma_submit_one(conn, open, registered, window);
@@ -151,14 +151,14 @@ static bool next_run(const struct np_stream *stream, struct np_cursor *cursor, u
 	return run->length >= MIN_DIRECT || run->length == chunk->length;
 }
 
-/* The stage takes what lies between here, past @first, and the next direct run. */
-static void open_staged(struct receiver *receiver, const struct np_piece *first)
+/* The bounce buffer takes what lies between here, past @first, and the next direct run. */
+static void open_bounced(struct receiver *receiver, const struct np_piece *first)
 {
 	struct np_lane *lane = receiver->conn.lane;
 	u64 max = receiver->conn.facts.max_window;
-	u64 room = min_u64(lane->stage->buffer.size, max);
-	struct np_piece whole = { .buffer = &lane->stage->buffer };
-	struct np_stage *stage = lane->stage;
+	u64 room = min_u64(lane->bounce->buffer.size, max);
+	struct np_piece whole = { .buffer = &lane->bounce->buffer };
+	struct np_bounce *bounce = lane->bounce;
 	struct np_cursor further;
 	struct np_piece run = *first;
 
@@ -170,8 +170,8 @@ static void open_staged(struct receiver *receiver, const struct np_piece *first)
 		further = receiver->ahead;
 	} while (whole.length < room && further.chunk &&
 		 !next_run(&lane->stream, &further, max, &run));
-	lane->stage = NULL;
-	open_window(receiver, &whole, stage);
+	lane->bounce = NULL;
+	open_window(receiver, &whole, bounce);
 }
 
 static bool open_next(struct receiver *receiver)
@@ -190,7 +190,7 @@ static bool open_next(struct receiver *receiver)
 		receiver->ahead = further;
 		open_window(receiver, &run, NULL);
 	} else if (np_place_prepare(lane)) {
-		open_staged(receiver, &run);
+		open_bounced(receiver, &run);
 	} else {
 		return false;
 	}
@@ -207,7 +207,7 @@ static bool grant_next(struct receiver *receiver)
 	};
 
 	if (receiver->next_grant == receiver->next || window->state != OPEN ||
-	    !np_mailbox_put(&receiver->conn.mailbox, &grant, sizeof(grant)))
+	    !np_oob_put(&receiver->conn.oob, &grant, sizeof(grant)))
 		return false;
 	window->state = GRANTED;
 	receiver->next_grant++;
@@ -219,13 +219,13 @@ static bool land_next(struct receiver *receiver)
 	struct window *window = window_at(receiver, receiver->oldest);
 	struct np_lane *lane = receiver->conn.lane;
 
-	/* Bytes retire in order, so a direct window waits for the stages before it. */
+	/* Bytes retire in order, so a direct window waits for the bounce buffers before it. */
 	if (receiver->oldest == receiver->next || window->state != CLOSED ||
-	    (!window->stage && lane->nr_placing))
+	    (!window->bounce && lane->nr_placing))
 		return false;
 	receiver->oldest++;
-	if (window->stage) {
-		lane->stage = window->stage;
+	if (window->bounce) {
+		lane->bounce = window->bounce;
 		np_place_add(lane, NULL, 0, window->length);
 		np_place_submit(lane);
 	} else {
@@ -243,7 +243,7 @@ static void pump(struct np_lane *lane)
 		while (np_lane_is_live(lane) &&
 		       (land_next(receiver) || grant_next(receiver) || open_next(receiver)))
 			;
-	np_mailbox_pump(&receiver->conn.mailbox);
+	np_oob_pump(&receiver->conn.oob);
 }
 
 static bool drained(struct np_lane *lane)
@@ -255,9 +255,9 @@ static bool drained(struct np_lane *lane)
 	while (receiver->oldest != receiver->next) {
 		struct window *window = window_at(receiver, receiver->oldest++);
 
-		np_exposure_end(&lane->transport->fence, &window->exposure);
-		if (window->stage)
-			np_stage_put(lane->stages, window->stage);
+		np_nic_ref_put(&lane->transport->barrier, &window->nic_ref);
+		if (window->bounce)
+			np_bounce_put(lane->bounce_pool, window->bounce);
 	}
 	return true;
 }

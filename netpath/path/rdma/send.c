@@ -2,7 +2,7 @@
 /*
  * The rdma path's sender. It fills each granted window in order, gathering from
  * memory that the engine reaches. The rest, and very short ranges, it copies into a
- * stage first. The last write of a window carries the window's serial number as
+ * bounce buffer first. The last write of a window carries the window's serial number as
  * its immediate.
  */
 #include <endian.h>
@@ -15,8 +15,8 @@
 struct write {
 	struct sender *sender;
 	u64 end; /* in the stream */
-	struct np_stage *stage; /* its source, if it has one */
-	struct np_exposure exposure;
+	struct np_bounce *bounce; /* its source, if it has one */
+	struct np_nic_ref nic_ref;
 };
 
 struct sender {
@@ -49,9 +49,9 @@ static void written(void *owner, const struct dmaplane_cqe *cqe)
 	struct sender *sender = write->sender;
 	struct np_lane *lane = sender->conn.lane;
 
-	np_exposure_end(&lane->transport->fence, &write->exposure);
-	if (write->stage)
-		np_stage_put(lane->stages, write->stage);
+	np_nic_ref_put(&lane->transport->barrier, &write->nic_ref);
+	if (write->bounce)
+		np_bounce_put(lane->bounce_pool, write->bounce);
 	sender->oldest++;
 	if (np_rdma_completed(&sender->conn, cqe))
 		np_lane_retire(lane, write->end);
@@ -93,40 +93,40 @@ static void submit_write(struct sender *sender, struct np_command *command, u64 
 
 	sender->address += length;
 	sender->room -= length;
-	np_lane_advance(lane, length, false, write->stage);
+	np_lane_advance(lane, length, false, write->bounce);
 	write->end = lane->stream.cursor.bytes;
 }
 
-static void write_stage(struct sender *sender)
+static void write_bounce(struct sender *sender)
 {
 	struct np_lane *lane = sender->conn.lane;
-	struct np_stage *stage = lane->stage;
+	struct np_bounce *bounce = lane->bounce;
 	struct np_command *command;
 
 	/* Its key expired just before it was filled. */
-	if (!stage->length) {
-		np_lane_put_stage(lane);
+	if (!bounce->length) {
+		np_lane_put_bounce(lane);
 		return;
 	}
 	command = begin_write(sender, 1);
 	if (!command)
 		return;
-	write_at(sender, sender->next)->stage = stage;
-	lane->stage = NULL;
-	add_range(command, &stage->buffer, 0, stage->length);
-	submit_write(sender, command, stage->length);
+	write_at(sender, sender->next)->bounce = bounce;
+	lane->bounce = NULL;
+	add_range(command, &bounce->buffer, 0, bounce->length);
+	submit_write(sender, command, bounce->length);
 }
 
 static bool goes_in_place(const struct np_piece *piece)
 {
 	const struct np_chunk *chunk = piece->chunk;
 
-	return np_rdma_reaches(piece) && np_can_expose(piece->key) &&
+	return np_rdma_reaches(piece) && np_key_allows_nic_ref(piece->key) &&
 	       (chunk->nr_segments <= DMAPLANE_RDMA_MAX_RANGES ||
 		chunk->length >= chunk->nr_segments * MIN_GATHERED);
 }
 
-static bool needs_stage(const struct np_piece *piece, void *unused)
+static bool needs_bounce(const struct np_piece *piece, void *unused)
 {
 	return piece->type == NP_PIECE_MEMORY && !goes_in_place(piece);
 }
@@ -159,7 +159,7 @@ static void write_in_place(struct sender *sender, struct np_cursor *ahead, struc
 	} while (command->nr_entries < DMAPLANE_RDMA_MAX_RANGES &&
 		 np_cursor_next(&sender->conn.lane->stream, ahead, sender->room - length, piece) &&
 		 goes_in_place(piece) && piece->key == key);
-	np_lane_expose(sender->conn.lane, &write_at(sender, sender->next)->exposure, key);
+	np_lane_get_nic_ref(sender->conn.lane, &write_at(sender, sender->next)->nic_ref, key);
 	submit_write(sender, command, length);
 }
 
@@ -169,7 +169,7 @@ static bool has_window(struct sender *sender)
 	struct np_rdma_grant grant;
 	struct netpath_error err;
 
-	if (sender->room || !np_mailbox_take(&sender->conn.mailbox, &grant, sizeof(grant)))
+	if (sender->room || !np_oob_take(&sender->conn.oob, &grant, sizeof(grant)))
 		return sender->room;
 	sender->address = le64toh(grant.address);
 	sender->rkey = le32toh(grant.rkey);
@@ -191,8 +191,8 @@ static bool write_next(struct sender *sender)
 
 	if (lane->io_busy || sender->next - sender->oldest == NP_RDMA_MAX_WRITES)
 		return false;
-	if (lane->stage) {
-		write_stage(sender);
+	if (lane->bounce) {
+		write_bounce(sender);
 		return true;
 	}
 	if (!has_window(sender) || !np_cursor_next(&lane->stream, &ahead, sender->room, &piece))
@@ -201,8 +201,8 @@ static bool write_next(struct sender *sender)
 		write_in_place(sender, &ahead, &piece);
 	else if (piece.type == NP_PIECE_VOID)
 		write_zeros(sender, piece.length);
-	else if (np_lane_get_stage(lane))
-		np_lane_fill_stage(lane, sender->room, needs_stage, NULL);
+	else if (np_lane_get_bounce(lane))
+		np_lane_fill_bounce(lane, sender->room, needs_bounce, NULL);
 	else
 		return false;
 	return true;
@@ -215,7 +215,7 @@ static void pump(struct np_lane *lane)
 	if (np_rdma_connect(&sender->conn))
 		while (np_lane_is_live(lane) && write_next(sender))
 			;
-	np_mailbox_pump(&sender->conn.mailbox);
+	np_oob_pump(&sender->conn.oob);
 }
 
 static bool drained(struct np_lane *lane)

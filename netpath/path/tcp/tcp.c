@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The tcp path: host memory goes in place, anything else through a stage. */
+/* The tcp path: host memory goes in place, anything else through a bounce buffer. */
 #include "path/place.h"
 #include "path/tcp/tcp.h"
 
@@ -36,26 +36,26 @@ static bool direct_or_zeros_base(struct np_piece *piece, void *filter, char **ba
 	return true;
 }
 
-static bool needs_stage(const struct np_piece *piece, void *filter)
+static bool needs_bounce(const struct np_piece *piece, void *filter)
 {
 	return wanted(piece, filter, false);
 }
 
 bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece)
 {
-	struct np_stages *stages = lane->stages;
+	struct np_bounce_pool *bounce_pool = lane->bounce_pool;
 	struct np_cursor ahead = lane->stream.cursor;
 	bool was_starved = lane->starved;
 
 	if (!np_lane_can_io(lane)) {
-		/* A stalled peer must not hoard a stage; it can be filled again. */
-		if (!lane->io_busy && np_stages_are_scarce(stages))
-			np_lane_put_stages(lane);
+		/* A stalled peer must not hoard a bounce buffer; it can be filled again. */
+		if (!lane->io_busy && np_bounce_pool_is_low(bounce_pool))
+			np_lane_put_bounces(lane);
 		return false;
 	}
 	lane->starved = !np_cursor_next(&lane->stream, &ahead, 1, piece);
 	lane->transport->stats.credit_stalls += lane->starved && !was_starved;
-	np_board_add(&lane->shown->credit_stalls, lane->starved && !was_starved);
+	np_stat_add(&lane->stats->credit_stalls, lane->starved && !was_starved);
 	return !lane->starved;
 }
 
@@ -66,30 +66,30 @@ void np_tcp_send(struct np_lane *lane, np_piece_filter_fn *skip, void *data,
 	size_t count;
 
 	/* Its key expired before it could be filled. */
-	if (lane->stage && !lane->stage->length)
-		np_lane_put_stages(lane);
-	if (lane->stage) {
-		count = np_lane_use_stage(lane, lane->stage_sent,
-					  lane->stage->length - lane->stage_sent);
-		np_lane_fill_next_stage(lane, needs_stage, &filter);
+	if (lane->bounce && !lane->bounce->length)
+		np_lane_put_bounces(lane);
+	if (lane->bounce) {
+		count = np_lane_use_bounce(lane, lane->bounce_sent,
+					   lane->bounce->length - lane->bounce_sent);
+		np_lane_fill_next_bounce(lane, needs_bounce, &filter);
 	} else {
 		count = np_lane_fill_iov(lane, direct_or_zeros_base, &filter);
 	}
 
 	if (count)
 		np_lane_submit(lane, count, done);
-	else if (np_lane_get_stage(lane))
-		np_lane_fill_stage(lane, NP_UNLIMITED, needs_stage, &filter);
+	else if (np_lane_get_bounce(lane))
+		np_lane_fill_bounce(lane, NP_UNLIMITED, needs_bounce, &filter);
 }
 
 void np_tcp_sent(struct np_lane *lane)
 {
 	u64 sent = np_lane_io_done(lane, np_lane_io_was_short(lane));
 
-	if (lane->stage) {
-		lane->stage_sent += sent;
-		if (lane->stage_sent == lane->stage->length)
-			np_lane_put_stage(lane);
+	if (lane->bounce) {
+		lane->bounce_sent += sent;
+		if (lane->bounce_sent == lane->bounce->length)
+			np_lane_put_bounce(lane);
 	}
 	np_lane_advance(lane, sent, false, true);
 }
@@ -119,7 +119,7 @@ static void direct_receive_done(struct np_io *io)
 	np_lane_retire(lane, lane->stream.cursor.bytes);
 }
 
-static void staged_receive_done(struct np_io *io)
+static void bounced_receive_done(struct np_io *io)
 {
 	struct np_lane *lane = container_of(io, struct np_lane, io);
 
@@ -139,14 +139,14 @@ static void pump_receiver(struct np_lane *lane)
 		return;
 	count = np_lane_fill_iov(lane, direct_base, &filter);
 	if (count) {
-		/* Bytes retire in order, so earlier stages go first. */
+		/* Bytes retire in order, so earlier bounce buffers go first. */
 		if (!lane->nr_placing)
 			np_lane_submit(lane, count, direct_receive_done);
 		return;
 	}
 	length = np_place_prepare(lane);
 	if (length)
-		np_lane_submit(lane, np_lane_use_stage(lane, 0, length), staged_receive_done);
+		np_lane_submit(lane, np_lane_use_bounce(lane, 0, length), bounced_receive_done);
 }
 
 /* A lane that falls back to tcp skips this, and keeps the reason. */

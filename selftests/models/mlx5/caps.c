@@ -2,7 +2,7 @@
 /* What the device says about itself. Each capability left out spares a part of the driver. */
 #include "mlx5.h"
 
-#define BOARD_ID "netpath"
+#define STATS_ID "netpath"
 /*
  * The driver takes one channel for each CPU and port, and its Ethernet side makes no other
  * use of the number of ports. With the VM's two CPUs this allows 8 channels.
@@ -110,7 +110,7 @@ u8 cmd_query_issi(struct command *cmd)
 
 u8 cmd_query_adapter(struct command *cmd)
 {
-	memcpy(AT(query_adapter_out, cmd->out, query_adapter_struct.vsd_contd_psid), BOARD_ID,
-	       sizeof(BOARD_ID));
+	memcpy(AT(query_adapter_out, cmd->out, query_adapter_struct.vsd_contd_psid), STATS_ID,
+	       sizeof(STATS_ID));
 	return MLX5_CMD_STAT_OK;
 }

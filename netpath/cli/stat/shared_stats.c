@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * Reading the boards of other processes. Anyone can make a file that looks like
+ * Reading the shared statistics of other processes. Anyone can make a file that looks like
  * one, and we may be root, so nothing about it is trusted.
  */
 #include <dirent.h>
@@ -11,13 +11,13 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "base/board.h"
+#include "base/shared_stats.h"
 #include "cli/cli.h"
 #include "cli/stat/sources.h"
 
 #include <linux/magic.h>
 
-#define BOARD_LINK "/memfd:" NP_BOARD_NAME " (deleted)"
+#define STATS_LINK "/memfd:" NP_STATS_NAME " (deleted)"
 
 struct process {
 	struct snapshot *snapshot;
@@ -54,7 +54,7 @@ static void read_identity(struct process *process)
 }
 
 /* False if the entry is free, or changed hands meanwhile. */
-static bool copy_entry(const struct np_board_flow *shared, struct np_board_flow *copy)
+static bool copy_entry(const struct np_flow_stats *shared, struct np_flow_stats *copy)
 {
 	u64 words[sizeof(*copy) / sizeof(u64)];
 
@@ -71,7 +71,7 @@ static void format_address(const union np_address *address, char text[NP_ADDRESS
 		np_address_format(address, text);
 }
 
-static void add_entry(const struct process *process, const struct np_board_flow *entry)
+static void add_entry(const struct process *process, const struct np_flow_stats *entry)
 {
 	struct flow *flow = snapshot_add_flow(process->snapshot, SOURCE_PROCESSES, entry->cookie);
 
@@ -91,43 +91,44 @@ static void add_entry(const struct process *process, const struct np_board_flow 
 	flow->figures[LIBRARY_BYTES] = entry->bytes;
 	flow->figures[LIBRARY_DEVMEM_BYTES] = entry->devmem_bytes;
 	flow->figures[LIBRARY_BOUNCED_BYTES] = entry->bounced_bytes;
-	flow->figures[LIBRARY_CREDIT] = entry->credit == NP_BOARD_NONE ? UNKNOWN : entry->credit;
+	flow->figures[LIBRARY_CREDIT] = entry->credit == NP_STAT_NONE ? UNKNOWN : entry->credit;
 	flow->figures[LIBRARY_STALLS] = entry->credit_stalls;
 	flow->figures[LIBRARY_FRAGMENTS] = entry->fragments;
 	flow->figures[LIBRARY_HELD] = entry->tokens_held;
 	flow->figures[LIBRARY_UNSTEERS] = entry->unsteers;
 }
 
-static void add_entries(struct process *process, const struct np_board_layout *board)
+static void add_entries(struct process *process, const struct np_shared_stats_layout *shared_stats)
 {
-	u64 count = min_u64(__atomic_load_n(&board->nr_used, __ATOMIC_RELAXED), NP_BOARD_FLOWS);
-	struct np_board_flow entry;
+	u64 count =
+		min_u64(__atomic_load_n(&shared_stats->nr_used, __ATOMIC_RELAXED), NP_STATS_FLOWS);
+	struct np_flow_stats entry;
 
 	if (!process->inner_pid)
 		read_identity(process);
-	if (board->pid != process->inner_pid)
+	if (shared_stats->pid != process->inner_pid)
 		return;
 	for (u64 i = 0; i < count; i++)
-		if (copy_entry(&board->flows[i], &entry))
+		if (copy_entry(&shared_stats->flows[i], &entry))
 			add_entry(process, &entry);
-	if (__atomic_load_n(&board->nr_unlisted, __ATOMIC_RELAXED))
+	if (__atomic_load_n(&shared_stats->nr_unlisted, __ATOMIC_RELAXED))
 		np_error_set(process->err, -ENOSPC,
 			     "process %u shows only %d lanes of a context; use fewer lanes",
-			     process->pid, NP_BOARD_FLOWS);
+			     process->pid, NP_STATS_FLOWS);
 }
 
-static void read_board(struct process *process, int fd)
+static void read_stats_file(struct process *process, int fd)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
-	struct np_board_layout *board;
+	struct np_shared_stats_layout *shared_stats;
 	struct stat status;
 	u32 version;
 
 	/* Sealed, it cannot shrink under the mapping and raise SIGBUS. */
-	if (seals < 0 || ~seals & NP_BOARD_SEALS || fstat(fd, &status) ||
+	if (seals < 0 || ~seals & NP_STATS_SEALS || fstat(fd, &status) ||
 	    pread(fd, &version, sizeof(version), 0) != sizeof(version))
 		return;
-	if (version != NP_BOARD_VERSION || status.st_size != sizeof(*board)) {
+	if (version != NP_STATS_VERSION || status.st_size != sizeof(*shared_stats)) {
 		np_error_set(
 			process->err, -EPROTO,
 			"process %u uses another release of libnetpath; run the netpath command of that release",
@@ -135,11 +136,11 @@ static void read_board(struct process *process, int fd)
 		return;
 	}
 	/* Private, which no seal forbids. Since it is only read, it still follows the file. */
-	board = mmap(NULL, sizeof(*board), PROT_READ, MAP_PRIVATE, fd, 0);
-	if (board == MAP_FAILED)
+	shared_stats = mmap(NULL, sizeof(*shared_stats), PROT_READ, MAP_PRIVATE, fd, 0);
+	if (shared_stats == MAP_FAILED)
 		return;
-	add_entries(process, board);
-	munmap(board, sizeof(*board));
+	add_entries(process, shared_stats);
+	munmap(shared_stats, sizeof(*shared_stats));
 }
 
 /* The descriptor may by now be a device or a FIFO, which must not even be opened. */
@@ -162,14 +163,14 @@ static int open_memory_file(int directory, const char *name)
 
 static int read_descriptor(struct process *process, int directory, const char *name)
 {
-	char link[sizeof(BOARD_LINK) + 1] = "";
+	char link[sizeof(STATS_LINK) + 1] = "";
 	int fd;
 
 	if (readlinkat(directory, name, link, sizeof(link) - 1) < 0)
 		return errno == EACCES ? -EACCES : 0;
-	fd = strcmp(link, BOARD_LINK) ? -1 : open_memory_file(directory, name);
+	fd = strcmp(link, STATS_LINK) ? -1 : open_memory_file(directory, name);
 	if (fd >= 0) {
-		read_board(process, fd);
+		read_stats_file(process, fd);
 		close(fd);
 	}
 	return 0;
@@ -193,7 +194,7 @@ static int read_process(struct process *process)
 	return ret;
 }
 
-int read_boards(struct snapshot *snapshot, struct netpath_error *err)
+int read_shared_stats(struct snapshot *snapshot, struct netpath_error *err)
 {
 	DIR *processes = access("/proc/self", F_OK) ? NULL : opendir("/proc");
 	struct dirent *entry;

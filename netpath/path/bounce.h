@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Stages: host buffers, with the lists that go with them, for payload that a
+ * Bounce buffers: host buffers, with the lists that go with them, for payload that a
  * path cannot move in place. A context has a few, which it reuses.
  * A lane borrows one only while it can make progress.
  */
-#ifndef NP_STAGE_H
-#define NP_STAGE_H
+#ifndef NP_BOUNCE_H
+#define NP_BOUNCE_H
 
-#include "memory/fence.h"
+#include "memory/barrier.h"
 #include "memory/memory.h"
 #include "nic/devmem.h"
 
-#define NP_STAGE_FRAGMENTS NP_DONTNEED_TOKENS
+#define NP_BOUNCE_FRAGMENTS NP_DONTNEED_TOKENS
 
 /* Tokens, and the pages that they hold. */
 struct np_tokens {
@@ -21,12 +21,12 @@ struct np_tokens {
 	struct np_token_range *ranges;
 };
 
-struct np_stage {
+struct np_bounce {
 	struct list_head node;
 	struct np_lane *lane; /* its borrower */
 	struct np_buffer buffer;
 	struct np_job job;
-	struct np_access access;
+	struct np_copy_ref ref;
 	u64 length; /* of the payload that it stands for */
 	bool ready; /* it has been filled, or placed */
 
@@ -37,16 +37,16 @@ struct np_stage {
 	struct netpath_fragment *lent;
 	size_t nr_lent;
 	size_t lent_capacity;
-	struct np_token_range ranges[NP_STAGE_FRAGMENTS];
-	_Alignas(struct cmsghdr) char control[NP_STAGE_FRAGMENTS * NP_FRAGMENT_SPACE];
+	struct np_token_range ranges[NP_BOUNCE_FRAGMENTS];
+	_Alignas(struct cmsghdr) char control[NP_BOUNCE_FRAGMENTS * NP_FRAGMENT_SPACE];
 };
 
-struct np_stage_waiter {
+struct np_bounce_waiter {
 	struct list_head node;
 	struct np_work *work;
 };
 
-struct np_stages {
+struct np_bounce_pool {
 	struct np_device *device; /* allocates them */
 	struct np_device *copier; /* runs their jobs */
 	u64 size;
@@ -57,18 +57,18 @@ struct np_stages {
 	u32 borrowed;
 };
 
-void np_stages_init(struct np_stages *stages, struct np_device *device, struct np_device *copier,
-		    u64 size, u32 limit);
+void np_bounce_pool_init(struct np_bounce_pool *bounce_pool, struct np_device *device,
+			 struct np_device *copier, u64 size, u32 limit);
 /* Make them all now, if the device wants that. */
-int np_stages_prepare(struct np_stages *stages, struct netpath_error *err);
-void np_stages_free(struct np_stages *stages);
+int np_bounce_pool_prepare(struct np_bounce_pool *bounce_pool, struct netpath_error *err);
+void np_bounce_pool_free(struct np_bounce_pool *bounce_pool);
 
 /* Fails with -EAGAIN if all are out; @waiter's work is queued when one returns. */
-int np_stage_get(struct np_stages *stages, struct np_stage_waiter *waiter, struct np_stage **stage,
-		 struct netpath_error *err);
-void np_stage_put(struct np_stages *stages, struct np_stage *stage);
+int np_bounce_get(struct np_bounce_pool *bounce_pool, struct np_bounce_waiter *waiter,
+		  struct np_bounce **bounce, struct netpath_error *err);
+void np_bounce_put(struct np_bounce_pool *bounce_pool, struct np_bounce *bounce);
 
-/* Whether a lane that has to wait for its peer should give its stage up. */
-bool np_stages_are_scarce(const struct np_stages *stages);
+/* Whether a lane that has to wait for its peer should give its bounce buffer up. */
+bool np_bounce_pool_is_low(const struct np_bounce_pool *bounce_pool);
 
 #endif

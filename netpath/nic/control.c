@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* Choosing a port's steward: the agent if it will serve, or else this process. */
-#include "nic/delegate.h"
-#include "nic/direct.h"
+/* Choosing a NIC's NIC control: the agent if it will serve, or else this process. */
+#include "nic/control_agent.h"
+#include "nic/control_local.h"
 
 static int check_handed_over(const struct np_link *link, struct netpath_error *err)
 {
@@ -22,18 +22,18 @@ static int check_handed_over(const struct np_link *link, struct netpath_error *e
 						    link->name, link->name);
 }
 
-int np_steward_open(struct np_steward **steward, struct np_overseer *overseer,
-		    const struct np_link *link, struct np_consent consent,
-		    struct netpath_error *err)
+int np_nic_control_open(struct np_nic_control **control, struct np_bpf_state *bpf_state,
+			const struct np_link *link, struct np_consent consent,
+			struct netpath_error *err)
 {
 	struct netpath_error refusal;
 	int ret;
 
-	if (!np_delegate_open(steward, link, consent.may_restart, &refusal))
+	if (!np_agent_control_open(control, link, consent.may_restart, &refusal))
 		return 0;
 	ret = consent.named ? 0 : check_handed_over(link, err);
 	if (!ret)
-		ret = np_direct_open(steward, overseer, link, consent.may_restart, err);
+		ret = np_local_control_open(control, bpf_state, link, consent.may_restart, err);
 	if (!ret)
 		return 0;
 

@@ -3,12 +3,12 @@
  * Short messages on the socket of a lane whose payload travels by other means.
  * They go against the payload: the lane's receiver puts, and its sender takes.
  */
-#ifndef NP_MAILBOX_H
-#define NP_MAILBOX_H
+#ifndef NP_OOB_H
+#define NP_OOB_H
 
 #include "path/lane.h"
 
-struct np_mailbox {
+struct np_oob {
 	struct np_lane *lane;
 	struct np_io io;
 	struct iovec iov;
@@ -19,10 +19,10 @@ struct np_mailbox {
 };
 
 /* Start the I/O that the socket allows. */
-void np_mailbox_pump(struct np_mailbox *mailbox);
+void np_oob_pump(struct np_oob *oob);
 
 /* Both return false, and do nothing, if they cannot move the whole message now. */
-bool np_mailbox_put(struct np_mailbox *mailbox, const void *message, size_t length);
-bool np_mailbox_take(struct np_mailbox *mailbox, void *message, size_t length);
+bool np_oob_put(struct np_oob *oob, const void *message, size_t length);
+bool np_oob_take(struct np_oob *oob, void *message, size_t length);
 
 #endif

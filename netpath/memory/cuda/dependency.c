@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Waiting for the application's GPU work. A host function would stall its stream
+ * and never run after a GPU fault, and cuEventSynchronize() takes one event and
+ * cannot be interrupted. So a thread polls, for as long as any dependency is unmet.
+ */
+#include <sys/prctl.h>
+
+#include "memory/cuda/gpu.h"
+
+/* The pause is an eighth of the time for which nothing has changed, within these. */
+#define MIN_PAUSE_NS 20000
+#define MAX_PAUSE_NS 1000000
+
+static int mark_stream(const struct np_cuda *cuda, struct np_dependency *dependency,
+		       struct netpath_error *err)
+{
+	struct CUevent_st *event;
+	u32 capturing = 0, result;
+
+	result = cuda->cuStreamIsCapturing(dependency->after, &capturing);
+	if (!result && capturing)
+		return np_fail(
+			err, -EBUSY,
+			"the stream is being captured into a graph; submit the transfer after launching the graph");
+	result = result ?: cuda->cuEventCreate(&event, NP_CU_EVENT_DISABLE_TIMING);
+	if (result)
+		return np_cuda_check(cuda, result, "wait for the stream", err);
+	result = cuda->cuEventRecord(event, dependency->after);
+	if (result) {
+		cuda->cuEventDestroy(event);
+		return np_fail(err, np_cuda_errno(result),
+			       "cannot wait for the stream: %s; name a stream of the context's GPU",
+			       np_cuda_text(cuda, result));
+	}
+	dependency->mark = event;
+	return 0;
+}
+
+static int mark_event(const struct np_cuda *cuda, struct np_dependency *dependency,
+		      struct netpath_error *err)
+{
+	dependency->mark = dependency->after;
+	return dependency->mark ? 0 : np_fail(err, -EINVAL, "the event to wait for is NULL");
+}
+
+int np_gpu_add_dependency(struct np_device *device, struct np_dependency *dependency,
+			  struct netpath_error *err)
+{
+	struct np_gpu *gpu = device->data;
+	int ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+
+	if (ret)
+		return ret;
+	ret = (dependency->is_stream ? mark_stream : mark_event)(&gpu->cuda, dependency, err);
+	np_gpu_leave(gpu);
+	if (ret)
+		return ret;
+
+	pthread_mutex_lock(&gpu->lock);
+	list_add_tail(&dependency->node, &gpu->new_dependencies);
+	pthread_cond_signal(&gpu->dependency_added);
+	pthread_mutex_unlock(&gpu->lock);
+	return 0;
+}
+
+/* Gates behind a shut one of their stream are left alone, so they open in order. */
+static bool waits_behind(const struct np_dependency *dependency,
+			 const struct list_head *dependencies)
+{
+	const struct np_dependency *earlier;
+
+	list_for_each_entry(earlier, dependencies, node) {
+		if (earlier == dependency)
+			break;
+		if (earlier->after == dependency->after)
+			return true;
+	}
+	return false;
+}
+
+static bool try_to_open(struct np_gpu *gpu, struct np_dependency *dependency,
+			const struct list_head *dependencies)
+{
+	u32 result = 0;
+
+	if (!atomic_load(&dependency->abandoned))
+		result = waits_behind(dependency, dependencies) ?
+				 NP_CUDA_ERROR_NOT_READY :
+				 gpu->cuda.cuEventQuery(dependency->mark);
+	if (result == NP_CUDA_ERROR_NOT_READY)
+		return false;
+	list_del(&dependency->node);
+	if (dependency->is_stream)
+		gpu->cuda.cuEventDestroy(dependency->mark);
+	dependency->open(dependency, result ? -EIO : 0);
+	return true;
+}
+
+/* Move new dependencies to @dependencies, waiting for one until @deadline, or for good if none is unmet. */
+static bool collect(struct np_gpu *gpu, struct list_head *dependencies, u64 deadline)
+{
+	struct timespec until = np_timespec(deadline);
+	struct np_dependency *dependency;
+	bool stopping;
+
+	pthread_mutex_lock(&gpu->lock);
+	if (list_empty(&gpu->new_dependencies) && !list_empty(dependencies))
+		pthread_cond_clockwait(&gpu->dependency_added, &gpu->lock, CLOCK_MONOTONIC, &until);
+	while (list_empty(&gpu->new_dependencies) && list_empty(dependencies) && !gpu->stopping)
+		pthread_cond_wait(&gpu->dependency_added, &gpu->lock);
+	while ((dependency = list_pop(&gpu->new_dependencies, struct np_dependency, node)))
+		list_add_tail(&dependency->node, dependencies);
+	stopping = gpu->stopping;
+	pthread_mutex_unlock(&gpu->lock);
+	return !stopping;
+}
+
+void *np_gpu_event_poller(void *data)
+{
+	u64 changed = 0, deadline = 0, now;
+	struct np_dependency *dependency, *next;
+	struct np_gpu *gpu = data;
+	struct list_head dependencies;
+
+	np_gpu_settle_thread(gpu, "netpath-events");
+	prctl(PR_SET_TIMERSLACK, MIN_PAUSE_NS / 4);
+	list_init(&dependencies);
+	while (collect(gpu, &dependencies, deadline)) {
+		now = np_now();
+		changed = changed ?: now;
+		list_for_each_entry_safe(dependency, next, &dependencies, node)
+			if (try_to_open(gpu, dependency, &dependencies))
+				changed = now;
+		deadline = now + min_u64(max_u64((now - changed) / 8, MIN_PAUSE_NS), MAX_PAUSE_NS);
+		changed = list_empty(&dependencies) ? 0 : changed;
+	}
+	np_gpu_leave(gpu);
+	return NULL;
+}
