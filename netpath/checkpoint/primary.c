@@ -100,7 +100,7 @@ static int dial(struct np_primary *primary, u32 timeout_ms, struct netpath_error
 	primary->talk = talk;
 	primary->attaching = talk;
 	if (talk && primary->stopping)
-		np_peer_disconnect(talk->peer);
+		netpath_peer_disconnect(talk->peer);
 	pthread_mutex_unlock(&primary->lock);
 	if (talk && !np_service_greet(talk, &np_standby_service, timeout_ms, &why))
 		return 0;
@@ -191,7 +191,7 @@ static void stop_heart(struct np_primary *primary)
 	pthread_mutex_lock(&primary->lock);
 	primary->stopping = true;
 	if (primary->attaching)
-		np_peer_disconnect(primary->talk->peer);
+		netpath_peer_disconnect(primary->talk->peer);
 	pthread_cond_signal(&primary->changed);
 	pthread_mutex_unlock(&primary->lock);
 	pthread_join(primary->heart, NULL);

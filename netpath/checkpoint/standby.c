@@ -259,9 +259,9 @@ static bool converse(struct np_visit *visit, struct netpath_error *cause)
 		if (answer(visit, type, &request, cause))
 			break;
 	}
-	np_lock(peer->ctx);
+	np_peer_lock(peer);
 	hung_up = peer->session.orderly;
-	np_unlock(peer->ctx);
+	np_peer_unlock(peer);
 	/* It gives up on a standby that is paused. */
 	return hung_up || cause->code == -ETIMEDOUT;
 }
@@ -289,7 +289,7 @@ static void serve_primary(struct np_talk *talk, void *data)
 	np_watchdog_lose(&standby->watchdog, talk->peer, &cause, may_return);
 
 	/* First, so that revoking does not wait for a write that will never end. */
-	np_peer_disconnect(talk->peer);
+	netpath_peer_disconnect(talk->peer);
 	netpath_key_revoke(visit->key);
 	np_staging_free(&visit->window);
 	free(visit);

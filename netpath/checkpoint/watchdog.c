@@ -12,11 +12,8 @@
  * A thread of its own keeps the time, so a busy disk does not matter. It counts its
  * ticks and not the clock, so a pause of this process counts as only one.
  */
-#include <linux/tcp.h>
-
 #include "base/thread.h"
 #include "checkpoint/checkpointer.h"
-#include "core/peer.h"
 
 /* How long a new primary waits for a connected one to be found gone. */
 #define SUCCESSION_MS 1000
@@ -26,35 +23,12 @@ struct pulse {
 	u32 round_trip_ms; /* the longest that is likely */
 };
 
-static void feel_socket(int fd, struct pulse *pulse)
-{
-	struct tcp_info info = {};
-	socklen_t length = sizeof(info);
-
-	if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length))
-		return;
-	pulse->arrivals += info.tcpi_data_segs_in;
-	pulse->round_trip_ms =
-		max_u64(pulse->round_trip_ms, (info.tcpi_rtt + 4ULL * info.tcpi_rttvar) / 1000);
-}
-
-/*
- * Heartbeats can queue behind pages, and pages reach the session only in batches. The
- * kernel counts each packet, also one behind a gap. The session counts what RDMA brings.
- */
 static struct pulse feel(struct netpath_peer *peer)
 {
-	struct pulse pulse = {};
+	struct netpath_peer_stats stats = { .size = sizeof(stats) };
 
-	np_lock(peer->ctx);
-	pulse.arrivals = peer->session.activity;
-	if (peer->control.open)
-		feel_socket(peer->control.watch.fd, &pulse);
-	for (u32 i = 0; i < NETPATH_MAX_LANES; i++)
-		if (peer->slots[NP_RX][i].lane)
-			feel_socket(peer->slots[NP_RX][i].lane->fd, &pulse);
-	np_unlock(peer->ctx);
-	return pulse;
+	netpath_peer_get_stats(peer, &stats);
+	return (struct pulse){ stats.arrivals, stats.round_trip_us / 1000 };
 }
 
 static void enter(struct np_watchdog *dog, enum np_primary_state state)
@@ -85,7 +59,7 @@ static void tick(struct np_watchdog *dog, u32 elapsed_ms)
 		return;
 	np_error_set(&dog->cause, -ETIMEDOUT, "the primary has been silent for %llu ms",
 		     dog->quiet_ms);
-	np_peer_disconnect(dog->peer);
+	netpath_peer_disconnect(dog->peer);
 	dog->peer = NULL;
 	enter(dog, NP_PRIMARY_GONE);
 }
@@ -167,7 +141,7 @@ bool np_watchdog_follow(struct np_watchdog *dog, struct netpath_peer *peer, u64 
 	if (follows) {
 		/* It has given that connection up. */
 		if (dog->peer)
-			np_peer_disconnect(dog->peer);
+			netpath_peer_disconnect(dog->peer);
 		dog->peer = peer;
 		dog->primary = primary;
 		enter(dog, NP_PRIMARY_PRESENT);
@@ -203,7 +177,7 @@ void np_watchdog_disconnect(struct np_watchdog *dog)
 {
 	pthread_mutex_lock(&dog->lock);
 	if (dog->peer)
-		np_peer_disconnect(dog->peer);
+		netpath_peer_disconnect(dog->peer);
 	pthread_mutex_unlock(&dog->lock);
 }
 

@@ -96,7 +96,7 @@ static void take_connection(struct np_pending_conn *conn, int fd)
 	if (handshake->is_lane)
 		slot = find_slot(handshake);
 	else if (!ctx->closing)
-		peer = np_peer_new(ctx, ctx->listener->events, false);
+		peer = np_peer_new(ctx, ctx->listener->queue, false);
 
 	if (slot)
 		np_peer_add_lane(slot, fd, conn->worker);
@@ -215,6 +215,7 @@ static void shut_down(struct np_listener *listener)
 	ctx->nr_pending = 0;
 	np_selection_stop(listener);
 	ctx->listener = NULL;
+	listener->queue->users--;
 	np_listener_free(listener);
 	pthread_cond_broadcast(&ctx->quieter);
 }

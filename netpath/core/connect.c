@@ -202,15 +202,15 @@ void np_connect_step(struct netpath_peer *peer)
 	}
 }
 
-static int start_connecting(struct netpath_ctx *ctx, struct np_events *events,
-			    const struct np_peer_address *address, struct netpath_peer **made,
-			    struct netpath_error *err)
+static int start_connecting(struct netpath_queue *queue, const struct np_peer_address *address,
+			    struct netpath_peer **made, struct netpath_error *err)
 {
 	struct np_resolver *resolver = calloc(1, sizeof(*resolver));
+	struct netpath_ctx *ctx = queue->ctx;
 	struct netpath_peer *peer;
 
 	np_lock(ctx);
-	peer = resolver ? np_peer_new(ctx, events, true) : NULL;
+	peer = resolver ? np_peer_new(ctx, queue, true) : NULL;
 	if (peer) {
 		peer->name = address->name;
 		peer->wanted_instance = address->instance;
@@ -229,19 +229,19 @@ static int start_connecting(struct netpath_ctx *ctx, struct np_events *events,
 	return np_fail_nomem(err);
 }
 
-int np_connect(struct netpath_ctx *ctx, struct np_events *events, const char *text,
-	       struct netpath_peer **peer, struct netpath_error *err)
+int netpath_queue_connect(struct netpath_queue *queue, const char *text, struct netpath_peer **peer,
+			  struct netpath_error *err)
 {
 	struct np_peer_address address = {};
 
 	return np_host_port_parse(&address.name, text, err) ?:
-		       start_connecting(ctx, events, &address, peer, err);
+		       start_connecting(queue, &address, peer, err);
 }
 
 int netpath_connect(struct netpath_ctx *ctx, const char *address, struct netpath_peer **peer,
 		    struct netpath_error *err)
 {
-	return np_connect(ctx, &ctx->events, address, peer, err);
+	return netpath_queue_connect(&ctx->queue, address, peer, err);
 }
 
 int netpath_connect_blob(struct netpath_ctx *ctx, const void *blob, size_t length,
@@ -250,5 +250,5 @@ int netpath_connect_blob(struct netpath_ctx *ctx, const void *blob, size_t lengt
 	struct np_peer_address address;
 
 	return np_address_blob_read(&address, blob, length, err) ?:
-		       start_connecting(ctx, &ctx->events, &address, peer, err);
+		       start_connecting(&ctx->queue, &address, peer, err);
 }

@@ -116,16 +116,17 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 	list_init(&ctx->regions);
 	list_init(&ctx->pending);
 	list_init(&ctx->peers);
+	list_init(&ctx->queues);
 	pthread_cond_init(&ctx->quieter, NULL);
 
 	ret = ctx->no_auth ? 0 : np_secret_load(&ctx->secret, opts->secret, err);
 	if (!ret)
-		ret = np_events_init(&ctx->events, err);
+		ret = np_queue_init(&ctx->queue, ctx, err);
 	if (ret)
 		return ret;
 	ret = np_transport_start(&ctx->transport, opts, err);
 	if (ret)
-		np_events_free(&ctx->events);
+		np_queue_free(&ctx->queue);
 	else
 		open_shared_stats(&ctx->transport);
 	return ret;
@@ -179,7 +180,11 @@ static void quiesce(struct netpath_ctx *ctx)
 	while (ctx->nr_pending || ctx->nr_live_peers)
 		pthread_cond_wait(&ctx->quieter, &ctx->transport.lock);
 	/* Unread events can hold loans, and those hold lanes. */
-	np_events_discard(&ctx->events);
+	np_unlock(ctx);
+	np_queue_discard(&ctx->queue);
+	while (!list_empty(&ctx->queues))
+		netpath_queue_destroy(list_first(&ctx->queues, struct netpath_queue, node), NULL);
+	np_lock(ctx);
 	np_lanes_wait(&ctx->transport);
 	np_unlock(ctx);
 }
@@ -199,7 +204,7 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx)
 		np_region_free(region);
 	np_transport_stop(&ctx->transport);
 	np_shared_stats_close(&ctx->transport.shared_stats);
-	np_events_free(&ctx->events);
+	np_queue_free(&ctx->queue);
 	free_ctx(ctx);
 }
 
@@ -211,4 +216,21 @@ int netpath_ctx_get_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *sta
 	ret = np_sized_write(stats, &ctx->transport.stats, sizeof(*stats));
 	np_unlock(ctx);
 	return ret;
+}
+
+int netpath_ctx_get_info(const struct netpath_ctx *ctx, struct netpath_ctx_info *result)
+{
+	struct netpath_ctx_info info = {
+		.timeout_ms = ctx->timeout_ms,
+		.lanes = ctx->hello.lanes,
+		.workers = ctx->transport.nr_workers,
+	};
+
+	return np_sized_write(result, &info, sizeof(info));
+}
+
+void netpath_ctx_log(const struct netpath_ctx *ctx, enum netpath_log_level level,
+		     const char *message)
+{
+	np_log(&ctx->transport.log, level, "%s", message);
 }

@@ -3,7 +3,8 @@
 #ifndef NP_CONTEXT_H
 #define NP_CONTEXT_H
 
-#include "core/event.h"
+#include "base/sized.h"
+#include "core/queue.h"
 #include "memory/key.h"
 #include "path/path.h"
 #include "session/handshake.h"
@@ -17,7 +18,8 @@ struct netpath_ctx {
 	u32 timeout_ms;
 	u64 max_unread; /* 0: the default, and a peer that exceeds it stays */
 
-	struct np_events events;
+	struct netpath_queue queue;
+	struct list_head queues; /* the others */
 	struct np_keys keys;
 	struct list_head regions;
 	struct np_listener *listener;
@@ -42,13 +44,8 @@ static inline void np_unlock(struct netpath_ctx *ctx)
 	pthread_mutex_unlock(&ctx->transport.lock);
 }
 
-/* Copy the caller's size-prefixed options, from any release, into ours. */
-int np_opts_read(void *ours, size_t size, const void *theirs, struct netpath_error *err);
-
-/* Copy as much of our size-prefixed struct as the caller's has room for. */
-int np_sized_write(void *theirs, const void *ours, size_t size);
-/* The same, for a call that can say why it failed. */
-int np_sized_deliver(void *theirs, const void *ours, size_t size, struct netpath_error *err);
+#define np_ctx_lock   np_lock
+#define np_ctx_unlock np_unlock
 
 /* Find the secret in the options, the environment or a file. */
 int np_secret_load(struct np_secret *secret, const char *given, struct netpath_error *err);

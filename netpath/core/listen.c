@@ -117,16 +117,17 @@ static int open_sockets(struct np_listener *listener, const char *text, struct n
 	return add_sockets(listener, addresses, err);
 }
 
-int np_listen(struct netpath_ctx *ctx, struct np_events *events, const char *address,
-	      struct netpath_error *err)
+int netpath_queue_listen(struct netpath_queue *queue, const char *address,
+			 struct netpath_error *err)
 {
 	struct np_listener *listener = calloc(1, sizeof(*listener));
+	struct netpath_ctx *ctx = queue->ctx;
 	int ret;
 
 	if (!listener)
 		return np_fail_nomem(err);
 	listener->ctx = ctx;
-	listener->events = events;
+	listener->queue = queue;
 	np_lock(ctx);
 	if (ctx->listener && ctx->listener->yields)
 		np_listener_close(ctx);
@@ -138,6 +139,7 @@ int np_listen(struct netpath_ctx *ctx, struct np_events *events, const char *add
 		ret = np_fail(err, -EALREADY, "this context listens already; create another");
 	if (!ret) {
 		ctx->listener = listener;
+		queue->users++;
 		np_listener_start(listener);
 	}
 	np_unlock(ctx);
@@ -149,7 +151,20 @@ int np_listen(struct netpath_ctx *ctx, struct np_events *events, const char *add
 
 int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_error *err)
 {
-	return np_listen(ctx, &ctx->events, address, err);
+	return netpath_queue_listen(&ctx->queue, address, err);
+}
+
+void netpath_queue_unlisten(struct netpath_queue *queue, uint32_t flags)
+{
+	struct netpath_ctx *ctx = queue->ctx;
+
+	np_lock(ctx);
+	if (ctx->listener && ctx->listener->queue == queue) {
+		ctx->listener->yields = true;
+		if (!(flags & NETPATH_UNLISTEN_LAZY))
+			np_listener_close(ctx);
+	}
+	np_unlock(ctx);
 }
 
 void np_listener_free(struct np_listener *listener)

@@ -10,9 +10,9 @@
 
 struct np_listener {
 	struct netpath_ctx *ctx;
-	struct np_events *events; /* of the peers that it accepts */
+	struct netpath_queue *queue; /* of the peers that it accepts */
 	bool closing;
-	bool yields; /* the next np_listen() closes it */
+	bool yields; /* the next netpath_listen() closes it */
 	union np_address address;
 	/* Where lanes reach each named interface. */
 	union np_address endpoints[NETPATH_MAX_INTERFACES];
@@ -27,10 +27,6 @@ struct np_listener {
 	struct np_timer retry;
 	int warned_of;
 };
-
-/* netpath_listen(), with the events of accepted peers going to @events. */
-int np_listen(struct netpath_ctx *ctx, struct np_events *events, const char *address,
-	      struct netpath_error *err);
 
 /* Under the lock, which it drops while it waits for the listener, if any, to go. */
 void np_listener_close(struct netpath_ctx *ctx);

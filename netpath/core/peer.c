@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The life of a peer. */
+#include <linux/tcp.h>
 #include <stdio.h>
 
 #include "base/socket.h"
@@ -44,6 +45,8 @@ static const struct np_session_ops session_ops = {
 	.open_lanes = open_lanes,
 	.complete = np_transfer_completed,
 	.notify = np_transfer_notified,
+	.message = np_message_received,
+	.message_headroom = sizeof(struct np_event),
 	.inlined = inlined,
 	.failed = failed,
 };
@@ -92,7 +95,8 @@ static void report_lost(struct netpath_peer *peer)
 	ctx->transport.stats.peers -= peer->connected;
 	ctx->nr_live_peers--;
 	pthread_cond_broadcast(&ctx->quieter);
-	np_peer_put(peer);
+	if (!--peer->references)
+		np_peer_free(peer);
 }
 
 static void step(struct np_work *work)
@@ -120,7 +124,8 @@ static void step(struct np_work *work)
 /* With others under way, the worker is about to run anyway, and sends them in one call. */
 static bool can_send_now(struct netpath_peer *peer, const struct np_transfer *transfer)
 {
-	return (transfer->fits_inline || transfer->kind == NP_NOTIFY) &&
+	return (transfer->fits_inline || transfer->kind == NP_NOTIFY ||
+		(transfer->kind == NP_SEND && transfer->notification_length <= NP_MAX_INLINE)) &&
 	       list_empty(&peer->session.initiator.transfers) && list_empty(&peer->step.node) &&
 	       np_control_is_idle(&peer->control);
 }
@@ -138,17 +143,19 @@ void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer)
 	if (!finished)
 		wake(&peer->session);
 	keep_ticking(peer);
-	np_events_expect(peer->events);
+	np_queue_expect(container_of(transfer, struct np_submission, transfer)->queue ?:
+											peer->queue);
 }
 
-struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct np_events *events, bool connector)
+struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct netpath_queue *queue,
+				 bool connector)
 {
 	struct netpath_peer *peer = calloc(1, sizeof(*peer));
 
 	if (!peer)
 		return NULL;
 	peer->ctx = ctx;
-	peer->events = events;
+	peer->queue = queue;
 	peer->references = 2; /* its own, and the application's */
 	list_add_tail(&peer->node, &ctx->peers);
 	list_init(&peer->pending);
@@ -171,6 +178,7 @@ struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct np_events *even
 		return NULL;
 	}
 	ctx->nr_live_peers++;
+	queue->users++;
 	return peer;
 }
 
@@ -193,8 +201,13 @@ struct netpath_peer *np_peer_get(struct netpath_peer *peer)
 
 void np_peer_put(struct netpath_peer *peer)
 {
-	if (!--peer->references)
-		np_peer_free(peer);
+	struct netpath_ctx *ctx = peer->ctx;
+
+	if (--peer->references)
+		return;
+	np_lock(ctx);
+	np_peer_free(peer);
+	np_unlock(ctx);
 }
 
 void np_peer_established(struct netpath_peer *peer, int fd, const struct np_handshake *handshake)
@@ -220,17 +233,19 @@ void np_peer_established(struct netpath_peer *peer, int fd, const struct np_hand
 	np_control_open(&peer->control, fd);
 }
 
+void netpath_peer_disconnect(struct netpath_peer *peer)
+{
+	np_peer_lock(peer);
+	np_session_close(&peer->session);
+	np_peer_unlock(peer);
+}
+
 void netpath_peer_close(struct netpath_peer *peer)
 {
-	struct netpath_ctx *ctx;
-
 	if (!peer)
 		return;
-	ctx = peer->ctx;
-	np_lock(ctx);
-	np_session_close(&peer->session);
+	netpath_peer_disconnect(peer);
 	np_peer_put(peer);
-	np_unlock(ctx);
 }
 
 static void describe_route(struct netpath_peer *peer, enum np_direction direction,
@@ -256,4 +271,32 @@ int netpath_peer_get_info(struct netpath_peer *peer, struct netpath_peer_info *r
 	np_host_port_format(&peer->name, info.address, sizeof(info.address));
 	np_unlock(peer->ctx);
 	return np_sized_write(result, &info, sizeof(info));
+}
+
+static void add_tcp_info(int fd, struct netpath_peer_stats *stats)
+{
+	struct tcp_info info = {};
+	socklen_t length = sizeof(info);
+
+	if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length))
+		return;
+	stats->arrivals += info.tcpi_data_segs_in;
+	stats->round_trip_us =
+		max_u64(stats->round_trip_us, info.tcpi_rtt + 4ULL * info.tcpi_rttvar);
+}
+
+/* Payload reaches the session only in batches, but the session alone counts what RDMA brings. */
+int netpath_peer_get_stats(struct netpath_peer *peer, struct netpath_peer_stats *result)
+{
+	struct netpath_peer_stats stats = {};
+
+	np_peer_lock(peer);
+	stats.arrivals = peer->session.activity;
+	if (peer->control.open)
+		add_tcp_info(peer->control.watch.fd, &stats);
+	for (u32 i = 0; i < NETPATH_MAX_LANES; i++)
+		if (peer->slots[NP_RX][i].lane)
+			add_tcp_info(peer->slots[NP_RX][i].lane->fd, &stats);
+	np_peer_unlock(peer);
+	return np_sized_write(result, &stats, sizeof(stats));
 }

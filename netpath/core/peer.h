@@ -30,9 +30,9 @@ struct np_route {
 
 struct netpath_peer {
 	struct netpath_ctx *ctx;
-	struct np_events *events; /* where its events go */
+	struct netpath_queue *_Atomic queue; /* where its events go */
 	struct list_head node;
-	u32 references;
+	atomic_uint references;
 	bool connected;
 	bool lost;
 	struct np_session session;
@@ -63,12 +63,13 @@ struct netpath_peer {
 	/* Made in advance, so that reporting cannot fail. */
 	struct np_event *connected_event;
 	struct np_event *lost_event;
-	u64 unread_bytes;
+	_Atomic u64 unread_bytes;
 	bool overflowed; /* a notification found no room, so its next step fails it */
 };
 
 /* peer.c */
-struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct np_events *events, bool connector);
+struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct netpath_queue *queue,
+				 bool connector);
 void np_peer_free(struct netpath_peer *peer);
 struct netpath_peer *np_peer_get(struct netpath_peer *peer);
 void np_peer_put(struct netpath_peer *peer);
@@ -78,9 +79,6 @@ void np_peer_established(struct netpath_peer *peer, int fd, const struct np_hand
 void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer);
 
 /* connect.c */
-/* netpath_connect(), with the peer's events going to @events. Takes the lock. */
-int np_connect(struct netpath_ctx *ctx, struct np_events *events, const char *address,
-	       struct netpath_peer **peer, struct netpath_error *err);
 void np_connect_step(struct netpath_peer *peer);
 
 /* peer_lanes.c */
@@ -95,6 +93,11 @@ void np_transfer_completed(struct np_session *session, struct np_transfer *trans
 			   const char *reason);
 int np_transfer_notified(struct np_session *session, const void *bytes, size_t length,
 			 const struct np_result *result, enum np_direction moved);
+
+void np_message_received(struct np_session *session, void *allocation, size_t length, u64 tag);
+
+#define np_peer_lock(peer)   np_lock((peer)->ctx)
+#define np_peer_unlock(peer) np_unlock((peer)->ctx)
 
 static inline struct netpath_peer *np_peer_of(struct np_session *session)
 {

@@ -10,6 +10,7 @@ struct np_submission {
 	struct np_event event;
 	struct np_transfer transfer;
 	u64 submitted;
+	struct netpath_queue *queue; /* NULL for its peer's */
 
 	/* While it waits for the device, on its peer's list of such. */
 	struct np_dependency dependency;

@@ -134,12 +134,14 @@ static struct np_submission *new_submission(const struct netpath_transfer_opts *
 	*submission = (struct np_submission){
 		.event.public.user_data = opts->user_data,
 		.submitted = np_now(),
+		.queue = opts->queue,
 		.dependency.after = opts->after,
 		.dependency.is_stream = opts->flags & NETPATH_TRANSFER_AFTER_STREAM,
 		.transfer = {
 			.kind = kind,
 			.checksummed = opts->flags & NETPATH_TRANSFER_CHECKSUM,
 			.timeout_ms = opts->timeout_ms,
+			.tag = opts->tag,
 			.notification_length = opts->notification_length,
 			.ranges = submission->ranges,
 		},
@@ -153,9 +155,14 @@ static struct np_submission *new_submission(const struct netpath_transfer_opts *
 static int64_t start(struct netpath_peer *peer, struct np_submission *submission, bool waits,
 		     struct netpath_error *err)
 {
+	struct netpath_queue *queue = submission->queue;
 	struct netpath_ctx *ctx = peer->ctx;
 	int64_t id;
 
+	if (queue && queue->ctx != ctx)
+		return np_fail(err, -EINVAL, "the queue belongs to another context");
+	if (queue)
+		queue->users++;
 	count_users(&submission->transfer, 1);
 	np_lock(ctx);
 	if (peer->session.over) {
@@ -170,8 +177,11 @@ static int64_t start(struct netpath_peer *peer, struct np_submission *submission
 	np_unlock(ctx);
 	if (id > 0 && waits)
 		id = np_hold_until_ready(submission, err) ?: id;
-	if (id < 0)
-		count_users(&submission->transfer, -1);
+	if (id > 0)
+		return id;
+	count_users(&submission->transfer, -1);
+	if (queue)
+		queue->users--;
 	return id;
 }
 
@@ -214,6 +224,36 @@ int64_t netpath_notify(struct netpath_peer *peer, const struct netpath_transfer_
 		       struct netpath_error *err)
 {
 	return submit(peer, NP_NOTIFY, NULL, 0, opts, err);
+}
+
+int64_t netpath_send(struct netpath_peer *peer, const void *message, size_t length,
+		     const struct netpath_transfer_opts *given, struct netpath_error *err)
+{
+	struct netpath_transfer_opts opts;
+	struct np_submission *submission;
+	int64_t ret = np_opts_read(&opts, sizeof(opts), given, err);
+
+	if (ret)
+		return ret;
+	if (opts.flags || opts.after || opts.notification || opts.notification_length ||
+	    (length && !message))
+		return np_fail(
+			err, -EINVAL,
+			"a message needs its bytes, and takes no flag, stream or notification");
+	if (length > NETPATH_MAX_MESSAGE)
+		return np_fail(
+			err, -EMSGSIZE,
+			"a message of %zu bytes exceeds the limit of 1 GiB; write the bytes to a region instead",
+			length);
+	opts.notification = message ?: "";
+	opts.notification_length = length;
+	submission = new_submission(&opts, NP_SEND, 0);
+	if (!submission)
+		return np_fail_nomem(err);
+	ret = start(peer, submission, false, err);
+	if (ret < 0)
+		free(submission);
+	return ret;
 }
 
 int netpath_cancel(struct netpath_peer *peer, int64_t id)
@@ -260,7 +300,10 @@ void np_transfer_completed(struct np_session *session, struct np_transfer *trans
 	event->elapsed_ns = np_now() - submission->submitted;
 	report_result(event, peer, &transfer->op.result, transfer->kind == NP_READ ? NP_RX : NP_TX);
 	peer->ctx->transport.stats.transfers++;
-	np_event_post(&submission->event, NETPATH_EVENT_COMPLETION, peer);
+	if (submission->queue)
+		np_event_post_to(&submission->event, peer, submission->queue);
+	else
+		np_event_post(&submission->event, NETPATH_EVENT_COMPLETION, peer);
 }
 
 int np_transfer_notified(struct np_session *session, const void *bytes, size_t length,
@@ -284,4 +327,14 @@ int np_transfer_notified(struct np_session *session, const void *bytes, size_t l
 	report_result(&event->public, peer, result, moved);
 	np_event_post(event, NETPATH_EVENT_NOTIFICATION, peer);
 	return 0;
+}
+
+void np_message_received(struct np_session *session, void *allocation, size_t length, u64 tag)
+{
+	struct np_event *event = allocation;
+
+	*event = (struct np_event){
+		.public = { .message = event + 1, .message_length = length, .tag = tag },
+	};
+	np_event_post(event, NETPATH_EVENT_MESSAGE, np_peer_of(session));
 }

@@ -31,6 +31,7 @@ extern "C" {
 
 #define NETPATH_MAX_DESCS	 (1 << 24) /* in one transfer */
 #define NETPATH_MAX_NOTIFICATION 4096 /* bytes */
+#define NETPATH_MAX_MESSAGE	 (1 << 30) /* bytes */
 #define NETPATH_MAX_NAME	 63 /* bytes */
 #define NETPATH_MAX_LANES	 16 /* to one peer, each way */
 #define NETPATH_MAX_INTERFACES	 8
@@ -44,6 +45,7 @@ struct netpath_region;
 struct netpath_key;
 struct netpath_remote_key;
 struct netpath_peer;
+struct netpath_queue;
 
 /**
  * struct netpath_error - why a call failed
@@ -189,7 +191,7 @@ int netpath_ctx_create(const struct netpath_ctx_opts *opts, struct netpath_ctx *
  * netpath_ctx_destroy() - close all peers, restore the NICs and free a context
  * @ctx: the context, or NULL
  *
- * Frees its peers, keys, regions and unread events. The caller must first free
+ * Frees its peers, keys, regions, queues and unread events. The caller must first free
  * the events that it took, and close its stores and checkpointers. Nothing touches
  * registered memory afterwards.
  *
@@ -240,6 +242,43 @@ struct netpath_ctx_stats {
  * Return: 0, or -EINVAL if the size is not set.
  */
 int netpath_ctx_get_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *stats);
+
+/**
+ * struct netpath_ctx_info - the options of a context, with the defaults filled in
+ * @size: sizeof this struct
+ * @timeout_ms: how long a peer may make no progress
+ * @lanes: its wish for payload connections to each peer, each way
+ * @workers: threads that move data
+ * @reserved: zero
+ */
+struct netpath_ctx_info {
+	size_t size;
+	uint32_t timeout_ms;
+	uint32_t lanes;
+	uint32_t workers;
+	uint32_t reserved;
+};
+
+/**
+ * netpath_ctx_get_info() - describe a context
+ * @ctx: the context
+ * @info: the caller's struct, with its size set
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, or -EINVAL if the size is not set.
+ */
+int netpath_ctx_get_info(const struct netpath_ctx *ctx, struct netpath_ctx_info *info);
+
+/**
+ * netpath_ctx_log() - write to a context's log, for a service that is built on it
+ * @ctx: the context
+ * @level: how much it matters
+ * @message: one line
+ *
+ * Context: Any thread; does not block.
+ */
+void netpath_ctx_log(const struct netpath_ctx *ctx, enum netpath_log_level level,
+		     const char *message);
 
 /* Regions */
 
@@ -625,6 +664,17 @@ int netpath_connect_blob(struct netpath_ctx *ctx, const void *blob, size_t lengt
 void netpath_peer_close(struct netpath_peer *peer);
 
 /**
+ * netpath_peer_disconnect() - end a peer's connection, and keep its handle
+ * @peer: the peer
+ *
+ * The first half of netpath_peer_close(), which must still follow. It does nothing
+ * to a peer that is lost.
+ *
+ * Context: Any thread; does not block.
+ */
+void netpath_peer_disconnect(struct netpath_peer *peer);
+
+/**
  * struct netpath_peer_info - the state of a peer
  * @size: sizeof this struct
  * @tx_path: the path that sends to it
@@ -657,6 +707,31 @@ struct netpath_peer_info {
  * Return: 0, or -EINVAL if the size is not set.
  */
 int netpath_peer_get_info(struct netpath_peer *peer, struct netpath_peer_info *info);
+
+/**
+ * struct netpath_peer_stats - signs of a peer's life
+ * @size: sizeof this struct
+ * @arrivals: a number that changes with anything that comes from it, also with a packet
+ *	that waits behind a lost one
+ * @round_trip_us: the longest round trip that its connections make likely
+ * @reserved: zero
+ */
+struct netpath_peer_stats {
+	size_t size;
+	uint64_t arrivals;
+	uint32_t round_trip_us;
+	uint32_t reserved;
+};
+
+/**
+ * netpath_peer_get_stats() - ask the kernel how a peer's connections do
+ * @peer: the peer
+ * @stats: the caller's struct, with its size set
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, or -EINVAL if the size is not set.
+ */
+int netpath_peer_get_stats(struct netpath_peer *peer, struct netpath_peer_stats *stats);
 
 /* Transfers */
 
@@ -696,6 +771,8 @@ struct netpath_desc {
  * @after: for a context with "cuda" memory, what NETPATH_TRANSFER_AFTER_* waits
  *	for; a NULL stream is the default one. Until then the local memory is not
  *	touched and no timeout runs, but the transfer can be cancelled
+ * @queue: gets the completion; by default the peer's queue does
+ * @tag: reported to the peer with a message
  */
 struct netpath_transfer_opts {
 	size_t size;
@@ -705,6 +782,8 @@ struct netpath_transfer_opts {
 	const void *notification;
 	size_t notification_length;
 	void *after;
+	struct netpath_queue *queue;
+	uint64_t tag;
 };
 
 /**
@@ -763,6 +842,29 @@ int64_t netpath_notify(struct netpath_peer *peer, const struct netpath_transfer_
 		       struct netpath_error *err);
 
 /**
+ * netpath_send() - start sending a message
+ * @peer: the peer
+ * @message: the bytes; copied by the call
+ * @length: how many, from 0 to NETPATH_MAX_MESSAGE
+ * @opts: options; only the timeout, the user data, the queue and the tag
+ * @err: receives the reason for a failure
+ *
+ * Messages travel on the control connection, so they are encrypted. They arrive whole and
+ * in order, as NETPATH_EVENT_MESSAGE. One completes like any transfer, once it is in the
+ * peer's queue, and fails only with the peer. It can be cancelled until it has begun.
+ *
+ * While 4 MiB of them lie unread at the peer, the next one waits here. A sender
+ * that waits for completions therefore goes at the pace of its reader. A reader that takes
+ * none for the timeout counts as making no progress.
+ *
+ * Context: Any thread; does not block.
+ * Return: The transfer's id, above 0; or, with no completion: -EMSGSIZE; -ENOTCONN if
+ * the peer is lost; -EINVAL; -ENOMEM.
+ */
+int64_t netpath_send(struct netpath_peer *peer, const void *message, size_t length,
+		     const struct netpath_transfer_opts *opts, struct netpath_error *err);
+
+/**
  * netpath_cancel() - ask for a transfer to stop
  * @peer: its peer
  * @id: what the call that started it returned
@@ -787,6 +889,7 @@ int netpath_cancel(struct netpath_peer *peer, int64_t id);
  *	owns the handle and must call netpath_peer_close()
  * @NETPATH_EVENT_PEER_LOST: a peer's last event, after all its completions.
  *	The status is 0 if either end closed it on purpose
+ * @NETPATH_EVENT_MESSAGE: a peer sent a message
  */
 enum netpath_event_type {
 	NETPATH_EVENT_COMPLETION = 1,
@@ -795,6 +898,7 @@ enum netpath_event_type {
 	NETPATH_EVENT_PEER_CONNECTED,
 	NETPATH_EVENT_PEER_ACCEPTED,
 	NETPATH_EVENT_PEER_LOST,
+	NETPATH_EVENT_MESSAGE,
 };
 
 /**
@@ -837,6 +941,9 @@ struct netpath_fragment {
  * @notification_length: how many
  * @fragments: the lent fragments
  * @nr_fragments: how many
+ * @message: the bytes of a message
+ * @message_length: how many
+ * @tag: what its sender gave it
  */
 struct netpath_event {
 	size_t size;
@@ -857,10 +964,13 @@ struct netpath_event {
 	size_t notification_length;
 	const struct netpath_fragment *fragments;
 	size_t nr_fragments;
+	const void *message;
+	size_t message_length;
+	uint64_t tag;
 };
 
 /**
- * netpath_event_fd() - a descriptor that is readable while events wait
+ * netpath_event_fd() - netpath_queue_fd() of the context's own queue
  * @ctx: the context, which keeps the descriptor. Poll it, but do not read it
  *
  * Context: Any thread; does not block.
@@ -869,7 +979,7 @@ struct netpath_event {
 int netpath_event_fd(struct netpath_ctx *ctx);
 
 /**
- * netpath_event_wait() - take the oldest event
+ * netpath_event_wait() - take the oldest event of the context's own queue
  * @ctx: the context
  * @timeout_ms: how long to wait for one: 0 not at all, -1 for ever
  * @event: receives the event, which the caller frees with netpath_event_free()
@@ -888,6 +998,128 @@ int netpath_event_wait(struct netpath_ctx *ctx, int timeout_ms, struct netpath_e
  * Context: Any thread; does not block.
  */
 void netpath_event_free(struct netpath_event *event);
+
+/* Queues */
+
+/**
+ * netpath_ctx_queue() - the context's own queue, which gets all events by default
+ * @ctx: the context, which keeps the queue
+ *
+ * Context: Any thread; does not block.
+ * Return: The queue.
+ */
+struct netpath_queue *netpath_ctx_queue(struct netpath_ctx *ctx);
+
+/**
+ * netpath_queue_create() - make another queue of events, as for a thread or a service
+ * @ctx: the context
+ * @queue: receives the queue, which the caller frees with netpath_queue_destroy()
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, -EMFILE or -ENOMEM.
+ */
+int netpath_queue_create(struct netpath_ctx *ctx, struct netpath_queue **queue,
+			 struct netpath_error *err);
+
+/**
+ * netpath_queue_destroy() - free a queue and its unread events
+ * @queue: the queue, or NULL
+ * @err: receives the reason for a failure
+ *
+ * A peer whose NETPATH_EVENT_PEER_ACCEPTED is among those is closed.
+ *
+ * Context: Any thread, while no other polls it; does not block.
+ * Return: 0; -EBUSY while the listener, an unfinished transfer or a peer that has not been
+ * reported lost would post to it; -EINVAL for the context's own.
+ */
+int netpath_queue_destroy(struct netpath_queue *queue, struct netpath_error *err);
+
+/**
+ * netpath_queue_poll() - take the oldest events
+ * @queue: the queue
+ * @events: receives them; the caller frees each with netpath_event_free()
+ * @capacity: room in @events
+ * @timeout_ms: how long to wait for the first: 0 not at all, -1 for ever
+ *
+ * Just after a lone small write, notification or message it polls for up to 50 us before
+ * it sleeps.
+ *
+ * Context: Any number of threads; each event goes to one of them.
+ * Return: How many it took; 0 if none came in time, or after netpath_queue_wake().
+ */
+int netpath_queue_poll(struct netpath_queue *queue, struct netpath_event **events, size_t capacity,
+		       int timeout_ms);
+
+/**
+ * netpath_queue_wake() - make one wait for events end without any
+ * @queue: the queue
+ *
+ * That is a wait that is under way, or else the next one that would sleep.
+ *
+ * Context: Any thread; does not block.
+ */
+void netpath_queue_wake(struct netpath_queue *queue);
+
+/**
+ * netpath_queue_fd() - a descriptor that is readable while events wait
+ * @queue: the queue, which keeps the descriptor. Poll it, but do not read it
+ *
+ * Context: Any thread; does not block.
+ * Return: The descriptor.
+ */
+int netpath_queue_fd(struct netpath_queue *queue);
+
+/**
+ * netpath_queue_connect() - netpath_connect(), with the peer's events going to a queue
+ * @queue: the queue
+ * @address: as for netpath_connect()
+ * @peer: as for netpath_connect()
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; does not block.
+ * Return: As netpath_connect().
+ */
+int netpath_queue_connect(struct netpath_queue *queue, const char *address,
+			  struct netpath_peer **peer, struct netpath_error *err);
+
+/**
+ * netpath_queue_listen() - netpath_listen(), with accepted peers' events going to a queue
+ * @queue: the queue
+ * @address: as for netpath_listen()
+ * @err: receives the reason for a failure
+ *
+ * Context: As netpath_listen().
+ * Return: As netpath_listen().
+ */
+int netpath_queue_listen(struct netpath_queue *queue, const char *address,
+			 struct netpath_error *err);
+
+/* Go on listening, but only until the context is asked to listen anew. */
+#define NETPATH_UNLISTEN_LAZY (1U << 0)
+
+/**
+ * netpath_queue_unlisten() - stop listening, if the context does so for this queue
+ * @queue: the queue
+ * @flags: NETPATH_UNLISTEN_*
+ *
+ * Peers that were accepted stay, but can open no more lanes. The context can listen again.
+ *
+ * Context: Any thread; blocks until the sockets are closed.
+ */
+void netpath_queue_unlisten(struct netpath_queue *queue, uint32_t flags);
+
+/**
+ * netpath_peer_set_queue() - move a peer's events, those that wait and all to come
+ * @peer: the peer
+ * @queue: a queue of its context
+ *
+ * Completions of transfers that named a queue stay with that one.
+ *
+ * Context: Any thread; does not block.
+ * Return: 0, or -EINVAL if the queue is another context's.
+ */
+int netpath_peer_set_queue(struct netpath_peer *peer, struct netpath_queue *queue);
 
 #pragma GCC visibility pop
 

@@ -76,10 +76,13 @@ static void return_done(struct np_call *call)
 
 void np_loan_return(struct np_loan *loan)
 {
-	if (!loan->tokens.count) {
-		end_loan(loan);
-		return;
-	}
+	struct np_loop *loop = &loan->lane->worker->loop;
+
+	pthread_mutex_lock(loop->lock);
 	loan->call = (struct np_call){ .run = run_return, .done = return_done };
-	np_call_queue(&loan->lane->worker->loop, &loan->call);
+	if (loan->tokens.count)
+		np_call_queue(loop, &loan->call);
+	else
+		end_loan(loan);
+	pthread_mutex_unlock(loop->lock);
 }

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include "base/thread.h"
-#include "core/listener.h"
-#include "core/peer.h"
 #include "service/server.h"
 
 struct np_server {
@@ -9,7 +7,7 @@ struct np_server {
 	const struct np_service *service;
 	np_serve_fn *serve;
 	void *data;
-	struct np_events events; /* of peers that have no talk yet */
+	struct netpath_queue *queue; /* of peers that have no talk yet */
 	pthread_t acceptor;
 	struct list_head clients; /* the acceptor's, until it has ended */
 	pthread_mutex_t lock; /* guards each client's talk pointer */
@@ -54,13 +52,8 @@ static void reap(struct np_server *server, bool all)
 }
 
 /* Without a talk, its last events still come to the server's queue. */
-static void turn_away(struct np_server *server, struct netpath_peer *peer)
+static void turn_away(struct netpath_peer *peer)
 {
-	np_peer_disconnect(peer);
-	np_lock(server->ctx);
-	while (!peer->lost)
-		pthread_cond_wait(&server->ctx->quieter, &server->ctx->transport.lock);
-	np_unlock(server->ctx);
 	netpath_peer_close(peer);
 }
 
@@ -70,7 +63,7 @@ static bool admit(struct np_server *server, struct netpath_peer *peer)
 	struct np_talk *talk = client ? np_talk_adopt(peer) : NULL;
 
 	if (!talk) {
-		turn_away(server, peer);
+		turn_away(peer);
 		free(client);
 		return false;
 	}
@@ -91,11 +84,12 @@ static void *run_acceptor(void *data)
 	struct netpath_event *event;
 
 	pthread_setname_np(pthread_self(), "netpath-accept");
-	while (!np_events_wait(server->ctx, &server->events, -1, &event)) {
+	while (netpath_queue_poll(server->queue, &event, 1, -1)) {
 		reap(server, false);
 		if (event->type == NETPATH_EVENT_PEER_ACCEPTED && !admit(server, event->peer))
-			np_log(&server->ctx->transport.log, NETPATH_LOG_WARNING,
-			       "turned a client away for lack of memory, threads or descriptors");
+			netpath_ctx_log(
+				server->ctx, NETPATH_LOG_WARNING,
+				"turned a client away for lack of memory, threads or descriptors");
 		netpath_event_free(event);
 	}
 	return NULL;
@@ -106,12 +100,12 @@ static void dismiss(struct np_server *server)
 {
 	struct client *client;
 
-	np_events_interrupt(server->ctx, &server->events);
+	netpath_queue_wake(server->queue);
 	pthread_join(server->acceptor, NULL);
 	pthread_mutex_lock(&server->lock);
 	list_for_each_entry(client, &server->clients, node)
 		if (client->talk)
-			np_peer_disconnect(client->talk->peer);
+			netpath_peer_disconnect(client->talk->peer);
 	pthread_mutex_unlock(&server->lock);
 }
 
@@ -120,7 +114,7 @@ void np_server_free(struct np_server *server)
 	if (!server)
 		return;
 	reap(server, true);
-	np_events_free(&server->events);
+	netpath_queue_destroy(server->queue, NULL);
 	free(server);
 }
 
@@ -137,13 +131,13 @@ int np_server_start(struct netpath_ctx *ctx, const char *address, const struct n
 		(struct np_server){ .ctx = ctx, .service = service, .serve = serve, .data = data };
 	list_init(&server->clients);
 	pthread_mutex_init(&server->lock, NULL);
-	ret = np_events_init(&server->events, err);
+	ret = netpath_queue_create(ctx, &server->queue, err);
 	if (ret)
 		goto err_free;
 	ret = np_thread_start(&server->acceptor, run_acceptor, server, err);
 	if (ret)
 		goto err_free_events;
-	ret = np_listen(ctx, &server->events, address, err);
+	ret = netpath_queue_listen(server->queue, address, err);
 	if (ret < 0) {
 		dismiss(server);
 		np_server_free(server);
@@ -153,32 +147,21 @@ int np_server_start(struct netpath_ctx *ctx, const char *address, const struct n
 	return ret;
 
 err_free_events:
-	np_events_free(&server->events);
+	netpath_queue_destroy(server->queue, NULL);
 err_free:
 	free(server);
 	return ret;
 }
 
-static bool is_listening(const struct np_server *server)
-{
-	return server->ctx->listener && server->ctx->listener->events == &server->events;
-}
-
 void np_server_yield(struct np_server *server)
 {
-	np_lock(server->ctx);
-	if (is_listening(server))
-		server->ctx->listener->yields = true;
-	np_unlock(server->ctx);
+	netpath_queue_unlisten(server->queue, NETPATH_UNLISTEN_LAZY);
 }
 
 void np_server_stop(struct np_server *server)
 {
 	if (!server)
 		return;
-	np_lock(server->ctx);
-	if (is_listening(server))
-		np_listener_close(server->ctx);
-	np_unlock(server->ctx);
+	netpath_queue_unlisten(server->queue, 0);
 	dismiss(server);
 }

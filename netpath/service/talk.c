@@ -13,7 +13,7 @@ static struct np_talk *new_talk(struct netpath_ctx *ctx, struct netpath_error *e
 		np_fail_nomem(err);
 		return NULL;
 	}
-	if (np_events_init(&talk->events, err)) {
+	if (netpath_queue_create(ctx, &talk->queue, err)) {
 		free(talk);
 		return NULL;
 	}
@@ -28,9 +28,9 @@ struct np_talk *np_talk_dial(struct netpath_ctx *ctx, const char *address,
 {
 	struct np_talk *talk = new_talk(ctx, err);
 
-	if (!talk || !np_connect(ctx, &talk->events, address, &talk->peer, err))
+	if (!talk || !netpath_queue_connect(talk->queue, address, &talk->peer, err))
 		return talk;
-	np_events_free(&talk->events);
+	netpath_queue_destroy(talk->queue, NULL);
 	free(talk);
 	return NULL;
 }
@@ -41,23 +41,16 @@ struct np_talk *np_talk_adopt(struct netpath_peer *peer)
 
 	if (talk) {
 		talk->peer = peer;
-		np_events_divert(peer, &talk->events);
+		netpath_peer_set_queue(peer, talk->queue);
 	}
 	return talk;
-}
-
-void np_peer_disconnect(struct netpath_peer *peer)
-{
-	np_lock(peer->ctx);
-	np_session_close(&peer->session);
-	np_unlock(peer->ctx);
 }
 
 int np_talk_fail(struct np_talk *talk, int code, const char *why)
 {
 	if (!talk->failure.code)
 		np_error_set(&talk->failure, code, "%s", why);
-	np_peer_disconnect(talk->peer);
+	netpath_peer_disconnect(talk->peer);
 	return talk->failure.code;
 }
 
@@ -90,7 +83,7 @@ static bool take_event(struct np_talk *talk, int timeout_ms)
 {
 	struct netpath_event *event;
 
-	if (talk->lost || np_events_wait(talk->ctx, &talk->events, timeout_ms, &event))
+	if (talk->lost || !netpath_queue_poll(talk->queue, &event, 1, timeout_ms))
 		return false;
 	if (event->type == NETPATH_EVENT_COMPLETION && event->user_data) {
 		list_add_tail(&container_of(event, struct np_event, public)->node,
@@ -131,11 +124,11 @@ void np_talk_close(struct np_talk *talk)
 
 	if (!talk)
 		return;
-	np_peer_disconnect(talk->peer);
+	netpath_peer_disconnect(talk->peer);
 	while ((completion = np_talk_completion(talk, true)))
 		netpath_event_free(completion);
 	netpath_peer_close(talk->peer);
-	np_events_free(&talk->events);
+	netpath_queue_destroy(talk->queue, NULL);
 	free(talk->inbox.data);
 	free(talk->outbox.data);
 	free(talk);

@@ -8,7 +8,7 @@
 #define NP_TALK_H
 
 #include "base/bytes.h"
-#include "core/event.h"
+#include "core/queue.h"
 #include "session/wire.h"
 
 #define NP_MAX_SERVICE_MESSAGE MiB
@@ -17,7 +17,7 @@ struct np_talk {
 	struct list_head node; /* its user's */
 	struct netpath_ctx *ctx;
 	struct netpath_peer *peer;
-	struct np_events events;
+	struct netpath_queue *queue;
 	struct list_head completions;
 	struct np_bytes inbox;
 	size_t consumed; /* of the inbox */
@@ -36,7 +36,6 @@ void np_talk_close(struct np_talk *talk);
 
 /* End the connection. Any thread may call the second, while the talk exists. */
 int np_talk_fail(struct np_talk *talk, int code, const char *why);
-void np_peer_disconnect(struct netpath_peer *peer);
 
 /* Take in the events that wait. Returns the talk's failure, if it has one. */
 int np_talk_poll(struct np_talk *talk, struct netpath_error *err);

@@ -19,7 +19,9 @@ void np_announce_enqueue(struct np_session *session, struct np_transfer *transfe
 		queue += NP_SIZE_CLASSES;
 	if (transfer->kind == NP_NOTIFY || transfer->fits_inline)
 		queue = CONTROL_QUEUE;
-	list_add_tail(&transfer->queued, &session->initiator.queues[queue]);
+	list_add_tail(&transfer->queued, transfer->kind == NP_SEND ?
+						 &session->messages.unsent :
+						 &session->initiator.queues[queue]);
 	session->ops->wake(session);
 }
 

@@ -7,8 +7,9 @@
 
 bool np_session_is_busy(const struct np_session *session)
 {
-	return !session->over && (!session->nr_lanes || session->target.nr_requests ||
-				  session->nr_probes || !list_empty(&session->initiator.transfers));
+	return !session->over &&
+	       (!session->nr_lanes || session->target.nr_requests || session->nr_probes ||
+		session->messages.partial || !list_empty(&session->initiator.transfers));
 }
 
 static u32 stall(u32 *stalled_ms, u64 *mark, u64 progress, bool waiting, u32 elapsed_ms)
@@ -80,6 +81,8 @@ void np_session_tick(struct np_session *session, u32 elapsed_ms)
 				cause = lane->stream->stall_cause;
 		}
 	}
+	/* A message may crawl in for longer than its sender waits. */
+	session->messages.ack_due |= session->messages.partial && !session->stalled_ms;
 	session->ops->wake(session);
 
 	timeout_ms = stalled_ms ? shortest_timeout(session) : UINT32_MAX;

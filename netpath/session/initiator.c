@@ -126,7 +126,8 @@ void np_session_cancel(struct np_session *session, struct np_transfer *transfer)
 {
 	bool has_landed = transfer->kind == NP_READ && transfer->ended && !transfer->op.nr_chunks;
 
-	if (session->over || has_landed)
+	/* A message that has begun goes whole, so that none is missing between two others. */
+	if (session->over || has_landed || (transfer->kind == NP_SEND && transfer->ended))
 		return;
 	np_result_fail(&transfer->op.result, -ECANCELED);
 	if (!transfer->opened) {

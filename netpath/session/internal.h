@@ -65,6 +65,11 @@ void np_initiator_abort(struct np_session *session);
 void np_announce_enqueue(struct np_session *session, struct np_transfer *transfer);
 bool np_announce_put(struct np_session *session, u32 queue, u8 **at);
 
+/* message.c */
+np_handler np_on_message, np_on_message_more, np_on_message_ack;
+bool np_messages_put(struct np_session *session, u8 **at);
+bool np_messages_put_ack(struct np_session *session, u8 **at);
+
 /* target.c */
 np_handler np_on_write, np_on_write_inline, np_on_read, np_on_end, np_on_cancel;
 bool np_target_put_urgent(struct np_session *session, struct np_operation *op, u8 **at);

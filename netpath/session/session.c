@@ -13,6 +13,8 @@ void np_session_init(struct np_session *session, const struct np_session_ops *op
 	session->connector = connector;
 	list_init(&session->urgent);
 	list_init(&session->target.replies);
+	list_init(&session->messages.unsent);
+	list_init(&session->messages.unacknowledged);
 	np_initiator_init(&session->initiator);
 	for (u32 queue = 0; queue < NP_TURNS; queue++)
 		session->turns[queue] = queue;
@@ -106,6 +108,9 @@ static const char *dispatch(struct np_session *session, struct np_message *messa
 		[NP_MSG_DONE] = np_on_done,
 		[NP_MSG_PROBE] = np_on_probe,
 		[NP_MSG_PROBED] = np_on_probed,
+		[NP_MSG_MESSAGE] = np_on_message,
+		[NP_MSG_MESSAGE_MORE] = np_on_message_more,
+		[NP_MSG_MESSAGE_ACK] = np_on_message_ack,
 	};
 
 	if (message->type >= NP_MSG_OPTIONAL)
@@ -151,7 +156,15 @@ static bool put_urgent(struct np_session *session, u8 **at)
 		if (op->remote ? np_target_put_urgent(session, op, at) :
 				 np_initiator_put_urgent(session, op, at))
 			return true;
-	return false;
+	return np_messages_put_ack(session, at);
+}
+
+static bool put_turn(struct np_session *session, u32 turn, u8 **at)
+{
+	if (turn == NP_MESSAGES)
+		return np_messages_put(session, at);
+	return turn == NP_REPLIES ? np_target_put_reply(session, at) :
+				    np_announce_put(session, turn, at);
 }
 
 /* A queue that must wait keeps its place; else the others would decide who gets a lane. */
@@ -162,8 +175,7 @@ static bool put_announcement(struct np_session *session, u8 **at)
 	for (u32 i = 0; i < NP_TURNS; i++) {
 		u8 queue = turns[i];
 
-		if (queue == NP_REPLIES ? np_target_put_reply(session, at) :
-					  np_announce_put(session, queue, at)) {
+		if (put_turn(session, queue, at)) {
 			memmove(turns + i, turns + i + 1, NP_TURNS - 1 - i);
 			turns[NP_TURNS - 1] = queue;
 			return true;

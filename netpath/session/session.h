@@ -24,7 +24,8 @@ enum np_direction {
 enum np_kind {
 	NP_WRITE,
 	NP_READ,
-	NP_NOTIFY
+	NP_NOTIFY,
+	NP_SEND
 };
 
 /* What the two ends of a transfer have in common. */
@@ -53,7 +54,8 @@ struct np_transfer {
 	bool checksummed;
 	bool fits_inline;
 	u32 timeout_ms;
-	const void *notification; /* NULL if there is none */
+	u64 tag; /* of a message */
+	const void *notification; /* or the message; NULL if there is none */
 	size_t notification_length;
 	const struct np_range *ranges; /* none is empty */
 	size_t nr_ranges;
@@ -87,6 +89,9 @@ struct np_session_ops {
 	/* @moved is the direction of its payload. A failure goes back to the initiator. */
 	int (*notify)(struct np_session *session, const void *bytes, size_t length,
 		      const struct np_result *result, enum np_direction moved);
+	/* @allocation, from malloc(), has @message_headroom bytes and then the message. */
+	void (*message)(struct np_session *session, void *allocation, size_t length, u64 tag);
+	size_t message_headroom;
 	/* Payload went over the control connection. */
 	void (*inlined)(struct np_session *session, enum np_direction direction, u64 bytes);
 	/* The session is over. Its owner must now detach every stream. */
@@ -119,9 +124,10 @@ struct np_session_lane {
 #define NP_SIZE_CLASSES 5
 #define NP_QUEUES	(2 * NP_SIZE_CLASSES + 1)
 
-/* The queues take turns with each other, and with the replies to the peer's reads. */
-#define NP_REPLIES NP_QUEUES
-#define NP_TURNS   (NP_QUEUES + 1)
+/* The queues take turns with each other, with the replies to the peer's reads, and with messages. */
+#define NP_REPLIES  NP_QUEUES
+#define NP_MESSAGES (NP_QUEUES + 1)
+#define NP_TURNS    (NP_QUEUES + 2)
 
 struct np_initiator {
 	struct list_head transfers;
@@ -139,6 +145,25 @@ struct np_target {
 	u32 nr_requests;
 	struct list_head replies; /* chunks that were asked for but not yet announced */
 	u64 replies_weight;
+};
+
+/* Costs are NP_MESSAGE_COST(), summed from the start of the session. */
+struct np_messages {
+	struct list_head unsent; /* the first may have begun */
+	struct list_head unacknowledged;
+	u64 nr_acknowledged;
+	u64 cost_sent;
+	u64 cost_taken_there;
+
+	u8 *partial; /* the allocation of the one that is arriving, or NULL */
+	size_t length;
+	size_t received;
+	u64 tag;
+	u64 nr_delivered;
+	u64 cost_received;
+	u64 cost_taken;
+	u64 cost_reported;
+	bool ack_due;
 };
 
 enum np_lanes_state {
@@ -159,6 +184,7 @@ struct np_session {
 	enum np_lanes_state lanes_state[2];
 	struct np_initiator initiator;
 	struct np_target target;
+	struct np_messages messages;
 	struct list_head urgent;
 	u8 turns[NP_TURNS]; /* who announces next; the longest unserved comes first */
 	u32 last_lane;
@@ -203,6 +229,9 @@ void np_session_detach(struct np_session *session, enum np_direction direction, 
 /* While it is busy, it needs ticks: for deadlines, and to show the peer its progress. */
 bool np_session_is_busy(const struct np_session *session);
 void np_session_tick(struct np_session *session, u32 elapsed_ms);
+
+/* The application has taken a message of @length bytes, which makes room for more. */
+void np_session_message_taken(struct np_session *session, size_t length);
 
 /* Only while the session is not over. */
 void np_session_submit(struct np_session *session, struct np_transfer *transfer);

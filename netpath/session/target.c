@@ -316,6 +316,8 @@ void np_target_abort(struct np_session *session)
 
 void np_session_free(struct np_session *session)
 {
+	free(session->messages.partial);
+	session->messages.partial = NULL;
 	for (u32 slot = 0; session->target.nr_requests && slot < NP_MAX_TRANSFERS; slot++)
 		if (session->target.slots[slot])
 			free_request(session, session->target.slots[slot]);

@@ -23,6 +23,10 @@
 #define NP_WINDOW		16384
 #define NP_CHUNK_WEIGHT(ranges) ((ranges) + 4)
 
+/* A message may begin while those that lie unread cost less than the window. */
+#define NP_MESSAGE_WINDOW	(4 * MiB)
+#define NP_MESSAGE_COST(length) ((length) + 256ULL)
+
 enum np_message_type {
 	NP_MSG_BYE = 1,
 	NP_MSG_WANT_LANES,
@@ -39,6 +43,9 @@ enum np_message_type {
 	NP_MSG_DONE,
 	NP_MSG_PROBE,
 	NP_MSG_PROBED,
+	NP_MSG_MESSAGE,
+	NP_MSG_MESSAGE_MORE,
+	NP_MSG_MESSAGE_ACK,
 	NP_MSG_OPTIONAL = 0x80, /* from here on, unknown types are skipped */
 };
 

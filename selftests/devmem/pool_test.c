@@ -39,7 +39,7 @@ static u64 alloc_failures(void)
 	u64 count;
 
 	rig_enter(SERVER);
-	CHECK_EQ(np_queue_alloc_failures(pool->port->ifindex, pool->queue, &count), 0);
+	CHECK_EQ(np_queue_alloc_failures(pool->nic->ifindex, pool->queue, &count), 0);
 	return count - failures_at_start;
 }
 
@@ -53,7 +53,7 @@ static void start(u64 length, bool coalesce, u32 lanes)
 	server->opts.rx_page_size = 4096;
 	server->opts.lanes = lanes;
 	pair_start(length);
-	pool = list_first(&server->ctx->transport.pools.ports, struct np_rx_nic, node)->pools;
+	pool = list_first(&server->ctx->transport.pools.nics, struct np_rx_nic, node)->pools;
 	failures_at_start = alloc_failures();
 	CHECK(!on_simnic() || pool->limits.posted.pages == 256);
 }

@@ -115,7 +115,7 @@ static void wait_for_direct_window(struct end *end)
 	do {
 		CHECK(np_retry_until(deadline));
 		np_lock(end->ctx);
-		open = !list_empty(&end->ctx->transport.fence.exposures);
+		open = !list_empty(&end->ctx->transport.barrier.nic_refs);
 		np_unlock(end->ctx);
 	} while (!open);
 }
@@ -144,7 +144,7 @@ static bool revocation_waits(void)
 	bool waits;
 
 	np_lock(server->ctx);
-	window = list_first(&server->ctx->transport.fence.exposures, struct np_nic_ref, node);
+	window = list_first(&server->ctx->transport.barrier.nic_refs, struct np_nic_ref, node);
 	waits = window && window->key->revoked;
 	np_unlock(server->ctx);
 	return waits;

@@ -68,14 +68,14 @@ static u32 count_entries(const char *path)
 static size_t heap_in_use(u32 *stages)
 {
 	struct mallinfo2 heap;
-	struct np_stage *stage;
+	struct np_bounce *stage;
 	size_t bytes;
 
 	np_lock(node.ctx);
-	*stages = node.ctx->transport.stages.count;
+	*stages = node.ctx->transport.bounce_pool.count;
 	heap = mallinfo2();
 	bytes = heap.uordblks + heap.hblkhd;
-	list_for_each_entry(stage, &node.ctx->transport.stages.idle, node)
+	list_for_each_entry(stage, &node.ctx->transport.bounce_pool.idle, node)
 		bytes -= malloc_usable_size(stage) + malloc_usable_size(stage->lent) +
 			 malloc_usable_size(stage->job.copies);
 	np_unlock(node.ctx);

@@ -45,6 +45,12 @@ static int notify(struct np_session *session, const void *bytes, size_t length,
 	return 0;
 }
 
+static void message(struct np_session *session, void *allocation, size_t length, u64 tag)
+{
+	free(allocation);
+	np_session_message_taken(session, length);
+}
+
 static void inlined(struct np_session *session, enum np_direction direction, u64 bytes)
 {
 	sim_check(bytes <= NP_MAX_INLINE, "%llu bytes went inline", bytes);
@@ -56,6 +62,7 @@ static const struct np_session_ops session_ops = {
 	.open_lanes = open_lanes,
 	.complete = complete,
 	.notify = notify,
+	.message = message,
 	.inlined = inlined,
 	.failed = wake,
 };

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Size-prefixed structs, which let callers and the library be of different releases. */
-#include "core/context.h"
+#include "base/sized.h"
 
 #define MAX_STRUCT_SIZE 4096
 

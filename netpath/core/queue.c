@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: MIT
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core/peer.h"
+
+/* A round trip in a data centre. Waking a thread on an idle CPU can take half as long. */
+#define POLL_NS 50000
+
+int np_queue_init(struct netpath_queue *queue, struct netpath_ctx *ctx, struct netpath_error *err)
+{
+	*queue = (struct netpath_queue){ .ctx = ctx, .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
+	if (queue->fd < 0)
+		return np_fail_errno(err, "cannot create an eventfd");
+	list_init(&queue->node);
+	list_init(&queue->ready);
+	pthread_mutex_init(&queue->lock, NULL);
+	return 0;
+}
+
+/* A poster is a few instructions from its end, unless the consumer that it woke has its CPU. */
+static void wait_for_posters(const struct netpath_queue *queue)
+{
+	while (queue->posters)
+		sched_yield();
+}
+
+void np_queue_free(struct netpath_queue *queue)
+{
+	wait_for_posters(queue);
+	pthread_mutex_destroy(&queue->lock);
+	close(queue->fd);
+}
+
+static void wake_sleeper(struct netpath_queue *queue)
+{
+	if (!queue->sleepers)
+		return;
+	queue->sequence++;
+	syscall(SYS_futex, &queue->sequence, FUTEX_WAKE_PRIVATE, 1);
+}
+
+/* Whoever sees the @last event of a user may destroy the queue, and waits only for @posters. */
+static void push(struct netpath_queue *queue, struct np_event *event, bool last)
+{
+	queue->posters++;
+	if (last)
+		queue->users--;
+	if (llist_add(&event->node, &queue->posted) && queue->fd_wanted)
+		eventfd_write(queue->fd, 1);
+	wake_sleeper(queue);
+	queue->posters--;
+}
+
+static void describe(struct np_event *event, enum netpath_event_type type,
+		     struct netpath_peer *peer)
+{
+	event->public.size = sizeof(event->public);
+	event->public.type = type;
+	event->public.peer = np_peer_get(peer);
+	/* The name is set before the first event that could show it, and then stays. */
+	event->public.peer_name = peer->connected ? peer->theirs.name : "";
+	event->public.reason = event->public.reason ?: np_status_text(0);
+	if (event->unread_bytes)
+		peer->unread_bytes += event->unread_bytes;
+}
+
+void np_event_post(struct np_event *event, enum netpath_event_type type, struct netpath_peer *peer)
+{
+	describe(event, type, peer);
+	push(peer->queue, event, type == NETPATH_EVENT_PEER_LOST);
+}
+
+void np_event_post_to(struct np_event *event, struct netpath_peer *peer,
+		      struct netpath_queue *queue)
+{
+	describe(event, NETPATH_EVENT_COMPLETION, peer);
+	event->pinned = true;
+	push(queue, event, true);
+}
+
+void np_queue_expect(struct netpath_queue *queue)
+{
+	atomic_store_explicit(&queue->expected_until, np_now() + POLL_NS, memory_order_relaxed);
+}
+
+/* Under the queue's lock, after events have left. */
+static void settle_fd(struct netpath_queue *queue)
+{
+	eventfd_t count;
+
+	if (!queue->fd_wanted || !list_empty(&queue->ready))
+		return;
+	/* The poster of what was taken may not have written yet. */
+	while (queue->posters && llist_empty(&queue->posted))
+		sched_yield();
+	eventfd_read(queue->fd, &count);
+	if (!llist_empty(&queue->posted))
+		eventfd_write(queue->fd, 1);
+}
+
+static void note_taken(const struct netpath_event *taken)
+{
+	const struct np_event *event = container_of(taken, struct np_event, public);
+	struct netpath_peer *peer = taken->peer;
+
+	if (event->unread_bytes)
+		peer->unread_bytes -= event->unread_bytes;
+	if (taken->type != NETPATH_EVENT_MESSAGE)
+		return;
+	np_peer_lock(peer);
+	np_session_message_taken(&peer->session, taken->message_length);
+	np_peer_unlock(peer);
+}
+
+static int take(struct netpath_queue *queue, struct netpath_event **events, int capacity)
+{
+	struct np_event *event;
+	int count = 0;
+
+	pthread_mutex_lock(&queue->lock);
+	llist_splice_tail(&queue->posted, &queue->ready);
+	while (count < capacity && (event = list_pop(&queue->ready, struct np_event, node)))
+		events[count++] = &event->public;
+	if (count)
+		settle_fd(queue);
+	pthread_mutex_unlock(&queue->lock);
+
+	for (int i = 0; i < count; i++)
+		note_taken(events[i]);
+	return count;
+}
+
+static void spin(struct netpath_queue *queue)
+{
+	u64 until = atomic_exchange_explicit(&queue->expected_until, 0, memory_order_relaxed);
+
+	/* The worker may need this CPU. */
+	while (until && llist_empty(&queue->posted) && np_now() < until)
+		sched_yield();
+}
+
+/* A poster pushes and then looks for sleepers; this counts itself and then looks for events. */
+static int sleep_and_take(struct netpath_queue *queue, struct netpath_event **events, int capacity,
+			  int timeout_ms)
+{
+	struct timespec deadline = np_timespec(np_now() + (u64)timeout_ms * NSEC_PER_MSEC);
+	bool expired = false;
+	int count;
+
+	queue->sleepers++;
+	for (;;) {
+		u32 sequence = queue->sequence;
+
+		count = take(queue, events, capacity);
+		if (count || expired || atomic_exchange(&queue->woken, false))
+			break;
+		expired = syscall(SYS_futex, &queue->sequence, FUTEX_WAIT_BITSET_PRIVATE, sequence,
+				  timeout_ms < 0 ? NULL : &deadline, NULL,
+				  FUTEX_BITSET_MATCH_ANY) &&
+			  errno == ETIMEDOUT;
+	}
+	queue->sleepers--;
+	/* It may have used up the wake-up that was meant to end another's wait. */
+	if (queue->woken)
+		wake_sleeper(queue);
+	return count;
+}
+
+int netpath_queue_poll(struct netpath_queue *queue, struct netpath_event **events, size_t capacity,
+		       int timeout_ms)
+{
+	int room = (int)min_u64(capacity, INT_MAX);
+	int count = take(queue, events, room);
+
+	if (count || !timeout_ms || !room)
+		return count;
+	spin(queue);
+	if (!llist_empty(&queue->posted))
+		count = take(queue, events, room);
+	return count ?: sleep_and_take(queue, events, room, timeout_ms);
+}
+
+void netpath_queue_wake(struct netpath_queue *queue)
+{
+	queue->posters++;
+	queue->woken = true;
+	wake_sleeper(queue);
+	queue->posters--;
+}
+
+int netpath_queue_fd(struct netpath_queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	if (!atomic_exchange(&queue->fd_wanted, true) &&
+	    !(list_empty(&queue->ready) && llist_empty(&queue->posted)))
+		eventfd_write(queue->fd, 1);
+	pthread_mutex_unlock(&queue->lock);
+	return queue->fd;
+}
+
+struct netpath_queue *netpath_ctx_queue(struct netpath_ctx *ctx)
+{
+	return &ctx->queue;
+}
+
+int netpath_event_fd(struct netpath_ctx *ctx)
+{
+	return netpath_queue_fd(&ctx->queue);
+}
+
+int netpath_event_wait(struct netpath_ctx *ctx, int timeout_ms, struct netpath_event **event)
+{
+	return netpath_queue_poll(&ctx->queue, event, 1, timeout_ms) ? 0 : -EAGAIN;
+}
+
+void netpath_event_free(struct netpath_event *taken)
+{
+	struct np_event *event;
+
+	if (!taken)
+		return;
+	event = container_of(taken, struct np_event, public);
+	if (event->loan)
+		np_loan_return(event->loan);
+	np_peer_put(taken->peer);
+	free(event);
+}
+
+void np_queue_discard(struct netpath_queue *queue)
+{
+	struct netpath_event *event;
+
+	wait_for_posters(queue);
+	while (take(queue, &event, 1)) {
+		if (event->type == NETPATH_EVENT_PEER_ACCEPTED)
+			netpath_peer_close(event->peer);
+		netpath_event_free(event);
+	}
+}
+
+int netpath_queue_create(struct netpath_ctx *ctx, struct netpath_queue **made,
+			 struct netpath_error *err)
+{
+	struct netpath_queue *queue = malloc(sizeof(*queue));
+	int ret = queue ? np_queue_init(queue, ctx, err) : np_fail_nomem(err);
+
+	if (ret) {
+		free(queue);
+		return ret;
+	}
+	np_ctx_lock(ctx);
+	list_add_tail(&queue->node, &ctx->queues);
+	np_ctx_unlock(ctx);
+	*made = queue;
+	return 0;
+}
+
+int netpath_queue_destroy(struct netpath_queue *queue, struct netpath_error *err)
+{
+	struct netpath_peer *peer;
+	struct netpath_ctx *ctx;
+
+	if (!queue)
+		return 0;
+	ctx = queue->ctx;
+	if (queue == &ctx->queue)
+		return np_fail(err, -EINVAL, "the context's own queue goes only with the context");
+	if (queue->users)
+		return np_fail(
+			err, -EBUSY,
+			"the queue is in use; stop its listener, and wait for its transfers and for its peers to be lost");
+	np_ctx_lock(ctx);
+	list_del(&queue->node);
+	/* Lost peers post nothing, but can still be given another queue. */
+	list_for_each_entry(peer, &ctx->peers, node)
+		if (peer->queue == queue)
+			peer->queue = &ctx->queue;
+	np_ctx_unlock(ctx);
+	np_queue_discard(queue);
+	np_queue_free(queue);
+	free(queue);
+	return 0;
+}
+
+static void move_events(struct netpath_peer *peer, struct netpath_queue *to)
+{
+	struct netpath_queue *from = peer->queue;
+	struct np_event *event, *next;
+	struct list_head moved;
+
+	list_init(&moved);
+	pthread_mutex_lock(&from->lock);
+	llist_splice_tail(&from->posted, &from->ready);
+	list_for_each_entry_safe(event, next, &from->ready, node)
+		if (event->public.peer == peer && !event->pinned)
+			list_move_tail(&event->node, &moved);
+	settle_fd(from);
+	pthread_mutex_unlock(&from->lock);
+
+	peer->queue = to;
+	if (!peer->lost) {
+		to->users++;
+		from->users--;
+	}
+	while ((event = list_pop(&moved, struct np_event, node)))
+		push(to, event, false);
+}
+
+int netpath_peer_set_queue(struct netpath_peer *peer, struct netpath_queue *queue)
+{
+	if (queue->ctx != peer->ctx)
+		return -EINVAL;
+	np_peer_lock(peer);
+	if (peer->queue != queue)
+		move_events(peer, queue);
+	np_peer_unlock(peer);
+	return 0;
+}
