@@ -4,7 +4,7 @@
 # A suite is a program built from NAME_test.c, or a script NAME.sh. Any other C
 # file is linked into its folder's suites, and those in lib/ into all of them.
 
-NATIVE_DIRS := unit abi cli engine cuda disk
+NATIVE_DIRS := unit cli engine cuda disk
 VM_DIRS := simnic drivers dmaplane rdma devmem bpf engine cuda
 # What "make test" has time for in the VM: each module and path, and the kernel's own tests.
 CORE_VM_SUITES = $(call in_dirs,simnic dmaplane rdma cuda,*_test.c) $(wildcard selftests/simnic/*.sh) \

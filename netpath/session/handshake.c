@@ -300,15 +300,17 @@ static int dispatch(struct np_handshake *handshake, struct greeting *greeting)
 {
 	struct netpath_error *err = &handshake->error;
 
+	/* A refusal carries these words to the other end, so they name the ends by role. */
+	if (greeting->oldest > NP_WIRE_VERSION || greeting->newest < NP_WIRE_VERSION)
+		return np_fail(
+			err, -EPROTONOSUPPORT,
+			"the connecting end speaks protocol version %u and the listening end version %u; upgrade the older one",
+			handshake->ops ? greeting->newest : NP_WIRE_VERSION,
+			handshake->ops ? NP_WIRE_VERSION : greeting->newest);
 	if (greeting->type == REFUSAL && !handshake->ops) {
 		np_get_error(&greeting->body, err);
 		return np_fail(err, err->code ?: -EPROTO, "refused by the peer: %s", err->message);
 	}
-	if (greeting->oldest > NP_WIRE_VERSION || greeting->newest < NP_WIRE_VERSION)
-		return np_fail(
-			err, -EPROTONOSUPPORT,
-			"one end speaks protocol versions %u to %u, the other only %d; upgrade the older one",
-			greeting->oldest, greeting->newest, NP_WIRE_VERSION);
 	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++)
 		if (transitions[i].state == handshake->state &&
 		    transitions[i].type == greeting->type)

@@ -6,7 +6,7 @@
 #include "base/codec.h"
 #include "base/error.h"
 
-#define NP_WIRE_VERSION 1
+#define NP_WIRE_VERSION 2
 
 #define NP_HEADER_BYTES 8
 #define NP_RANGE_BYTES	20

@@ -6,7 +6,6 @@
 #define WHOLE SIZE_MAX
 
 /* Offsets in a greeting. */
-#define OLDEST	    8
 #define NEWEST	    10
 #define LENGTH	    14
 #define HELLO_LANES (NP_PREAMBLE_BYTES + 32 + 16)
@@ -97,16 +96,23 @@ TEST(versions_that_overlap)
 	EXPECT_BOTH_FAIL(&g, -EKEYREJECTED);
 }
 
-TEST(versions_that_do_not_overlap)
+TEST(version_1_is_refused_in_both_roles)
 {
+	static const char hello[] = "netpath\0\1\0\1\0\2\0\0\0";
+	static const char refusal[] = "netpath\0\1\0\1\0\1\0\2\0\16\0";
+	const char *reason =
+		"connecting end speaks protocol version 1 and the listening end version 2";
+
 	start(NULL, NULL);
-	patch_u16(&g.connector, OLDEST, 2);
-	patch_u16(&g.connector, NEWEST, 3);
-	greeter_pass(&g.connector, &g.listener, WHOLE);
-	/* A refusal is understood whatever versions it names. */
-	patch_u16(&g.listener, OLDEST, 9);
-	EXPECT_BOTH_FAIL(&g, -EPROTONOSUPPORT);
-	EXPECT_NE(NULL, strstr(g.connector.error.message, "versions 2 to 3"));
+	greeter_feed(&g.listener, hello, sizeof(hello) - 1, WHOLE);
+	EXPECT_EQ(-EPROTONOSUPPORT, g.listener.error.code);
+	EXPECT_NE(NULL, strstr(g.listener.error.message, reason));
+	EXPECT_NE(NULL, memmem(g.listener.out, g.listener.out_length, reason, strlen(reason)));
+
+	greeter_feed(&g.connector, refusal, sizeof(refusal) - 1, WHOLE);
+	EXPECT_EQ(-EPROTONOSUPPORT, g.connector.error.code);
+	EXPECT_NE(NULL, strstr(g.connector.error.message,
+			       "version 2 and the listening end version 1; upgrade"));
 }
 
 TEST(any_changed_byte_of_a_body_or_hello_is_noticed)
