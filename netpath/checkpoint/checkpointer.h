@@ -6,7 +6,7 @@
 #include "checkpoint/history.h"
 #include "checkpoint/watchdog.h"
 #include "memory/scan.h"
-#include "service/server.h"
+#include "rpc/server.h"
 
 struct np_tracked {
 	struct netpath_region *region;
@@ -31,7 +31,7 @@ struct np_sink_ops {
 /* Under the checkpointer's lock, apart from the watchdog. */
 struct np_standby {
 	bool serving;
-	struct np_server *server; /* stays after a takeover, to tell the primary */
+	struct np_rpc_server *server; /* stays after a takeover, to tell the primary */
 	struct np_visit *drafter; /* the connection that began the history's last draft */
 	struct np_watchdog watchdog;
 };

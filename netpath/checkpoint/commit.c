@@ -147,14 +147,14 @@ static int disk_pages(struct netpath_checkpointer *checkpointer, struct netpath_
 	int ret;
 
 	for (const struct np_run *run = pack->runs; run < pack->runs + pack->count; run++) {
-		np_staging_add(&history->staging, at, checkpointer->tracked[run->region].region,
-			       run->offset, run->length, false);
+		np_disk_bounce_add(&history->bounce, at, checkpointer->tracked[run->region].region,
+				   run->offset, run->length, false);
 		at += run->length;
 	}
-	ret = np_staging_copy(&history->staging, err);
+	ret = np_disk_bounce_copy(&history->bounce, err);
 	if (ret)
 		np_draft_abort(history);
-	return ret ?: np_draft_pages(history, pack, history->staging.bytes, err);
+	return ret ?: np_draft_pages(history, pack, history->bounce.bytes, err);
 }
 
 static int disk_commit(struct netpath_checkpointer *checkpointer, struct netpath_error *err)

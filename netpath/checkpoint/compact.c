@@ -33,7 +33,7 @@ static int fold_pages(struct np_visitor *visitor, const struct np_run *run, u64 
 
 		taken = np_pack_add(&fold->pack, fold->layout, run->region, run->offset + done,
 				    run->length - done);
-		memcpy(to, fold->history->staging.bytes + at + done, taken);
+		memcpy(to, fold->history->bounce.bytes + at + done, taken);
 		if (!taken)
 			ret = write_pack(fold, err);
 	}
@@ -73,7 +73,7 @@ static int write_unchanged(struct np_history *history, struct np_point *point,
 {
 	struct np_disk_log *log = &history->log;
 	u64 first = log->draft.nr_records;
-	u8 *buffer = history->staging.bytes;
+	u8 *buffer = history->bounce.bytes;
 	struct np_disk_record record;
 	int ret = 0;
 

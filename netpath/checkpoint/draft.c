@@ -134,7 +134,7 @@ static int start(struct np_history *history, struct np_layout *layout, struct ne
 		return np_fail_nomem(err);
 	*draft->layout = *layout;
 	*layout = (struct np_layout){};
-	return np_append_layout(&history->log, draft->layout, history->staging.bytes, &record, err) ?:
+	return np_append_layout(&history->log, draft->layout, history->bounce.bytes, &record, err) ?:
 		       np_draft_note(history, &record, err);
 }
 
@@ -177,7 +177,7 @@ int np_draft_commit(struct np_history *history, struct netpath_error *err)
 				history->file.name));
 	ret = np_draft_make_room(history, err) ?:
 		      np_append_commit(log, &draft->stamp, log->committed.nr_records, draft->bytes,
-				       history->staging.bytes, err);
+				       history->bounce.bytes, err);
 	if (!ret && below < history->count)
 		np_put(&settings, log->draft.nr_records, 8);
 	ret = abort_if(history, ret ?: np_disk_log_commit(log, err));

@@ -25,12 +25,12 @@ static void forget_points(struct np_history *history)
 static int load_layout(struct np_history *history, struct netpath_error *err)
 {
 	struct np_point *draft = &history->draft;
-	struct np_reader payload = { history->staging.bytes + NP_RECORD_HEADER };
+	struct np_reader payload = { history->bounce.bytes + NP_RECORD_HEADER };
 	int ret;
 
 	if (!draft->nr_records || draft->records->type != NP_RECORD_LAYOUT)
 		return -EBADMSG;
-	ret = np_disk_log_read(&history->log, draft->records, history->staging.bytes, err);
+	ret = np_disk_log_read(&history->log, draft->records, history->bounce.bytes, err);
 	if (ret)
 		return ret;
 	payload.left = draft->records->length;
@@ -59,8 +59,8 @@ static void lose_commit(struct np_history *history, u64 first_lost)
 static int load_commit(struct np_history *history, const struct np_disk_record *record, u64 first,
 		       struct netpath_error *err)
 {
-	struct np_reader payload = { history->staging.bytes + NP_RECORD_HEADER, record->length };
-	int ret = np_disk_log_read(&history->log, record, history->staging.bytes, err);
+	struct np_reader payload = { history->bounce.bytes + NP_RECORD_HEADER, record->length };
+	int ret = np_disk_log_read(&history->log, record, history->bounce.bytes, err);
 	struct np_point *draft = &history->draft;
 	size_t below, strays = 0;
 	u64 own;
@@ -188,7 +188,7 @@ int np_history_open(struct netpath_ctx *ctx, const char *path,
 		ret = np_fail(err, -EMEDIUMTYPE, "%s is a device; a checkpoint log needs a file",
 			      history->file.name);
 	if (!ret)
-		ret = np_staging_alloc(&history->staging, ctx, NP_PACK_BUFFER, err) ?:
+		ret = np_disk_bounce_alloc(&history->bounce, ctx, NP_PACK_BUFFER, err) ?:
 			      load(history, err);
 	if (ret) {
 		np_history_close(history);
@@ -210,7 +210,7 @@ void np_history_close(struct np_history *history)
 		return;
 	forget_points(history);
 	free(history->points);
-	np_staging_free(&history->staging);
+	np_disk_bounce_free(&history->bounce);
 	np_file_close(&history->file);
 	free(history);
 }

@@ -4,7 +4,7 @@
 #define NP_HISTORY_H
 
 #include "checkpoint/format.h"
-#include "service/staging.h"
+#include "disk/bounce.h"
 
 struct np_point {
 	struct np_stamp stamp;
@@ -50,7 +50,7 @@ struct np_history {
 	bool drafting;
 	struct np_point draft;
 
-	struct np_staging staging; /* NP_PACK_BUFFER bytes */
+	struct np_disk_bounce bounce; /* NP_PACK_BUFFER bytes */
 	struct np_pack pack;
 };
 
@@ -97,7 +97,7 @@ int np_draft_pages(struct np_history *history, const struct np_pack *pack, u8 *b
 int np_draft_commit(struct np_history *history, struct netpath_error *err);
 void np_draft_abort(struct np_history *history);
 
-/* replay.c. Takes the pages of a point, each once, which lie in the history's staging memory. */
+/* replay.c. Takes the pages of a point, each once, which lie in the history's bounce buffer. */
 struct np_visitor {
 	int (*pages)(struct np_visitor *visitor, const struct np_run *run, u64 at,
 		     struct netpath_error *err);
@@ -108,7 +108,7 @@ struct np_visitor {
 /* With no visitor, it only checks. */
 int np_history_replay(struct np_history *history, struct np_point *point,
 		      struct np_visitor *visitor, struct netpath_error *err);
-/* Read one of a point's records of pages into the history's staging memory and pack. */
+/* Read one of a point's records of pages into the history's bounce buffer and pack. */
 int np_history_read(struct np_history *history, struct np_point *point, size_t record,
 		    struct netpath_error *err);
 

@@ -15,16 +15,16 @@ struct np_primary {
 	bool has_heart;
 	pthread_t heart;
 
-	/* Guards this group, and all use of the talk apart from pings. */
-	pthread_mutex_t talking;
+	/* Guards this group, and all use of the connection apart from pings. */
+	pthread_mutex_t rpc_lock;
 	struct netpath_remote_key *window;
 	u64 log; /* the id of the last log that took a checkpoint of ours, or 0 */
 	bool drafting; /* the rest of the checkpoint needs this connection */
 	struct netpath_error replaced; /* once its code is set, it connects no more */
 
-	/* Guards the rest, and nests inside @talking. Changing the next two takes both. */
+	/* Guards the rest, and nests inside @rpc_lock. Changing the next two takes both. */
 	pthread_mutex_t lock;
-	struct np_talk *talk;
+	struct np_rpc *rpc;
 	u32 silence_ms;
 	pthread_cond_t changed;
 	bool attaching;
@@ -48,7 +48,7 @@ int np_primary_new(struct netpath_ctx *ctx, const char *address, struct np_prima
 	if (!primary)
 		return np_fail_nomem(err);
 	pthread_mutex_init(&primary->lock, NULL);
-	pthread_mutex_init(&primary->talking, NULL);
+	pthread_mutex_init(&primary->rpc_lock, NULL);
 	pthread_cond_init(&primary->changed, NULL);
 	primary->ctx = ctx;
 	randombytes_buf(&primary->id, sizeof(primary->id));
@@ -60,22 +60,22 @@ int np_primary_new(struct netpath_ctx *ctx, const char *address, struct np_prima
 
 static void hang_up(struct np_primary *primary)
 {
-	struct np_talk *talk = primary->talk;
+	struct np_rpc *rpc = primary->rpc;
 
 	pthread_mutex_lock(&primary->lock);
-	primary->talk = NULL;
+	primary->rpc = NULL;
 	primary->attaching = false;
 	pthread_mutex_unlock(&primary->lock);
-	np_talk_close(talk);
+	np_rpc_close(rpc);
 	netpath_remote_key_free(primary->window);
 	primary->window = NULL;
 }
 
-/* Send the request that was begun. It hangs up if the talk has failed, or is of no more use. */
+/* Send the request that was begun. It hangs up if the connection has failed, or is of no more use. */
 static int request(struct np_primary *primary, struct np_reader *reply, struct netpath_error *err)
 {
 	struct netpath_error why;
-	int ret = np_request(primary->talk, reply, &why);
+	int ret = np_request(primary->rpc, reply, &why);
 	bool lost = reply->bad;
 
 	if (!ret)
@@ -94,15 +94,15 @@ static int request(struct np_primary *primary, struct np_reader *reply, struct n
 static int dial(struct np_primary *primary, u32 timeout_ms, struct netpath_error *err)
 {
 	struct netpath_error why;
-	struct np_talk *talk = np_talk_dial(primary->ctx, primary->address, &why);
+	struct np_rpc *rpc = np_rpc_connect(primary->ctx, primary->address, &why);
 
 	pthread_mutex_lock(&primary->lock);
-	primary->talk = talk;
-	primary->attaching = talk;
-	if (talk && primary->stopping)
-		netpath_peer_disconnect(talk->peer);
+	primary->rpc = rpc;
+	primary->attaching = rpc;
+	if (rpc && primary->stopping)
+		netpath_peer_disconnect(rpc->peer);
 	pthread_mutex_unlock(&primary->lock);
-	if (talk && !np_service_greet(talk, &np_standby_service, timeout_ms, &why))
+	if (rpc && !np_service_greet(rpc, &np_standby_service, timeout_ms, &why))
 		return 0;
 	hang_up(primary);
 	return np_fail(err, why.code < 0 ? why.code : -EIO, "no standby at %s: %s",
@@ -121,7 +121,7 @@ static int attach(struct np_primary *primary, u32 timeout_ms, struct netpath_err
 	ret = dial(primary, timeout_ms, err);
 	if (ret)
 		return ret;
-	message = np_talk_begin(primary->talk, NP_STANDBY_ATTACH);
+	message = np_rpc_begin(primary->rpc, NP_STANDBY_ATTACH);
 	np_bytes_put(message, primary->id, 8);
 	np_bytes_put(message, primary->log, 8);
 	ret = request(primary, &reply, err);
@@ -130,7 +130,7 @@ static int attach(struct np_primary *primary, u32 timeout_ms, struct netpath_err
 	silence_ms = np_get(&reply, 4);
 	primary->window = np_get_key(&reply);
 	if (reply.bad || silence_ms < NP_MIN_SILENCE_MS || silence_ms > INT32_MAX) {
-		ret = np_malformed(primary->talk, err);
+		ret = np_malformed(primary->rpc, err);
 		goto err_hang_up;
 	}
 	pthread_mutex_lock(&primary->lock);
@@ -148,21 +148,21 @@ err_hang_up:
 /* In short attempts, since TCP's pauses between SYNs soon exceed a standby's patience. */
 static void attach_again(struct np_primary *primary)
 {
-	if (!primary->talk && primary->log)
+	if (!primary->rpc && primary->log)
 		attach(primary, primary->silence_ms + NP_RETURN_MS / 2, NULL);
 }
 
 static void stay_connected(struct np_primary *primary)
 {
-	if (pthread_mutex_trylock(&primary->talking))
+	if (pthread_mutex_trylock(&primary->rpc_lock))
 		return;
 	if (!primary->drafting) {
 		/* This also takes the completions of the pings. */
-		if (primary->talk && np_talk_poll(primary->talk, NULL))
+		if (primary->rpc && np_rpc_poll(primary->rpc, NULL))
 			hang_up(primary);
 		attach_again(primary);
 	}
-	pthread_mutex_unlock(&primary->talking);
+	pthread_mutex_unlock(&primary->rpc_lock);
 }
 
 static void *beat(void *data)
@@ -175,8 +175,8 @@ static void *beat(void *data)
 		struct timespec next =
 			np_timespec(np_now() + np_beat_ms(primary->silence_ms) * NSEC_PER_MSEC);
 
-		if (primary->talk && !primary->attaching)
-			np_talk_ping(primary->talk);
+		if (primary->rpc && !primary->attaching)
+			np_rpc_ping(primary->rpc);
 		pthread_cond_clockwait(&primary->changed, &primary->lock, CLOCK_MONOTONIC, &next);
 		pthread_mutex_unlock(&primary->lock);
 		stay_connected(primary);
@@ -191,7 +191,7 @@ static void stop_heart(struct np_primary *primary)
 	pthread_mutex_lock(&primary->lock);
 	primary->stopping = true;
 	if (primary->attaching)
-		netpath_peer_disconnect(primary->talk->peer);
+		netpath_peer_disconnect(primary->rpc->peer);
 	pthread_cond_signal(&primary->changed);
 	pthread_mutex_unlock(&primary->lock);
 	pthread_join(primary->heart, NULL);
@@ -203,11 +203,11 @@ void np_primary_free(struct np_primary *primary)
 
 	if (primary && primary->has_heart)
 		stop_heart(primary);
-	if (primary && primary->talk) {
+	if (primary && primary->rpc) {
 		/* Closing could overtake the message. */
-		np_talk_begin(primary->talk, NP_STANDBY_LEAVE);
-		if (!np_talk_send(primary->talk, NULL))
-			np_talk_receive(primary->talk, (int)primary->silence_ms, &reply, NULL);
+		np_rpc_begin(primary->rpc, NP_STANDBY_LEAVE);
+		if (!np_rpc_send(primary->rpc, NULL))
+			np_rpc_receive(primary->rpc, (int)primary->silence_ms, &reply, NULL);
 		hang_up(primary);
 	}
 	free(primary);
@@ -217,7 +217,7 @@ static int try_begin(struct netpath_checkpointer *checkpointer, const struct np_
 		     struct netpath_error *err)
 {
 	struct np_primary *primary = checkpointer->primary;
-	int ret = primary->talk ? 0 : attach(primary, primary->ctx->timeout_ms, err);
+	int ret = primary->rpc ? 0 : attach(primary, primary->ctx->timeout_ms, err);
 	u8 encoded[NP_STAMP_BYTES], *at = encoded;
 	struct np_bytes *message;
 	struct np_reader reply;
@@ -228,7 +228,7 @@ static int try_begin(struct netpath_checkpointer *checkpointer, const struct np_
 		return ret;
 	primary->has_heart = true;
 	np_stamp_put(&at, stamp);
-	message = np_talk_begin(primary->talk, NP_STANDBY_BEGIN);
+	message = np_rpc_begin(primary->rpc, NP_STANDBY_BEGIN);
 	np_bytes_append(message, encoded, sizeof(encoded));
 	/* A standby that names no log would take this as leave to replace anything. */
 	np_bytes_put(message, 0, 1);
@@ -247,18 +247,18 @@ static int standby_begin(struct netpath_checkpointer *checkpointer, const struct
 	bool was_connected;
 	int ret;
 
-	pthread_mutex_lock(&primary->talking);
-	was_connected = primary->talk;
+	pthread_mutex_lock(&primary->rpc_lock);
+	was_connected = primary->rpc;
 	ret = try_begin(checkpointer, stamp, err);
 	/* The standby may have restarted since the last heartbeat. */
-	if (ret && ret != -ETIMEDOUT && was_connected && !primary->talk)
+	if (ret && ret != -ETIMEDOUT && was_connected && !primary->rpc)
 		ret = try_begin(checkpointer, stamp, err);
 	primary->drafting = !ret;
-	pthread_mutex_unlock(&primary->talking);
+	pthread_mutex_unlock(&primary->rpc_lock);
 	return ret;
 }
 
-/* Send the request that was begun under @talking, and let go of that. */
+/* Send the request that was begun under @rpc_lock, and let go of that. */
 static int finish_step(struct np_primary *primary, bool is_last, struct netpath_error *err)
 {
 	struct np_reader reply;
@@ -270,11 +270,11 @@ static int finish_step(struct np_primary *primary, bool is_last, struct netpath_
 	if (primary->replaced.code)
 		ret = np_fail(err, primary->replaced.code, "%s", primary->replaced.message);
 	primary->drafting = !ret && !is_last;
-	pthread_mutex_unlock(&primary->talking);
+	pthread_mutex_unlock(&primary->rpc_lock);
 	return ret;
 }
 
-/* A failure becomes the talk's, which the next request reports. */
+/* A failure becomes the connection's, which the next request reports. */
 static void write_pages(struct netpath_checkpointer *checkpointer)
 {
 	struct netpath_transfer_opts opts = { .size = sizeof(opts), .user_data = 1 };
@@ -289,13 +289,13 @@ static void write_pages(struct netpath_checkpointer *checkpointer)
 			(struct netpath_desc){ checkpointer->tracked[pack->runs[i].region].region,
 					       pack->runs[i].offset, primary->window, at,
 					       pack->runs[i].length };
-	if (netpath_write(primary->talk->peer, primary->descs, pack->count, &opts, &why) < 0) {
-		np_talk_fail(primary->talk, why.code, why.message);
+	if (netpath_write(primary->rpc->peer, primary->descs, pack->count, &opts, &why) < 0) {
+		np_rpc_fail(primary->rpc, why.code, why.message);
 		return;
 	}
-	completion = np_talk_completion(primary->talk, true);
+	completion = np_rpc_completion(primary->rpc, true);
 	if (completion && completion->status)
-		np_talk_fail(primary->talk, completion->status, completion->reason);
+		np_rpc_fail(primary->rpc, completion->status, completion->reason);
 	netpath_event_free(completion);
 }
 
@@ -305,17 +305,17 @@ static int standby_pages(struct netpath_checkpointer *checkpointer, struct netpa
 	u8 *at = primary->runs;
 
 	np_pack_put(&at, &checkpointer->pack);
-	pthread_mutex_lock(&primary->talking);
+	pthread_mutex_lock(&primary->rpc_lock);
 	write_pages(checkpointer);
-	np_bytes_append(np_talk_begin(primary->talk, NP_STANDBY_PAGES), primary->runs,
+	np_bytes_append(np_rpc_begin(primary->rpc, NP_STANDBY_PAGES), primary->runs,
 			at - primary->runs);
 	return finish_step(primary, false, err);
 }
 
 static int standby_commit(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
 {
-	pthread_mutex_lock(&checkpointer->primary->talking);
-	np_talk_begin(checkpointer->primary->talk, NP_STANDBY_COMMIT);
+	pthread_mutex_lock(&checkpointer->primary->rpc_lock);
+	np_rpc_begin(checkpointer->primary->rpc, NP_STANDBY_COMMIT);
 	return finish_step(checkpointer->primary, true, err);
 }
 

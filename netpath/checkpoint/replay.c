@@ -22,7 +22,7 @@ int np_history_read(struct np_history *history, struct np_point *point, size_t r
 		    struct netpath_error *err)
 {
 	int ret = np_read_pages(&history->log, &point->records[record], point->layout,
-				history->staging.bytes, &history->pack, err);
+				history->bounce.bytes, &history->pack, err);
 
 	if (ret != -EBADMSG)
 		return ret;

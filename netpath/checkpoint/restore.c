@@ -9,7 +9,7 @@ struct target {
 
 struct restorer {
 	struct np_visitor visitor;
-	struct np_staging *staging;
+	struct np_disk_bounce *bounce;
 	struct target targets[]; /* in the order of the point's layout */
 };
 
@@ -20,16 +20,16 @@ static int add_pages(struct np_visitor *visitor, const struct np_run *run, u64 a
 	const struct target *target = &restorer->targets[run->region];
 
 	if (target->gathered)
-		memcpy(target->gathered + run->offset, restorer->staging->bytes + at, run->length);
+		memcpy(target->gathered + run->offset, restorer->bounce->bytes + at, run->length);
 	else if (target->region)
-		np_staging_add(restorer->staging, at, target->region, run->offset, run->length,
-			       true);
+		np_disk_bounce_add(restorer->bounce, at, target->region, run->offset, run->length,
+				   true);
 	return 0;
 }
 
 static int copy_pages(struct np_visitor *visitor, struct netpath_error *err)
 {
-	return np_staging_copy(container_of(visitor, struct restorer, visitor)->staging, err);
+	return np_disk_bounce_copy(container_of(visitor, struct restorer, visitor)->bounce, err);
 }
 
 static int match(const struct netpath_checkpointer *checkpointer, const struct np_point *point,
@@ -140,7 +140,7 @@ int np_checkpoint_restore(struct netpath_checkpointer *checkpointer, struct np_p
 	if (!restorer)
 		return np_fail_nomem(err);
 	restorer->visitor = (struct np_visitor){ add_pages, copy_pages };
-	restorer->staging = &checkpointer->history->staging;
+	restorer->bounce = &checkpointer->history->bounce;
 	ret = match(checkpointer, point, restorer->targets, err) ?:
 		      restore(checkpointer, restorer, point, err);
 	for (u32 i = 0; i < count; i++)

@@ -15,11 +15,11 @@ const struct np_service np_standby_service = { "standby", 1 };
 /* One primary's connection. Nothing that it sends is trusted. */
 struct np_visit {
 	struct netpath_checkpointer *checkpointer;
-	struct np_talk *talk;
+	struct np_rpc *rpc;
 	u64 primary;
 	u64 log; /* the id of the last log that it held, or 0 */
 	bool followed; /* by the watchdog, now or earlier */
-	struct np_staging window;
+	struct np_disk_bounce window;
 	struct netpath_key *key;
 	struct np_pack pack;
 };
@@ -49,7 +49,7 @@ static int check_room(const struct np_visit *visit, struct netpath_error *err)
 	const struct netpath_peer *present =
 		np_watchdog_peer(&visit->checkpointer->standby.watchdog);
 
-	if (present == (visit->followed ? visit->talk->peer : NULL))
+	if (present == (visit->followed ? visit->rpc->peer : NULL))
 		return 0;
 	return np_fail(err, -EBUSY, OCCUPIED);
 }
@@ -58,7 +58,7 @@ static int follow(struct np_visit *visit, struct netpath_error *err)
 {
 	if (!visit->followed)
 		visit->followed = np_watchdog_follow(&visit->checkpointer->standby.watchdog,
-						     visit->talk->peer, visit->primary, true);
+						     visit->rpc->peer, visit->primary, true);
 	return visit->followed ? 0 : np_fail(err, -EBUSY, OCCUPIED);
 }
 
@@ -69,7 +69,7 @@ static int welcome_back(struct np_visit *visit, struct netpath_error *err)
 	int ret;
 
 	/* Without the lock, which a busy disk can hold for longer than it is expected. */
-	visit->followed = np_watchdog_follow(&checkpointer->standby.watchdog, visit->talk->peer,
+	visit->followed = np_watchdog_follow(&checkpointer->standby.watchdog, visit->rpc->peer,
 					     visit->primary, false);
 	if (visit->followed || !visit->log)
 		return 0;
@@ -86,9 +86,9 @@ static int open_window(struct np_visit *visit, struct netpath_error *err)
 	/* The record's header and runs are put together around the pages. */
 	const struct netpath_range pages = { NP_RECORD_HEADER, NP_PACK_BYTES };
 	const struct netpath_key_opts opts = {
-		.size = sizeof(opts), .peer = visit->talk->peer, .ranges = &pages, .nr_ranges = 1
+		.size = sizeof(opts), .peer = visit->rpc->peer, .ranges = &pages, .nr_ranges = 1
 	};
-	int ret = np_staging_alloc(&visit->window, visit->talk->ctx, NP_PACK_BUFFER, err);
+	int ret = np_disk_bounce_alloc(&visit->window, visit->rpc->ctx, NP_PACK_BUFFER, err);
 
 	if (ret)
 		return ret;
@@ -96,10 +96,9 @@ static int open_window(struct np_visit *visit, struct netpath_error *err)
 }
 
 /* To a primary that does not know the byte, being replaced is one more EBUSY. */
-static struct np_bytes *begin_reply(struct np_talk *talk, int status,
-				    const struct netpath_error *why)
+static struct np_bytes *begin_reply(struct np_rpc *rpc, int status, const struct netpath_error *why)
 {
-	struct np_bytes *reply = np_reply_begin(talk, status == -EIDRM ? -EBUSY : status, why);
+	struct np_bytes *reply = np_reply_begin(rpc, status == -EIDRM ? -EBUSY : status, why);
 
 	if (status == -EIDRM)
 		np_bytes_put(reply, 1, 1);
@@ -110,7 +109,7 @@ static int attach(struct np_visit *visit, struct netpath_error *err)
 {
 	struct np_reader request;
 	struct np_bytes *reply;
-	int ret = np_talk_receive(visit->talk, -1, &request, err);
+	int ret = np_rpc_receive(visit->rpc, -1, &request, err);
 
 	if (ret)
 		return ret;
@@ -122,17 +121,17 @@ static int attach(struct np_visit *visit, struct netpath_error *err)
 		request.bad |= !(visit->primary & NP_PRIMARY_BIT);
 	}
 	if (request.bad)
-		return np_malformed(visit->talk, err);
+		return np_malformed(visit->rpc, err);
 	ret = open_window(visit, err) ?: welcome_back(visit, err);
-	reply = begin_reply(visit->talk, ret, err);
+	reply = begin_reply(visit->rpc, ret, err);
 	if (!ret) {
 		np_bytes_put(reply, visit->checkpointer->standby.watchdog.silence_ms, 4);
 		np_put_key(reply, visit->key);
 	}
-	np_talk_send(visit->talk, NULL);
+	np_rpc_send(visit->rpc, NULL);
 	/* Closing could overtake the refusal, so that is left to the peer. */
 	if (ret)
-		np_talk_receive(visit->talk, -1, &request, NULL);
+		np_rpc_receive(visit->rpc, -1, &request, NULL);
 	return ret;
 }
 
@@ -219,21 +218,21 @@ static int answer(struct np_visit *visit, u64 type, struct np_reader *request,
 	int status, ret;
 
 	if (type < NP_STANDBY_BEGIN || type > NP_STANDBY_COMMIT) {
-		np_reply_unknown(visit->talk);
-		return np_talk_send(visit->talk, err);
+		np_reply_unknown(visit->rpc);
+		return np_rpc_send(visit->rpc, err);
 	}
 	if (!visit->followed)
 		np_watchdog_await_turn(&checkpointer->standby.watchdog, visit->primary);
 	pthread_mutex_lock(&checkpointer->lock);
 	status = carry_out(visit, type, request, &why);
 	if (request->bad) {
-		ret = np_malformed(visit->talk, err);
+		ret = np_malformed(visit->rpc, err);
 	} else {
-		struct np_bytes *reply = begin_reply(visit->talk, status, &why);
+		struct np_bytes *reply = begin_reply(visit->rpc, status, &why);
 
 		if (!status && type == NP_STANDBY_BEGIN)
 			np_bytes_put(reply, visit->log, 8);
-		ret = np_talk_send(visit->talk, err);
+		ret = np_rpc_send(visit->rpc, err);
 	}
 	/* The primary does not wait for this. */
 	if (!ret && !status && type == NP_STANDBY_COMMIT)
@@ -245,11 +244,11 @@ static int answer(struct np_visit *visit, u64 type, struct np_reader *request,
 /* Returns whether the primary was alive when the connection ended, and will want another. */
 static bool converse(struct np_visit *visit, struct netpath_error *cause)
 {
-	struct netpath_peer *peer = visit->talk->peer;
+	struct netpath_peer *peer = visit->rpc->peer;
 	struct np_reader request;
 	bool hung_up;
 
-	while (!np_talk_receive(visit->talk, -1, &request, cause)) {
+	while (!np_rpc_receive(visit->rpc, -1, &request, cause)) {
 		u64 type = np_get(&request, 1);
 
 		if (type == NP_STANDBY_LEAVE) {
@@ -266,7 +265,7 @@ static bool converse(struct np_visit *visit, struct netpath_error *cause)
 	return hung_up || cause->code == -ETIMEDOUT;
 }
 
-static void serve_primary(struct np_talk *talk, void *data)
+static void serve_primary(struct np_rpc *rpc, void *data)
 {
 	struct np_visit *visit = calloc(1, sizeof(*visit));
 	struct netpath_checkpointer *checkpointer = data;
@@ -277,7 +276,7 @@ static void serve_primary(struct np_talk *talk, void *data)
 	if (!visit)
 		return;
 	visit->checkpointer = checkpointer;
-	visit->talk = talk;
+	visit->rpc = rpc;
 	may_return = !attach(visit, &cause) && converse(visit, &cause);
 
 	pthread_mutex_lock(&checkpointer->lock);
@@ -286,12 +285,12 @@ static void serve_primary(struct np_talk *talk, void *data)
 		standby->drafter = NULL;
 	}
 	pthread_mutex_unlock(&checkpointer->lock);
-	np_watchdog_lose(&standby->watchdog, talk->peer, &cause, may_return);
+	np_watchdog_lose(&standby->watchdog, rpc->peer, &cause, may_return);
 
 	/* First, so that revoking does not wait for a write that will never end. */
-	netpath_peer_disconnect(talk->peer);
+	netpath_peer_disconnect(rpc->peer);
 	netpath_key_revoke(visit->key);
-	np_staging_free(&visit->window);
+	np_disk_bounce_free(&visit->window);
 	free(visit);
 }
 
@@ -308,8 +307,8 @@ static int start(struct netpath_checkpointer *checkpointer, const char *address,
 					err);
 	if (ret)
 		return ret;
-	ret = np_server_start(checkpointer->ctx, address, &np_standby_service, serve_primary,
-			      checkpointer, &standby->server, err);
+	ret = np_rpc_server_start(checkpointer->ctx, address, &np_standby_service, serve_primary,
+				  checkpointer, &standby->server, err);
 	if (ret < 0) {
 		np_watchdog_stop(&standby->watchdog);
 		return ret;
@@ -343,7 +342,7 @@ void np_standby_stop(struct netpath_checkpointer *checkpointer)
 		return;
 	standby->serving = false;
 	np_watchdog_stop(&standby->watchdog);
-	np_server_yield(standby->server);
+	np_rpc_server_yield(standby->server);
 	np_draft_abort(checkpointer->history);
 }
 
@@ -366,7 +365,7 @@ int np_standby_take_over(struct netpath_checkpointer *checkpointer, struct netpa
 void np_standby_reap(struct netpath_checkpointer *checkpointer)
 {
 	struct np_standby *standby = &checkpointer->standby;
-	struct np_server *stopped = NULL;
+	struct np_rpc_server *stopped = NULL;
 
 	pthread_mutex_lock(&checkpointer->lock);
 	if (!standby->serving) {
@@ -374,6 +373,6 @@ void np_standby_reap(struct netpath_checkpointer *checkpointer)
 		standby->server = NULL;
 	}
 	pthread_mutex_unlock(&checkpointer->lock);
-	np_server_stop(stopped);
-	np_server_free(stopped);
+	np_rpc_server_stop(stopped);
+	np_rpc_server_free(stopped);
 }

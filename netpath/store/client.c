@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* A store that another process serves. Each call has a talk to itself. */
-#include "service/rack.h"
+/* A store that another process serves. Each call has a connection to itself. */
+#include "store/object_pool.h"
 #include "store/store.h"
 
 struct client {
 	struct netpath_store store;
-	struct np_rack talks;
+	struct np_object_pool connections;
 	char address[];
 };
 
@@ -26,35 +26,37 @@ static struct client *client_of(struct netpath_store *store)
 	return container_of(store, struct client, store);
 }
 
-static int take_talk(struct netpath_store *store, struct np_talk **talk, struct netpath_error *err)
+static int take_connection(struct netpath_store *store, struct np_rpc **rpc,
+			   struct netpath_error *err)
 {
 	struct client *client = client_of(store);
 	int ret;
 
-	*talk = np_rack_take(&client->talks);
-	if (*talk && !np_talk_poll(*talk, NULL))
+	*rpc = np_object_pool_take(&client->connections);
+	if (*rpc && !np_rpc_poll(*rpc, NULL))
 		return 0;
-	np_talk_close(*talk);
-	ret = np_service_connect(store->ctx, client->address, &np_store_service, talk, err);
+	np_rpc_close(*rpc);
+	ret = np_service_connect(store->ctx, client->address, &np_store_service, rpc, err);
 	if (ret)
-		np_rack_return(&client->talks, NULL);
+		np_object_pool_return(&client->connections, NULL);
 	return ret;
 }
 
 /* Returns @ret, unless the reply was cut short. */
-static int64_t return_talk(struct netpath_store *store, struct np_talk *talk,
-			   const struct np_reader *reply, int64_t ret, struct netpath_error *err)
+static int64_t return_connection(struct netpath_store *store, struct np_rpc *rpc,
+				 const struct np_reader *reply, int64_t ret,
+				 struct netpath_error *err)
 {
 	struct client *client = client_of(store);
 	struct netpath_error why;
 
 	if (reply->bad) {
-		ret = np_malformed(talk, &why);
+		ret = np_malformed(rpc, &why);
 		np_error_set(err, (int)ret, "lost the store at %s: %s", client->address,
 			     why.message);
-		np_talk_close(talk);
+		np_rpc_close(rpc);
 	}
-	np_rack_return(&client->talks, reply->bad ? NULL : talk);
+	np_object_pool_return(&client->connections, reply->bad ? NULL : rpc);
 	return ret;
 }
 
@@ -101,10 +103,10 @@ static void gather_ranges(struct grants *grants, const struct np_block_batch *ba
 	}
 }
 
-static int grant(struct grants *grants, struct np_talk *talk, const struct np_block_batch *batch,
+static int grant(struct grants *grants, struct np_rpc *rpc, const struct np_block_batch *batch,
 		 struct netpath_error *err)
 {
-	struct netpath_key_opts opts = { .size = sizeof(opts), .peer = talk->peer };
+	struct netpath_key_opts opts = { .size = sizeof(opts), .peer = rpc->peer };
 	u32 rights = batch->op == NP_STORE_PUT ? NETPATH_KEY_READ : NETPATH_KEY_WRITE;
 	int ret = 0;
 
@@ -143,25 +145,25 @@ static void put_batch(struct np_bytes *request, struct grants *grants,
 static int exchange(struct netpath_store *store, struct np_block_batch *batch,
 		    struct grants *grants, struct netpath_error *err)
 {
-	struct np_talk *talk;
+	struct np_rpc *rpc;
 	struct np_reader reply = {};
 	struct netpath_error gravest;
-	int ret = take_talk(store, &talk, err);
+	int ret = take_connection(store, &rpc, err);
 
 	if (ret)
 		return ret;
-	ret = grant(grants, talk, batch, err);
+	ret = grant(grants, rpc, batch, err);
 	if (ret)
-		return (int)return_talk(store, talk, &reply, ret, err);
-	put_batch(np_talk_begin(talk, batch->op), grants, batch);
-	if (np_request(talk, &reply, &gravest) && !reply.bad)
+		return (int)return_connection(store, rpc, &reply, ret, err);
+	put_batch(np_rpc_begin(rpc, batch->op), grants, batch);
+	if (np_request(rpc, &reply, &gravest) && !reply.bad)
 		batch->failure = gravest;
 	for (size_t i = 0; i < batch->count; i++) {
 		batch->blocks[i].status = np_get_status(&reply);
 		batch->blocks[i].length = np_get(&reply, 8);
 		reply.bad |= batch->blocks[i].status && !batch->failure.code;
 	}
-	return (int)return_talk(store, talk, &reply, 0, err);
+	return (int)return_connection(store, rpc, &reply, 0, err);
 }
 
 static void client_run(struct netpath_store *store, struct np_block_batch *batch)
@@ -183,10 +185,10 @@ static void client_run(struct netpath_store *store, struct np_block_batch *batch
 }
 
 /* Send the request, whose reply starts with a count of at most @limit. */
-static int64_t request_count(struct np_talk *talk, struct np_reader *reply, u64 limit,
+static int64_t request_count(struct np_rpc *rpc, struct np_reader *reply, u64 limit,
 			     struct netpath_error *err)
 {
-	int ret = np_request(talk, reply, err);
+	int ret = np_request(rpc, reply, err);
 	u64 count = ret ? 0 : np_get(reply, 4);
 
 	reply->bad |= count > limit;
@@ -197,65 +199,65 @@ static int64_t client_count(struct netpath_store *store, enum np_store_op op,
 			    const struct netpath_store_key *keys, size_t count,
 			    struct netpath_error *err)
 {
-	struct np_talk *talk;
+	struct np_rpc *rpc;
 	struct np_bytes *request;
 	struct np_reader reply;
-	int64_t ret = take_talk(store, &talk, err);
+	int64_t ret = take_connection(store, &rpc, err);
 
 	if (ret)
 		return ret;
-	request = np_talk_begin(talk, op);
+	request = np_rpc_begin(rpc, op);
 	np_bytes_put(request, count, 4);
 	np_bytes_append(request, keys, count * sizeof(*keys));
-	ret = request_count(talk, &reply, count, err);
-	return return_talk(store, talk, &reply, ret, err);
+	ret = request_count(rpc, &reply, count, err);
+	return return_connection(store, rpc, &reply, ret, err);
 }
 
 static int64_t client_list(struct netpath_store *store, const struct netpath_store_key *after,
 			   struct netpath_store_block *blocks, size_t capacity,
 			   struct netpath_error *err)
 {
-	struct np_talk *talk;
+	struct np_rpc *rpc;
 	struct np_bytes *request;
 	struct np_reader reply;
-	int64_t ret = take_talk(store, &talk, err);
+	int64_t ret = take_connection(store, &rpc, err);
 
 	if (ret)
 		return ret;
-	request = np_talk_begin(talk, NP_STORE_LIST);
+	request = np_rpc_begin(rpc, NP_STORE_LIST);
 	np_bytes_put(request, capacity, 4);
 	np_bytes_append(request, after, after ? sizeof(*after) : 0);
-	ret = request_count(talk, &reply, capacity, err);
+	ret = request_count(rpc, &reply, capacity, err);
 	for (int64_t i = 0; i < ret; i++) {
 		blocks[i] = (struct netpath_store_block){};
 		np_get_into(&reply, &blocks[i].key, sizeof(blocks[i].key));
 		blocks[i].length = np_get(&reply, 8);
 	}
-	return return_talk(store, talk, &reply, ret, err);
+	return return_connection(store, rpc, &reply, ret, err);
 }
 
 static int client_stats(struct netpath_store *store, struct netpath_store_stats *stats,
 			struct netpath_error *err)
 {
-	struct np_talk *talk;
+	struct np_rpc *rpc;
 	struct np_reader reply;
-	int64_t ret = take_talk(store, &talk, err);
+	int64_t ret = take_connection(store, &rpc, err);
 
 	if (ret)
 		return (int)ret;
-	np_talk_begin(talk, NP_STORE_STATS);
-	ret = request_count(talk, &reply, UINT32_MAX, err);
+	np_rpc_begin(rpc, NP_STORE_STATS);
+	ret = request_count(rpc, &reply, UINT32_MAX, err);
 	for (int64_t i = 0; i < ret && i < (int64_t)NP_STORE_COUNTERS; i++)
 		*np_store_counter(stats, i) = np_get(&reply, 8);
-	return (int)return_talk(store, talk, &reply, ret < 0 ? ret : 0, err);
+	return (int)return_connection(store, rpc, &reply, ret < 0 ? ret : 0, err);
 }
 
 static void client_close(struct netpath_store *store)
 {
 	struct client *client = client_of(store);
 
-	for (u32 i = 0; i < client->talks.nr_idle; i++)
-		np_talk_close(client->talks.idle[i]);
+	for (u32 i = 0; i < client->connections.nr_idle; i++)
+		np_rpc_close(client->connections.idle[i]);
 	free(client);
 }
 
@@ -279,7 +281,7 @@ int netpath_store_connect(struct netpath_ctx *ctx, const char *address,
 	client = malloc(sizeof(*client) + strlen(address) + 1);
 	if (!client)
 		return np_fail_nomem(err);
-	*client = (struct client){ { &client_ops, ctx }, NP_RACK_INIT };
+	*client = (struct client){ { &client_ops, ctx }, NP_OBJECT_POOL_INIT };
 	memcpy(client->address, address, strlen(address) + 1);
 	*store = &client->store;
 	return 0;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * Pieces on their way between spans and the disk, each through a slot of staging
+ * Pieces on their way between spans and the disk, each through a slot of bounce
  * memory. While some are being moved, others are being read or written.
  */
 #include "disk/queue.h"
@@ -15,7 +15,7 @@ struct slot {
 };
 
 struct pipeline {
-	struct np_staging staging;
+	struct np_disk_bounce bounce;
 	struct np_disk_queue queue;
 	struct list_head idle;
 	struct slot slots[];
@@ -44,20 +44,20 @@ static int new_pipeline(struct np_volume *volume, struct pipeline **made, struct
 
 	if (!pipeline)
 		return np_fail_nomem(err);
-	ret = np_staging_alloc(&pipeline->staging, volume->store.ctx, depth * NP_PIECE, err);
+	ret = np_disk_bounce_alloc(&pipeline->bounce, volume->store.ctx, depth * NP_PIECE, err);
 	if (ret) {
 		free(pipeline);
 		return ret;
 	}
 	np_disk_queue_init(&pipeline->queue, volume->data, depth,
-			   (struct iovec){ pipeline->staging.bytes, depth * NP_PIECE },
+			   (struct iovec){ pipeline->bounce.bytes, depth * NP_PIECE },
 			   volume->opts.flags & NETPATH_STORE_SQPOLL);
 	list_init(&pipeline->idle);
 	for (u32 i = 0; i < depth; i++) {
 		struct slot *slot = &pipeline->slots[i];
 
-		slot->move = (struct np_move){ .staging = &pipeline->staging, .at = i * NP_PIECE };
-		slot->io.buffer = pipeline->staging.bytes + slot->move.at;
+		slot->move = (struct np_move){ .bounce = &pipeline->bounce, .at = i * NP_PIECE };
+		slot->io.buffer = pipeline->bounce.bytes + slot->move.at;
 		list_add_tail(&slot->io.node, &pipeline->idle);
 	}
 	*made = pipeline;
@@ -66,7 +66,7 @@ static int new_pipeline(struct np_volume *volume, struct pipeline **made, struct
 
 int np_pipelines_prepare(struct np_volume *volume, struct netpath_error *err)
 {
-	struct pipeline *pipeline = np_rack_take(&volume->pipelines);
+	struct pipeline *pipeline = np_object_pool_take(&volume->pipelines);
 	int ret = new_pipeline(volume, &pipeline, err);
 
 	if (!ret) {
@@ -74,7 +74,7 @@ int np_pipelines_prepare(struct np_volume *volume, struct netpath_error *err)
 		volume->stats.registered_buffers = pipeline->queue.registered;
 		volume->stats.sqpoll = pipeline->queue.polled;
 	}
-	np_rack_return(&volume->pipelines, pipeline);
+	np_object_pool_return(&volume->pipelines, pipeline);
 	return ret;
 }
 
@@ -84,7 +84,7 @@ void np_pipelines_free(struct np_volume *volume)
 		struct pipeline *pipeline = volume->pipelines.idle[i];
 
 		np_disk_queue_free(&pipeline->queue);
-		np_staging_free(&pipeline->staging);
+		np_disk_bounce_free(&pipeline->bounce);
 		free(pipeline);
 	}
 }
@@ -322,12 +322,12 @@ void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, str
 	if (!has_next_piece(&flow))
 		return;
 	list_init(&flow.unplaced);
-	flow.pipeline = np_rack_take(&volume->pipelines);
+	flow.pipeline = np_object_pool_take(&volume->pipelines);
 	if (!flow.pipeline && new_pipeline(volume, &flow.pipeline, &why))
 		np_blocks_fail(batch, &why);
 	while (flow.pipeline && step(&flow))
 		;
-	np_rack_return(&volume->pipelines, flow.pipeline);
+	np_object_pool_return(&volume->pipelines, flow.pipeline);
 
 	np_volume_count_failure(volume, flow.disk_error);
 	np_tables_lock(&volume->index.tables);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* A volume's end of one client's talk. Nothing in a request is trusted. */
+/* A volume's end of one client's connection. Nothing in a request is trusted. */
 #include "store/volume.h"
 
 const struct np_service np_store_service = { "store", 1 };
@@ -7,7 +7,7 @@ const struct np_service np_store_service = { "store", 1 };
 /* One request's worth. Its spans have no regions; each has one of the client's keys instead. */
 struct visit {
 	struct np_volume *volume;
-	struct np_talk *talk;
+	struct np_rpc *rpc;
 	struct np_mover mover;
 	u32 nr_keys;
 	struct netpath_remote_key *keys[NP_BATCH_SPANS];
@@ -36,19 +36,19 @@ static int start_transfer(struct np_mover *mover, const struct np_block_batch *b
 
 	for (u64 at = move->at; np_span_step(&walk, &part); at += part.length)
 		visit->descs[count++] = (struct netpath_desc){
-			move->staging->region, at,
+			move->bounce->region, at,
 			visit->keys[visit->key_of_span[walk.span - visit->spans]], part.offset,
 			part.length
 		};
-	id = move->to_spans ? netpath_write(visit->talk->peer, visit->descs, count, &opts, err) :
-			      netpath_read(visit->talk->peer, visit->descs, count, &opts, err);
+	id = move->to_spans ? netpath_write(visit->rpc->peer, visit->descs, count, &opts, err) :
+			      netpath_read(visit->rpc->peer, visit->descs, count, &opts, err);
 	return id < 0 ? transfer_failed(err->message, err) : 1;
 }
 
 static struct np_move *reap_transfer(struct np_mover *mover, bool wait, struct netpath_error *err)
 {
 	struct visit *visit = container_of(mover, struct visit, mover);
-	struct netpath_event *completion = np_talk_completion(visit->talk, wait);
+	struct netpath_event *completion = np_rpc_completion(visit->rpc, wait);
 	struct np_move *move;
 
 	if (!completion)
@@ -110,7 +110,7 @@ static void answer_batch(struct visit *visit, enum np_store_op op, struct np_rea
 	parse_batch(visit, request, &batch);
 	if (!request->bad) {
 		np_volume_run(visit->volume, &batch, &visit->mover);
-		reply = np_reply_begin(visit->talk, batch.failure.code, &batch.failure);
+		reply = np_reply_begin(visit->rpc, batch.failure.code, &batch.failure);
 		for (size_t i = 0; i < batch.count; i++) {
 			np_put_status(reply, batch.blocks[i].status);
 			np_bytes_put(reply, batch.blocks[i].length, 8);
@@ -123,7 +123,7 @@ static void answer_batch(struct visit *visit, enum np_store_op op, struct np_rea
 static struct np_bytes *reply_with_count(struct visit *visit, int64_t count,
 					 const struct netpath_error *why)
 {
-	struct np_bytes *reply = np_reply_begin(visit->talk, count < 0 ? (int)count : 0, why);
+	struct np_bytes *reply = np_reply_begin(visit->rpc, count < 0 ? (int)count : 0, why);
 
 	np_bytes_put(reply, count < 0 ? 0 : count, 4);
 	return reply;
@@ -181,11 +181,11 @@ static int answer(struct visit *visit, struct np_reader *request)
 	else if (op == NP_STORE_STATS)
 		answer_stats(visit);
 	else
-		np_reply_unknown(visit->talk);
-	return request->bad ? np_malformed(visit->talk, NULL) : np_talk_send(visit->talk, NULL);
+		np_reply_unknown(visit->rpc);
+	return request->bad ? np_malformed(visit->rpc, NULL) : np_rpc_send(visit->rpc, NULL);
 }
 
-void np_store_serve_client(struct np_talk *talk, void *volume)
+void np_store_serve_client(struct np_rpc *rpc, void *volume)
 {
 	struct visit *visit = calloc(1, sizeof(*visit));
 	struct np_reader request;
@@ -193,9 +193,9 @@ void np_store_serve_client(struct np_talk *talk, void *volume)
 	if (!visit)
 		return;
 	visit->volume = volume;
-	visit->talk = talk;
+	visit->rpc = rpc;
 	visit->mover = (struct np_mover){ start_transfer, reap_transfer };
-	while (!np_talk_receive(talk, -1, &request, NULL) && !answer(visit, &request))
+	while (!np_rpc_receive(rpc, -1, &request, NULL) && !answer(visit, &request))
 		;
 	free(visit);
 }

@@ -9,7 +9,7 @@
 #include <netpath_store.h>
 
 #include "core/context.h"
-#include "service/request.h"
+#include "rpc/request.h"
 
 #define NP_CATALOG_FILE "store.catalog"
 #define NP_BLOCKS_FILE	"store.blocks"

@@ -44,9 +44,9 @@ static int copy_on_device(struct np_mover *mover, const struct np_block_batch *b
 	struct netpath_store_span part;
 
 	for (u64 at = move->at; np_span_step(&walk, &part); at += part.length)
-		np_staging_add(move->staging, at, part.region, part.offset, part.length,
-			       move->to_spans);
-	return np_staging_copy(move->staging, err);
+		np_disk_bounce_add(move->bounce, at, part.region, part.offset, part.length,
+				   move->to_spans);
+	return np_disk_bounce_copy(move->bounce, err);
 }
 
 static void volume_run(struct netpath_store *store, struct np_block_batch *batch)
@@ -105,8 +105,8 @@ static int volume_serve(struct netpath_store *store, const char *address, struct
 	struct np_volume *volume = volume_of(store);
 
 	/* A context listens once, so only one call gets to set the server. */
-	return np_server_start(store->ctx, address, &np_store_service, np_store_serve_client,
-			       volume, &volume->server, err);
+	return np_rpc_server_start(store->ctx, address, &np_store_service, np_store_serve_client,
+				   volume, &volume->server, err);
 }
 
 static void free_volume(struct np_volume *volume)
@@ -124,8 +124,8 @@ static void volume_close(struct netpath_store *store)
 {
 	struct np_volume *volume = volume_of(store);
 
-	np_server_stop(volume->server);
-	np_server_free(volume->server);
+	np_rpc_server_stop(volume->server);
+	np_rpc_server_free(volume->server);
 	np_volume_release(volume);
 	free_volume(volume);
 }
@@ -186,7 +186,7 @@ static int try_open(struct netpath_ctx *ctx, const char *path,
 				      .opts = *opts,
 				      .files = { { .fd = -1 }, { .fd = -1 } },
 				      .write_lock = PTHREAD_MUTEX_INITIALIZER,
-				      .pipelines = NP_RACK_INIT };
+				      .pipelines = NP_OBJECT_POOL_INIT };
 	np_dram_init(&volume->dram, opts->dram);
 	ret = np_tables_open(&volume->index.tables, err);
 	if (!ret)

@@ -8,11 +8,11 @@
 #ifndef NP_VOLUME_H
 #define NP_VOLUME_H
 
-#include "service/rack.h"
-#include "service/server.h"
-#include "service/staging.h"
+#include "disk/bounce.h"
+#include "rpc/server.h"
 #include "store/catalog.h"
 #include "store/dram.h"
+#include "store/object_pool.h"
 #include "store/store.h"
 
 struct np_volume {
@@ -37,11 +37,11 @@ struct np_volume {
 	} put; /* the one in progress */
 
 	struct np_lease lease;
-	struct np_server *server;
+	struct np_rpc_server *server;
 	struct np_index index;
 	struct netpath_store_stats stats; /* under the lock of the index */
 	struct np_dram dram;
-	struct np_rack pipelines;
+	struct np_object_pool pipelines;
 };
 
 static inline bool np_volume_is_read_only(const struct np_volume *volume)
@@ -49,12 +49,12 @@ static inline bool np_volume_is_read_only(const struct np_volume *volume)
 	return volume->opts.flags & NETPATH_STORE_READ_ONLY;
 }
 
-/* Part of a block, between its spans and staging memory. */
+/* Part of a block, between its spans and bounce buffer. */
 struct np_move {
 	size_t block; /* in the batch */
 	u64 skip; /* bytes of the block before it */
 	u64 length;
-	struct np_staging *staging;
+	struct np_disk_bounce *bounce;
 	u64 at;
 	bool to_spans;
 };
@@ -122,6 +122,6 @@ int np_pipelines_prepare(struct np_volume *volume, struct netpath_error *err);
 void np_pipelines_free(struct np_volume *volume);
 
 /* server.c */
-void np_store_serve_client(struct np_talk *talk, void *volume);
+void np_store_serve_client(struct np_rpc *rpc, void *volume);
 
 #endif

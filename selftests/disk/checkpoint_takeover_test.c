@@ -363,15 +363,15 @@ static void busy_standby(void)
 	finish(&standby, primary);
 }
 
-static int write_to_window(struct np_talk *talk, struct netpath_remote_key *window, u64 offset)
+static int write_to_window(struct np_rpc *rpc, struct netpath_remote_key *window, u64 offset)
 {
 	struct area byte = area_new(&rig.client, 1, 1);
 	const struct netpath_desc desc = { byte.region, 0, window, offset, 1 };
 	struct netpath_event *completion;
 	int status;
 
-	CHECK_OK(netpath_write(talk->peer, &desc, 1, OPTS(.user_data = 1), &rig_error));
-	completion = np_talk_completion(talk, true);
+	CHECK_OK(netpath_write(rpc->peer, &desc, 1, OPTS(.user_data = 1), &rig_error));
+	completion = np_rpc_completion(rpc, true);
 	status = completion->status;
 	netpath_event_free(completion);
 	area_free(&byte);
@@ -383,22 +383,22 @@ static void narrow_window(void)
 	struct netpath_remote_key *window;
 	struct np_reader reply;
 	struct model standby;
-	struct np_talk *talk;
+	struct np_rpc *rpc;
 
 	start();
 	standby = stand_by(NULL, WAIT_MS);
 	rig_open_client(&rig);
-	CHECK_OK(np_service_connect(rig.client.ctx, rig.address, &np_standby_service, &talk,
+	CHECK_OK(np_service_connect(rig.client.ctx, rig.address, &np_standby_service, &rpc,
 				    &rig_error));
-	np_talk_begin(talk, NP_STANDBY_ATTACH);
-	CHECK_OK(np_request(talk, &reply, &rig_error));
+	np_rpc_begin(rpc, NP_STANDBY_ATTACH);
+	CHECK_OK(np_request(rpc, &reply, &rig_error));
 	np_get(&reply, 4);
 	window = np_get_key(&reply);
-	CHECK_EQ(write_to_window(talk, window, NP_RECORD_HEADER - 1), -EACCES);
-	CHECK_EQ(write_to_window(talk, window, NP_RECORD_HEADER), 0);
-	CHECK_EQ(write_to_window(talk, window, NP_RECORD_HEADER + NP_PACK_BYTES), -EACCES);
+	CHECK_EQ(write_to_window(rpc, window, NP_RECORD_HEADER - 1), -EACCES);
+	CHECK_EQ(write_to_window(rpc, window, NP_RECORD_HEADER), 0);
+	CHECK_EQ(write_to_window(rpc, window, NP_RECORD_HEADER + NP_PACK_BYTES), -EACCES);
 	netpath_remote_key_free(window);
-	np_talk_close(talk);
+	np_rpc_close(rpc);
 	finish(&standby, NULL);
 }
 

@@ -2,7 +2,7 @@
 /* A store that a server writes into its clients' regions, on every path. */
 #include <stdio.h>
 
-#include "service/server.h"
+#include "rpc/server.h"
 #include "shelf.h"
 #include "store/store.h"
 
@@ -131,14 +131,14 @@ static void longest_prefix(void)
 static struct area nosy_area;
 static _Atomic int within, outside, afterwards;
 
-static int peek(struct np_talk *talk, struct netpath_remote_key *key, u64 offset)
+static int peek(struct np_rpc *rpc, struct netpath_remote_key *key, u64 offset)
 {
 	struct netpath_desc desc = { nosy_area.region, 0, key, offset, 1 };
 	struct netpath_event *completion;
 	int status;
 
-	CHECK_OK(netpath_read(talk->peer, &desc, 1, OPTS(.user_data = 1), &rig_error));
-	completion = np_talk_completion(talk, true);
+	CHECK_OK(netpath_read(rpc->peer, &desc, 1, OPTS(.user_data = 1), &rig_error));
+	completion = np_rpc_completion(rpc, true);
 	CHECK(completion);
 	status = completion->status;
 	netpath_event_free(completion);
@@ -146,31 +146,31 @@ static int peek(struct np_talk *talk, struct netpath_remote_key *key, u64 offset
 }
 
 /* Takes a put of one block, and tries its key again during the next request. */
-static void nosy_server(struct np_talk *talk, void *unused)
+static void nosy_server(struct np_rpc *rpc, void *unused)
 {
 	struct netpath_remote_key *key;
 	struct np_reader request;
 	struct np_bytes *reply;
 
-	CHECK_OK(np_talk_receive(talk, -1, &request, &rig_error));
+	CHECK_OK(np_rpc_receive(rpc, -1, &request, &rig_error));
 	/* The type, the flags and two counts. */
 	np_get_bytes(&request, 13);
 	key = np_get_key(&request);
 	CHECK(key);
-	within = peek(talk, key, 100) ?: peek(talk, key, 309);
-	outside = (peek(talk, key, 99) == -EACCES) + (peek(talk, key, 200) == -EACCES) +
-		  (peek(talk, key, 310) == -EACCES);
-	reply = np_reply_begin(talk, 0, NULL);
+	within = peek(rpc, key, 100) ?: peek(rpc, key, 309);
+	outside = (peek(rpc, key, 99) == -EACCES) + (peek(rpc, key, 200) == -EACCES) +
+		  (peek(rpc, key, 310) == -EACCES);
+	reply = np_reply_begin(rpc, 0, NULL);
 	np_put_status(reply, 0);
 	np_bytes_put(reply, 110, 8);
-	CHECK_OK(np_talk_send(talk, &rig_error));
+	CHECK_OK(np_rpc_send(rpc, &rig_error));
 
-	CHECK_OK(np_talk_receive(talk, -1, &request, &rig_error));
-	afterwards = peek(talk, key, 100);
+	CHECK_OK(np_rpc_receive(rpc, -1, &request, &rig_error));
+	afterwards = peek(rpc, key, 100);
 	netpath_remote_key_free(key);
-	np_bytes_put(np_reply_begin(talk, 0, NULL), 0, 4);
-	CHECK_OK(np_talk_send(talk, &rig_error));
-	np_talk_receive(talk, -1, &request, NULL);
+	np_bytes_put(np_reply_begin(rpc, 0, NULL), 0, 4);
+	CHECK_OK(np_rpc_send(rpc, &rig_error));
+	np_rpc_receive(rpc, -1, &request, NULL);
 }
 
 static void keys_are_narrow(void)
@@ -178,7 +178,7 @@ static void keys_are_narrow(void)
 	struct netpath_store_span spans[3];
 	struct netpath_store_block block = { key_of(0), spans, 3 };
 	struct area area, other;
-	struct np_server *server;
+	struct np_rpc_server *server;
 	struct shelf client;
 
 	rig_init(&rig);
@@ -186,8 +186,8 @@ static void keys_are_narrow(void)
 	CHECK_OK(netpath_ctx_create(&rig.server.opts, &rig.server.ctx, &rig_error));
 	nosy_area = area_new(&rig.server, 1, 0);
 	snprintf(rig.address, sizeof(rig.address), "%s:0", rig.host);
-	CHECK_OK(rig.port = np_server_start(rig.server.ctx, rig.address, &np_store_service,
-					    nosy_server, NULL, &server, &rig_error));
+	CHECK_OK(rig.port = np_rpc_server_start(rig.server.ctx, rig.address, &np_store_service,
+						nosy_server, NULL, &server, &rig_error));
 	snprintf(rig.address, sizeof(rig.address), "%s:%d", rig.host, rig.port);
 	rig_enter(CLIENT);
 	client = dial();
@@ -202,8 +202,8 @@ static void keys_are_narrow(void)
 	CHECK_EQ(outside, 3);
 	CHECK(afterwards < 0);
 	netpath_store_close(client.store);
-	np_server_stop(server);
-	np_server_free(server);
+	np_rpc_server_stop(server);
+	np_rpc_server_free(server);
 	area_free(&other);
 	area_free(&area);
 	area_free(&nosy_area);

@@ -96,7 +96,7 @@ static int move_until_cut_off(struct np_mover *mover, const struct np_block_batc
 {
 	if (move->skip + move->length > container_of(mover, struct source, mover)->length)
 		return np_fail(err, -EREMOTEIO, "the client is gone");
-	memset(move->staging->bytes + move->at, 0xee, move->length);
+	memset(move->bounce->bytes + move->at, 0xee, move->length);
 	return 0;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* netpath store: main.c parses and opens, and each action does one thing. */
+/* netpath store: main.c parses and opens, and each action does one object. */
 #ifndef NP_CLI_STORE_H
 #define NP_CLI_STORE_H
 

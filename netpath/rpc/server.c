@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: MIT
 #include "base/thread.h"
-#include "service/server.h"
+#include "rpc/server.h"
 
-struct np_server {
+struct np_rpc_server {
 	struct netpath_ctx *ctx;
 	const struct np_service *service;
 	np_serve_fn *serve;
 	void *data;
-	struct netpath_queue *queue; /* of peers that have no talk yet */
+	struct netpath_queue *queue; /* of peers that have no connection yet */
 	pthread_t acceptor;
 	struct list_head clients; /* the acceptor's, until it has ended */
-	pthread_mutex_t lock; /* guards each client's talk pointer */
+	pthread_mutex_t lock; /* guards each client's connection pointer */
 };
 
 struct client {
 	struct list_head node;
-	struct np_server *server;
-	struct np_talk *talk; /* NULL once it is being closed */
+	struct np_rpc_server *server;
+	struct np_rpc *rpc; /* NULL once it is being closed */
 	pthread_t thread;
 	atomic_bool finished;
 };
@@ -24,21 +24,21 @@ struct client {
 static void *run_client(void *data)
 {
 	struct client *client = data;
-	struct np_talk *talk = client->talk;
-	struct np_server *server = client->server;
+	struct np_rpc *rpc = client->rpc;
+	struct np_rpc_server *server = client->server;
 
 	pthread_setname_np(pthread_self(), "netpath-serve");
-	if (!np_service_welcome(talk, server->service))
-		server->serve(talk, server->data);
+	if (!np_service_welcome(rpc, server->service))
+		server->serve(rpc, server->data);
 	pthread_mutex_lock(&server->lock);
-	client->talk = NULL;
+	client->rpc = NULL;
 	pthread_mutex_unlock(&server->lock);
-	np_talk_close(talk);
+	np_rpc_close(rpc);
 	client->finished = true;
 	return NULL;
 }
 
-static void reap(struct np_server *server, bool all)
+static void reap(struct np_rpc_server *server, bool all)
 {
 	struct client *client, *next;
 
@@ -51,26 +51,26 @@ static void reap(struct np_server *server, bool all)
 	}
 }
 
-/* Without a talk, its last events still come to the server's queue. */
+/* Without a connection, its last events still come to the server's queue. */
 static void turn_away(struct netpath_peer *peer)
 {
 	netpath_peer_close(peer);
 }
 
-static bool admit(struct np_server *server, struct netpath_peer *peer)
+static bool admit(struct np_rpc_server *server, struct netpath_peer *peer)
 {
 	struct client *client = calloc(1, sizeof(*client));
-	struct np_talk *talk = client ? np_talk_adopt(peer) : NULL;
+	struct np_rpc *rpc = client ? np_rpc_adopt(peer) : NULL;
 
-	if (!talk) {
+	if (!rpc) {
 		turn_away(peer);
 		free(client);
 		return false;
 	}
 	client->server = server;
-	client->talk = talk;
+	client->rpc = rpc;
 	if (np_thread_start(&client->thread, run_client, client, NULL)) {
-		np_talk_close(talk);
+		np_rpc_close(rpc);
 		free(client);
 		return false;
 	}
@@ -80,7 +80,7 @@ static bool admit(struct np_server *server, struct netpath_peer *peer)
 
 static void *run_acceptor(void *data)
 {
-	struct np_server *server = data;
+	struct np_rpc_server *server = data;
 	struct netpath_event *event;
 
 	pthread_setname_np(pthread_self(), "netpath-accept");
@@ -96,7 +96,7 @@ static void *run_acceptor(void *data)
 }
 
 /* The acceptor takes every event that waits before it ends. */
-static void dismiss(struct np_server *server)
+static void dismiss(struct np_rpc_server *server)
 {
 	struct client *client;
 
@@ -104,12 +104,12 @@ static void dismiss(struct np_server *server)
 	pthread_join(server->acceptor, NULL);
 	pthread_mutex_lock(&server->lock);
 	list_for_each_entry(client, &server->clients, node)
-		if (client->talk)
-			netpath_peer_disconnect(client->talk->peer);
+		if (client->rpc)
+			netpath_peer_disconnect(client->rpc->peer);
 	pthread_mutex_unlock(&server->lock);
 }
 
-void np_server_free(struct np_server *server)
+void np_rpc_server_free(struct np_rpc_server *server)
 {
 	if (!server)
 		return;
@@ -118,17 +118,18 @@ void np_server_free(struct np_server *server)
 	free(server);
 }
 
-int np_server_start(struct netpath_ctx *ctx, const char *address, const struct np_service *service,
-		    np_serve_fn *serve, void *data, struct np_server **started,
-		    struct netpath_error *err)
+int np_rpc_server_start(struct netpath_ctx *ctx, const char *address,
+			const struct np_service *service, np_serve_fn *serve, void *data,
+			struct np_rpc_server **started, struct netpath_error *err)
 {
-	struct np_server *server = malloc(sizeof(*server));
+	struct np_rpc_server *server = malloc(sizeof(*server));
 	int ret;
 
 	if (!server)
 		return np_fail_nomem(err);
-	*server =
-		(struct np_server){ .ctx = ctx, .service = service, .serve = serve, .data = data };
+	*server = (struct np_rpc_server){
+		.ctx = ctx, .service = service, .serve = serve, .data = data
+	};
 	list_init(&server->clients);
 	pthread_mutex_init(&server->lock, NULL);
 	ret = netpath_queue_create(ctx, &server->queue, err);
@@ -140,7 +141,7 @@ int np_server_start(struct netpath_ctx *ctx, const char *address, const struct n
 	ret = netpath_queue_listen(server->queue, address, err);
 	if (ret < 0) {
 		dismiss(server);
-		np_server_free(server);
+		np_rpc_server_free(server);
 	} else {
 		*started = server;
 	}
@@ -153,12 +154,12 @@ err_free:
 	return ret;
 }
 
-void np_server_yield(struct np_server *server)
+void np_rpc_server_yield(struct np_rpc_server *server)
 {
 	netpath_queue_unlisten(server->queue, NETPATH_UNLISTEN_LAZY);
 }
 
-void np_server_stop(struct np_server *server)
+void np_rpc_server_stop(struct np_rpc_server *server)
 {
 	if (!server)
 		return;

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Requests and replies on a talk, as Documentation/wire-format.rst describes them. */
-#ifndef NP_REQUEST_H
-#define NP_REQUEST_H
+/* Requests and replies on a connection, as Documentation/wire-format.rst describes them. */
+#ifndef NP_RPC_REQUEST_H
+#define NP_RPC_REQUEST_H
 
-#include "service/talk.h"
+#include "rpc/connection.h"
 
 /* A service numbers its own requests from NP_FIRST_REQUEST. */
 enum {
@@ -19,26 +19,26 @@ struct np_service {
 
 /* The two ends of the greeting. Neither waits for longer than the context's timeout. */
 int np_service_connect(struct netpath_ctx *ctx, const char *address,
-		       const struct np_service *service, struct np_talk **talk,
+		       const struct np_service *service, struct np_rpc **rpc,
 		       struct netpath_error *err);
-int np_service_welcome(struct np_talk *talk, const struct np_service *service);
-/* The client's end alone, on a talk from np_talk_dial(). */
-int np_service_greet(struct np_talk *talk, const struct np_service *service, u32 timeout_ms,
+int np_service_welcome(struct np_rpc *rpc, const struct np_service *service);
+/* The client's end alone, on a connection from np_rpc_connect(). */
+int np_service_greet(struct np_rpc *rpc, const struct np_service *service, u32 timeout_ms,
 		     struct netpath_error *err);
 
 /* Start a reply. @why counts only if @status is not 0. */
-struct np_bytes *np_reply_begin(struct np_talk *talk, int status, const struct netpath_error *why);
+struct np_bytes *np_reply_begin(struct np_rpc *rpc, int status, const struct netpath_error *why);
 /* The reply to a request from a later version. */
-void np_reply_unknown(struct np_talk *talk);
+void np_reply_unknown(struct np_rpc *rpc);
 
 /*
  * Send the message that was begun, wait for as long as the peer is alive, and return the
- * reply's status. @body is what follows that, and has @bad set if the talk has failed instead.
+ * reply's status. @body is what follows that, and has @bad set if the connection has failed instead.
  */
-int np_request(struct np_talk *talk, struct np_reader *body, struct netpath_error *err);
+int np_request(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err);
 
-/* Fail the talk for a message that could not be parsed. */
-int np_malformed(struct np_talk *talk, struct netpath_error *err);
+/* Fail the connection for a message that could not be parsed. */
+int np_malformed(struct np_rpc *rpc, struct netpath_error *err);
 
 void np_put_status(struct np_bytes *message, int status);
 int np_get_status(struct np_reader *message);

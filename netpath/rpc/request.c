@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "core/context.h"
-#include "service/request.h"
+#include "rpc/request.h"
 
 #define PING_MS 250
 
@@ -46,16 +46,16 @@ struct netpath_remote_key *np_get_key(struct np_reader *message)
 	return key;
 }
 
-int np_malformed(struct np_talk *talk, struct netpath_error *err)
+int np_malformed(struct np_rpc *rpc, struct netpath_error *err)
 {
-	np_talk_fail(talk, -EPROTO,
-		     "the peer sent a malformed message; check the address, and its version");
-	return np_talk_poll(talk, err) ?: -EPROTO;
+	np_rpc_fail(rpc, -EPROTO,
+		    "the peer sent a malformed message; check the address, and its version");
+	return np_rpc_poll(rpc, err) ?: -EPROTO;
 }
 
-struct np_bytes *np_reply_begin(struct np_talk *talk, int status, const struct netpath_error *why)
+struct np_bytes *np_reply_begin(struct np_rpc *rpc, int status, const struct netpath_error *why)
 {
-	struct np_bytes *reply = np_talk_begin(talk, NP_REPLY);
+	struct np_bytes *reply = np_rpc_begin(rpc, NP_REPLY);
 	const char *reason = status ? why->message : "";
 
 	np_put_status(reply, status);
@@ -64,15 +64,15 @@ struct np_bytes *np_reply_begin(struct np_talk *talk, int status, const struct n
 	return reply;
 }
 
-void np_reply_unknown(struct np_talk *talk)
+void np_reply_unknown(struct np_rpc *rpc)
 {
 	struct netpath_error why;
 
 	np_error_set(&why, -EOPNOTSUPP, "the server does not know that request; upgrade it");
-	np_reply_begin(talk, why.code, &why);
+	np_reply_begin(rpc, why.code, &why);
 }
 
-static int parse_reply(struct np_talk *talk, struct np_reader *body, struct netpath_error *err)
+static int parse_reply(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err)
 {
 	bool is_reply = np_get(body, 1) == NP_REPLY;
 	int status = np_get_status(body);
@@ -81,7 +81,7 @@ static int parse_reply(struct np_talk *talk, struct np_reader *body, struct netp
 
 	body->bad |= !is_reply;
 	if (body->bad)
-		return np_malformed(talk, err);
+		return np_malformed(rpc, err);
 	if (status && err) {
 		err->code = status;
 		np_copy_printable(err->message, sizeof(err->message), reason, length);
@@ -89,80 +89,80 @@ static int parse_reply(struct np_talk *talk, struct np_reader *body, struct netp
 	return status;
 }
 
-static int await_reply(struct np_talk *talk, struct np_reader *body, struct netpath_error *err)
+static int await_reply(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err)
 {
 	int ret;
 
 	/* The transport has a deadline only for a peer that owes it something. */
-	while ((ret = np_talk_receive(talk, PING_MS, body, err)) == -EAGAIN)
-		np_talk_ping(talk);
-	return ret ?: parse_reply(talk, body, err);
+	while ((ret = np_rpc_receive(rpc, PING_MS, body, err)) == -EAGAIN)
+		np_rpc_ping(rpc);
+	return ret ?: parse_reply(rpc, body, err);
 }
 
-int np_request(struct np_talk *talk, struct np_reader *body, struct netpath_error *err)
+int np_request(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err)
 {
 	*body = (struct np_reader){ .bad = true };
-	return np_talk_send(talk, err) ?: await_reply(talk, body, err);
+	return np_rpc_send(rpc, err) ?: await_reply(rpc, body, err);
 }
 
-static int patience_ms(const struct np_talk *talk)
+static int patience_ms(const struct np_rpc *rpc)
 {
-	return (int)min_u64(talk->ctx->timeout_ms, INT32_MAX);
+	return (int)min_u64(rpc->ctx->timeout_ms, INT32_MAX);
 }
 
-int np_service_greet(struct np_talk *talk, const struct np_service *service, u32 timeout_ms,
+int np_service_greet(struct np_rpc *rpc, const struct np_service *service, u32 timeout_ms,
 		     struct netpath_error *err)
 {
-	struct np_bytes *hello = np_talk_begin(talk, NP_HELLO);
+	struct np_bytes *hello = np_rpc_begin(rpc, NP_HELLO);
 	struct np_reader reply;
 	int ret;
 
 	np_bytes_put_string(hello, service->name);
 	np_bytes_put(hello, service->version, 2);
-	ret = np_talk_send(talk, err) ?:
-		      np_talk_receive(talk, (int)min_u64(timeout_ms, INT32_MAX), &reply, err);
+	ret = np_rpc_send(rpc, err) ?:
+		      np_rpc_receive(rpc, (int)min_u64(timeout_ms, INT32_MAX), &reply, err);
 	if (ret == -EAGAIN)
 		return np_fail(err, -ETIMEDOUT, "it does not answer; check the address");
-	return ret ?: parse_reply(talk, &reply, err);
+	return ret ?: parse_reply(rpc, &reply, err);
 }
 
 int np_service_connect(struct netpath_ctx *ctx, const char *address,
-		       const struct np_service *service, struct np_talk **talk,
+		       const struct np_service *service, struct np_rpc **rpc,
 		       struct netpath_error *err)
 {
 	struct netpath_error why;
 
-	*talk = np_talk_dial(ctx, address, &why);
-	if (*talk && !np_service_greet(*talk, service, ctx->timeout_ms, &why))
+	*rpc = np_rpc_connect(ctx, address, &why);
+	if (*rpc && !np_service_greet(*rpc, service, ctx->timeout_ms, &why))
 		return 0;
-	np_talk_close(*talk);
-	*talk = NULL;
+	np_rpc_close(*rpc);
+	*rpc = NULL;
 	return np_fail(err, why.code < 0 ? why.code : -EIO, "no %s at %s: %s", service->name,
 		       address, why.message);
 }
 
-int np_service_welcome(struct np_talk *talk, const struct np_service *service)
+int np_service_welcome(struct np_rpc *rpc, const struct np_service *service)
 {
 	struct netpath_error why;
 	struct np_reader hello;
 	char name[32];
 	int ret;
 
-	ret = np_talk_receive(talk, patience_ms(talk), &hello, NULL);
+	ret = np_rpc_receive(rpc, patience_ms(rpc), &hello, NULL);
 	if (ret)
 		return ret;
 	if (np_get(&hello, 1) != NP_HELLO)
-		return np_malformed(talk, NULL);
+		return np_malformed(rpc, NULL);
 	np_get_string(&hello, name, sizeof(name));
 	if (strcmp(name, service->name) != 0)
 		ret = np_fail(&why, -EOPNOTSUPP, "it is a %s; check the address", service->name);
 	else if (np_get(&hello, 2) != service->version)
 		ret = np_fail(&why, -EPROTONOSUPPORT, "it speaks only version %u; upgrade it",
 			      service->version);
-	np_reply_begin(talk, ret, &why);
-	np_talk_send(talk, NULL);
+	np_reply_begin(rpc, ret, &why);
+	np_rpc_send(rpc, NULL);
 	/* Closing could overtake the refusal, so that is left to the peer. */
 	if (ret)
-		np_talk_receive(talk, patience_ms(talk), &hello, NULL);
+		np_rpc_receive(rpc, patience_ms(rpc), &hello, NULL);
 	return ret;
 }
