@@ -102,7 +102,7 @@ static int add(struct netpath_checkpointer *checkpointer, const char *name,
 	if (!tracked)
 		return np_fail_nomem(err);
 	checkpointer->tracked = tracked;
-	ret = np_layout_add(layout, name, region->length, tracking, page_size, err);
+	ret = np_layout_add(layout, name, netpath_region_length(region), tracking, page_size, err);
 	if (ret)
 		return ret;
 	if (np_layout_find(layout, name) < number)
@@ -112,7 +112,7 @@ static int add(struct netpath_checkpointer *checkpointer, const char *name,
 		ret = np_tracked_open(&tracked[number], region, &layout->regions[number], err);
 	if (ret) {
 		layout->count--;
-		layout->bytes -= region->length;
+		layout->bytes -= netpath_region_length(region);
 		return ret;
 	}
 	checkpointer->base = 0;
@@ -123,9 +123,9 @@ int netpath_checkpoint_add(struct netpath_checkpointer *checkpointer, const char
 			   struct netpath_region *region, enum netpath_checkpoint_tracking tracking,
 			   uint32_t page_size, struct netpath_error *err)
 {
-	if (!region || region->ctx != checkpointer->ctx)
+	if (!region || netpath_region_ctx(region) != checkpointer->ctx)
 		return np_fail(err, -EINVAL, "the region must be of the checkpointer's context");
-	if (!region->reachable)
+	if (!netpath_region_can_copy(region))
 		return np_fail(err, -EOPNOTSUPP,
 			       "the region cannot be copied, since its dma-buf refuses mmap()");
 	pthread_mutex_lock(&checkpointer->lock);

@@ -3,14 +3,17 @@
 #ifndef NP_CHECKPOINTER_H
 #define NP_CHECKPOINTER_H
 
+#include "base/sized.h"
 #include "checkpoint/history.h"
 #include "checkpoint/watchdog.h"
-#include "memory/scan.h"
 #include "rpc/server.h"
 
 struct np_tracked {
 	struct netpath_region *region;
-	struct np_scan scan; /* if it is opaque */
+	u64 nr_pages;
+	/* If it is opaque. The second is the scanner's, and NULL before its first run. */
+	struct netpath_scanner *scanner;
+	u8 *changed;
 	/* If it is paged: the marked pages, as bits and as a list. */
 	u8 *is_marked;
 	u64 *marked;

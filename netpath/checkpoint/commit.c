@@ -148,10 +148,10 @@ static int disk_pages(struct netpath_checkpointer *checkpointer, struct netpath_
 
 	for (const struct np_run *run = pack->runs; run < pack->runs + pack->count; run++) {
 		np_disk_bounce_add(&history->bounce, at, checkpointer->tracked[run->region].region,
-				   run->offset, run->length, false);
+				   run->offset, run->length);
 		at += run->length;
 	}
-	ret = np_disk_bounce_copy(&history->bounce, err);
+	ret = np_disk_bounce_copy(&history->bounce, false, err);
 	if (ret)
 		np_draft_abort(history);
 	return ret ?: np_draft_pages(history, pack, history->bounce.bytes, err);

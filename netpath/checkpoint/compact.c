@@ -176,5 +176,5 @@ void np_history_tidy(struct np_history *history)
 	/* After damage, the next checkpoint is a full copy. */
 	if (why.code != -EBADMSG)
 		history->compact_above = size + slack;
-	np_log(history->warnings, NETPATH_LOG_WARNING, "cannot compact: %s", why.message);
+	np_disk_warn(history->ctx, "cannot compact: %s", why.message);
 }

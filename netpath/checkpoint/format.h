@@ -6,8 +6,8 @@
 #include <netpath_checkpoint.h>
 
 #include "base/bytes.h"
+#include "base/codec.h"
 #include "disk/log.h"
-#include "session/wire.h"
 
 enum {
 	NP_RECORD_LAYOUT = 1,

@@ -178,7 +178,7 @@ int np_history_open(struct netpath_ctx *ctx, const char *path,
 
 	if (!history)
 		return np_fail_nomem(err);
-	history->warnings = &ctx->transport.log;
+	history->ctx = ctx;
 	history->read_only = opts->flags & NETPATH_CHECKPOINT_READ_ONLY;
 	history->keep = opts->keep ?: DEFAULT_KEEP;
 	history->slack = opts->slack;
@@ -196,8 +196,8 @@ int np_history_open(struct netpath_ctx *ctx, const char *path,
 	}
 	load_tenure(history);
 	if (history->lost_tail)
-		np_log(history->warnings, NETPATH_LOG_WARNING,
-		       "%s is damaged: its newest checkpoints are gone", history->file.name);
+		np_disk_warn(history->ctx, "%s is damaged: its newest checkpoints are gone",
+			     history->file.name);
 	if (!history->read_only)
 		np_disk_log_abort(&history->log);
 	*opened = history;

@@ -19,9 +19,8 @@ struct np_point {
 };
 
 /* Holders of a log. The id of a primary is random, and has NP_PRIMARY_BIT. */
-#define NP_HOLDER_LOCAL	   1ULL /* the process that has it open */
-#define NP_HOLDER_NAMELESS 2ULL /* a primary that gives no id */
-#define NP_PRIMARY_BIT	   (1ULL << 63)
+#define NP_HOLDER_LOCAL 1ULL /* the process that has it open */
+#define NP_PRIMARY_BIT	(1ULL << 63)
 
 #define NP_REPLACE_NONE UINT64_MAX
 
@@ -36,7 +35,7 @@ struct np_history {
 	struct np_file file;
 	struct np_disk_log log;
 	struct np_tenure tenure;
-	const struct np_log *warnings;
+	struct netpath_ctx *ctx;
 	bool read_only;
 	u32 keep;
 	u64 slack;

@@ -2,6 +2,7 @@
 /* The sink that is a standby. Pages go from the regions straight into its window. */
 #include <sodium.h>
 
+#include "base/address.h"
 #include "base/thread.h"
 #include "checkpoint/checkpointer.h"
 
@@ -19,6 +20,7 @@ struct np_primary {
 	pthread_mutex_t rpc_lock;
 	struct netpath_remote_key *window;
 	u64 log; /* the id of the last log that took a checkpoint of ours, or 0 */
+	bool writing;
 	bool drafting; /* the rest of the checkpoint needs this connection */
 	struct netpath_error replaced; /* once its code is set, it connects no more */
 
@@ -199,7 +201,7 @@ static void stop_heart(struct np_primary *primary)
 
 void np_primary_free(struct np_primary *primary)
 {
-	struct np_reader reply;
+	struct np_rpc_message reply;
 
 	if (primary && primary->has_heart)
 		stop_heart(primary);
@@ -217,7 +219,7 @@ static int try_begin(struct netpath_checkpointer *checkpointer, const struct np_
 		     struct netpath_error *err)
 {
 	struct np_primary *primary = checkpointer->primary;
-	int ret = primary->rpc ? 0 : attach(primary, primary->ctx->timeout_ms, err);
+	int ret = primary->rpc ? 0 : attach(primary, np_patience_ms(primary->ctx), err);
 	u8 encoded[NP_STAMP_BYTES], *at = encoded;
 	struct np_bytes *message;
 	struct np_reader reply;
@@ -230,12 +232,10 @@ static int try_begin(struct netpath_checkpointer *checkpointer, const struct np_
 	np_stamp_put(&at, stamp);
 	message = np_rpc_begin(primary->rpc, NP_STANDBY_BEGIN);
 	np_bytes_append(message, encoded, sizeof(encoded));
-	/* A standby that names no log would take this as leave to replace anything. */
-	np_bytes_put(message, 0, 1);
 	if (!stamp->parent)
 		np_layout_put(message, &checkpointer->layout);
 	ret = request(primary, &reply, err);
-	if (!ret && reply.left)
+	if (!ret)
 		primary->log = np_get(&reply, 8);
 	return ret;
 }
@@ -274,13 +274,23 @@ static int finish_step(struct np_primary *primary, bool is_last, struct netpath_
 	return ret;
 }
 
+static void write_done(void *data, const struct netpath_event *event)
+{
+	struct np_primary *primary = data;
+
+	if (event->type != NETPATH_EVENT_COMPLETION)
+		return;
+	primary->writing = false;
+	if (event->status)
+		np_rpc_fail(primary->rpc, event->status, event->reason);
+}
+
 /* A failure becomes the connection's, which the next request reports. */
 static void write_pages(struct netpath_checkpointer *checkpointer)
 {
 	struct netpath_transfer_opts opts = { .size = sizeof(opts), .user_data = 1 };
 	struct np_primary *primary = checkpointer->primary;
 	const struct np_pack *pack = &checkpointer->pack;
-	struct netpath_event *completion;
 	u64 at = NP_RECORD_HEADER;
 	struct netpath_error why;
 
@@ -290,13 +300,14 @@ static void write_pages(struct netpath_checkpointer *checkpointer)
 					       pack->runs[i].offset, primary->window, at,
 					       pack->runs[i].length };
 	if (netpath_write(primary->rpc->peer, primary->descs, pack->count, &opts, &why) < 0) {
-		np_rpc_fail(primary->rpc, why.code, why.message);
+		np_rpc_fail_to_start(primary->rpc, &why);
 		return;
 	}
-	completion = np_rpc_completion(primary->rpc, true);
-	if (completion && completion->status)
-		np_rpc_fail(primary->rpc, completion->status, completion->reason);
-	netpath_event_free(completion);
+	primary->rpc->handle = write_done;
+	primary->rpc->data = primary;
+	primary->writing = true;
+	while (primary->writing)
+		np_rpc_wait(primary->rpc, -1);
 }
 
 static int standby_pages(struct netpath_checkpointer *checkpointer, struct netpath_error *err)

@@ -22,14 +22,14 @@ static int add_pages(struct np_visitor *visitor, const struct np_run *run, u64 a
 	if (target->gathered)
 		memcpy(target->gathered + run->offset, restorer->bounce->bytes + at, run->length);
 	else if (target->region)
-		np_disk_bounce_add(restorer->bounce, at, target->region, run->offset, run->length,
-				   true);
+		np_disk_bounce_add(restorer->bounce, at, target->region, run->offset, run->length);
 	return 0;
 }
 
 static int copy_pages(struct np_visitor *visitor, struct netpath_error *err)
 {
-	return np_disk_bounce_copy(container_of(visitor, struct restorer, visitor)->bounce, err);
+	return np_disk_bounce_copy(container_of(visitor, struct restorer, visitor)->bounce, true,
+				   err);
 }
 
 static int match(const struct netpath_checkpointer *checkpointer, const struct np_point *point,
@@ -83,7 +83,7 @@ static int gather(struct restorer *restorer, struct np_history *history, struct 
 	for (u32 i = 0; i < point->layout->count; i++) {
 		struct target *target = &restorer->targets[i];
 
-		target->gathered = target->region ? malloc(target->region->length) : NULL;
+		target->gathered = target->region ? malloc(point->layout->regions[i].length) : NULL;
 		if (target->region && !target->gathered)
 			return np_fail_nomem(err);
 	}
@@ -97,7 +97,7 @@ static int put_gathered(struct restorer *restorer, u32 count, struct netpath_err
 	for (struct target *target = restorer->targets; count-- && !ret; target++)
 		if (target->region)
 			ret = netpath_region_put(target->region, 0, target->gathered,
-						 target->region->length, err);
+						 netpath_region_length(target->region), err);
 	return ret;
 }
 
@@ -116,8 +116,7 @@ static int restore(struct netpath_checkpointer *checkpointer, struct restorer *r
 		return ret;
 	/* A disk that takes no more must not stop a takeover. Each commit tries this first. */
 	if (checkpointer->standby.server && np_standby_take_over(checkpointer, &why))
-		np_log(history->warnings, NETPATH_LOG_WARNING, "cannot record the takeover: %s",
-		       why.message);
+		np_disk_warn(history->ctx, "cannot record the takeover: %s", why.message);
 
 	checkpointer->base = 0;
 	ret = read_once ? put_gathered(restorer, point->layout->count, &why) :

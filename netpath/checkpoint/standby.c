@@ -6,11 +6,10 @@
  * the log's id from the reply. Whoever knows that id and is not the holder was replaced.
  */
 #include "checkpoint/checkpointer.h"
-#include "core/peer.h"
 
 #define OCCUPIED "the standby has another primary; give each its own"
 
-const struct np_service np_standby_service = { "standby", 1 };
+const struct np_service np_standby_service = { "standby", 2 };
 
 /* One primary's connection. Nothing that it sends is trusted. */
 struct np_visit {
@@ -107,20 +106,16 @@ static struct np_bytes *begin_reply(struct np_rpc *rpc, int status, const struct
 
 static int attach(struct np_visit *visit, struct netpath_error *err)
 {
-	struct np_reader request;
+	struct np_rpc_message request;
 	struct np_bytes *reply;
 	int ret = np_rpc_receive(visit->rpc, -1, &request, err);
 
 	if (ret)
 		return ret;
-	request.bad |= np_get(&request, 1) != NP_STANDBY_ATTACH;
-	visit->primary = NP_HOLDER_NAMELESS;
-	if (request.left) {
-		visit->primary = np_get(&request, 8);
-		visit->log = np_get(&request, 8);
-		request.bad |= !(visit->primary & NP_PRIMARY_BIT);
-	}
-	if (request.bad)
+	visit->primary = np_get(&request.body, 8);
+	visit->log = np_get(&request.body, 8);
+	if (request.type != NP_STANDBY_ATTACH || request.body.bad ||
+	    !(visit->primary & NP_PRIMARY_BIT))
 		return np_malformed(visit->rpc, err);
 	ret = open_window(visit, err) ?: welcome_back(visit, err);
 	reply = begin_reply(visit->rpc, ret, err);
@@ -153,9 +148,7 @@ static int admit(struct np_visit *visit, const struct np_stamp *stamp,
 		return ret;
 	np_draft_abort(history);
 	if (!holds)
-		ret = np_history_hand_over(
-			history, visit->primary,
-			visit->primary & NP_PRIMARY_BIT ? stamp->epoch : NP_REPLACE_NONE, err);
+		ret = np_history_hand_over(history, visit->primary, stamp->epoch, err);
 	if (!ret)
 		visit->log = history->tenure.log;
 	return ret;
@@ -169,9 +162,6 @@ static int begin(struct np_visit *visit, struct np_reader *request, struct netpa
 	int ret;
 
 	np_stamp_get(request, &stamp);
-	/* One that names no log says only that it has written to some. */
-	if (np_get(request, 1) && visit->primary == NP_HOLDER_NAMELESS)
-		visit->log = history->tenure.log;
 	if ((!stamp.parent && np_layout_get(request, &layout)) || request->bad)
 		ret = np_fail_nomem(err);
 	else
@@ -244,25 +234,19 @@ static int answer(struct np_visit *visit, u64 type, struct np_reader *request,
 /* Returns whether the primary was alive when the connection ended, and will want another. */
 static bool converse(struct np_visit *visit, struct netpath_error *cause)
 {
-	struct netpath_peer *peer = visit->rpc->peer;
-	struct np_reader request;
-	bool hung_up;
+	struct np_rpc_message request;
 
 	while (!np_rpc_receive(visit->rpc, -1, &request, cause)) {
-		u64 type = np_get(&request, 1);
-
-		if (type == NP_STANDBY_LEAVE) {
+		if (request.type == NP_STANDBY_LEAVE) {
 			np_error_set(cause, -ESHUTDOWN, "the primary has closed its checkpointer");
 			return false;
 		}
-		if (answer(visit, type, &request, cause))
+		if (answer(visit, request.type, &request.body, cause))
 			break;
 	}
-	np_peer_lock(peer);
-	hung_up = peer->session.orderly;
-	np_peer_unlock(peer);
+	np_rpc_shutdown(visit->rpc);
 	/* It gives up on a standby that is paused. */
-	return hung_up || cause->code == -ETIMEDOUT;
+	return visit->rpc->orderly || cause->code == -ETIMEDOUT;
 }
 
 static void serve_primary(struct np_rpc *rpc, void *data)

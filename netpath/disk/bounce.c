@@ -4,44 +4,44 @@
 int np_disk_bounce_alloc(struct np_disk_bounce *bounce, struct netpath_ctx *ctx, u64 size,
 			 struct netpath_error *err)
 {
-	int ret;
+	struct netpath_region *region = NULL;
+	int ret = netpath_bounce_alloc(ctx, size, &region, err);
 
-	*bounce = (struct np_disk_bounce){ .job.device = &ctx->transport.device };
-	ret = np_region_alloc(&bounce->region, bounce->job.device, size, NP_FOR_STAGING, err);
-	if (ret)
-		return ret;
-	bounce->region->ctx = ctx;
-	bounce->bytes = (u8 *)np_region_addr(bounce->region);
-	return 0;
+	*bounce = (struct np_disk_bounce){};
+	if (!ret)
+		*bounce = (struct np_disk_bounce){ region, netpath_region_host_address(region) };
+	return ret;
 }
 
 void np_disk_bounce_free(struct np_disk_bounce *bounce)
 {
-	np_job_free(&bounce->job);
-	np_region_free(bounce->region);
+	netpath_bounce_free(bounce->region, NULL);
+	free(bounce->copies);
 	*bounce = (struct np_disk_bounce){};
 }
 
-void np_disk_bounce_add(struct np_disk_bounce *bounce, u64 at, const struct netpath_region *region,
-			u64 offset, u64 length, bool to_region)
+void np_disk_bounce_add(struct np_disk_bounce *bounce, u64 at, struct netpath_region *region,
+			u64 offset, u64 length)
 {
-	if (!bounce->error)
-		bounce->error = np_region_add_copies(&bounce->job, region, offset,
-						     bounce->region->buffers, at, length,
-						     to_region);
+	struct netpath_copy *copies =
+		np_grow(bounce->copies, &bounce->capacity, bounce->count + 1, sizeof(*copies));
+
+	if (!copies) {
+		bounce->incomplete = true;
+		return;
+	}
+	copies[bounce->count++] = (struct netpath_copy){ region, offset, at, length };
+	bounce->copies = copies;
 }
 
-int np_disk_bounce_copy(struct np_disk_bounce *bounce, struct netpath_error *err)
+int np_disk_bounce_copy(struct np_disk_bounce *bounce, bool to_regions, struct netpath_error *err)
 {
-	struct np_job *job = &bounce->job;
-	int ret = bounce->error;
+	int ret = bounce->incomplete ?
+			  np_fail_nomem(err) :
+			  netpath_bounce_copy(bounce->region, bounce->copies, bounce->count,
+					      to_regions ? NETPATH_COPY_TO_REGIONS : 0, err);
 
-	if (!ret && job->count)
-		ret = np_job_run(job, job->device->ops->copy);
-	job->count = 0;
-	bounce->error = 0;
-	if (ret)
-		return np_fail(err, ret, "cannot copy between a region and host memory: %s",
-			       np_strerror(ret));
-	return 0;
+	bounce->count = 0;
+	bounce->incomplete = false;
+	return ret;
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -16,6 +18,17 @@
 
 /* A killed writer keeps its lock until its last write has left the device. */
 #define LOCK_WAIT_MS 1000
+
+void np_disk_warn(const struct netpath_ctx *ctx, const char *format, ...)
+{
+	char message[NETPATH_MAX_TEXT];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	netpath_ctx_log(ctx, NETPATH_LOG_WARNING, message);
+}
 
 u64 np_checksum(const void *bytes, size_t length, u64 seed)
 {

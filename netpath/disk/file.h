@@ -52,6 +52,9 @@ void np_file_shorten(struct np_file *file, u64 size);
 /* Explain @code from one of the above; @verb is "read" or "write". */
 int np_file_fail(const struct np_file *file, int code, const char *verb, struct netpath_error *err);
 
+/* To the log of @ctx, for trouble with a disk that no call reports. */
+void np_disk_warn(const struct netpath_ctx *ctx, const char *format, ...) NP_PRINTF(2, 3);
+
 /* XXH3, 64 bits. */
 u64 np_checksum(const void *bytes, size_t length, u64 seed);
 

@@ -2,8 +2,8 @@
 /* The head of a log, whose change is what commits. */
 #include <sodium.h>
 
+#include "base/codec.h"
 #include "disk/log.h"
-#include "session/wire.h"
 
 /* Within the smallest sector that a device writes whole. Fixed for all versions. */
 #define HEAD_CHECKED 504

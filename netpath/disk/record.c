@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The records of a log. */
+#include "base/codec.h"
 #include "disk/log.h"
-#include "session/wire.h"
 
 #define HEADER_CHECKED (NP_RECORD_HEADER - 8)
 #define FLAG_HAS_TWIN  1

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* The life of a connection, and its stream of messages. */
-#include "core/peer.h"
 #include "rpc/connection.h"
 
-#define LENGTH_BYTES 4
+#define EVENT_BATCH 32
+/* The user_data of a ping, which no pointer has. */
+#define PING UINT64_MAX
 
 static struct np_rpc *new_connection(struct netpath_ctx *ctx, struct netpath_error *err)
 {
@@ -18,8 +18,6 @@ static struct np_rpc *new_connection(struct netpath_ctx *ctx, struct netpath_err
 		return NULL;
 	}
 	rpc->ctx = ctx;
-	list_init(&rpc->node);
-	list_init(&rpc->completions);
 	return rpc;
 }
 
@@ -35,15 +33,46 @@ struct np_rpc *np_rpc_connect(struct netpath_ctx *ctx, const char *address,
 	return NULL;
 }
 
-struct np_rpc *np_rpc_adopt(struct netpath_peer *peer)
+struct np_rpc *np_rpc_adopt(struct netpath_ctx *ctx, struct netpath_peer *peer)
 {
-	struct np_rpc *rpc = new_connection(peer->ctx, NULL);
+	struct np_rpc *rpc = new_connection(ctx, NULL);
 
 	if (rpc) {
 		rpc->peer = peer;
 		netpath_peer_set_queue(peer, rpc->queue);
 	}
 	return rpc;
+}
+
+static struct netpath_event *shift_message(struct np_rpc *rpc)
+{
+	struct netpath_event *message = rpc->waiting[rpc->first_waiting];
+
+	rpc->first_waiting = (rpc->first_waiting + 1) % NP_RPC_MAX_WAITING;
+	rpc->nr_waiting--;
+	rpc->waiting_bytes -= message->message_length;
+	return message;
+}
+
+void np_rpc_shutdown(struct np_rpc *rpc)
+{
+	netpath_peer_disconnect(rpc->peer);
+	while (!rpc->lost)
+		np_rpc_wait(rpc, -1);
+}
+
+void np_rpc_close(struct np_rpc *rpc)
+{
+	if (!rpc)
+		return;
+	np_rpc_shutdown(rpc);
+	netpath_event_free(rpc->received);
+	while (rpc->nr_waiting)
+		netpath_event_free(shift_message(rpc));
+	netpath_peer_close(rpc->peer);
+	netpath_queue_destroy(rpc->queue, NULL);
+	free(rpc->outbox.data);
+	free(rpc);
 }
 
 int np_rpc_fail(struct np_rpc *rpc, int code, const char *why)
@@ -54,6 +83,14 @@ int np_rpc_fail(struct np_rpc *rpc, int code, const char *why)
 	return rpc->failure.code;
 }
 
+int np_rpc_fail_to_start(struct np_rpc *rpc, const struct netpath_error *why)
+{
+	/* A lost peer's last event knows more. */
+	if (why->code == -ENOTCONN)
+		np_rpc_shutdown(rpc);
+	return np_rpc_fail(rpc, why->code, why->message);
+}
+
 static int report(const struct np_rpc *rpc, struct netpath_error *err)
 {
 	if (err && rpc->failure.code)
@@ -61,151 +98,113 @@ static int report(const struct np_rpc *rpc, struct netpath_error *err)
 	return rpc->failure.code;
 }
 
-static void hear(struct np_rpc *rpc, const struct netpath_event *event)
+static bool keep_message(struct np_rpc *rpc, struct netpath_event *message)
 {
-	struct np_bytes *inbox = &rpc->inbox;
+	size_t length = message->message_length;
 
-	if (rpc->consumed) {
-		inbox->length -= rpc->consumed;
-		memmove(inbox->data, inbox->data + rpc->consumed, inbox->length);
-		rpc->consumed = 0;
-	}
-	if (inbox->length > 2 * NP_RPC_MAX_MESSAGE)
+	if (length > NP_RPC_MAX_MESSAGE)
+		np_rpc_fail(rpc, -EPROTO,
+			    "the peer is neither a store nor a standby; check the address");
+	else if (rpc->nr_waiting == NP_RPC_MAX_WAITING ||
+		 rpc->waiting_bytes + length > NP_RPC_MAX_WAITING_BYTES)
 		np_rpc_fail(rpc, -EPROTO, "the peer does not wait for its answers");
-	else
-		np_bytes_append(inbox, event->notification, event->notification_length);
-	if (inbox->bad)
-		np_rpc_fail(rpc, -ENOMEM, "out of memory");
+	if (rpc->failure.code)
+		return false;
+	rpc->waiting[(rpc->first_waiting + rpc->nr_waiting++) % NP_RPC_MAX_WAITING] = message;
+	rpc->waiting_bytes += length;
+	return true;
 }
 
-/* False if none came in time. */
-static bool take_event(struct np_rpc *rpc, int timeout_ms)
+static void take_in(struct np_rpc *rpc, struct netpath_event *event)
 {
-	struct netpath_event *event;
-
-	if (rpc->lost || !netpath_queue_poll(rpc->queue, &event, 1, timeout_ms))
-		return false;
-	if (event->type == NETPATH_EVENT_COMPLETION && event->user_data) {
-		list_add_tail(&container_of(event, struct np_event, public)->node,
-			      &rpc->completions);
-		return true;
-	}
-	if (event->type == NETPATH_EVENT_NOTIFICATION) {
-		hear(rpc, event);
-	} else if (event->type == NETPATH_EVENT_PEER_LOST) {
+	switch (event->type) {
+	case NETPATH_EVENT_MESSAGE:
+		if (keep_message(rpc, event))
+			return;
+		break;
+	case NETPATH_EVENT_NOTIFICATION:
+		if (event->notification_length && rpc->handle)
+			rpc->handle(rpc->data, event);
+		break;
+	case NETPATH_EVENT_COMPLETION:
+		/* A ping has done its work even if a busy peer had no room for it. */
+		if (event->user_data == PING)
+			break;
+		if (event->user_data && rpc->handle)
+			rpc->handle(rpc->data, event);
+		else if (event->status)
+			np_rpc_fail(rpc, event->status, event->reason);
+		break;
+	case NETPATH_EVENT_PEER_LOST:
 		rpc->lost = true;
+		rpc->orderly = !event->status;
 		np_rpc_fail(rpc, event->status ?: -ECONNRESET, event->reason);
-	} else if (event->status) {
-		/* The stream has a hole now. */
-		np_rpc_fail(rpc, event->status, event->reason);
+		break;
+	default:
+		break;
 	}
 	netpath_event_free(event);
-	return true;
+}
+
+bool np_rpc_wait(struct np_rpc *rpc, int timeout_ms)
+{
+	struct netpath_event *events[EVENT_BATCH];
+	int count = rpc->lost ? 0 : netpath_queue_poll(rpc->queue, events, EVENT_BATCH, timeout_ms);
+
+	for (int i = 0; i < count; i++)
+		take_in(rpc, events[i]);
+	return count;
 }
 
 int np_rpc_poll(struct np_rpc *rpc, struct netpath_error *err)
 {
-	while (take_event(rpc, 0))
+	while (np_rpc_wait(rpc, 0))
 		;
 	return report(rpc, err);
 }
 
-struct netpath_event *np_rpc_completion(struct np_rpc *rpc, bool wait)
+struct np_bytes *np_rpc_begin(struct np_rpc *rpc, u64 type)
 {
-	while (list_empty(&rpc->completions))
-		if (!take_event(rpc, wait ? -1 : 0))
-			return NULL;
-	return &container_of(list_shift(&rpc->completions), struct np_event, node)->public;
-}
-
-void np_rpc_close(struct np_rpc *rpc)
-{
-	struct netpath_event *completion;
-
-	if (!rpc)
-		return;
-	netpath_peer_disconnect(rpc->peer);
-	while ((completion = np_rpc_completion(rpc, true)))
-		netpath_event_free(completion);
-	netpath_peer_close(rpc->peer);
-	netpath_queue_destroy(rpc->queue, NULL);
-	free(rpc->inbox.data);
-	free(rpc->outbox.data);
-	free(rpc);
-}
-
-struct np_bytes *np_rpc_begin(struct np_rpc *rpc, u8 type)
-{
+	rpc->type = type;
 	np_bytes_clear(&rpc->outbox);
-	np_bytes_put(&rpc->outbox, 0, LENGTH_BYTES);
-	np_bytes_put(&rpc->outbox, type, 1);
 	return &rpc->outbox;
-}
-
-static int notify(struct np_rpc *rpc, const void *bytes, size_t length, struct netpath_error *err)
-{
-	struct netpath_transfer_opts opts = { .size = sizeof(opts),
-					      .notification = bytes,
-					      .notification_length = length };
-	int64_t id = netpath_notify(rpc->peer, &opts, err);
-
-	return id < 0 ? (int)id : 0;
-}
-
-void np_rpc_ping(struct np_rpc *rpc)
-{
-	notify(rpc, "", 0, NULL);
 }
 
 int np_rpc_send(struct np_rpc *rpc, struct netpath_error *err)
 {
-	const struct np_bytes *outbox = &rpc->outbox;
+	const struct netpath_transfer_opts opts = { .size = sizeof(opts), .tag = rpc->type };
 	struct netpath_error why;
-	u8 *at = outbox->data;
-	int ret = outbox->bad ? np_fail_nomem(&why) : 0;
 
-	if (!ret)
-		np_put(&at, outbox->length - LENGTH_BYTES, LENGTH_BYTES);
-	for (size_t sent = 0; sent < outbox->length && !ret; sent += NETPATH_MAX_NOTIFICATION)
-		ret = notify(rpc, outbox->data + sent,
-			     min_u64(outbox->length - sent, NETPATH_MAX_NOTIFICATION), &why);
-	/* A lost peer's last event knows more. */
-	while (ret == -ENOTCONN && take_event(rpc, -1))
-		;
-	if (ret)
-		np_rpc_fail(rpc, ret, why.message);
+	if (rpc->outbox.bad)
+		np_rpc_fail(rpc, -ENOMEM, "out of memory");
+	else if (netpath_send(rpc->peer, rpc->outbox.data, rpc->outbox.length, &opts, &why) < 0)
+		np_rpc_fail_to_start(rpc, &why);
 	return report(rpc, err);
 }
 
-static bool take_message(struct np_rpc *rpc, struct np_reader *message)
+void np_rpc_ping(struct np_rpc *rpc)
 {
-	struct np_reader unread = { .left = rpc->inbox.length - rpc->consumed };
-	u64 length;
+	const struct netpath_transfer_opts opts = { .size = sizeof(opts),
+						    .user_data = PING,
+						    .notification = "" };
 
-	if (unread.left < LENGTH_BYTES)
-		return false;
-	unread.at = rpc->inbox.data + rpc->consumed;
-	length = np_get(&unread, LENGTH_BYTES);
-	if (length > NP_RPC_MAX_MESSAGE) {
-		np_rpc_fail(rpc, -EPROTO,
-			    "the peer is neither a store nor a standby; check the address");
-		return false;
-	}
-	if (length > unread.left)
-		return false;
-	*message = (struct np_reader){ unread.at, length };
-	rpc->consumed += LENGTH_BYTES + length;
-	return true;
+	netpath_notify(rpc->peer, &opts, NULL);
 }
 
-int np_rpc_receive(struct np_rpc *rpc, int timeout_ms, struct np_reader *message,
+int np_rpc_receive(struct np_rpc *rpc, int timeout_ms, struct np_rpc_message *message,
 		   struct netpath_error *err)
 {
-	while (!take_message(rpc, message)) {
+	netpath_event_free(rpc->received);
+	rpc->received = NULL;
+	while (!rpc->nr_waiting) {
 		if (rpc->failure.code)
 			return report(rpc, err);
-		if (!take_event(rpc, timeout_ms))
+		if (!np_rpc_wait(rpc, timeout_ms))
 			return -EAGAIN;
 	}
+	rpc->received = shift_message(rpc);
+	*message = (struct np_rpc_message){
+		rpc->received->tag, { rpc->received->message, rpc->received->message_length }
+	};
 	return 0;
 }

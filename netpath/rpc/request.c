@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include "core/context.h"
 #include "rpc/request.h"
 
 #define PING_MS 250
@@ -72,15 +71,14 @@ void np_reply_unknown(struct np_rpc *rpc)
 	np_reply_begin(rpc, why.code, &why);
 }
 
-static int parse_reply(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err)
+static int parse_reply(struct np_rpc *rpc, struct np_rpc_message *reply, struct netpath_error *err)
 {
-	bool is_reply = np_get(body, 1) == NP_REPLY;
-	int status = np_get_status(body);
-	size_t length = np_get(body, 2);
-	const void *reason = np_get_bytes(body, length);
+	int status = np_get_status(&reply->body);
+	size_t length = np_get(&reply->body, 2);
+	const void *reason = np_get_bytes(&reply->body, length);
 
-	body->bad |= !is_reply;
-	if (body->bad)
+	reply->body.bad |= reply->type != NP_REPLY;
+	if (reply->body.bad)
 		return np_malformed(rpc, err);
 	if (status && err) {
 		err->code = status;
@@ -89,32 +87,44 @@ static int parse_reply(struct np_rpc *rpc, struct np_reader *body, struct netpat
 	return status;
 }
 
-static int await_reply(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err)
+/* The transport has a deadline only for a peer that owes it something. */
+void np_rpc_await(struct np_rpc *rpc)
 {
+	if (!np_rpc_wait(rpc, PING_MS))
+		np_rpc_ping(rpc);
+}
+
+int np_await_reply(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err)
+{
+	struct np_rpc_message reply = { .body.bad = true };
 	int ret;
 
-	/* The transport has a deadline only for a peer that owes it something. */
-	while ((ret = np_rpc_receive(rpc, PING_MS, body, err)) == -EAGAIN)
-		np_rpc_ping(rpc);
-	return ret ?: parse_reply(rpc, body, err);
+	while (!rpc->nr_waiting && !rpc->failure.code)
+		np_rpc_await(rpc);
+	ret = np_rpc_receive(rpc, 0, &reply, err) ?: parse_reply(rpc, &reply, err);
+	*body = reply.body;
+	return ret;
 }
 
 int np_request(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err)
 {
 	*body = (struct np_reader){ .bad = true };
-	return np_rpc_send(rpc, err) ?: await_reply(rpc, body, err);
+	return np_rpc_send(rpc, err) ?: np_await_reply(rpc, body, err);
 }
 
-static int patience_ms(const struct np_rpc *rpc)
+int np_patience_ms(const struct netpath_ctx *ctx)
 {
-	return (int)min_u64(rpc->ctx->timeout_ms, INT32_MAX);
+	struct netpath_ctx_info info = { .size = sizeof(info) };
+
+	netpath_ctx_get_info(ctx, &info);
+	return (int)min_u64(info.timeout_ms, INT32_MAX);
 }
 
 int np_service_greet(struct np_rpc *rpc, const struct np_service *service, u32 timeout_ms,
 		     struct netpath_error *err)
 {
 	struct np_bytes *hello = np_rpc_begin(rpc, NP_HELLO);
-	struct np_reader reply;
+	struct np_rpc_message reply;
 	int ret;
 
 	np_bytes_put_string(hello, service->name);
@@ -133,7 +143,7 @@ int np_service_connect(struct netpath_ctx *ctx, const char *address,
 	struct netpath_error why;
 
 	*rpc = np_rpc_connect(ctx, address, &why);
-	if (*rpc && !np_service_greet(*rpc, service, ctx->timeout_ms, &why))
+	if (*rpc && !np_service_greet(*rpc, service, np_patience_ms(ctx), &why))
 		return 0;
 	np_rpc_close(*rpc);
 	*rpc = NULL;
@@ -143,26 +153,30 @@ int np_service_connect(struct netpath_ctx *ctx, const char *address,
 
 int np_service_welcome(struct np_rpc *rpc, const struct np_service *service)
 {
+	struct np_rpc_message hello;
 	struct netpath_error why;
-	struct np_reader hello;
 	char name[32];
+	u32 version;
 	int ret;
 
-	ret = np_rpc_receive(rpc, patience_ms(rpc), &hello, NULL);
+	ret = np_rpc_receive(rpc, np_patience_ms(rpc->ctx), &hello, NULL);
 	if (ret)
 		return ret;
-	if (np_get(&hello, 1) != NP_HELLO)
+	np_get_string(&hello.body, name, sizeof(name));
+	version = np_get(&hello.body, 2);
+	if (hello.type != NP_HELLO || hello.body.bad)
 		return np_malformed(rpc, NULL);
-	np_get_string(&hello, name, sizeof(name));
 	if (strcmp(name, service->name) != 0)
 		ret = np_fail(&why, -EOPNOTSUPP, "it is a %s; check the address", service->name);
-	else if (np_get(&hello, 2) != service->version)
-		ret = np_fail(&why, -EPROTONOSUPPORT, "it speaks only version %u; upgrade it",
-			      service->version);
+	else if (version != service->version)
+		ret = np_fail(&why, -EPROTONOSUPPORT,
+			      "the %s speaks version %u and its client version %u; upgrade the %s",
+			      service->name, service->version, version,
+			      version < service->version ? "client" : service->name);
 	np_reply_begin(rpc, ret, &why);
 	np_rpc_send(rpc, NULL);
 	/* Closing could overtake the refusal, so that is left to the peer. */
 	if (ret)
-		np_rpc_receive(rpc, patience_ms(rpc), &hello, NULL);
+		np_rpc_receive(rpc, np_patience_ms(rpc->ctx), &hello, NULL);
 	return ret;
 }

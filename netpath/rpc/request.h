@@ -32,10 +32,17 @@ struct np_bytes *np_reply_begin(struct np_rpc *rpc, int status, const struct net
 void np_reply_unknown(struct np_rpc *rpc);
 
 /*
- * Send the message that was begun, wait for as long as the peer is alive, and return the
- * reply's status. @body is what follows that, and has @bad set if the connection has failed instead.
+ * Wait for the next reply for as long as the peer is alive, and return its status. @body is
+ * what follows that, and has @bad set if the connection has failed instead.
  */
+int np_await_reply(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err);
+/* Send the message that was begun, and do that. */
 int np_request(struct np_rpc *rpc, struct np_reader *body, struct netpath_error *err);
+/* One step of a client's wait for anything from the server, which ends if that has stopped. */
+void np_rpc_await(struct np_rpc *rpc);
+
+/* The context's timeout. */
+int np_patience_ms(const struct netpath_ctx *ctx);
 
 /* Fail the connection for a message that could not be parsed. */
 int np_malformed(struct np_rpc *rpc, struct netpath_error *err);

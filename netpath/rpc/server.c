@@ -1,4 +1,7 @@
 // SPDX-License-Identifier: MIT
+#include <stdatomic.h>
+
+#include "base/list.h"
 #include "base/thread.h"
 #include "rpc/server.h"
 
@@ -10,6 +13,7 @@ struct np_rpc_server {
 	struct netpath_queue *queue; /* of peers that have no connection yet */
 	pthread_t acceptor;
 	struct list_head clients; /* the acceptor's, until it has ended */
+	u32 nr_turned_away; /* the same: peers that will still report to the queue */
 	pthread_mutex_t lock; /* guards each client's connection pointer */
 };
 
@@ -51,19 +55,14 @@ static void reap(struct np_rpc_server *server, bool all)
 	}
 }
 
-/* Without a connection, its last events still come to the server's queue. */
-static void turn_away(struct netpath_peer *peer)
-{
-	netpath_peer_close(peer);
-}
-
 static bool admit(struct np_rpc_server *server, struct netpath_peer *peer)
 {
 	struct client *client = calloc(1, sizeof(*client));
-	struct np_rpc *rpc = client ? np_rpc_adopt(peer) : NULL;
+	struct np_rpc *rpc = client ? np_rpc_adopt(server->ctx, peer) : NULL;
 
 	if (!rpc) {
-		turn_away(peer);
+		netpath_peer_close(peer);
+		server->nr_turned_away++;
 		free(client);
 		return false;
 	}
@@ -82,10 +81,17 @@ static void *run_acceptor(void *data)
 {
 	struct np_rpc_server *server = data;
 	struct netpath_event *event;
+	bool woken = false;
 
 	pthread_setname_np(pthread_self(), "netpath-accept");
-	while (netpath_queue_poll(server->queue, &event, 1, -1)) {
+	/* One at a time, so that a peer's later events move with it. */
+	while (!woken || server->nr_turned_away) {
+		if (!netpath_queue_poll(server->queue, &event, 1, -1)) {
+			woken = true;
+			continue;
+		}
 		reap(server, false);
+		server->nr_turned_away -= event->type == NETPATH_EVENT_PEER_LOST;
 		if (event->type == NETPATH_EVENT_PEER_ACCEPTED && !admit(server, event->peer))
 			netpath_ctx_log(
 				server->ctx, NETPATH_LOG_WARNING,
@@ -137,7 +143,7 @@ int np_rpc_server_start(struct netpath_ctx *ctx, const char *address,
 		goto err_free;
 	ret = np_thread_start(&server->acceptor, run_acceptor, server, err);
 	if (ret)
-		goto err_free_events;
+		goto err_destroy_queue;
 	ret = netpath_queue_listen(server->queue, address, err);
 	if (ret < 0) {
 		dismiss(server);
@@ -147,7 +153,7 @@ int np_rpc_server_start(struct netpath_ctx *ctx, const char *address,
 	}
 	return ret;
 
-err_free_events:
+err_destroy_queue:
 	netpath_queue_destroy(server->queue, NULL);
 err_free:
 	free(server);

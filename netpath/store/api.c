@@ -6,15 +6,15 @@
 static int check_span(const struct netpath_store *store, const struct netpath_store_span *span,
 		      size_t index, struct netpath_error *err)
 {
-	if (!span->region || span->region->ctx != store->ctx)
+	if (!span->region || netpath_region_ctx(span->region) != store->ctx)
 		return np_fail(err, -EINVAL,
 			       "each span of block %zu needs a region of the store's context",
 			       index);
-	if (!np_range_ok(span->offset, span->length, span->region->length))
+	if (!np_range_ok(span->offset, span->length, netpath_region_length(span->region)))
 		return np_fail(err, -ERANGE,
 			       "a span of block %zu ends past the %llu bytes of its region", index,
-			       span->region->length);
-	if (!span->region->reachable)
+			       (u64)netpath_region_length(span->region));
+	if (!netpath_region_can_copy(span->region))
 		return np_fail(
 			err, -EOPNOTSUPP,
 			"a region of block %zu cannot be copied, since its dma-buf refuses mmap()",
@@ -59,11 +59,19 @@ static int prepare(const struct netpath_store *store, struct np_block_batch *all
 	return ret;
 }
 
-static void count_users(const struct np_block_batch *all, long change)
+/* Neighbouring spans often share a region, so each run of them counts once. */
+static void for_each_region(const struct np_block_batch *all, void (*fn)(struct netpath_region *))
 {
-	for (size_t i = 0; i < all->count && all->op != NP_STORE_VERIFY; i++)
-		for (u32 span = 0; span < all->blocks[i].nr_spans; span++)
-			atomic_fetch_add(&all->blocks[i].spans[span].region->users, change);
+	struct netpath_region *last = NULL;
+
+	for (size_t i = 0; i < all->count && all->op != NP_STORE_VERIFY; i++) {
+		for (u32 span = 0; span < all->blocks[i].nr_spans; span++) {
+			if (all->blocks[i].spans[span].region == last)
+				continue;
+			last = all->blocks[i].spans[span].region;
+			fn(last);
+		}
+	}
 }
 
 static size_t batch_size(const struct np_block_batch *all, size_t first)
@@ -116,9 +124,9 @@ static int run(struct netpath_store *store, enum np_store_op op, u32 flags,
 		all.failure = why;
 		np_blocks_fail(&all, &why);
 	} else {
-		count_users(&all, 1);
+		for_each_region(&all, netpath_region_hold);
 		run_batches(store, &all);
-		count_users(&all, -1);
+		for_each_region(&all, netpath_region_release);
 	}
 	for (size_t i = 0; i < count; i++)
 		if (blocks[i].status && blocks[i].status != -EMSGSIZE &&

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "session/wire.h"
+#include "base/codec.h"
 #include "store/catalog.h"
 
 #define RECORD_BYTES   (256 * KiB)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A store that another process serves. Each call has a connection to itself. */
+#include "base/address.h"
 #include "store/object_pool.h"
 #include "store/store.h"
 

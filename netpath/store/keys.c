@@ -6,7 +6,7 @@
 #include <netpath_store.h>
 #include <sodium.h>
 
-#include "session/wire.h"
+#include "base/codec.h"
 
 #define TOKENS_AT_ONCE 256
 

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/codec.h"
 #include "base/thread.h"
-#include "session/wire.h"
 #include "store/lease.h"
 
 #define PULSE_MS   500

@@ -110,9 +110,10 @@ static int save_capacity(struct np_volume *volume, bool lowered, struct netpath_
 	if (!ret && catalog->log.commits == commits)
 		ret = np_lease_renew(&volume->lease, err) ?: np_disk_log_commit(&catalog->log, err);
 	if (!ret && lowered && nr_evicted && volume->opts.flags & NETPATH_STORE_EVICT)
-		np_log(&volume->store.ctx->transport.log, NETPATH_LOG_WARNING,
-		       "evicted %llu of the store's blocks (%llu bytes) to lower its capacity",
-		       nr_evicted, volume->evicted_bytes);
+		np_disk_warn(
+			volume->store.ctx,
+			"evicted %llu of the store's blocks (%llu bytes) to lower its capacity",
+			nr_evicted, volume->evicted_bytes);
 	return ret;
 }
 

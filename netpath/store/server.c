@@ -2,13 +2,14 @@
 /* A volume's end of one client's connection. Nothing in a request is trusted. */
 #include "store/volume.h"
 
-const struct np_service np_store_service = { "store", 1 };
+const struct np_service np_store_service = { "store", 2 };
 
 /* One request's worth. Its spans have no regions; each has one of the client's keys instead. */
 struct visit {
 	struct np_volume *volume;
 	struct np_rpc *rpc;
 	struct np_mover mover;
+	struct list_head moved;
 	u32 nr_keys;
 	struct netpath_remote_key *keys[NP_BATCH_SPANS];
 	u32 nr_spans;
@@ -45,20 +46,30 @@ static int start_transfer(struct np_mover *mover, const struct np_block_batch *b
 	return id < 0 ? transfer_failed(err->message, err) : 1;
 }
 
+static void transfer_done(void *data, const struct netpath_event *event)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	struct np_move *move = (struct np_move *)(uintptr_t)event->user_data;
+	struct visit *visit = data;
+
+	if (event->type != NETPATH_EVENT_COMPLETION)
+		return;
+	move->failure.code = 0;
+	if (event->status)
+		transfer_failed(event->reason, &move->failure);
+	list_add_tail(&move->node, &visit->moved);
+}
+
 static struct np_move *reap_transfer(struct np_mover *mover, bool wait, struct netpath_error *err)
 {
 	struct visit *visit = container_of(mover, struct visit, mover);
-	struct netpath_event *completion = np_rpc_completion(visit->rpc, wait);
 	struct np_move *move;
 
-	if (!completion)
-		return NULL;
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	move = (struct np_move *)(uintptr_t)completion->user_data;
-	err->code = 0;
-	if (completion->status)
-		transfer_failed(completion->reason, err);
-	netpath_event_free(completion);
+	while (list_empty(&visit->moved) && np_rpc_wait(visit->rpc, wait ? -1 : 0))
+		;
+	move = list_pop(&visit->moved, struct np_move, node);
+	if (move)
+		*err = move->failure;
 	return move;
 }
 
@@ -168,9 +179,10 @@ static void answer_stats(struct visit *visit)
 		np_bytes_put(reply, *np_store_counter(&stats, i), 8);
 }
 
-static int answer(struct visit *visit, struct np_reader *request)
+static int answer(struct visit *visit, struct np_rpc_message *message)
 {
-	enum np_store_op op = np_get(request, 1);
+	struct np_reader *request = &message->body;
+	u64 op = message->type;
 
 	if (op == NP_STORE_PUT || op == NP_STORE_GET || op == NP_STORE_VERIFY)
 		answer_batch(visit, op, request);
@@ -188,14 +200,18 @@ static int answer(struct visit *visit, struct np_reader *request)
 void np_store_serve_client(struct np_rpc *rpc, void *volume)
 {
 	struct visit *visit = calloc(1, sizeof(*visit));
-	struct np_reader request;
+	struct np_rpc_message request;
 
 	if (!visit)
 		return;
 	visit->volume = volume;
 	visit->rpc = rpc;
 	visit->mover = (struct np_mover){ start_transfer, reap_transfer };
+	list_init(&visit->moved);
+	rpc->handle = transfer_done;
+	rpc->data = visit;
 	while (!np_rpc_receive(rpc, -1, &request, NULL) && !answer(visit, &request))
 		;
+	np_rpc_shutdown(rpc);
 	free(visit);
 }

@@ -6,9 +6,10 @@
 #ifndef NP_STORE_H
 #define NP_STORE_H
 
+#include <netpath_device.h>
 #include <netpath_store.h>
 
-#include "core/context.h"
+#include "base/sized.h"
 #include "rpc/request.h"
 
 #define NP_CATALOG_FILE "store.catalog"

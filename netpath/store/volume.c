@@ -44,9 +44,8 @@ static int copy_on_device(struct np_mover *mover, const struct np_block_batch *b
 	struct netpath_store_span part;
 
 	for (u64 at = move->at; np_span_step(&walk, &part); at += part.length)
-		np_disk_bounce_add(move->bounce, at, part.region, part.offset, part.length,
-				   move->to_spans);
-	return np_disk_bounce_copy(move->bounce, err);
+		np_disk_bounce_add(move->bounce, at, part.region, part.offset, part.length);
+	return np_disk_bounce_copy(move->bounce, move->to_spans, err);
 }
 
 static void volume_run(struct netpath_store *store, struct np_block_batch *batch)
@@ -167,9 +166,9 @@ int np_volume_fill_index(struct np_volume *volume, struct netpath_error *err)
 	if (np_volume_is_read_only(volume) && np_disk_log_was_committed(&catalog->log))
 		return np_fail(err, -EAGAIN, "%s keeps changing; ask its server",
 			       volume->files->name);
-	np_log(&volume->store.ctx->transport.log, NETPATH_LOG_WARNING,
-	       "%s is damaged: %llu of its records are lost, and with them all older blocks",
-	       volume->files->name, catalog->lost_records);
+	np_disk_warn(volume->store.ctx,
+		     "%s is damaged: %llu of its records are lost, and with them all older blocks",
+		     volume->files->name, catalog->lost_records);
 	return 0;
 }
 

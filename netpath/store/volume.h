@@ -57,6 +57,9 @@ struct np_move {
 	struct np_disk_bounce *bounce;
 	u64 at;
 	bool to_spans;
+	/* The mover's. */
+	struct list_head node;
+	struct netpath_error failure;
 };
 
 /* What reaches the spans of a batch: the memory device, or a client's connection. */

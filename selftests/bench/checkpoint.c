@@ -7,7 +7,6 @@
 #include <netpath_checkpoint.h>
 #include <sodium.h>
 
-#include "checkpoint/checkpointer.h"
 #include "measure.h"
 
 #define PAGE	4096
@@ -56,9 +55,13 @@ static void stop(struct subject *subject)
 static void measure_scan(const char *title)
 {
 	struct subject subject = start(SCANNED, NETPATH_CHECKPOINT_OPAQUE);
-	const struct netpath_region *copy = subject.log->tracked->scan.copy;
+	const void *now = netpath_region_host_address(subject.region);
 	double scan[ROUNDS], whole[ROUNDS], compare[ROUNDS];
+	struct netpath_region *copy = NULL;
 
+	if (now)
+		MUST(netpath_region_alloc(ctx, SCANNED, 0, &copy, &error) ||
+		     netpath_region_put(copy, 0, now, SCANNED, &error));
 	for (u64 round = 0; round < ROUNDS; round++) {
 		u64 offset = randombytes_uniform(SCANNED / PAGE) * (u64)PAGE, before;
 
@@ -66,9 +69,9 @@ static void measure_scan(const char *title)
 		before = np_now();
 		scan[round] = (double)commit(&subject, PAGE).scan_ns / 1000;
 		whole[round] = microseconds_since(before);
+		MUST(copy && netpath_region_put(copy, offset, &round, sizeof(round), &error));
 		before = np_now();
-		MUST(copy &&
-		     memcmp(np_region_addr(subject.region), np_region_addr(copy), SCANNED) != 0);
+		MUST(copy && memcmp(now, netpath_region_host_address(copy), SCANNED) != 0);
 		compare[round] = microseconds_since(before);
 	}
 	printf("%s: scan %.0f us, whole checkpoint %.0f us", title, median_of(scan, ROUNDS),
@@ -77,6 +80,7 @@ static void measure_scan(const char *title)
 		printf(", memcmp() %.0f us, ratio %.2f (target 0.9)", median_of(compare, ROUNDS),
 		       median_of(compare, ROUNDS) / median_of(scan, ROUNDS));
 	puts(copy ? "" : " (target for the scan 560 us)");
+	MUST(netpath_region_destroy(copy, &error));
 	stop(&subject);
 }
 

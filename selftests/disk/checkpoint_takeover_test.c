@@ -367,13 +367,8 @@ static int write_to_window(struct np_rpc *rpc, struct netpath_remote_key *window
 {
 	struct area byte = area_new(&rig.client, 1, 1);
 	const struct netpath_desc desc = { byte.region, 0, window, offset, 1 };
-	struct netpath_event *completion;
-	int status;
+	int status = transfer_status(rpc->peer, netpath_write, &desc);
 
-	CHECK_OK(netpath_write(rpc->peer, &desc, 1, OPTS(.user_data = 1), &rig_error));
-	completion = np_rpc_completion(rpc, true);
-	status = completion->status;
-	netpath_event_free(completion);
 	area_free(&byte);
 	return status;
 }
@@ -390,7 +385,8 @@ static void narrow_window(void)
 	rig_open_client(&rig);
 	CHECK_OK(np_service_connect(rig.client.ctx, rig.address, &np_standby_service, &rpc,
 				    &rig_error));
-	np_rpc_begin(rpc, NP_STANDBY_ATTACH);
+	np_bytes_put(np_rpc_begin(rpc, NP_STANDBY_ATTACH), NP_PRIMARY_BIT, 8);
+	np_bytes_put(&rpc->outbox, 0, 8);
 	CHECK_OK(np_request(rpc, &reply, &rig_error));
 	np_get(&reply, 4);
 	window = np_get_key(&reply);

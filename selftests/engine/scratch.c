@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
+#include <netpath_device.h>
 #include <signal.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -132,4 +133,20 @@ void kill_at_random(void (*work)(void), const _Atomic bool *started, u32 within_
 	kill(pid, SIGKILL);
 	CHECK_EQ(waitpid(pid, &status, 0), pid);
 	CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+}
+
+int transfer_status(struct netpath_peer *peer, typeof(netpath_write) *start,
+		    const struct netpath_desc *desc)
+{
+	struct netpath_event *completion;
+	struct netpath_queue *queue;
+	int status;
+
+	CHECK_OK(netpath_queue_create(netpath_region_ctx(desc->region), &queue, &rig_error));
+	CHECK_OK(start(peer, desc, 1, OPTS(.queue = queue), &rig_error));
+	CHECK_EQ(netpath_queue_poll(queue, &completion, 1, WAIT_MS), 1);
+	status = completion->status;
+	netpath_event_free(completion);
+	CHECK_OK(netpath_queue_destroy(queue, &rig_error));
+	return status;
 }

@@ -25,4 +25,8 @@ void *shared_memory(size_t size);
  */
 void kill_at_random(void (*work)(void), const _Atomic bool *started, u32 within_us);
 
+/* Carry out one netpath_write() or netpath_read(), past the peer's own queue. */
+int transfer_status(struct netpath_peer *peer, typeof(netpath_write) *start,
+		    const struct netpath_desc *desc);
+
 #endif

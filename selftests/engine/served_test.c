@@ -134,28 +134,21 @@ static _Atomic int within, outside, afterwards;
 static int peek(struct np_rpc *rpc, struct netpath_remote_key *key, u64 offset)
 {
 	struct netpath_desc desc = { nosy_area.region, 0, key, offset, 1 };
-	struct netpath_event *completion;
-	int status;
 
-	CHECK_OK(netpath_read(rpc->peer, &desc, 1, OPTS(.user_data = 1), &rig_error));
-	completion = np_rpc_completion(rpc, true);
-	CHECK(completion);
-	status = completion->status;
-	netpath_event_free(completion);
-	return status;
+	return transfer_status(rpc->peer, netpath_read, &desc);
 }
 
 /* Takes a put of one block, and tries its key again during the next request. */
 static void nosy_server(struct np_rpc *rpc, void *unused)
 {
 	struct netpath_remote_key *key;
-	struct np_reader request;
+	struct np_rpc_message request;
 	struct np_bytes *reply;
 
 	CHECK_OK(np_rpc_receive(rpc, -1, &request, &rig_error));
-	/* The type, the flags and two counts. */
-	np_get_bytes(&request, 13);
-	key = np_get_key(&request);
+	/* The flags and two counts. */
+	np_get_bytes(&request.body, 12);
+	key = np_get_key(&request.body);
 	CHECK(key);
 	within = peek(rpc, key, 100) ?: peek(rpc, key, 309);
 	outside = (peek(rpc, key, 99) == -EACCES) + (peek(rpc, key, 200) == -EACCES) +
