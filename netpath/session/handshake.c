@@ -8,9 +8,9 @@
 #define NONCE_BYTES 32
 #define PROOF_BYTES 32
 
-#define GREETING_HAS_SECRET 1
+#define FRAME_HAS_SECRET 1
 
-enum greeting_type {
+enum frame_type {
 	REFUSAL = 1,
 	HELLO,
 	CHALLENGE,
@@ -20,7 +20,7 @@ enum greeting_type {
 	LANE_PROOF,
 };
 
-struct greeting {
+struct frame {
 	u16 oldest; /* the versions that its sender speaks */
 	u16 newest;
 	u8 type;
@@ -46,9 +46,9 @@ static void derive(u8 *out, size_t size, const u8 *key, const char *label, const
 	crypto_generichash_final(&state, out, size);
 }
 
-static void record(struct np_handshake *handshake, const u8 *message, size_t length)
+static void add_to_transcript(struct np_handshake *handshake, const u8 *message, size_t length)
 {
-	derive(handshake->transcript, NP_KEY_BYTES, handshake->transcript, "greeting", message,
+	derive(handshake->transcript, NP_KEY_BYTES, handshake->transcript, "frame", message,
 	       length);
 }
 
@@ -78,7 +78,7 @@ static bool check_proof(struct np_handshake *handshake, struct np_reader *body, 
 	return !sodium_memcmp(expected, given, PROOF_BYTES);
 }
 
-static u8 *begin(struct np_handshake *handshake, enum greeting_type type)
+static u8 *begin(struct np_handshake *handshake, enum frame_type type)
 {
 	u8 *at = handshake->out;
 
@@ -86,7 +86,7 @@ static u8 *begin(struct np_handshake *handshake, enum greeting_type type)
 	np_put(&at, NP_WIRE_VERSION, 2);
 	np_put(&at, NP_WIRE_VERSION, 2);
 	np_put(&at, type, 1);
-	np_put(&at, handshake->secret && handshake->secret->present ? GREETING_HAS_SECRET : 0, 1);
+	np_put(&at, handshake->secret && handshake->secret->present ? FRAME_HAS_SECRET : 0, 1);
 	return handshake->out + NP_PREAMBLE_BYTES;
 }
 
@@ -162,11 +162,11 @@ static int wrong_secret(struct np_handshake *handshake)
 		       "the two ends have different secrets; give both the same NETPATH_SECRET");
 }
 
-static int check_secret_flag(struct np_handshake *handshake, const struct greeting *greeting)
+static int check_secret_flag(struct np_handshake *handshake, const struct frame *frame)
 {
 	bool listening = handshake->ops;
 
-	if (!!(greeting->flags & GREETING_HAS_SECRET) == handshake->secret->present)
+	if (!!(frame->flags & FRAME_HAS_SECRET) == handshake->secret->present)
 		return 0;
 	return np_fail(
 		&handshake->error, -EKEYREJECTED,
@@ -174,33 +174,33 @@ static int check_secret_flag(struct np_handshake *handshake, const struct greeti
 		handshake->secret->present == listening ? "listening" : "connecting");
 }
 
-static int on_hello(struct np_handshake *handshake, struct greeting *greeting)
+static int on_hello(struct np_handshake *handshake, struct frame *frame)
 {
 	u8 *at;
 	int ret;
 
-	np_get_bytes(&greeting->body, NONCE_BYTES);
-	ret = check_secret_flag(handshake, greeting) ?: get_hello(handshake, &greeting->body);
+	np_get_bytes(&frame->body, NONCE_BYTES);
+	ret = check_secret_flag(handshake, frame) ?: get_hello(handshake, &frame->body);
 	if (ret)
 		return ret;
 	at = begin(handshake, CHALLENGE);
 	put_nonce(&at);
 	end(handshake, at, NP_AWAIT_PROOF);
-	record(handshake, handshake->in, handshake->in_length);
-	record(handshake, handshake->out, handshake->out_length);
+	add_to_transcript(handshake, handshake->in, handshake->in_length);
+	add_to_transcript(handshake, handshake->out, handshake->out_length);
 	derive_credentials(handshake);
 	return 0;
 }
 
 /* The connecting end proves itself first, so a stranger learns nothing to guess against. */
-static int on_challenge(struct np_handshake *handshake, struct greeting *greeting)
+static int on_challenge(struct np_handshake *handshake, struct frame *frame)
 {
-	int ret = check_secret_flag(handshake, greeting);
+	int ret = check_secret_flag(handshake, frame);
 	u8 *at;
 
-	if (ret || !np_get_bytes(&greeting->body, NONCE_BYTES))
+	if (ret || !np_get_bytes(&frame->body, NONCE_BYTES))
 		return ret ?: malformed(handshake);
-	record(handshake, handshake->in, handshake->in_length);
+	add_to_transcript(handshake, handshake->in, handshake->in_length);
 	derive_credentials(handshake);
 	at = begin(handshake, PROOF);
 	put_proof(handshake, &at, "connector", "", 0);
@@ -208,12 +208,12 @@ static int on_challenge(struct np_handshake *handshake, struct greeting *greetin
 	return 0;
 }
 
-static int on_proof(struct np_handshake *handshake, struct greeting *greeting)
+static int on_proof(struct np_handshake *handshake, struct frame *frame)
 {
 	u8 *proof, *hello, *at;
 	int ret;
 
-	if (!check_proof(handshake, &greeting->body, "connector", "", 0))
+	if (!check_proof(handshake, &frame->body, "connector", "", 0))
 		return wrong_secret(handshake);
 	ret = handshake->ops->admit_peer(handshake, &handshake->error);
 	if (ret)
@@ -226,9 +226,9 @@ static int on_proof(struct np_handshake *handshake, struct greeting *greeting)
 	return 0;
 }
 
-static int on_welcome(struct np_handshake *handshake, struct greeting *greeting)
+static int on_welcome(struct np_handshake *handshake, struct frame *frame)
 {
-	struct np_reader *body = &greeting->body;
+	struct np_reader *body = &frame->body;
 	int ret;
 
 	if (body->left < PROOF_BYTES)
@@ -247,19 +247,19 @@ static int stranger(struct np_handshake *handshake)
 	return np_fail(&handshake->error, -EKEYREJECTED, "a data connection belongs to no session");
 }
 
-static int on_lane_hello(struct np_handshake *handshake, struct greeting *greeting)
+static int on_lane_hello(struct np_handshake *handshake, struct frame *frame)
 {
 	const struct np_credentials *credentials;
 	u8 id[NP_SESSION_ID_BYTES], name[2], *at;
 	int ret;
 
-	np_get_into(&greeting->body, id, sizeof(id));
-	np_get_into(&greeting->body, name, sizeof(name));
+	np_get_into(&frame->body, id, sizeof(id));
+	np_get_into(&frame->body, name, sizeof(name));
 	credentials = handshake->ops->find_session(handshake, id);
 	if (!credentials)
 		return stranger(handshake);
 	handshake->credentials = *credentials;
-	if (!check_proof(handshake, &greeting->body, "lane connector", name, sizeof(name)))
+	if (!check_proof(handshake, &frame->body, "lane connector", name, sizeof(name)))
 		return stranger(handshake);
 
 	handshake->is_lane = true;
@@ -273,11 +273,11 @@ static int on_lane_hello(struct np_handshake *handshake, struct greeting *greeti
 	return 0;
 }
 
-static int on_lane_proof(struct np_handshake *handshake, struct greeting *greeting)
+static int on_lane_proof(struct np_handshake *handshake, struct frame *frame)
 {
 	const u8 name[2] = { handshake->lane.to_listener, handshake->lane.index };
 
-	if (!check_proof(handshake, &greeting->body, "lane listener", name, sizeof(name)))
+	if (!check_proof(handshake, &frame->body, "lane listener", name, sizeof(name)))
 		return stranger(handshake);
 	handshake->state = NP_HANDSHAKE_SUCCEEDED;
 	return 0;
@@ -285,8 +285,8 @@ static int on_lane_proof(struct np_handshake *handshake, struct greeting *greeti
 
 static const struct {
 	enum np_handshake_state state;
-	enum greeting_type type;
-	int (*handle)(struct np_handshake *handshake, struct greeting *greeting);
+	enum frame_type type;
+	int (*handle)(struct np_handshake *handshake, struct frame *frame);
 } transitions[] = {
 	{ NP_AWAIT_FIRST, HELLO, on_hello },
 	{ NP_AWAIT_FIRST, LANE_HELLO, on_lane_hello },
@@ -296,54 +296,52 @@ static const struct {
 	{ NP_AWAIT_LANE_PROOF, LANE_PROOF, on_lane_proof },
 };
 
-static int dispatch(struct np_handshake *handshake, struct greeting *greeting)
+static int dispatch(struct np_handshake *handshake, struct frame *frame)
 {
 	struct netpath_error *err = &handshake->error;
 
 	/* A refusal carries these words to the other end, so they name the ends by role. */
-	if (greeting->oldest > NP_WIRE_VERSION || greeting->newest < NP_WIRE_VERSION)
+	if (frame->oldest > NP_WIRE_VERSION || frame->newest < NP_WIRE_VERSION)
 		return np_fail(
 			err, -EPROTONOSUPPORT,
 			"the connecting end speaks protocol version %u and the listening end version %u; upgrade the older one",
-			handshake->ops ? greeting->newest : NP_WIRE_VERSION,
-			handshake->ops ? NP_WIRE_VERSION : greeting->newest);
-	if (greeting->type == REFUSAL && !handshake->ops) {
-		np_get_error(&greeting->body, err);
+			handshake->ops ? frame->newest : NP_WIRE_VERSION,
+			handshake->ops ? NP_WIRE_VERSION : frame->newest);
+	if (frame->type == REFUSAL && !handshake->ops) {
+		np_get_error(&frame->body, err);
 		return np_fail(err, err->code ?: -EPROTO, "refused by the peer: %s", err->message);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++)
-		if (transitions[i].state == handshake->state &&
-		    transitions[i].type == greeting->type)
-			return transitions[i].handle(handshake, greeting);
+		if (transitions[i].state == handshake->state && transitions[i].type == frame->type)
+			return transitions[i].handle(handshake, frame);
 	return malformed(handshake);
 }
 
-/* Returns the length of the body, which @greeting points to whether or not it is there. */
-static size_t parse_preamble(const struct np_handshake *handshake, struct greeting *greeting)
+/* Returns the length of the body, which @frame points to whether or not it is there. */
+static size_t parse_preamble(const struct np_handshake *handshake, struct frame *frame)
 {
 	struct np_reader reader = { handshake->in + MAGIC_BYTES, NP_PREAMBLE_BYTES - MAGIC_BYTES };
 
-	greeting->oldest = np_get(&reader, 2);
-	greeting->newest = np_get(&reader, 2);
-	greeting->type = np_get(&reader, 1);
-	greeting->flags = np_get(&reader, 1);
-	greeting->body =
-		(struct np_reader){ handshake->in + NP_PREAMBLE_BYTES, np_get(&reader, 2) };
-	return greeting->body.left;
+	frame->oldest = np_get(&reader, 2);
+	frame->newest = np_get(&reader, 2);
+	frame->type = np_get(&reader, 1);
+	frame->flags = np_get(&reader, 1);
+	frame->body = (struct np_reader){ handshake->in + NP_PREAMBLE_BYTES, np_get(&reader, 2) };
+	return frame->body.left;
 }
 
 size_t np_handshake_wants(const struct np_handshake *handshake)
 {
-	struct greeting greeting;
+	struct frame frame;
 
 	if (handshake->in_length < NP_PREAMBLE_BYTES)
 		return NP_PREAMBLE_BYTES - handshake->in_length;
-	return NP_PREAMBLE_BYTES + parse_preamble(handshake, &greeting) - handshake->in_length;
+	return NP_PREAMBLE_BYTES + parse_preamble(handshake, &frame) - handshake->in_length;
 }
 
 static int consume(struct np_handshake *handshake)
 {
-	struct greeting greeting;
+	struct frame frame;
 	int ret;
 
 	if (memcmp(handshake->in, MAGIC, min_u64(handshake->in_length, MAGIC_BYTES)) != 0)
@@ -351,12 +349,12 @@ static int consume(struct np_handshake *handshake)
 			       "the other end does not speak netpath's protocol; check the port");
 	if (handshake->in_length < NP_PREAMBLE_BYTES)
 		return 0;
-	if (parse_preamble(handshake, &greeting) > NP_MAX_GREETING_BODY)
+	if (parse_preamble(handshake, &frame) > NP_MAX_FRAME_BODY)
 		return np_fail(&handshake->error, -EPROTO, "a handshake message exceeds %d bytes",
-			       NP_MAX_GREETING_BODY);
+			       NP_MAX_FRAME_BODY);
 	if (np_handshake_wants(handshake))
 		return 0;
-	ret = dispatch(handshake, &greeting);
+	ret = dispatch(handshake, &frame);
 	handshake->in_length = 0;
 	return ret;
 }
@@ -394,7 +392,7 @@ void np_handshake_connect(struct np_handshake *handshake, const struct np_secret
 	put_nonce(&at);
 	put_hello(&at, ours);
 	end(handshake, at, NP_AWAIT_CHALLENGE);
-	record(handshake, handshake->out, handshake->out_length);
+	add_to_transcript(handshake, handshake->out, handshake->out_length);
 }
 
 void np_handshake_connect_lane(struct np_handshake *handshake,

@@ -12,10 +12,10 @@
 #include "base/address.h"
 #include "session/wire.h"
 
-#define NP_KEY_BYTES	     32
-#define NP_SESSION_ID_BYTES  16
-#define NP_PREAMBLE_BYTES    16
-#define NP_MAX_GREETING_BODY 1024
+#define NP_KEY_BYTES	    32
+#define NP_SESSION_ID_BYTES 16
+#define NP_PREAMBLE_BYTES   16
+#define NP_MAX_FRAME_BODY   1024
 
 /* What one end tells the other. */
 struct np_hello {
@@ -73,13 +73,13 @@ struct np_handshake {
 	struct np_hello theirs;
 	struct np_credentials credentials;
 	struct np_lane_name lane;
-	u8 transcript[NP_KEY_BYTES]; /* a running hash of both ends' greetings */
+	u8 transcript[NP_KEY_BYTES]; /* a running hash of both ends' frames */
 	struct netpath_error error;
 
 	size_t in_length;
 	size_t out_length; /* the caller zeroes it once @out is sent */
-	u8 in[NP_PREAMBLE_BYTES + NP_MAX_GREETING_BODY];
-	u8 out[NP_PREAMBLE_BYTES + NP_MAX_GREETING_BODY];
+	u8 in[NP_PREAMBLE_BYTES + NP_MAX_FRAME_BODY];
+	u8 out[NP_PREAMBLE_BYTES + NP_MAX_FRAME_BODY];
 };
 
 void np_secret_set(struct np_secret *secret, const void *bytes, size_t length);

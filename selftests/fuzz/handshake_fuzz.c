@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT
 /*
- * The input picks a greeting of a real handshake, patches it, and adds bytes of
+ * The input picks a frame of a real handshake, patches it, and adds bytes of
  * its own. An end that has a secret must never accept one that lacks it.
  */
 #include "fuzz/fuzz.h"
-#include "unit/greeter.h"
+#include "unit/handshake_pair.h"
 
 enum {
-	TURN = 3, /* a mask: how many greetings pass untouched */
+	TURN = 3, /* a mask: how many frames pass untouched */
 	LANE = 1 << 2,
 	SECRETS_DIFFER = 1 << 3,
 	BYTEWISE = 1 << 4,
@@ -43,32 +43,31 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	struct np_reader script = { data, size };
 	u8 mode = np_get(&script, 1), turn = mode & TURN;
 	size_t step = mode & BYTEWISE ? 1 : SIZE_MAX;
-	struct greeter greeter;
-	struct np_handshake *ends[] = { &greeter.connector, &greeter.listener };
+	struct handshake_pair pair;
+	struct np_handshake *ends[] = { &pair.connector, &pair.listener };
 
 	sim_count_instead_of_random();
-	greeter_init(&greeter, mode & SECRETS_DIFFER && !(mode & LANE) ? "guess" : "secret",
-		     "secret");
-	greeter_start_control(&greeter);
+	pair_init(&pair, mode & SECRETS_DIFFER && !(mode & LANE) ? "guess" : "secret", "secret");
+	pair_start_control(&pair);
 	if (mode & LANE) {
 		struct np_credentials credentials;
 
-		sim_check(greeter_run(&greeter, SIZE_MAX), "a good handshake failed");
-		credentials = greeter.session;
+		sim_check(pair_run(&pair, SIZE_MAX), "a good handshake failed");
+		credentials = pair.session;
 		credentials.key[0] ^= mode & SECRETS_DIFFER;
-		greeter_start_lane(&greeter, &credentials, (struct np_lane_name){ true, 1 });
+		pair_start_lane(&pair, &credentials, (struct np_lane_name){ true, 1 });
 	}
 	for (int i = 0; i < turn; i++)
-		greeter_pass(ends[i % 2], ends[!(i % 2)], SIZE_MAX);
+		pair_pass(ends[i % 2], ends[!(i % 2)], SIZE_MAX);
 
 	patch(ends[turn % 2], take_counted(&script, 1));
 	if (mode & REPLACE)
 		ends[turn % 2]->out_length = min_u64(ends[turn % 2]->out_length, NP_PREAMBLE_BYTES);
-	greeter_pass(ends[turn % 2], ends[!(turn % 2)], step);
-	greeter_feed(ends[!(turn % 2)], script.at, script.left, step);
-	greeter_run(&greeter, step);
+	pair_pass(ends[turn % 2], ends[!(turn % 2)], step);
+	pair_feed(ends[!(turn % 2)], script.at, script.left, step);
+	pair_run(&pair, step);
 
-	check(&greeter.connector, !(mode & SECRETS_DIFFER));
-	check(&greeter.listener, !(mode & SECRETS_DIFFER));
+	check(&pair.connector, !(mode & SECRETS_DIFFER));
+	check(&pair.listener, !(mode & SECRETS_DIFFER));
 	return 0;
 }
