@@ -3,7 +3,7 @@
 
 #include "core/control.h"
 
-#define BUFFER_BYTES (64 * KiB)
+_Static_assert(NP_MAX_MESSAGE <= NP_CIPHER_MAX_CONTENT, "a record holds whole messages");
 
 /* Closing with unread input resets the connection, which could lose our last words. */
 #define LINGER_MS 1000
@@ -20,8 +20,8 @@ int np_control_init(struct np_control *control, struct np_session *session, stru
 {
 	*control = (struct np_control){ .session = session, .work = work };
 	np_timer_init(&control->linger, linger_over);
-	control->in.bytes = malloc(BUFFER_BYTES);
-	control->out.bytes = malloc(BUFFER_BYTES);
+	control->in.bytes = malloc(NP_CIPHER_MAX_RECORD);
+	control->out.bytes = malloc(NP_CIPHER_MAX_RECORD);
 	return control->in.bytes && control->out.bytes ? 0 : -ENOMEM;
 }
 
@@ -29,6 +29,8 @@ void np_control_free(struct np_control *control)
 {
 	free(control->in.bytes);
 	free(control->out.bytes);
+	explicit_bzero(&control->in.cipher, sizeof(control->in.cipher));
+	explicit_bzero(&control->out.cipher, sizeof(control->out.cipher));
 }
 
 static void lose(struct np_control *control, int code)
@@ -39,7 +41,7 @@ static void lose(struct np_control *control, int code)
 	if (!code || code == -ECONNRESET || code == -EPIPE)
 		np_error_set(
 			&err, -ECONNRESET,
-			"the peer went away without saying why; it may have been killed, so check it and try again");
+			"the peer went away without saying why; it may have been killed or cut off, so check it and try again");
 	else if (code == -EFAULT)
 		np_error_set(
 			&err, code,
@@ -50,10 +52,12 @@ static void lose(struct np_control *control, int code)
 	np_session_fail(control->session, &err, false);
 }
 
-void np_control_open(struct np_control *control, int fd)
+void np_control_open(struct np_control *control, int fd, const struct np_credentials *credentials)
 {
 	int ret = np_watch_add(&control->watch, fd, control->work);
 
+	np_cipher_init(&control->out.cipher, credentials, control->session->connector);
+	np_cipher_init(&control->in.cipher, credentials, !control->session->connector);
 	control->open = !ret;
 	if (ret) {
 		close(fd);
@@ -81,7 +85,48 @@ static void finish(struct np_control *control, struct np_control_buffer *buffer)
 			 (size_t)buffer->io.result < buffer->iov.iov_len);
 }
 
-static void received(struct np_io *io)
+/* Give the session every whole record. Returns how many bytes are done with. */
+static size_t open_records(struct np_control *control)
+{
+	struct np_session *session = control->session;
+	struct np_control_buffer *in = &control->in;
+	struct netpath_error err;
+	size_t used = 0;
+
+	while (!session->over) {
+		u8 *record = in->bytes + used;
+		long size = np_cipher_open(&in->cipher, record, in->end - used);
+		size_t length = size - NP_CIPHER_OVERHEAD;
+
+		if (!size)
+			return used;
+		if (size > 0 &&
+		    np_session_input(session, record + NP_CIPHER_HEADER, length) == length) {
+			used += size;
+			continue;
+		}
+		np_error_set(
+			&err, -EPROTO, "%s",
+			size > 0 ?
+				"a control record ends within a message" :
+				"a control record failed authentication: it was changed, repeated or lost on the way; check the network for faults and intruders");
+		np_session_fail(session, &err, true);
+	}
+	return in->end;
+}
+
+/* Fill the empty output buffer with one record, if the session has anything to say. */
+static void seal_record(struct np_control *control)
+{
+	struct np_control_buffer *out = &control->out;
+	size_t length = np_session_output(control->session, out->bytes + NP_CIPHER_HEADER,
+					  NP_CIPHER_MAX_CONTENT);
+
+	out->start = 0;
+	out->end = length ? np_cipher_seal(&out->cipher, out->bytes, length) : 0;
+}
+
+static void control_received(struct np_io *io)
 {
 	struct np_control *control = container_of(io, struct np_control, in.io);
 	struct np_control_buffer *in = &control->in;
@@ -94,12 +139,12 @@ static void received(struct np_io *io)
 		return;
 	}
 	in->end += io->result;
-	used = np_session_input(control->session, in->bytes, in->end);
+	used = open_records(control);
 	in->end -= used;
 	memmove(in->bytes, in->bytes + used, in->end);
 }
 
-static void sent(struct np_io *io)
+static void control_sent(struct np_io *io)
 {
 	struct np_control *control = container_of(io, struct np_control, out.io);
 
@@ -119,15 +164,13 @@ static void pump_output(struct np_control *control)
 
 	if (out->busy || control->shut_down)
 		return;
-	if (out->start == out->end) {
-		out->start = 0;
-		out->end = np_session_output(control->session, out->bytes, BUFFER_BYTES);
-	}
+	if (out->start == out->end)
+		seal_record(control);
 	if (out->start < out->end) {
 		if (np_watch_ready(&control->watch, true))
 			submit(control, out,
 			       (struct iovec){ out->bytes + out->start, out->end - out->start },
-			       sent);
+			       control_sent);
 	} else if (control->session->over) {
 		shutdown(control->watch.fd, SHUT_WR);
 		control->shut_down = true;
@@ -146,11 +189,11 @@ bool np_control_send_now(struct np_control *control)
 	struct np_control_buffer *out = &control->out;
 	ssize_t sent;
 
-	out->end = np_session_output(control->session, out->bytes, BUFFER_BYTES);
+	seal_record(control);
 	sent = send(control->watch.fd, out->bytes, out->end, MSG_DONTWAIT | MSG_NOSIGNAL);
 	/* The loop meets any error again. */
 	out->start = sent > 0 ? sent : 0;
-	return out->start == out->end && out->end <= BUFFER_BYTES - NP_MAX_MESSAGE;
+	return out->start == out->end && out->end <= NP_CIPHER_MAX_RECORD - NP_MAX_MESSAGE;
 }
 
 void np_control_pump(struct np_control *control)
@@ -163,8 +206,9 @@ void np_control_pump(struct np_control *control)
 		pump_output(control);
 		if (!in->busy && np_watch_ready(&control->watch, false))
 			submit(control, in,
-			       (struct iovec){ in->bytes + in->end, BUFFER_BYTES - in->end },
-			       received);
+			       (struct iovec){ in->bytes + in->end,
+					       NP_CIPHER_MAX_RECORD - in->end },
+			       control_received);
 		if (control->session->over && !np_timer_pending(&control->linger))
 			np_timer_start(&control->linger, control->work->loop, LINGER_MS);
 	} else if (!in->busy && !control->out.busy) {

@@ -1,14 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* The control connection: it carries a session's messages, on the control loop. */
+/* The control connection: it carries a session's messages in records, on the control loop. */
 #ifndef NP_CONTROL_H
 #define NP_CONTROL_H
 
 #include "base/loop.h"
+#include "session/handshake.h"
 #include "session/session.h"
 
-/* One direction. Bytes from @start to @end wait to be sent, or parsed. */
+/* One direction. Bytes from @start to @end wait to be sent, or opened. */
 struct np_control_buffer {
-	u8 *bytes;
+	struct np_cipher cipher;
+	u8 *bytes; /* NP_CIPHER_MAX_RECORD of them */
 	size_t start;
 	size_t end;
 	bool busy;
@@ -32,7 +34,7 @@ int np_control_init(struct np_control *control, struct np_session *session, stru
 void np_control_free(struct np_control *control);
 
 /* Takes over @fd. */
-void np_control_open(struct np_control *control, int fd);
+void np_control_open(struct np_control *control, int fd, const struct np_credentials *credentials);
 
 /* Whether the socket has taken all that the session has said, and should take more. */
 bool np_control_is_idle(const struct np_control *control);

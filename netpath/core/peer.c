@@ -230,7 +230,7 @@ void np_peer_established(struct netpath_peer *peer, int fd, const struct np_hand
 
 	np_socket_keep_alive(fd, ctx->timeout_ms);
 	np_session_start(&peer->session, max_u64(ctx->hello.lanes, peer->theirs.lanes));
-	np_control_open(&peer->control, fd);
+	np_control_open(&peer->control, fd, &peer->credentials);
 }
 
 void netpath_peer_disconnect(struct netpath_peer *peer)

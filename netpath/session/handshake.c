@@ -3,10 +3,11 @@
 
 #include "session/handshake.h"
 
-#define MAGIC	    "netpath"
-#define MAGIC_BYTES sizeof(MAGIC)
-#define NONCE_BYTES 32
-#define PROOF_BYTES 32
+#define MAGIC	     "netpath"
+#define MAGIC_BYTES  sizeof(MAGIC)
+#define PUBLIC_BYTES crypto_scalarmult_BYTES
+#define NAME_BYTES   3
+#define PROOF_BYTES  32
 
 #define FRAME_HAS_SECRET 1
 
@@ -52,13 +53,34 @@ static void add_to_transcript(struct np_handshake *handshake, const u8 *message,
 	       length);
 }
 
-static void derive_credentials(struct np_handshake *handshake)
+void np_cipher_init(struct np_cipher *cipher, const struct np_credentials *credentials,
+		    bool to_listener)
+{
+	derive(cipher->key, sizeof(cipher->key), credentials->key,
+	       to_listener ? "to listener" : "to connector", "", 0);
+	cipher->nr_records = 0;
+}
+
+static int malformed(struct np_handshake *handshake)
+{
+	return np_fail(&handshake->error, -EPROTO, "the handshake is malformed");
+}
+
+/* Once the transcript has HELLO and CHALLENGE. X25519 refuses a key that would fix its result. */
+static int derive_credentials(struct np_handshake *handshake, const u8 *their_public)
 {
 	struct np_credentials *credentials = &handshake->credentials;
+	u8 input[PUBLIC_BYTES + sizeof(handshake->transcript)];
 
+	if (crypto_scalarmult(input, handshake->ephemeral, their_public))
+		return malformed(handshake);
+	memcpy(input + PUBLIC_BYTES, handshake->transcript, sizeof(handshake->transcript));
 	derive(credentials->key, sizeof(credentials->key), handshake->secret->key, "session key",
-	       handshake->transcript, sizeof(handshake->transcript));
+	       input, sizeof(input));
 	derive(credentials->id, sizeof(credentials->id), credentials->key, "session id", "", 0);
+	sodium_memzero(input, sizeof(input));
+	sodium_memzero(handshake->ephemeral, sizeof(handshake->ephemeral));
+	return 0;
 }
 
 static void put_proof(struct np_handshake *handshake, u8 **at, const char *label, const void *bytes,
@@ -99,10 +121,11 @@ static void end(struct np_handshake *handshake, const u8 *at, enum np_handshake_
 	handshake->state = next;
 }
 
-static void put_nonce(u8 **at)
+static void put_public_key(struct np_handshake *handshake, u8 **at)
 {
-	randombytes_buf(*at, NONCE_BYTES);
-	*at += NONCE_BYTES;
+	randombytes_buf(handshake->ephemeral, sizeof(handshake->ephemeral));
+	crypto_scalarmult_base(*at, handshake->ephemeral);
+	*at += PUBLIC_BYTES;
 }
 
 static void put_hello(u8 **at, const struct np_hello *hello)
@@ -120,11 +143,6 @@ static void put_hello(u8 **at, const struct np_hello *hello)
 		np_put(at, length, 1);
 		np_put_bytes(at, ip, length);
 	}
-}
-
-static int malformed(struct np_handshake *handshake)
-{
-	return np_fail(&handshake->error, -EPROTO, "the handshake is malformed");
 }
 
 static int get_hello(struct np_handshake *handshake, struct np_reader *body)
@@ -176,32 +194,34 @@ static int check_secret_flag(struct np_handshake *handshake, const struct frame 
 
 static int on_hello(struct np_handshake *handshake, struct frame *frame)
 {
+	const u8 *their_public = np_get_bytes(&frame->body, PUBLIC_BYTES);
 	u8 *at;
 	int ret;
 
-	np_get_bytes(&frame->body, NONCE_BYTES);
 	ret = check_secret_flag(handshake, frame) ?: get_hello(handshake, &frame->body);
 	if (ret)
 		return ret;
 	at = begin(handshake, CHALLENGE);
-	put_nonce(&at);
+	put_public_key(handshake, &at);
 	end(handshake, at, NP_AWAIT_PROOF);
 	add_to_transcript(handshake, handshake->in, handshake->in_length);
 	add_to_transcript(handshake, handshake->out, handshake->out_length);
-	derive_credentials(handshake);
-	return 0;
+	return derive_credentials(handshake, their_public);
 }
 
 /* The connecting end proves itself first, so a stranger learns nothing to guess against. */
 static int on_challenge(struct np_handshake *handshake, struct frame *frame)
 {
+	const u8 *their_public = np_get_bytes(&frame->body, PUBLIC_BYTES);
 	int ret = check_secret_flag(handshake, frame);
 	u8 *at;
 
-	if (ret || !np_get_bytes(&frame->body, NONCE_BYTES))
+	if (ret || !their_public)
 		return ret ?: malformed(handshake);
 	add_to_transcript(handshake, handshake->in, handshake->in_length);
-	derive_credentials(handshake);
+	ret = derive_credentials(handshake, their_public);
+	if (ret)
+		return ret;
 	at = begin(handshake, PROOF);
 	put_proof(handshake, &at, "connector", "", 0);
 	end(handshake, at, NP_AWAIT_WELCOME);
@@ -250,7 +270,7 @@ static int stranger(struct np_handshake *handshake)
 static int on_lane_hello(struct np_handshake *handshake, struct frame *frame)
 {
 	const struct np_credentials *credentials;
-	u8 id[NP_SESSION_ID_BYTES], name[2], *at;
+	u8 id[NP_SESSION_ID_BYTES], name[NAME_BYTES], *at;
 	int ret;
 
 	np_get_into(&frame->body, id, sizeof(id));
@@ -263,7 +283,10 @@ static int on_lane_hello(struct np_handshake *handshake, struct frame *frame)
 		return stranger(handshake);
 
 	handshake->is_lane = true;
-	handshake->lane = (struct np_lane_name){ name[0], name[1] };
+	handshake->lane = (struct np_lane_name){ name[0], name[1], name[2] };
+	if (handshake->lane.generation)
+		return np_fail(&handshake->error, -EPROTONOSUPPORT,
+			       "the listening end cannot reopen a lane; upgrade it");
 	ret = handshake->ops->admit_lane(handshake, &handshake->error);
 	if (ret)
 		return ret;
@@ -275,7 +298,8 @@ static int on_lane_hello(struct np_handshake *handshake, struct frame *frame)
 
 static int on_lane_proof(struct np_handshake *handshake, struct frame *frame)
 {
-	const u8 name[2] = { handshake->lane.to_listener, handshake->lane.index };
+	const u8 name[NAME_BYTES] = { handshake->lane.to_listener, handshake->lane.index,
+				      handshake->lane.generation };
 
 	if (!check_proof(handshake, &frame->body, "lane listener", name, sizeof(name)))
 		return stranger(handshake);
@@ -389,7 +413,7 @@ void np_handshake_connect(struct np_handshake *handshake, const struct np_secret
 
 	*handshake = (struct np_handshake){ .secret = secret, .ours = *ours };
 	at = begin(handshake, HELLO);
-	put_nonce(&at);
+	put_public_key(handshake, &at);
 	put_hello(&at, ours);
 	end(handshake, at, NP_AWAIT_CHALLENGE);
 	add_to_transcript(handshake, handshake->out, handshake->out_length);
@@ -398,7 +422,7 @@ void np_handshake_connect(struct np_handshake *handshake, const struct np_secret
 void np_handshake_connect_lane(struct np_handshake *handshake,
 			       const struct np_credentials *credentials, struct np_lane_name lane)
 {
-	const u8 name[2] = { lane.to_listener, lane.index };
+	const u8 name[NAME_BYTES] = { lane.to_listener, lane.index, lane.generation };
 	u8 *at;
 
 	*handshake =

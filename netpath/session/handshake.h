@@ -3,6 +3,9 @@
  * The first bytes of every connection, control or lane, as a state machine with
  * no I/O. It never asks for more bytes than belong to it.
  *
+ * A control handshake agrees on a key by ephemeral X25519, mixed with the shared
+ * secret and with all that was said. A lane's handshake proves that it has that key.
+ *
  * The caller sends @out, then reads np_handshake_wants() bytes to @in and
  * reports them, until the handshake is over.
  */
@@ -10,9 +13,9 @@
 #define NP_HANDSHAKE_H
 
 #include "base/address.h"
+#include "session/cipher.h"
 #include "session/wire.h"
 
-#define NP_KEY_BYTES	    32
 #define NP_SESSION_ID_BYTES 16
 #define NP_PREAMBLE_BYTES   16
 #define NP_MAX_FRAME_BODY   1024
@@ -33,7 +36,7 @@ struct np_secret {
 	u8 key[NP_KEY_BYTES];
 };
 
-/* What both ends derive from a control handshake, to recognise each other's lanes. */
+/* What both ends derive from a control handshake, for its records and its lanes. */
 struct np_credentials {
 	u8 id[NP_SESSION_ID_BYTES];
 	u8 key[NP_KEY_BYTES];
@@ -42,6 +45,7 @@ struct np_credentials {
 struct np_lane_name {
 	bool to_listener; /* the way that its payload goes */
 	u8 index;
+	u8 generation; /* how often it was opened before; only 0 is accepted */
 };
 
 struct np_handshake;
@@ -74,6 +78,7 @@ struct np_handshake {
 	struct np_credentials credentials;
 	struct np_lane_name lane;
 	u8 transcript[NP_KEY_BYTES]; /* a running hash of both ends' frames */
+	u8 ephemeral[NP_KEY_BYTES]; /* our X25519 secret, until theirs has come */
 	struct netpath_error error;
 
 	size_t in_length;
@@ -83,6 +88,10 @@ struct np_handshake {
 };
 
 void np_secret_set(struct np_secret *secret, const void *bytes, size_t length);
+
+/* The cipher for one direction of the control connection. Make each only once. */
+void np_cipher_init(struct np_cipher *cipher, const struct np_credentials *credentials,
+		    bool to_listener);
 
 void np_handshake_listen(struct np_handshake *handshake, const struct np_handshake_ops *ops,
 			 const struct np_secret *secret, const struct np_hello *ours);

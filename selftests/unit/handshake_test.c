@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "unit/handshake_pair.h"
+#include "unit/sim.h"
 
 #include "kselftest_harness.h"
 
@@ -151,6 +152,66 @@ TEST(replayed_control_connection)
 	pair_pass(&hello, &pair.listener, WHOLE);
 	pair_pass(&proof, &pair.listener, WHOLE);
 	EXPECT_EQ(-EKEYREJECTED, pair.listener.error.code);
+}
+
+/* All zeros is a point of low order, with which anyone would know the result. */
+TEST(public_key_that_fixes_the_result)
+{
+	start("secret", "secret");
+	memset(pair.connector.out + NP_PREAMBLE_BYTES, 0, 32);
+	EXPECT_BOTH_FAIL(&pair, -EPROTO);
+
+	start("secret", "secret");
+	pair_pass(&pair.connector, &pair.listener, WHOLE);
+	memset(pair.listener.out + NP_PREAMBLE_BYTES, 0, 32);
+	pair_pass(&pair.listener, &pair.connector, WHOLE);
+	EXPECT_EQ(-EPROTO, pair.connector.error.code);
+	EXPECT_EQ(0, pair.connector.out_length);
+}
+
+/* So a recording is of no use, even to one who knows or guesses the secret. */
+TEST(the_key_needs_more_than_the_secret_and_the_frames)
+{
+	struct np_handshake onlooker;
+
+	start("secret", "secret");
+	onlooker = pair.connector;
+	onlooker.ephemeral[16] ^= 1;
+	pair_pass(&pair.connector, &pair.listener, WHOLE);
+	pair_feed(&onlooker, pair.listener.out, pair.listener.out_length, WHOLE);
+	ASSERT_TRUE(pair_run(&pair, WHOLE));
+	EXPECT_EQ(0, memcmp(onlooker.transcript, pair.listener.transcript, NP_KEY_BYTES));
+	EXPECT_NE(0, memcmp(onlooker.credentials.key, pair.session.key, NP_KEY_BYTES));
+}
+
+TEST(a_stranger_hears_nothing_that_depends_on_the_secret)
+{
+	u8 heard[2][2][sizeof(pair.listener.out)];
+
+	for (int i = 0; i < 2; i++) {
+		sim_count_instead_of_random();
+		start("a guess", i ? "one secret" : "another");
+		for (int turn = 0; turn < 2; turn++) {
+			pair_pass(&pair.connector, &pair.listener, WHOLE);
+			memcpy(heard[i][turn], pair.listener.out, sizeof(pair.listener.out));
+			pair_pass(&pair.listener, &pair.connector, WHOLE);
+		}
+		EXPECT_EQ(-EKEYREJECTED, pair.connector.error.code);
+	}
+	EXPECT_EQ(0, memcmp(heard[0], heard[1], sizeof(heard[0])));
+}
+
+TEST(lane_of_a_later_generation)
+{
+	ASSERT_TRUE(establish());
+	pair_start_lane(&pair, &pair.session, (struct np_lane_name){ true, 0, 1 });
+	EXPECT_BOTH_FAIL(&pair, -EPROTONOSUPPORT);
+
+	/* The proof covers it. */
+	pair_start_lane(&pair, &pair.session, (struct np_lane_name){ true, 0, 1 });
+	pair.connector.out[NP_PREAMBLE_BYTES + NP_SESSION_ID_BYTES + 2] = 0;
+	EXPECT_BOTH_FAIL(&pair, -EKEYREJECTED);
+	EXPECT_FALSE(pair.claimed[true][0]);
 }
 
 TEST(lane_takes_no_byte_of_payload)
