@@ -75,7 +75,7 @@ $(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $$(call support,$$(*D)) $(O)/
 	$(call show,LD,$@)$(LINK)
 
 $(O)/selftests/cli/bench_test: $(call objects,$(patsubst %,netpath/cli/bench/%.c,histogram layout plan))
-$(O)/selftests/cli/dialogue_test: $(call objects,$(patsubst %,netpath/cli/%.c,dialogue json terminal))
+$(O)/selftests/cli/rpc_test: $(call objects,$(patsubst %,netpath/cli/%.c,rpc json terminal))
 $(O)/selftests/cli/flows_test: $(call objects,$(patsubst %,netpath/cli/stat/%.c,join snapshot))
 $(O)/selftests/unit/placement_test: $(call objects,$(patsubst %,netpath/cli/doctor/%.c,placement pci report))
 

@@ -3,10 +3,13 @@
  * A file streams through a window of a few slots in each end's memory device,
  * so that its size does not matter. Block N uses slot N mod the slot count.
  *
+ * Numbers are u64. A block's number and length are its write's notification, since a
+ * message could overtake the data.
+ *
  *   sender                                 receiver
  *   FILE_OFFER(size or 0)             ->
- *                                     <-   FILE_WINDOW(slot size, slots, key)
- *   write + FILE_BLOCK(N, length)     ->
+ *                                     <-   FILE_WINDOW(slot size, key)
+ *   write, notifying (N, length)      ->
  *                                     <-   FILE_SLOT_FREE
  *   FILE_END(blocks, size)            ->
  *                                     <-   FILE_SAVED
@@ -14,7 +17,15 @@
 #ifndef NP_FILE_WINDOW_H
 #define NP_FILE_WINDOW_H
 
-#include "cli/dialogue.h"
+#include "cli/outcome.h"
+
+enum {
+	FILE_OFFER = TAG_FILE,
+	FILE_WINDOW,
+	FILE_SLOT_FREE,
+	FILE_END,
+	FILE_SAVED,
+};
 
 #define WINDOW_SLOTS	4
 #define WINDOW_MAX_SLOT (4 * MiB)

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Reporting what a run moved, and by which path. */
-#include "cli/dialogue.h"
+#include "cli/outcome.h"
 
-void outcome_collect(struct outcome *outcome, struct dialogue *dialogue, bool sent, u64 bytes,
+void outcome_collect(struct outcome *outcome, struct cli_rpc *rpc, bool sent, u64 bytes,
 		     u64 elapsed_ns)
 {
 	*outcome = (struct outcome){
@@ -12,8 +12,8 @@ void outcome_collect(struct outcome *outcome, struct dialogue *dialogue, bool se
 		.stats.size = sizeof(outcome->stats),
 		.peer.size = sizeof(outcome->peer),
 	};
-	netpath_ctx_get_stats(dialogue->ctx, &outcome->stats);
-	netpath_peer_get_info(dialogue->peer, &outcome->peer);
+	netpath_ctx_get_stats(rpc->ctx, &outcome->stats);
+	netpath_peer_get_info(rpc->peer, &outcome->peer);
 }
 
 void outcome_exclude(struct outcome *outcome, const struct netpath_ctx_stats *before)

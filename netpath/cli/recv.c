@@ -10,7 +10,7 @@
 
 struct receiver {
 	struct transfer_options options;
-	struct dialogue dialogue;
+	struct cli_rpc rpc;
 	const char *address;
 	struct output_file file;
 	u64 expected_size; /* only a hint; 0 if the sender does not know */
@@ -25,25 +25,26 @@ struct receiver {
 
 static int offer_window(struct receiver *receiver, struct netpath_error *err)
 {
-	struct dialogue *dialogue = &receiver->dialogue;
-	struct netpath_key_opts for_sender = { .size = sizeof(for_sender), .peer = dialogue->peer };
+	struct cli_rpc *rpc = &receiver->rpc;
+	struct netpath_key_opts for_sender = { .size = sizeof(for_sender), .peer = rpc->peer };
 	u64 size = min_u64(receiver->expected_size ?: WINDOW_MAX_SLOT, WINDOW_MAX_SLOT);
-	struct remark remark = { .type = REMARK_FILE_WINDOW, .second = WINDOW_SLOTS };
+	u8 body[sizeof(u64) + NETPATH_MAX_BLOB], *at = body;
 	struct netpath_key *key;
 	int ret;
 
 	for (int i = 0; i < WINDOW_SLOTS; i++)
 		receiver->landed[i] = NO_LENGTH;
-	remark.first = receiver->slot_size = round_up_u64(size, MIN_SLOT);
-	ret = netpath_region_alloc(dialogue->ctx, WINDOW_SLOTS * receiver->slot_size, 0,
+	receiver->slot_size = round_up_u64(size, MIN_SLOT);
+	ret = netpath_region_alloc(rpc->ctx, WINDOW_SLOTS * receiver->slot_size, 0,
 				   &receiver->window, err);
 	if (!ret)
 		ret = netpath_key_create(receiver->window, NETPATH_KEY_WRITE, &for_sender, &key,
 					 err);
 	if (ret)
 		return ret;
-	remark.length = netpath_key_export(key, remark.bytes, sizeof(remark.bytes));
-	return dialogue_say(dialogue, &remark, err);
+	np_put(&at, receiver->slot_size, 8);
+	at += netpath_key_export(key, at, NETPATH_MAX_BLOB);
+	return cli_rpc_send(rpc, FILE_WINDOW, body, at - body, err);
 }
 
 static int save_slot(struct receiver *receiver, u64 slot, struct netpath_error *err)
@@ -61,18 +62,20 @@ static int save_slot(struct receiver *receiver, u64 slot, struct netpath_error *
 	receiver->blocks++;
 	receiver->bytes += length;
 	cli_progress(receiver->bytes, receiver->expected_size);
-	return ret   ?:
-		       dialogue_say(&receiver->dialogue,
-				    &(struct remark){ .type = REMARK_FILE_SLOT_FREE }, err);
+	return ret ?: cli_rpc_send(&receiver->rpc, FILE_SLOT_FREE, NULL, 0, err);
 }
 
 /* Blocks can land out of order, but a pipe takes them only in order. */
-static int take_block(struct receiver *receiver, u64 block, u64 length, struct netpath_error *err)
+static int take_block(struct receiver *receiver, struct np_reader *notification,
+		      struct netpath_error *err)
 {
+	u64 block = np_get(notification, 8);
+	u64 length = np_get(notification, 8);
 	int ret = 0;
 
-	if (block - receiver->blocks >= WINDOW_SLOTS || length > receiver->slot_size)
-		return dialogue_out_of_turn(&receiver->dialogue, err);
+	if (notification->bad || block - receiver->blocks >= WINDOW_SLOTS ||
+	    length > receiver->slot_size)
+		return cli_rpc_unexpected(&receiver->rpc, err);
 	receiver->landed[block % WINDOW_SLOTS] = length;
 	while (!ret && receiver->landed[receiver->blocks % WINDOW_SLOTS] != NO_LENGTH)
 		ret = save_slot(receiver, receiver->blocks % WINDOW_SLOTS, err);
@@ -81,43 +84,43 @@ static int take_block(struct receiver *receiver, u64 block, u64 length, struct n
 
 static int stream_file(struct receiver *receiver, struct netpath_error *err)
 {
-	struct dialogue *dialogue = &receiver->dialogue;
-	struct remark remark;
+	struct cli_rpc *rpc = &receiver->rpc;
+	struct cli_message message;
 	int ret;
 
 	do {
-		ret = dialogue_step(dialogue, -1, &remark, err);
-		if (!ret && remark.type == REMARK_FILE_BLOCK)
-			ret = take_block(receiver, remark.first, remark.second, err);
+		ret = cli_rpc_poll(rpc, -1, &message, err);
+		if (!ret && message.tag == TAG_NOTIFICATION)
+			ret = take_block(receiver, &message.body, err);
 		if (ret)
 			return ret;
-	} while (!remark.type || remark.type == REMARK_FILE_BLOCK);
+	} while (message.tag == TAG_NONE || message.tag == TAG_NOTIFICATION);
 
-	if (remark.type != REMARK_FILE_END || remark.first != receiver->blocks ||
-	    remark.second != receiver->bytes)
-		return dialogue_out_of_turn(dialogue, err);
+	if (message.tag != FILE_END || np_get(&message.body, 8) != receiver->blocks ||
+	    np_get(&message.body, 8) != receiver->bytes)
+		return cli_rpc_unexpected(rpc, err);
 	return output_file_commit(&receiver->file, err) ?:
-		       dialogue_say(dialogue, &(struct remark){ .type = REMARK_FILE_SAVED }, err);
+							  cli_rpc_send(rpc, FILE_SAVED, NULL, 0, err);
 }
 
 static int serve(struct receiver *receiver, struct outcome *outcome, struct netpath_error *err)
 {
-	struct dialogue *dialogue = &receiver->dialogue;
-	struct remark offer;
+	struct cli_rpc *rpc = &receiver->rpc;
+	struct np_reader offer;
 	u64 started;
 	int ret;
 
-	ret = transfer_options_listen(&receiver->options, dialogue->ctx, receiver->address, err) ?:
-		      dialogue_accept(dialogue, REMARK_FILE_OFFER, &offer, err);
+	ret = transfer_options_listen(&receiver->options, rpc->ctx, receiver->address, err) ?:
+		      cli_rpc_accept(rpc, FILE_OFFER, &offer, err);
 	if (ret)
 		return ret;
-	receiver->expected_size = offer.first;
-	ret = output_file_reserve(&receiver->file, offer.first, err) ?: offer_window(receiver, err);
+	receiver->expected_size = np_get(&offer, 8);
+	ret = output_file_reserve(&receiver->file, receiver->expected_size, err) ?:
+		      offer_window(receiver, err);
 	started = np_now();
 	if (!ret)
 		ret = stream_file(receiver, err);
-	outcome_collect(outcome, dialogue, false, receiver->bytes, np_now() - started);
-	dialogue_finish(dialogue, ret ? err : NULL);
+	outcome_collect(outcome, rpc, false, receiver->bytes, np_now() - started);
 	return ret;
 }
 
@@ -127,11 +130,11 @@ static int receive_file(struct receiver *receiver, const char *name, struct outc
 	int ret;
 
 	ret = output_file_open(&receiver->file, name, err) ?:
-		      transfer_options_open(&receiver->options, &receiver->dialogue.ctx, err);
+		      transfer_options_open(&receiver->options, &receiver->rpc.ctx, err);
 	if (!ret)
 		ret = serve(receiver, outcome, err);
 	output_file_close(&receiver->file);
-	netpath_ctx_destroy(receiver->dialogue.ctx);
+	cli_rpc_close(&receiver->rpc, ret ? err : NULL);
 	return ret;
 }
 

@@ -10,7 +10,7 @@
 
 struct sender {
 	struct transfer_options options;
-	struct dialogue dialogue;
+	struct cli_rpc rpc;
 	struct input_file file;
 	bool at_end;
 
@@ -25,19 +25,20 @@ struct sender {
 
 static int agree_on_window(struct sender *sender, struct netpath_error *err)
 {
-	struct remark remark = { .type = REMARK_FILE_OFFER, .first = sender->file.size };
-	struct dialogue *dialogue = &sender->dialogue;
+	const u64 size = htole64(sender->file.size);
+	struct cli_rpc *rpc = &sender->rpc;
+	struct np_reader window;
 	int ret;
 
-	ret = dialogue_say(dialogue, &remark, err) ?:
-		      dialogue_expect(dialogue, REMARK_FILE_WINDOW, &remark, err);
+	ret = cli_rpc_send(rpc, FILE_OFFER, &size, sizeof(size), err) ?:
+		      cli_rpc_expect(rpc, FILE_WINDOW, &window, err);
 	if (ret)
 		return ret;
-	sender->slot_size = remark.first;
-	if (!remark.first || remark.first > WINDOW_MAX_SLOT || remark.second != WINDOW_SLOTS)
-		return dialogue_out_of_turn(dialogue, err);
-	return netpath_remote_key_import(remark.bytes, remark.length, &sender->key, err) ?:
-		       netpath_region_alloc(dialogue->ctx, WINDOW_SLOTS * sender->slot_size, 0,
+	sender->slot_size = np_get(&window, 8);
+	if (!sender->slot_size || sender->slot_size > WINDOW_MAX_SLOT)
+		return cli_rpc_unexpected(rpc, err);
+	return netpath_remote_key_import(window.at, window.left, &sender->key, err) ?:
+		       netpath_region_alloc(rpc->ctx, WINDOW_SLOTS * sender->slot_size, 0,
 					    &sender->window, err);
 }
 
@@ -68,82 +69,79 @@ static int load_slot(struct sender *sender, u64 offset, u64 *length, struct netp
 static int send_block(struct sender *sender, struct netpath_error *err)
 {
 	u64 offset = sender->blocks % WINDOW_SLOTS * sender->slot_size;
-	struct remark remark = { .type = REMARK_FILE_BLOCK, .first = sender->blocks };
 	struct netpath_desc desc = { sender->window, offset, sender->key, offset };
-	u8 notification[REMARK_HEADER + REMARK_BYTES];
+	u64 length, notification[2];
 	struct netpath_transfer_opts opts = {
 		.size = sizeof(opts),
 		.flags = sender->options.checksum ? NETPATH_TRANSFER_CHECKSUM : 0,
 		.user_data = 1,
 		.notification = notification,
+		.notification_length = sizeof(notification),
 	};
 	int ret;
 
-	ret = load_slot(sender, offset, &remark.second, err);
+	ret = load_slot(sender, offset, &length, err);
 	/* An empty file is one empty block, so that it too goes by the chosen path. */
-	if (ret || (!remark.second && (sender->blocks || !sender->at_end)))
+	if (ret || (!length && (sender->blocks || !sender->at_end)))
 		return ret;
-	desc.length = remark.second;
-	opts.notification_length = remark_encode(&remark, notification);
-	sender->blocks++;
+	desc.length = length;
+	notification[0] = htole64(sender->blocks++);
+	notification[1] = htole64(length);
 	sender->bytes += desc.length;
 	cli_progress(sender->bytes, sender->file.size);
-	return dialogue_track(&sender->dialogue,
-			      netpath_write(sender->dialogue.peer, &desc, 1, &opts, err), err);
+	return cli_rpc_track(&sender->rpc, netpath_write(sender->rpc.peer, &desc, 1, &opts, err),
+			     err);
 }
 
 static int stream_file(struct sender *sender, struct netpath_error *err)
 {
-	struct dialogue *dialogue = &sender->dialogue;
-	struct remark remark;
+	struct cli_rpc *rpc = &sender->rpc;
+	struct cli_message message;
+	u64 end[2];
 	int ret = 0;
 
 	/* A freed slot's data has landed, so reusing its source can do no harm. */
-	while (!ret && (!sender->at_end ||
-			min_u64(sender->slots_freed, dialogue->completed) < sender->blocks)) {
+	while (!ret &&
+	       (!sender->at_end || min_u64(sender->slots_freed, rpc->completed) < sender->blocks)) {
 		bool can_send = !sender->at_end &&
 				sender->blocks - sender->slots_freed < WINDOW_SLOTS;
 
 		if (can_send)
 			ret = send_block(sender, err);
 		if (!ret)
-			ret = dialogue_step(dialogue, can_send ? 0 : -1, &remark, err);
-		if (ret || !remark.type)
+			ret = cli_rpc_poll(rpc, can_send ? 0 : -1, &message, err);
+		if (ret || message.tag == TAG_NONE)
 			continue;
-		if (remark.type != REMARK_FILE_SLOT_FREE || sender->slots_freed++ == sender->blocks)
-			ret = dialogue_out_of_turn(dialogue, err);
+		if (message.tag != FILE_SLOT_FREE || sender->slots_freed++ == sender->blocks)
+			ret = cli_rpc_unexpected(rpc, err);
 	}
 	if (ret)
 		return ret;
-	remark = (struct remark){ .type = REMARK_FILE_END,
-				  .first = sender->blocks,
-				  .second = sender->bytes };
-	return dialogue_say(dialogue, &remark, err) ?:
-		       dialogue_expect(dialogue, REMARK_FILE_SAVED, &remark, err);
+	end[0] = htole64(sender->blocks);
+	end[1] = htole64(sender->bytes);
+	return cli_rpc_send(rpc, FILE_END, end, sizeof(end), err) ?:
+		       cli_rpc_expect(rpc, FILE_SAVED, NULL, err);
 }
 
 static int send_file(struct sender *sender, const char *address, struct outcome *outcome,
 		     struct netpath_error *err)
 {
-	struct dialogue *dialogue = &sender->dialogue;
+	struct cli_rpc *rpc = &sender->rpc;
 	u64 started;
 	int ret;
 
 	sender->options.ctx.flags |= NETPATH_CTX_SEND_ONLY;
-	ret = transfer_options_open(&sender->options, &dialogue->ctx, err);
+	ret = transfer_options_open(&sender->options, &rpc->ctx, err);
 	if (ret)
 		return ret;
-	ret = netpath_connect(dialogue->ctx, address, &dialogue->peer, err) ?:
-		      agree_on_window(sender, err);
+	ret = netpath_connect(rpc->ctx, address, &rpc->peer, err) ?: agree_on_window(sender, err);
 	started = np_now();
 	if (!ret)
 		ret = stream_file(sender, err);
-	if (ret)
-		dialogue_finish(dialogue, err);
-	else
-		outcome_collect(outcome, dialogue, true, sender->bytes, np_now() - started);
+	if (!ret)
+		outcome_collect(outcome, rpc, true, sender->bytes, np_now() - started);
 	netpath_remote_key_free(sender->key);
-	netpath_ctx_destroy(dialogue->ctx);
+	cli_rpc_close(rpc, ret ? err : NULL);
 	return ret;
 }
 

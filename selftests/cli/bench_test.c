@@ -49,12 +49,11 @@ TEST(scattered_blocks_are_apart_at_both_ends)
 
 static int send_plan(const struct plan *plan, int extra_bytes)
 {
-	struct remark remark = {};
+	u8 body[PLAN_BYTES + 1] = {};
 	struct plan received;
 
-	plan_encode(plan, &remark);
-	remark.length += extra_bytes;
-	return plan_decode(&received, &remark, NULL);
+	plan_encode(plan, body);
+	return plan_decode(&received, (struct np_reader){ body, PLAN_BYTES + extra_bytes }, NULL);
 }
 
 TEST(the_server_refuses_impossible_plans)

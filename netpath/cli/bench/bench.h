@@ -18,9 +18,8 @@
 #include "cli/bench/layout.h"
 #include "cli/bench/report.h"
 
-/* On the wire: append only. */
 enum {
-	BENCH_PLAN = REMARK_BENCH,
+	BENCH_PLAN = TAG_BENCH,
 	BENCH_KEY,
 	BENCH_WARM,
 	BENCH_START,
@@ -36,7 +35,7 @@ struct bench {
 	u64 max_region; /* that a client may ask this server for */
 	struct plan plan;
 
-	struct dialogue dialogue;
+	struct cli_rpc rpc;
 	struct netpath_region *region;
 	struct layout layout;
 
@@ -49,7 +48,7 @@ struct bench {
 /* Open a context, run one side, and close it. */
 int bench_take_part(struct bench *bench, struct netpath_error *err);
 
-/* Each runs its side of the dialogue on an open context, and fills in the results. */
+/* Each runs its side of the exchange on an open context, and fills in the results. */
 int bench_client(struct bench *bench, struct netpath_error *err);
 int bench_server(struct bench *bench, struct netpath_error *err);
 
@@ -60,9 +59,7 @@ void bench_start_meters(struct bench *bench);
 void bench_read_meters(struct bench *bench); /* once report.elapsed_ns is known */
 int bench_verify(struct bench *bench, struct netpath_error *err);
 
-/* Say a remark that is nothing but its @type. */
-int bench_say(struct bench *bench, int type, struct netpath_error *err);
-int bench_say_report(struct bench *bench, struct netpath_error *err);
-int bench_hear_report(struct bench *bench, struct netpath_error *err);
+int bench_send_report(struct bench *bench, struct netpath_error *err);
+int bench_receive_report(struct bench *bench, struct netpath_error *err);
 
 #endif

@@ -5,7 +5,7 @@
 struct client {
 	struct bench *bench;
 	struct netpath_remote_key *key;
-	u64 submitted; /* transfers, to compare with the dialogue's completed ones */
+	u64 submitted; /* transfers, to compare with the connection's completed ones */
 	u64 next_block;
 	struct histogram latencies;
 	struct netpath_desc descs[];
@@ -40,7 +40,7 @@ static int submit(struct client *client, const struct netpath_desc *descs, size_
 		  struct netpath_error *err)
 {
 	struct bench *bench = client->bench;
-	struct netpath_peer *peer = bench->dialogue.peer;
+	struct netpath_peer *peer = bench->rpc.peer;
 	struct netpath_transfer_opts opts = {
 		.size = sizeof(opts),
 		.flags = bench->options.checksum ? NETPATH_TRANSFER_CHECKSUM : 0,
@@ -51,19 +51,19 @@ static int submit(struct client *client, const struct netpath_desc *descs, size_
 					netpath_write(peer, descs, count, &opts, err);
 
 	client->submitted++;
-	return dialogue_track(&bench->dialogue, id, err);
+	return cli_rpc_track(&bench->rpc, id, err);
 }
 
-static int await_completion(struct dialogue *dialogue, struct netpath_error *err)
+static int await_completion(struct cli_rpc *rpc, struct netpath_error *err)
 {
-	u64 before = dialogue->completed;
-	struct remark remark;
+	u64 before = rpc->completed;
+	struct cli_message message;
 	int ret = 0;
 
-	while (!ret && dialogue->completed == before) {
-		ret = dialogue_step(dialogue, -1, &remark, err);
-		if (!ret && remark.type)
-			ret = dialogue_out_of_turn(dialogue, err);
+	while (!ret && rpc->completed == before) {
+		ret = cli_rpc_poll(rpc, -1, &message, err);
+		if (!ret && message.tag != TAG_NONE)
+			ret = cli_rpc_unexpected(rpc, err);
 	}
 	return ret;
 }
@@ -71,18 +71,19 @@ static int await_completion(struct dialogue *dialogue, struct netpath_error *err
 static int agree_on_plan(struct client *client, struct netpath_error *err)
 {
 	struct bench *bench = client->bench;
-	struct dialogue *dialogue = &bench->dialogue;
-	struct remark remark = { .type = BENCH_PLAN };
+	struct cli_rpc *rpc = &bench->rpc;
+	struct np_reader key;
+	u8 plan[PLAN_BYTES];
 	int ret;
 
-	plan_encode(&bench->plan, &remark);
-	ret = netpath_connect(dialogue->ctx, bench->address, &dialogue->peer, err);
+	plan_encode(&bench->plan, plan);
+	ret = netpath_connect(rpc->ctx, bench->address, &rpc->peer, err);
 	if (!ret)
-		ret = dialogue_say(dialogue, &remark, err);
+		ret = cli_rpc_send(rpc, BENCH_PLAN, plan, sizeof(plan), err);
 	if (!ret)
-		ret = dialogue_expect(dialogue, BENCH_KEY, &remark, err);
+		ret = cli_rpc_expect(rpc, BENCH_KEY, &key, err);
 	if (!ret)
-		ret = netpath_remote_key_import(remark.bytes, remark.length, &client->key, err);
+		ret = netpath_remote_key_import(key.at, key.left, &client->key, err);
 	return ret;
 }
 
@@ -91,36 +92,35 @@ static int warm_up(struct client *client, struct netpath_error *err)
 {
 	struct bench *bench = client->bench;
 	struct netpath_desc all = { bench->region, 0, client->key, 0, bench->plan.region };
-	struct remark remark;
 	int ret;
 
 	ret = submit(client, &all, 1, err);
 	if (!ret)
-		ret = await_completion(&bench->dialogue, err);
+		ret = await_completion(&bench->rpc, err);
 	if (!ret)
 		ret = bench_forget_warm_up(bench, err);
 	if (!ret)
-		ret = bench_say(bench, BENCH_WARM, err);
+		ret = cli_rpc_send(&bench->rpc, BENCH_WARM, NULL, 0, err);
 	if (!ret)
-		ret = dialogue_expect(&bench->dialogue, BENCH_START, &remark, err);
+		ret = cli_rpc_expect(&bench->rpc, BENCH_START, NULL, err);
 	return ret;
 }
 
 /* @count descriptors are ready for the first transfer. */
 static int run_transfers(struct client *client, size_t count, struct netpath_error *err)
 {
-	struct dialogue *dialogue = &client->bench->dialogue;
+	struct cli_rpc *rpc = &client->bench->rpc;
 	const struct plan *plan = &client->bench->plan;
 	int ret = 0;
 
-	while (!ret && (count || dialogue->completed < client->submitted)) {
-		if (count && client->submitted - dialogue->completed < plan->depth) {
+	while (!ret && (count || rpc->completed < client->submitted)) {
+		if (count && client->submitted - rpc->completed < plan->depth) {
 			ret = submit(client, client->descs, count, err);
 			count = describe(client);
 			continue;
 		}
-		ret = await_completion(dialogue, err);
-		histogram_add(&client->latencies, np_now() - dialogue->user_data);
+		ret = await_completion(rpc, err);
+		histogram_add(&client->latencies, np_now() - rpc->user_data);
 		cli_progress(min_u64(client->latencies.count * plan->batch * plan->block,
 				     plan->bytes),
 			     plan->bytes);
@@ -144,7 +144,7 @@ static int measure(struct client *client, struct netpath_error *err)
 		return ret;
 	bench_read_meters(bench);
 	report_set_latencies(&bench->report, &client->latencies);
-	return bench_say_report(bench, err) ?: bench_hear_report(bench, err);
+	return bench_send_report(bench, err) ?: bench_receive_report(bench, err);
 }
 
 int bench_client(struct bench *bench, struct netpath_error *err)
@@ -168,7 +168,7 @@ int bench_client(struct bench *bench, struct netpath_error *err)
 	if (!ret)
 		ret = bench_verify(bench, err);
 	if (!ret)
-		ret = bench_say(bench, BENCH_PASSED, err);
+		ret = cli_rpc_send(&bench->rpc, BENCH_PASSED, NULL, 0, err);
 	netpath_remote_key_free(client->key);
 	free(client);
 	return ret;

@@ -128,13 +128,12 @@ static int parse(struct bench *bench, int argc, char **argv)
 
 int bench_take_part(struct bench *bench, struct netpath_error *err)
 {
-	int ret = transfer_options_open(&bench->options, &bench->dialogue.ctx, err);
+	int ret = transfer_options_open(&bench->options, &bench->rpc.ctx, err);
 
 	if (ret)
 		return ret;
 	ret = bench->serves ? bench_server(bench, err) : bench_client(bench, err);
-	dialogue_finish(&bench->dialogue, ret ? err : NULL);
-	netpath_ctx_destroy(bench->dialogue.ctx);
+	cli_rpc_close(&bench->rpc, ret ? err : NULL);
 	layout_free(&bench->layout);
 	return ret;
 }

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include "cli/bench/plan.h"
-#include "session/wire.h"
 
 #define GiB (1024 * MiB)
 
@@ -90,32 +89,30 @@ int plan_complete(struct plan *plan, struct netpath_error *err)
 	return check(plan, err);
 }
 
-void plan_encode(const struct plan *plan, struct remark *remark)
+void plan_encode(const struct plan *plan, u8 body[PLAN_BYTES])
 {
-	const u64 fields[] = { plan->block, plan->batch, plan->depth, plan->region, plan->bytes };
-	u8 *at = remark->bytes;
+	const u64 fields[] = { plan->block,  plan->batch, plan->depth,
+			       plan->region, plan->bytes, plan->seed };
+	u8 flags = (plan->read ? FLAG_READ : 0) | (plan->scatter ? FLAG_SCATTER : 0) |
+		   (plan->verify ? FLAG_VERIFY : 0);
 
-	remark->first = (plan->read ? FLAG_READ : 0) | (plan->scatter ? FLAG_SCATTER : 0) |
-			(plan->verify ? FLAG_VERIFY : 0);
-	remark->second = plan->seed;
+	np_put(&body, flags, 1);
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
-		np_put(&at, fields[i], 8);
-	remark->length = at - remark->bytes;
+		np_put(&body, fields[i], 8);
 }
 
-int plan_decode(struct plan *plan, const struct remark *remark, struct netpath_error *err)
+int plan_decode(struct plan *plan, struct np_reader body, struct netpath_error *err)
 {
-	u64 *fields[] = { &plan->block, &plan->batch, &plan->depth, &plan->region, &plan->bytes };
-	struct np_reader reader = { remark->bytes, remark->length };
+	u64 *fields[] = { &plan->block,	 &plan->batch, &plan->depth,
+			  &plan->region, &plan->bytes, &plan->seed };
+	u64 flags = np_get(&body, 1);
 
-	plan->read = remark->first & FLAG_READ;
-	plan->scatter = remark->first & FLAG_SCATTER;
-	plan->verify = remark->first & FLAG_VERIFY;
-	plan->seed = remark->second;
+	plan->read = flags & FLAG_READ;
+	plan->scatter = flags & FLAG_SCATTER;
+	plan->verify = flags & FLAG_VERIFY;
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
-		*fields[i] = np_get(&reader, 8);
-	if (reader.bad || reader.left ||
-	    remark->first & ~(u64)(FLAG_READ | FLAG_SCATTER | FLAG_VERIFY))
+		*fields[i] = np_get(&body, 8);
+	if (body.bad || body.left || flags & ~(u64)(FLAG_READ | FLAG_SCATTER | FLAG_VERIFY))
 		return np_fail(
 			err, -EPROTO,
 			"the client asks for an unknown workload; run the same release at both ends");

@@ -3,9 +3,10 @@
 #ifndef NP_BENCH_PLAN_H
 #define NP_BENCH_PLAN_H
 
-#include "cli/dialogue.h"
+#include "cli/outcome.h"
 
 #define PLAN_MAX_DEPTH 1024
+#define PLAN_BYTES     (1 + 6 * sizeof(u64))
 
 struct plan {
 	u64 block; /* bytes in a descriptor */
@@ -38,8 +39,8 @@ static inline u64 plan_transfers(const struct plan *plan)
 /* Choose what the user left at 0, and check the whole. */
 int plan_complete(struct plan *plan, struct netpath_error *err);
 
-void plan_encode(const struct plan *plan, struct remark *remark);
+void plan_encode(const struct plan *plan, u8 body[PLAN_BYTES]);
 /* Trusts nothing: a plan that passes is safe to follow. */
-int plan_decode(struct plan *plan, const struct remark *remark, struct netpath_error *err);
+int plan_decode(struct plan *plan, struct np_reader body, struct netpath_error *err);
 
 #endif

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include "cli/bench/report.h"
-#include "session/wire.h"
 
 static const struct {
 	const char *name;
@@ -17,28 +16,23 @@ void report_set_latencies(struct bench_report *report, const struct histogram *l
 		report->latency_ns[i] = histogram_percentile(latencies, percentiles[i].permille);
 }
 
-void report_encode(const struct bench_report *report, struct remark *remark)
+void report_encode(const struct bench_report *report, u8 body[REPORT_BYTES])
 {
-	u8 *at = remark->bytes;
-
-	remark->first = report->client_cpu_ns;
-	remark->second = report->server_cpu_ns;
-	np_put(&at, report->elapsed_ns, 8);
+	np_put(&body, report->client_cpu_ns, 8);
+	np_put(&body, report->server_cpu_ns, 8);
+	np_put(&body, report->elapsed_ns, 8);
 	for (int i = 0; i < NR_PERCENTILES; i++)
-		np_put(&at, report->latency_ns[i], 8);
-	remark->length = at - remark->bytes;
+		np_put(&body, report->latency_ns[i], 8);
 }
 
-bool report_decode(struct bench_report *report, const struct remark *remark)
+bool report_decode(struct bench_report *report, struct np_reader body)
 {
-	struct np_reader reader = { remark->bytes, remark->length };
-
-	report->client_cpu_ns = remark->first;
-	report->server_cpu_ns = remark->second;
-	report->elapsed_ns = np_get(&reader, 8);
+	report->client_cpu_ns = np_get(&body, 8);
+	report->server_cpu_ns = np_get(&body, 8);
+	report->elapsed_ns = np_get(&body, 8);
 	for (int i = 0; i < NR_PERCENTILES; i++)
-		report->latency_ns[i] = np_get(&reader, 8);
-	return !reader.bad && report->elapsed_ns;
+		report->latency_ns[i] = np_get(&body, 8);
+	return !body.bad && report->elapsed_ns;
 }
 
 static double seconds_per_gib(u64 cpu_ns, const struct plan *plan)

@@ -7,6 +7,7 @@
 #include "cli/bench/plan.h"
 
 #define NR_PERCENTILES 5
+#define REPORT_BYTES   ((3 + NR_PERCENTILES) * sizeof(u64))
 
 struct bench_report {
 	u64 elapsed_ns;
@@ -17,8 +18,8 @@ struct bench_report {
 
 void report_set_latencies(struct bench_report *report, const struct histogram *latencies);
 
-void report_encode(const struct bench_report *report, struct remark *remark);
-bool report_decode(struct bench_report *report, const struct remark *remark);
+void report_encode(const struct bench_report *report, u8 body[REPORT_BYTES]);
+bool report_decode(struct bench_report *report, struct np_reader body);
 
 void report_print(const struct bench_report *report, const struct plan *plan,
 		  const struct outcome *outcome, bool as_json);

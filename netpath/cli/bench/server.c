@@ -4,16 +4,16 @@
 
 static int take_plan(struct bench *bench, struct netpath_error *err)
 {
-	struct dialogue *dialogue = &bench->dialogue;
+	struct cli_rpc *rpc = &bench->rpc;
 	char asked[CLI_SIZE_TEXT], allowed[CLI_SIZE_TEXT];
-	struct remark remark;
+	struct np_reader body;
 	int ret;
 
-	ret = transfer_options_listen(&bench->options, dialogue->ctx, bench->address, err);
+	ret = transfer_options_listen(&bench->options, rpc->ctx, bench->address, err);
 	if (!ret)
-		ret = dialogue_accept(dialogue, BENCH_PLAN, &remark, err);
+		ret = cli_rpc_accept(rpc, BENCH_PLAN, &body, err);
 	if (!ret)
-		ret = plan_decode(&bench->plan, &remark, err);
+		ret = plan_decode(&bench->plan, body, err);
 	if (ret || bench->plan.region <= bench->max_region)
 		return ret;
 	return np_fail(
@@ -25,9 +25,9 @@ static int take_plan(struct bench *bench, struct netpath_error *err)
 
 static int offer_region(struct bench *bench, struct netpath_error *err)
 {
-	struct netpath_key_opts opts = { .size = sizeof(opts), .peer = bench->dialogue.peer };
+	struct netpath_key_opts opts = { .size = sizeof(opts), .peer = bench->rpc.peer };
 	u32 right = bench->plan.read ? NETPATH_KEY_READ : NETPATH_KEY_WRITE;
-	struct remark remark = { .type = BENCH_KEY };
+	u8 blob[NETPATH_MAX_BLOB];
 	struct netpath_key *key;
 	int ret;
 
@@ -36,24 +36,23 @@ static int offer_region(struct bench *bench, struct netpath_error *err)
 		ret = netpath_key_create(bench->region, right, &opts, &key, err);
 	if (ret)
 		return ret;
-	remark.length = netpath_key_export(key, remark.bytes, sizeof(remark.bytes));
-	return dialogue_say(&bench->dialogue, &remark, err);
+	return cli_rpc_send(&bench->rpc, BENCH_KEY, blob,
+			    netpath_key_export(key, blob, sizeof(blob)), err);
 }
 
 static int measure(struct bench *bench, struct netpath_error *err)
 {
-	struct remark remark;
 	int ret;
 
-	ret = dialogue_expect(&bench->dialogue, BENCH_WARM, &remark, err);
+	ret = cli_rpc_expect(&bench->rpc, BENCH_WARM, NULL, err);
 	if (!ret)
 		ret = bench_forget_warm_up(bench, err);
 	if (ret)
 		return ret;
 	bench_start_meters(bench);
-	ret = bench_say(bench, BENCH_START, err);
+	ret = cli_rpc_send(&bench->rpc, BENCH_START, NULL, 0, err);
 	if (!ret)
-		ret = bench_hear_report(bench, err);
+		ret = bench_receive_report(bench, err);
 	if (!ret)
 		bench_read_meters(bench);
 	return ret;
@@ -61,7 +60,6 @@ static int measure(struct bench *bench, struct netpath_error *err)
 
 int bench_server(struct bench *bench, struct netpath_error *err)
 {
-	struct remark remark;
 	int ret;
 
 	ret = take_plan(bench, err);
@@ -72,8 +70,8 @@ int bench_server(struct bench *bench, struct netpath_error *err)
 	if (!ret)
 		ret = bench_verify(bench, err);
 	if (!ret)
-		ret = bench_say_report(bench, err);
+		ret = bench_send_report(bench, err);
 	if (!ret)
-		ret = dialogue_expect(&bench->dialogue, BENCH_PASSED, &remark, err);
+		ret = cli_rpc_expect(&bench->rpc, BENCH_PASSED, NULL, err);
 	return ret;
 }

@@ -26,7 +26,7 @@ int bench_prepare(struct bench *bench, struct netpath_error *err)
 	char size[CLI_SIZE_TEXT];
 	int ret;
 
-	ret = netpath_region_alloc(bench->dialogue.ctx, bench->plan.region, bench->region_flags,
+	ret = netpath_region_alloc(bench->rpc.ctx, bench->plan.region, bench->region_flags,
 				   &bench->region, err);
 	if (ret)
 		return np_fail(err, ret, "cannot allocate a --region of %s: %s",
@@ -47,7 +47,7 @@ int bench_forget_warm_up(struct bench *bench, struct netpath_error *err)
 void bench_start_meters(struct bench *bench)
 {
 	bench->stats_at_start.size = sizeof(bench->stats_at_start);
-	netpath_ctx_get_stats(bench->dialogue.ctx, &bench->stats_at_start);
+	netpath_ctx_get_stats(bench->rpc.ctx, &bench->stats_at_start);
 	bench->cpu_ns_at_start = cpu_ns();
 }
 
@@ -60,7 +60,7 @@ void bench_read_meters(struct bench *bench)
 		report->server_cpu_ns = used;
 	else
 		report->client_cpu_ns = used;
-	outcome_collect(&bench->outcome, &bench->dialogue, is_source(bench), bench->plan.bytes,
+	outcome_collect(&bench->outcome, &bench->rpc, is_source(bench), bench->plan.bytes,
 			report->elapsed_ns);
 	outcome_exclude(&bench->outcome, &bench->stats_at_start);
 }
@@ -71,25 +71,20 @@ int bench_verify(struct bench *bench, struct netpath_error *err)
 				 0;
 }
 
-int bench_say(struct bench *bench, int type, struct netpath_error *err)
+int bench_send_report(struct bench *bench, struct netpath_error *err)
 {
-	return dialogue_say(&bench->dialogue, &(struct remark){ .type = type }, err);
+	u8 body[REPORT_BYTES];
+
+	report_encode(&bench->report, body);
+	return cli_rpc_send(&bench->rpc, BENCH_REPORT, body, sizeof(body), err);
 }
 
-int bench_say_report(struct bench *bench, struct netpath_error *err)
+int bench_receive_report(struct bench *bench, struct netpath_error *err)
 {
-	struct remark remark = { .type = BENCH_REPORT };
+	struct np_reader body;
+	int ret = cli_rpc_expect(&bench->rpc, BENCH_REPORT, &body, err);
 
-	report_encode(&bench->report, &remark);
-	return dialogue_say(&bench->dialogue, &remark, err);
-}
-
-int bench_hear_report(struct bench *bench, struct netpath_error *err)
-{
-	struct remark remark;
-	int ret = dialogue_expect(&bench->dialogue, BENCH_REPORT, &remark, err);
-
-	if (ret || report_decode(&bench->report, &remark))
+	if (ret || report_decode(&bench->report, body))
 		return ret;
-	return dialogue_out_of_turn(&bench->dialogue, err);
+	return cli_rpc_unexpected(&bench->rpc, err);
 }
