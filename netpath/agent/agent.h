@@ -27,7 +27,7 @@ struct agent {
 
 	struct policy policy;
 	struct containers containers;
-	u32 nr_closing; /* atomic: ports whose queues are about to be free */
+	u32 nr_closing; /* atomic: clients whose queues are about to be free */
 	struct list_head clients; /* the main thread's */
 	u32 nr_clients;
 };
@@ -51,7 +51,7 @@ struct client {
 	bool dismissed;
 	struct np_selector selector;
 
-	/* Its port, while there is a @control. */
+	/* Its NIC, while there is a @control. */
 	struct np_nic_control *control;
 	struct container *container; /* NULL in the agent's own namespace */
 	struct np_netlink diag;
@@ -87,11 +87,11 @@ void client_tend(struct client *client);
 /* Takes all that it holds away. */
 void client_dismiss(struct client *client);
 
-/* port.c */
+/* nic.c */
 handler_fn handle_probe, handle_open, handle_close, handle_claim, handle_bind, handle_unbind;
 handler_fn handle_alloc_failures, handle_attach, handle_detach;
-/* Does nothing without a port. */
-int port_close(struct client *client, struct netpath_error *err);
+/* Does nothing without a NIC. */
+int client_close_nic(struct client *client, struct netpath_error *err);
 
 /* lanes.c */
 handler_fn handle_add_lane, handle_remove_lane, handle_steer, handle_unsteer, handle_check_lane;

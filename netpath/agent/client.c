@@ -11,13 +11,13 @@
 
 #define MAX_CLIENTS 1024
 
-/* How long a client without a port or a selector may be silent. */
+/* How long a client without a NIC or a selector may be silent. */
 #define SILENCE_MS 10000
 
 enum {
 	NEEDS_FD = 1 << 0,
-	NEEDS_PORT = 1 << 1,
-	NEEDS_QUEUE = 1 << 2 | NEEDS_PORT,
+	NEEDS_NIC = 1 << 1,
+	NEEDS_QUEUE = 1 << 2 | NEEDS_NIC,
 	NEEDS_ADMIN = 1 << 3,
 };
 
@@ -27,16 +27,16 @@ static const struct operation {
 } operations[NP_AGENT_NR_OPS] = {
 	[NP_AGENT_PROBE] = { handle_probe },
 	[NP_AGENT_OPEN] = { handle_open },
-	[NP_AGENT_CLOSE] = { handle_close, NEEDS_PORT },
-	[NP_AGENT_CLAIM] = { handle_claim, NEEDS_PORT },
+	[NP_AGENT_CLOSE] = { handle_close, NEEDS_NIC },
+	[NP_AGENT_CLAIM] = { handle_claim, NEEDS_NIC },
 	[NP_AGENT_BIND] = { handle_bind, NEEDS_QUEUE | NEEDS_FD },
 	[NP_AGENT_UNBIND] = { handle_unbind, NEEDS_QUEUE },
 	[NP_AGENT_ALLOC_FAILURES] = { handle_alloc_failures, NEEDS_QUEUE },
 	[NP_AGENT_ADD_LANE] = { handle_add_lane, NEEDS_QUEUE | NEEDS_FD },
-	[NP_AGENT_REMOVE_LANE] = { handle_remove_lane, NEEDS_PORT },
-	[NP_AGENT_STEER] = { handle_steer, NEEDS_PORT },
-	[NP_AGENT_UNSTEER] = { handle_unsteer, NEEDS_PORT },
-	[NP_AGENT_CHECK_LANE] = { handle_check_lane, NEEDS_PORT },
+	[NP_AGENT_REMOVE_LANE] = { handle_remove_lane, NEEDS_NIC },
+	[NP_AGENT_STEER] = { handle_steer, NEEDS_NIC },
+	[NP_AGENT_UNSTEER] = { handle_unsteer, NEEDS_NIC },
+	[NP_AGENT_CHECK_LANE] = { handle_check_lane, NEEDS_NIC },
 	[NP_AGENT_ADD_LISTENER] = { handle_add_listener, NEEDS_FD },
 	[NP_AGENT_SELECT] = { handle_select },
 	[NP_AGENT_ATTACH] = { handle_attach, NEEDS_ADMIN | NEEDS_FD },
@@ -68,8 +68,8 @@ static int dispatch(struct client *client, struct call *call)
 	if (needs(operation, NEEDS_FD) != (call->given >= 0))
 		return np_fail(err, -EBADF, "request %u takes %s descriptor", request->op,
 			       call->given < 0 ? "a" : "no");
-	if (needs(operation, NEEDS_PORT) && !client->control)
-		return np_fail(err, -EINVAL, "request %u needs an open port", request->op);
+	if (needs(operation, NEEDS_NIC) && !client->control)
+		return np_fail(err, -EINVAL, "request %u needs an open NIC", request->op);
 	if (needs(operation, NEEDS_QUEUE) &&
 	    !np_direct_binding(np_local_control_of(client->control), request->queue))
 		return np_fail(err, -EACCES, "queue %u is not this worker's", request->queue);
@@ -153,7 +153,7 @@ void client_dismiss(struct client *client)
 		shutdown(client->fd, SHUT_RDWR);
 	client->dismissed = true;
 	np_selector_close(&client->selector);
-	if (port_close(client, &err))
+	if (client_close_nic(client, &err))
 		np_log(&client->agent->log, NETPATH_LOG_WARNING,
 		       "a NIC was not restored (%s); 'netpath doctor --fix' tries again",
 		       err.message);
@@ -170,10 +170,10 @@ static void *run_client(void *data)
 {
 	struct client *client = data;
 	int process = np_socket_get(client->fd, SOL_SOCKET, NP_SO_PEERPIDFD);
-	struct call greeting = { .lent = -1 };
+	struct call welcome = { .lent = -1 };
 
 	np_socket_set(client->fd, SOL_SOCKET, NP_SO_PASSRIGHTS, 1);
-	if (!answer(client, &greeting, 0))
+	if (!answer(client, &welcome, 0))
 		while (await_request(client, process) && !serve_request(client))
 			;
 	client_dismiss(client);

@@ -113,7 +113,7 @@ static int catch_signals(struct netpath_error *err)
 	return fd < 0 ? np_fail_errno(err, "cannot catch signals") : fd;
 }
 
-/* Each port takes a dozen descriptors. */
+/* Each client with a NIC takes a dozen descriptors. */
 static void allow_more_files(void)
 {
 	struct rlimit limit;

@@ -80,7 +80,7 @@ static bool read_locks(struct locks *locks, const char *path)
 	return known;
 }
 
-static void tally(struct usage *usage, const struct np_journal *journal, const struct locks *locks)
+static void add_up(struct usage *usage, const struct np_journal *journal, const struct locks *locks)
 {
 	bool read = usage->state == USAGE_READ && usage->locks_known;
 
@@ -135,7 +135,7 @@ void usage_read(struct usage *usage, u64 cookie, int ifindex)
 		usage->state = snapshot(usage, &journal, &locks);
 	while (usage->state == USAGE_CHANGING && np_retry_until(deadline));
 	usage->set_up = !access(usage_path(usage, NP_MARK_SET_UP, path), F_OK);
-	tally(usage, &journal, &locks);
+	add_up(usage, &journal, &locks);
 	free(journal.rules);
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * A complete draft takes the target's place in one step, if nobody could tell it from
+ * A complete temporary file takes the target's place in one step, if nobody could tell it from
  * the old file but by its content. Otherwise it is copied into the old file, which
  * keeps its hard links, its owner and all else.
  */
@@ -50,7 +50,7 @@ static int cannot_take_data(const struct output_file *file, struct netpath_error
 	return np_fail(
 		err, np_errno(),
 		"cannot keep the data for %.200s in %.100s: %s; set TMPDIR to a directory with room",
-		file->name, file->draft.directory, np_strerror(errno));
+		file->name, file->temp.directory, np_strerror(errno));
 }
 
 static const char *directory_of(const char *path, char copy[PATH_MAX])
@@ -124,7 +124,7 @@ static int share_descriptor(int fd)
 	return -1;
 }
 
-static int open_draft(struct output_file *file, bool exists, struct netpath_error *err)
+static int open_temp(struct output_file *file, bool exists, struct netpath_error *err)
 {
 	const char *temporary = getenv("TMPDIR");
 	char copy[PATH_MAX];
@@ -140,7 +140,7 @@ static int open_draft(struct output_file *file, bool exists, struct netpath_erro
 	if (follow_links(file->name, file->target))
 		return explain(file, "create", err);
 	file->through_proc = !lstat(file->target, &link) && S_ISLNK(link.st_mode);
-	if (!draft_open(&file->draft, directory_of(file->target, copy)))
+	if (!temp_file_open(&file->temp, directory_of(file->target, copy)))
 		return 0;
 	if (!exists)
 		return explain(file, "create", err);
@@ -148,8 +148,8 @@ static int open_draft(struct output_file *file, bool exists, struct netpath_erro
 	/* /tmp is often memory. */
 	file->elsewhere = true;
 	if (temporary && *temporary ?
-		    draft_open(&file->draft, temporary) :
-		    draft_open(&file->draft, "/var/tmp") && draft_open(&file->draft, "/tmp"))
+		    temp_file_open(&file->temp, temporary) :
+		    temp_file_open(&file->temp, "/var/tmp") && temp_file_open(&file->temp, "/tmp"))
 		return cannot_take_data(file, err);
 	return 0;
 }
@@ -159,15 +159,15 @@ int output_file_open(struct output_file *file, const char *name, struct netpath_
 	int descriptor = descriptor_of(name);
 	struct stat old;
 
-	*file = (struct output_file){ .name = name, .stream = -1, .undo_to = -1, .draft.fd = -1 };
+	*file = (struct output_file){ .name = name, .stream = -1, .undo_to = -1, .temp.fd = -1 };
 	if (descriptor >= 0) {
 		file->stream = share_descriptor(descriptor);
 	} else if (stat(name, &old)) {
 		if (errno != ENOENT || !*name || name[strlen(name) - 1] == '/')
 			return explain(file, "create", err);
-		return open_draft(file, false, err);
+		return open_temp(file, false, err);
 	} else if (S_ISREG(old.st_mode)) {
-		return open_draft(file, true, err);
+		return open_temp(file, true, err);
 	} else {
 		file->stream = open(name, O_WRONLY | O_NOCTTY | O_CLOEXEC);
 	}
@@ -197,7 +197,7 @@ static int check_device_holds(int fd, u64 size)
 
 int output_file_reserve(struct output_file *file, u64 size, struct netpath_error *err)
 {
-	if (file->stream < 0 ? allocate(file->draft.fd, size) :
+	if (file->stream < 0 ? allocate(file->temp.fd, size) :
 			       check_device_holds(file->stream, size))
 		return cannot_take_data(file, err);
 	return 0;
@@ -218,7 +218,7 @@ static off_t length_if_appending(int fd)
 int output_file_write(struct output_file *file, const void *bytes, size_t length,
 		      struct netpath_error *err)
 {
-	struct pollfd out = { file->stream < 0 ? file->draft.fd : file->stream, POLLOUT };
+	struct pollfd out = { file->stream < 0 ? file->temp.fd : file->stream, POLLOUT };
 	const char *at = bytes;
 	int ret = 0;
 
@@ -281,13 +281,13 @@ static int overwrite(struct output_file *file, int fd, struct netpath_error *err
 	overlap = min_u64(old.st_size, size);
 
 	/* First all that takes more space, which can be undone. */
-	if (allocate(fd, size) || copy_range(file->draft.fd, fd, overlap, size) || flush(fd)) {
+	if (allocate(fd, size) || copy_range(file->temp.fd, fd, overlap, size) || flush(fd)) {
 		ret = explain(file, "write", err);
 		if (!ftruncate(fd, old.st_size))
 			futimens(fd, (struct timespec[]){ old.st_atim, old.st_mtim });
 		return ret;
 	}
-	if (copy_range(file->draft.fd, fd, 0, overlap) || ftruncate(fd, (off_t)size) || flush(fd))
+	if (copy_range(file->temp.fd, fd, 0, overlap) || ftruncate(fd, (off_t)size) || flush(fd))
 		return np_fail(
 			err, np_errno(),
 			"cannot write %.300s: %s; it is partly overwritten, so write it again",
@@ -297,7 +297,7 @@ static int overwrite(struct output_file *file, int fd, struct netpath_error *err
 
 static int sync_directory(const struct output_file *file, struct netpath_error *err)
 {
-	int fd = open(file->draft.directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC), ret = 0;
+	int fd = open(file->temp.directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC), ret = 0;
 
 	/* A directory may be writable and not readable. */
 	if (fd < 0)
@@ -309,7 +309,7 @@ static int sync_directory(const struct output_file *file, struct netpath_error *
 }
 
 /* The target is looked at anew, since the wait for the data may have been long. */
-static int commit_draft(struct output_file *file, struct netpath_error *err)
+static int commit_temp(struct output_file *file, struct netpath_error *err)
 {
 	bool exists, replaces;
 	sigset_t all, before;
@@ -320,10 +320,10 @@ static int commit_draft(struct output_file *file, struct netpath_error *err)
 	if (exists ? faccessat(AT_FDCWD, file->target, W_OK, AT_EACCESS) : errno != ENOENT)
 		return explain(file, "write", err);
 	replaces = !file->elsewhere && (!exists || (S_ISREG(old.st_mode) && old.st_nlink == 1 &&
-						    !draft_imitate(&file->draft, file->target)));
-	if (flush(file->draft.fd))
+						    !temp_file_imitate(&file->temp, file->target)));
+	if (flush(file->temp.fd))
 		return cannot_take_data(file, err);
-	if (replaces && !draft_publish(&file->draft, file->target))
+	if (replaces && !temp_file_publish(&file->temp, file->target))
 		return sync_directory(file, err);
 	if (replaces && !exists)
 		return explain(file, "create", err);
@@ -347,7 +347,7 @@ static int commit_draft(struct output_file *file, struct netpath_error *err)
 int output_file_commit(struct output_file *file, struct netpath_error *err)
 {
 	if (file->stream < 0)
-		return commit_draft(file, err);
+		return commit_temp(file, err);
 	if (flush(file->stream))
 		return explain(file, "write", err);
 	file->undo_to = -1;
@@ -356,7 +356,7 @@ int output_file_commit(struct output_file *file, struct netpath_error *err)
 
 void output_file_close(struct output_file *file)
 {
-	draft_close(&file->draft);
+	temp_file_close(&file->temp);
 	if (file->stream < 0)
 		return;
 	/* Not if someone else has appended too. */

@@ -4,7 +4,7 @@
 #define NP_OUTPUT_FILE_H
 
 #include "base/error.h"
-#include "cli/draft.h"
+#include "cli/temp_file.h"
 
 struct output_file {
 	const char *name; /* as the user gave it */
@@ -14,11 +14,11 @@ struct output_file {
 	int stream; /* or -1 */
 	off_t undo_to; /* the length of the file behind it before we appended, or -1 */
 
-	/* Anything else gets it from a draft, once that is complete. */
-	struct draft draft;
+	/* Anything else gets it from a temporary file, once that is complete. */
+	struct temp_file temp;
 	char target[PATH_MAX]; /* @name, past its symbolic links */
 	bool through_proc; /* the target is a link to what another process has open */
-	bool elsewhere; /* the draft could not be in the target's directory */
+	bool elsewhere; /* the temporary file could not be in the target's directory */
 };
 
 /* "-" is standard output. Close the file even if this fails. */

@@ -234,7 +234,7 @@ on_a_small_disk() {
 	out=/proc/$holder_pid/root$out
 }
 
-# The first does not fit at all. The second fits as a draft, but not once more in the file.
+# The first does not fit at all. The second fits as a temporary file, but not once more in the file.
 full_disk() {
 	local size
 
@@ -248,15 +248,15 @@ full_disk() {
 	done
 }
 
-draft_is_private() {
-	expect_eq "the draft's folder" "$(stat -c '%F %a' "$out"/.netpath-*)" "directory 700"
+temp_file_is_private() {
+	expect_eq "its folder" "$(stat -c '%F %a' "$out"/.netpath-*)" "directory 700"
 }
 
-named_drafts() {
+named_temp_files() {
 	drop_privileges
 	at_receiver=("$refuse" tmpfile "${at_receiver[@]}")
 	start_recv "$file"
-	fail_midway draft_is_private
+	fail_midway temp_file_is_private
 	only_the_file_is_left
 	start_recv "$file"
 	kill -KILL "$recv_pid"
@@ -319,7 +319,7 @@ folder_case "a file in a read-only folder is written" read_only_folder
 folder_case "an error of fsync fails both ends" late_error fsync "No space left"
 folder_case "an error of close fails both ends" late_error close "quota exceeded"
 folder_case "a full disk fails both ends and harms nothing" full_disk
-folder_case "a draft that needs a name is private, and never stays" named_drafts
+folder_case "a temporary file that needs a name is private, and never stays" named_temp_files
 folder_case "store get appends, but not to the store" store_is_no_destination
 folder_case "store get and checkpoint restore keep JSON out of the data" json_stays_out
 folder_case "a descriptor that the user has not opened is refused" unopened_descriptors

@@ -136,7 +136,7 @@ TEST_F(host, link_width_and_speed)
 	EXPECT_TRUE(finds(self, check_pcie_link, STATUS_OK, "16 GT/s x16"));
 	set_link(self, SWITCH, "8.0 GT/s PCIe", "16");
 	EXPECT_TRUE(finds(self, check_pcie_link, STATUS_SLOW,
-			  "0000:01:00.0 (8 GT/s x16) carries 126 Gb/s, less than the port's 200"));
+			  "0000:01:00.0 (8 GT/s x16) carries 126 Gb/s, less than the NIC's 200"));
 	self->subject.megabits = 25000;
 	EXPECT_TRUE(finds(self, check_pcie_link, STATUS_OK, "16 GT/s x16"));
 	set_link(self, NIC, "16.0 GT/s PCIe", "8");

@@ -52,7 +52,7 @@ struct cat {
 	struct np_link link;
 	struct np_device device;
 	/* Bytes pass through here if the CPU cannot use the dma-buf directly. */
-	struct np_buffer stage;
+	struct np_buffer bounce;
 	struct np_job job;
 	int stream; /* where the payload comes from, or goes */
 	struct cat_totals totals;

@@ -97,10 +97,10 @@ static int play_role(struct cat *cat, struct netpath_error *err)
 	if (ret)
 		return ret;
 	cat->job.device = &cat->device;
-	ret = np_buffer_alloc(&cat->stage, &cat->device, CAT_BATCH, NP_FOR_STAGING, err);
+	ret = np_buffer_alloc(&cat->bounce, &cat->device, CAT_BATCH, NP_FOR_STAGING, err);
 	if (!ret) {
 		ret = roles[cat->options.role](cat, err);
-		np_buffer_free(&cat->stage);
+		np_buffer_free(&cat->bounce);
 	}
 	np_job_free(&cat->job);
 	np_device_close(&cat->device);

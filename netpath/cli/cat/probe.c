@@ -2,7 +2,7 @@
 /* Without addresses: do all that a listener does to the NIC, and undo it. */
 #include <stdio.h>
 
-#include "cli/cat/inlet.h"
+#include "cli/cat/listener.h"
 #include "cli/json.h"
 
 struct findings {
@@ -39,14 +39,14 @@ static void print_text(const struct cat *cat, const struct findings *found)
 int cat_probe(struct cat *cat, struct netpath_error *err)
 {
 	struct findings found;
-	struct inlet inlet;
-	int ret = inlet_open(&inlet, cat, err);
+	struct listener listener;
+	int ret = listener_open(&listener, cat, err);
 
 	if (ret)
 		return ret;
-	found.first_queue = inlet.pools->queue;
-	found.page_size = inlet.page_size;
-	ret = inlet_close(&inlet, 0, err);
+	found.first_queue = listener.pools->queue;
+	found.page_size = listener.page_size;
+	ret = listener_close(&listener, 0, err);
 	if (ret)
 		return ret;
 

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* The listener: accept one connection, and print or validate it a batch at a time. */
+/* The receiving end: accept one connection, and print or validate it a batch at a time. */
 #include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/socket.h"
-#include "cli/cat/inlet.h"
+#include "cli/cat/listener.h"
 #include "cli/cat/pattern.h"
 #include "nic/devmem.h"
 #include "path/devmem/devmem.h"
@@ -15,7 +15,7 @@
 
 struct receiver {
 	struct cat *cat;
-	struct inlet inlet;
+	struct listener listener;
 	int fd;
 	union np_address peer;
 	struct pattern pattern;
@@ -43,15 +43,15 @@ static void bound_receive_buffer(int fd, u64 room)
 		np_socket_set(fd, SOL_SOCKET, SO_RCVBUF, size);
 }
 
-static int start_listening(const struct inlet *inlet, struct netpath_error *err)
+static int start_listening(const struct listener *listener, struct netpath_error *err)
 {
 	char text[NP_ADDRESS_TEXT];
 
-	np_address_format(&inlet->rule.local, text);
-	bound_receive_buffer(inlet->fd, inlet->room);
-	if (listen(inlet->fd, 1))
+	np_address_format(&listener->rule.local, text);
+	bound_receive_buffer(listener->fd, listener->room);
+	if (listen(listener->fd, 1))
 		return np_fail_errno(err, "cannot listen on %s", text);
-	if (!np_address_port(&inlet->cat->options.server) || isatty(STDERR_FILENO))
+	if (!np_address_port(&listener->cat->options.server) || isatty(STDERR_FILENO))
 		fprintf(stderr, "netpath: listening on %s\n", text);
 	return 0;
 }
@@ -62,7 +62,7 @@ static int accept_peer(struct receiver *rx, struct netpath_error *err)
 	int ret;
 
 	do {
-		ret = cat_wait(rx->inlet.fd, POLLIN, options->idle_ms, err);
+		ret = cat_wait(rx->listener.fd, POLLIN, options->idle_ms, err);
 		if (ret == -ETIMEDOUT)
 			return np_fail(
 				err, ret,
@@ -70,14 +70,14 @@ static int accept_peer(struct receiver *rx, struct netpath_error *err)
 				options->idle_ms / 1e3);
 		if (ret)
 			return ret;
-		rx->fd = np_socket_accept(rx->inlet.fd);
+		rx->fd = np_socket_accept(rx->listener.fd);
 	} while (rx->fd == -EAGAIN || rx->fd == -ECONNABORTED);
 	if (rx->fd < 0)
 		return np_fail(err, rx->fd, "cannot accept a connection: %s", np_strerror(rx->fd));
 
 	/* Refuse later senders, who would think that their bytes had been read. */
-	shutdown(rx->inlet.fd, SHUT_RDWR);
-	inlet_narrow(&rx->inlet, rx->fd);
+	shutdown(rx->listener.fd, SHUT_RDWR);
+	listener_narrow(&rx->listener, rx->fd);
 	np_socket_keep_alive(rx->fd, options->timeout_ms);
 	np_address_remote(rx->fd, &rx->peer);
 	np_address_format(&rx->peer, rx->cat->totals.peer);
@@ -96,18 +96,18 @@ static void add_part(struct receiver *rx, char *bytes, size_t length)
 }
 
 /* With its first fragment. Nothing can be sent again, so a failure ends the stream. */
-static int prove_pool(struct receiver *rx, struct inlet_pool *pool,
+static int prove_pool(struct receiver *rx, struct listener_pool *pool,
 		      const struct np_fragment *fragment, struct netpath_error *err)
 {
 	struct cat *cat = rx->cat;
-	struct np_copy copy = { &pool->buffer, &cat->stage, fragment->offset, rx->staged,
+	struct np_copy copy = { &pool->buffer, &cat->bounce, fragment->offset, rx->staged,
 				fragment->length };
 	int ret = np_job_add(&cat->job, &copy) ? np_fail_nomem(err) : cat_run_copies(cat, err);
 
 	if (ret)
 		return ret;
-	pool->proven = !inlet_is_unwritten(&rx->inlet, fragment->offset,
-					   cat->stage.addr + rx->staged, fragment->length);
+	pool->proven = !listener_is_unwritten(&rx->listener, fragment->offset,
+					      cat->bounce.addr + rx->staged, fragment->length);
 	if (pool->proven)
 		return 0;
 	if (fragment->length < sizeof(u32))
@@ -121,10 +121,11 @@ static int prove_pool(struct receiver *rx, struct inlet_pool *pool,
 static int add_device_bytes(struct receiver *rx, const struct np_fragment *fragment,
 			    struct netpath_error *err)
 {
-	struct inlet_pool *found = inlet_find(&rx->inlet, fragment->dmabuf_id);
+	struct listener_pool *found = listener_find(&rx->listener, fragment->dmabuf_id);
 	const struct np_buffer *pool = found ? &found->buffer : NULL;
 	struct cat *cat = rx->cat;
-	struct np_copy copy = { pool, &cat->stage, fragment->offset, rx->staged, fragment->length };
+	struct np_copy copy = { pool, &cat->bounce, fragment->offset, rx->staged,
+				fragment->length };
 	int ret;
 
 	if (!pool)
@@ -141,7 +142,7 @@ static int add_device_bytes(struct receiver *rx, const struct np_fragment *fragm
 		add_part(rx, pool->addr + fragment->offset, fragment->length);
 		return 0;
 	}
-	add_part(rx, cat->stage.addr + rx->staged, fragment->length);
+	add_part(rx, cat->bounce.addr + rx->staged, fragment->length);
 	rx->staged += fragment->length;
 	return np_job_add(&cat->job, &copy) ? np_fail_nomem(err) : 0;
 }
@@ -156,7 +157,7 @@ static int add_host_bytes(struct receiver *rx, const struct np_fragment *fragmen
 			err, -EIO,
 			"%u %s bytes at offset %llu missed the dma-buf, which -L forbids: %s",
 			fragment->length, linear ? "linear" : "ordinary", totals->bytes,
-			inlet_explain_miss(&rx->inlet, &rx->peer));
+			listener_explain_miss(&rx->listener, &rx->peer));
 	if (linear)
 		totals->linear_bytes += fragment->length;
 	else
@@ -253,7 +254,7 @@ static void warn_of_host_bytes(const struct receiver *rx)
 
 	if (missed)
 		fprintf(stderr, "netpath: warning: %llu of %llu bytes missed the dma-buf: %s\n",
-			missed, totals->bytes, inlet_explain_miss(&rx->inlet, &rx->peer));
+			missed, totals->bytes, listener_explain_miss(&rx->listener, &rx->peer));
 }
 
 static int serve(struct receiver *rx, struct netpath_error *err)
@@ -263,7 +264,7 @@ static int serve(struct receiver *rx, struct netpath_error *err)
 
 	if (cat->options.period)
 		pattern_init(&rx->pattern, cat->options.period);
-	ret = start_listening(&rx->inlet, err) ?: accept_peer(rx, err);
+	ret = start_listening(&rx->listener, err) ?: accept_peer(rx, err);
 	if (ret)
 		return ret;
 	cat->totals.started = np_now();
@@ -286,9 +287,9 @@ int cat_receive(struct cat *cat, struct netpath_error *err)
 	if (!rx)
 		return np_fail_nomem(err);
 	rx->cat = cat;
-	ret = inlet_open(&rx->inlet, cat, err);
+	ret = listener_open(&rx->listener, cat, err);
 	if (!ret)
-		ret = inlet_close(&rx->inlet, serve(rx, err), err);
+		ret = listener_close(&rx->listener, serve(rx, err), err);
 	free(rx);
 	return ret;
 }

@@ -106,8 +106,8 @@ static u64 space(const struct sender *tx)
 static int fill(struct sender *tx, struct netpath_error *err)
 {
 	struct cat *cat = tx->cat;
-	struct np_copy copy = { &cat->stage, &tx->ring, .dst_offset = tx->filled % tx->ring.size };
-	char *to = tx->ring.direct ? tx->ring.addr + copy.dst_offset : cat->stage.addr;
+	struct np_copy copy = { &cat->bounce, &tx->ring, .dst_offset = tx->filled % tx->ring.size };
+	char *to = tx->ring.direct ? tx->ring.addr + copy.dst_offset : cat->bounce.addr;
 	ssize_t length = read(cat->stream, to, space(tx));
 
 	if (length < 0 && errno != EAGAIN && errno != EINTR)
@@ -220,7 +220,7 @@ static int retire(struct sender *tx, struct netpath_error *err)
 /* A peer that answers would stop reading once nobody reads its answers. */
 static int discard_replies(struct sender *tx, struct netpath_error *err)
 {
-	ssize_t length = recv(tx->fd, tx->cat->stage.addr, CAT_BATCH, MSG_TRUNC);
+	ssize_t length = recv(tx->fd, tx->cat->bounce.addr, CAT_BATCH, MSG_TRUNC);
 
 	if (length < 0 && errno != EAGAIN && errno != EINTR)
 		return connection_lost(tx, np_errno(), err);
@@ -249,7 +249,7 @@ static int check_progress(struct sender *tx, struct netpath_error *err)
 	return 0;
 }
 
-static int step(struct sender *tx, struct netpath_error *err)
+static int sender_step(struct sender *tx, struct netpath_error *err)
 {
 	struct pollfd fds[] = {
 		{ tx->fd, (can_send(tx) ? POLLOUT : 0) | (tx->replies_ended ? 0 : POLLIN) },
@@ -282,7 +282,7 @@ static int send_stream(struct sender *tx, struct netpath_error *err)
 	ret = connect_to_server(tx, err);
 	cat->totals.started = np_now();
 	while (!ret && !(tx->input_ended && tx->retired == tx->filled))
-		ret = step(tx, err);
+		ret = sender_step(tx, err);
 	cat->totals.ended = np_now();
 	cat->totals.bytes = tx->retired;
 	np_socket_reset_on_close(tx->fd, ret);

@@ -3,7 +3,7 @@
 #include "cli/doctor/checks.h"
 #include "nic/agent.h"
 
-static int greet(struct netpath_error *err)
+static int try_agent(struct netpath_error *err)
 {
 	struct np_agent agent;
 	int ret = np_agent_connect(&agent, np_agent_path(), err);
@@ -15,7 +15,7 @@ static int greet(struct netpath_error *err)
 
 bool agent_admits_us(void)
 {
-	return !greet(NULL);
+	return !try_agent(NULL);
 }
 
 int agent_probe(const struct np_link *link, bool *leased, struct netpath_error *err)
@@ -37,7 +37,7 @@ int agent_probe(const struct np_link *link, bool *leased, struct netpath_error *
 void check_agent(struct report *report, const struct subject *subject)
 {
 	struct netpath_error err;
-	int ret = greet(&err);
+	int ret = try_agent(&err);
 
 	if (!ret)
 		report_add(report, STATUS_OK, "the agent at %s serves this user", np_agent_path());

@@ -63,7 +63,7 @@ static void check_bandwidth(struct report *report, const struct subject *subject
 		finding_fix(
 			report_add(
 				report, STATUS_SLOW,
-				"the link at %s (%g GT/s x%ld) carries %.0f Gb/s, less than the port's %g",
+				"the link at %s (%g GT/s x%ld) carries %.0f Gb/s, less than the NIC's %g",
 				pci_address(&at), link.gigatransfers, link.lanes,
 				pci_link_gigabits(&link), wire),
 			"use a slot whose whole path to the CPU is wider or faster");

@@ -12,8 +12,8 @@ int sampler_open(struct sampler *sampler, bool trace, struct netpath_error *err)
 	ret = np_bpf_level(&level, err);
 	if (ret)
 		return ret;
-	if (np_bpf_check_level(NP_BPF_ALL, &sampler->no_census) ||
-	    census_open(&sampler->census, &sampler->no_census))
+	if (np_bpf_check_level(NP_BPF_ALL, &sampler->no_iterator) ||
+	    socket_iter_open(&sampler->iterator, &sampler->no_iterator))
 		return 0;
 	if (trace && !objects_check_access(NULL))
 		np_tracer_open(&sampler->tracer, true, &sampler->no_tracer);
@@ -24,7 +24,7 @@ void sampler_close(struct sampler *sampler)
 {
 	snapshot_free(&sampler->latest);
 	np_tracer_close(sampler->tracer);
-	census_close(sampler->census);
+	socket_iter_close(sampler->iterator);
 }
 
 static void take(const struct sampler *sampler, struct snapshot *snapshot)
@@ -35,12 +35,12 @@ static void take(const struct sampler *sampler, struct snapshot *snapshot)
 	snapshot->taken_at = np_now();
 	if (!np_bpf_check_level(NP_BPF_GUARD, &missing[SOURCE_GUARDS]))
 		read_guards(snapshot, &missing[SOURCE_GUARDS]);
-	if (sampler->census) {
+	if (sampler->iterator) {
 		missing[SOURCE_TRACERS] = sampler->no_tracer;
-		read_tracers(snapshot, sampler->census, &missing[SOURCE_TRACERS]);
-		read_sockets(snapshot, sampler->census, &missing[SOURCE_SOCKETS]);
+		read_tracers(snapshot, sampler->iterator, &missing[SOURCE_TRACERS]);
+		read_sockets(snapshot, sampler->iterator, &missing[SOURCE_SOCKETS]);
 	} else {
-		missing[SOURCE_TRACERS] = missing[SOURCE_SOCKETS] = sampler->no_census;
+		missing[SOURCE_TRACERS] = missing[SOURCE_SOCKETS] = sampler->no_iterator;
 	}
 	join_flows(snapshot);
 	read_queues(snapshot, &missing[SOURCE_QUEUES]);

@@ -8,8 +8,8 @@
 #include "nic/bpf/tracer.h"
 
 struct sampler {
-	struct census_bpf *census; /* or NULL, because of @no_census */
-	struct netpath_error no_census;
+	struct socket_iter_bpf *iterator; /* or NULL, because of @no_iterator */
+	struct netpath_error no_iterator;
 	struct np_tracer *tracer; /* its own, or NULL */
 	struct netpath_error no_tracer;
 	struct snapshot latest;

@@ -8,7 +8,7 @@
 
 #include <net/if.h>
 
-#include "bpf/census.h"
+#include "bpf/socket_iter.h"
 #include "cli/stat/figures.h"
 #include "base/address.h"
 

@@ -3,13 +3,13 @@
  * A temporary file that no other user can open, and that vanishes however the process
  * ends. Calls return 0, or -1 with errno set.
  */
-#ifndef NP_DRAFT_H
-#define NP_DRAFT_H
+#ifndef NP_TEMP_FILE_H
+#define NP_TEMP_FILE_H
 
 #include <limits.h>
 #include <sys/types.h>
 
-struct draft {
+struct temp_file {
 	int fd; /* -1 unless it is open */
 	char directory[PATH_MAX];
 
@@ -21,13 +21,13 @@ struct draft {
 };
 
 /* It gets the owner, mode and ACL of any new file in @directory. */
-int draft_open(struct draft *draft, const char *directory);
+int temp_file_open(struct temp_file *temp, const char *directory);
 
 /* Take the owner, mode, ACL and extended attributes of @path; fails if any would differ. */
-int draft_imitate(struct draft *draft, const char *path);
+int temp_file_imitate(struct temp_file *temp, const char *path);
 
-/* Put the draft at @path, in its own directory, in one step. It stays open. */
-int draft_publish(struct draft *draft, const char *path);
-void draft_close(struct draft *draft);
+/* Put the temporary file at @path, in its own directory, in one step. It stays open. */
+int temp_file_publish(struct temp_file *temp, const char *path);
+void temp_file_close(struct temp_file *temp);
 
 #endif

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: (GPL-2.0 OR MIT) */
-/* What the iterators of census.bpf.c write. */
-#ifndef NP_BPF_CENSUS_H
-#define NP_BPF_CENSUS_H
+/* What the iterators of socket_iter.bpf.c write. */
+#ifndef NP_BPF_SOCKET_ITER_H
+#define NP_BPF_SOCKET_ITER_H
 
 #include "guard.h"
 #include "tokens.h"
 
 /* np_sockets writes one for each descriptor of a TCP connection. */
-struct np_census_socket {
+struct np_socket_record {
 	__u64 cookie;
 	__u64 tokens_held;
 	__u64 received; /* by TCP, in order */
@@ -20,8 +20,8 @@ struct np_census_socket {
 };
 
 /* np_books writes one for each socket that a tracer follows. It knows no process. */
-struct np_census_book {
-	struct np_census_socket socket;
+struct np_book_record {
+	struct np_socket_record socket;
 	struct np_token_counts counts;
 };
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Reading the tokens of sockets with the iterators of bpf/census.bpf.c. */
+/* Reading the tokens of sockets with the iterators of bpf/socket_iter.bpf.c. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -7,38 +7,38 @@
 #include "cli/stat/sources.h"
 #include "nic/bpf/loader.h"
 
-#include "census.skel.h"
+#include "socket_iter.skel.h"
 
-static int try_load(struct census_bpf **census, bool with_books)
+static int try_load(struct socket_iter_bpf **iterator, bool with_books)
 {
 	int ret;
 
-	*census = census_bpf__open();
-	if (!*census)
+	*iterator = socket_iter_bpf__open();
+	if (!*iterator)
 		return np_errno();
-	bpf_program__set_autoload((*census)->progs.np_books, with_books);
-	ret = census_bpf__load(*census);
+	bpf_program__set_autoload((*iterator)->progs.np_books, with_books);
+	ret = socket_iter_bpf__load(*iterator);
 	if (ret) {
-		census_bpf__destroy(*census);
-		*census = NULL;
+		socket_iter_bpf__destroy(*iterator);
+		*iterator = NULL;
 	}
 	return ret;
 }
 
 /* A kernel that refuses one iterator may still count the tokens that are held. */
-static int load(void *census)
+static int load(void *iterator)
 {
-	return try_load(census, true) ? try_load(census, false) : 0;
+	return try_load(iterator, true) ? try_load(iterator, false) : 0;
 }
 
-int census_open(struct census_bpf **census, struct netpath_error *err)
+int socket_iter_open(struct socket_iter_bpf **iterator, struct netpath_error *err)
 {
-	return np_bpf_check_tracing(err) ?: np_bpf_load(load, census, "the token census", err);
+	return np_bpf_check_tracing(err) ?: np_bpf_load(load, iterator, "the socket iterator", err);
 }
 
-void census_close(struct census_bpf *census)
+void socket_iter_close(struct socket_iter_bpf *iterator)
 {
-	census_bpf__destroy(census);
+	socket_iter_bpf__destroy(iterator);
 }
 
 /* @over is NULL for an iterator that takes no map. Returns NULL and sets errno on failure. */
@@ -72,8 +72,9 @@ static bool next_record(FILE *records, void *record, size_t size)
 
 static int finish(FILE *records, struct netpath_error *err)
 {
-	int ret = !records || ferror(records) ? np_fail_errno(err, "cannot run the token census") :
-						0;
+	int ret = !records || ferror(records) ?
+			  np_fail_errno(err, "cannot run the socket iterator") :
+			  0;
 
 	if (records)
 		fclose(records);
@@ -81,7 +82,7 @@ static int finish(FILE *records, struct netpath_error *err)
 }
 
 static struct flow *add_socket(struct snapshot *snapshot, enum source source,
-			       const struct np_census_socket *socket)
+			       const struct np_socket_record *socket)
 {
 	struct flow *flow = snapshot_add_flow(snapshot, source, socket->cookie);
 
@@ -96,16 +97,16 @@ static struct flow *add_socket(struct snapshot *snapshot, enum source source,
 	return flow;
 }
 
-static int read_books(struct snapshot *snapshot, struct census_bpf *census, int map,
+static int read_books(struct snapshot *snapshot, struct socket_iter_bpf *iterator, int map,
 		      struct netpath_error *err)
 {
 	union bpf_iter_link_info over;
-	struct np_census_book book;
+	struct np_book_record book;
 	FILE *records;
 
 	memset(&over, 0, sizeof(over));
 	over.map.map_fd = map;
-	records = iterate(census->progs.np_books, &over);
+	records = iterate(iterator->progs.np_books, &over);
 	while (records && next_record(records, &book, sizeof(book))) {
 		struct flow *flow = add_socket(snapshot, SOURCE_TRACERS, &book.socket);
 
@@ -119,13 +120,14 @@ static int read_books(struct snapshot *snapshot, struct census_bpf *census, int 
 	return finish(records, err);
 }
 
-int read_tracers(struct snapshot *snapshot, struct census_bpf *census, struct netpath_error *err)
+int read_tracers(struct snapshot *snapshot, struct socket_iter_bpf *iterator,
+		 struct netpath_error *err)
 {
 	int ret = objects_check_access(err);
 
 	if (ret)
 		return ret;
-	if (bpf_program__fd(census->progs.np_books) < 0)
+	if (bpf_program__fd(iterator->progs.np_books) < 0)
 		return np_fail(
 			err, -EPERM,
 			"this kernel refuses BPF iterators over socket storage; check its security policy");
@@ -136,20 +138,21 @@ int read_tracers(struct snapshot *snapshot, struct census_bpf *census, struct ne
 			ret = objects_other_release("a token tracer", err);
 		if (map < 0)
 			continue;
-		ret = read_books(snapshot, census, map, err) ?: ret;
+		ret = read_books(snapshot, iterator, map, err) ?: ret;
 		close(map);
 	}
 	return ret;
 }
 
-int read_sockets(struct snapshot *snapshot, struct census_bpf *census, struct netpath_error *err)
+int read_sockets(struct snapshot *snapshot, struct socket_iter_bpf *iterator,
+		 struct netpath_error *err)
 {
 	size_t nr_known = snapshot->nr_flows;
-	struct np_census_socket socket;
+	struct np_socket_record socket;
 	FILE *records;
 
 	snapshot_sort(snapshot);
-	records = iterate(census->progs.np_sockets, NULL);
+	records = iterate(iterator->progs.np_sockets, NULL);
 	while (records && next_record(records, &socket, sizeof(socket)))
 		if (socket.tokens_held || snapshot_find(snapshot, nr_known, socket.cookie))
 			add_socket(snapshot, SOURCE_SOCKETS, &socket);

@@ -119,7 +119,7 @@ int handle_open(struct client *client, struct call *call)
 	int ret;
 
 	if (client->control)
-		return np_fail(&call->err, -EALREADY, "this connection already has a port");
+		return np_fail(&call->err, -EALREADY, "this connection already has a NIC open");
 	ret = client->netns == client->agent->netns ? open_on_host(client, call) :
 						      open_in_container(client, call);
 	if (ret) {
@@ -132,7 +132,7 @@ int handle_open(struct client *client, struct call *call)
 	return 0;
 }
 
-int port_close(struct client *client, struct netpath_error *err)
+int client_close_nic(struct client *client, struct netpath_error *err)
 {
 	struct agent *agent = client->agent;
 	int ret;
@@ -152,7 +152,7 @@ int port_close(struct client *client, struct netpath_error *err)
 
 int handle_close(struct client *client, struct call *call)
 {
-	return port_close(client, &call->err);
+	return client_close_nic(client, &call->err);
 }
 
 int handle_claim(struct client *client, struct call *call)
@@ -163,13 +163,13 @@ int handle_claim(struct client *client, struct call *call)
 	int ret;
 
 	if (client->nr_queues == NP_MAX_POOLS)
-		return np_fail(&call->err, -EDQUOT, "a port has at most %d queues", NP_MAX_POOLS);
+		return np_fail(&call->err, -EDQUOT, "a client has at most %d queues", NP_MAX_POOLS);
 	while (__atomic_load_n(&agent->nr_closing, __ATOMIC_SEQ_CST) && np_retry_until(deadline))
 		;
 	ret = policy_charge(&agent->policy, client->peer.uid, QUEUES, &call->err);
 	if (ret)
 		return ret;
-	/* A claim that fails can hold its queue until the port closes, so the charge stays. */
+	/* A claim that fails can hold its queue until the client closes, so the charge stays. */
 	client->nr_queues++;
 	ret = client->control->ops->claim(client->control, &claim, &call->err);
 	call->reply.id = claim.queue;

@@ -12,7 +12,7 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
-#include "census.h"
+#include "socket_iter.h"
 
 #define AF_INET		 2
 #define AF_INET6	 10
@@ -213,7 +213,7 @@ static __always_inline void describe_flow(struct sock_common *common, struct np_
 	flow->remote[3] = BPF_CORE_READ(common, skc_daddr);
 }
 
-static __always_inline bool describe(struct sock *sk, struct np_census_socket *socket)
+static __always_inline bool describe(struct sock *sk, struct np_socket_record *socket)
 {
 	struct sock_common *common = &sk->__sk_common;
 	__u16 family = BPF_CORE_READ(common, skc_family), queue = NO_QUEUE_MAPPING;
@@ -250,7 +250,7 @@ static __always_inline __u32 pid_for_reader(struct task_struct *task)
 SEC("iter/task_file")
 int np_sockets(struct bpf_iter__task_file *ctx)
 {
-	struct np_census_socket record = {};
+	struct np_socket_record record = {};
 	struct task_struct *task = ctx->task;
 	struct file *file = ctx->file;
 	struct socket *socket;
@@ -276,7 +276,7 @@ SEC("iter/bpf_sk_storage_map")
 int np_books(struct bpf_iter__bpf_sk_storage_map *ctx)
 {
 	struct np_token_book *book = ctx->value;
-	struct np_census_socket socket = {};
+	struct np_socket_record socket = {};
 	struct sock *sk = ctx->sk;
 
 	if (!sk || !book || !describe(sk, &socket))
