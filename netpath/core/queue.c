@@ -106,15 +106,9 @@ static void settle_fd(struct netpath_queue *queue)
 static void note_taken(const struct netpath_event *taken)
 {
 	const struct np_event *event = container_of(taken, struct np_event, public);
-	struct netpath_peer *peer = taken->peer;
 
 	if (event->unread_bytes)
-		peer->unread_bytes -= event->unread_bytes;
-	if (taken->type != NETPATH_EVENT_MESSAGE)
-		return;
-	np_peer_lock(peer);
-	np_session_message_taken(&peer->session, taken->message_length);
-	np_peer_unlock(peer);
+		taken->peer->unread_bytes -= event->unread_bytes;
 }
 
 static int take(struct netpath_queue *queue, struct netpath_event **events, int capacity)
@@ -227,6 +221,11 @@ void netpath_event_free(struct netpath_event *taken)
 	event = container_of(taken, struct np_event, public);
 	if (event->loan)
 		np_loan_return(event->loan);
+	if (taken->type == NETPATH_EVENT_MESSAGE) {
+		np_peer_lock(taken->peer);
+		np_session_message_taken(&taken->peer->session, taken->message_length);
+		np_peer_unlock(taken->peer);
+	}
 	np_peer_put(taken->peer);
 	free(event);
 }

@@ -853,8 +853,8 @@ int64_t netpath_notify(struct netpath_peer *peer, const struct netpath_transfer_
  * in order, as NETPATH_EVENT_MESSAGE. One completes like any transfer, once it is in the
  * peer's queue, and fails only with the peer. It can be cancelled until it has begun.
  *
- * While 4 MiB of them lie unread at the peer, the next one waits here. A sender
- * that waits for completions therefore goes at the pace of its reader. A reader that takes
+ * While the peer has not freed the events of 4 MiB of them, the next one waits here. A sender
+ * that waits for completions therefore goes at the pace of its reader. A reader that frees
  * none for the timeout counts as making no progress.
  *
  * Context: Any thread; does not block.
