@@ -41,14 +41,14 @@ include selftests/vllm/build.mk
 include Documentation/build.mk
 
 deps:
-	@$(INSTALL_PACKAGES) $(BUILD_PACKAGES)
+	@$(INSTALL_PACKAGES) $(PYTHON_PACKAGES)
 
 clean:
 	rm -rf build
 
 define HELP
 all             the library, the command and the examples, in build/ (the default)
-deps            install the Debian packages that 'all' needs
+deps            install the Debian packages that 'all' and 'pip install .' need
 install         the library, headers, command, man pages and completion; takes PREFIX, DESTDIR
 install-dkms    the modules' source for DKMS, which looks for it under PREFIX=/usr
 deb             Debian packages of these, with a udev rule and systemd units, in build/deb/

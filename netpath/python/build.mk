@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The Python package: its wheel, its tests and the inference demo.
 
-PYTHON_PACKAGES := $(BUILD_PACKAGES) python3-venv
+PYTHON_PACKAGES := $(BUILD_PACKAGES) python3-dev python3-venv
 # venv LIST: where netpath/python/make-venv installs that list of requirements.
 venv = $(CACHE)/venv-$(shell sha256sum <$(1) | cut -c 1-12)
 WHEEL_REQUIREMENTS := netpath/python/requirements.txt
@@ -15,6 +15,18 @@ PIP_INSTALL = "$(WHEEL_VENV)/bin/pip" install -q --no-deps --root-user-action=ig
 PYTHON_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py))
 
 .PHONY: wheel wheel-site python-site test-python demo-llm demo-multi-turn demo-failover
+
+# The extension sees only the public headers. build_hook.py names those of the Python that runs pip.
+PYTHON_INCLUDE = $(shell /usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
+EXTENSION_SOURCES := $(wildcard netpath/python/native/*.c)
+EXTENSION_CPPFLAGS = -Inetpath/include -isystem '$(PYTHON_INCLUDE)' $(CPPFLAGS)
+
+$(call objects,$(EXTENSION_SOURCES)): private NP_CPPFLAGS = $(EXTENSION_CPPFLAGS)
+$(EXTENSION_SOURCES:%=build/tidy/%.stamp): private NP_CPPFLAGS = $(EXTENSION_CPPFLAGS)
+
+$(O)/python/_native.abi3.so: $(call objects,$(EXTENSION_SOURCES)) $(O)/libnetpath.a
+	@mkdir -p $(@D)
+	$(call show,LD,$@)$(LINK) -shared -Wl,--exclude-libs,ALL
 
 # auditwheel adds the shared libraries that a manylinux system need not have, and
 # NETPATH_WHEEL_BUNDLES their licences.

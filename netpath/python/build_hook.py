@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Puts the library, as the Makefile builds it, into the wheel."""
+"""Has the Makefile build the extension, which holds the library, and puts it in the wheel."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LIBRARY = "build/libnetpath.so"
+EXTENSION = "build/python/_native.abi3.so"
 
 
 def _output(*command: str) -> str:
@@ -41,16 +41,20 @@ class LibraryHook(BuildHookInterface):  # type: ignore[misc]
             sys.exit("netpath cannot be installed editable, since it holds a library; drop -e")
         if not shutil.which("make"):
             sys.exit("netpath needs make to build its library; install it, then run 'make deps'")
+        include = sysconfig.get_path("include")
+        if not os.path.exists(os.path.join(include, "Python.h")):
+            sys.exit(f"netpath needs Python.h in {include}; on Debian, run 'make deps'")
         # A make that started pip must not pass its own variables on.
         environment = {name: value for name, value in os.environ.items() if name != "MAKEFLAGS"}
-        command = ["make", "-s", f"-j{len(os.sched_getaffinity(0))}", "O=build", LIBRARY]
+        jobs = f"-j{len(os.sched_getaffinity(0))}"
+        command = ["make", "-s", jobs, "O=build", f"PYTHON_INCLUDE={include}", EXTENSION]
         if subprocess.call(command, cwd=self.root, env=environment):
             sys.exit("netpath cannot build its library; see above, and run 'make deps' on Debian")
 
-        library = os.path.realpath(os.path.join(self.root, LIBRARY))
-        build_data["force_include"][library] = "netpath/libnetpath.so"
+        library = os.path.join(self.root, EXTENSION)
+        build_data["force_include"][library] = "netpath/_native.abi3.so"
         if os.environ.get("NETPATH_WHEEL_BUNDLES"):
             build_data["extra_metadata"] |= _licences(library)
         build_data["pure_python"] = False
-        # With ctypes one wheel suits every Python.
-        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")
+        # As Py_LIMITED_API in native/native.h says.
+        build_data["tag"] = "cp310-abi3-" + sysconfig.get_platform().replace("-", "_")

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The linters. kmod/build.mk has those for the kernel.
 
-LINT_PACKAGES := clang-format clang-tidy shellcheck python3-venv libibverbs-dev librdmacm-dev
+LINT_PACKAGES := clang-format clang-tidy shellcheck python3-dev python3-venv libibverbs-dev librdmacm-dev
 PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2 numpy==2.4.6
 VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 

@@ -39,7 +39,7 @@ def key_to(region, **options):
 
 
 def busy(context):
-    """While this is held, Python takes none of the context's events, as under a busy GIL."""
+    """While this is held, no other thread handles the context's events, as under a busy GIL."""
     return context._engine.lock
 
 

@@ -3,11 +3,12 @@
 
 import asyncio
 import gc
+import os
 import weakref
 
 import numpy as np
 import pytest
-from support import LIMIT, noise
+from support import LIMIT, Pair, noise
 
 import netpath
 
@@ -62,6 +63,38 @@ def test_a_cancelled_receive_loses_nothing(pair):
     run(cancel_once_waiting(pair.to_a.receive_async()))
     pair.to_b.notify(b"kept")
     assert run(pair.to_a.receive_async()).data == b"kept"
+
+
+@pytest.mark.parametrize("what", ["peer", "context"])
+def test_closing_in_another_thread_ends_every_task(remote, what):
+    async def main():
+        _, transfer = remote.stuck_write()
+        waits = transfer, remote.peer.receive_async(), remote.peer.receive_message_async()
+        ends = asyncio.gather(*waits, return_exceptions=True)
+        await asyncio.sleep(0)
+        await asyncio.to_thread(getattr(remote, what).close)
+        return [type(end) for end in await ends]
+
+    first = netpath.PeerLostError if what == "peer" else netpath.ClosedError
+    assert run(main()) == [first, netpath.ClosedError, netpath.ClosedError]
+
+
+def test_neither_a_loop_nor_a_context_leaves_descriptors_in_the_other(pair):
+    async def talk(pair):
+        await asyncio.gather(pair.to_a.receive_async(), pair.to_b.notify(b""))
+
+    async def outlive_a_context():
+        with Pair() as own:
+            await talk(own)
+        await talk(pair)
+        await asyncio.sleep(0)
+        gc.collect()
+        return len(os.listdir("/proc/self/fd"))
+
+    async def twice():
+        return await outlive_a_context(), await outlive_a_context()
+
+    assert len({*run(twice()), *run(twice())}) == 1
 
 
 def test_a_dead_peer_raises_in_the_task(remote):

@@ -14,7 +14,7 @@ from support import LIMIT, busy, noise
 import netpath
 from netpath import kv
 from netpath.kv import _request
-from netpath.kv._channel import Kind, frame
+from netpath.kv._endpoint import Kind, notification_of, tag_of
 
 SHAPE = (8, 2, 4, 16)
 
@@ -86,7 +86,7 @@ def test_a_layer_is_usable_before_the_next_exists(ends):
 
 
 def test_requests_overlap_and_carry_long_metadata(ends):
-    lengths = (4081, 4082, 4083, 300_000)
+    lengths = (0, 1, 4097, 300_000)
 
     async def ask(block):
         incoming = ends.receiver.request([block], noise(lengths[block]).tobytes())
@@ -105,31 +105,54 @@ def test_requests_overlap_and_carry_long_metadata(ends):
     assert np.array_equal(ends.destinations[2][:4], ends.sources[2][:3:-1])
 
 
-def test_long_metadata_reaches_a_busy_end_whole(pair, ends):
-    question, answer = noise(15 << 20).tobytes(), noise(15 << 20, seed=1).tobytes()
-    with busy(pair.a):
-        incoming = ends.receiver.request([0], question)
-        ends.receiver._tell(Kind.CANCEL, 99).wait(LIMIT)
-    with ends.sender.accept(LIMIT) as outgoing, busy(pair.b):
-        ends.send(outgoing, [0], answer)
-        outgoing.wait(LIMIT)
-    assert (outgoing.metadata, incoming.wait(LIMIT).metadata) == (question, answer)
+def test_long_metadata_arrives_whole_while_the_other_end_does_not_look(ends):
+    texts = [noise(15 << 20, seed=seed).tobytes() for seed in range(3)]
+    incomings = [ends.receiver.request([block], text) for block, text in enumerate(texts)]
+    ends.receiver._tell(Kind.CANCEL, 99).wait(LIMIT)
+    for text in texts:
+        with ends.sender.accept(LIMIT) as outgoing:
+            assert outgoing.metadata == text
+            ends.send(outgoing, [0], text[::-1])
+    assert [incoming.wait(LIMIT).metadata[::-1] for incoming in incomings] == texts
 
 
-def test_what_a_busy_receiver_has_no_room_for_fails_at_both_ends(pair, ends):
-    metadata = noise(14 << 20).tobytes()
-    incomings = [ends.receiver.request([block]) for block in range(5)]
-    outgoings = [ends.sender.accept(LIMIT) for _ in incomings]
-    with busy(pair.b):
-        for outgoing in outgoings[:4]:
-            ends.send(outgoing, [0], metadata)
-            outgoing.wait(LIMIT)
-        with pytest.raises(netpath.Error, match="unread"):
-            ends.send(outgoings[4], [0], metadata)
-            outgoings[4].wait(LIMIT)
-    assert all(incoming.wait(LIMIT).metadata == metadata for incoming in incomings[:4])
-    with pytest.raises(netpath.PeerLostError, match="unread"):
+def test_requests_that_the_sender_has_no_room_for_fail_at_both_ends(ends):
+    incomings = [ends.receiver.request([block], bytes(14 << 20)) for block in range(5)]
+    with pytest.raises(netpath.PeerLostError):
         incomings[4].wait(LIMIT)
+    with pytest.raises(kv.ProtocolError, match="accept.. them sooner"):
+        ends.sender.accept(LIMIT)
+
+
+@pytest.mark.parametrize("ready_first", [False, True])
+def test_a_request_that_follows_a_stream_starts_only_when_that_is_ready(pair, ends, ready_first):
+    cache = ends.receiver._cache
+    keys = [region.create_key(write=True) for region in cache.regions]
+
+    def request(kind, number):
+        body = _request.encode(cache._layout, keys, np.zeros(1, np.uint64), b"%d" % number)
+        pair.to_a.send(body, tag=tag_of(kind, number)).wait(LIMIT)
+
+    if ready_first:
+        pair.to_a.notify(notification_of(Kind.READY, 3)).wait(LIMIT)
+    request(Kind.EARLY_REQUEST, 1)
+    pair.to_a.send(b"", tag=tag_of(Kind.CANCEL, 1))
+    request(Kind.REQUEST, 2)
+    request(Kind.EARLY_REQUEST, 3)
+    assert ends.sender.accept(LIMIT).metadata == b"2"
+    pair.to_a.notify(notification_of(Kind.READY, 1)).wait(LIMIT)
+    if not ready_first:
+        with pytest.raises(netpath.WaitTimeoutError):
+            ends.sender.accept(0.05)
+        pair.to_a.notify(notification_of(Kind.READY, 3))
+    assert ends.sender.accept(LIMIT).metadata == b"3"
+
+
+def test_a_request_that_cannot_follow_its_stream_is_withdrawn(ends):
+    with pytest.raises(netpath.UnsupportedError, match="no streams"):
+        ends.receiver.request([0], b"first", after=0)
+    ends.receiver.request([0], b"second")
+    assert ends.sender.accept(LIMIT).metadata == b"second"
 
 
 def test_a_failed_layer_reaches_the_receiver_though_the_sender_does_not_look(ends, caplog):
@@ -337,19 +360,24 @@ def test_a_layer_that_cannot_start_reaches_the_receiver_without_a_close(pair, er
     "message, reason",
     [
         (b"hello", "no KV message"),
-        (b"npkv\x02" + bytes(9), "version 2"),
-        (frame(99, 1, b""), "unknown kind"),
-        (frame(Kind.PART, 1, b"x"), "too short"),
-        (frame(Kind.REQUEST, 1, b""), "unexpected REQUEST"),
-        (frame(Kind.FINISH, 2, b""), "unexpected FINISH"),
-        (frame(Kind.LAYER, 1, struct.pack("<I", 3)), "does not exist"),
-        (frame(Kind.LAYER, 1, struct.pack("<I", 0)), "0 bytes of layer 0, not 128"),
+        (0, "no KV message"),
+        (tag_of(Kind.FINISH, 1) + (1 << 52), "version 3"),
+        (tag_of(15, 1), "unknown kind"),
+        (tag_of(Kind.REQUEST, 1), "unexpected REQUEST"),
+        (tag_of(Kind.LAYER, 1), "unexpected LAYER"),
+        (tag_of(Kind.FINISH, 2), "unexpected FINISH"),
+        (notification_of(Kind.FINISH, 1), "unexpected FINISH"),
+        (notification_of(Kind.LAYER, 1, struct.pack("<I", 3)), "does not exist"),
+        (notification_of(Kind.LAYER, 1, struct.pack("<I", 0)), "0 bytes of layer 0, not 128"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_the_receiver_checks_what_it_gets(pair, ends, message, reason):
     incoming = ends.receiver.request([0])
-    pair.to_b.notify(message)
+    if isinstance(message, int):
+        pair.to_b.send(b"", tag=message)
+    else:
+        pair.to_b.notify(message)
     with pytest.raises(kv.ProtocolError, match=reason):
         incoming.wait(LIMIT)
 
@@ -374,7 +402,7 @@ def test_the_sender_checks_what_it_gets(pair, ends, change, block, reason):
     header = {"model": "m", "layers": [["uint8", SHAPE, 0]], "keys": [key], "blocks": 1}
     text = json.dumps({**header, **change}).encode()
     body = struct.pack("<I", len(text)) + text + struct.pack("<Q", block)
-    pair.to_a.notify(frame(Kind.REQUEST, 1, body))
+    pair.to_a.send(body, tag=tag_of(Kind.REQUEST, 1))
     with pytest.raises(kv.ProtocolError, match=reason):
         ends.sender.accept(LIMIT)
     with pytest.raises(netpath.PeerLostError):

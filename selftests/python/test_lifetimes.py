@@ -181,6 +181,25 @@ def test_a_child_process_cannot_use_or_harm_a_context():
     assert run_script(source, **POISON).split() == ["True", "True", "True", "3", "0", "4"]
 
 
+def test_a_signal_handler_can_close_the_context_in_any_call():
+    source = """
+        import netpath, signal, support
+
+        for round in range(40):
+            with support.Pair() as pair:
+                ranges = netpath.Descriptors(pair.a.allocate(8), support.key_to(pair.b.allocate(8)))
+                signal.signal(signal.SIGALRM, lambda *_: pair.a.close())
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 0.001 + round * 1e-5)
+                    while True:
+                        pair.to_b.write(ranges).wait()
+                        pair.a.stats()
+                except netpath.ClosedError:
+                    print(end=".")
+    """
+    assert run_script(source, DROPPED, **POISON) == "." * 40
+
+
 def test_ctrl_c_interrupts_a_wait():
     source = """
         import os, signal, support, threading

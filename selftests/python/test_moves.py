@@ -333,7 +333,7 @@ def test_a_move_during_a_store_s_call_waits_for_it_or_fails_it(tmp_path, monkeyp
             context.register(tensor),
             threading.Thread(target=MOVES[move], args=[tensor]),
         )
-        get = netpath._library.store_get
+        get = netpath._native.store_get
 
         def move_and_get(*arguments):
             mover.start()
@@ -342,7 +342,7 @@ def test_a_move_during_a_store_s_call_waits_for_it_or_fails_it(tmp_path, monkeyp
                     region.get(0, 1)
             return get(*arguments)
 
-        monkeypatch.setattr(netpath._library, "store_get", move_and_get)
+        monkeypatch.setattr(netpath._native, "store_get", move_and_get)
         if move == "data":
             with pytest.raises(MovedError):
                 store.get(keys, Spans(region))

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
-"""The wheel, and its agreement with the C headers."""
+"""The wheel, and its extension."""
 
-import ctypes
+import ast
 import importlib.metadata
 import os
 import pathlib
@@ -12,57 +12,47 @@ import pytest
 from support import LIMIT, run_script
 
 import netpath
-from netpath import _abi, _library
+from netpath import _native
 
 TOP = pathlib.Path(__file__).resolve().parents[2]
 PACKAGE = pathlib.Path(netpath.__file__).parent
-INCLUDE = TOP / "netpath" / "include"
-HEADERS = "".join(header.read_text() for header in INCLUDE.glob("*.h"))
+EXTENSION = PACKAGE / "_native.abi3.so"
 
 
-def test_structs_and_constants_match_the_header():
-    facts = [f"NETPATH_{name} == {value}U" for name, value in vars(_abi).items() if name.isupper()
-             and isinstance(value, int)]  # fmt: skip
-    structs = [kind for kind in vars(_abi).values() if hasattr(kind, "_fields_")]
-    assert len(facts) > 20 and len(structs) > 8
-    for kind in structs:
-        struct = "struct netpath" + re.sub("([A-Z])", r"_\1", kind.__name__).lower()
-        facts.append(f"sizeof({struct}) == {ctypes.sizeof(kind)}")
-        for name, _ in kind._fields_:
-            field = getattr(kind, name)
-            facts.append(f"offsetof({struct}, {name}) == {field.offset}")
-            facts.append(f"sizeof((({struct} *)0)->{name}) == {field.size}")
-    source = HEADERS + "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts)
-    command = ["cc", "-fsyntax-only", "-I", INCLUDE, "-xc", "-"]
-    result = subprocess.run(command, input=source, text=True, capture_output=True, timeout=LIMIT)
-    assert (result.returncode, result.stderr) == (0, "")
+def test_the_stub_names_what_the_extension_has():
+    def names(body):
+        return {getattr(each, "name", None) or each.target.id for each in body
+                if isinstance(each, ast.AnnAssign | ast.FunctionDef | ast.ClassDef)}  # fmt: skip
+
+    def public(names):
+        return {name for name in names if not name.startswith("_")}
+
+    stub = ast.parse((PACKAGE / "_native.pyi").read_text()).body
+    assert public(names(stub)) == public(dir(_native))
+    for kind in (each for each in stub if isinstance(each, ast.ClassDef)):
+        assert public(names(kind.body)) == public(dir(getattr(_native, kind.name)))
 
 
-def test_prototypes_match_the_header():
-    def width(declaration):
-        if "*" in declaration or re.search(r"\b(u?int64_t|size_t)\b", declaration):
-            return 8
-        return 0 if declaration.strip() == "void" else 4
+def test_documented_constants_are_the_library_s():
+    assert netpath.MAX_NOTIFICATION == _native.MAX_NOTIFICATION
+    assert netpath.MAX_MESSAGE == _native.MAX_MESSAGE
+    assert netpath.store.KEY_BYTES == _native.STORE_KEY_BYTES
 
-    bound = [each for each in vars(_library).values() if isinstance(each, ctypes._CFuncPtr)]
-    assert len(bound) > 25
-    for function in bound:
-        pattern = rf"^(\w[\w ]*[ *]){function.__name__}\(([^)]*)\);"
-        result, arguments = re.search(pattern, HEADERS, re.MULTILINE).groups()
-        assert width(result) == (ctypes.sizeof(function.restype) if function.restype else 0)
-        declared = [width(argument) for argument in arguments.split(",") if width(argument)]
-        assert declared == list(map(ctypes.sizeof, function.argtypes)), function.__name__
+
+def test_the_extension_exports_only_its_entry_point():
+    command = ["nm", "--dynamic", "--defined-only", "--just-symbols", EXTENSION]
+    assert subprocess.check_output(command, text=True, timeout=LIMIT) == "PyInit__native\n"
 
 
 def test_the_wheel_is_typed_and_suits_every_python():
     wheel = importlib.metadata.distribution("netpath")
     assert wheel.version == netpath.__version__
-    assert "Tag: py3-none-manylinux" in wheel.read_text("WHEEL")
+    assert "Tag: cp310-abi3-manylinux" in wheel.read_text("WHEEL")
     assert (PACKAGE / "py.typed").exists()
 
 
 def test_the_wheel_holds_the_libraries_that_it_needs():
-    listing = subprocess.check_output(["ldd", PACKAGE / "libnetpath.so"], text=True, timeout=LIMIT)
+    listing = subprocess.check_output(["ldd", EXTENSION], text=True, timeout=LIMIT)
     found = dict(re.findall(r"(\S+) => (\S+)", listing))
     outside = {name.split(".")[0] for name, path in found.items() if "netpath.libs" not in path}
     assert outside <= {"libc", "libm", "libdl", "libpthread", "librt", "libz"}
@@ -89,7 +79,7 @@ def test_a_build_without_the_libraries_says_what_to_do(tmp_path):
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("name", ["first", "kv"])
+@pytest.mark.parametrize("name", ["first", "messages", "kv"])
 def test_the_manual_s_programs_run(name):
     page = (TOP / "Documentation" / "python.rst").read_text()
     blocks = re.findall(rf"\.\. code:: python\n   :name: {name}\S*\n\n((?:    .*\n|\n)+)", page)

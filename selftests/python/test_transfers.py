@@ -5,11 +5,12 @@ import concurrent.futures
 import errno
 import pickle
 import socket
+import time
 
 import numpy as np
 import pytest
 import torch
-from support import LIMIT, busy, key_to, noise
+from support import LIMIT, busy, key_to, noise, run_script
 
 import netpath
 from netpath import Descriptors
@@ -55,6 +56,33 @@ def test_ranges_broadcast_and_join(pair):
     nothing = Descriptors.blocks(regions, key, [], [], 4)
     pair.to_b.read(Descriptors.concatenate([rows, tail, nothing])).wait(LIMIT)
     assert (first, second) == (b"a.bc.h", b"e.gh..")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ranges_broadcast_as_in_numpy(pair, seed):
+    random = np.random.default_rng(seed)
+    regions = [pair.a.allocate(100) for _ in range(random.choice([1, 3]))]
+    keys = [key_to(pair.b.allocate(1)) for _ in range(random.choice([1, 3]))]
+    shapes = [(), (1,), (4,), (3, 1), (3, 4), (2, 1, 4), (2, 3, 1)]
+    numbers = [random.integers(0, 99, shapes[i], np.uint64) for i in random.integers(0, 7, 3)]
+    numbers = [np.asfortranarray(each)[..., ::-1] if each.ndim else int(each) for each in numbers]
+    handles = [np.uint64([[each._handle] for each in owners]) for owners in (regions, keys)]
+    members = np.broadcast_arrays(handles[0], numbers[0], handles[1], *numbers[1:])
+    expected = np.stack([member.astype(np.uint64) for member in members], axis=-1)
+    assert Descriptors(regions, keys, *numbers)._table == expected.tobytes()
+
+
+def test_prepared_ranges_are_checked_again_once_a_region_has_closed(pair):
+    regions = [pair.a.allocate(4) for _ in range(3)]
+    ranges = Descriptors(regions[:2], key_to(pair.b.allocate(4)))
+    assert pair.to_b.write(ranges).wait(LIMIT).bytes == 8
+    with pytest.raises(netpath.ArgumentError, match="another context"):
+        pair.to_a.write(ranges)
+    regions[2].close()
+    assert pair.to_b.read(ranges).wait(LIMIT).bytes == 8
+    regions[1].close()
+    with pytest.raises(netpath.ClosedError, match="region is closed"):
+        pair.to_b.write(ranges)
 
 
 def test_bad_descriptors_are_refused(pair):
@@ -186,7 +214,7 @@ def test_unread_notifications_are_bounded(pair):
         for _ in range(40):
             batch = [pair.to_b.notify(bytes(netpath.MAX_NOTIFICATION)) for _ in range(500)]
             batch[-1].wait(LIMIT)
-            # The library's queue is in order, so this shows that Python has taken the batch.
+            # The library's queue is in order, so this wait takes the batch out of it.
             pair.to_a.notify(b"").wait(LIMIT)
     with pytest.raises(netpath.PeerLostError, match="unread"):
         while True:
@@ -244,17 +272,58 @@ def test_closing_reports_a_dropped_transfer_that_it_cuts_short(remote, what, cap
     assert caplog.text.count("nobody waited for failed") == 1
 
 
-def test_a_context_that_loses_an_event_fails_every_wait(pair, monkeypatch):
-    def no_memory(_event):
-        raise MemoryError
-
-    monkeypatch.setattr(pair.to_a, "_on_notification", no_memory)
-    transfer = pair.to_b.notify(b"")
-    with pytest.raises(netpath.ClosedError, match="closed itself after MemoryError"):
+def test_a_dropped_transfer_disconnects_though_its_context_is_left_alone(pair):
+    pair.to_b.write(refused_ranges(pair))
+    with pytest.raises(netpath.PeerLostError):
         pair.to_a.receive(LIMIT)
+
+
+def test_dropped_transfers_leave_nothing_behind(pair):
+    for _ in range(500):
+        pair.to_b.notify(b"")
+    pair.to_b.notify(b"").wait(LIMIT)
+    pair.a._engine.progress()
+    assert not pair.a._engine.queue.pending and not pair.a._on_end
+
+
+def test_a_context_that_loses_an_event_fails_every_wait():
+    source = """
+        import netpath, resource, support
+
+        with support.Pair() as pair:
+            pair.to_a.send(bytes(128 << 20)).wait()
+            with open("/proc/self/statm") as sizes:
+                used = int(sizes.read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20), resource.RLIM_INFINITY))
+            for wait in (pair.to_b.receive_message, pair.to_a.receive):
+                try:
+                    wait()
+                except netpath.Error as error:
+                    print(type(error).__name__, "lack of memory" in error.strerror)
+    """
+    assert run_script(source).split() == ["ClosedError", "True", "PeerLostError", "False"]
+
+
+def test_an_interrupted_handler_loses_no_event(pair, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pair.to_b, "_lose", interrupt)
+    pair.to_a.close()
+    with pytest.raises(KeyboardInterrupt):
+        pair.to_b.receive(LIMIT)
     with pytest.raises(netpath.PeerLostError):
         pair.to_b.receive(LIMIT)
-    assert transfer.done()
+
+
+def test_a_listener_that_is_left_alone_closes_the_peers_that_leave(pair):
+    for _ in range(3):
+        pair.a.connect(pair.address, LIMIT).close()
+    deadline = time.monotonic() + LIMIT
+    while (len(pair.b._backlog), len(pair.b._peers)) != (3, 1):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def test_a_full_backlog_drops_peers_that_have_left_first(pair, monkeypatch, caplog):
@@ -271,14 +340,14 @@ def test_a_full_backlog_drops_peers_that_have_left_first(pair, monkeypatch, capl
     first = visit(b"first")
     pair.a.connect(pair.address, LIMIT).close()
     backlog = pair.b._backlog
-    pair.b._engine.waiters.wait(pair.b, lambda: backlog and backlog[-1]._loss or None, LIMIT, "it")
+    pair.b._engine.wait(lambda: backlog and backlog[-1]._loss or None, LIMIT, "it")
     visit(b"second")
     settle()
     assert not caplog.text
     visit(b"third")
     with pytest.raises(netpath.PeerLostError):
         first.receive(LIMIT)
-    assert "and 1 notifications: over 2 peers wait" in caplog.text
+    assert "and 1 notifications and messages: over 2 peers wait" in caplog.text
     assert [pair.b.accept(0).receive(LIMIT).data for _ in range(2)] == [b"second", b"third"]
 
 

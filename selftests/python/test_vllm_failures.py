@@ -2,8 +2,6 @@
 """Whatever ends a hold or a request, a decoder takes no other request's cache for its own."""
 
 import asyncio
-import errno
-import itertools
 import json
 import threading
 
@@ -13,7 +11,7 @@ from support import LIMIT
 
 import netpath
 from netpath.kv import ProtocolError
-from netpath.vllm import _wire
+from netpath.vllm import _protocol
 from netpath.vllm._holds import Holds, Refusal, name_hold
 from netpath.vllm._plan import Offer, Report
 from netpath.vllm._settings import Settings
@@ -233,8 +231,8 @@ def test_a_request_that_vllm_rejects_releases_the_hold(prefiller, decoder):
 @pytest.mark.parametrize("layout", [{}, {"gap": 5}, {"order": "BLHNC", "pages": 2}], ids=str)
 def test_keys_cover_only_the_hold_s_blocks_while_it_lasts(layout):
     async def call(op, **arguments):
-        await _wire.send(peer, {"id": 0, "op": op, "hold": hold, "claimant": "a", **arguments})
-        return await _wire.receive(peer)
+        await _protocol.send(peer, 0, {"op": op, "hold": hold, "claimant": "a", **arguments})
+        return (await _protocol.receive(peer))[1]
 
     def can_read(block):
         reads = [
@@ -263,30 +261,20 @@ def test_keys_cover_only_the_hold_s_blocks_while_it_lasts(layout):
         assert not any(map(can_read, prefiller.blocks[held.request_id]))
 
 
-@pytest.mark.parametrize("refused", [0, 1, 2])
-def test_a_message_with_a_refused_part_fails_at_both_ends(refused, monkeypatch):
-    numbers, notify = itertools.count(), netpath.Peer.notify
-
-    async def refusal(others):
-        await asyncio.gather(*others)
-        raise netpath.Error(errno.ENOBUFS, "too many notifications are unread")
-
-    def refusing(peer, data):
-        if next(numbers) == refused:
-            return refusal(sent)
-        sent.append(notify(peer, data))
-        return sent[-1]
-
-    sent = []
-    monkeypatch.setattr(netpath.Peer, "notify", refusing)
-    with netpath.Context() as listener, netpath.Context() as context:
-        sender = context.connect(f"127.0.0.1:{listener.listen('127.0.0.1:0')}", LIMIT)
-        receiver = listener.accept(LIMIT)
-        # Without its middle, this would still be a list of blocks.
-        with pytest.raises(netpath.Error, match="unread"):
-            asyncio.run(_wire.send(sender, {"id": 0, "blocks": [1] * 5000}))
-        with pytest.raises((ProtocolError, netpath.PeerLostError)):
-            asyncio.run(_wire.receive(receiver))
+@pytest.mark.parametrize(
+    "version, data, reason",
+    [
+        (_protocol.VERSION - 1, b"{}", "another protocol"),
+        (_protocol.VERSION, bytes(_protocol.MAX_MESSAGE + 1), "of over"),
+        (_protocol.VERSION, b"{", "no JSON object"),
+        (_protocol.VERSION, b"[]", "no JSON object"),
+    ],
+    ids=range(4),
+)
+def test_a_worker_checks_what_it_gets(pair, version, data, reason):
+    pair.to_b.send(data, tag=version << 48)
+    with pytest.raises(ProtocolError, match=reason):
+        asyncio.run(_protocol.receive(pair.to_a))
 
 
 def test_block_ids_in_the_params_are_not_believed(prefiller, decoder):
@@ -314,7 +302,7 @@ def test_an_aborted_read_keeps_its_blocks_until_it_has_ended(prefiller, decoder,
     submitted = threading.Semaphore(0)
 
     def slow_completion(transfer):
-        if transfer._regions:  # not a notification
+        if transfer._regions:  # not a message
             submitted.release()
             yield from asyncio.to_thread(complete.wait, LIMIT).__await__()
         return (yield from wait(transfer))
@@ -451,7 +439,7 @@ def test_a_peer_of_another_protocol_is_dropped(prefiller, decoder):
     _, request = prefiller.prefill(PROMPT)
     with netpath.Context() as context:
         peer = context.connect(prefiller.workers[0].greeting.address, LIMIT)
-        peer.notify(b"hello")
+        peer.send(b"hello")
         with pytest.raises(netpath.PeerLostError):
             peer.receive(LIMIT)
     decoder.load(request)

@@ -63,7 +63,7 @@ def test_tensor_parallel_sizes(heads, prefill_ranks, decode_ranks):
         ({"order": "BLHNC"}, {"ranks": 2}),
         ({"ranks": 2, "pages": 2}, {"pages": 2}),
         ({"ranks": 2, "order": "LBNHC"}, {"ranks": 2, "order": "BLNHC"}),
-        # A region for each layer, and so a description that takes several notifications.
+        # A region for each layer, and so a long description.
         ({"layers": 126, "gap": 5}, {"layers": 126, "ranks": 2}),
     ],
     ids=["interleaved layers", "split blocks", "tokens first", "many regions"],

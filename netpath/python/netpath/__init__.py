@@ -1,7 +1,15 @@
 # SPDX-License-Identifier: MIT
 """Move tensors between hosts over TCP, without a copy. See Documentation/python.rst."""
 
-from . import _abi, _library, checkpoint, kv, store
+try:
+    from . import _native
+except ImportError as error:
+    raise ImportError(
+        f"netpath cannot load its extension: {error}. Install the package with 'pip install .' on "
+        "this machine, or from the wheel that 'make wheel' builds"
+    ) from error
+
+from . import checkpoint, kv, store
 from ._context import Context, Stats
 from ._descriptors import Descriptors
 from ._errors import (
@@ -26,15 +34,18 @@ from ._keys import Key, RemoteKey
 from ._peer import Peer, PeerInfo
 from ._region import Region
 from ._spans import Spans
-from ._transfer import Completion, Notification, Transfer
+from ._transfer import Completion, Message, Notification, Transfer
 from .checkpoint import Checkpointer
 from .store import Store
 
-__version__: str = _library.version().decode()
+__version__: str = _native.VERSION
 #: The most bytes that a notification can have.
-MAX_NOTIFICATION = _abi.MAX_NOTIFICATION
+MAX_NOTIFICATION = 4096
+#: The most bytes that a message can have.
+MAX_MESSAGE = 1 << 30
 
 __all__ = [
+    "MAX_MESSAGE",
     "MAX_NOTIFICATION",
     "AccessError",
     "ArgumentError",
@@ -48,6 +59,7 @@ __all__ = [
     "DiskFullError",
     "Error",
     "Key",
+    "Message",
     "MovedError",
     "NotFoundError",
     "Notification",

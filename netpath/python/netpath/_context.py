@@ -4,30 +4,34 @@
 from __future__ import annotations
 
 import collections
-import ctypes
 import dataclasses
 import errno
 import functools
 import math
 import mmap
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
-from . import _abi, _library
+from . import _native
+from ._arguments import as_bytes, c_string, milliseconds, unsigned
 from ._buffer import Buffer, buffer_of
 from ._closing import Closing
 from ._dtypes import ITEM_SIZES, name_of
 from ._engine import Engine, logger
-from ._errors import OutOfMemoryError, UnsupportedError, invalid
-from ._library import c_string, unsigned
-from ._peer import MAX_UNREAD_BYTES, Peer
+from ._errors import OutOfMemoryError, UnsupportedError, invalid, text
+from ._peer import Peer
 from ._pin import Pin
 from ._region import Region
-from ._transfer import Transfer
 
 # The library's limit does not count lost peers, since those are closed as they go.
 _MAX_BACKLOG = 1024
+_PATHS = {
+    "auto": _native.PATH_AUTO,
+    "tcp": _native.PATH_TCP,
+    "devmem": _native.PATH_DEVMEM,
+    "rdma": _native.PATH_RDMA,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,16 +79,25 @@ class Context(Closing):
         no_nic_restart: bool = False,
         no_io_uring: bool = False,
     ) -> None:
-        if not isinstance(path, str) or path not in _library.PATHS:
-            raise invalid(f"there is no path {path!r}; use one of {', '.join(_library.PATHS)}")
+        if not isinstance(path, str) or path not in _PATHS:
+            raise invalid(f"there is no path {path!r}; use one of {', '.join(_PATHS)}")
         if isinstance(interfaces, Sequence) and not isinstance(interfaces, str):
             interfaces = ",".join(map(str, interfaces))
-        options = _abi.CtxOpts(
-            flags=_abi.CTX_NO_AUTH * bool(no_auth)
-            | _abi.CTX_SEND_ONLY * bool(send_only)
-            | _abi.CTX_NO_NIC_RESTART * bool(no_nic_restart)
-            | _abi.CTX_NO_IO_URING * bool(no_io_uring),
-            path=_library.PATHS[path],
+        self._memory = memory or "host"
+        self._listening = False
+        # These are guarded by the engine's lock.
+        self._peers: dict[int, Peer] = {}  # until the library has reported them lost
+        self._on_end: dict[_native.Operation, Callable[[], None]] = {}
+        self._movable: set[Region] = set()  # kept so that their keys can be revoked
+        self._backlog: collections.deque[Peer] = collections.deque()
+        self._engine = Engine(
+            self,
+            self._handle_event,
+            flags=_native.CTX_NO_AUTH * bool(no_auth)
+            | _native.CTX_SEND_ONLY * bool(send_only)
+            | _native.CTX_NO_NIC_RESTART * bool(no_nic_restart)
+            | _native.CTX_NO_IO_URING * bool(no_io_uring),
+            path=_PATHS[path],
             name=c_string("name", name),
             memory=c_string("memory", memory),
             interfaces=c_string("interfaces", interfaces or None),
@@ -92,20 +105,10 @@ class Context(Closing):
             lanes=unsigned("lanes", lanes, 32),
             queues=unsigned("queues", queues, 32),
             workers=unsigned("workers", workers, 32),
-            timeout_ms=_library.milliseconds("timeout", timeout),
+            timeout_ms=milliseconds("timeout", timeout),
             pool_size=unsigned("pool_size", pool_size),
             rx_page_size=unsigned("rx_page_size", rx_page_size, 32),
-            max_unread=MAX_UNREAD_BYTES,
         )
-        self._memory = memory or "host"
-        self._listening = False
-        # These are guarded by the engine's lock.
-        self._peers: dict[int, Peer] = {}
-        self._transfers: dict[int, Transfer] = {}
-        self._movable: set[Region] = set()  # kept so that their keys can be revoked
-        self._backlog: collections.deque[Peer] = collections.deque()
-        self._engine = Engine(options)
-        self._engine.start(self, self._handle_event)
 
     @property
     def memory(self) -> str:
@@ -121,15 +124,13 @@ class Context(Closing):
         buffer = buffer_of(source)
         if not buffer.length:
             raise invalid(f"a tensor of shape {buffer.shape} is empty, so it cannot be a region")
-        if buffer.cuda_device is None:
-            return self._register(_library.region_register, buffer)
-        if not self._memory.startswith("cuda"):
+        if buffer.cuda_device is not None and not self._memory.startswith("cuda"):
             raise UnsupportedError(
                 errno.EOPNOTSUPP,
                 f"the tensor is on a GPU, but the context's memory is {self._memory!r}; "
                 f"use netpath.Context('cuda:{buffer.cuda_device}')",
             )
-        return self._register(_library.region_register_device, buffer)
+        return self._register(buffer)
 
     def allocate(self, shape: int | Sequence[int], dtype: object = "uint8") -> Region:
         """Make a region of zeroed memory on the context's device."""
@@ -141,42 +142,44 @@ class Context(Closing):
         if not length:
             raise invalid(f"a tensor of shape {shape} is empty, so it cannot be a region")
         if self._memory == "host":
-            return self._register(_library.region_register, _map(-1, 0, length, shape, name))
+            return self._register(_map(-1, 0, length, shape, name))
         with self._engine.slow_lock:
-            handle = _library.create(_library.region_alloc, self._engine.handle(), length, 0)
+            handle = _native.region_alloc(self._engine.handle(), length)
             try:
                 return Region(self, handle, _map_region(handle, length, shape, name), Pin(None))
             except OSError:
-                _library.region_destroy(handle, None)
+                _native.region_destroy(handle)
                 raise
 
     def listen(self, address: str) -> int:
         """Take connections at "host:port" or "[v6]:port". Returns the port; 0 picks one."""
         encoded = c_string("address", address or "")
         with self._engine.slow_lock:
-            port = _library.call(_library.listen, self._engine.handle(), encoded)
+            port = _native.listen(self._engine.handle(), encoded)
             self._listening = True
+        # Peers come and go, whether or not they are accepted.
+        self._engine.start_reaper()
         return port
 
     def export(self) -> bytes:
         """Serialise where, and who, this context is. A peer passes the bytes to connect()."""
         with self._engine.lock:
             self._check_listening()
-            return _library.export(_library.address_export, self._engine.handle())
+            return _native.address_export(self._engine.handle())
 
     def accept(self, timeout: float | None = None) -> Peer:
         """Wait for a peer to connect."""
-        return self._engine.waiters.wait(self, self._poll_backlog, timeout, "a peer to connect")
+        return self._engine.wait(self._poll_backlog, timeout, "a peer to connect")
 
     async def accept_async(self) -> Peer:
         """accept(), for asyncio."""
-        return await self._engine.waiters.wait_async(self, self._poll_backlog)
+        return await self._engine.wait_async(self._poll_backlog)
 
     def connect(self, address: str | bytes, timeout: float | None = None) -> Peer:
         """Connect to "host:port", "[v6]:port", or the bytes of another context's export()."""
         peer = self._start_connecting(address)
         try:
-            return self._engine.waiters.wait(peer, peer._poll_connected, timeout, "a connection")
+            return self._engine.wait(peer._poll_connected, timeout, "a connection")
         except BaseException:
             peer.close()
             raise
@@ -185,33 +188,34 @@ class Context(Closing):
         """connect(), for asyncio."""
         peer = self._start_connecting(address)
         try:
-            return await self._engine.waiters.wait_async(peer, peer._poll_connected)
+            return await self._engine.wait_async(peer._poll_connected)
         except BaseException:
             peer.close()
             raise
 
     def stats(self) -> Stats:
         """Read the counters."""
-        stats = _abi.CtxStats()
         with self._engine.lock:
-            _library.ctx_get_stats(self._engine.handle(), ctypes.byref(stats))
-        return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))
+            return Stats(**_native.ctx_get_stats(self._engine.handle()))
 
     def close(self) -> None:
         """Close its peers and regions, and restore the NICs. Unfinished transfers fail."""
         self._engine.close()
         with self._engine.lock:
-            if self._engine.stopped:
-                self._transfers.clear()  # so that those which were dropped report it now
+            while self._engine.stopped and self._on_end:
+                self._on_end.popitem()[1]()
 
     def __repr__(self) -> str:
         return f"<{'closed ' if self._engine.refusal else ''}netpath.Context {self._memory}>"
 
-    def _register(self, function: _library.Function, buffer: Buffer) -> Region:
+    def _register(self, buffer: Buffer) -> Region:
         engine, pin = self._engine, Pin(buffer.origin)
+        on_gpu = buffer.cuda_device is not None
         with engine.slow_lock:
             try:
-                handle = _library.create(function, engine.handle(), buffer.address, buffer.length)
+                handle = _native.region_register(
+                    engine.handle(), buffer.address, buffer.length, on_gpu
+                )
             except BaseException:
                 pin.release()
                 raise
@@ -233,49 +237,62 @@ class Context(Closing):
 
     def _start_connecting(self, address: str | bytes) -> Peer:
         with self._engine.lock:
+            # An event that is left over from an interrupt may name the next peer's handle.
+            self._engine.handle_events()
             context = self._engine.handle()
             if isinstance(address, str):
-                handle = _library.create(_library.connect, context, c_string("address", address))
+                handle = _native.connect(context, c_string("address", address), False)
             else:
-                blob = _library.as_bytes("an address that is no str", address)
-                handle = _library.create(_library.connect_blob, context, blob, len(blob))
+                blob = as_bytes("an address that is no str", address)
+                handle = _native.connect(context, blob, True)
             peer = self._peers[handle] = Peer(self, handle)
         return peer
 
     def _shorten_backlog(self) -> None:
         """Drop the oldest peer that has nothing to offer, or else the oldest."""
-        gone = (peer for peer in self._backlog if peer._loss and not peer._unread)
+        gone = (peer for peer in self._backlog if peer._loss and not peer._unread())
         peer = next(gone, self._backlog[0])
-        if not peer._loss or peer._unread:
+        if not peer._loss or peer._unread():
             logger.error(
-                "dropped %r and %d notifications: over %d peers wait; call accept()",
+                "dropped %r and %d notifications and messages: over %d peers wait; call accept()",
                 peer,
-                len(peer._unread),
+                peer._unread(),
                 _MAX_BACKLOG,
             )
         self._backlog.remove(peer)
         peer.close()
 
-    def _handle_event(self, event: _abi.Event) -> None:
-        if event.type == _abi.EVENT_PEER_ACCEPTED:
-            self._peers[event.peer] = Peer(self, event.peer)
-            self._backlog.append(self._peers[event.peer])
+    def _handle_event(
+        self, event: _native._PeerEvent | _native.Operation | Callable[[], None]
+    ) -> None:
+        """It can be interrupted anywhere, and then runs again."""
+        if isinstance(event, tuple):
+            self._handle_peer_event(*event)
+        elif not isinstance(event, _native.Operation):
+            event()
+        elif event in self._on_end:
+            self._on_end[event]()
+            del self._on_end[event]
+
+    def _handle_peer_event(self, kind: int, handle: int, code: int, reason: bytes) -> None:
+        if kind == _native.EVENT_PEER_ACCEPTED and not self._engine.refusal:
+            if handle not in self._peers:
+                self._peers[handle] = Peer(self, handle)
+            if self._peers[handle] not in self._backlog:
+                self._backlog.append(self._peers[handle])
             if len(self._backlog) > _MAX_BACKLOG:
                 self._shorten_backlog()
-        elif event.type == _abi.EVENT_COMPLETION and event.id in self._transfers:
-            self._transfers.pop(event.id)._complete(event)
 
-        if peer := self._peers.get(event.peer):
-            if event.type in (_abi.EVENT_PEER_ACCEPTED, _abi.EVENT_PEER_CONNECTED):
-                peer._on_connected()
-            elif event.type == _abi.EVENT_NOTIFICATION:
-                peer._on_notification(event)
-            elif event.type == _abi.EVENT_PEER_LOST:
-                peer._lose(-event.status or errno.ECONNRESET, _library.text(event.reason))
-            if peer._loss:
-                peer._release()
-            self._engine.waiters.wake(peer)
-        self._engine.waiters.wake(self)
+        peer = self._peers.get(handle)
+        if not peer:
+            return
+        if kind in (_native.EVENT_PEER_ACCEPTED, _native.EVENT_PEER_CONNECTED):
+            peer._on_connected()
+        elif kind == _native.EVENT_NOTIFICATION:
+            peer._lose(errno.ENOBUFS, "too many of its notifications were unread; take them sooner")
+        elif kind == _native.EVENT_PEER_LOST:
+            peer._lose(code or errno.ECONNRESET, text(reason))
+            peer._release()
 
 
 def _vacate(engine: Engine, reference: weakref.ref[Region]) -> None:
@@ -299,9 +316,6 @@ def _map(fd: int, offset: int, length: int, shape: tuple[int, ...], dtype: str) 
 
 
 def _map_region(handle: int, length: int, shape: tuple[int, ...], dtype: str) -> Buffer:
-    extent = _abi.Extent()
-    if not _library.region_host_address(handle) or _library.region_get_extent(
-        handle, 0, ctypes.byref(extent)
-    ):
-        return Buffer(0, length, shape, dtype, owner=None)
-    return _map(extent.fd, extent.offset, length, shape, dtype)
+    if file := _native.region_file(handle):
+        return _map(*file, length, shape, dtype)
+    return Buffer(0, length, shape, dtype, owner=None)

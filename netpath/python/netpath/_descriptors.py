@@ -1,31 +1,51 @@
 # SPDX-License-Identifier: MIT
-"""Lists of ranges, built with NumPy in the layout that the library reads."""
+"""Lists of ranges, prepared once in the layout that the library reads."""
 
 from __future__ import annotations
 
 import errno
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _abi
+from . import _native
+from ._arguments import unsigned
 from ._errors import ArgumentError, invalid
 from ._integers import integers
 from ._keys import RemoteKey
-from ._library import unsigned
 from ._region import Region
 
+if TYPE_CHECKING:
+    from ._engine import Engine
+
 T = TypeVar("T")
-_COLUMNS = len(_abi.Desc._fields_)  # each of 64 bits
 
 
 def all_of(what: str, kind: type[T], given: T | Sequence[T]) -> tuple[T, ...]:
+    if isinstance(given, kind):
+        return (given,)
     items: tuple[Any, ...] = tuple(given) if isinstance(given, list | tuple) else (given,)
     if not items or not all(isinstance(item, kind) for item in items):
         raise invalid(f"{what} must be a netpath.{kind.__name__}, or a list of them")
     return items
+
+
+def table(shape: tuple[int, ...], members: Iterable[NDArray[np.uint64]]) -> bytes:
+    """An array of C structs. Each of their 64-bit members is broadcast to ``shape``."""
+    rows, columns = math.prod(shape[:-1]), shape[-1]
+    matrices = [
+        member if member.size == 1 else np.broadcast_to(member, shape).reshape(rows, columns)
+        for member in members
+    ]
+    places = (m.item() if m.size == 1 else (m.ctypes.data, *m.strides) for m in matrices)
+    return _native.table(rows, columns, tuple(places))
+
+
+def _is_offset(value: object) -> TypeGuard[int]:
+    return type(value) is int and 0 <= value < 1 << 64
 
 
 def _column(values: Iterable[int]) -> NDArray[np.uint64]:
@@ -33,7 +53,7 @@ def _column(values: Iterable[int]) -> NDArray[np.uint64]:
 
 
 class Descriptors:
-    """The ranges of a transfer. They can be used any number of times.
+    """The ranges of a transfer. Once made, they can be posted any number of times.
 
     Offsets and lengths are bytes, and broadcast as in NumPy. A list of regions or keys counts
     as a column, so a 1-D array applies to each of them and a 2-D array has a row for each.
@@ -50,27 +70,32 @@ class Descriptors:
     ) -> None:
         regions = all_of("region", Region, region)
         keys = all_of("key", RemoteKey, key)
+        if len(regions) == len(keys) == 1 and _is_offset(local_offset):
+            size = max(regions[0]._length - local_offset, 0) if length is None else length
+            if _is_offset(remote_offset) and _is_offset(size):
+                lone = regions[0]._handle, local_offset, keys[0]._handle, remote_offset, size
+                self._adopt(_native.table(1, 1, lone), 1, regions, keys)
+                return
+
         starts = integers("local_offset", local_offset)
-        ends = _column(each.length for each in regions)
+        targets = integers("remote_offset", remote_offset)
+        sizes = None if length is None else integers("length", length)
         try:
-            columns = np.broadcast_arrays(
-                _column(each._handle for each in regions),
-                starts,
-                _column(each._handle for each in keys),
-                integers("remote_offset", remote_offset),
-                ends - np.minimum(starts, ends) if length is None else integers("length", length),
-            )
-        except ArgumentError:
-            raise
+            if sizes is None:
+                ends = _column(each._length for each in regions)
+                sizes = ends - np.minimum(starts, ends)
+            handles = [_column(each._handle for each in owners) for owners in (regions, keys)]
+            members = handles[0], starts, handles[1], targets, sizes
+            shape = np.broadcast(*members).shape
         except ValueError:
-            given = (starts, remote_offset, 0 if length is None else length)
+            given = (starts, targets, 0 if length is None else length)
             shapes = ", ".join(str(np.shape(each)) for each in given)
             raise invalid(
                 f"{len(regions)} regions and {len(keys)} keys do not broadcast with offsets and "
                 f"lengths of shapes {shapes}"
             ) from None
-        _check_count(columns[0].size)
-        self._adopt(np.stack(columns, axis=-1).reshape(-1, _COLUMNS), regions, keys)
+        count = _check_count(math.prod(shape))
+        self._adopt(table(shape, members), count, regions, keys)
 
     @classmethod
     def blocks(
@@ -95,33 +120,48 @@ class Descriptors:
     def concatenate(cls, parts: Iterable[Descriptors]) -> Descriptors:
         """Join lists, for one transfer with one completion."""
         lists = all_of("parts", Descriptors, list(parts))
-        _check_count(sum(map(len, lists)))
+        count = _check_count(sum(map(len, lists)))
         joined = cls.__new__(cls)
         joined._adopt(
-            np.concatenate([part._rows for part in lists]),
+            b"".join(part._table for part in lists),
+            count,
             [region for part in lists for region in part._regions],
             [key for part in lists for key in part._keys],
         )
         return joined
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._count
 
     def __repr__(self) -> str:
         return f"<netpath.Descriptors: {len(self)} ranges in {len(self._regions)} regions>"
 
     def _adopt(
-        self, rows: NDArray[np.uint64], regions: Iterable[Region], keys: Iterable[RemoteKey]
+        self, structs: bytes, count: int, regions: Iterable[Region], keys: Iterable[RemoteKey]
     ) -> None:
-        # The rows hold the handles of these: keys must live, and regions be checked before use.
-        self._rows = np.ascontiguousarray(rows)
+        # The table holds the handles of these: keys must live, and regions be checked before use.
+        self._table = structs
+        self._count = count
         self._regions = tuple(dict.fromkeys(regions))
         self._keys = frozenset(keys)
+        self._pins = tuple([region._pin.conditions for region in self._regions])
+        self._on_gpu = [region for region in self._regions if region._on_gpu][:1]
+        self._read_only = [region for region in self._regions if region._read_only][:1]
+        self._checked: object = None  # the engine's epoch when its regions were last all open
+
+    def _check(self, engine: Engine) -> None:
+        """Under the engine's lock."""
+        for region in self._regions:
+            if region._engine is not engine:
+                raise invalid("a region belongs to another context than the peer")
+            region._live()
+        self._checked = engine.epoch
 
 
-def _check_count(count: int) -> None:
-    if count > _abi.MAX_DESCS:
+def _check_count(count: int) -> int:
+    if count > _native.MAX_DESCS:
         raise ArgumentError(
             errno.E2BIG,
-            f"{count} descriptors exceed the limit of {_abi.MAX_DESCS}; split the transfer",
+            f"{count} descriptors exceed the limit of {_native.MAX_DESCS}; split the transfer",
         )
+    return count

@@ -1,38 +1,64 @@
 # SPDX-License-Identifier: MIT
-"""The life of a C context, and the thread that takes its events.
+"""The life of a C context, and waiting for its events.
 
-The thread keeps the engine alive, and the engine the registered memory. It refers to the
-public objects only weakly, so they can be collected in any order: that only tells the thread
-to stop. The thread destroys the C context, and lets go of the memory after that.
+Whoever waits takes the events, for everybody; see native/queue.c. A waiter gives a ``poll``
+function, which returns None until it has a result. Only ``poll`` takes anything away, and it runs
+in the waiter, so a wait that is interrupted or cancelled loses nothing.
+
+Some events have no waiter: those of peers that are never accepted, and the failure of a dropped
+transfer. A context that can get such events starts a reaper, which polls when nobody else has.
+
+An engine keeps the registered memory alive until the C context is gone. It refers to the public
+objects only weakly, so they can be collected in any order.
 """
 
+from __future__ import annotations
+
+import _thread
+import asyncio
 import atexit
-import ctypes
+import contextlib
+import errno
 import logging
+import math
 import os
-import select
 import signal
 import threading
+import time
 import weakref
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from . import _abi, _library
-from ._buffer import Buffer
-from ._errors import closed
-from ._pin import Pin
-from ._service import Service
-from ._waiters import Waiters
+from . import _native
+from ._arguments import deadline_of
+from ._errors import WaitTimeoutError, closed, text
+from ._watcher import Watcher
+
+if TYPE_CHECKING:
+    from ._buffer import Buffer
+    from ._pin import Pin
+    from ._service import Service
+
+T = TypeVar("T")
+
+# Of a peer's notifications: here, and as much again in the library, while nobody polls.
+MAX_UNREAD_BYTES = 64 << 20
+# A wait in the library notices no signal.
+SLICE_MS = 100
+_REAP_SECONDS = 0.02
 
 logger = logging.getLogger("netpath")
-_LEVELS = {_abi.LOG_WARNING: logging.WARNING, _abi.LOG_INFO: logging.INFO}
-_running: set["Engine"] = set()
+_LEVELS = {_native.LOG_WARNING: logging.WARNING, _native.LOG_INFO: logging.INFO}
+_running: set[Engine] = set()
 
 
-def _log(_data: int | None, level: int, message: bytes) -> None:
-    logger.log(_LEVELS.get(level, logging.DEBUG), "%s", _library.text(message))
+def _log(level: int, message: bytes) -> None:
+    logger.log(_LEVELS.get(level, logging.DEBUG), "%s", text(message))
 
 
-_log_fn = _abi.log_fn(_log)
+class Reader(Protocol):
+    def _catch_up(self) -> None:
+        """Take a peer's messages, so that it need not wait for the application."""
 
 
 class Engine:
@@ -42,86 +68,162 @@ class Engine:
     rest and for handling events. So a long copy holds up no transfer.
     """
 
-    def __init__(self, options: _abi.CtxOpts) -> None:
-        options.log = _log_fn
+    def __init__(self, owner: object, handle_event: Callable[[Any], None], **options: Any) -> None:
+        """Pass Queue.events to a method of ``owner``, until that is collected or closed."""
         self.slow_lock = threading.RLock()
         self.lock = threading.RLock()
-        self.waiters = Waiters()
         self.buffers: dict[int, Buffer] = {}  # by the handle of their region
         self.pins: set[Pin] = set()  # of those buffers
         self.services: set[Service] = set()
+        self.readers: weakref.WeakSet[Reader] = weakref.WeakSet()  # the reaper runs them
+        self.epoch = object()  # replaced when a region closes
         self.refusal: str | None = None  # why no call may start
         self.stopped = False  # nothing touches registered memory any more
         self.forked = False
-        self._handle = _library.create(_library.ctx_create, ctypes.byref(options))
-
-    def start(self, owner: object, handle_event: Callable[[_abi.Event], None]) -> None:
-        """Pass events to a method of ``owner``, until that is collected or close() is called."""
-        try:
-            self._handle_event = weakref.WeakMethod(handle_event)
-            self._stop_fd = os.eventfd(0)
-            self._thread = threading.Thread(target=self._run, name="netpath", daemon=True)
-            self._thread.start()
-        except Exception:
-            _library.ctx_destroy(self._handle)
-            raise
-        self._stop_once = weakref.finalize(owner, self._stop)
+        self._handle_event = weakref.WeakMethod(handle_event)
+        self._handling = False
+        self._reaping = False
+        self._closing = threading.RLock()
+        self._watchers: weakref.WeakValueDictionary[int, Watcher] = weakref.WeakValueDictionary()
+        self._handle = _native.ctx_create(log=_log, max_unread=MAX_UNREAD_BYTES, **options)
+        self.queue = _native.Queue(self._handle, MAX_UNREAD_BYTES)
         _running.add(self)
+        # At exit _close_all() does it, and waits.
+        self._finalizer = weakref.finalize(owner, self._close_later)
+        self._finalizer.atexit = False  # type: ignore[misc]
 
     def handle(self) -> int:
         if self.refusal:
             raise closed(self.refusal)
         return self._handle
 
-    def close(self) -> None:
-        self._stop_once()
-        if not self.forked and threading.current_thread() is not self._thread:
-            self._thread.join()
+    def wait(self, poll: Callable[[], T | None], timeout: float | None, what: str) -> T:
+        deadline = None if timeout is None else deadline_of(timeout)
+        left = SLICE_MS
+        while True:
+            queue = self.queue
+            seen = queue.changes
+            if queue.events or queue.broken:
+                self.handle_events()
+            if (result := poll()) is not None:
+                return result
+            if not left:
+                raise WaitTimeoutError(errno.ETIMEDOUT, f"waited {timeout:g} s for {what}")
+            if deadline is not None:
+                ms = (deadline - time.monotonic()) * 1000
+                left = SLICE_MS if ms > SLICE_MS else max(math.ceil(ms), 0)
+            queue.wait(seen, left)
 
-    def _stop(self) -> None:
+    async def wait_async(
+        self,
+        poll: Callable[[], T | None],
+        ready: Callable[[], object] | None = None,
+        every: float | None = None,
+    ) -> T:
+        """Poll after each change that makes ``ready`` true, and at least ``every`` seconds."""
+        loop = asyncio.get_running_loop()
+        while (result := poll()) is None:
+            watcher = self._watchers.get(id(loop))
+            if not watcher:
+                watcher = self._watchers[id(loop)] = Watcher(self, loop)
+            await watcher.wait(ready, every)
+        return result
+
+    def progress(self) -> None:
+        """Take the events that have come, unless another thread is doing so."""
+        queue = self.queue
+        queue.wait(queue.changes, 0)
+        if queue.events or queue.broken:
+            self.handle_events()
+
+    def handle_events(self) -> None:
+        """An event leaves only once it is handled, so an interrupted handler runs again."""
+        queue = self.queue
+        if queue.broken:
+            self._close_later("the context lost an event for lack of memory; create another")
+        with self.lock:
+            if self._handling or not queue.events:
+                return
+            try:
+                self._handling = True
+                handle_event = self._handle_event()
+                while queue.events:
+                    if handle_event:
+                        handle_event(queue.events[0])
+                    queue.events.popleft()
+            finally:
+                self._handling = False
+                queue.wake()
+
+    def start_reaper(self) -> None:
         """Takes no lock, since the collector can call it anywhere."""
-        if not self.forked:
-            self.refusal = self.refusal or "the context is closed"
-            os.eventfd_write(self._stop_fd, 1)
+        if not self._reaping:
+            self._reaping = True
+            _start_thread(self._reap)
 
-    def _run(self) -> None:
-        # A signal that came to this thread would not interrupt the main thread's wait.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGALRM})
-        poller = select.poll()
-        poller.register(_library.event_fd(self._handle), select.POLLIN)
-        poller.register(self._stop_fd, select.POLLIN)
-        while self._stop_fd not in dict(poller.poll()):
-            while not self.refusal and self._take_event():
-                pass
-        os.close(self._stop_fd)
+    def close(self) -> None:
+        if self.forked:
+            return
+        locks: tuple[Any, ...] = (self._closing, self.slow_lock, self.lock)
+        # A signal handler or a finalizer has interrupted a call that uses the handle.
+        if any(lock._is_owned() for lock in locks):
+            self._close_later()
+            return
+        self.refusal = self.refusal or "the context is closed"
+        try:
+            with self._closing:
+                if not self.stopped:
+                    self._destroy()
+        except KeyboardInterrupt:
+            _start_thread(self.close)
+            raise
+
+    def _close_later(self, reason: str = "the context is closed") -> None:
+        """Takes no lock, since the collector can call it anywhere."""
+        if not self.refusal:
+            self.refusal = reason
+            _start_thread(self.close)
+
+    def _destroy(self) -> None:
+        """Each step can be repeated after an interrupt."""
+        self.queue.wake()
         # Calls in progress end first, and later ones are refused.
         with self.slow_lock, self.lock:
             services = list(self.services)
         for service in services:
             service.close()
-        _library.ctx_destroy(self._handle)
+        self.progress()
+        self.queue.close()
+        self.handle_events()
+        for inbox in self.queue.inboxes.values():
+            free_held(inbox)
+        handle, self._handle = self._handle, 0
+        _native.ctx_destroy(handle)
         self._unpin()
         self.buffers.clear()
         self.stopped = True
-        self.waiters.wake_all()
+        self.queue.wake()
+        self._finalizer.detach()
         _running.discard(self)
 
-    def _take_event(self) -> bool:
-        event = ctypes.POINTER(_abi.Event)()
-        if _library.event_wait(self._handle, 0, ctypes.byref(event)):
-            return False
-        try:
-            if handle_event := self._handle_event():
-                with self.lock:
-                    handle_event(event.contents)
-        except Exception as error:
-            # Going on would leave a gap in a peer's notifications, or a wait without an end.
-            logger.exception("closing a context that cannot handle its events")
-            self.refusal = f"the context closed itself after {error!r}; create another"
-            self._stop_once()
-        finally:
-            _library.event_free(event)
-        return True
+    def _reap(self) -> None:
+        while not self.refusal:
+            seen = self.queue.changes
+            try:
+                self._catch_up()
+            except Exception:
+                logger.exception("cannot handle a context's events")
+            # Threads that wait get their events sooner if they poll for themselves.
+            time.sleep(_REAP_SECONDS)
+            if not self.refusal:
+                self.queue.wait(seen, -1)
+
+    def _catch_up(self) -> None:
+        with self.lock:
+            readers = list(self.readers)
+        self.progress()
+        for reader in readers:
+            reader._catch_up()
 
     def _unpin(self) -> None:
         with self.lock:
@@ -134,8 +236,26 @@ class Engine:
         self.refusal = "a context does not survive fork(); create one in the child process"
         self.slow_lock = threading.RLock()
         self.lock = threading.RLock()
-        self.waiters = Waiters()
+        self.queue = _native.Queue(0, 0)
         self._unpin()
+
+
+def free_held(inbox: _native.Inbox) -> None:
+    while inbox.held:
+        _native.event_free(inbox.held.popleft())
+
+
+def _start_thread(function: Callable[[], None]) -> None:
+    """Not with threading, whose locks the collector may have interrupted."""
+
+    def run() -> None:
+        # A signal that came to this thread would not interrupt the main thread's system call.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGALRM})
+        function()
+
+    # The interpreter refuses threads as it exits, and then _close_all() does their work.
+    with contextlib.suppress(RuntimeError):
+        _thread.start_new_thread(run, ())
 
 
 @atexit.register

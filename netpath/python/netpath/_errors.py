@@ -85,8 +85,15 @@ _CODES: dict[type[Error], str] = {
 _CLASSES = {getattr(errno, name): kind for kind, names in _CODES.items() for name in names.split()}
 
 
-def from_errno(code: int, message: str) -> Error:
-    return _CLASSES.get(code, Error)(code, message)
+def text(raw: bytes) -> str:
+    """Decode text that may be a peer's, so that it is safe to print."""
+    decoded = raw.decode(errors="replace")
+    return "".join(char if char.isprintable() else "?" for char in decoded)
+
+
+def from_library(code: int, message: bytes) -> Error:
+    """The extension raises what this returns."""
+    return _CLASSES.get(code, Error)(code, text(message))
 
 
 def invalid(message: str) -> ArgumentError:

@@ -5,7 +5,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from . import _library
+from . import _native
+from ._arguments import as_bytes
 from ._closing import Closing, when_collected
 
 if TYPE_CHECKING:
@@ -15,10 +16,10 @@ if TYPE_CHECKING:
 class Key(Closing):
     """A right to a region, from Region.create_key(). It lasts until it or the region is closed."""
 
-    def __init__(self, region: Region, handle: int) -> None:
+    def __init__(self, region: Region, handle: int, blob: bytes) -> None:
         self._region = region
         self._handle = handle
-        self._blob = _library.export(_library.key_export, handle)
+        self._blob = blob
 
     def export(self) -> bytes:
         """Serialise the key. A peer passes the bytes to RemoteKey()."""
@@ -30,7 +31,7 @@ class Key(Closing):
         with engine.slow_lock:
             handle, self._handle = self._handle, 0
             if not engine.refusal:
-                _library.key_revoke(handle)
+                _native.key_revoke(handle)
             self._region._keys.discard(self)
 
 
@@ -38,10 +39,9 @@ class RemoteKey:
     """A peer's key, from the bytes of Key.export(). It belongs to no context, and pickles."""
 
     def __init__(self, blob: bytes) -> None:
-        self._blob = _library.as_bytes("a key's blob", blob)
-        self._handle = _library.create(_library.remote_key_import, self._blob, len(self._blob))
-        self._length: int = _library.remote_key_length(self._handle)
-        when_collected(self, _library.remote_key_free, self._handle)
+        self._blob = as_bytes("a key's blob", blob)
+        self._handle, self._length = _native.remote_key_import(self._blob)
+        when_collected(self, _native.remote_key_free, self._handle)
 
     @property
     def length(self) -> int:

@@ -3,26 +3,30 @@
 
 from __future__ import annotations
 
-import collections
-import ctypes
 import errno
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from . import _abi, _library, _streams
+from . import _native, _streams
+from ._arguments import as_bytes, milliseconds, unsigned
 from ._closing import Closing
 from ._descriptors import Descriptors
-from ._engine import logger
-from ._errors import Error, PeerLostError, PeerTimeoutError, TransferCancelledError, closed, invalid
-from ._transfer import Notification, Transfer, path_name, tally_of
+from ._engine import free_held, logger
+from ._errors import (
+    Error,
+    PeerLostError,
+    PeerTimeoutError,
+    TransferCancelledError,
+    closed,
+    invalid,
+    moved,
+    text,
+)
+from ._transfer import Message, Notification, Transfer
 
 if TYPE_CHECKING:
     from ._context import Context
-    from ._region import Region
-
-# Here, and as much again in the library, where notifications wait while Python is busy.
-MAX_UNREAD_BYTES = 64 << 20
-_NOTIFICATION_OVERHEAD = 256
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class PeerInfo:
 
 
 class Peer(Closing):
-    """From Context.connect() or accept(). Either end can write, read and notify."""
+    """From Context.connect() or accept(). Either end can write, read, notify and send."""
 
     def __init__(self, context: Context, handle: int) -> None:
         self._context = context
@@ -49,11 +53,10 @@ class Peer(Closing):
         self._connected = False
         self._loss: tuple[int, str] | None = None
         self._closed = False
-        self._unread: collections.deque[Notification] = collections.deque()
-        self._unread_bytes = 0
+        self._inbox = self._engine.queue.inbox(handle)
         self._info = _describe(handle)
-        self._newest = 0  # the number of the last transfer
-        self._told_up_to = 0  # what that was when a transfer last raised
+        self._newest: _native.Operation | None = None
+        self._told_up_to = 0  # the id of that when a transfer last raised
         self._end_logged = False
 
     def info(self) -> PeerInfo:
@@ -78,7 +81,7 @@ class Peer(Closing):
         event to wait for, or None; by default the current stream, for CUDA memory. ``checksum``
         compares both ends afterwards. ``timeout`` shortens the context's for this transfer.
         """
-        return self._move(_library.write, descriptors, notification, after, checksum, timeout)
+        return self._move(_native.WRITE, descriptors, notification, after, checksum, timeout)
 
     def read(
         self,
@@ -90,41 +93,57 @@ class Peer(Closing):
         timeout: float | None = None,
     ) -> Transfer:
         """Like write(), the other way. The peer is notified once it may reuse the source."""
-        return self._move(_library.read, descriptors, notification, after, checksum, timeout)
+        return self._move(_native.READ, descriptors, notification, after, checksum, timeout)
 
     def notify(
         self, notification: bytes, *, after: object = None, timeout: float | None = None
     ) -> Transfer:
         """Start sending a notification alone. Those without ``after`` arrive in order."""
-        options = _options(_library.as_bytes("a notification", notification), after, False, timeout)
-        with self._engine.lock:
-            number = _library.call(_library.notify, self._live(), ctypes.byref(options))
-            return self._track(number, ())
+        options = _options(as_bytes("a notification", notification), after, False, timeout)
+        return self._submit(_native.NOTIFY, b"", options)
 
     def receive(self, timeout: float | None = None) -> Notification:
         """Wait for the next notification. Those that came before the peer was lost come first."""
-        return self._engine.waiters.wait(self, self._poll_notification, timeout, "a notification")
+        return self._engine.wait(self._poll_notification, timeout, "a notification")
 
     async def receive_async(self) -> Notification:
         """receive(), for asyncio."""
-        return await self._engine.waiters.wait_async(self, self._poll_notification)
+        unread = self._inbox.notifications
+        return await self._engine.wait_async(self._poll_notification, lambda: self._news(unread))
+
+    def send(self, message: bytes, *, tag: int = 0, timeout: float | None = None) -> Transfer:
+        """Start sending a copy of ``message``. Messages arrive whole and in order.
+
+        The transfer is done once the peer has the message. While 4 MiB lie unread there the next
+        one waits, so wait for your transfers to go at the reader's pace. ``tag`` has 64 bits.
+        """
+        options = None, 0, 0, milliseconds("timeout", timeout), unsigned("tag", tag)
+        return self._submit(_native.SEND, as_bytes("a message", message), options)
+
+    def receive_message(self, timeout: float | None = None) -> Message:
+        """Wait for the next message. Those that came before the peer was lost come first."""
+        return self._engine.wait(self._poll_message, timeout, "a message")
+
+    async def receive_message_async(self) -> Message:
+        """receive_message(), for asyncio."""
+        unread = self._inbox.messages
+        return await self._engine.wait_async(self._poll_message, lambda: self._news(unread))
 
     def close(self) -> None:
         """Disconnect. Unfinished transfers fail, so wait for those that matter first."""
         with self._engine.lock:
             self._closed = True
-            self._release()
+            self._disconnect()
 
     def __repr__(self) -> str:
         return f"<netpath.Peer {self._info.name!r} at {self._info.address}>"
 
     def _live(self) -> int:
-        self._engine.handle()
+        if self._engine.refusal:
+            raise closed(self._engine.refusal)
         if self._closed:
             raise closed("the peer is closed; connect again")
         if self._loss:
-            with self._engine.lock:
-                self._release()
             raise self._lost_error(*self._loss)
         return self._handle
 
@@ -135,7 +154,7 @@ class Peer(Closing):
 
     def _move(
         self,
-        function: _library.Function,
+        kind: int,
         descriptors: Descriptors,
         notification: bytes | None,
         after: object,
@@ -144,31 +163,48 @@ class Peer(Closing):
     ) -> Transfer:
         if not isinstance(descriptors, Descriptors):
             raise invalid(f"a transfer takes netpath.Descriptors, not {type(descriptors).__name__}")
-        regions, rows = descriptors._regions, descriptors._rows
-        if notification is not None:
-            notification = _library.as_bytes("a notification", notification)
-        options = _options(notification, _streams.choose(after, regions), checksum, timeout)
-        with self._engine.lock:
-            for region in regions:
-                if region._context is not self._context:
-                    raise invalid("a region belongs to another context than the peer")
-                region._live()
-                if function is _library.read:
-                    region._check_writable()
-            number = _library.call(
-                function, self._live(), rows.ctypes.data, len(rows), ctypes.byref(options)
-            )
-            return self._track(number, regions)
+        options = None
+        plain = after is _streams.CURRENT and not descriptors._on_gpu
+        if not plain or notification is not None or checksum or timeout is not None:
+            if notification is not None:
+                notification = as_bytes("a notification", notification)
+            after = _streams.choose(after, descriptors._on_gpu)
+            options = _options(notification, after, checksum, timeout)
+        engine = self._engine
+        try:
+            with engine.lock:
+                if descriptors._checked is not engine.epoch:
+                    descriptors._check(engine)
+                if descriptors._read_only and kind == _native.READ:
+                    descriptors._read_only[0]._check_writable()
+                operation = engine.queue.submit(
+                    kind, self._live(), descriptors._table, descriptors._pins, options
+                )
+                if not operation:
+                    raise moved()
+                return Transfer(self, operation, descriptors._regions)
+        except PeerLostError as error:
+            raise self._explain(error) from None
+
+    def _submit(self, kind: int, data: bytes, options: _native._Options | None) -> Transfer:
+        """Start a transfer that has no local memory."""
+        try:
+            with self._engine.lock:
+                operation = self._engine.queue.submit(kind, self._live(), data, (), options)
+                assert operation
+                return Transfer(self, operation, ())
+        except PeerLostError as error:
+            raise self._explain(error) from None
+
+    def _explain(self, refusal: Error) -> Error:
+        """The library refuses a lost peer at once, but the cause comes in an event."""
+        self._engine.progress()
+        return self._lost_error(*self._loss) if self._loss else refusal
 
     def _probe(self) -> Transfer:
         """Read nothing. Only the peer's library sees it, and must answer by the deadline."""
-        with self._engine.lock:
-            number = _library.call(_library.read, self._live(), None, 0, None)
-            return self._track(number, ())._watch(None)
-
-    def _track(self, number: int, regions: tuple[Region, ...]) -> Transfer:
-        self._newest = number
-        transfer = self._context._transfers[number] = Transfer(self, number, regions)
+        transfer = self._submit(_native.READ, b"", None)
+        transfer._watch(None)
         return transfer
 
     def _poll_connected(self) -> Peer | None:
@@ -177,31 +213,42 @@ class Peer(Closing):
         self._live()
         return None
 
+    def _unread(self) -> int:
+        return len(self._inbox.notifications) + len(self._inbox.messages)
+
+    def _news(self, unread: Sized) -> bool:
+        return bool(unread or self._loss or self._closed)
+
+    def _can_take(self, unread: Sized) -> bool:
+        """Under the engine's lock. Raises if there is nothing, and never will be."""
+        if self._closed or self._engine.refusal or not unread:
+            self._live()
+            return False
+        return True
+
     def _poll_notification(self) -> Notification | None:
         with self._engine.lock:
-            if self._closed or self._engine.refusal or not self._unread:
-                self._live()
+            if not self._can_take(self._inbox.notifications):
                 return None
-            notification = self._unread.popleft()
-            self._unread_bytes -= len(notification.data) + _NOTIFICATION_OVERHEAD
-            return notification
+            return Notification(*self._inbox.take_notification())
+
+    def _poll_message(self) -> Message | None:
+        with self._engine.lock:
+            if not self._can_take(self._inbox.messages):
+                return None
+            if self._inbox.held:
+                _native.event_free(self._inbox.held.popleft())
+            return Message(*self._inbox.messages.popleft())
 
     def _on_connected(self) -> None:
         self.info()
         self._connected = True
 
-    def _on_notification(self, event: _abi.Event) -> None:
-        data = ctypes.string_at(event.notification, event.notification_length)
-        self._unread.append(Notification(*tally_of(event), data))
-        self._unread_bytes += len(data) + _NOTIFICATION_OVERHEAD
-        if self._unread_bytes > MAX_UNREAD_BYTES:
-            self._lose(errno.ENOBUFS, "too many of its notifications were unread; take them sooner")
-
     def _on_seen_failure(self) -> None:
-        self._told_up_to = self._newest
+        self._told_up_to = self._newest.id if self._newest else 0
 
     def _on_unseen_failure(self, number: int, has_payload: bool, error: Error) -> None:
-        """The collector can call this anywhere, so the next event or call releases the handle."""
+        """The collector can call this anywhere, so it leaves disconnecting to an event."""
         ended = (
             self._closed or self._loss or self._engine.refusal or isinstance(error, PeerLostError)
         )
@@ -216,44 +263,43 @@ class Peer(Closing):
         self._end_logged = True
         if not ended:
             self._loss = (error.errno or errno.EIO, reason)
-            self._engine.waiters.wake(self)
+            self._engine.queue.events.append(self._disconnect)
+            self._engine.queue.wake()
+            self._engine.start_reaper()
 
     def _lose(self, code: int, reason: str) -> None:
         self._loss = self._loss or (code, reason)
-        self._release()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        """Under the engine's lock. The library then reports the peer lost."""
+        self.info()
+        if self._handle and not self._engine.refusal:
+            _native.peer_disconnect(self._handle)
+        self._engine.queue.wake()
 
     def _release(self) -> None:
-        self.info()
+        """After its last event. From then on the library can give the handle to another peer."""
+        if self._engine.refusal:
+            return
+        free_held(self._inbox)
+        self._engine.queue.inboxes.pop(self._handle, None)
         handle, self._handle = self._handle, 0
-        if handle and not self._engine.refusal:
-            del self._context._peers[handle]
-            _library.peer_close(handle)
-        self._engine.waiters.wake(self)
+        del self._context._peers[handle]
+        _native.peer_close(handle)
 
 
 def _options(
     notification: bytes | None, after: object, checksum: bool, timeout: float | None
-) -> _abi.TransferOpts:
-    flag, handle = _streams.resolve(after)
-    return _abi.TransferOpts(
-        flags=flag | _abi.TRANSFER_CHECKSUM * bool(checksum),
-        timeout_ms=_library.milliseconds("timeout", timeout),
-        notification=notification,
-        notification_length=len(notification or b""),
-        after=handle,
-    )
+) -> _native._Options:
+    flags, handle = _streams.resolve(after)
+    if checksum:
+        flags |= _native.TRANSFER_CHECKSUM
+    return notification, flags, handle, milliseconds("timeout", timeout), 0
 
 
 def _describe(handle: int) -> PeerInfo:
-    info = _abi.PeerInfo()
-    _library.peer_get_info(handle, ctypes.byref(info))
+    name, address, lanes, page_size, tx, tx_reason, rx, rx_reason = _native.peer_get_info(handle)
     return PeerInfo(
-        name=_library.text(info.name),
-        address=_library.text(info.address),
-        lanes=info.lanes,
-        rx_page_size=info.rx_page_size,
-        tx_path=path_name(info.tx_path),
-        tx_reason=_library.text(info.tx_reason),
-        rx_path=path_name(info.rx_path),
-        rx_reason=_library.text(info.rx_reason),
+        text(name), text(address), lanes, page_size, tx, text(tx_reason), rx, text(rx_reason)
     )

@@ -5,17 +5,19 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import struct
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from . import _abi, _torch
+from . import _native, _torch
 
 # The data pointer follows the head of the object, in an ndarray and in a ctypes instance.
 _DATA_OFFSET = object.__basicsize__
 _CTYPES = ctypes.Array.__mro__[1]
+_CONDITION = struct.Struct("PQ")  # struct netpath_condition; one with no word never holds
 
 
 class Pin:
@@ -29,11 +31,9 @@ class Pin:
         self.vacate: Callable[[], None] | None = None
         self._kept: list[object] = []
         self._storage: Any = None
-        addresses = self._hold(origin)
-        self._words = [ctypes.c_uint64.from_address(address) for address in addresses]
-        self._values = [word.value for word in self._words]
-        self.conditions = (_abi.Condition * len(addresses))(
-            *map(_abi.Condition, addresses, self._values)
+        self.conditions = bytearray().join(
+            _CONDITION.pack(address, ctypes.c_uint64.from_address(address).value)
+            for address in self._hold(origin)
         )
 
     @property
@@ -43,11 +43,11 @@ class Pin:
 
     def holds(self) -> bool:
         """Whether the memory is the object's, or was when the pin was released."""
-        return [word.value for word in self._words] == self._values
+        return _native.holds(self.conditions)
 
     def release(self) -> None:
-        """No key may have the conditions any more, and no thread be in holds()."""
-        self._words = [ctypes.c_uint64(word.value) for word in self._words]
+        """No key may have the conditions any more."""
+        self.conditions[:] = b"" if self.holds() else _CONDITION.pack(0, 0)
         storage, self._storage = self._storage, None
         if storage is not None:
             _torch.unlock(storage, self)

@@ -3,15 +3,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _abi, _library
+from . import _native
+from ._arguments import milliseconds, unsigned
 from ._buffer import Buffer, buffer_of
 from ._closing import Closing
 from ._errors import AccessError, ArgumentError, BusyError, UnsupportedError, closed, invalid, moved
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from ._context import Context
     from ._peer import Peer
     from ._service import Service
-    from ._transfer import Transfer
 
 
 class Region(Closing):
@@ -87,23 +85,17 @@ class Region(Closing):
             self._check_writable()
         if peer is not None and peer._context is not self._context:
             raise invalid("the key's peer belongs to another context")
-        rights = _abi.KEY_READ * bool(read) | _abi.KEY_WRITE * bool(write)
-        options = _abi.KeyOpts(lifetime_ms=_library.milliseconds("lifetime", lifetime, 48))
-        options.conditions, options.nr_conditions = (
-            ctypes.addressof(self._pin.conditions),
-            len(self._pin.conditions),
-        )
+        rights = _native.KEY_READ * bool(read) | _native.KEY_WRITE * bool(write)
+        lifetime_ms, pairs = milliseconds("lifetime", lifetime, 48), None
         if ranges is not None:
-            table = np.ascontiguousarray(integers("ranges", ranges))
-            if table.size and table.shape[-1] != 2:
+            table = integers("ranges", ranges)
+            if table.size and table.shape[-1:] != (2,):
                 raise invalid(f"ranges must be (offset, length) pairs, not of shape {table.shape}")
-            options.ranges, options.nr_ranges = table.ctypes.data, table.size // 2
+            pairs = table.tobytes()
         with self._engine.lock:
-            options.peer = peer._live() if peer else None
-            handle = _library.create(
-                _library.key_create, self._live(), rights, ctypes.byref(options)
-            )
-            key = Key(self, handle)
+            only, conditions = peer._live() if peer else 0, bytes(self._pin.conditions)
+            made = _native.key_create(self._live(), rights, only, lifetime_ms, pairs, conditions)
+            key = Key(self, *made)
             self._keys.add(key)
         return key
 
@@ -113,18 +105,18 @@ class Region(Closing):
         source = buffer_of(data)
         if source.cuda_device is not None:
             raise invalid("put() takes host memory; copy between GPU tensors with their framework")
-        self._copy(_library.region_put, offset, source)
+        self._copy(offset, source, put=True)
 
     def get(self, offset: int = 0, length: int | None = None) -> bytearray:
         """Copy bytes out of the region; by default all from ``offset`` on."""
-        room = self._length - _library.unsigned("offset", offset)
-        length = max(room, 0) if length is None else _library.unsigned("length", length)
+        room = self._length - unsigned("offset", offset)
+        length = max(room, 0) if length is None else unsigned("length", length)
         if length > room:
             raise ArgumentError(
                 errno.ERANGE, f"{length} bytes at offset {offset} exceed the region's {self.length}"
             )
         data = bytearray(length)
-        self._copy(_library.region_get, offset, buffer_of(data))
+        self._copy(offset, buffer_of(data), put=False)
         return data
 
     def as_numpy(self) -> NDArray[Any]:
@@ -140,6 +132,7 @@ class Region(Closing):
         with self._engine.lock:
             if not all(keeper.closed for keeper in self._keepers):
                 raise BusyError(errno.EBUSY, "a checkpointer has the region; close that first")
+            self._engine.epoch = object()
             self._closed = True
         self._drain(self._try_destroy)
 
@@ -157,21 +150,24 @@ class Region(Closing):
             raise moved()
         return self._handle
 
-    def _transfers(self) -> list[Transfer]:
-        return [each for each in self._context._transfers.values() if self in each._regions]
+    def _transfers(self) -> list[_native.Operation]:
+        pending, ours = list(self._engine.queue.pending), id(self._pin.conditions)
+        return [each for each in pending if ours in map(id, each.pins)]
 
     def _drain(self, poll: Callable[[], bool | None]) -> None:
         with self._engine.lock:
             keys = list(self._keys)
-            for transfer in self._transfers():
-                transfer._stop()
+            if not self._engine.refusal:
+                for transfer in self._transfers():
+                    transfer.cancel()
         for key in keys:
             key.close()
-        self._engine.waiters.wait(self._context, poll, None, "the region's transfers")
+        self._engine.wait(poll, None, "the region's transfers")
 
     def _vacate(self) -> None:
         """close(), for a tensor that frees its memory once this returns."""
         with self._engine.lock:
+            self._engine.epoch = object()
             self._closed = self._vacated = True
         self._drain(self._try_vacate)
 
@@ -209,22 +205,21 @@ class Region(Closing):
         if self._read_only:
             raise AccessError(errno.EACCES, "the memory is read-only; register a writable object")
 
-    def _copy(self, function: _library.Function, offset: int, host: Buffer) -> None:
-        offset = _library.unsigned("offset", offset)
+    def _copy(self, offset: int, host: Buffer, *, put: bool) -> None:
+        offset = unsigned("offset", offset)
         with self._engine.slow_lock:
-            _library.call(function, self._live(), offset, host.address, host.length)
+            _native.region_copy(self._live(), offset, host.address, host.length, put)
 
     def _try_destroy(self) -> bool | None:
-        """The library knows best whether a transfer still uses the memory."""
         engine = self._engine
         with engine.slow_lock:
             if not self._handle or engine.stopped:
                 return True
-            if engine.refusal or self._borrowers:
+            if engine.refusal or self._borrowers or self._transfers():
                 return None
             # Taken first, so that an interrupt cannot lead to a second free.
             handle, self._handle = self._handle, 0
-            if _library.region_destroy(handle, None):
+            if not _native.region_destroy(handle):
                 self._handle = handle
                 return None
             self._unpin()

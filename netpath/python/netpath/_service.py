@@ -6,14 +6,15 @@ from __future__ import annotations
 import contextlib
 import errno
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _library
 from ._errors import DiskFullError, OutOfMemoryError, closed, invalid, moved
 
 if TYPE_CHECKING:
     from ._engine import Engine
     from ._region import Region
+
+T = TypeVar("T")
 
 
 class Service:
@@ -24,7 +25,7 @@ class Service:
         engine: Engine,
         what: str,
         free: Callable[[int], object],
-        create: _library.Function,
+        create: Callable[..., int],
         *arguments: object,
     ) -> None:
         self.engine = engine
@@ -33,7 +34,7 @@ class Service:
         self._closed = False
         self._calls = 0
         with engine.slow_lock, _naming_a_full_disk():
-            self._handle = _library.create(create, engine.handle(), *arguments)
+            self._handle = create(engine.handle(), *arguments)
             engine.services.add(self)
 
     @property
@@ -62,18 +63,17 @@ class Service:
         finally:
             with engine.lock:
                 self._count(regions, -1)
-            engine.waiters.wake(self)
-            if regions:
-                engine.waiters.wake(regions[0]._context)
+            if self._closed or any(region._closed for region in regions):
+                engine.queue.wake()
 
-    def call(self, function: _library.Function, *arguments: Any) -> int:
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
         with self.in_use() as handle:
-            return _library.call(function, handle, *arguments)
+            return function(handle, *arguments)
 
     def close(self) -> None:
         with self.engine.lock:
             self._closed = True
-        self.engine.waiters.wait(self, self._try_free, None, "calls in progress")
+        self.engine.wait(self._try_free, None, "calls in progress")
 
     def _count(self, regions: Sequence[Region], change: int) -> None:
         self._calls += change

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _abi
-from ._descriptors import all_of
+from . import _native
+from ._descriptors import all_of, table
 from ._errors import ArgumentError, invalid
 from ._integers import integers
 from ._region import Region
@@ -38,29 +38,32 @@ class Spans:
             starts = starts[:, np.newaxis] if starts.ndim == 1 else starts
             sizes = sizes[:, np.newaxis] if sizes is not None and sizes.ndim == 1 else sizes
         try:
-            columns = np.broadcast_arrays(
+            members = (
                 np.array([[each._handle for each in regions]], np.uint64),
                 starts,
                 ends - np.minimum(starts, ends) if sizes is None else sizes,
             )
+            shape = np.broadcast(*members).shape
         except ValueError:
-            columns = ()
-        if not columns or columns[0].ndim != 2:
+            shape = ()
+        if len(shape) != 2:
             raise invalid(
                 f"{len(regions)} regions, offsets of shape {starts.shape} and lengths of shape "
                 f"{np.shape(0 if sizes is None else sizes)} do not make a table of blocks by ranges"
             )
-        if columns[0].shape[1] > _abi.STORE_MAX_SPANS:
+        if shape[1] > _native.STORE_MAX_SPANS:
             raise ArgumentError(
                 errno.E2BIG,
-                f"{columns[0].shape[1]} ranges exceed a block's limit of {_abi.STORE_MAX_SPANS}; "
+                f"{shape[1]} ranges exceed a block's limit of {_native.STORE_MAX_SPANS}; "
                 "store it in parts",
             )
-        self._table = np.ascontiguousarray(np.stack(columns, axis=-1))
+        self._table = table(shape, members)
+        self._blocks: int = shape[0]
+        self._width = shape[1]
         self._regions = tuple(dict.fromkeys(regions))
 
     def __len__(self) -> int:
-        return len(self._table)
+        return self._blocks
 
     def __repr__(self) -> str:
-        return f"<netpath.Spans: {len(self)} blocks of {self._table.shape[1]} ranges>"
+        return f"<netpath.Spans: {len(self)} blocks of {self._width} ranges>"

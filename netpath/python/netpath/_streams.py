@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from . import _abi
+from . import _native
+from ._arguments import unsigned
 from ._buffer import Buffer
 from ._errors import invalid
-from ._library import unsigned
 from ._region import Region
 from ._torch import is_torch
 
@@ -36,17 +36,17 @@ def resolve(after: Any) -> tuple[int, int]:
     if after is None:
         return 0, 0
     if isinstance(after, int):
-        return _abi.TRANSFER_AFTER_STREAM, unsigned("a stream's handle", after)
+        return _native.TRANSFER_AFTER_STREAM, unsigned("a stream's handle", after)
     if hasattr(after, "cuda_stream"):
-        return _abi.TRANSFER_AFTER_STREAM, after.cuda_stream
+        return _native.TRANSFER_AFTER_STREAM, after.cuda_stream
     if hasattr(after, "cuda_event"):
         if not after.cuda_event:
             raise invalid("the CUDA event was never recorded; call its record() first")
-        return _abi.TRANSFER_AFTER_EVENT, after.cuda_event
+        return _native.TRANSFER_AFTER_EVENT, after.cuda_event
     if hasattr(after, "ptr") and hasattr(after, "wait_event"):
-        return _abi.TRANSFER_AFTER_STREAM, after.ptr
+        return _native.TRANSFER_AFTER_STREAM, after.ptr
     if hasattr(after, "ptr") and hasattr(after, "record"):
-        return _abi.TRANSFER_AFTER_EVENT, after.ptr
+        return _native.TRANSFER_AFTER_EVENT, after.ptr
     raise invalid(
         f"after must be a stream or an event of PyTorch or CuPy, or a stream's handle, "
         f"not {after!r}"

@@ -4,14 +4,16 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from . import _abi, _library
-from ._errors import Error, closed, fresh, from_errno, moved
+from . import _native
+from ._errors import Error, closed, from_library, moved
 
 if TYPE_CHECKING:
+    from ._engine import Engine
     from ._peer import Peer
     from ._region import Region
 
@@ -40,89 +42,117 @@ class Notification(Tally):
     data: bytes
 
 
-def path_name(path: int) -> str | None:
-    return _library.PATH_NAMES[path] if path else None
+@dataclass(frozen=True)
+class Message:
+    """A peer sent ``data`` with Peer.send(), and gave it ``tag``."""
 
-
-def tally_of(event: _abi.Event) -> tuple[str | None, int, int, int]:
-    return path_name(event.path), event.bytes, event.devmem_bytes, event.bounced_bytes
+    data: bytes
+    tag: int
 
 
 class Transfer:
-    """A write, a read or a notification in progress. Call wait(), or await it.
+    """A write, a read, a notification or a message in progress. Call wait(), or await it.
 
     Cancelling a task that awaits the transfer cancels the transfer. Dropping it does not, but
     a failure that nobody is left to see is logged, and disconnects the peer.
     """
 
-    def __init__(self, peer: Peer, number: int, regions: tuple[Region, ...]) -> None:
+    _accounted = True  # its end was seen, asked for, or has a handler
+
+    def __init__(
+        self, peer: Peer, operation: _native.Operation, regions: tuple[Region, ...]
+    ) -> None:
         self._peer = peer
-        self._engine = peer._engine
-        self._number = number
+        self._operation = peer._newest = operation
         self._regions = regions
-        self._outcome: Completion | Error | None = None
-        self._accounted = False  # its failure was raised, asked for, or has a handler
-        self._on_failure: Callable[[Error], None] | None = None
+        self._accounted = False
 
     def done(self) -> bool:
         """Whether it has ended in any way, so that nothing touches its local memory."""
-        return self._outcome is not None or self._engine.stopped
+        engine = self._peer._engine
+        if not self._operation.finished:
+            engine.progress()
+        return self._operation.finished or engine.stopped
 
     def wait(self, timeout: float | None = None) -> Completion:
         """Wait for the end, and raise if it failed. It goes on after a timeout or Ctrl-C."""
-        return self._engine.waiters.wait(self, self._poll, timeout, "a transfer")
+        return self._peer._engine.wait(self._poll, timeout, "a transfer")
 
     def cancel(self) -> None:
         """Ask it to stop. It ends in TransferCancelledError, or succeeds if this came too late."""
         self._accounted = True
-        self._stop()
+        engine = self._peer._engine
+        with engine.lock:
+            if not engine.refusal:
+                self._operation.cancel()
 
     def __await__(self) -> Generator[Any, None, Completion]:
+        finished = functools.partial(getattr, self._operation, "finished")
         try:
-            return (yield from self._engine.waiters.wait_async(self, self._poll).__await__())
+            return (yield from self._peer._engine.wait_async(self._poll, finished).__await__())
         except asyncio.CancelledError:
             self.cancel()
             raise
 
     def __del__(self) -> None:
-        if not self._accounted and not self._engine.forked and (error := self._error()):
-            self._peer._on_unseen_failure(self._number, bool(self._regions), error)
+        if self._accounted or self._operation.result or self._peer._engine.forked:
+            return
+        peer, operation = self._peer, self._operation
+        unseen = functools.partial(peer._on_unseen_failure, operation.id, bool(self._regions))
+        if error := _error(peer._engine, operation, self._regions):
+            unseen(error)
+        else:
+            self._watch(unseen)
 
-    def _stop(self) -> None:
-        with self._engine.lock:
-            if self._peer._handle and not self._engine.refusal:
-                _library.cancel(self._peer._handle, self._number)
+    def _watch(self, on_failure: Callable[[Error], None] | None) -> None:
+        """Take on the duty to report a failure. ``on_failure`` runs under the engine's lock.
 
-    def _watch(self, on_failure: Callable[[Error], None] | None) -> Transfer:
-        """Take on the duty to report a failure. The engine's lock is held since the submission.
-
-        ``on_failure`` runs under that lock, in the thread that handles events.
+        This takes no lock, since the collector can call it anywhere.
         """
-        self._accounted, self._on_failure = True, on_failure
-        return self
-
-    def _error(self) -> Error | None:
-        stopped, outcome = self._engine.stopped, self._outcome
-        if outcome is None and stopped:
-            return closed(f"the transfer did not finish: {self._engine.refusal}")
-        return outcome if isinstance(outcome, Error) else None
+        self._accounted = True
+        if on_failure:
+            engine, operation = self._peer._engine, self._operation
+            report = functools.partial(_report, on_failure, engine, operation, self._regions)
+            self._peer._context._on_end[operation] = report
+            engine.queue.report(operation)
+            engine.start_reaper()
 
     def _poll(self) -> Completion | None:
-        if error := self._error():
+        operation = self._operation
+        if result := operation.result:
             self._accounted = True
-            self._peer._on_seen_failure()
-            raise fresh(error)
-        return self._outcome if isinstance(self._outcome, Completion) else None
+            # A frozen dataclass's constructor takes several times as long.
+            made = object.__new__(Completion)
+            it = made.__dict__
+            it["path"], it["bytes"], it["devmem_bytes"], it["bounced_bytes"], it["seconds"] = result
+            return made
+        engine = self._peer._engine
+        if operation.failure or engine.stopped:
+            if error := _error(engine, operation, self._regions):
+                self._accounted = True
+                self._peer._on_seen_failure()
+                raise error
+        return None
 
-    def _complete(self, event: _abi.Event) -> None:
-        cut_short = event.status and any(region._vacated for region in self._regions)
-        if cut_short or not all(region._pin.holds() for region in self._regions):
-            self._outcome = moved()
-        elif event.status:
-            self._outcome = from_errno(-event.status, _library.text(event.reason))
-        else:
-            self._outcome = Completion(*tally_of(event), event.elapsed_ns / 1e9)
-        on_failure, self._on_failure = self._on_failure, None
-        if on_failure and isinstance(self._outcome, Error):
-            on_failure(self._outcome)
-        self._engine.waiters.wake(self)
+
+def _error(
+    engine: Engine, operation: _native.Operation, regions: tuple[Region, ...]
+) -> Error | None:
+    if engine.stopped and not operation.finished:
+        return closed(f"the transfer did not finish: {engine.refusal}")
+    if not operation.failure:
+        return None
+    code, reason = operation.failure
+    if reason is None or any(region._vacated for region in regions):
+        return moved()
+    return from_library(code, reason)
+
+
+def _report(
+    on_failure: Callable[[Error], None],
+    engine: Engine,
+    operation: _native.Operation,
+    regions: tuple[Region, ...],
+) -> None:
+    if error := _error(engine, operation, regions):
+        on_failure(error)

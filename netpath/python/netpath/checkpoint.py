@@ -4,35 +4,33 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import dataclasses
 import errno
 import math
 import os
 import time
+from collections.abc import Callable
 from typing import Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _abi, _library, _streams
+from . import _native, _streams
+from ._arguments import c_location, c_string, deadline_of, milliseconds, unsigned
 from ._closing import Closing
 from ._context import Context
-from ._errors import Error, NotFoundError, WaitTimeoutError, from_errno, invalid
+from ._engine import SLICE_MS
+from ._errors import Error, NotFoundError, WaitTimeoutError, from_library, invalid
 from ._integers import integers
-from ._library import c_location, c_string, unsigned
 from ._region import Region
 from ._service import Service
 
 __all__ = ["Checkpoint", "Checkpointer", "SavedRegion"]
 
 _TRACKING = {
-    "opaque": _abi.CHECKPOINT_OPAQUE,
-    "paged": _abi.CHECKPOINT_PAGED,
-    "immutable": _abi.CHECKPOINT_IMMUTABLE,
+    "opaque": _native.CHECKPOINT_OPAQUE,
+    "paged": _native.CHECKPOINT_PAGED,
+    "immutable": _native.CHECKPOINT_IMMUTABLE,
 }
-# A wait in the library notices neither a signal nor a close.
-_WAIT_SLICE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,20 +71,21 @@ class Checkpointer(Closing):
         silence: float | None = None,
         read_only: bool = False,
     ) -> None:
-        options = _abi.CheckpointOpts(
-            flags=_abi.CHECKPOINT_READ_ONLY * bool(read_only),
-            keep=unsigned("keep", keep, 32),
-            slack=unsigned("slack", slack),
-            silence_ms=_library.milliseconds("silence", silence, 31),
+        self._start(
+            context,
+            _native.checkpoint_open,
+            None if location is None else c_location(location),
+            _native.CHECKPOINT_READ_ONLY * bool(read_only),
+            unsigned("keep", keep, 32),
+            unsigned("slack", slack),
+            milliseconds("silence", silence, 31),
         )
-        name = None if location is None else c_location(location)
-        self._start(context, _library.checkpoint_open, name, ctypes.byref(options))
 
     @classmethod
     def connect(cls, context: Context, address: str) -> Checkpointer:
         """Use a standby's log. The first commit connects, and from then on heartbeats go out."""
         made = cls.__new__(cls)
-        made._start(context, _library.checkpoint_connect, c_string("address", address or ""))
+        made._start(context, _native.checkpoint_connect, c_string("address", address or ""))
         return made
 
     def add(
@@ -103,9 +102,7 @@ class Checkpointer(Closing):
             raise invalid("region must be a netpath.Region; make one with Context.register()")
         arguments = region._handle, _TRACKING[tracking], unsigned("page_size", page_size, 32)
         with self._service.in_use([region]) as handle:
-            self._numbers[name] = _library.call(
-                _library.checkpoint_add, handle, c_string("name", name), *arguments
-            )
+            self._numbers[name] = _native.checkpoint_add(handle, c_string("name", name), *arguments)
             self._regions.append(region)
             region._keepers.append(self._service)
 
@@ -113,78 +110,64 @@ class Checkpointer(Closing):
         """Say which pages of a paged region have changed."""
         if not isinstance(name, str) or name not in self._numbers:
             raise invalid(f"no region {name!r} was added")
-        numbers = np.ravel(integers("pages", pages))
-        self._service.call(
-            _library.checkpoint_mark, self._numbers[name], numbers.ctypes.data, numbers.size
-        )
+        numbers = integers("pages", pages).tobytes()
+        self._service.call(_native.checkpoint_mark, self._numbers[name], numbers)
 
     def commit(self, epoch: int) -> Checkpoint:
         """Take a checkpoint of all regions, once the current CUDA stream has finished.
 
         ReplacedError means that another has taken over from this primary, which should stop.
         """
-        return self._move(_library.checkpoint_commit, unsigned("epoch", epoch))
+        return self._move(_native.checkpoint_commit, unsigned("epoch", epoch))
 
     def restore(self, epoch: int | None = None) -> Checkpoint:
         """Bring the regions back to a checkpoint, by default the newest. A standby takes over."""
         for region in self._regions:
             region._check_writable()
-        return self._move(_library.checkpoint_restore, _epoch(epoch))
+        return self._move(_native.checkpoint_restore, _epoch(epoch))
 
     def verify(self, epoch: int | None = None) -> None:
         """Raise ChecksumError unless restoring that checkpoint would work."""
-        self._service.call(_library.checkpoint_verify, _epoch(epoch))
+        self._service.call(_native.checkpoint_verify, _epoch(epoch))
 
     def compact(self) -> None:
         """Fold all but the newest checkpoints into a full copy now."""
-        self._service.call(_library.checkpoint_compact)
+        self._service.call(_native.checkpoint_compact)
 
     def checkpoints(self) -> list[Checkpoint]:
         """Those in the log, by rising epoch."""
         found: list[Checkpoint] = []
-        info = _abi.CheckpointInfo()
         with contextlib.suppress(NotFoundError):
             while True:
                 start = found[-1].epoch + 1 if found else 0
-                self._service.call(_library.checkpoint_get_next, start, ctypes.byref(info))
-                found.append(_checkpoint(info))
+                found.append(Checkpoint(*self._service.call(_native.checkpoint_get_next, start)))
         return found
 
     def regions(self, epoch: int | None = None) -> list[SavedRegion]:
         """The regions of a checkpoint, by default the newest."""
         found: list[SavedRegion] = []
-        shape = _abi.CheckpointRegion()
         while True:
             try:
-                self._service.call(
-                    _library.checkpoint_get_region, _epoch(epoch), len(found), ctypes.byref(shape)
+                name, length, tracking, page_size = self._service.call(
+                    _native.checkpoint_get_region, _epoch(epoch), len(found)
                 )
             except NotFoundError:
                 if not found:
                     raise
                 return found
-            tracking = list(_TRACKING)[shape.tracking]
-            found.append(SavedRegion(shape.name.decode(), shape.length, tracking, shape.page_size))
+            found.append(SavedRegion(name, length, list(_TRACKING)[tracking], page_size))
 
     def serve(self, address: str) -> int:
         """Be a standby, in place of the context's listen(). Returns the port."""
-        return self._service.call(_library.checkpoint_serve, c_string("address", address or ""))
+        return self._service.call(_native.checkpoint_serve, c_string("address", address or ""))
 
     def wait(self, timeout: float | None = None) -> Error:
         """On a standby, wait until the primary is gone. Returns why, without raising it."""
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
-            raise invalid(f"timeout must be 0 or more seconds, or None, not {timeout!r}")
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        cause = _abi.Error()
+        deadline = math.inf if timeout is None else deadline_of(timeout)
         while True:
-            left = max(0, min(deadline - time.monotonic(), _WAIT_SLICE))
-            with self._service.in_use() as handle:
-                result = _library.checkpoint_wait(handle, int(left * 1000), ctypes.byref(cause))
-            message = _library.text(cause.message)
-            if not result:
-                return from_errno(-cause.code, message)
-            if result != -errno.EAGAIN:
-                raise invalid(message)
+            left = math.ceil(max(0, min((deadline - time.monotonic()) * 1000, SLICE_MS)))
+            if cause := self._service.call(_native.checkpoint_wait, left):
+                return from_library(*cause)
             if not left:
                 raise WaitTimeoutError(errno.ETIMEDOUT, f"waited {timeout:g} s for a primary to go")
 
@@ -196,27 +179,21 @@ class Checkpointer(Closing):
         state = "closed " if self._service.closed else ""
         return f"<{state}netpath.Checkpointer of {len(self._regions)} regions>"
 
-    def _start(self, context: Context, create: _library.Function, *arguments: object) -> None:
+    def _start(self, context: Context, create: Callable[..., int], *arguments: object) -> None:
         if not isinstance(context, Context):
             raise invalid("a checkpointer's first argument is its netpath.Context")
         self._context = context
         self._numbers: dict[str, int] = {}
         self._regions: list[Region] = []
         self._service = Service(
-            context._engine, "checkpointer", _library.checkpoint_close, create, *arguments
+            context._engine, "checkpointer", _native.checkpoint_close, create, *arguments
         )
 
-    def _move(self, function: _library.Function, epoch: int) -> Checkpoint:
-        info = _abi.CheckpointInfo()
+    def _move(self, function: Callable[[int, int], _native._Checkpoint], epoch: int) -> Checkpoint:
         with self._service.in_use(self._regions) as handle:
             _streams.finish(self._regions)
-            _library.call(function, handle, epoch, ctypes.byref(info))
-        return _checkpoint(info)
+            return Checkpoint(*function(handle, epoch))
 
 
 def _epoch(epoch: int | None) -> int:
-    return _abi.CHECKPOINT_LATEST if epoch is None else unsigned("epoch", epoch)
-
-
-def _checkpoint(info: _abi.CheckpointInfo) -> Checkpoint:
-    return Checkpoint(info.epoch, info.time_ns, info.bytes, info.scan_ns, bool(info.full))
+    return _native.CHECKPOINT_LATEST if epoch is None else unsigned("epoch", epoch)

@@ -4,23 +4,21 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import dataclasses
 import errno
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _abi, _library, _streams
+from . import _native, _streams
+from ._arguments import as_bytes, c_location, c_string, unsigned
 from ._closing import Closing
 from ._context import Context
 from ._descriptors import all_of
-from ._errors import Error, PeerLostError, invalid
+from ._errors import PeerLostError, invalid
 from ._integers import integers
-from ._library import c_location, c_string, unsigned
 from ._region import Region
 from ._service import Service
 from ._spans import Spans
@@ -28,23 +26,13 @@ from ._spans import Spans
 __all__ = ["KEY_BYTES", "Loaded", "Stats", "Store", "chain_keys", "longest_prefix", "name_key"]
 
 #: The bytes in a key.
-KEY_BYTES = _abi.STORE_KEY_BYTES
-_PAGE = 1024
-# A key is raw bytes, and NumPy has no pointers.
-_BLOCK = np.dtype(
-    [
-        (name, {"key": f"V{KEY_BYTES}", "spans": np.uintp}.get(name, kind))
-        for name, kind, *_ in _abi.StoreBlock._fields_
-    ]
-)
+KEY_BYTES = 32
 
 
 def name_key(name: str | bytes) -> bytes:
     """The key for a name, as the command makes it."""
-    raw = os.fsencode(name) if isinstance(name, str) else _library.as_bytes("name", name)
-    key = ctypes.create_string_buffer(KEY_BYTES)
-    _library.store_name_key(raw, len(raw), key)
-    return key.raw
+    raw = os.fsencode(name) if isinstance(name, str) else as_bytes("name", name)
+    return _native.store_name_key(raw)
 
 
 def chain_keys(
@@ -56,13 +44,10 @@ def chain_keys(
         raise invalid("tokens must be a flat list of integers below 2**32")
     if not unsigned("block_tokens", block_tokens):
         raise invalid("block_tokens must be at least 1")
-    packed = numbers.astype(np.uint32)
-    keys = np.empty(len(packed) // block_tokens, _BLOCK["key"])
     start = name_key(model) if parent is None else _join([parent])
-    _library.store_chain_keys(
-        start, packed.ctypes.data, len(packed), block_tokens, keys.ctypes.data
-    )
-    return [bytes(key) for key in keys]
+    packed = numbers.astype(np.uint32).tobytes()
+    joined = _native.store_chain_keys(start, packed, int(block_tokens))
+    return [joined[at : at + KEY_BYTES] for at in range(0, len(joined), KEY_BYTES)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,73 +111,70 @@ class Store(Closing):
         sqpoll: bool = False,
         evict: bool = False,
     ) -> None:
-        options = _abi.StoreOpts(
-            flags=_abi.STORE_READ_ONLY * bool(read_only)
-            | _abi.STORE_EXISTING * bool(existing)
-            | _abi.STORE_FORMAT * bool(format)
-            | _abi.STORE_TAKE_OVER * bool(take_over)
-            | _abi.STORE_SQPOLL * bool(sqpoll)
-            | _abi.STORE_EVICT * bool(evict),
-            depth=unsigned("depth", depth, 32),
-            capacity=unsigned("capacity", capacity),
-            dram=unsigned("dram", dram),
-        )
         self._start(
-            context, location, _library.store_open, c_location(location), ctypes.byref(options)
+            context,
+            location,
+            _native.store_open,
+            c_location(location),
+            _native.STORE_READ_ONLY * bool(read_only)
+            | _native.STORE_EXISTING * bool(existing)
+            | _native.STORE_FORMAT * bool(format)
+            | _native.STORE_TAKE_OVER * bool(take_over)
+            | _native.STORE_SQPOLL * bool(sqpoll)
+            | _native.STORE_EVICT * bool(evict),
+            unsigned("depth", depth, 32),
+            unsigned("capacity", capacity),
+            unsigned("dram", dram),
         )
 
     @classmethod
     def connect(cls, context: Context, address: str) -> Store:
         """Use a store that another process serves. Each call connects if it has to."""
         store = cls.__new__(cls)
-        store._start(context, address, _library.store_connect, c_string("address", address or ""))
+        store._start(context, address, _native.store_connect, c_string("address", address or ""))
         return store
 
     def serve(self, address: str) -> int:
         """Let others use it, in place of the context's listen(). Returns the port."""
-        return self._service.call(_library.store_serve, c_string("address", address or ""))
+        return self._service.call(_native.store_serve, c_string("address", address or ""))
 
     def put(self, keys: Sequence[bytes], spans: Spans, *, replace: bool = True) -> None:
         """Store a block under each key, durably, once the current CUDA stream has finished."""
-        flags = 0 if replace else _abi.STORE_PUT_IF_ABSENT
-        blocks = _blocks(keys, _check_spans(spans))
+        flags = 0 if replace else _native.STORE_PUT_IF_ABSENT
+        joined = _join_for(keys, spans)
         with self._service.in_use(spans._regions) as handle:
             _streams.finish(spans._regions)
-            _library.call(_library.store_put, handle, blocks.ctypes.data, len(blocks), flags)
+            _native.store_put(handle, joined, spans._table, flags)
 
     def get(self, keys: Sequence[bytes], spans: Spans) -> Loaded:
         """Load the block under each key. A missing or damaged one raises nothing."""
-        blocks = _blocks(keys, _check_spans(spans))
+        joined = _join_for(keys, spans)
         for region in spans._regions:
             region._check_writable()
-        return self._read(_library.store_get, blocks, spans._regions)
+        return self._read(_native.store_get, joined, spans._table, spans._regions)
 
     def verify(self, keys: Sequence[bytes]) -> Loaded:
         """Read blocks from disk only to check them."""
-        return self._read(_library.store_verify, _blocks(keys, None), ())
+        return self._read(_native.store_verify, _join(keys), None, ())
 
     def prefix(self, keys: Sequence[bytes]) -> int:
         """How many leading keys have their blocks stored."""
-        joined = _join(keys)
-        return self._service.call(_library.store_prefix, joined, len(joined) // KEY_BYTES)
+        return self._service.call(_native.store_prefix, _join(keys))
 
     def delete(self, keys: Sequence[bytes]) -> int:
         """Remove blocks. Returns how many were there."""
-        joined = _join(keys)
-        return self._service.call(_library.store_delete, joined, len(joined) // KEY_BYTES)
+        return self._service.call(_native.store_delete, _join(keys))
 
     def blocks(self) -> Iterator[tuple[bytes, int]]:
         """The key and length of each block, in the order of the keys."""
-        page, last = np.empty(_PAGE, _BLOCK), None
-        while count := self._service.call(_library.store_list, last, page.ctypes.data, _PAGE):
-            yield from ((bytes(block["key"]), int(block["length"])) for block in page[:count])
-            last = bytes(page[count - 1]["key"])
+        last = None
+        while page := self._service.call(_native.store_list, last):
+            yield from page
+            last = page[-1][0]
 
     def stats(self) -> Stats:
         """Read the counters."""
-        stats = _abi.StoreStats()
-        self._service.call(_library.store_get_stats, ctypes.byref(stats))
-        return Stats(*(getattr(stats, field.name) for field in dataclasses.fields(Stats)))
+        return Stats(**self._service.call(_native.store_get_stats))
 
     def close(self) -> None:
         """Wait for the calls in progress, and stop serving."""
@@ -202,27 +184,26 @@ class Store(Closing):
         return f"<{'closed ' if self._service.closed else ''}netpath.Store {self._place!r}>"
 
     def _start(
-        self, context: Context, place: object, create: _library.Function, *arguments: object
+        self, context: Context, place: object, create: Callable[..., int], *arguments: object
     ) -> None:
         if not isinstance(context, Context):
             raise invalid("a store's first argument is its netpath.Context")
         self._context = context
         self._place = str(place)
-        self._service = Service(context._engine, "store", _library.store_close, create, *arguments)
+        self._service = Service(context._engine, "store", _native.store_close, create, *arguments)
 
     def _read(
-        self, function: _library.Function, blocks: NDArray[Any], regions: Sequence[Region]
+        self,
+        function: Callable[[int, bytes, bytes | None], tuple[bytes, int]],
+        keys: bytes,
+        spans: bytes | None,
+        regions: Sequence[Region],
     ) -> Loaded:
-        status = blocks["status"]
         with self._service.in_use(regions) as handle:
             _streams.finish(regions)
-            try:
-                _library.call(function, handle, blocks.ctypes.data, len(blocks))
-            except Error:
-                if not np.isin(-status, (0, errno.ENOENT, errno.EBADMSG)).all():
-                    raise
-        found = status == 0
-        return Loaded(found, status == -errno.EBADMSG, int(blocks["length"][found].sum()))
+            codes, length = function(handle, keys, spans)
+        status = np.frombuffer(codes, np.uint8)
+        return Loaded(status == 0, status == errno.EBADMSG, length)
 
 
 def longest_prefix(stores: Sequence[Store], keys: Sequence[bytes]) -> tuple[Store | None, int]:
@@ -230,22 +211,15 @@ def longest_prefix(stores: Sequence[Store], keys: Sequence[bytes]) -> tuple[Stor
 
     A store that cannot be reached has nothing. If none has anything, the result is (None, 0).
     """
-    joined, best = _join(keys), ctypes.c_size_t()
+    joined = _join(keys)
     if not stores:
         return None, 0
     with contextlib.ExitStack() as using, contextlib.suppress(PeerLostError):
         asked = all_of("stores", Store, stores)
         handles = [using.enter_context(store._service.in_use()) for store in asked]
-        length = _library.call(
-            _library.store_longest_prefix,
-            (ctypes.c_void_p * len(handles))(*handles),
-            len(handles),
-            joined,
-            len(joined) // KEY_BYTES,
-            ctypes.byref(best),
-        )
+        best, length = _native.store_longest_prefix(np.array(handles, np.uintp).tobytes(), joined)
         if length:
-            return asked[best.value], length
+            return asked[best], length
     return None, 0
 
 
@@ -259,21 +233,10 @@ def _join(keys: Sequence[bytes]) -> bytes:
     return b"".join(keys)
 
 
-def _check_spans(spans: Spans) -> Spans:
+def _join_for(keys: Sequence[bytes], spans: Spans) -> bytes:
     if not isinstance(spans, Spans):
         raise invalid("spans must be a netpath.Spans, such as from PagedCache.spans()")
-    return spans
-
-
-def _blocks(keys: Sequence[bytes], spans: Spans | None) -> NDArray[Any]:
-    """These point into ``spans``, which the caller keeps."""
-    joined = np.frombuffer(_join(keys), _BLOCK["key"])
-    blocks = np.zeros(len(joined), _BLOCK)
-    blocks["key"] = joined
-    if spans is not None:
-        table = spans._table
-        if len(table) != len(blocks):
-            raise invalid(f"there are {len(blocks)} keys, but spans for {len(table)} blocks")
-        blocks["spans"] = table.ctypes.data + np.arange(len(table)) * table[:1].nbytes
-        blocks["nr_spans"] = table.shape[1]
-    return blocks
+    joined = _join(keys)
+    if len(spans) != len(keys):
+        raise invalid(f"there are {len(keys)} keys, but spans for {len(spans)} blocks")
+    return joined

@@ -15,15 +15,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _streams
+from .._arguments import as_bytes
 from .._closing import Closing
-from .._errors import Error, MovedError, closed, fresh, invalid
+from .._errors import Error, MovedError, PeerLostError, closed, fresh, invalid, text
 from .._keys import Key
-from .._library import as_bytes, text
 from .._peer import Peer
 from .._transfer import Notification, Tally, Transfer
 from . import _request
 from ._cache import PagedCache
-from ._channel import PROBE_SECONDS, Channel, Kind
+from ._endpoint import MAX_REASON, PROBE_SECONDS, Endpoint, Kind, notification_of
 from ._errors import AbortedError, MismatchError, malformed
 
 
@@ -34,22 +34,22 @@ class Arrival(Tally):
     metadata: bytes
 
 
-class Receiver(Channel):
+class Receiver(Endpoint):
     """Gets blocks from one peer's Sender into ``cache``. It takes the peer over."""
 
     def __init__(self, peer: Peer, cache: PagedCache) -> None:
-        super().__init__(peer, cache)
         self._open: dict[int, Incoming] = {}
         self._last_number = 0
         self._probe: Transfer | None = None
         self._next_probe = time.monotonic() + PROBE_SECONDS
+        super().__init__(peer, cache)
 
     def request(
         self, block_ids: ArrayLike, metadata: bytes = b"", *, after: object = _streams.CURRENT
     ) -> Incoming:
         """Ask for blocks, to land in ``block_ids`` of every layer. It does not block.
 
-        ``metadata`` tells the sender what is wanted. The request leaves after ``after``, as in
+        ``metadata`` tells the sender what is wanted. The request starts after ``after``, as in
         Peer.write(), so that CUDA work which is queued on the blocks cannot overwrite them.
         The sender can write these blocks alone, and no other open request may name them.
         """
@@ -59,7 +59,7 @@ class Receiver(Channel):
             raise invalid("block_ids names a block twice; each needs a place of its own")
         after = _streams.choose(after, cache.regions)
         with self._lock, contextlib.ExitStack() as made:
-            self._poll(self._check)
+            self._poll_now(self._check)
             cache._reserve(ids)
             made.callback(cache._free, ids)
             # Keys of its own cover no other block, and end with the request.
@@ -69,7 +69,11 @@ class Receiver(Channel):
             ]
             number = self._last_number = self._last_number + 1
             body = _request.encode(cache._layout, keys, ids, metadata)
-            self._send(Kind.REQUEST, number, body, after)
+            self._send(Kind.REQUEST if after is None else Kind.EARLY_REQUEST, number, body)
+            made.callback(self._tell, Kind.CANCEL, number)
+            if after is not None:
+                ready = self._peer.notify(notification_of(Kind.READY, number), after=after)
+                ready._watch(self._on_undelivered)
             incoming = self._open[number] = Incoming(self, number, ids, keys)
             made.pop_all()
         return incoming
@@ -93,20 +97,33 @@ class Receiver(Channel):
         with contextlib.suppress(Error):
             self._probe = self._peer._probe()
 
-    def _handle(self, kind: Kind, number: int, body: bytes, notification: Notification) -> None:
-        if kind in (Kind.REQUEST, Kind.CANCEL) or not 0 < number <= self._last_number:
+    def _on_undelivered(self, error: Error) -> None:
+        """The sender would wait for ever, so both ends must lose the connection."""
+        if not isinstance(error, PeerLostError):
+            self._peer._lose(error.errno or errno.EIO, f"a request failed: {error.strerror}")
+
+    def _find(self, kind: Kind, expected: tuple[Kind, ...], number: int) -> Incoming | None:
+        """None if the sender's news has crossed our CANCEL."""
+        if kind not in expected or not 0 < number <= self._last_number:
             raise malformed(f"an unexpected {kind.name} message")
-        incoming = self._open.get(number)
-        if not incoming:
-            return  # it crossed our CANCEL
-        if kind == Kind.LAYER:
+        return self._open.get(number)
+
+    def _on_notification(
+        self, kind: Kind, number: int, body: bytes, notification: Notification
+    ) -> None:
+        if incoming := self._find(kind, (Kind.LAYER,), number):
             incoming._on_layer(body, notification)
-        elif kind == Kind.FINISH:
+
+    def _on_message(self, kind: Kind, number: int, body: bytes) -> None:
+        incoming = self._find(kind, (Kind.FINISH, Kind.MISMATCH, Kind.ABORT), number)
+        if not incoming:
+            return
+        if kind == Kind.FINISH:
             incoming._on_finish(body)
         elif kind == Kind.MISMATCH:
-            incoming._end(MismatchError(errno.EINVAL, text(body[:1000])))
+            incoming._end(MismatchError(errno.EINVAL, text(body[:MAX_REASON])))
         else:
-            incoming._on_abort(text(body[:1000]))
+            incoming._on_abort(text(body[:MAX_REASON]))
 
 
 class Incoming(Closing):
@@ -127,7 +144,7 @@ class Incoming(Closing):
     def done(self) -> bool:
         """Whether it has ended in any way."""
         with contextlib.suppress(Error):
-            self._receiver._poll(self._poll)
+            self._receiver._poll_now(self._poll)
         return self._outcome is not None
 
     def wait(self, timeout: float | None = None) -> Arrival:
@@ -158,7 +175,7 @@ class Incoming(Closing):
         slices of what was registered, and PyTorch tensors for memory from Context.allocate().
         """
         index = self._cache._check_layer(layer)
-        if not self._receiver._poll(lambda: self._poll_layer(index)):
+        if not self._receiver._poll_now(lambda: self._poll_layer(index)):
             raise invalid(f"layer {index} has not landed; call wait() or wait_layer() first")
         return self._cache._views(index, self._block_ids)
 

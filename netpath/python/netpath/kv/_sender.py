@@ -13,16 +13,16 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .. import _streams
+from .._arguments import as_bytes
 from .._closing import Closing
 from .._descriptors import Descriptors
 from .._engine import logger
 from .._errors import AccessError, ClosedError, Error, MovedError, closed, fresh, invalid
-from .._library import as_bytes
 from .._peer import Peer
 from .._transfer import Notification, Transfer
 from . import _request
 from ._cache import PagedCache
-from ._channel import MAX_MESSAGE, Channel, Kind, frame
+from ._endpoint import MAX_MESSAGE, Endpoint, Kind, notification_of
 from ._errors import AbortedError, MismatchError, ProtocolError, malformed
 from ._layout import difference
 
@@ -30,15 +30,18 @@ _MAX_QUEUED_BYTES = 4 * MAX_MESSAGE
 _REQUEST_OVERHEAD = 256
 
 
-class Sender(Channel):
+class Sender(Endpoint):
     """Serves the requests of one peer's Receiver from ``cache``. It takes the peer over."""
 
     def __init__(self, peer: Peer, cache: PagedCache) -> None:
-        super().__init__(peer, cache)
         self._queue: collections.OrderedDict[int, bytes] = collections.OrderedDict()
+        self._early: dict[int, bytes] = {}  # requests that wait for READY
+        self._ready: set[int] = set()  # those whose READY has overtaken them
+        self._last_number = 0
         self._queued_bytes = 0
         self._open: dict[int, Outgoing] = {}
         self._mismatch: tuple[str, Transfer | None] | None = None
+        super().__init__(peer, cache)
 
     def accept(self, timeout: float | None = None) -> Outgoing:
         """Wait for the next request. One from a cache that does not fit raises at both ends."""
@@ -54,26 +57,43 @@ class Sender(Channel):
             outgoing.close()
         self._peer.close()
 
-    def _handle(self, kind: Kind, number: int, body: bytes, notification: Notification) -> None:
+    def _on_message(self, kind: Kind, number: int, body: bytes) -> None:
         if kind == Kind.CANCEL:
-            if number in self._queue:
+            if number in self._queue or number in self._early:
                 self._dequeue(number)
             elif number in self._open:
                 self._open[number]._fail(_given_up())
-        elif kind == Kind.REQUEST and number not in self._queue and number not in self._open:
-            self._queue[number] = body
+        elif kind in (Kind.REQUEST, Kind.EARLY_REQUEST) and number > self._last_number:
+            self._last_number = number
+            startable = kind == Kind.REQUEST or number in self._ready
+            self._ready.discard(number)
+            (self._queue if startable else self._early)[number] = body
             self._queued_bytes += len(body) + _REQUEST_OVERHEAD
-            if self._queued_bytes > _MAX_QUEUED_BYTES:
-                raise ProtocolError(
-                    errno.ENOBUFS,
-                    f"over {_MAX_QUEUED_BYTES} bytes of the peer's requests wait; accept() them "
-                    "sooner, or have it open fewer",
-                )
+            self._check_room()
         else:
             raise malformed(f"an unexpected {kind.name} message")
 
+    def _on_notification(
+        self, kind: Kind, number: int, body: bytes, notification: Notification
+    ) -> None:
+        if kind != Kind.READY:
+            raise malformed(f"an unexpected {kind.name} message")
+        if number in self._early:
+            self._queue[number] = self._early.pop(number)
+        elif number > self._last_number:
+            self._ready.add(number)
+            self._check_room()
+
+    def _check_room(self) -> None:
+        if self._queued_bytes + len(self._ready) * _REQUEST_OVERHEAD > _MAX_QUEUED_BYTES:
+            raise ProtocolError(
+                errno.ENOBUFS,
+                f"over {_MAX_QUEUED_BYTES} bytes of the peer's requests wait; accept() them "
+                "sooner, or have it open fewer",
+            )
+
     def _dequeue(self, number: int) -> bytes:
-        body = self._queue.pop(number)
+        body = (self._queue if number in self._queue else self._early).pop(number)
         self._queued_bytes -= len(body) + _REQUEST_OVERHEAD
         return body
 
@@ -146,28 +166,27 @@ class Outgoing(Closing):
             theirs.offsets(self._request.block_ids, piece),
             piece,
         )
-        notification = frame(Kind.LAYER, self._number, layer.to_bytes(4, "little"))
+        notification = notification_of(Kind.LAYER, self._number, layer.to_bytes(4, "little"))
         with sender._lock:
-            sender._poll(self._check)
+            sender._poll_now(self._check)
             if layer not in self._unsent:
                 raise invalid(f"layer {layer} was sent already")
-            peer = sender._peer
             try:
-                with peer._engine.lock:
-                    transfer = peer.write(descriptors, notification=notification, after=after)
-                    self._transfers.append(transfer._watch(self._on_layer_failed))
+                transfer = sender._peer.write(descriptors, notification=notification, after=after)
             except (MovedError, ClosedError) as error:
                 # Unlike after a bad argument, no second try can send this layer.
                 self._accounted = True
                 self._fail(fresh(error), _reason(error))
                 raise
+            transfer._watch(self._on_layer_failed)
+            self._transfers.append(transfer)
             self._unsent.remove(layer)
 
     def finish(self, metadata: bytes = b"") -> None:
         """End the request, with ``metadata`` for the receiver. It does not block."""
         metadata = as_bytes("metadata", metadata)
         with self._sender._lock:
-            self._sender._poll(self._check)
+            self._sender._poll_now(self._check)
             if self._unsent:
                 raise invalid(f"layer {min(self._unsent)} was not sent; send every layer first")
             if self._finished:
@@ -178,7 +197,7 @@ class Outgoing(Closing):
     def done(self) -> bool:
         """Whether it is finished or has failed, and its blocks can be reused."""
         with contextlib.suppress(Error):
-            self._sender._poll(self._poll)
+            self._sender._poll_now(self._poll)
         ended = self._finished or self._failure is not None
         return ended and all(transfer.done() for transfer in self._transfers)
 

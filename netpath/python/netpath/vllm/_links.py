@@ -11,7 +11,7 @@ from .._context import Context
 from .._errors import Error, PeerLostError, PeerTimeoutError
 from .._peer import Peer
 from ..kv import AbortedError
-from . import _wire
+from . import _protocol
 from ._layout import Layout
 from ._tasks import Tasks
 
@@ -25,7 +25,7 @@ class Link:
         self.peer = peer
         self._timeout = timeout
         self._ids = itertools.count()
-        self._calls: dict[int, asyncio.Future[_wire.Message | Error]] = {}
+        self._calls: dict[int, asyncio.Future[_protocol.Message | Error]] = {}
 
     async def describe(self) -> None:
         answer = await self.call("describe")
@@ -33,14 +33,14 @@ class Link:
             self.layout = Layout.from_json(answer["layout"])
             self.lease = float(answer["lease"])
         except (LookupError, TypeError, ValueError) as error:
-            raise _wire.malformed(f"a description with {error!r}") from None
+            raise _protocol.malformed(f"a description with {error!r}") from None
 
-    async def call(self, op: str, **arguments: object) -> _wire.Message:
+    async def call(self, op: str, **arguments: object) -> _protocol.Message:
         number = next(self._ids)
         future = self._calls[number] = asyncio.get_running_loop().create_future()
         try:
-            await _wire.send(self.peer, {"id": number, "op": op, **arguments})
-            answer: _wire.Message | Error = await asyncio.wait_for(future, self._timeout)
+            await _protocol.send(self.peer, number, {"op": op, **arguments})
+            answer: _protocol.Message | Error = await asyncio.wait_for(future, self._timeout)
         except asyncio.TimeoutError:
             raise _silent(self._timeout) from None
         finally:
@@ -58,8 +58,8 @@ class Link:
         try:
             with self.peer:
                 while True:
-                    answer = await _wire.receive(self.peer)
-                    if (future := self._calls.get(answer["id"])) and not future.done():
+                    number, answer = await _protocol.receive(self.peer)
+                    if (future := self._calls.get(number)) and not future.done():
                         future.set_result(answer)
         except Error as error:
             for future in self._calls.values():

@@ -16,7 +16,7 @@ from .._descriptors import Descriptors
 from .._errors import Error
 from .._keys import RemoteKey
 from .._transfer import Completion, Transfer
-from . import _shards, _wire
+from . import _protocol, _shards
 from ._cache import Cache
 from ._ledger import Ledger
 from ._links import Link, Links
@@ -113,7 +113,7 @@ class Pull:
         ticket = self._claim.ticket
         link = await self._links.get(ticket.workers[rank])
         if (link.layout.rank, link.layout.ranks) != (rank, len(ticket.workers)):
-            raise _wire.malformed("another rank than the ticket names")
+            raise _protocol.malformed("another rank than the ticket names")
         self._renewals[link] = self._tasks.spawn(self._renew(link))
         answer = await link.call("claim", hold=ticket.hold, claimant=self._claimant)
         keys = [RemoteKey(bytes.fromhex(blob)) for blob in answer["keys"]]
@@ -133,7 +133,7 @@ class Pull:
         remote_ids = held[read.first :][: len(read.block_ids)]
         ranges = self._cache.layout.ranges_from(link.layout, read.block_ids, remote_ids)
         if len(remote_ids) != len(read.block_ids):
-            raise _wire.malformed("fewer blocks than the prompt has")
+            raise _protocol.malformed("fewer blocks than the prompt has")
         if not ranges or self._dropped:
             return None
         regions = [self._cache.regions[layer.region] for layer in self._cache.layout.layers]

@@ -7,7 +7,7 @@ import dataclasses
 
 from .._errors import Error, PeerLostError
 from .._peer import Peer
-from . import _wire
+from . import _protocol
 from ._cache import Cache
 from ._holds import Holds, Refusal
 from ._ledger import Ledger
@@ -49,13 +49,13 @@ class Server:
         try:
             with peer:
                 while True:
-                    self._tasks.spawn(self._answer(peer, await _wire.receive(peer)))
+                    self._tasks.spawn(self._answer(peer, *await _protocol.receive(peer)))
         except PeerLostError as error:
             logger.info("a decoder has left: %s", error.strerror)
         except Error as error:
             logger.warning("dropped %s: %s", peer, error.strerror)
 
-    async def _answer(self, peer: Peer, message: _wire.Message) -> None:
+    async def _answer(self, peer: Peer, number: int, message: _protocol.Message) -> None:
         try:
             if "hold" in message:
                 with contextlib.suppress(asyncio.TimeoutError):
@@ -66,7 +66,7 @@ class Server:
         except (AttributeError, ValueError):
             answer = {"error": "it did not understand; run the same release at both ends"}
         try:
-            await _wire.send(peer, {"id": message["id"], **answer})
+            await _protocol.send(peer, number, answer)
         except Error as error:
             logger.warning("cannot answer %s: %s", peer, error.strerror)
             self._ledger.count_failure("message")
@@ -75,7 +75,7 @@ class Server:
         while self._holds.is_coming(hold):
             await self._offered.wait()
 
-    def _handle(self, peer: Peer, message: _wire.Message) -> _wire.Message:
+    def _handle(self, peer: Peer, message: _protocol.Message) -> _protocol.Message:
         match message:
             case {"op": "describe"}:
                 layout = dataclasses.asdict(self._cache.layout)
