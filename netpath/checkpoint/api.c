@@ -51,7 +51,7 @@ int netpath_checkpoint_open(struct netpath_ctx *ctx, const char *location,
 		return np_fail_nomem(err);
 	checkpointer->standby.watchdog.silence_ms = opts.silence_ms;
 	return hand_over(checkpointer,
-			 np_history_open(ctx, location, &opts, &checkpointer->history, err),
+			 np_checkpoint_log_open(ctx, location, &opts, &checkpointer->log, err),
 			 result);
 }
 
@@ -75,7 +75,7 @@ void netpath_checkpoint_close(struct netpath_checkpointer *checkpointer)
 	pthread_mutex_unlock(&checkpointer->lock);
 	np_standby_reap(checkpointer);
 	np_primary_free(checkpointer->primary);
-	np_history_close(checkpointer->history);
+	np_checkpoint_log_close(checkpointer->log);
 	for (u32 i = 0; i < checkpointer->layout.count; i++)
 		np_tracked_close(&checkpointer->tracked[i]);
 	free(checkpointer->tracked);
@@ -163,38 +163,39 @@ int netpath_checkpoint_commit(struct netpath_checkpointer *checkpointer, uint64_
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&checkpointer->lock);
-	return unlock(checkpointer, np_checkpoint_commit(checkpointer, epoch, &ours, err)) ?:
+	return unlock(checkpointer, np_checkpointer_commit(checkpointer, epoch, &ours, err)) ?:
 		       deliver(info, &ours, err);
 }
 
-int np_checkpoint_check_local(const struct netpath_checkpointer *checkpointer,
-			      struct netpath_error *err)
+int np_checkpointer_check_local(const struct netpath_checkpointer *checkpointer,
+				struct netpath_error *err)
 {
-	return checkpointer->history ?
+	return checkpointer->log ?
 		       0 :
 		       np_fail(err, -EOPNOTSUPP, "the log is the standby's; do this over there");
 }
 
-static struct netpath_checkpoint_info describe(const struct np_point *point)
+static struct netpath_checkpoint_info describe(const struct np_checkpoint *checkpoint)
 {
-	return (struct netpath_checkpoint_info){ .epoch = point->stamp.epoch,
-						 .time_ns = point->stamp.time_ns,
-						 .bytes = point->bytes,
-						 .full = !point->stamp.parent,
-						 .nr_regions =
-							 point->layout ? point->layout->count : 0 };
+	return (struct netpath_checkpoint_info){ .epoch = checkpoint->stamp.epoch,
+						 .time_ns = checkpoint->stamp.time_ns,
+						 .bytes = checkpoint->bytes,
+						 .full = !checkpoint->stamp.parent,
+						 .nr_regions = checkpoint->layout ?
+								       checkpoint->layout->count :
+								       0 };
 }
 
 /* On success it holds the lock. */
-static int lock_point(struct netpath_checkpointer *checkpointer, u64 epoch, struct np_point **point,
-		      struct netpath_error *err)
+static int lock_checkpoint(struct netpath_checkpointer *checkpointer, u64 epoch,
+			   struct np_checkpoint **checkpoint, struct netpath_error *err)
 {
-	int ret = np_checkpoint_check_local(checkpointer, err);
+	int ret = np_checkpointer_check_local(checkpointer, err);
 
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&checkpointer->lock);
-	ret = np_history_find(checkpointer->history, epoch, point, err);
+	ret = np_checkpoint_log_find(checkpointer->log, epoch, checkpoint, err);
 	return ret ? unlock(checkpointer, ret) : 0;
 }
 
@@ -202,61 +203,61 @@ int netpath_checkpoint_restore(struct netpath_checkpointer *checkpointer, uint64
 			       struct netpath_checkpoint_info *info, struct netpath_error *err)
 {
 	struct netpath_checkpoint_info ours = {};
-	int ret = deliver(info, &ours, err) ?: np_checkpoint_check_local(checkpointer, err);
-	struct np_point *point;
+	int ret = deliver(info, &ours, err) ?: np_checkpointer_check_local(checkpointer, err);
+	struct np_checkpoint *checkpoint;
 
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&checkpointer->lock);
 	np_standby_stop(checkpointer);
-	ret = np_history_find(checkpointer->history, epoch, &point, err);
+	ret = np_checkpoint_log_find(checkpointer->log, epoch, &checkpoint, err);
 	if (ret)
 		return unlock(checkpointer, ret);
-	ours = describe(point);
-	return unlock(checkpointer, np_checkpoint_restore(checkpointer, point, err)) ?:
+	ours = describe(checkpoint);
+	return unlock(checkpointer, np_checkpointer_restore(checkpointer, checkpoint, err)) ?:
 		       deliver(info, &ours, err);
 }
 
 int netpath_checkpoint_verify(struct netpath_checkpointer *checkpointer, uint64_t epoch,
 			      struct netpath_error *err)
 {
-	struct np_point *point;
+	struct np_checkpoint *checkpoint;
 
-	return lock_point(checkpointer, epoch, &point, err) ?:
-							      unlock(checkpointer,
-								     np_history_replay(checkpointer->history, point, NULL, err));
+	return lock_checkpoint(checkpointer, epoch, &checkpoint, err) ?:
+									unlock(checkpointer,
+									       np_checkpoint_log_replay(checkpointer->log, checkpoint, NULL, err));
 }
 
 int netpath_checkpoint_compact(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
 {
-	int ret = np_checkpoint_check_local(checkpointer, err);
+	int ret = np_checkpointer_check_local(checkpointer, err);
 
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&checkpointer->lock);
-	return unlock(checkpointer, np_history_compact(checkpointer->history, err));
+	return unlock(checkpointer, np_checkpoint_log_compact(checkpointer->log, err));
 }
 
 int netpath_checkpoint_get_next(struct netpath_checkpointer *checkpointer, uint64_t from,
 				struct netpath_checkpoint_info *info, struct netpath_error *err)
 {
-	struct np_history *history = checkpointer->history;
-	int ret = np_checkpoint_check_local(checkpointer, err);
+	struct np_checkpoint_log *log = checkpointer->log;
+	int ret = np_checkpointer_check_local(checkpointer, err);
 	struct netpath_checkpoint_info ours;
-	struct np_point *none;
+	struct np_checkpoint *none;
 	size_t index;
 
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&checkpointer->lock);
-	if (!history->count)
-		return unlock(checkpointer, np_history_find(history, from, &none, err));
-	index = np_history_seek(history, from);
-	if (index == history->count)
+	if (!log->count)
+		return unlock(checkpointer, np_checkpoint_log_find(log, from, &none, err));
+	index = np_checkpoint_log_seek(log, from);
+	if (index == log->count)
 		return unlock(checkpointer,
 			      np_fail(err, -ENOENT, "%s has no checkpoint from epoch %llu on",
-				      history->file.name, (u64)from));
-	ours = describe(&history->points[index]);
+				      log->file.name, (u64)from));
+	ours = describe(&log->checkpoints[index]);
 	return unlock(checkpointer, np_sized_deliver(info, &ours, sizeof(ours), err));
 }
 
@@ -264,16 +265,16 @@ int netpath_checkpoint_get_region(struct netpath_checkpointer *checkpointer, uin
 				  uint32_t number, struct netpath_checkpoint_region *region,
 				  struct netpath_error *err)
 {
-	struct np_point *point;
-	int ret = lock_point(checkpointer, epoch, &point, err);
+	struct np_checkpoint *checkpoint;
+	int ret = lock_checkpoint(checkpointer, epoch, &checkpoint, err);
 
 	if (ret)
 		return ret;
-	if (number < point->layout->count)
-		ret = np_sized_deliver(region, &point->layout->regions[number], sizeof(*region),
-				       err);
+	if (number < checkpoint->layout->count)
+		ret = np_sized_deliver(region, &checkpoint->layout->regions[number],
+				       sizeof(*region), err);
 	else
 		ret = np_fail(err, -ENOENT, "checkpoint %llu has only %u regions",
-			      point->stamp.epoch, point->layout->count);
+			      checkpoint->stamp.epoch, checkpoint->layout->count);
 	return unlock(checkpointer, ret);
 }

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* A checkpointer: regions, and a sink for their pages, which is a history or a standby. */
+/* A checkpointer: regions, and a sink for their pages, which is a log or a standby. */
 #ifndef NP_CHECKPOINTER_H
 #define NP_CHECKPOINTER_H
 
 #include "base/sized.h"
-#include "checkpoint/history.h"
+#include "checkpoint/log.h"
 #include "checkpoint/watchdog.h"
 #include "rpc/server.h"
 
@@ -35,18 +35,18 @@ struct np_sink_ops {
 struct np_standby {
 	bool serving;
 	struct np_rpc_server *server; /* stays after a takeover, to tell the primary */
-	struct np_visit *drafter; /* the connection that began the history's last draft */
+	struct np_primary_conn *writer; /* the connection that began the log's last transaction */
 	struct np_watchdog watchdog;
 };
 
 struct netpath_checkpointer {
 	struct netpath_ctx *ctx;
 	const struct np_sink_ops *sink;
-	struct np_history *history; /* NULL if the log is a standby's */
+	struct np_checkpoint_log *log; /* NULL if the log is a standby's */
 	struct np_primary *primary; /* NULL otherwise */
 	struct np_standby standby;
 
-	/* Guards the rest, the history and the primary. */
+	/* Guards the rest, the log and the primary. */
 	pthread_mutex_t lock;
 	struct np_layout layout;
 	struct np_tracked *tracked; /* in the order of the layout */
@@ -81,10 +81,10 @@ bool np_tracked_next(const struct np_tracked *tracked, u64 *cursor, u64 *page);
 void np_tracked_forget(struct np_tracked *tracked);
 
 /* commit.c and restore.c, under the lock. */
-int np_checkpoint_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
-			 struct netpath_checkpoint_info *info, struct netpath_error *err);
-int np_checkpoint_restore(struct netpath_checkpointer *checkpointer, struct np_point *point,
-			  struct netpath_error *err);
+int np_checkpointer_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
+			   struct netpath_checkpoint_info *info, struct netpath_error *err);
+int np_checkpointer_restore(struct netpath_checkpointer *checkpointer,
+			    struct np_checkpoint *checkpoint, struct netpath_error *err);
 
 /* primary.c */
 int np_primary_new(struct netpath_ctx *ctx, const char *address, struct np_primary **primary,
@@ -98,7 +98,7 @@ int np_standby_take_over(struct netpath_checkpointer *checkpointer, struct netpa
 void np_standby_reap(struct netpath_checkpointer *checkpointer);
 
 /* api.c: fail unless the log is in this process. */
-int np_checkpoint_check_local(const struct netpath_checkpointer *checkpointer,
-			      struct netpath_error *err);
+int np_checkpointer_check_local(const struct netpath_checkpointer *checkpointer,
+				struct netpath_error *err);
 
 #endif

@@ -79,8 +79,8 @@ static int check(const struct netpath_checkpointer *checkpointer, u64 epoch,
 	return 0;
 }
 
-int np_checkpoint_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
-			 struct netpath_checkpoint_info *info, struct netpath_error *err)
+int np_checkpointer_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
+			   struct netpath_checkpoint_info *info, struct netpath_error *err)
 {
 	u64 started = np_now(), scan_ns, bytes = 0;
 	u32 count = checkpointer->layout.count;
@@ -114,13 +114,13 @@ int np_checkpoint_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
 static int disk_begin(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
 		      struct netpath_error *err)
 {
-	struct np_history *history = checkpointer->history;
+	struct np_checkpoint_log *log = checkpointer->log;
 	struct np_layout copy = {};
 	int ret;
 
-	ret = np_history_check_writable(history, err) ?:
-		      np_draft_check(history, stamp, &checkpointer->layout,
-				     checkpointer->has_restored ? 0 : NP_REPLACE_NONE, err);
+	ret = np_checkpoint_log_check_writable(log, err) ?:
+		      np_transaction_check(log, stamp, &checkpointer->layout,
+					   checkpointer->has_restored ? 0 : NP_REPLACE_NONE, err);
 	ret = ret ?: np_standby_take_over(checkpointer, err);
 	if (ret)
 		return ret;
@@ -134,35 +134,36 @@ static int disk_begin(struct netpath_checkpointer *checkpointer, const struct np
 			return np_fail_nomem(err);
 		memcpy(copy.regions, checkpointer->layout.regions, size);
 	}
-	ret = np_draft_begin(history, stamp, &copy, err);
+	ret = np_transaction_begin(log, stamp, &copy, err);
 	free(copy.regions);
 	return ret;
 }
 
 static int disk_pages(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
 {
-	struct np_history *history = checkpointer->history;
+	struct np_checkpoint_log *log = checkpointer->log;
 	const struct np_pack *pack = &checkpointer->pack;
 	u64 at = NP_RECORD_HEADER;
 	int ret;
 
-	for (const struct np_run *run = pack->runs; run < pack->runs + pack->count; run++) {
-		np_disk_bounce_add(&history->bounce, at, checkpointer->tracked[run->region].region,
-				   run->offset, run->length);
-		at += run->length;
+	for (const struct np_page_range *range = pack->ranges; range < pack->ranges + pack->count;
+	     range++) {
+		np_disk_bounce_add(&log->bounce, at, checkpointer->tracked[range->region].region,
+				   range->offset, range->length);
+		at += range->length;
 	}
-	ret = np_disk_bounce_copy(&history->bounce, false, err);
+	ret = np_disk_bounce_copy(&log->bounce, false, err);
 	if (ret)
-		np_draft_abort(history);
-	return ret ?: np_draft_pages(history, pack, history->bounce.bytes, err);
+		np_transaction_abort(log);
+	return ret ?: np_transaction_pages(log, pack, log->bounce.bytes, err);
 }
 
 static int disk_commit(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
 {
-	int ret = np_draft_commit(checkpointer->history, err);
+	int ret = np_transaction_commit(checkpointer->log, err);
 
 	if (!ret)
-		np_history_tidy(checkpointer->history);
+		np_checkpoint_log_tidy(checkpointer->log);
 	return ret;
 }
 

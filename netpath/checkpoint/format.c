@@ -100,14 +100,14 @@ u32 np_pack_add(struct np_pack *pack, const struct np_layout *layout, u32 region
 		u64 length)
 {
 	u32 page_size = layout->regions[region].page_size, room = NP_PACK_BYTES - pack->bytes;
-	struct np_run *last = &pack->runs[pack->count ? pack->count - 1 : 0];
+	struct np_page_range *last = &pack->ranges[pack->count ? pack->count - 1 : 0];
 
 	if (length > room)
 		length = room - room % page_size;
 	if (pack->count && last->region == region && last->offset + last->length == offset)
 		last->length += length;
-	else if (length && pack->count < NP_PACK_RUNS)
-		pack->runs[pack->count++] = (struct np_run){ region, length, offset };
+	else if (length && pack->count < NP_PACK_RANGES)
+		pack->ranges[pack->count++] = (struct np_page_range){ region, length, offset };
 	else
 		return 0;
 	pack->bytes += length;
@@ -117,34 +117,36 @@ u32 np_pack_add(struct np_pack *pack, const struct np_layout *layout, u32 region
 void np_pack_put(u8 **at, const struct np_pack *pack)
 {
 	for (u32 i = 0; i < pack->count; i++) {
-		np_put(at, pack->runs[i].region, 4);
-		np_put(at, pack->runs[i].length, 4);
-		np_put(at, pack->runs[i].offset, 8);
+		np_put(at, pack->ranges[i].region, 4);
+		np_put(at, pack->ranges[i].length, 4);
+		np_put(at, pack->ranges[i].offset, 8);
 	}
 }
 
-static bool is_whole_pages(const struct np_run *run, const struct netpath_checkpoint_region *region)
+static bool is_whole_pages(const struct np_page_range *range,
+			   const struct netpath_checkpoint_region *region)
 {
-	return np_range_ok(run->offset, run->length, region->length) &&
-	       !(run->offset % region->page_size) &&
-	       (!(run->length % region->page_size) || run->offset + run->length == region->length);
+	return np_range_ok(range->offset, range->length, region->length) &&
+	       !(range->offset % region->page_size) &&
+	       (!(range->length % region->page_size) ||
+		range->offset + range->length == region->length);
 }
 
 void np_pack_get(struct np_reader *from, struct np_pack *pack, const struct np_layout *layout)
 {
 	pack->count = 0;
 	pack->bytes = 0;
-	from->bad |= from->left > NP_PACK_RUNS * NP_RUN_BYTES;
+	from->bad |= from->left > NP_PACK_RANGES * NP_RANGE_BYTES;
 	while (from->left && !from->bad) {
-		struct np_run *run = &pack->runs[pack->count++];
+		struct np_page_range *range = &pack->ranges[pack->count++];
 
-		run->region = np_get(from, 4);
-		run->length = np_get(from, 4);
-		run->offset = np_get(from, 8);
-		from->bad |= run->region >= layout->count ||
-			     !is_whole_pages(run, &layout->regions[run->region]) ||
-			     run->length > NP_PACK_BYTES - pack->bytes;
-		pack->bytes += run->length;
+		range->region = np_get(from, 4);
+		range->length = np_get(from, 4);
+		range->offset = np_get(from, 8);
+		from->bad |= range->region >= layout->count ||
+			     !is_whole_pages(range, &layout->regions[range->region]) ||
+			     range->length > NP_PACK_BYTES - pack->bytes;
+		pack->bytes += range->length;
 	}
 }
 
@@ -205,7 +207,7 @@ int np_append_commit(struct np_disk_log *log, const struct np_stamp *stamp, u64 
 	struct np_disk_record record;
 
 	np_stamp_put(&at, stamp);
-	np_put(&at, log->draft.nr_records - first, 8);
+	np_put(&at, log->pending.nr_records - first, 8);
 	np_put(&at, bytes, 8);
 	return append(log, NP_RECORD_COMMIT, buffer, at, &record, err);
 }

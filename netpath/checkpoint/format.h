@@ -16,9 +16,9 @@ enum {
 };
 
 #define NP_PACK_BYTES	(4 * MiB)
-#define NP_PACK_RUNS	8192ULL
-#define NP_RUN_BYTES	16
-#define NP_PACK_PAYLOAD (NP_PACK_BYTES + NP_PACK_RUNS * NP_RUN_BYTES + 4)
+#define NP_PACK_RANGES	8192ULL
+#define NP_RANGE_BYTES	16
+#define NP_PACK_PAYLOAD (NP_PACK_BYTES + NP_PACK_RANGES * NP_RANGE_BYTES + 4)
 /* Holds any record. A pack's pages lie NP_RECORD_HEADER bytes into it. */
 #define NP_PACK_BUFFER np_record_size(NP_PACK_PAYLOAD)
 
@@ -42,7 +42,7 @@ void np_layout_put(struct np_bytes *to, const struct np_layout *layout);
 int np_layout_get(struct np_reader *from, struct np_layout *layout);
 
 /* Whole pages of one region. */
-struct np_run {
+struct np_page_range {
 	u32 region;
 	u32 length;
 	u64 offset;
@@ -52,14 +52,14 @@ struct np_run {
 struct np_pack {
 	u32 count;
 	u32 bytes;
-	struct np_run runs[NP_PACK_RUNS];
+	struct np_page_range ranges[NP_PACK_RANGES];
 };
 
 /* Add as much of a range of pages as fits, and return how much that is. */
 u32 np_pack_add(struct np_pack *pack, const struct np_layout *layout, u32 region, u64 offset,
 		u64 length);
 void np_pack_put(u8 **at, const struct np_pack *pack);
-/* Takes the rest of @from. Sets @bad unless the runs fit @layout. */
+/* Takes the rest of @from. Sets @bad unless the ranges fit @layout. */
 void np_pack_get(struct np_reader *from, struct np_pack *pack, const struct np_layout *layout);
 
 /* What a checkpoint says of itself. */
@@ -83,7 +83,7 @@ int np_append_pages(struct np_disk_log *log, const struct np_pack *pack, u8 *buf
 int np_append_commit(struct np_disk_log *log, const struct np_stamp *stamp, u64 first, u64 bytes,
 		     u8 *buffer, struct netpath_error *err);
 
-/* Read a record of pages into @buffer, and its runs into @pack. */
+/* Read a record of pages into @buffer, and its ranges into @pack. */
 int np_read_pages(struct np_disk_log *log, const struct np_disk_record *record,
 		  const struct np_layout *layout, u8 *buffer, struct np_pack *pack,
 		  struct netpath_error *err);

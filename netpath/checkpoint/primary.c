@@ -21,7 +21,7 @@ struct np_primary {
 	struct netpath_remote_key *window;
 	u64 log; /* the id of the last log that took a checkpoint of ours, or 0 */
 	bool writing;
-	bool drafting; /* the rest of the checkpoint needs this connection */
+	bool in_transaction; /* the rest of the checkpoint needs this connection */
 	struct netpath_error replaced; /* once its code is set, it connects no more */
 
 	/* Guards the rest, and nests inside @rpc_lock. Changing the next two takes both. */
@@ -32,8 +32,8 @@ struct np_primary {
 	bool attaching;
 	bool stopping;
 
-	struct netpath_desc descs[NP_PACK_RUNS];
-	u8 runs[NP_PACK_RUNS * NP_RUN_BYTES];
+	struct netpath_desc descs[NP_PACK_RANGES];
+	u8 ranges[NP_PACK_RANGES * NP_RANGE_BYTES];
 	char address[];
 };
 
@@ -158,7 +158,7 @@ static void stay_connected(struct np_primary *primary)
 {
 	if (pthread_mutex_trylock(&primary->rpc_lock))
 		return;
-	if (!primary->drafting) {
+	if (!primary->in_transaction) {
 		/* This also takes the completions of the pings. */
 		if (primary->rpc && np_rpc_poll(primary->rpc, NULL))
 			hang_up(primary);
@@ -167,7 +167,7 @@ static void stay_connected(struct np_primary *primary)
 	pthread_mutex_unlock(&primary->rpc_lock);
 }
 
-static void *beat(void *data)
+static void *heartbeat_run(void *data)
 {
 	struct np_primary *primary = data;
 
@@ -225,7 +225,7 @@ static int try_begin(struct netpath_checkpointer *checkpointer, const struct np_
 	struct np_reader reply;
 
 	if (!ret && !primary->has_heart)
-		ret = np_thread_start(&primary->heart, beat, primary, err);
+		ret = np_thread_start(&primary->heart, heartbeat_run, primary, err);
 	if (ret)
 		return ret;
 	primary->has_heart = true;
@@ -253,7 +253,7 @@ static int standby_begin(struct netpath_checkpointer *checkpointer, const struct
 	/* The standby may have restarted since the last heartbeat. */
 	if (ret && ret != -ETIMEDOUT && was_connected && !primary->rpc)
 		ret = try_begin(checkpointer, stamp, err);
-	primary->drafting = !ret;
+	primary->in_transaction = !ret;
 	pthread_mutex_unlock(&primary->rpc_lock);
 	return ret;
 }
@@ -269,7 +269,7 @@ static int finish_step(struct np_primary *primary, bool is_last, struct netpath_
 		attach_again(primary);
 	if (primary->replaced.code)
 		ret = np_fail(err, primary->replaced.code, "%s", primary->replaced.message);
-	primary->drafting = !ret && !is_last;
+	primary->in_transaction = !ret && !is_last;
 	pthread_mutex_unlock(&primary->rpc_lock);
 	return ret;
 }
@@ -294,11 +294,11 @@ static void write_pages(struct netpath_checkpointer *checkpointer)
 	u64 at = NP_RECORD_HEADER;
 	struct netpath_error why;
 
-	for (u32 i = 0; i < pack->count; at += pack->runs[i++].length)
+	for (u32 i = 0; i < pack->count; at += pack->ranges[i++].length)
 		primary->descs[i] =
-			(struct netpath_desc){ checkpointer->tracked[pack->runs[i].region].region,
-					       pack->runs[i].offset, primary->window, at,
-					       pack->runs[i].length };
+			(struct netpath_desc){ checkpointer->tracked[pack->ranges[i].region].region,
+					       pack->ranges[i].offset, primary->window, at,
+					       pack->ranges[i].length };
 	if (netpath_write(primary->rpc->peer, primary->descs, pack->count, &opts, &why) < 0) {
 		np_rpc_fail_to_start(primary->rpc, &why);
 		return;
@@ -313,13 +313,13 @@ static void write_pages(struct netpath_checkpointer *checkpointer)
 static int standby_pages(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
 {
 	struct np_primary *primary = checkpointer->primary;
-	u8 *at = primary->runs;
+	u8 *at = primary->ranges;
 
 	np_pack_put(&at, &checkpointer->pack);
 	pthread_mutex_lock(&primary->rpc_lock);
 	write_pages(checkpointer);
-	np_bytes_append(np_rpc_begin(primary->rpc, NP_STANDBY_PAGES), primary->runs,
-			at - primary->runs);
+	np_bytes_append(np_rpc_begin(primary->rpc, NP_STANDBY_PAGES), primary->ranges,
+			at - primary->ranges);
 	return finish_step(primary, false, err);
 }
 

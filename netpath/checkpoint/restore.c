@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Bringing a checkpointer's regions back to a point of its history, all of them or none. */
+/* Bringing a checkpointer's regions back to a checkpoint of its log, all of them or none. */
 #include "checkpoint/checkpointer.h"
 
 struct target {
@@ -10,19 +10,21 @@ struct target {
 struct restorer {
 	struct np_visitor visitor;
 	struct np_disk_bounce *bounce;
-	struct target targets[]; /* in the order of the point's layout */
+	struct target targets[]; /* in the order of the checkpoint's layout */
 };
 
-static int add_pages(struct np_visitor *visitor, const struct np_run *run, u64 at,
+static int add_pages(struct np_visitor *visitor, const struct np_page_range *range, u64 at,
 		     struct netpath_error *err)
 {
 	struct restorer *restorer = container_of(visitor, struct restorer, visitor);
-	const struct target *target = &restorer->targets[run->region];
+	const struct target *target = &restorer->targets[range->region];
 
 	if (target->gathered)
-		memcpy(target->gathered + run->offset, restorer->bounce->bytes + at, run->length);
+		memcpy(target->gathered + range->offset, restorer->bounce->bytes + at,
+		       range->length);
 	else if (target->region)
-		np_disk_bounce_add(restorer->bounce, at, target->region, run->offset, run->length);
+		np_disk_bounce_add(restorer->bounce, at, target->region, range->offset,
+				   range->length);
 	return 0;
 }
 
@@ -32,10 +34,11 @@ static int copy_pages(struct np_visitor *visitor, struct netpath_error *err)
 				   err);
 }
 
-static int match(const struct netpath_checkpointer *checkpointer, const struct np_point *point,
-		 struct target *targets, struct netpath_error *err)
+static int match(const struct netpath_checkpointer *checkpointer,
+		 const struct np_checkpoint *checkpoint, struct target *targets,
+		 struct netpath_error *err)
 {
-	const struct np_layout *theirs = point->layout;
+	const struct np_layout *theirs = checkpoint->layout;
 
 	if (!checkpointer->layout.count)
 		return np_fail(err, -EINVAL,
@@ -48,46 +51,48 @@ static int match(const struct netpath_checkpointer *checkpointer, const struct n
 			return np_fail(
 				err, -EINVAL,
 				"checkpoint %llu has no region '%s'; add that after restoring",
-				point->stamp.epoch, ours->name);
+				checkpoint->stamp.epoch, ours->name);
 		if (theirs->regions[index].length != ours->length)
 			return np_fail(
 				err, -EINVAL,
 				"region '%s' has %llu bytes, but needs %llu for checkpoint %llu",
 				ours->name, (u64)ours->length, (u64)theirs->regions[index].length,
-				point->stamp.epoch);
+				checkpoint->stamp.epoch);
 		targets[index].region = checkpointer->tracked[i].region;
 	}
 	return 0;
 }
 
 /* The next delta starts from what was restored. If a scan fails, a full copy comes instead. */
-static void rebase(struct netpath_checkpointer *checkpointer, const struct np_point *point)
+static void rebase(struct netpath_checkpointer *checkpointer,
+		   const struct np_checkpoint *checkpoint)
 {
 	int ret = 0;
 
-	checkpointer->next_epoch = point->stamp.epoch + 1;
+	checkpointer->next_epoch = checkpoint->stamp.epoch + 1;
 	checkpointer->has_restored = true;
-	if (checkpointer->history->read_only ||
-	    !np_layout_equal(&checkpointer->layout, point->layout))
+	if (checkpointer->log->read_only ||
+	    !np_layout_equal(&checkpointer->layout, checkpoint->layout))
 		return;
 	for (u32 i = 0; i < checkpointer->layout.count && !ret; i++) {
 		ret = np_tracked_scan(&checkpointer->tracked[i], NULL);
 		np_tracked_forget(&checkpointer->tracked[i]);
 	}
-	checkpointer->base = ret ? 0 : point->stamp.id;
+	checkpointer->base = ret ? 0 : checkpoint->stamp.id;
 }
 
-static int gather(struct restorer *restorer, struct np_history *history, struct np_point *point,
-		  struct netpath_error *err)
+static int gather(struct restorer *restorer, struct np_checkpoint_log *log,
+		  struct np_checkpoint *checkpoint, struct netpath_error *err)
 {
-	for (u32 i = 0; i < point->layout->count; i++) {
+	for (u32 i = 0; i < checkpoint->layout->count; i++) {
 		struct target *target = &restorer->targets[i];
 
-		target->gathered = target->region ? malloc(point->layout->regions[i].length) : NULL;
+		target->gathered = target->region ? malloc(checkpoint->layout->regions[i].length) :
+						    NULL;
 		if (target->region && !target->gathered)
 			return np_fail_nomem(err);
 	}
-	return np_history_replay(history, point, &restorer->visitor, err);
+	return np_checkpoint_log_replay(log, checkpoint, &restorer->visitor, err);
 }
 
 static int put_gathered(struct restorer *restorer, u32 count, struct netpath_error *err)
@@ -102,46 +107,46 @@ static int put_gathered(struct restorer *restorer, u32 count, struct netpath_err
 }
 
 static int restore(struct netpath_checkpointer *checkpointer, struct restorer *restorer,
-		   struct np_point *point, struct netpath_error *err)
+		   struct np_checkpoint *checkpoint, struct netpath_error *err)
 {
-	struct np_history *history = checkpointer->history;
+	struct np_checkpoint_log *log = checkpointer->log;
 	/* Another process could compact the log between two readings. */
-	bool read_once = history->read_only && np_history_has_writer(history);
+	bool read_once = log->read_only && np_checkpoint_log_has_writer(log);
 	struct netpath_error why;
 	int ret;
 
-	ret = read_once ? gather(restorer, history, point, err) :
-			  np_history_replay(history, point, NULL, err);
+	ret = read_once ? gather(restorer, log, checkpoint, err) :
+			  np_checkpoint_log_replay(log, checkpoint, NULL, err);
 	if (ret)
 		return ret;
 	/* A disk that takes no more must not stop a takeover. Each commit tries this first. */
 	if (checkpointer->standby.server && np_standby_take_over(checkpointer, &why))
-		np_disk_warn(history->ctx, "cannot record the takeover: %s", why.message);
+		np_disk_warn(log->ctx, "cannot record the takeover: %s", why.message);
 
 	checkpointer->base = 0;
-	ret = read_once ? put_gathered(restorer, point->layout->count, &why) :
-			  np_history_replay(history, point, &restorer->visitor, &why);
+	ret = read_once ? put_gathered(restorer, checkpoint->layout->count, &why) :
+			  np_checkpoint_log_replay(log, checkpoint, &restorer->visitor, &why);
 	if (ret)
 		return np_fail(err, -ENOTRECOVERABLE,
 			       "the regions are only partly restored; restore again. %s",
 			       why.message);
-	rebase(checkpointer, point);
+	rebase(checkpointer, checkpoint);
 	return 0;
 }
 
-int np_checkpoint_restore(struct netpath_checkpointer *checkpointer, struct np_point *point,
-			  struct netpath_error *err)
+int np_checkpointer_restore(struct netpath_checkpointer *checkpointer,
+			    struct np_checkpoint *checkpoint, struct netpath_error *err)
 {
-	u32 count = point->layout->count;
+	u32 count = checkpoint->layout->count;
 	struct restorer *restorer = calloc(1, sizeof(*restorer) + count * sizeof(struct target));
 	int ret;
 
 	if (!restorer)
 		return np_fail_nomem(err);
 	restorer->visitor = (struct np_visitor){ add_pages, copy_pages };
-	restorer->bounce = &checkpointer->history->bounce;
-	ret = match(checkpointer, point, restorer->targets, err) ?:
-		      restore(checkpointer, restorer, point, err);
+	restorer->bounce = &checkpointer->log->bounce;
+	ret = match(checkpointer, checkpoint, restorer->targets, err) ?:
+		      restore(checkpointer, restorer, checkpoint, err);
 	for (u32 i = 0; i < count; i++)
 		free(restorer->targets[i].gathered);
 	free(restorer);

@@ -12,7 +12,7 @@
 const struct np_service np_standby_service = { "standby", 2 };
 
 /* One primary's connection. Nothing that it sends is trusted. */
-struct np_visit {
+struct np_primary_conn {
 	struct netpath_checkpointer *checkpointer;
 	struct np_rpc *rpc;
 	u64 primary;
@@ -24,74 +24,74 @@ struct np_visit {
 };
 
 /* Under the checkpointer's lock, as is all that handles a request. */
-static int judge(const struct np_visit *visit, struct netpath_error *err)
+static int judge(const struct np_primary_conn *conn, struct netpath_error *err)
 {
-	const struct np_history *history = visit->checkpointer->history;
-	const struct np_tenure *tenure = &history->tenure;
-	bool has_lost_log = visit->log && tenure->holder && tenure->holder != visit->primary;
+	const struct np_checkpoint_log *log = conn->checkpointer->log;
+	const struct np_tenure *tenure = &log->tenure;
+	bool has_lost_log = conn->log && tenure->holder && tenure->holder != conn->primary;
 
-	if (has_lost_log && visit->log == tenure->log)
+	if (has_lost_log && conn->log == tenure->log)
 		return np_fail(err, -EIDRM,
 			       "%s has taken over from this primary; stop this process",
 			       tenure->holder == NP_HOLDER_LOCAL ? "the standby" : "another");
-	if (!visit->checkpointer->standby.serving)
+	if (!conn->checkpointer->standby.serving)
 		return np_fail(err, -EBUSY, "the standby is taking over, and takes no primary");
-	if (has_lost_log && history->count)
+	if (has_lost_log && log->count)
 		return np_fail(
 			err, -EBUSY,
 			"its log has another's checkpoints, and this primary wrote to another log; check the address, or stop this process");
 	return 0;
 }
 
-static int check_room(const struct np_visit *visit, struct netpath_error *err)
+static int check_room(const struct np_primary_conn *conn, struct netpath_error *err)
 {
 	const struct netpath_peer *present =
-		np_watchdog_peer(&visit->checkpointer->standby.watchdog);
+		np_watchdog_peer(&conn->checkpointer->standby.watchdog);
 
-	if (present == (visit->followed ? visit->rpc->peer : NULL))
+	if (present == (conn->followed ? conn->rpc->peer : NULL))
 		return 0;
 	return np_fail(err, -EBUSY, OCCUPIED);
 }
 
-static int follow(struct np_visit *visit, struct netpath_error *err)
+static int follow(struct np_primary_conn *conn, struct netpath_error *err)
 {
-	if (!visit->followed)
-		visit->followed = np_watchdog_follow(&visit->checkpointer->standby.watchdog,
-						     visit->rpc->peer, visit->primary, true);
-	return visit->followed ? 0 : np_fail(err, -EBUSY, OCCUPIED);
+	if (!conn->followed)
+		conn->followed = np_watchdog_follow(&conn->checkpointer->standby.watchdog,
+						    conn->rpc->peer, conn->primary, true);
+	return conn->followed ? 0 : np_fail(err, -EBUSY, OCCUPIED);
 }
 
 /* A primary that connects again may have nothing to commit, and is watched all the same. */
-static int welcome_back(struct np_visit *visit, struct netpath_error *err)
+static int welcome_back(struct np_primary_conn *conn, struct netpath_error *err)
 {
-	struct netpath_checkpointer *checkpointer = visit->checkpointer;
+	struct netpath_checkpointer *checkpointer = conn->checkpointer;
 	int ret;
 
 	/* Without the lock, which a busy disk can hold for longer than it is expected. */
-	visit->followed = np_watchdog_follow(&checkpointer->standby.watchdog, visit->rpc->peer,
-					     visit->primary, false);
-	if (visit->followed || !visit->log)
+	conn->followed = np_watchdog_follow(&checkpointer->standby.watchdog, conn->rpc->peer,
+					    conn->primary, false);
+	if (conn->followed || !conn->log)
 		return 0;
 	pthread_mutex_lock(&checkpointer->lock);
-	ret = judge(visit, err);
-	if (!ret && !checkpointer->history->count)
-		ret = follow(visit, err);
+	ret = judge(conn, err);
+	if (!ret && !checkpointer->log->count)
+		ret = follow(conn, err);
 	pthread_mutex_unlock(&checkpointer->lock);
 	return ret;
 }
 
-static int open_window(struct np_visit *visit, struct netpath_error *err)
+static int open_window(struct np_primary_conn *conn, struct netpath_error *err)
 {
-	/* The record's header and runs are put together around the pages. */
+	/* The record's header and ranges are put together around the pages. */
 	const struct netpath_range pages = { NP_RECORD_HEADER, NP_PACK_BYTES };
 	const struct netpath_key_opts opts = {
-		.size = sizeof(opts), .peer = visit->rpc->peer, .ranges = &pages, .nr_ranges = 1
+		.size = sizeof(opts), .peer = conn->rpc->peer, .ranges = &pages, .nr_ranges = 1
 	};
-	int ret = np_disk_bounce_alloc(&visit->window, visit->rpc->ctx, NP_PACK_BUFFER, err);
+	int ret = np_disk_bounce_alloc(&conn->window, conn->rpc->ctx, NP_PACK_BUFFER, err);
 
 	if (ret)
 		return ret;
-	return netpath_key_create(visit->window.region, NETPATH_KEY_WRITE, &opts, &visit->key, err);
+	return netpath_key_create(conn->window.region, NETPATH_KEY_WRITE, &opts, &conn->key, err);
 }
 
 /* To a primary that does not know the byte, being replaced is one more EBUSY. */
@@ -104,59 +104,59 @@ static struct np_bytes *begin_reply(struct np_rpc *rpc, int status, const struct
 	return reply;
 }
 
-static int attach(struct np_visit *visit, struct netpath_error *err)
+static int attach(struct np_primary_conn *conn, struct netpath_error *err)
 {
 	struct np_rpc_message request;
 	struct np_bytes *reply;
-	int ret = np_rpc_receive(visit->rpc, -1, &request, err);
+	int ret = np_rpc_receive(conn->rpc, -1, &request, err);
 
 	if (ret)
 		return ret;
-	visit->primary = np_get(&request.body, 8);
-	visit->log = np_get(&request.body, 8);
+	conn->primary = np_get(&request.body, 8);
+	conn->log = np_get(&request.body, 8);
 	if (request.type != NP_STANDBY_ATTACH || request.body.bad ||
-	    !(visit->primary & NP_PRIMARY_BIT))
-		return np_malformed(visit->rpc, err);
-	ret = open_window(visit, err) ?: welcome_back(visit, err);
-	reply = begin_reply(visit->rpc, ret, err);
+	    !(conn->primary & NP_PRIMARY_BIT))
+		return np_malformed(conn->rpc, err);
+	ret = open_window(conn, err) ?: welcome_back(conn, err);
+	reply = begin_reply(conn->rpc, ret, err);
 	if (!ret) {
-		np_bytes_put(reply, visit->checkpointer->standby.watchdog.silence_ms, 4);
-		np_put_key(reply, visit->key);
+		np_bytes_put(reply, conn->checkpointer->standby.watchdog.silence_ms, 4);
+		np_put_key(reply, conn->key);
 	}
-	np_rpc_send(visit->rpc, NULL);
+	np_rpc_send(conn->rpc, NULL);
 	/* Closing could overtake the refusal, so that is left to the peer. */
 	if (ret)
-		np_rpc_receive(visit->rpc, -1, &request, NULL);
+		np_rpc_receive(conn->rpc, -1, &request, NULL);
 	return ret;
 }
 
 /* A primary that is refused here has changed nothing, and is not watched. */
-static int admit(struct np_visit *visit, const struct np_stamp *stamp,
+static int admit(struct np_primary_conn *conn, const struct np_stamp *stamp,
 		 const struct np_layout *layout, struct netpath_error *err)
 {
-	struct np_history *history = visit->checkpointer->history;
-	bool holds = history->tenure.holder == visit->primary;
+	struct np_checkpoint_log *log = conn->checkpointer->log;
+	bool holds = log->tenure.holder == conn->primary;
 	int ret;
 
-	ret = judge(visit, err) ?: check_room(visit, err);
+	ret = judge(conn, err) ?: check_room(conn, err);
 	/* It may write again what it got no answer for, but nothing of its predecessors'. */
 	if (!ret)
-		ret = np_draft_check(history, stamp, layout,
-				     holds ? history->tenure.since : NP_REPLACE_NONE, err);
-	ret = ret ?: follow(visit, err);
+		ret = np_transaction_check(log, stamp, layout,
+					   holds ? log->tenure.since : NP_REPLACE_NONE, err);
+	ret = ret ?: follow(conn, err);
 	if (ret)
 		return ret;
-	np_draft_abort(history);
+	np_transaction_abort(log);
 	if (!holds)
-		ret = np_history_hand_over(history, visit->primary, stamp->epoch, err);
+		ret = np_checkpoint_log_hand_over(log, conn->primary, stamp->epoch, err);
 	if (!ret)
-		visit->log = history->tenure.log;
+		conn->log = log->tenure.log;
 	return ret;
 }
 
-static int begin(struct np_visit *visit, struct np_reader *request, struct netpath_error *err)
+static int begin(struct np_primary_conn *conn, struct np_reader *request, struct netpath_error *err)
 {
-	struct np_history *history = visit->checkpointer->history;
+	struct np_checkpoint_log *log = conn->checkpointer->log;
 	struct np_layout layout = {};
 	struct np_stamp stamp;
 	int ret;
@@ -165,117 +165,118 @@ static int begin(struct np_visit *visit, struct np_reader *request, struct netpa
 	if ((!stamp.parent && np_layout_get(request, &layout)) || request->bad)
 		ret = np_fail_nomem(err);
 	else
-		ret = admit(visit, &stamp, &layout, err);
+		ret = admit(conn, &stamp, &layout, err);
 	if (!ret) {
-		visit->checkpointer->standby.drafter = visit;
-		ret = np_draft_begin(history, &stamp, &layout, err);
+		conn->checkpointer->standby.writer = conn;
+		ret = np_transaction_begin(log, &stamp, &layout, err);
 	}
 	free(layout.regions);
 	return ret;
 }
 
 /* The result means nothing if the request is bad. */
-static int carry_out(struct np_visit *visit, u64 type, struct np_reader *request,
+static int carry_out(struct np_primary_conn *conn, u64 type, struct np_reader *request,
 		     struct netpath_error *err)
 {
-	struct np_history *history = visit->checkpointer->history;
-	const struct np_point *draft = &history->draft;
+	struct np_checkpoint_log *log = conn->checkpointer->log;
+	const struct np_checkpoint *transaction = &log->transaction;
 	int ret;
 
 	if (type == NP_STANDBY_BEGIN)
-		return begin(visit, request, err);
-	ret = judge(visit, err);
+		return begin(conn, request, err);
+	ret = judge(conn, err);
 	if (ret)
 		return ret;
-	request->bad |= !history->drafting || visit->checkpointer->standby.drafter != visit;
+	request->bad |= !log->in_transaction || conn->checkpointer->standby.writer != conn;
 	if (request->bad)
 		return 0;
 	if (type == NP_STANDBY_PAGES) {
-		np_pack_get(request, &visit->pack, draft->layout);
+		np_pack_get(request, &conn->pack, transaction->layout);
 		return request->bad ?
 			       0 :
-			       np_draft_pages(history, &visit->pack, visit->window.bytes, err);
+			       np_transaction_pages(log, &conn->pack, conn->window.bytes, err);
 	}
-	request->bad |= !draft->stamp.parent && draft->bytes != draft->layout->bytes;
-	return request->bad ? 0 : np_draft_commit(history, err);
+	request->bad |= !transaction->stamp.parent &&
+			transaction->bytes != transaction->layout->bytes;
+	return request->bad ? 0 : np_transaction_commit(log, err);
 }
 
-static int answer(struct np_visit *visit, u64 type, struct np_reader *request,
+static int answer(struct np_primary_conn *conn, u64 type, struct np_reader *request,
 		  struct netpath_error *err)
 {
-	struct netpath_checkpointer *checkpointer = visit->checkpointer;
+	struct netpath_checkpointer *checkpointer = conn->checkpointer;
 	struct netpath_error why;
 	int status, ret;
 
 	if (type < NP_STANDBY_BEGIN || type > NP_STANDBY_COMMIT) {
-		np_reply_unknown(visit->rpc);
-		return np_rpc_send(visit->rpc, err);
+		np_reply_unknown(conn->rpc);
+		return np_rpc_send(conn->rpc, err);
 	}
-	if (!visit->followed)
-		np_watchdog_await_turn(&checkpointer->standby.watchdog, visit->primary);
+	if (!conn->followed)
+		np_watchdog_await_turn(&checkpointer->standby.watchdog, conn->primary);
 	pthread_mutex_lock(&checkpointer->lock);
-	status = carry_out(visit, type, request, &why);
+	status = carry_out(conn, type, request, &why);
 	if (request->bad) {
-		ret = np_malformed(visit->rpc, err);
+		ret = np_malformed(conn->rpc, err);
 	} else {
-		struct np_bytes *reply = begin_reply(visit->rpc, status, &why);
+		struct np_bytes *reply = begin_reply(conn->rpc, status, &why);
 
 		if (!status && type == NP_STANDBY_BEGIN)
-			np_bytes_put(reply, visit->log, 8);
-		ret = np_rpc_send(visit->rpc, err);
+			np_bytes_put(reply, conn->log, 8);
+		ret = np_rpc_send(conn->rpc, err);
 	}
 	/* The primary does not wait for this. */
 	if (!ret && !status && type == NP_STANDBY_COMMIT)
-		np_history_tidy(checkpointer->history);
+		np_checkpoint_log_tidy(checkpointer->log);
 	pthread_mutex_unlock(&checkpointer->lock);
 	return ret;
 }
 
 /* Returns whether the primary was alive when the connection ended, and will want another. */
-static bool converse(struct np_visit *visit, struct netpath_error *cause)
+static bool converse(struct np_primary_conn *conn, struct netpath_error *cause)
 {
 	struct np_rpc_message request;
 
-	while (!np_rpc_receive(visit->rpc, -1, &request, cause)) {
+	while (!np_rpc_receive(conn->rpc, -1, &request, cause)) {
 		if (request.type == NP_STANDBY_LEAVE) {
 			np_error_set(cause, -ESHUTDOWN, "the primary has closed its checkpointer");
 			return false;
 		}
-		if (answer(visit, request.type, &request.body, cause))
+		if (answer(conn, request.type, &request.body, cause))
 			break;
 	}
-	np_rpc_shutdown(visit->rpc);
+	np_rpc_shutdown(conn->rpc);
 	/* It gives up on a standby that is paused. */
-	return visit->rpc->orderly || cause->code == -ETIMEDOUT;
+	return conn->rpc->orderly || cause->code == -ETIMEDOUT;
 }
 
 static void serve_primary(struct np_rpc *rpc, void *data)
 {
-	struct np_visit *visit = calloc(1, sizeof(*visit));
+	struct np_primary_conn *conn = calloc(1, sizeof(*conn));
 	struct netpath_checkpointer *checkpointer = data;
 	struct np_standby *standby = &checkpointer->standby;
 	struct netpath_error cause;
 	bool may_return;
 
-	if (!visit)
+	if (!conn)
 		return;
-	visit->checkpointer = checkpointer;
-	visit->rpc = rpc;
-	may_return = !attach(visit, &cause) && converse(visit, &cause);
+	conn->checkpointer = checkpointer;
+	conn->rpc = rpc;
+	may_return = !attach(conn, &cause) && converse(conn, &cause);
 
 	pthread_mutex_lock(&checkpointer->lock);
-	if (standby->drafter == visit) {
-		np_draft_abort(checkpointer->history);
-		standby->drafter = NULL;
+	if (standby->writer == conn) {
+		np_transaction_abort(checkpointer->log);
+		standby->writer = NULL;
 	}
 	pthread_mutex_unlock(&checkpointer->lock);
 	np_watchdog_lose(&standby->watchdog, rpc->peer, &cause, may_return);
 
 	/* First, so that revoking does not wait for a write that will never end. */
 	netpath_peer_disconnect(rpc->peer);
-	netpath_key_revoke(visit->key);
-	np_disk_bounce_free(&visit->window);
-	free(visit);
+	netpath_key_revoke(conn->key);
+	np_disk_bounce_free(&conn->window);
+	free(conn);
 }
 
 static int start(struct netpath_checkpointer *checkpointer, const char *address,
@@ -286,9 +287,8 @@ static int start(struct netpath_checkpointer *checkpointer, const char *address,
 
 	if (standby->server)
 		return np_fail(err, -EALREADY, "the checkpointer is serving already");
-	ret = np_history_check_writable(checkpointer->history, err) ?:
-		      np_watchdog_start(&standby->watchdog, checkpointer->history->tenure.holder,
-					err);
+	ret = np_checkpoint_log_check_writable(checkpointer->log, err) ?:
+		      np_watchdog_start(&standby->watchdog, checkpointer->log->tenure.holder, err);
 	if (ret)
 		return ret;
 	ret = np_rpc_server_start(checkpointer->ctx, address, &np_standby_service, serve_primary,
@@ -307,7 +307,7 @@ static int start(struct netpath_checkpointer *checkpointer, const char *address,
 int netpath_checkpoint_serve(struct netpath_checkpointer *checkpointer, const char *address,
 			     struct netpath_error *err)
 {
-	int ret = np_checkpoint_check_local(checkpointer, err);
+	int ret = np_checkpointer_check_local(checkpointer, err);
 
 	if (ret)
 		return ret;
@@ -327,19 +327,19 @@ void np_standby_stop(struct netpath_checkpointer *checkpointer)
 	standby->serving = false;
 	np_watchdog_stop(&standby->watchdog);
 	np_rpc_server_yield(standby->server);
-	np_draft_abort(checkpointer->history);
+	np_transaction_abort(checkpointer->log);
 }
 
 int np_standby_take_over(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
 {
-	struct np_history *history = checkpointer->history;
+	struct np_checkpoint_log *log = checkpointer->log;
 	int ret;
 
 	/* A log that has never been a standby's stays at version 1. */
-	if (history->tenure.holder == NP_HOLDER_LOCAL ||
-	    (!history->tenure.holder && !checkpointer->standby.server))
+	if (log->tenure.holder == NP_HOLDER_LOCAL ||
+	    (!log->tenure.holder && !checkpointer->standby.server))
 		return 0;
-	ret = np_history_hand_over(history, NP_HOLDER_LOCAL, NP_REPLACE_NONE, err);
+	ret = np_checkpoint_log_hand_over(log, NP_HOLDER_LOCAL, NP_REPLACE_NONE, err);
 	/* It connects again, and so learns of this even if it commits only when we are gone. */
 	if (!ret)
 		np_watchdog_disconnect(&checkpointer->standby.watchdog);

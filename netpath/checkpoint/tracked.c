@@ -59,7 +59,7 @@ static int compare_pages(const void *a, const void *b)
 
 int np_tracked_scan(struct np_tracked *tracked, struct netpath_error *err)
 {
-	/* So that neighbours become one run. */
+	/* So that neighbours become one range. */
 	if (tracked->nr_marked)
 		qsort(tracked->marked, tracked->nr_marked, sizeof(*tracked->marked), compare_pages);
 	return tracked->scanner ? netpath_scanner_run(tracked->scanner, &tracked->changed, err) : 0;

@@ -72,7 +72,7 @@ static bool wait_until(struct np_watchdog *dog, u64 deadline)
 	return !pthread_cond_clockwait(&dog->changed, &dog->lock, CLOCK_MONOTONIC, &until);
 }
 
-static void *run(void *data)
+static void *watchdog_run(void *data)
 {
 	struct np_watchdog *dog = data;
 	u32 period_ms = np_beat_ms(dog->silence_ms);
@@ -91,7 +91,7 @@ int np_watchdog_start(struct np_watchdog *dog, u64 holder, struct netpath_error 
 	int ret;
 
 	pthread_mutex_lock(&dog->lock);
-	ret = np_thread_start(&dog->thread, run, dog, err);
+	ret = np_thread_start(&dog->thread, watchdog_run, dog, err);
 	if (!ret) {
 		dog->peer = NULL;
 		dog->primary = holder;

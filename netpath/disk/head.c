@@ -9,10 +9,10 @@
 #define HEAD_CHECKED 504
 #define MAX_OFFSET   (1ULL << 62)
 
-static void start_generation(struct np_disk_log_run *run, u64 offset)
+static void start_generation(struct np_disk_log_range *range, u64 offset)
 {
-	*run = (struct np_disk_log_run){ .start = offset, .end = offset };
-	randombytes_buf(&run->generation, sizeof(run->generation));
+	*range = (struct np_disk_log_range){ .start = offset, .end = offset };
+	randombytes_buf(&range->generation, sizeof(range->generation));
 }
 
 void np_disk_log_create(struct np_disk_log *log, struct np_file *file,
@@ -21,13 +21,13 @@ void np_disk_log_create(struct np_disk_log *log, struct np_file *file,
 	*log = (struct np_disk_log){ .file = file, .kind = kind, .limit = MAX_OFFSET };
 	log->version = 1;
 	start_generation(&log->committed, NP_HEAD_BYTES);
-	log->draft = log->committed;
+	log->pending = log->committed;
 }
 
 static int parse_head(struct np_disk_log *log, const u8 *sector)
 {
 	struct np_reader checksum = { sector + HEAD_CHECKED, 8 }, head = { sector, HEAD_CHECKED };
-	struct np_disk_log_run *run = &log->committed;
+	struct np_disk_log_range *range = &log->committed;
 
 	if (memcmp(np_get_bytes(&head, 8), log->kind->magic, 8) != 0)
 		return -EMEDIUMTYPE;
@@ -37,14 +37,14 @@ static int parse_head(struct np_disk_log *log, const u8 *sector)
 	if (log->version - 1 > log->kind->later_versions)
 		return -EPROTONOSUPPORT;
 	log->commits = np_get(&head, 8);
-	run->generation = np_get(&head, 8);
-	run->start = np_get(&head, 8);
-	run->end = np_get(&head, 8);
-	run->nr_records = np_get(&head, 8);
+	range->generation = np_get(&head, 8);
+	range->start = np_get(&head, 8);
+	range->end = np_get(&head, 8);
+	range->nr_records = np_get(&head, 8);
 	np_get_into(&head, log->settings, sizeof(log->settings));
-	log->draft = *run;
-	if (run->start < NP_HEAD_BYTES || run->start > run->end || run->end > MAX_OFFSET ||
-	    (run->start | run->end) % NP_SECTOR)
+	log->pending = *range;
+	if (range->start < NP_HEAD_BYTES || range->start > range->end || range->end > MAX_OFFSET ||
+	    (range->start | range->end) % NP_SECTOR)
 		return -EBADMSG;
 	return 0;
 }
@@ -111,10 +111,10 @@ static int write_head(struct np_disk_log *log)
 	np_put_bytes(&at, log->kind->magic, 8);
 	np_put(&at, log->version, 8);
 	np_put(&at, log->commits + 1, 8);
-	np_put(&at, log->draft.generation, 8);
-	np_put(&at, log->draft.start, 8);
-	np_put(&at, log->draft.end, 8);
-	np_put(&at, log->draft.nr_records, 8);
+	np_put(&at, log->pending.generation, 8);
+	np_put(&at, log->pending.start, 8);
+	np_put(&at, log->pending.end, 8);
+	np_put(&at, log->pending.nr_records, 8);
 	np_put_bytes(&at, log->settings, sizeof(log->settings));
 	at = sectors + HEAD_CHECKED;
 	np_put(&at, np_checksum(sectors, HEAD_CHECKED, 0), 8);
@@ -126,12 +126,12 @@ void np_disk_log_rewrite(struct np_disk_log *log, u64 bytes)
 {
 	bool fits_in_front = NP_HEAD_BYTES + bytes <= log->committed.start;
 
-	start_generation(&log->draft, fits_in_front ? NP_HEAD_BYTES : log->committed.end);
+	start_generation(&log->pending, fits_in_front ? NP_HEAD_BYTES : log->committed.end);
 }
 
 void np_disk_log_abort(struct np_disk_log *log)
 {
-	log->draft = log->committed;
+	log->pending = log->committed;
 	if (log->broken)
 		return;
 	np_file_shorten(log->file, log->committed.end);
@@ -140,7 +140,7 @@ void np_disk_log_abort(struct np_disk_log *log)
 
 int np_disk_log_commit(struct np_disk_log *log, struct netpath_error *err)
 {
-	bool rewritten = log->draft.generation != log->committed.generation;
+	bool rewritten = log->pending.generation != log->committed.generation;
 	int ret = log->broken ? -EIO : np_file_sync(log->file);
 
 	if (!ret) {
@@ -149,7 +149,7 @@ int np_disk_log_commit(struct np_disk_log *log, struct netpath_error *err)
 	}
 	if (!ret) {
 		log->commits++;
-		log->committed = log->draft;
+		log->committed = log->pending;
 	}
 	/* After a rewrite, this frees the old records. */
 	if (ret || rewritten)

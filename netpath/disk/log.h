@@ -23,8 +23,8 @@ struct np_disk_log_kind {
 	u32 later_versions; /* how many it has after version 1 */
 };
 
-/* A run of records. Rewriting the log starts a new generation elsewhere in the file. */
-struct np_disk_log_run {
+/* A range of records. Rewriting the log starts a new generation elsewhere in the file. */
+struct np_disk_log_range {
 	u64 generation;
 	u64 start;
 	u64 end;
@@ -37,8 +37,8 @@ struct np_disk_log {
 	u64 limit; /* no record ends beyond it */
 	u64 version; /* saved by each commit; its user raises it when the log needs that */
 	u64 commits;
-	struct np_disk_log_run committed;
-	struct np_disk_log_run draft; /* what the next commit makes current */
+	struct np_disk_log_range committed;
+	struct np_disk_log_range pending; /* what the next commit makes current */
 	u8 settings[NP_LOG_SETTINGS]; /* its user's; saved by each commit */
 	bool degraded; /* one of two copies of something is damaged */
 	bool broken; /* nobody knows what the head says, so nothing may be written */

@@ -42,17 +42,17 @@ static bool parse_header(const struct np_disk_log *log, const u8 *buffer, u64 of
 int np_disk_log_next(struct np_disk_log *log, struct np_disk_log_cursor *cursor,
 		     struct np_disk_record *record, struct netpath_error *err)
 {
-	const struct np_disk_log_run *run = &log->committed;
-	u64 end = min_u64(run->end, np_file_size(log->file));
+	const struct np_disk_log_range *range = &log->committed;
+	u64 end = min_u64(range->end, np_file_size(log->file));
 	_Alignas(NP_SECTOR) u8 sector[NP_SECTOR];
 
-	for (u64 at = cursor->offset ?: run->start; at < end; at += NP_SECTOR) {
+	for (u64 at = cursor->offset ?: range->start; at < end; at += NP_SECTOR) {
 		int ret = np_file_read(log->file, sector, sizeof(sector), at);
 
 		if (ret)
 			return np_file_fail(log->file, ret, "read", err);
 		if (!parse_header(log, sector, at, record) || record->number < cursor->number ||
-		    record->number >= run->nr_records) {
+		    record->number >= range->nr_records) {
 			log->degraded = true;
 			continue;
 		}
@@ -61,8 +61,8 @@ int np_disk_log_next(struct np_disk_log *log, struct np_disk_log_cursor *cursor,
 		cursor->offset = at + np_record_size(record->length) * (1 + record->has_twin);
 		return 1;
 	}
-	log->degraded |= end < run->end;
-	cursor->lost = run->nr_records - cursor->number;
+	log->degraded |= end < range->end;
+	cursor->lost = range->nr_records - cursor->number;
 	return 0;
 }
 
@@ -95,7 +95,7 @@ int np_disk_log_read(struct np_disk_log *log, const struct np_disk_record *recor
 
 static int write_copy(struct np_disk_log *log, const struct np_disk_record *record, u8 *buffer)
 {
-	put_header(buffer, log->draft.generation, record);
+	put_header(buffer, log->pending.generation, record);
 	return np_file_write(log->file, buffer, np_record_size(record->length), record->offset);
 }
 
@@ -103,8 +103,8 @@ int np_disk_log_append(struct np_disk_log *log, struct np_disk_record *record, u
 		       struct netpath_error *err)
 {
 	u64 size = np_record_size(record->length), used = NP_RECORD_HEADER + record->length;
-	u64 limit = log->draft.start < log->committed.start ? log->committed.start : log->limit;
-	u64 end = log->draft.end + size * (1 + record->has_twin);
+	u64 limit = log->pending.start < log->committed.start ? log->committed.start : log->limit;
+	u64 end = log->pending.end + size * (1 + record->has_twin);
 	struct np_disk_record twin;
 	int ret;
 
@@ -112,8 +112,8 @@ int np_disk_log_append(struct np_disk_log *log, struct np_disk_record *record, u
 		return np_fail(err, -EIO,
 			       "a write to %s has failed; check the disk and open it again",
 			       log->file->name);
-	record->offset = log->draft.end;
-	record->number = log->draft.nr_records;
+	record->offset = log->pending.end;
+	record->number = log->pending.nr_records;
 	record->checksum = np_checksum(buffer + NP_RECORD_HEADER, record->length, 0);
 	memset(buffer + used, 0, size - used);
 	twin = *record;
@@ -125,7 +125,7 @@ int np_disk_log_append(struct np_disk_log *log, struct np_disk_record *record, u
 		ret = write_copy(log, &twin, buffer);
 	if (ret)
 		return np_file_fail(log->file, ret, "write", err);
-	log->draft.end = end;
-	log->draft.nr_records++;
+	log->pending.end = end;
+	log->pending.nr_records++;
 	return 0;
 }

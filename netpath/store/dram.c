@@ -4,7 +4,7 @@
 #include "store/dram.h"
 
 struct copy {
-	struct np_piece piece; /* first, since it is the tree's key */
+	struct np_stored_piece piece; /* first, since it is the tree's key */
 	struct list_head node;
 	u32 users; /* the tree, and those who are reading it */
 	u64 length;
@@ -13,7 +13,7 @@ struct copy {
 
 static int compare(const void *a, const void *b)
 {
-	return memcmp(a, b, sizeof(struct np_piece));
+	return memcmp(a, b, sizeof(struct np_stored_piece));
 }
 
 void np_dram_init(struct np_dram *dram, u64 capacity)
@@ -52,7 +52,8 @@ static void drop_oldest(struct np_dram *dram)
 	put_copy(oldest);
 }
 
-void np_dram_keep(struct np_dram *dram, const struct np_piece *piece, const void *from, u64 length)
+void np_dram_keep(struct np_dram *dram, const struct np_stored_piece *piece, const void *from,
+		  u64 length)
 {
 	/* Counted as on disk, which also bounds what tiny pieces cost in overhead. */
 	u64 space = np_whole_sectors(length);
@@ -77,7 +78,7 @@ void np_dram_keep(struct np_dram *dram, const struct np_piece *piece, const void
 	pthread_mutex_unlock(&dram->lock);
 }
 
-bool np_dram_fetch(struct np_dram *dram, const struct np_piece *piece, void *to, u64 length)
+bool np_dram_fetch(struct np_dram *dram, const struct np_stored_piece *piece, void *to, u64 length)
 {
 	struct copy **slot, *copy;
 

@@ -22,7 +22,8 @@ void np_dram_init(struct np_dram *dram, u64 capacity);
 void np_dram_free(struct np_dram *dram);
 u64 np_dram_bytes(struct np_dram *dram);
 
-void np_dram_keep(struct np_dram *dram, const struct np_piece *piece, const void *from, u64 length);
-bool np_dram_fetch(struct np_dram *dram, const struct np_piece *piece, void *to, u64 length);
+void np_dram_keep(struct np_dram *dram, const struct np_stored_piece *piece, const void *from,
+		  u64 length);
+bool np_dram_fetch(struct np_dram *dram, const struct np_stored_piece *piece, void *to, u64 length);
 
 #endif

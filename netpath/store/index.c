@@ -3,7 +3,8 @@
 
 static size_t entry_size(u64 length)
 {
-	return sizeof(struct np_entry) + DIV_ROUND_UP(length, NP_PIECE) * sizeof(struct np_piece);
+	return sizeof(struct np_entry) +
+	       DIV_ROUND_UP(length, NP_PIECE) * sizeof(struct np_stored_piece);
 }
 
 static struct np_entry *alloc_entry(struct np_index *index, size_t size)

@@ -17,7 +17,7 @@
 /* The offset of a new piece that has no place yet. */
 #define NP_NOWHERE UINT64_MAX
 
-struct np_piece {
+struct np_stored_piece {
 	u64 offset; /* among the blocks */
 	u64 checksum;
 };
@@ -28,7 +28,7 @@ struct np_entry {
 	u64 inserted; /* on the index's clock: tells it from an earlier one with its key */
 	u64 used;
 	u64 damaged; /* a read has found it so */
-	struct np_piece pieces[];
+	struct np_stored_piece pieces[];
 };
 
 struct np_index {

@@ -150,7 +150,7 @@ int np_lease_check(struct np_lease *lease, struct netpath_error *err)
 	return !lease->lost && now_ms() < lease->trusted_until ? 0 : np_lease_renew(lease, err);
 }
 
-static void *beat(void *data)
+static void *lease_beat(void *data)
 {
 	_Alignas(NP_SECTOR) u8 pulse[NP_SECTOR] = {};
 	struct np_lease *lease = data;
@@ -187,7 +187,7 @@ int np_lease_take(struct np_lease *lease, struct np_disk_log *log, u64 data_star
 	lease->stop = eventfd(0, EFD_CLOEXEC);
 	if (lease->stop < 0)
 		return np_fail_errno(err, "cannot make an eventfd");
-	ret = np_thread_start(&lease->thread, beat, lease, err);
+	ret = np_thread_start(&lease->thread, lease_beat, lease, err);
 	if (ret) {
 		close(lease->stop);
 		return ret;

@@ -89,7 +89,7 @@ void np_pipelines_free(struct np_volume *volume)
 	}
 }
 
-static struct np_piece *piece_of(const struct slot *slot)
+static struct np_stored_piece *piece_of(const struct slot *slot)
 {
 	return &slot->entry->pieces[slot->piece];
 }

@@ -119,15 +119,15 @@ static void damaged_base(void)
 static void base_damaged_meanwhile(void)
 {
 	struct model model = start(NULL);
-	struct np_history *history = model.checkpointer->history;
+	struct np_checkpoint_log *log = model.checkpointer->log;
 	struct np_stamp stamp = { .epoch = 2, .id = 1 };
 
 	model_commit(&model);
-	stamp.parent = history->points->stamp.id;
-	CHECK_OK(np_draft_begin(history, &stamp, NULL, &rig_error));
+	stamp.parent = log->checkpoints->stamp.id;
+	CHECK_OK(np_transaction_begin(log, &stamp, NULL, &rig_error));
 	file_flip_bit(path, file_find_pattern(path, 3));
 	CHECK_EQ(netpath_checkpoint_verify(model.checkpointer, 1, &rig_error), -EBADMSG);
-	CHECK_EQ(np_draft_commit(history, &rig_error), -EBADMSG);
+	CHECK_EQ(np_transaction_commit(log, &rig_error), -EBADMSG);
 	CHECK(model_commit(&model).full);
 	stop(&model);
 }

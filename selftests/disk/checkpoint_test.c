@@ -100,7 +100,7 @@ static void compaction(void)
 
 #define TINY_PAGES 20000ULL
 
-/* More runs than one record holds, in a delta and in what compaction makes of it. */
+/* More ranges than one record holds, in a delta and in what compaction makes of it. */
 static void many_runs(void)
 {
 	struct model model = start(CHECKPOINT_OPTS(.keep = 1), LENGTH);
