@@ -20,7 +20,7 @@ static bool open_ring(struct io_uring *ring, u32 depth, bool sqpoll)
 void np_disk_queue_init(struct np_disk_queue *queue, struct np_file *file, u32 depth,
 			struct iovec memory, bool sqpoll)
 {
-	*queue = (struct np_disk_queue){ .file = file };
+	*queue = (struct np_disk_queue){ .file = file, .memory = memory };
 	list_init(&queue->finished);
 	queue->polled = sqpoll && open_ring(&queue->ring, depth, true);
 	queue->has_ring = queue->polled || open_ring(&queue->ring, depth, false);
@@ -43,6 +43,9 @@ static void run_here(struct np_file *file, struct np_disk_io *io)
 void np_disk_queue_start(struct np_disk_queue *queue, struct np_disk_io *io)
 {
 	struct io_uring_sqe *sqe = queue->has_ring ? io_uring_get_sqe(&queue->ring) : NULL;
+	bool fixed = queue->registered &&
+		     (uintptr_t)io->buffer - (uintptr_t)queue->memory.iov_base <
+			     queue->memory.iov_len;
 	int fd = queue->file->fd;
 
 	queue->in_flight++;
@@ -51,9 +54,9 @@ void np_disk_queue_start(struct np_disk_queue *queue, struct np_disk_io *io)
 		list_add_tail(&io->node, &queue->finished);
 		return;
 	}
-	if (queue->registered && io->write)
+	if (fixed && io->write)
 		io_uring_prep_write_fixed(sqe, fd, io->buffer, io->length, io->offset, 0);
-	else if (queue->registered)
+	else if (fixed)
 		io_uring_prep_read_fixed(sqe, fd, io->buffer, io->length, io->offset, 0);
 	else if (io->write)
 		io_uring_prep_write(sqe, fd, io->buffer, io->length, io->offset);

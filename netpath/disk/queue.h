@@ -25,12 +25,13 @@ struct np_disk_queue {
 	struct io_uring ring;
 	bool has_ring;
 	bool registered;
+	struct iovec memory;
 	bool polled;
 	u32 in_flight; /* started, and not yet returned by np_disk_queue_wait() */
 	struct list_head finished;
 };
 
-/* Every buffer will lie in @memory. What the system refuses, the queue does without. */
+/* Buffers in @memory cost less. What the system refuses, the queue does without. */
 void np_disk_queue_init(struct np_disk_queue *queue, struct np_file *file, u32 depth,
 			struct iovec memory, bool sqpoll);
 void np_disk_queue_free(struct np_disk_queue *queue);

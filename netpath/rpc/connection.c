@@ -134,6 +134,8 @@ static void take_in(struct np_rpc *rpc, struct netpath_event *event)
 			rpc->handle(rpc->data, event);
 		else if (event->status)
 			np_rpc_fail(rpc, event->status, event->reason);
+		else
+			rpc->round_trip = min_u64(rpc->round_trip ?: UINT64_MAX, event->elapsed_ns);
 		break;
 	case NETPATH_EVENT_PEER_LOST:
 		rpc->lost = true;

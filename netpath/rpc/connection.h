@@ -13,7 +13,7 @@
 #define NP_RPC_MAX_MESSAGE MiB
 /* What may have arrived and not been received. A peer that sends more is cut off. */
 #define NP_RPC_MAX_WAITING	 128
-#define NP_RPC_MAX_WAITING_BYTES (8 * MiB)
+#define NP_RPC_MAX_WAITING_BYTES (16 * MiB)
 
 struct np_rpc {
 	struct netpath_ctx *ctx;
@@ -34,6 +34,7 @@ struct np_rpc {
 	struct netpath_event *received; /* the last one, whose bytes are still in use */
 	u64 type; /* of the outbox */
 	struct np_bytes outbox;
+	u64 round_trip; /* in ns: the least that a message has taken, relays included; or 0 */
 	bool lost; /* the peer's last event has been taken */
 	bool orderly; /* and said that one end closed it on purpose */
 	struct netpath_error failure; /* once its code is set, nothing more is sent or arrives */
@@ -69,6 +70,12 @@ int np_rpc_send(struct np_rpc *rpc, struct netpath_error *err);
 
 /* An empty notification, which nobody has to read. Any thread may send one. */
 void np_rpc_ping(struct np_rpc *rpc);
+
+/* Whether the next message has been taken in, and is of @type. */
+static inline bool np_rpc_next_is(const struct np_rpc *rpc, u64 type)
+{
+	return rpc->nr_waiting && rpc->waiting[rpc->first_waiting]->tag == type;
+}
 
 /* -EAGAIN if there was no event at all for @timeout_ms. @message lasts until the next call. */
 int np_rpc_receive(struct np_rpc *rpc, int timeout_ms, struct np_rpc_message *message,

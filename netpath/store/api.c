@@ -74,67 +74,30 @@ static void for_each_region(const struct np_block_batch *all, void (*fn)(struct 
 	}
 }
 
-static size_t batch_size(const struct np_block_batch *all, size_t first)
-{
-	u64 spans = 0, bytes = 0;
-	size_t end = first;
-
-	for (; end < all->count && end - first < NP_BATCH_BLOCKS; end++) {
-		spans += all->op == NP_STORE_VERIFY ? 0 : all->blocks[end].nr_spans;
-		bytes += all->blocks[end].length;
-		if (spans > NP_BATCH_SPANS || bytes > NP_BATCH_BYTES)
-			break;
-	}
-	return end - first;
-}
-
-/* After these, the next batch would fail in the same way, and perhaps as slowly. */
-static bool is_hopeless(int status)
-{
-	return status && status != -ENOENT && status != -EBADMSG && status != -EMSGSIZE &&
-	       status != -EFBIG && status != -EIO;
-}
-
-static void run_batches(struct netpath_store *store, struct np_block_batch *all)
-{
-	struct np_block_batch batch = { all->op, all->flags };
-
-	for (size_t done = 0; done < all->count; done += batch.count) {
-		batch.blocks = all->blocks + done;
-		batch.count = batch_size(all, done);
-		if (is_hopeless(batch.failure.code)) {
-			np_blocks_fail(&batch, &batch.failure);
-			continue;
-		}
-		batch.failure.code = 0;
-		store->ops->run(store, &batch);
-		np_failure_note(&all->failure, &batch.failure);
-	}
-}
-
 static int run(struct netpath_store *store, enum np_store_op op, u32 flags,
 	       struct netpath_store_block *blocks, size_t count, struct netpath_error *err)
 {
-	struct np_block_batch all = { op, flags, blocks, count };
+	struct np_store_call call = { { op, flags, blocks, count } };
+	struct np_block_batch *all = &call.all;
 	struct netpath_error why;
 
 	if (count && !blocks)
 		return np_fail(err, -EINVAL, "the blocks are NULL");
-	if (prepare(store, &all, &why)) {
-		all.failure = why;
-		np_blocks_fail(&all, &why);
+	if (prepare(store, all, &why)) {
+		all->failure = why;
+		np_blocks_fail(all, &why);
 	} else {
-		for_each_region(&all, netpath_region_hold);
-		run_batches(store, &all);
-		for_each_region(&all, netpath_region_release);
+		for_each_region(all, netpath_region_hold);
+		store->ops->run(store, &call);
+		for_each_region(all, netpath_region_release);
 	}
 	for (size_t i = 0; i < count; i++)
 		if (blocks[i].status && blocks[i].status != -EMSGSIZE &&
 		    blocks[i].status != -EBADMSG)
 			blocks[i].length = 0;
-	if (err && all.failure.code)
-		*err = all.failure;
-	return all.failure.code;
+	if (err && all->failure.code)
+		*err = all->failure;
+	return all->failure.code;
 }
 
 int netpath_store_put(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,

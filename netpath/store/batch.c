@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Batches of blocks: their failures, and the spans of a block. */
+/* Batches of blocks: cutting a call into them, and their failures. */
 #include <sodium.h>
 
 #include "store/store.h"
@@ -12,7 +12,7 @@ static int gravity(int status)
 	return status == -ENOENT ? 1 : status == -EBADMSG ? 2 : 3;
 }
 
-void np_failure_note(struct netpath_error *gravest, const struct netpath_error *why)
+static void note_failure(struct netpath_error *gravest, const struct netpath_error *why)
 {
 	if (gravity(why->code) > gravity(gravest->code))
 		*gravest = *why;
@@ -21,7 +21,7 @@ void np_failure_note(struct netpath_error *gravest, const struct netpath_error *
 void np_block_fail(struct np_block_batch *batch, size_t index, const struct netpath_error *why)
 {
 	batch->blocks[index].status = why->code;
-	np_failure_note(&batch->failure, why);
+	note_failure(&batch->failure, why);
 }
 
 void np_blocks_fail(struct np_block_batch *batch, const struct netpath_error *why)
@@ -36,15 +36,45 @@ const char *np_key_format(const struct netpath_store_key *key, char text[NP_KEY_
 	return sodium_bin2hex(text, NP_KEY_TEXT, key->bytes, sizeof(key->bytes));
 }
 
-bool np_span_step(struct np_span_walk *walk, struct netpath_store_span *part)
+static size_t batch_size(const struct np_block_batch *all, size_t first)
 {
-	if (!walk->left)
-		return false;
-	while (walk->skip >= walk->span->length)
-		walk->skip -= walk->span++->length;
-	*part = (struct netpath_store_span){ walk->span->region, walk->span->offset + walk->skip,
-					     min_u64(walk->span->length - walk->skip, walk->left) };
-	walk->skip += part->length;
-	walk->left -= part->length;
-	return true;
+	u64 spans = 0, bytes = 0;
+	size_t end = first;
+
+	for (; end < all->count && end - first < NP_BATCH_BLOCKS; end++) {
+		spans += all->op == NP_STORE_VERIFY ? 0 : all->blocks[end].nr_spans;
+		bytes += all->blocks[end].length;
+		if (spans > NP_BATCH_SPANS || bytes > NP_BATCH_BYTES)
+			break;
+	}
+	return end - first;
+}
+
+bool np_batch_start(struct np_store_call *call, struct np_block_batch *batch)
+{
+	const struct np_block_batch *all = &call->all;
+
+	while (call->started < all->count) {
+		*batch = (struct np_block_batch){ all->op, all->flags, all->blocks + call->started,
+						  batch_size(all, call->started) };
+		call->started += batch->count;
+		if (!call->fatal.code)
+			return true;
+		np_blocks_fail(batch, &call->fatal);
+	}
+	return false;
+}
+
+/* After these, the next batch would fail in the same way, and perhaps as slowly. */
+static bool is_fatal(int status)
+{
+	return status && status != -ENOENT && status != -EBADMSG && status != -EMSGSIZE &&
+	       status != -EFBIG && status != -EIO;
+}
+
+void np_batch_finish(struct np_store_call *call, const struct np_block_batch *batch)
+{
+	note_failure(&call->all.failure, &batch->failure);
+	if (is_fatal(batch->failure.code))
+		call->fatal = batch->failure;
 }

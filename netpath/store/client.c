@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* A store that another process serves. Each call has a connection to itself. */
+/*
+ * A store that another process serves. Each call has a connection to itself, and sends its
+ * batches without waiting for the answers to those before.
+ */
 #include "base/address.h"
+#include "rpc/window.h"
 #include "store/object_pool.h"
 #include "store/store.h"
 
@@ -10,16 +14,37 @@ struct client {
 	char address[];
 };
 
-/* The keys that let the server reach the spans of one batch, for that batch only. */
+/* The spans of one batch, by region. */
 struct grants {
 	u32 count;
-	u32 nr_keys; /* fewer than @count only after a failure */
 	u32 last; /* where the last search ended */
 	struct netpath_region *regions[NP_BATCH_SPANS];
-	struct netpath_key *keys[NP_BATCH_SPANS];
 	/* The ranges of each region, which end at its entry in @ends. */
 	struct netpath_range ranges[NP_BATCH_SPANS];
 	u32 ends[NP_BATCH_SPANS + 1];
+};
+
+/* A batch that has been sent. */
+struct request {
+	struct np_block_batch batch;
+	u64 bytes;
+	size_t message_bytes;
+	/* They let the server reach its spans, until it is answered. */
+	struct netpath_key **keys;
+	u32 nr_keys;
+	u32 nr_notified;
+	struct netpath_error write_failure;
+};
+
+/* One call's requests. Their ids count from 0, and @count from @oldest on are unanswered. */
+struct exchange {
+	struct np_rpc *rpc;
+	u32 oldest;
+	u32 count;
+	u64 bytes;
+	size_t message_bytes;
+	struct request requests[NP_MAX_PIPELINED]; /* by id */
+	struct grants grants;
 };
 
 static struct client *client_of(struct netpath_store *store)
@@ -43,18 +68,24 @@ static int take_connection(struct netpath_store *store, struct np_rpc **rpc,
 	return ret;
 }
 
+static int explain_loss(struct netpath_store *store, struct np_rpc *rpc, struct netpath_error *err)
+{
+	struct netpath_error why;
+	int ret = np_malformed(rpc, &why);
+
+	return np_fail(err, ret, "lost the store at %s: %s", client_of(store)->address,
+		       why.message);
+}
+
 /* Returns @ret, unless the reply was cut short. */
 static int64_t return_connection(struct netpath_store *store, struct np_rpc *rpc,
 				 const struct np_reader *reply, int64_t ret,
 				 struct netpath_error *err)
 {
 	struct client *client = client_of(store);
-	struct netpath_error why;
 
 	if (reply->bad) {
-		ret = np_malformed(rpc, &why);
-		np_error_set(err, (int)ret, "lost the store at %s: %s", client->address,
-			     why.message);
+		ret = explain_loss(store, rpc, err);
 		np_rpc_close(rpc);
 	}
 	np_object_pool_return(&client->connections, reply->bad ? NULL : rpc);
@@ -104,85 +135,212 @@ static void gather_ranges(struct grants *grants, const struct np_block_batch *ba
 	}
 }
 
-static int grant(struct grants *grants, struct np_rpc *rpc, const struct np_block_batch *batch,
-		 struct netpath_error *err)
+static int grant(struct exchange *exchange, struct request *request, struct netpath_error *err)
 {
-	struct netpath_key_opts opts = { .size = sizeof(opts), .peer = rpc->peer };
-	u32 rights = batch->op == NP_STORE_PUT ? NETPATH_KEY_READ : NETPATH_KEY_WRITE;
-	int ret = 0;
+	struct netpath_key_opts opts = { .size = sizeof(opts), .peer = exchange->rpc->peer };
+	u32 rights = request->batch.op == NP_STORE_PUT ? NETPATH_KEY_READ : NETPATH_KEY_WRITE;
+	struct grants *grants = &exchange->grants;
+	int ret;
 
-	gather_ranges(grants, batch);
+	grants->count = grants->last = grants->ends[0] = 0;
+	gather_ranges(grants, &request->batch);
+	request->keys = calloc(grants->count + 1, sizeof(void *));
+	ret = request->keys ? 0 : np_fail_nomem(err);
 	for (u32 i = 0, start = 0; i < grants->count && !ret; start = grants->ends[i++]) {
 		opts.ranges = grants->ranges + start;
 		opts.nr_ranges = grants->ends[i] - start;
-		ret = netpath_key_create(grants->regions[i], rights, &opts, &grants->keys[i], err);
-		grants->nr_keys += !ret;
+		ret = netpath_key_create(grants->regions[i], rights, &opts, &request->keys[i], err);
+		request->nr_keys += !ret;
 	}
 	return ret;
 }
 
-static void put_batch(struct np_bytes *request, struct grants *grants,
-		      const struct np_block_batch *batch)
+/* Whatever has become of the server, nothing lands after this. */
+static void revoke_keys(struct request *request)
 {
-	np_bytes_put(request, batch->flags, 4);
-	np_bytes_put(request, grants->count, 4);
-	np_bytes_put(request, batch->count, 4);
+	for (u32 i = 0; i < request->nr_keys; i++)
+		netpath_key_revoke(request->keys[i]);
+	free(request->keys);
+}
+
+static void put_batch(struct np_bytes *message, struct grants *grants,
+		      const struct request *request)
+{
+	const struct np_block_batch *batch = &request->batch;
+
+	np_bytes_put(message, batch->flags, 4);
+	np_bytes_put(message, grants->count, 4);
+	np_bytes_put(message, batch->count, 4);
 	for (u32 i = 0; i < grants->count; i++)
-		np_put_key(request, grants->keys[i]);
+		np_put_key(message, request->keys[i]);
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct netpath_store_span *span = batch->blocks[i].spans;
 
-		np_bytes_append(request, &batch->blocks[i].key, sizeof(batch->blocks[i].key));
-		np_bytes_put(request, nr_spans_sent(batch, i), 4);
+		np_bytes_append(message, &batch->blocks[i].key, sizeof(batch->blocks[i].key));
+		np_bytes_put(message, nr_spans_sent(batch, i), 4);
 		for (u32 left = nr_spans_sent(batch, i); left--; span++) {
-			np_bytes_put(request, find_grant(grants, span->region), 4);
-			np_bytes_put(request, span->offset, 8);
-			np_bytes_put(request, span->length, 8);
+			np_bytes_put(message, find_grant(grants, span->region), 4);
+			np_bytes_put(message, span->offset, 8);
+			np_bytes_put(message, span->length, 8);
 		}
 	}
 }
 
-/* Fails only if the blocks did not get their statuses. */
-static int exchange(struct netpath_store *store, struct np_block_batch *batch,
-		    struct grants *grants, struct netpath_error *err)
+static struct request *request_of(struct exchange *exchange, u32 id)
 {
-	struct np_rpc *rpc;
-	struct np_reader reply = {};
-	struct netpath_error gravest;
-	int ret = take_connection(store, &rpc, err);
+	return &exchange->requests[id % NP_MAX_PIPELINED];
+}
 
-	if (ret)
-		return ret;
-	ret = grant(grants, rpc, batch, err);
-	if (ret)
-		return (int)return_connection(store, rpc, &reply, ret, err);
-	put_batch(np_rpc_begin(rpc, batch->op), grants, batch);
-	if (np_request(rpc, &reply, &gravest) && !reply.bad)
+static void fail_batch(struct np_store_call *call, struct np_block_batch *batch,
+		       const struct netpath_error *why)
+{
+	batch->failure.code = 0;
+	for (size_t i = 0; i < batch->count; i++)
+		np_block_fail(batch, i, why);
+	np_batch_finish(call, batch);
+}
+
+/* The server can use no more than a window beyond the batch that it is at. */
+static bool has_room(struct exchange *exchange)
+{
+	return !exchange->count ||
+	       (exchange->count < NP_MAX_PIPELINED &&
+		exchange->message_bytes < NP_MAX_PIPELINED_BYTES &&
+		exchange->bytes - request_of(exchange, exchange->oldest)->bytes < NP_WINDOW_MAX);
+}
+
+/* If the connection fails, waiting for the answer says so. */
+static void send_batch(struct exchange *exchange, struct np_store_call *call,
+		       struct np_block_batch *batch)
+{
+	struct request *request = request_of(exchange, exchange->oldest + exchange->count);
+	struct netpath_error why;
+	struct np_bytes *message;
+
+	*request = (struct request){ .batch = *batch };
+	if (grant(exchange, request, &why)) {
+		revoke_keys(request);
+		fail_batch(call, batch, &why);
+		return;
+	}
+	message = np_rpc_begin(exchange->rpc, batch->op);
+	np_bytes_put(message, exchange->oldest + exchange->count, 4);
+	put_batch(message, &exchange->grants, request);
+	request->message_bytes = message->length;
+	for (size_t i = 0; i < batch->count; i++)
+		request->bytes += batch->blocks[i].length;
+	exchange->count++;
+	exchange->bytes += request->bytes;
+	exchange->message_bytes += request->message_bytes;
+	np_rpc_send(exchange->rpc, NULL);
+}
+
+/* One of the server's writes has ended. Text after the batch's id says why it failed. */
+static void store_write_notified(void *data, const struct netpath_event *event)
+{
+	struct np_reader body = { event->notification, event->notification_length };
+	struct exchange *exchange = data;
+	u32 id = np_get(&body, 4);
+	struct request *request = request_of(exchange, id);
+
+	if (body.bad || id - exchange->oldest >= exchange->count) {
+		np_rpc_fail(exchange->rpc, -EPROTO, "it reports a write that was not asked for");
+		return;
+	}
+	request->nr_notified++;
+	if (!body.left)
+		return;
+	request->write_failure.code = -EREMOTEIO;
+	np_copy_printable(request->write_failure.message, sizeof(request->write_failure.message),
+			  body.at, body.left);
+}
+
+/* Returns whether the blocks have their statuses, and a get's bytes have landed. */
+static bool await_answer(struct np_rpc *rpc, struct request *request)
+{
+	struct np_block_batch *batch = &request->batch;
+	struct netpath_error gravest;
+	struct np_reader reply;
+	u32 nr_writes;
+
+	if (np_await_reply(rpc, &reply, &gravest) && !reply.bad)
 		batch->failure = gravest;
+	nr_writes = np_get(&reply, 4);
 	for (size_t i = 0; i < batch->count; i++) {
 		batch->blocks[i].status = np_get_status(&reply);
 		batch->blocks[i].length = np_get(&reply, 8);
 		reply.bad |= batch->blocks[i].status && !batch->failure.code;
 	}
-	return (int)return_connection(store, rpc, &reply, 0, err);
+	while (!reply.bad && request->nr_notified < nr_writes && !rpc->failure.code)
+		np_rpc_await(rpc);
+	if (request->write_failure.code)
+		np_blocks_fail(batch, &request->write_failure);
+	return !reply.bad && request->nr_notified >= nr_writes;
 }
 
-static void client_run(struct netpath_store *store, struct np_block_batch *batch)
+/* Returns false if the connection has failed, and the batch with it. */
+static bool finish_oldest(struct netpath_store *store, struct exchange *exchange,
+			  struct np_store_call *call, bool connected)
 {
-	struct grants *grants = malloc(sizeof(*grants));
+	struct request *request = request_of(exchange, exchange->oldest);
 	struct netpath_error why;
-	int ret;
 
-	/* It is large, and most batches use little of it. */
-	if (grants)
-		grants->count = grants->nr_keys = grants->last = grants->ends[0] = 0;
-	ret = grants ? exchange(store, batch, grants, &why) : np_fail_nomem(&why);
-	for (size_t i = 0; ret && i < batch->count; i++)
-		np_block_fail(batch, i, &why);
-	/* Whatever has become of the server, nothing lands after this. */
-	for (u32 i = 0; grants && i < grants->nr_keys; i++)
-		netpath_key_revoke(grants->keys[i]);
-	free(grants);
+	connected = connected && await_answer(exchange->rpc, request);
+	if (connected) {
+		np_batch_finish(call, &request->batch);
+	} else {
+		explain_loss(store, exchange->rpc, &why);
+		/* First, so that revoking does not wait for a transfer that will never end. */
+		np_rpc_shutdown(exchange->rpc);
+		fail_batch(call, &request->batch, &why);
+		call->fatal = why;
+	}
+	revoke_keys(request);
+	exchange->oldest++;
+	exchange->count--;
+	exchange->bytes -= request->bytes;
+	exchange->message_bytes -= request->message_bytes;
+	return connected;
+}
+
+static void run_exchange(struct netpath_store *store, struct exchange *exchange,
+			 struct np_store_call *call)
+{
+	struct np_rpc *rpc = exchange->rpc;
+	struct np_block_batch batch;
+	bool connected = true;
+
+	/* It is large, and most calls use little of it. */
+	exchange->oldest = exchange->count = exchange->bytes = exchange->message_bytes = 0;
+	rpc->handle = store_write_notified;
+	rpc->data = exchange;
+	for (;;) {
+		if (has_room(exchange) && np_batch_start(call, &batch))
+			send_batch(exchange, call, &batch);
+		else if (exchange->count)
+			connected = finish_oldest(store, exchange, call, connected);
+		else
+			break;
+	}
+	rpc->handle = NULL;
+	if (!connected)
+		np_rpc_close(rpc);
+	np_object_pool_return(&client_of(store)->connections, connected ? rpc : NULL);
+}
+
+static void client_run(struct netpath_store *store, struct np_store_call *call)
+{
+	struct exchange *exchange;
+	struct netpath_error why;
+
+	if (!call->all.count)
+		return;
+	exchange = malloc(sizeof(*exchange));
+	if (exchange ? take_connection(store, &exchange->rpc, &why) : np_fail_nomem(&why))
+		np_blocks_fail(&call->all, &why);
+	else
+		run_exchange(store, exchange, call);
+	free(exchange);
 }
 
 /* Send the request, whose reply starts with a count of at most @limit. */

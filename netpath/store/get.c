@@ -101,7 +101,7 @@ static bool settle(struct np_volume *volume, struct np_block_batch *batch,
 	return again;
 }
 
-void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io,
 		   struct np_entry **entries)
 {
 	struct np_tables *tables = &volume->index.tables;
@@ -119,7 +119,10 @@ void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struc
 	for (int round = 1; !np_tables_unlock(tables, &why); round++) {
 		if (!again)
 			return;
-		np_pipeline_run(volume, batch, mover, entries);
+		/* What a block was before must not land on what it is now. */
+		if (round > 1 && io && io->flush)
+			io->flush(io);
+		np_pipeline_run(volume, batch, io, entries);
 		np_tables_lock(tables);
 		again = settle(volume, batch, entries, round < MAX_ROUNDS);
 	}

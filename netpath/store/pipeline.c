@@ -1,64 +1,114 @@
 // SPDX-License-Identifier: MIT
 /*
- * Pieces on their way between spans and the disk, each through a slot of bounce
- * memory. While some are being moved, others are being read or written.
+ * Pieces on their way between bounce buffers and the disk. While some buffers are being
+ * copied or sent, others are being read or written. Pieces that are neighbours both in a
+ * buffer and on the disk share one read or write.
  */
+#include "disk/bounce.h"
 #include "disk/queue.h"
 #include "store/volume.h"
 
-struct slot {
-	struct np_disk_io io; /* its node is also for the list of idle slots */
-	struct np_move move;
-	struct np_entry *entry;
-	u64 piece;
-	bool found_disk_full;
+struct disk_op {
+	struct np_disk_io io; /* its node is also for the list of idle ones */
+	struct np_buffered_piece *pieces;
+	u32 count;
 };
 
 struct pipeline {
-	struct np_disk_bounce bounce;
 	struct np_disk_queue queue;
-	struct list_head idle;
-	struct slot slots[];
+	struct list_head idle_ops;
+	struct disk_op *ops;
+
+	/* For regions of this process: a buffer for each op. */
+	struct np_store_io local;
+	struct np_disk_bounce bounce;
+	struct list_head idle_buffers;
+	struct np_store_buffer buffers[];
 };
 
+/* One batch in a pipeline. */
 struct flow {
 	struct np_volume *volume;
 	struct pipeline *pipeline;
 	struct np_block_batch *batch;
-	struct np_mover *mover;
+	struct np_store_io *io;
 	struct np_entry **entries;
-	size_t next_block;
-	u64 next_piece;
-	struct list_head unplaced; /* slots of a put that have their bytes, and wait for room */
-	u32 nr_moving;
+	struct np_piece_cursor cursor;
+	struct list_head ready; /* pieces that wait for the disk */
+	struct list_head unplaced; /* pieces of a put that have their bytes, and wait for room */
 	u64 disk_bytes;
 	u64 dram_bytes;
 	int disk_error;
 };
 
+static void local_copy(struct pipeline *pipeline, struct np_block_batch *batch,
+		       const struct np_store_buffer *buffer)
+{
+	struct np_span_walk walk = { buffer, batch };
+	struct netpath_store_span part;
+	struct netpath_error why;
+	u64 at;
+
+	while (np_span_step(&walk, &part, &at))
+		np_disk_bounce_add(&pipeline->bounce, buffer->bytes - pipeline->bounce.bytes + at,
+				   part.region, part.offset, part.length);
+	if (np_disk_bounce_copy(&pipeline->bounce, batch->op == NP_STORE_GET, &why))
+		np_store_buffer_fail(buffer, batch, &why);
+}
+
+static struct np_store_buffer *local_take(struct np_store_io *io, struct np_piece_cursor *cursor,
+					  bool wait)
+{
+	struct pipeline *pipeline = container_of(io, struct pipeline, local);
+	struct np_store_buffer *buffer =
+		list_pop(&pipeline->idle_buffers, struct np_store_buffer, node);
+
+	if (!buffer)
+		return NULL;
+	np_store_buffer_fill(buffer, cursor);
+	if (cursor->batch->op == NP_STORE_PUT)
+		local_copy(pipeline, cursor->batch, buffer);
+	return buffer;
+}
+
+static void local_give(struct np_store_io *io, struct np_block_batch *batch,
+		       struct np_store_buffer *buffer)
+{
+	struct pipeline *pipeline = container_of(io, struct pipeline, local);
+
+	if (batch->op == NP_STORE_GET)
+		local_copy(pipeline, batch, buffer);
+	/* To the front: the one used last is the one still in the cache. */
+	list_add_tail(&buffer->node, pipeline->idle_buffers.next);
+}
+
 static int new_pipeline(struct np_volume *volume, struct pipeline **made, struct netpath_error *err)
 {
 	u32 depth = volume->opts.depth;
-	struct pipeline *pipeline = calloc(1, sizeof(*pipeline) + depth * sizeof(struct slot));
-	int ret;
+	struct pipeline *pipeline =
+		calloc(1, sizeof(*pipeline) + depth * sizeof(*pipeline->buffers));
+	struct disk_op *ops = calloc(depth, sizeof(*ops));
+	int ret = pipeline && ops ? np_disk_bounce_alloc(&pipeline->bounce, volume->store.ctx,
+							 depth * NP_PIECE, err) :
+				    np_fail_nomem(err);
 
-	if (!pipeline)
-		return np_fail_nomem(err);
-	ret = np_disk_bounce_alloc(&pipeline->bounce, volume->store.ctx, depth * NP_PIECE, err);
 	if (ret) {
+		free(ops);
 		free(pipeline);
 		return ret;
 	}
 	np_disk_queue_init(&pipeline->queue, volume->data, depth,
 			   (struct iovec){ pipeline->bounce.bytes, depth * NP_PIECE },
 			   volume->opts.flags & NETPATH_STORE_SQPOLL);
-	list_init(&pipeline->idle);
+	pipeline->ops = ops;
+	pipeline->local = (struct np_store_io){ local_take, local_give };
+	list_init(&pipeline->idle_ops);
+	list_init(&pipeline->idle_buffers);
 	for (u32 i = 0; i < depth; i++) {
-		struct slot *slot = &pipeline->slots[i];
-
-		slot->move = (struct np_move){ .bounce = &pipeline->bounce, .at = i * NP_PIECE };
-		slot->io.buffer = pipeline->bounce.bytes + slot->move.at;
-		list_add_tail(&slot->io.node, &pipeline->idle);
+		pipeline->buffers[i].bytes = pipeline->bounce.bytes + i * NP_PIECE;
+		pipeline->buffers[i].size = NP_PIECE;
+		list_add_tail(&pipeline->buffers[i].node, &pipeline->idle_buffers);
+		list_add_tail(&ops[i].io.node, &pipeline->idle_ops);
 	}
 	*made = pipeline;
 	return 0;
@@ -85,170 +135,195 @@ void np_pipelines_free(struct np_volume *volume)
 
 		np_disk_queue_free(&pipeline->queue);
 		np_disk_bounce_free(&pipeline->bounce);
+		free(pipeline->ops);
 		free(pipeline);
 	}
 }
 
-static struct np_stored_piece *piece_of(const struct slot *slot)
+static struct np_stored_piece *stored(const struct flow *flow,
+				      const struct np_buffered_piece *piece)
 {
-	return &slot->entry->pieces[slot->piece];
+	return &flow->entries[piece->block]->pieces[piece->number];
+}
+
+static u8 *bytes_of(const struct np_buffered_piece *piece)
+{
+	return piece->buffer->bytes + piece->at;
+}
+
+static bool has_failed(const struct flow *flow, const struct np_buffered_piece *piece)
+{
+	return flow->batch->blocks[piece->block].status;
 }
 
 /* With key and number in it, no other piece can pass for this one. */
-static u64 checksum_of(const struct slot *slot)
+static u64 checksum_of(const struct flow *flow, const struct np_buffered_piece *piece)
 {
-	u64 seed = np_checksum(&slot->entry->key, sizeof(slot->entry->key), slot->piece);
+	const struct netpath_store_key *key = &flow->entries[piece->block]->key;
 
-	return np_checksum(slot->io.buffer, slot->move.length, seed);
+	return np_checksum(bytes_of(piece), piece->length,
+			   np_checksum(key, sizeof(*key), piece->number));
 }
 
-static void retire(struct flow *flow, struct slot *slot, const struct netpath_error *failure)
+static void put_buffer(struct flow *flow, struct np_store_buffer *buffer)
 {
-	if (failure)
-		np_block_fail(flow->batch, slot->move.block, failure);
-	/* To the front: the one used last is the one still in the cache. */
-	list_add_tail(&slot->io.node, flow->pipeline->idle.next);
+	if (!--buffer->unfinished)
+		flow->io->give(flow->io, flow->batch, buffer);
 }
 
-static void start_write(struct flow *flow, struct slot *slot)
-{
-	struct netpath_error why;
-
-	if (piece_of(slot)->offset == NP_NOWHERE) {
-		list_add_tail(&slot->io.node, &flow->unplaced);
-	} else if (np_lease_check(&flow->volume->lease, &why)) {
-		retire(flow, slot, &why);
-	} else {
-		slot->io.offset = flow->volume->data_start + piece_of(slot)->offset;
-		np_disk_queue_start(&flow->pipeline->queue, &slot->io);
-		np_disk_queue_submit(&flow->pipeline->queue);
-	}
-}
-
-static void after_move(struct flow *flow, struct slot *slot, const struct netpath_error *failure)
-{
-	if (failure || slot->move.to_spans) {
-		retire(flow, slot, failure);
-		return;
-	}
-	/* The rest of the sector holds some other block's bytes. */
-	memset((u8 *)slot->io.buffer + slot->move.length, 0, slot->io.length - slot->move.length);
-	piece_of(slot)->checksum = checksum_of(slot);
-	start_write(flow, slot);
-}
-
-static void start_move(struct flow *flow, struct slot *slot)
-{
-	struct netpath_error why;
-	int ret = flow->mover->start(flow->mover, flow->batch, &slot->move, &why);
-
-	if (ret > 0)
-		flow->nr_moving++;
-	else
-		after_move(flow, slot, ret ? &why : NULL);
-}
-
-static void fail_disk(struct flow *flow, int code, bool write, struct netpath_error *why)
+static void fail_disk(struct flow *flow, const struct np_buffered_piece *piece, int code)
 {
 	const struct np_file *data = flow->volume->data;
+	struct netpath_error why;
 
 	flow->disk_error = code;
 	if (code != -ENOSPC)
-		np_file_fail(data, code, write ? "write" : "read", why);
+		np_file_fail(data, code, flow->batch->op == NP_STORE_PUT ? "write" : "read", &why);
 	else
 		np_error_set(
-			why, code,
+			&why, code,
 			"cannot write %s: the disk is full, or a quota is used up; make room there, or lower --capacity to leave room for a put",
 			data->name);
+	np_block_fail(flow->batch, piece->block, &why);
 }
 
-static void after_disk(struct flow *flow, struct slot *slot)
-{
-	enum np_store_op op = flow->batch->op;
-	struct netpath_error why;
-
-	if (slot->io.result == -ENOSPC && slot->io.write && !slot->found_disk_full) {
-		slot->found_disk_full = true;
-		list_add_tail(&slot->io.node, &flow->unplaced);
-		return;
-	}
-	if (slot->io.result) {
-		fail_disk(flow, slot->io.result, slot->io.write, &why);
-		retire(flow, slot, &why);
-		return;
-	}
-	flow->disk_bytes += slot->move.length;
-	if (op != NP_STORE_PUT && checksum_of(slot) != piece_of(slot)->checksum) {
-		int32_t *status = &flow->batch->blocks[slot->move.block].status;
-
-		/* Another piece's failure is the graver. */
-		*status = *status ?: -EBADMSG;
-		retire(flow, slot, NULL);
-		return;
-	}
-	if (op != NP_STORE_VERIFY)
-		np_dram_keep(&flow->volume->dram, piece_of(slot), slot->io.buffer,
-			     slot->move.length);
-	if (op == NP_STORE_GET)
-		start_move(flow, slot);
-	else
-		retire(flow, slot, NULL);
-}
-
-static void start_piece(struct flow *flow, struct slot *slot)
+static void start_piece(struct flow *flow, struct np_buffered_piece *piece)
 {
 	enum np_store_op op = flow->batch->op;
 
-	slot->entry = flow->entries[flow->next_block];
-	slot->piece = flow->next_piece++;
-	slot->found_disk_full = false;
-	slot->move.block = flow->next_block;
-	slot->move.skip = slot->piece * NP_PIECE;
-	slot->move.length = np_piece_length(slot->entry, slot->piece);
-	slot->move.to_spans = op != NP_STORE_PUT;
-	slot->io.write = op == NP_STORE_PUT;
-	slot->io.length = np_piece_space(slot->entry, slot->piece);
-	slot->io.offset = flow->volume->data_start + piece_of(slot)->offset;
-
+	/* A connection may have fetched it before the put was planned. */
+	if (!flow->entries[piece->block] || has_failed(flow, piece))
+		return;
+	if (op == NP_STORE_GET && np_dram_fetch(&flow->volume->dram, stored(flow, piece),
+						bytes_of(piece), piece->length)) {
+		flow->dram_bytes += piece->length;
+		piece->sound = true;
+		return;
+	}
 	if (op == NP_STORE_PUT) {
-		start_move(flow, slot);
-	} else if (op == NP_STORE_GET && np_dram_fetch(&flow->volume->dram, piece_of(slot),
-						       slot->io.buffer, slot->move.length)) {
-		flow->dram_bytes += slot->move.length;
-		start_move(flow, slot);
-	} else {
-		np_disk_queue_start(&flow->pipeline->queue, &slot->io);
+		/* The rest of the sector holds some other block's bytes. */
+		memset(bytes_of(piece) + piece->length, 0,
+		       np_whole_sectors(piece->length) - piece->length);
+		stored(flow, piece)->checksum = checksum_of(flow, piece);
 	}
+	piece->buffer->unfinished++;
+	list_add_tail(&piece->node,
+		      stored(flow, piece)->offset == NP_NOWHERE ? &flow->unplaced : &flow->ready);
 }
 
-/* The rest of a block that has failed is skipped. */
-static bool has_next_piece(struct flow *flow)
+static bool take_buffer(struct flow *flow)
 {
-	for (; flow->next_block < flow->batch->count; flow->next_block++, flow->next_piece = 0) {
-		const struct np_entry *entry = flow->entries[flow->next_block];
+	struct np_disk_queue *queue = &flow->pipeline->queue;
+	struct np_store_buffer *buffer;
 
-		if (entry && !flow->batch->blocks[flow->next_block].status &&
-		    flow->next_piece < np_nr_pieces(entry))
-			return true;
+	if (!np_piece_cursor_seek(&flow->cursor))
+		return false;
+	np_disk_queue_submit(queue);
+	buffer = flow->io->take(flow->io, &flow->cursor, !queue->in_flight);
+	if (!buffer)
+		return false;
+	buffer->unfinished = 1;
+	for (u32 i = 0; i < buffer->count; i++)
+		start_piece(flow, &buffer->pieces[i]);
+	put_buffer(flow, buffer);
+	return true;
+}
+
+/* For the first piece that is ready, and its neighbours. */
+static void start_disk_op(struct flow *flow)
+{
+	struct np_buffered_piece *first = list_first(&flow->ready, struct np_buffered_piece, node);
+	struct np_buffered_piece *next = first;
+	bool write = flow->batch->op == NP_STORE_PUT;
+	u64 offset = stored(flow, first)->offset;
+	struct netpath_error why;
+	struct disk_op *op;
+	u32 length = 0;
+
+	if (write && np_lease_check(&flow->volume->lease, &why)) {
+		list_del(&first->node);
+		np_block_fail(flow->batch, first->block, &why);
+		put_buffer(flow, first->buffer);
+		return;
 	}
-	return false;
+	do {
+		list_del(&next->node);
+		length += np_whole_sectors(next++->length);
+	} while (list_first(&flow->ready, struct np_buffered_piece, node) == next &&
+		 stored(flow, next)->offset == offset + length &&
+		 length + next->length <= NP_PIECE);
+
+	op = container_of(list_shift(&flow->pipeline->idle_ops), struct disk_op, io.node);
+	*op = (struct disk_op){ .io = { .write = write,
+					.buffer = bytes_of(first),
+					.length = length,
+					.offset = flow->volume->data_start + offset },
+				.pieces = first,
+				.count = next - first };
+	np_disk_queue_start(&flow->pipeline->queue, &op->io);
+}
+
+static void finish_piece(struct flow *flow, struct np_buffered_piece *piece, int result)
+{
+	int32_t *status = &flow->batch->blocks[piece->block].status;
+	enum np_store_op op = flow->batch->op;
+
+	if (result == -ENOSPC && op == NP_STORE_PUT && !piece->found_disk_full) {
+		piece->found_disk_full = true;
+		list_add_tail(&piece->node, &flow->unplaced);
+		return;
+	}
+	flow->disk_bytes += result ? 0 : piece->length;
+	if (result)
+		fail_disk(flow, piece, result);
+	else if (op == NP_STORE_PUT || checksum_of(flow, piece) == stored(flow, piece)->checksum)
+		piece->sound = true;
+	else if (!*status) /* Another piece's failure is the graver. */
+		*status = -EBADMSG;
+	if (piece->sound && op != NP_STORE_VERIFY)
+		np_dram_keep(&flow->volume->dram, stored(flow, piece), bytes_of(piece),
+			     piece->length);
+	put_buffer(flow, piece->buffer);
+}
+
+static int try_alone(struct flow *flow, const struct np_buffered_piece *piece)
+{
+	u64 offset = flow->volume->data_start + stored(flow, piece)->offset;
+	u64 length = np_whole_sectors(piece->length);
+
+	return flow->batch->op == NP_STORE_PUT ?
+		       np_file_write(flow->volume->data, bytes_of(piece), length, offset) :
+		       np_file_read(flow->volume->data, bytes_of(piece), length, offset);
+}
+
+static void finish_disk_op(struct flow *flow)
+{
+	struct disk_op *op =
+		container_of(np_disk_queue_wait(&flow->pipeline->queue), struct disk_op, io);
+	/* One bad sector must not cost a block its neighbours. */
+	bool split = op->io.result && op->count > 1;
+
+	for (u32 i = 0; i < op->count; i++)
+		finish_piece(flow, &op->pieces[i],
+			     split ? try_alone(flow, &op->pieces[i]) : op->io.result);
+	list_add_tail(&op->io.node, &flow->pipeline->idle_ops);
 }
 
 /* Returns how many bytes found the disk full. Their places are of no use, nor are later ones. */
 static u64 give_up_places(struct flow *flow)
 {
 	struct np_index *index = &flow->volume->index;
-	u64 bytes = 0, piece = flow->next_piece;
-	struct slot *slot;
+	u64 bytes = 0, number = flow->cursor.piece;
+	struct np_buffered_piece *piece;
 
-	list_for_each_entry(slot, &flow->unplaced, io.node) {
-		np_piece_free_space(index, slot->entry, slot->piece);
-		if (slot->found_disk_full && !flow->batch->blocks[slot->move.block].status)
-			bytes += slot->io.length;
+	list_for_each_entry(piece, &flow->unplaced, node) {
+		np_piece_free_space(index, flow->entries[piece->block], piece->number);
+		if (piece->found_disk_full && !has_failed(flow, piece))
+			bytes += np_whole_sectors(piece->length);
 	}
-	for (size_t i = flow->next_block; bytes && i < flow->batch->count; i++, piece = 0)
-		for (; flow->entries[i] && piece < np_nr_pieces(flow->entries[i]); piece++)
-			np_piece_free_space(index, flow->entries[i], piece);
+	for (size_t i = flow->cursor.block; bytes && i < flow->batch->count; i++, number = 0)
+		for (; flow->entries[i] && number < np_nr_pieces(flow->entries[i]); number++)
+			np_piece_free_space(index, flow->entries[i], number);
 	return bytes;
 }
 
@@ -257,8 +332,8 @@ static void make_room(struct flow *flow)
 {
 	struct np_volume *volume = flow->volume;
 	struct np_block_batch *batch = flow->batch;
+	struct np_buffered_piece *piece;
 	struct netpath_error why;
-	struct slot *slot;
 	u64 full;
 	int ret;
 
@@ -266,67 +341,71 @@ static void make_room(struct flow *flow)
 	full = give_up_places(flow);
 	if (np_room_put_is_small(volume))
 		np_room_evict_due(volume, batch, full);
-	list_for_each_entry(slot, &flow->unplaced, io.node) {
-		if (!batch->blocks[slot->move.block].status &&
-		    !np_room_place(volume, batch, slot->entry, slot->piece)) {
-			fail_disk(flow, -ENOSPC, true, &why);
-			np_block_fail(batch, slot->move.block, &why);
-		}
-	}
+	list_for_each_entry(piece, &flow->unplaced, node)
+		if (!has_failed(flow, piece) &&
+		    !np_room_place(volume, batch, flow->entries[piece->block], piece->number))
+			fail_disk(flow, piece, -ENOSPC);
 	ret = np_tables_unlock(&volume->index.tables, &why) ?: np_room_commit(volume, &why);
 	flow->disk_error = ret ?: flow->disk_error;
 	if (ret)
 		np_blocks_fail(batch, &why);
 	else if (full)
 		np_room_give_back(volume);
-	while ((slot = list_pop(&flow->unplaced, struct slot, io.node))) {
-		if (batch->blocks[slot->move.block].status)
-			retire(flow, slot, NULL);
+	while ((piece = list_pop(&flow->unplaced, struct np_buffered_piece, node))) {
+		if (has_failed(flow, piece))
+			put_buffer(flow, piece->buffer);
 		else
-			start_write(flow, slot);
+			list_add_tail(&piece->node, &flow->ready);
 	}
 }
 
-/* False once nothing is left. */
-static bool step(struct flow *flow)
+static void run_flow(struct flow *flow)
 {
-	struct np_disk_queue *queue = &flow->pipeline->queue;
-	struct list_head *idle = &flow->pipeline->idle;
-	struct np_move *move = NULL;
-	struct netpath_error why;
+	static const struct netpath_error no_buffer = {
+		-ENOMEM, "the store has no memory for a bounce buffer"
+	};
+	struct pipeline *pipeline = flow->pipeline;
 
-	while (!list_empty(idle) && has_next_piece(flow))
-		start_piece(flow, container_of(list_shift(idle), struct slot, io.node));
-	np_disk_queue_submit(queue);
-	if (flow->nr_moving)
-		move = flow->mover->reap(flow->mover, !queue->in_flight, &why);
-	if (move) {
-		flow->nr_moving--;
-		after_move(flow, container_of(move, struct slot, move), why.code ? &why : NULL);
-	} else if (queue->in_flight) {
-		after_disk(flow, container_of(np_disk_queue_wait(queue), struct slot, io));
-	} else if (!list_empty(&flow->unplaced)) {
-		make_room(flow);
-	} else {
-		return false;
+	for (;;) {
+		bool has_op = !list_empty(&pipeline->idle_ops);
+
+		if (has_op && !list_empty(&flow->ready)) {
+			start_disk_op(flow);
+		} else if (has_op && take_buffer(flow)) {
+			continue;
+		} else if (pipeline->queue.in_flight) {
+			np_disk_queue_submit(&pipeline->queue);
+			finish_disk_op(flow);
+		} else if (!list_empty(&flow->unplaced)) {
+			make_room(flow);
+		} else {
+			break;
+		}
 	}
-	return true;
+	if (np_piece_cursor_seek(&flow->cursor))
+		np_blocks_fail(flow->batch, &no_buffer);
 }
 
-void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io,
 		     struct np_entry **entries)
 {
-	struct flow flow = { volume, NULL, batch, mover, entries };
+	bool wanted[NP_BATCH_BLOCKS];
+	struct flow flow = { volume, NULL, batch, io, entries, { batch, wanted } };
 	struct netpath_error why;
 
-	if (!has_next_piece(&flow))
+	for (size_t i = 0; i < batch->count; i++)
+		wanted[i] = entries[i];
+	if (!np_piece_cursor_seek(&flow.cursor))
 		return;
+	list_init(&flow.ready);
 	list_init(&flow.unplaced);
 	flow.pipeline = np_object_pool_take(&volume->pipelines);
-	if (!flow.pipeline && new_pipeline(volume, &flow.pipeline, &why))
+	if (flow.pipeline || !new_pipeline(volume, &flow.pipeline, &why)) {
+		flow.io = io ?: &flow.pipeline->local;
+		run_flow(&flow);
+	} else {
 		np_blocks_fail(batch, &why);
-	while (flow.pipeline && step(&flow))
-		;
+	}
 	np_object_pool_return(&volume->pipelines, flow.pipeline);
 
 	np_volume_count_failure(volume, flow.disk_error);

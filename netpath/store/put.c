@@ -25,6 +25,22 @@ static bool is_wanted(struct np_volume *volume, struct np_block_batch *batch, si
 	return !keep;
 }
 
+void np_volume_guess_wanted(struct np_volume *volume, const struct np_block_batch *batch,
+			    bool *wanted)
+{
+	np_tables_lock(&volume->index.tables);
+	for (size_t i = 0; i < batch->count; i++) {
+		struct np_entry *old =
+			batch->flags & NETPATH_STORE_PUT_IF_ABSENT ?
+				np_index_find(&volume->index, &batch->blocks[i].key) :
+				NULL;
+
+		wanted[i] = !old || old->damaged;
+		free(old);
+	}
+	np_tables_unlock(&volume->index.tables, NULL);
+}
+
 static int check_fit(const struct np_volume *volume, u64 length, u64 held,
 		     struct netpath_error *err)
 {
@@ -184,7 +200,7 @@ static void settle(struct np_volume *volume, const struct np_block_batch *batch,
 	np_room_tidy(volume, false);
 }
 
-static int put(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+static int put(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io,
 	       struct np_entry **entries, struct netpath_error *err)
 {
 	int ret = np_volume_begin_write(volume, err) ?: plan(volume, batch, entries, err);
@@ -196,7 +212,7 @@ static int put(struct np_volume *volume, struct np_block_batch *batch, struct np
 		np_volume_count_failure(volume, ret);
 		return ret;
 	}
-	np_pipeline_run(volume, batch, mover, entries);
+	np_pipeline_run(volume, batch, io, entries);
 	drop_superseded(volume, batch, entries);
 	ret = commit_written(volume, batch, entries, err);
 	if (ret != batch->failure.code)
@@ -208,13 +224,13 @@ static int put(struct np_volume *volume, struct np_block_batch *batch, struct np
 	return ret;
 }
 
-void np_volume_put(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+void np_volume_put(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io,
 		   struct np_entry **entries)
 {
 	struct netpath_error why;
 
 	pthread_mutex_lock(&volume->write_lock);
-	if (put(volume, batch, mover, entries, &why))
+	if (put(volume, batch, io, entries, &why))
 		np_blocks_fail(batch, &why);
 	settle(volume, batch, entries);
 	pthread_mutex_unlock(&volume->write_lock);

@@ -1,217 +1,245 @@
 // SPDX-License-Identifier: MIT
-/* A volume's end of one client's connection. Nothing in a request is trusted. */
-#include "store/volume.h"
+/* Answering a client's requests, in order. Nothing in them is trusted. */
+#include "store/server.h"
+
+#define SPAN_BYTES 20 /* in a message */
 
 const struct np_service np_store_service = { "store", 2 };
 
-/* One request's worth. Its spans have no regions; each has one of the client's keys instead. */
-struct visit {
-	struct np_volume *volume;
-	struct np_rpc *rpc;
-	struct np_mover mover;
-	struct list_head moved;
-	u32 nr_keys;
-	struct netpath_remote_key *keys[NP_BATCH_SPANS];
-	u32 nr_spans;
-	struct netpath_store_span spans[NP_BATCH_SPANS];
-	u32 key_of_span[NP_BATCH_SPANS];
-	struct netpath_store_block blocks[NP_BATCH_BLOCKS];
-	struct netpath_desc descs[NETPATH_STORE_MAX_SPANS];
-};
-
-/* The transport's codes mean other things to the store. */
-static int transfer_failed(const char *reason, struct netpath_error *err)
+static void free_request(struct np_store_conn *conn, struct np_store_request *request)
 {
-	return np_fail(err, -EREMOTEIO, "the server's transfer failed: %s", reason);
+	list_del(&request->node);
+	conn->nr_requests--;
+	conn->request_bytes -= request->message_bytes;
+	while (request->nr_keys)
+		netpath_remote_key_free(request->keys[--request->nr_keys]);
+	free(request);
 }
 
-static int start_transfer(struct np_mover *mover, const struct np_block_batch *batch,
-			  struct np_move *move, struct netpath_error *err)
+static struct np_store_request *new_request(size_t nr_blocks, size_t nr_keys, size_t nr_spans)
 {
-	struct visit *visit = container_of(mover, struct visit, mover);
-	struct np_span_walk walk = { batch->blocks[move->block].spans, move->skip, move->length };
-	struct netpath_transfer_opts opts = { .size = sizeof(opts), .user_data = (uintptr_t)move };
-	struct netpath_store_span part;
-	size_t count = 0;
-	int64_t id;
+	struct np_store_request *request = calloc(
+		1, sizeof(*request) + nr_blocks * sizeof(*request->blocks) +
+			   nr_keys * sizeof(void *) +
+			   nr_spans * (sizeof(*request->spans) + sizeof(*request->key_of_span)));
 
-	for (u64 at = move->at; np_span_step(&walk, &part); at += part.length)
-		visit->descs[count++] = (struct netpath_desc){
-			move->bounce->region, at,
-			visit->keys[visit->key_of_span[walk.span - visit->spans]], part.offset,
-			part.length
-		};
-	id = move->to_spans ? netpath_write(visit->rpc->peer, visit->descs, count, &opts, err) :
-			      netpath_read(visit->rpc->peer, visit->descs, count, &opts, err);
-	return id < 0 ? transfer_failed(err->message, err) : 1;
+	if (!request)
+		return NULL;
+	request->keys = (struct netpath_remote_key **)(request->blocks + nr_blocks);
+	request->spans = (struct netpath_store_span *)(request->keys + nr_keys);
+	request->key_of_span = (u32 *)(request->spans + nr_spans);
+	request->batch = (struct np_block_batch){ .blocks = request->blocks, .count = nr_blocks };
+	request->fetch = (struct np_piece_cursor){ &request->batch, request->wanted };
+	return request;
 }
 
-static void transfer_done(void *data, const struct netpath_event *event)
-{
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	struct np_move *move = (struct np_move *)(uintptr_t)event->user_data;
-	struct visit *visit = data;
-
-	if (event->type != NETPATH_EVENT_COMPLETION)
-		return;
-	move->failure.code = 0;
-	if (event->status)
-		transfer_failed(event->reason, &move->failure);
-	list_add_tail(&move->node, &visit->moved);
-}
-
-static struct np_move *reap_transfer(struct np_mover *mover, bool wait, struct netpath_error *err)
-{
-	struct visit *visit = container_of(mover, struct visit, mover);
-	struct np_move *move;
-
-	while (list_empty(&visit->moved) && np_rpc_wait(visit->rpc, wait ? -1 : 0))
-		;
-	move = list_pop(&visit->moved, struct np_move, node);
-	if (move)
-		*err = move->failure;
-	return move;
-}
-
-static void parse_block(struct visit *visit, struct np_reader *request,
+static void parse_block(struct np_store_request *request, struct np_reader *body, size_t max_spans,
 			struct netpath_store_block *block)
 {
-	*block = (struct netpath_store_block){ .spans = visit->spans + visit->nr_spans };
-	np_get_into(request, &block->key, sizeof(block->key));
-	block->nr_spans = np_get(request, 4);
-	request->bad |= block->nr_spans > NETPATH_STORE_MAX_SPANS ||
-			visit->nr_spans + block->nr_spans > NP_BATCH_SPANS;
-	for (u32 i = 0; i < block->nr_spans && !request->bad; i++) {
-		struct netpath_store_span *span = &visit->spans[visit->nr_spans];
-		u32 key = visit->key_of_span[visit->nr_spans++] = np_get(request, 4);
+	block->spans = request->spans + request->nr_spans;
+	np_get_into(body, &block->key, sizeof(block->key));
+	block->nr_spans = np_get(body, 4);
+	body->bad |= block->nr_spans > NETPATH_STORE_MAX_SPANS ||
+		     request->nr_spans + block->nr_spans > max_spans;
+	for (u32 i = 0; i < block->nr_spans && !body->bad; i++) {
+		struct netpath_store_span *span = &request->spans[request->nr_spans];
+		u32 key = request->key_of_span[request->nr_spans++] = np_get(body, 4);
 
-		span->offset = np_get(request, 8);
-		span->length = np_get(request, 8);
-		request->bad |= key >= visit->nr_keys ||
-				!np_range_ok(block->length, span->length, NETPATH_STORE_MAX_BLOCK);
+		span->offset = np_get(body, 8);
+		span->length = np_get(body, 8);
+		body->bad |= key >= request->nr_keys ||
+			     !np_range_ok(block->length, span->length, NETPATH_STORE_MAX_BLOCK);
 		block->length += span->length;
 	}
 }
 
-static void parse_batch(struct visit *visit, struct np_reader *request,
-			struct np_block_batch *batch)
+/* Append it to the connection's requests. If that returns NULL, the connection has failed. */
+static struct np_store_request *parse_batch(struct np_store_conn *conn,
+					    struct np_rpc_message *message)
 {
-	u64 nr_keys, bytes = 0;
+	struct np_reader *body = &message->body;
+	size_t message_bytes = body->left,
+	       max_spans = min_u64(body->left / SPAN_BYTES, NP_BATCH_SPANS);
+	u32 id = np_get(body, 4), flags = np_get(body, 4);
+	u32 nr_keys = np_get(body, 4), nr_blocks = np_get(body, 4);
+	struct np_store_request *request;
+	u64 bytes = 0;
 
-	batch->flags = np_get(request, 4);
-	nr_keys = np_get(request, 4);
-	batch->count = np_get(request, 4);
-	request->bad |= batch->flags & ~NETPATH_STORE_PUT_IF_ABSENT || nr_keys > NP_BATCH_SPANS ||
-			batch->count > NP_BATCH_BLOCKS;
-	while (visit->nr_keys < nr_keys && !request->bad)
-		visit->keys[visit->nr_keys++] = np_get_key(request);
-	visit->nr_spans = 0;
-	for (size_t i = 0; i < batch->count && !request->bad; i++) {
-		parse_block(visit, request, &batch->blocks[i]);
-		bytes += batch->blocks[i].length;
+	if (flags & ~NETPATH_STORE_PUT_IF_ABSENT || nr_keys > NP_BATCH_SPANS ||
+	    nr_blocks > NP_BATCH_BLOCKS) {
+		np_malformed(conn->rpc, NULL);
+		return NULL;
 	}
-	request->bad |= bytes > NP_BATCH_BYTES;
+	request = new_request(nr_blocks, nr_keys, max_spans);
+	if (!request) {
+		np_rpc_fail(conn->rpc, -ENOMEM, "out of memory");
+		return NULL;
+	}
+	request->id = id;
+	request->batch.op = message->type;
+	request->batch.flags = flags;
+	request->message_bytes = message_bytes;
+	list_add_tail(&request->node, &conn->requests);
+	conn->nr_requests++;
+	conn->request_bytes += message_bytes;
+
+	while (request->nr_keys < nr_keys && !body->bad)
+		request->keys[request->nr_keys++] = np_get_key(body);
+	for (size_t i = 0; i < nr_blocks && !body->bad; i++) {
+		parse_block(request, body, max_spans, &request->blocks[i]);
+		bytes += request->blocks[i].length;
+	}
+	if (!body->bad && bytes <= NP_BATCH_BYTES)
+		return request;
+	free_request(conn, request);
+	np_malformed(conn->rpc, NULL);
+	return NULL;
 }
 
-static void answer_batch(struct visit *visit, enum np_store_op op, struct np_reader *request)
+struct np_store_request *np_store_conn_read_ahead(struct np_store_conn *conn)
 {
-	struct np_block_batch batch = { .op = op, .blocks = visit->blocks };
+	struct np_rpc_message message;
+
+	if (conn->nr_requests == NP_MAX_PIPELINED ||
+	    conn->request_bytes >= NP_MAX_PIPELINED_BYTES ||
+	    !np_rpc_next_is(conn->rpc, NP_STORE_PUT) ||
+	    np_rpc_receive(conn->rpc, 0, &message, NULL))
+		return NULL;
+	return parse_batch(conn, &message);
+}
+
+static void answer_batch(struct np_store_conn *conn, struct np_store_request *request)
+{
+	struct np_block_batch *batch = &request->batch;
 	struct np_bytes *reply;
 
-	parse_batch(visit, request, &batch);
-	if (!request->bad) {
-		np_volume_run(visit->volume, &batch, &visit->mover);
-		reply = np_reply_begin(visit->rpc, batch.failure.code, &batch.failure);
-		for (size_t i = 0; i < batch.count; i++) {
-			np_put_status(reply, batch.blocks[i].status);
-			np_bytes_put(reply, batch.blocks[i].length, 8);
-		}
+	np_volume_run(conn->volume, batch, batch->op == NP_STORE_VERIFY ? NULL : &conn->io);
+	np_store_io_end_request(conn);
+	reply = np_reply_begin(conn->rpc, batch->failure.code, &batch->failure);
+	np_bytes_put(reply, request->nr_writes, 4);
+	for (size_t i = 0; i < batch->count; i++) {
+		np_put_status(reply, batch->blocks[i].status);
+		np_bytes_put(reply, batch->blocks[i].length, 8);
 	}
-	while (visit->nr_keys)
-		netpath_remote_key_free(visit->keys[--visit->nr_keys]);
+	np_rpc_send(conn->rpc, NULL);
+	free_request(conn, request);
+	np_buffer_pool_trim(&conn->volume->buffers, NP_WINDOW_IDLE_MS);
 }
 
-static struct np_bytes *reply_with_count(struct visit *visit, int64_t count,
+static struct np_bytes *reply_with_count(struct np_store_conn *conn, int64_t count,
 					 const struct netpath_error *why)
 {
-	struct np_bytes *reply = np_reply_begin(visit->rpc, count < 0 ? (int)count : 0, why);
+	struct np_bytes *reply = np_reply_begin(conn->rpc, count < 0 ? (int)count : 0, why);
 
 	np_bytes_put(reply, count < 0 ? 0 : count, 4);
 	return reply;
 }
 
-static void answer_count(struct visit *visit, enum np_store_op op, struct np_reader *request)
+static void answer_count(struct np_store_conn *conn, enum np_store_op op, struct np_reader *request)
 {
-	struct netpath_store *store = &visit->volume->store;
+	struct netpath_store *store = &conn->volume->store;
 	size_t count = np_get(request, 4);
 	const struct netpath_store_key *keys = np_get_bytes(request, count * sizeof(*keys));
 	struct netpath_error why;
 
 	request->bad |= count > NP_BATCH_BLOCKS;
 	if (!request->bad)
-		reply_with_count(visit, store->ops->count(store, op, keys, count, &why), &why);
+		reply_with_count(conn, store->ops->count(store, op, keys, count, &why), &why);
 }
 
-static void answer_list(struct visit *visit, struct np_reader *request)
+static void answer_list(struct np_store_conn *conn, struct np_reader *request)
 {
-	size_t capacity = np_get(request, 4);
+	size_t capacity = min_u64(np_get(request, 4), NP_BATCH_BLOCKS);
 	const struct netpath_store_key *after =
 		request->left ? np_get_bytes(request, sizeof(*after)) : NULL;
+	struct netpath_store_block *blocks = calloc(capacity + 1, sizeof(*blocks));
 	struct netpath_error why;
 	struct np_bytes *reply;
 	int64_t count;
 
-	count = netpath_store_list(&visit->volume->store, after, visit->blocks, capacity, &why);
-	reply = reply_with_count(visit, count, &why);
+	count = blocks ? netpath_store_list(&conn->volume->store, after, blocks, capacity, &why) :
+			 np_fail_nomem(&why);
+	reply = reply_with_count(conn, count, &why);
 	for (int64_t i = 0; i < count; i++) {
-		np_bytes_append(reply, &visit->blocks[i].key, sizeof(visit->blocks[i].key));
-		np_bytes_put(reply, visit->blocks[i].length, 8);
+		np_bytes_append(reply, &blocks[i].key, sizeof(blocks[i].key));
+		np_bytes_put(reply, blocks[i].length, 8);
 	}
+	free(blocks);
 }
 
-static void answer_stats(struct visit *visit)
+static void answer_stats(struct np_store_conn *conn)
 {
 	struct netpath_store_stats stats = { .size = sizeof(stats) };
-	struct np_bytes *reply = reply_with_count(visit, NP_STORE_COUNTERS, NULL);
+	struct np_bytes *reply = reply_with_count(conn, NP_STORE_COUNTERS, NULL);
 
-	netpath_store_get_stats(&visit->volume->store, &stats, NULL);
+	netpath_store_get_stats(&conn->volume->store, &stats, NULL);
 	for (size_t i = 0; i < NP_STORE_COUNTERS; i++)
 		np_bytes_put(reply, *np_store_counter(&stats, i), 8);
 }
 
-static int answer(struct visit *visit, struct np_rpc_message *message)
+static void take_request(struct np_store_conn *conn, struct np_rpc_message *message)
 {
-	struct np_reader *request = &message->body;
-	u64 op = message->type;
-
-	if (op == NP_STORE_PUT || op == NP_STORE_GET || op == NP_STORE_VERIFY)
-		answer_batch(visit, op, request);
-	else if (op == NP_STORE_PREFIX || op == NP_STORE_DELETE)
-		answer_count(visit, op, request);
-	else if (op == NP_STORE_LIST)
-		answer_list(visit, request);
-	else if (op == NP_STORE_STATS)
-		answer_stats(visit);
+	switch (message->type) {
+	case NP_STORE_PUT:
+	case NP_STORE_GET:
+	case NP_STORE_VERIFY:
+		parse_batch(conn, message);
+		return;
+	case NP_STORE_PREFIX:
+	case NP_STORE_DELETE:
+		answer_count(conn, message->type, &message->body);
+		break;
+	case NP_STORE_LIST:
+		answer_list(conn, &message->body);
+		break;
+	case NP_STORE_STATS:
+		answer_stats(conn);
+		break;
+	default:
+		np_reply_unknown(conn->rpc);
+	}
+	if (message->body.bad)
+		np_malformed(conn->rpc, NULL);
 	else
-		np_reply_unknown(visit->rpc);
-	return request->bad ? np_malformed(visit->rpc, NULL) : np_rpc_send(visit->rpc, NULL);
+		np_rpc_send(conn->rpc, NULL);
+}
+
+static int await_request(struct np_store_conn *conn, struct np_rpc_message *message)
+{
+	int ret;
+
+	do {
+		ret = np_rpc_receive(conn->rpc, NP_WINDOW_IDLE_MS, message, NULL);
+	} while (ret == -EAGAIN && conn->nr_moving);
+	if (ret != -EAGAIN)
+		return ret;
+	np_window_reset(&conn->window);
+	np_buffer_pool_trim(&conn->volume->buffers, NP_WINDOW_IDLE_MS);
+	return np_rpc_receive(conn->rpc, -1, message, NULL);
 }
 
 void np_store_serve_client(struct np_rpc *rpc, void *volume)
 {
-	struct visit *visit = calloc(1, sizeof(*visit));
-	struct np_rpc_message request;
+	struct np_store_conn *conn = calloc(1, sizeof(*conn));
+	struct np_store_request *request, *next;
+	struct np_rpc_message message;
 
-	if (!visit)
+	if (!conn)
 		return;
-	visit->volume = volume;
-	visit->rpc = rpc;
-	visit->mover = (struct np_mover){ start_transfer, reap_transfer };
-	list_init(&visit->moved);
-	rpc->handle = transfer_done;
-	rpc->data = visit;
-	while (!np_rpc_receive(rpc, -1, &request, NULL) && !answer(visit, &request))
-		;
+	conn->volume = volume;
+	conn->rpc = rpc;
+	list_init(&conn->requests);
+	np_store_io_init(conn);
+	while (!rpc->failure.code) {
+		request = list_first(&conn->requests, struct np_store_request, node);
+		if (request)
+			answer_batch(conn, request);
+		else if (!await_request(conn, &message))
+			take_request(conn, &message);
+	}
 	np_rpc_shutdown(rpc);
-	free(visit);
+	np_store_io_exit(conn);
+	list_for_each_entry_safe(request, next, &conn->requests, node)
+		free_request(conn, request);
+	free(conn);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A store is a volume in this process, or a client of another's. api.c checks the
- * caller's arguments and cuts them into batches, which both take alike.
+ * caller's arguments, and both kinds cut a call into the same batches.
  */
 #ifndef NP_STORE_H
 #define NP_STORE_H
@@ -19,6 +19,10 @@
 #define NP_BATCH_BLOCKS 1024
 #define NP_BATCH_SPANS	8192
 #define NP_BATCH_BYTES	(2 * NETPATH_STORE_MAX_BLOCK)
+
+/* Batches that a client sends before it has the first one's answer, and their messages. */
+#define NP_MAX_PIPELINED       64
+#define NP_MAX_PIPELINED_BYTES (2 * MiB)
 
 /* These are requests on the wire too: append only. */
 enum np_store_op {
@@ -40,8 +44,14 @@ struct np_block_batch {
 	struct netpath_error failure; /* the gravest so far, if its code is set */
 };
 
+struct np_store_call {
+	struct np_block_batch all;
+	size_t started; /* blocks */
+	struct netpath_error fatal; /* if its code is set, no further batch starts */
+};
+
 struct np_store_ops {
-	void (*run)(struct netpath_store *store, struct np_block_batch *batch);
+	void (*run)(struct netpath_store *store, struct np_store_call *call);
 	/* NP_STORE_PREFIX or NP_STORE_DELETE. */
 	int64_t (*count)(struct netpath_store *store, enum np_store_op op,
 			 const struct netpath_store_key *keys, size_t count,
@@ -82,21 +92,14 @@ int np_store_prepare(struct netpath_ctx *ctx, const char *location,
 		     struct netpath_error *err);
 int np_store_confirm(struct netpath_store *store, struct netpath_error *err);
 
-/* batch.c. Fail one block, or all that have not failed yet. */
+/* batch.c. Cut off the call's next batch, if one is left; and take note of its result. */
+bool np_batch_start(struct np_store_call *call, struct np_block_batch *batch);
+void np_batch_finish(struct np_store_call *call, const struct np_block_batch *batch);
+/* Fail one block, or all that have not failed yet. */
 void np_block_fail(struct np_block_batch *batch, size_t index, const struct netpath_error *why);
 void np_blocks_fail(struct np_block_batch *batch, const struct netpath_error *why);
-void np_failure_note(struct netpath_error *gravest, const struct netpath_error *why);
 
 #define NP_KEY_TEXT (2 * NETPATH_STORE_KEY_BYTES + 1)
 const char *np_key_format(const struct netpath_store_key *key, char text[NP_KEY_TEXT]);
-
-/* Steps through the parts of spans that hold @left bytes of a block, from byte @skip on. */
-struct np_span_walk {
-	const struct netpath_store_span *span; /* after a step, the one that the part lies in */
-	u64 skip;
-	u64 left;
-};
-
-bool np_span_step(struct np_span_walk *walk, struct netpath_store_span *part);
 
 #endif

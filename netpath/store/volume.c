@@ -25,32 +25,26 @@ void np_volume_count_failure(struct np_volume *volume, int code)
 	np_tables_unlock(&volume->index.tables, NULL);
 }
 
-void np_volume_run(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover)
+void np_volume_run(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io)
 {
 	struct np_entry *entries[NP_BATCH_BLOCKS] = {};
 
 	if (batch->op == NP_STORE_PUT)
-		np_volume_put(volume, batch, mover, entries);
+		np_volume_put(volume, batch, io, entries);
 	else
-		np_volume_get(volume, batch, mover, entries);
+		np_volume_get(volume, batch, io, entries);
 	for (size_t i = 0; i < batch->count; i++)
 		free(entries[i]);
 }
 
-static int copy_on_device(struct np_mover *mover, const struct np_block_batch *batch,
-			  struct np_move *move, struct netpath_error *err)
+static void volume_run(struct netpath_store *store, struct np_store_call *call)
 {
-	struct np_span_walk walk = { batch->blocks[move->block].spans, move->skip, move->length };
-	struct netpath_store_span part;
+	struct np_block_batch batch;
 
-	for (u64 at = move->at; np_span_step(&walk, &part); at += part.length)
-		np_disk_bounce_add(move->bounce, at, part.region, part.offset, part.length);
-	return np_disk_bounce_copy(move->bounce, move->to_spans, err);
-}
-
-static void volume_run(struct netpath_store *store, struct np_block_batch *batch)
-{
-	np_volume_run(volume_of(store), batch, &(struct np_mover){ .start = copy_on_device });
+	while (np_batch_start(call, &batch)) {
+		np_volume_run(volume_of(store), &batch, NULL);
+		np_batch_finish(call, &batch);
+	}
 }
 
 static int64_t volume_count(struct netpath_store *store, enum np_store_op op,
@@ -186,6 +180,7 @@ static int try_open(struct netpath_ctx *ctx, const char *path,
 				      .files = { { .fd = -1 }, { .fd = -1 } },
 				      .write_lock = PTHREAD_MUTEX_INITIALIZER,
 				      .pipelines = NP_OBJECT_POOL_INIT };
+	np_buffer_pool_init(&volume->buffers, ctx);
 	np_dram_init(&volume->dram, opts->dram);
 	ret = np_tables_open(&volume->index.tables, err);
 	if (!ret)

@@ -8,8 +8,8 @@
 #ifndef NP_VOLUME_H
 #define NP_VOLUME_H
 
-#include "disk/bounce.h"
 #include "rpc/server.h"
+#include "store/buffer_pool.h"
 #include "store/catalog.h"
 #include "store/dram.h"
 #include "store/object_pool.h"
@@ -42,34 +42,13 @@ struct np_volume {
 	struct netpath_store_stats stats; /* under the lock of the index */
 	struct np_dram dram;
 	struct np_object_pool pipelines;
+	struct np_buffer_pool buffers;
 };
 
 static inline bool np_volume_is_read_only(const struct np_volume *volume)
 {
 	return volume->opts.flags & NETPATH_STORE_READ_ONLY;
 }
-
-/* Part of a block, between its spans and bounce buffer. */
-struct np_move {
-	size_t block; /* in the batch */
-	u64 skip; /* bytes of the block before it */
-	u64 length;
-	struct np_disk_bounce *bounce;
-	u64 at;
-	bool to_spans;
-	/* The mover's. */
-	struct list_head node;
-	struct netpath_error failure;
-};
-
-/* What reaches the spans of a batch: the memory device, or a client's connection. */
-struct np_mover {
-	/* Returns 0 if it has finished, 1 if reap() will return it, or an error. */
-	int (*start)(struct np_mover *mover, const struct np_block_batch *batch,
-		     struct np_move *move, struct netpath_error *err);
-	/* NULL if none has finished. Sets err->code, also to 0. */
-	struct np_move *(*reap)(struct np_mover *mover, bool wait, struct netpath_error *err);
-};
 
 /* place.c: open the files and the catalog's log, as opts says. Close them even if it fails. */
 int np_volume_attach(struct np_volume *volume, const char *path, struct netpath_error *err);
@@ -100,16 +79,20 @@ void np_room_tidy(struct np_volume *volume, bool at_rest);
 
 /* volume.c */
 int np_volume_fill_index(struct np_volume *volume, struct netpath_error *err);
-void np_volume_run(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover);
+/* With no @io, the spans are regions of this process. */
+void np_volume_run(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io);
 /* Count @code, from the disk, in the stats. Takes the lock of the index. */
 void np_volume_count_failure(struct np_volume *volume, int code);
 
 /* put.c and get.c. @entries has a NULL for each block, and the caller frees what is left there. */
-void np_volume_put(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+void np_volume_put(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io,
 		   struct np_entry **entries);
+/* The blocks that a put would write if it started now. */
+void np_volume_guess_wanted(struct np_volume *volume, const struct np_block_batch *batch,
+			    bool *wanted);
 int64_t np_volume_delete(struct np_volume *volume, const struct netpath_store_key *keys,
 			 size_t count, struct netpath_error *err);
-void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io,
 		   struct np_entry **entries);
 int64_t np_volume_prefix(struct np_volume *volume, const struct netpath_store_key *keys,
 			 size_t count, struct netpath_error *err);
@@ -118,7 +101,7 @@ int64_t np_volume_prefix(struct np_volume *volume, const struct netpath_store_ke
  * pipeline.c: write or read the pieces of each block that has an entry. A piece that
  * fails its checksum only sets its block's status, to -EBADMSG.
  */
-void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, struct np_mover *mover,
+void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io,
 		     struct np_entry **entries);
 /* Make the first one now, so that the stats can say what it uses. */
 int np_pipelines_prepare(struct np_volume *volume, struct netpath_error *err);

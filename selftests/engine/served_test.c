@@ -146,14 +146,15 @@ static void nosy_server(struct np_rpc *rpc, void *unused)
 	struct np_bytes *reply;
 
 	CHECK_OK(np_rpc_receive(rpc, -1, &request, &rig_error));
-	/* The flags and two counts. */
-	np_get_bytes(&request.body, 12);
+	/* The id, the flags and two counts. */
+	np_get_bytes(&request.body, 16);
 	key = np_get_key(&request.body);
 	CHECK(key);
 	within = peek(rpc, key, 100) ?: peek(rpc, key, 309);
 	outside = (peek(rpc, key, 99) == -EACCES) + (peek(rpc, key, 200) == -EACCES) +
 		  (peek(rpc, key, 310) == -EACCES);
 	reply = np_reply_begin(rpc, 0, NULL);
+	np_bytes_put(reply, 0, 4);
 	np_put_status(reply, 0);
 	np_bytes_put(reply, 110, 8);
 	CHECK_OK(np_rpc_send(rpc, &rig_error));

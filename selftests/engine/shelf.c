@@ -86,27 +86,53 @@ int shelf_put(struct shelf *shelf, u32 number, u64 length, u32 seed)
 	return block.status;
 }
 
+#define SOURCE_BUFFERS 4
+
 struct source {
-	struct np_mover mover;
+	struct np_store_io io;
 	u64 length;
+	struct list_head idle;
+	struct np_store_buffer buffers[SOURCE_BUFFERS];
 };
 
-static int move_until_cut_off(struct np_mover *mover, const struct np_block_batch *batch,
-			      struct np_move *move, struct netpath_error *err)
+static struct np_store_buffer *source_take(struct np_store_io *io, struct np_piece_cursor *cursor,
+					   bool wait)
 {
-	if (move->skip + move->length > container_of(mover, struct source, mover)->length)
-		return np_fail(err, -EREMOTEIO, "the client is gone");
-	memset(move->bounce->bytes + move->at, 0xee, move->length);
-	return 0;
+	struct source *source = container_of(io, struct source, io);
+	struct np_store_buffer *buffer = list_pop(&source->idle, struct np_store_buffer, node);
+	const struct netpath_error gone = { -EREMOTEIO, "the client is gone" };
+
+	if (!buffer)
+		return NULL;
+	np_store_buffer_fill(buffer, cursor);
+	memset(buffer->bytes, 0xee, buffer->used);
+	if (buffer->pieces->number * NP_PIECE + buffer->pieces->length > source->length)
+		np_store_buffer_fail(buffer, cursor->batch, &gone);
+	return buffer;
+}
+
+static void source_give(struct np_store_io *io, struct np_block_batch *batch,
+			struct np_store_buffer *buffer)
+{
+	list_add_tail(&buffer->node, &container_of(io, struct source, io)->idle);
 }
 
 int shelf_put_cut_off(struct shelf *shelf, u32 number, u64 length, u64 sent)
 {
 	struct netpath_store_block block = { key_of(number), .length = length };
 	struct np_block_batch batch = { NP_STORE_PUT, 0, &block, 1 };
-	struct source source = { { move_until_cut_off }, sent };
+	struct source source = { { source_take, source_give }, sent };
+	u8 *memory = aligned_alloc(NP_SECTOR, SOURCE_BUFFERS * NP_PIECE);
 
-	np_volume_run(container_of(shelf->store, struct np_volume, store), &batch, &source.mover);
+	CHECK(memory);
+	list_init(&source.idle);
+	for (u32 i = 0; i < SOURCE_BUFFERS; i++) {
+		source.buffers[i].bytes = memory + i * NP_PIECE;
+		source.buffers[i].size = NP_PIECE;
+		source_give(&source.io, &batch, &source.buffers[i]);
+	}
+	np_volume_run(container_of(shelf->store, struct np_volume, store), &batch, &source.io);
+	free(memory);
 	return block.status;
 }
 
