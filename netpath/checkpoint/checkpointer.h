@@ -7,6 +7,7 @@
 #include "checkpoint/log.h"
 #include "checkpoint/watchdog.h"
 #include "rpc/server.h"
+#include "rpc/window.h"
 
 struct np_tracked {
 	struct netpath_region *region;
@@ -21,13 +22,17 @@ struct np_tracked {
 	size_t capacity;
 };
 
-/* A failure ends the checkpoint. */
+/*
+ * A failure ends the checkpoint. Once the log has accepted its start, which a standby may say
+ * only after begin(), the sink sets the checkpointer's @begun. Before that, -ESTALE asks for
+ * a full copy, and -ERESTART for the same again.
+ */
 struct np_sink_ops {
-	/* -ESTALE asks for a full copy. */
 	int (*begin)(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
 		     struct netpath_error *err);
 	/* Take the pages that the checkpointer's pack names. */
-	int (*pages)(struct netpath_checkpointer *checkpointer, struct netpath_error *err);
+	int (*pages)(struct netpath_checkpointer *checkpointer, bool more,
+		     struct netpath_error *err);
 	int (*commit)(struct netpath_checkpointer *checkpointer, struct netpath_error *err);
 };
 
@@ -54,6 +59,7 @@ struct netpath_checkpointer {
 	u64 base; /* the id that the marks and the scans start from; 0 if none */
 	u64 next_epoch; /* the lowest that a commit may have */
 	bool has_restored; /* so it may replace the later checkpoints */
+	bool begun;
 	struct np_pack pack;
 };
 
@@ -64,7 +70,12 @@ enum np_standby_request {
 	NP_STANDBY_PAGES,
 	NP_STANDBY_COMMIT,
 	NP_STANDBY_LEAVE,
+	NP_STANDBY_GROW,
+	NP_STANDBY_SHRINK,
 };
+
+/* The buffers of a standby's window, each for one pack. */
+#define NP_MAX_SLOTS (NP_WINDOW_MAX / NP_PACK_BYTES)
 
 extern const struct np_service np_standby_service;
 extern const struct np_sink_ops np_disk_sink, np_standby_sink;

@@ -4,11 +4,11 @@
 
 #include "checkpoint/checkpointer.h"
 
-static int send_pack(struct netpath_checkpointer *checkpointer, u64 *bytes,
+static int send_pack(struct netpath_checkpointer *checkpointer, bool more, u64 *bytes,
 		     struct netpath_error *err)
 {
 	struct np_pack *pack = &checkpointer->pack;
-	int ret = pack->count ? checkpointer->sink->pages(checkpointer, err) : 0;
+	int ret = pack->count ? checkpointer->sink->pages(checkpointer, more, err) : 0;
 
 	*bytes += pack->bytes;
 	pack->count = 0;
@@ -25,7 +25,7 @@ static int send_range(struct netpath_checkpointer *checkpointer, u32 region, u64
 		taken = np_pack_add(&checkpointer->pack, &checkpointer->layout, region,
 				    offset + done, length - done);
 		if (!taken)
-			ret = send_pack(checkpointer, bytes, err);
+			ret = send_pack(checkpointer, true, bytes, err);
 	}
 	return ret;
 }
@@ -45,24 +45,30 @@ static int send_region(struct netpath_checkpointer *checkpointer, u32 region, bo
 	return ret;
 }
 
-static int begin(struct netpath_checkpointer *checkpointer, struct np_stamp *stamp,
-		 struct netpath_error *err)
+static int send_checkpoint(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
+			   u64 *bytes, struct netpath_error *err)
 {
-	struct netpath_error why;
-	struct timespec now;
 	int ret;
 
+	*bytes = 0;
+	checkpointer->begun = false;
+	ret = checkpointer->sink->begin(checkpointer, stamp, err);
+	for (u32 i = 0; i < checkpointer->layout.count && !ret; i++)
+		ret = send_region(checkpointer, i, !stamp->parent, bytes, err);
+	ret = ret ?: send_pack(checkpointer, false, bytes, err);
+	return ret ?: checkpointer->sink->commit(checkpointer, err);
+}
+
+static struct np_stamp new_stamp(u64 epoch, u64 parent)
+{
+	struct np_stamp stamp = { .epoch = epoch, .parent = parent };
+	struct timespec now;
+
 	clock_gettime(CLOCK_REALTIME, &now);
-	stamp->time_ns = now.tv_sec * NSEC_PER_SEC + now.tv_nsec;
-	stamp->parent = checkpointer->base;
-	while (!stamp->id)
-		randombytes_buf(&stamp->id, sizeof(stamp->id));
-	ret = checkpointer->sink->begin(checkpointer, stamp, &why);
-	if (ret == -ESTALE && stamp->parent) {
-		stamp->parent = 0;
-		ret = checkpointer->sink->begin(checkpointer, stamp, &why);
-	}
-	return ret ? np_fail(err, ret, "%s", why.message) : 0;
+	stamp.time_ns = now.tv_sec * NSEC_PER_SEC + now.tv_nsec;
+	while (!stamp.id)
+		randombytes_buf(&stamp.id, sizeof(stamp.id));
+	return stamp;
 }
 
 static int check(const struct netpath_checkpointer *checkpointer, u64 epoch,
@@ -84,26 +90,32 @@ int np_checkpointer_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
 {
 	u64 started = np_now(), scan_ns, bytes = 0;
 	u32 count = checkpointer->layout.count;
-	struct np_stamp stamp = { epoch };
 	int ret = check(checkpointer, epoch, err);
+	struct netpath_error why;
+	struct np_stamp stamp;
 
 	for (u32 i = 0; i < count && !ret; i++)
 		ret = np_tracked_scan(&checkpointer->tracked[i], err);
+	if (ret)
+		return ret;
 	scan_ns = np_now() - started;
-	ret = ret ?: begin(checkpointer, &stamp, err);
-	if (ret)
-		return ret;
 
-	/* If this one does not arrive, the log refuses the next delta, and gets a full copy. */
-	checkpointer->base = stamp.id;
-	for (u32 i = 0; i < count; i++) {
-		ret = ret ?: send_region(checkpointer, i, !stamp.parent, &bytes, err);
-		np_tracked_forget(&checkpointer->tracked[i]);
+	stamp = new_stamp(epoch, checkpointer->base);
+	ret = send_checkpoint(checkpointer, &stamp, &bytes, &why);
+	if (ret == -ERESTART && !checkpointer->begun)
+		ret = send_checkpoint(checkpointer, &stamp, &bytes, &why);
+	if (ret == -ESTALE && !checkpointer->begun && stamp.parent) {
+		stamp.parent = 0;
+		ret = send_checkpoint(checkpointer, &stamp, &bytes, &why);
 	}
-	ret = ret ?: send_pack(checkpointer, &bytes, err);
-	ret = ret ?: checkpointer->sink->commit(checkpointer, err);
+	/* If this one has not arrived, the log refuses the next delta, and gets a full copy. */
+	if (checkpointer->begun) {
+		checkpointer->base = stamp.id;
+		for (u32 i = 0; i < count; i++)
+			np_tracked_forget(&checkpointer->tracked[i]);
+	}
 	if (ret)
-		return ret;
+		return np_fail(err, ret, "%s", why.message);
 	checkpointer->next_epoch = epoch + 1;
 	*info = (struct netpath_checkpoint_info){ sizeof(*info), epoch,	  stamp.time_ns,
 						  bytes,	 scan_ns, !stamp.parent,
@@ -136,10 +148,12 @@ static int disk_begin(struct netpath_checkpointer *checkpointer, const struct np
 	}
 	ret = np_transaction_begin(log, stamp, &copy, err);
 	free(copy.regions);
+	checkpointer->begun = !ret;
 	return ret;
 }
 
-static int disk_pages(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
+static int disk_pages(struct netpath_checkpointer *checkpointer, bool more,
+		      struct netpath_error *err)
 {
 	struct np_checkpoint_log *log = checkpointer->log;
 	const struct np_pack *pack = &checkpointer->pack;

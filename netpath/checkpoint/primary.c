@@ -1,10 +1,47 @@
 // SPDX-License-Identifier: MIT
-/* The sink that is a standby. Pages go from the regions straight into its window. */
+/*
+ * The sink that is a standby. Pages go from the regions straight into the slots of its window.
+ *
+ * No request waits for the answer to the one before, so a checkpoint takes one round trip
+ * beyond the time of its bytes. The exception is a BEGIN that follows no success on the same
+ * connection. It may well be refused, and its answer names the log, without which this
+ * primary would never learn that it was replaced there.
+ */
 #include <sodium.h>
 
 #include "base/address.h"
 #include "base/thread.h"
 #include "checkpoint/checkpointer.h"
+
+/* Each slot's PAGES, and a BEGIN, a GROW and a COMMIT. */
+#define MAX_UNANSWERED (NP_MAX_SLOTS + 3)
+/* One on its way, one being written to the log, and one whose answer is on its way. */
+#define MIN_SLOTS 3
+
+struct slot {
+	struct netpath_remote_key *key;
+	bool busy; /* until its PAGES is answered */
+};
+
+struct unanswered {
+	enum np_standby_request type;
+	u32 slot;
+};
+
+/* What lasts as long as a connection. */
+struct link {
+	struct slot slots[NP_MAX_SLOTS];
+	u32 nr_slots;
+	bool growing;
+	bool took_more; /* than one slot, in this checkpoint */
+	u64 last_needed; /* when the last such checkpoint ended */
+	struct np_window window;
+	struct unanswered unanswered[MAX_UNANSWERED]; /* a ring */
+	u32 oldest;
+	u32 nr_unanswered;
+	u32 nr_writing;
+	bool in_step; /* its last checkpoint was committed */
+};
 
 /*
  * The heart is a thread that runs from the first connection on. It sends heartbeats, and
@@ -18,9 +55,8 @@ struct np_primary {
 
 	/* Guards this group, and all use of the connection apart from pings. */
 	pthread_mutex_t rpc_lock;
-	struct netpath_remote_key *window;
+	struct link link;
 	u64 log; /* the id of the last log that took a checkpoint of ours, or 0 */
-	bool writing;
 	bool in_transaction; /* the rest of the checkpoint needs this connection */
 	struct netpath_error replaced; /* once its code is set, it connects no more */
 
@@ -60,6 +96,12 @@ int np_primary_new(struct netpath_ctx *ctx, const char *address, struct np_prima
 	return 0;
 }
 
+static void drop_slots(struct link *link, u32 kept)
+{
+	while (link->nr_slots > kept)
+		netpath_remote_key_free(link->slots[--link->nr_slots].key);
+}
+
 static void hang_up(struct np_primary *primary)
 {
 	struct np_rpc *rpc = primary->rpc;
@@ -69,24 +111,23 @@ static void hang_up(struct np_primary *primary)
 	primary->attaching = false;
 	pthread_mutex_unlock(&primary->lock);
 	np_rpc_close(rpc);
-	netpath_remote_key_free(primary->window);
-	primary->window = NULL;
+	drop_slots(&primary->link, 0);
+	primary->link = (struct link){};
 }
 
-/* Send the request that was begun. It hangs up if the connection has failed, or is of no more use. */
-static int request(struct np_primary *primary, struct np_reader *reply, struct netpath_error *err)
+/* The next answer. It hangs up if the connection has failed, or is of no more use. */
+static int await_reply(struct np_primary *primary, struct np_reader *reply,
+		       struct netpath_error *err)
 {
 	struct netpath_error why;
-	int ret = np_request(primary->rpc, reply, &why);
+	int ret = np_await_reply(primary->rpc, reply, &why);
 	bool lost = reply->bad;
 
 	if (!ret)
 		return 0;
-	if (ret == -EBUSY && !lost && reply->left && np_get(reply, 1)) {
-		ret = -EIDRM;
+	if (ret == -EIDRM && !lost)
 		np_error_set(&primary->replaced, ret, "at the standby at %s: %s", primary->address,
 			     why.message);
-	}
 	if (lost || primary->replaced.code)
 		hang_up(primary);
 	return np_fail(err, ret, "%s standby at %s: %s", lost ? "lost the" : "at the",
@@ -111,6 +152,26 @@ static int dial(struct np_primary *primary, u32 timeout_ms, struct netpath_error
 		       primary->address, why.message);
 }
 
+static void pages_written(void *data, const struct netpath_event *event)
+{
+	struct np_primary *primary = data;
+
+	if (event->type != NETPATH_EVENT_COMPLETION)
+		return;
+	primary->link.nr_writing--;
+	if (event->status)
+		np_rpc_fail(primary->rpc, event->status, event->reason);
+}
+
+static void add_slots(struct link *link, struct np_reader *reply)
+{
+	u64 count = np_get(reply, 4);
+
+	reply->bad |= count > NP_MAX_SLOTS - link->nr_slots;
+	while (count-- && !reply->bad)
+		link->slots[link->nr_slots++] = (struct slot){ np_get_key(reply) };
+}
+
 static int attach(struct np_primary *primary, u32 timeout_ms, struct netpath_error *err)
 {
 	struct np_bytes *message;
@@ -126,15 +187,20 @@ static int attach(struct np_primary *primary, u32 timeout_ms, struct netpath_err
 	message = np_rpc_begin(primary->rpc, NP_STANDBY_ATTACH);
 	np_bytes_put(message, primary->id, 8);
 	np_bytes_put(message, primary->log, 8);
-	ret = request(primary, &reply, err);
+	np_rpc_send(primary->rpc, NULL);
+	ret = await_reply(primary, &reply, err);
 	if (ret)
 		goto err_hang_up;
 	silence_ms = np_get(&reply, 4);
-	primary->window = np_get_key(&reply);
-	if (reply.bad || silence_ms < NP_MIN_SILENCE_MS || silence_ms > INT32_MAX) {
+	add_slots(&primary->link, &reply);
+	if (reply.bad || !primary->link.nr_slots || silence_ms < NP_MIN_SILENCE_MS ||
+	    silence_ms > INT32_MAX) {
 		ret = np_malformed(primary->rpc, err);
 		goto err_hang_up;
 	}
+	primary->link.window.floor = MIN_SLOTS * NP_PACK_BYTES;
+	primary->rpc->handle = pages_written;
+	primary->rpc->data = primary;
 	pthread_mutex_lock(&primary->lock);
 	primary->silence_ms = silence_ms;
 	primary->attaching = false;
@@ -154,6 +220,19 @@ static void attach_again(struct np_primary *primary)
 		attach(primary, primary->silence_ms + NP_RETURN_MS / 2, NULL);
 }
 
+/* It has no answer, since a heart that waits for a busy standby would be taken for dead. */
+static void shrink_if_idle(struct np_primary *primary)
+{
+	struct link *link = &primary->link;
+
+	if (link->nr_slots <= 1 || np_now() - link->last_needed < NP_WINDOW_IDLE_MS * NSEC_PER_MSEC)
+		return;
+	drop_slots(link, 1);
+	np_window_reset(&link->window);
+	np_rpc_begin(primary->rpc, NP_STANDBY_SHRINK);
+	np_rpc_send(primary->rpc, NULL);
+}
+
 static void stay_connected(struct np_primary *primary)
 {
 	if (pthread_mutex_trylock(&primary->rpc_lock))
@@ -163,6 +242,7 @@ static void stay_connected(struct np_primary *primary)
 		if (primary->rpc && np_rpc_poll(primary->rpc, NULL))
 			hang_up(primary);
 		attach_again(primary);
+		shrink_if_idle(primary);
 	}
 	pthread_mutex_unlock(&primary->rpc_lock);
 }
@@ -215,29 +295,73 @@ void np_primary_free(struct np_primary *primary)
 	free(primary);
 }
 
-static int try_begin(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
-		     struct netpath_error *err)
+/* Send the request that was begun. If that fails, waiting for its answer says so. */
+static void send_request(struct np_primary *primary, u32 slot)
+{
+	struct link *link = &primary->link;
+
+	link->unanswered[(link->oldest + link->nr_unanswered++) % MAX_UNANSWERED] =
+		(struct unanswered){ primary->rpc->type, slot };
+	np_rpc_send(primary->rpc, NULL);
+}
+
+static int take_answer(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
+{
+	struct np_primary *primary = checkpointer->primary;
+	struct link *link = &primary->link;
+	struct unanswered request = link->unanswered[link->oldest];
+	struct np_reader reply;
+	int ret;
+
+	link->oldest = (link->oldest + 1) % MAX_UNANSWERED;
+	link->nr_unanswered--;
+	ret = await_reply(primary, &reply, err);
+	if (request.type == NP_STANDBY_PAGES)
+		link->slots[request.slot].busy = false;
+	if (request.type == NP_STANDBY_GROW)
+		link->growing = false;
+	if (ret)
+		return ret;
+	if (request.type == NP_STANDBY_BEGIN) {
+		primary->log = np_get(&reply, 8) ?: primary->log;
+		checkpointer->begun = true;
+	} else if (request.type == NP_STANDBY_PAGES) {
+		np_window_deliver(&link->window, NP_PACK_BYTES, primary->rpc->round_trip, np_now());
+	} else if (request.type == NP_STANDBY_GROW) {
+		add_slots(link, &reply);
+	}
+	if (!reply.bad)
+		return 0;
+	ret = np_malformed(primary->rpc, err);
+	hang_up(primary);
+	return ret;
+}
+
+static void send_begin(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp)
+{
+	struct np_bytes *message = np_rpc_begin(checkpointer->primary->rpc, NP_STANDBY_BEGIN);
+	u8 encoded[NP_STAMP_BYTES], *at = encoded;
+
+	np_stamp_put(&at, stamp);
+	np_bytes_append(message, encoded, sizeof(encoded));
+	if (!stamp->parent)
+		np_layout_put(message, &checkpointer->layout);
+	send_request(checkpointer->primary, 0);
+}
+
+static int begin_and_wait(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
+			  struct netpath_error *err)
 {
 	struct np_primary *primary = checkpointer->primary;
 	int ret = primary->rpc ? 0 : attach(primary, np_patience_ms(primary->ctx), err);
-	u8 encoded[NP_STAMP_BYTES], *at = encoded;
-	struct np_bytes *message;
-	struct np_reader reply;
 
 	if (!ret && !primary->has_heart)
 		ret = np_thread_start(&primary->heart, heartbeat_run, primary, err);
 	if (ret)
 		return ret;
 	primary->has_heart = true;
-	np_stamp_put(&at, stamp);
-	message = np_rpc_begin(primary->rpc, NP_STANDBY_BEGIN);
-	np_bytes_append(message, encoded, sizeof(encoded));
-	if (!stamp->parent)
-		np_layout_put(message, &checkpointer->layout);
-	ret = request(primary, &reply, err);
-	if (!ret)
-		primary->log = np_get(&reply, 8);
-	return ret;
+	send_begin(checkpointer, stamp);
+	return take_answer(checkpointer, err);
 }
 
 static int standby_begin(struct netpath_checkpointer *checkpointer, const struct np_stamp *stamp,
@@ -245,89 +369,145 @@ static int standby_begin(struct netpath_checkpointer *checkpointer, const struct
 {
 	struct np_primary *primary = checkpointer->primary;
 	bool was_connected;
-	int ret;
+	int ret = 0;
 
 	pthread_mutex_lock(&primary->rpc_lock);
 	was_connected = primary->rpc;
-	ret = try_begin(checkpointer, stamp, err);
+	if (primary->link.in_step)
+		send_begin(checkpointer, stamp);
+	else
+		ret = begin_and_wait(checkpointer, stamp, err);
 	/* The standby may have restarted since the last heartbeat. */
 	if (ret && ret != -ETIMEDOUT && was_connected && !primary->rpc)
-		ret = try_begin(checkpointer, stamp, err);
+		ret = begin_and_wait(checkpointer, stamp, err);
 	primary->in_transaction = !ret;
 	pthread_mutex_unlock(&primary->rpc_lock);
 	return ret;
 }
 
-/* Send the request that was begun under @rpc_lock, and let go of that. */
-static int finish_step(struct np_primary *primary, bool is_last, struct netpath_error *err)
+/* Wait for all that is under way. @ret is the failure so far, and the first one counts. */
+static int end_transaction(struct netpath_checkpointer *checkpointer, int ret,
+			   struct netpath_error *err)
 {
-	struct np_reader reply;
-	int ret = request(primary, &reply, err);
+	struct np_primary *primary = checkpointer->primary;
+	struct link *link = &primary->link;
 
+	while (link->nr_unanswered) {
+		int status = take_answer(checkpointer, ret ? NULL : err);
+
+		ret = ret ?: status;
+	}
+	while (link->nr_writing)
+		np_rpc_wait(primary->rpc, -1);
+	link->in_step = !ret;
+	primary->in_transaction = false;
+	if (link->took_more)
+		link->last_needed = np_now();
+	link->took_more = false;
 	/* A takeover ends the connection too, and only the next one tells of it. */
-	if (ret && ret != -ETIMEDOUT)
+	if (ret && ret != -ETIMEDOUT && checkpointer->begun)
 		attach_again(primary);
 	if (primary->replaced.code)
-		ret = np_fail(err, primary->replaced.code, "%s", primary->replaced.message);
-	primary->in_transaction = !ret && !is_last;
-	pthread_mutex_unlock(&primary->rpc_lock);
+		return np_fail(err, primary->replaced.code, "%s", primary->replaced.message);
+	return ret && ret != -ETIMEDOUT && !checkpointer->begun ? -ERESTART : ret;
+}
+
+static void grow(struct np_primary *primary)
+{
+	struct link *link = &primary->link;
+	u64 wanted = np_window_bytes(&link->window, primary->rpc->round_trip) / NP_PACK_BYTES;
+
+	link->took_more = true;
+	if (link->growing || wanted <= link->nr_slots)
+		return;
+	link->growing = true;
+	np_bytes_put(np_rpc_begin(primary->rpc, NP_STANDBY_GROW), wanted - link->nr_slots, 4);
+	send_request(primary, 0);
+}
+
+/* The first that is free, since that one is most likely in the standby's cache. */
+static int take_slot(struct netpath_checkpointer *checkpointer, u32 *slot,
+		     struct netpath_error *err)
+{
+	struct np_primary *primary = checkpointer->primary;
+	struct link *link = &primary->link;
+	int ret = 0;
+
+	np_rpc_poll(primary->rpc, NULL);
+	while (!ret) {
+		for (*slot = 0; *slot < link->nr_slots && link->slots[*slot].busy;)
+			++*slot;
+		if (*slot < link->nr_slots && !(link->nr_unanswered && primary->rpc->nr_waiting)) {
+			link->slots[*slot].busy = true;
+			break;
+		}
+		ret = take_answer(checkpointer, err);
+	}
 	return ret;
 }
 
-static void write_done(void *data, const struct netpath_event *event)
+/* The write's notification tells the standby that the slot is full. */
+static void send_pages(struct netpath_checkpointer *checkpointer, u32 slot)
 {
-	struct np_primary *primary = data;
-
-	if (event->type != NETPATH_EVENT_COMPLETION)
-		return;
-	primary->writing = false;
-	if (event->status)
-		np_rpc_fail(primary->rpc, event->status, event->reason);
-}
-
-/* A failure becomes the connection's, which the next request reports. */
-static void write_pages(struct netpath_checkpointer *checkpointer)
-{
-	struct netpath_transfer_opts opts = { .size = sizeof(opts), .user_data = 1 };
+	const u32 notification = htole32(slot);
+	const struct netpath_transfer_opts opts = { .size = sizeof(opts),
+						    .user_data = 1,
+						    .notification = &notification,
+						    .notification_length = sizeof(notification) };
 	struct np_primary *primary = checkpointer->primary;
 	const struct np_pack *pack = &checkpointer->pack;
+	u8 *end = primary->ranges;
 	u64 at = NP_RECORD_HEADER;
 	struct netpath_error why;
+	struct np_bytes *message;
 
 	for (u32 i = 0; i < pack->count; at += pack->ranges[i++].length)
 		primary->descs[i] =
 			(struct netpath_desc){ checkpointer->tracked[pack->ranges[i].region].region,
-					       pack->ranges[i].offset, primary->window, at,
+					       pack->ranges[i].offset,
+					       primary->link.slots[slot].key, at,
 					       pack->ranges[i].length };
-	if (netpath_write(primary->rpc->peer, primary->descs, pack->count, &opts, &why) < 0) {
+	if (netpath_write(primary->rpc->peer, primary->descs, pack->count, &opts, &why) < 0)
 		np_rpc_fail_to_start(primary->rpc, &why);
-		return;
-	}
-	primary->rpc->handle = write_done;
-	primary->rpc->data = primary;
-	primary->writing = true;
-	while (primary->writing)
-		np_rpc_wait(primary->rpc, -1);
+	else
+		primary->link.nr_writing++;
+	np_pack_put(&end, pack);
+	message = np_rpc_begin(primary->rpc, NP_STANDBY_PAGES);
+	np_bytes_put(message, slot, 4);
+	np_bytes_append(message, primary->ranges, end - primary->ranges);
+	send_request(primary, slot);
 }
 
-static int standby_pages(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
+static int standby_pages(struct netpath_checkpointer *checkpointer, bool more,
+			 struct netpath_error *err)
 {
 	struct np_primary *primary = checkpointer->primary;
-	u8 *at = primary->ranges;
+	u32 slot;
+	int ret;
 
-	np_pack_put(&at, &checkpointer->pack);
 	pthread_mutex_lock(&primary->rpc_lock);
-	write_pages(checkpointer);
-	np_bytes_append(np_rpc_begin(primary->rpc, NP_STANDBY_PAGES), primary->ranges,
-			at - primary->ranges);
-	return finish_step(primary, false, err);
+	if (more)
+		grow(primary);
+	ret = take_slot(checkpointer, &slot, err);
+	if (ret)
+		ret = end_transaction(checkpointer, ret, err);
+	else
+		send_pages(checkpointer, slot);
+	pthread_mutex_unlock(&primary->rpc_lock);
+	return ret;
 }
 
 static int standby_commit(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
 {
-	pthread_mutex_lock(&checkpointer->primary->rpc_lock);
-	np_rpc_begin(checkpointer->primary->rpc, NP_STANDBY_COMMIT);
-	return finish_step(checkpointer->primary, true, err);
+	struct np_primary *primary = checkpointer->primary;
+	int ret;
+
+	pthread_mutex_lock(&primary->rpc_lock);
+	np_rpc_begin(primary->rpc, NP_STANDBY_COMMIT);
+	send_request(primary, 0);
+	ret = end_transaction(checkpointer, 0, err);
+	pthread_mutex_unlock(&primary->rpc_lock);
+	return ret;
 }
 
 const struct np_sink_ops np_standby_sink = { standby_begin, standby_pages, standby_commit };

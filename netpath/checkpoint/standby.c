@@ -11,6 +11,12 @@
 
 const struct np_service np_standby_service = { "standby", 2 };
 
+struct slot {
+	struct netpath_region *bounce;
+	struct netpath_key *key;
+	bool full; /* a write has landed since its last PAGES */
+};
+
 /* One primary's connection. Nothing that it sends is trusted. */
 struct np_primary_conn {
 	struct netpath_checkpointer *checkpointer;
@@ -18,8 +24,8 @@ struct np_primary_conn {
 	u64 primary;
 	u64 log; /* the id of the last log that it held, or 0 */
 	bool followed; /* by the watchdog, now or earlier */
-	struct np_disk_bounce window;
-	struct netpath_key *key;
+	struct slot slots[NP_MAX_SLOTS];
+	u32 nr_slots;
 	struct np_pack pack;
 };
 
@@ -80,28 +86,84 @@ static int welcome_back(struct np_primary_conn *conn, struct netpath_error *err)
 	return ret;
 }
 
-static int open_window(struct np_primary_conn *conn, struct netpath_error *err)
+static int add_slot(struct np_primary_conn *conn, struct netpath_error *err)
 {
 	/* The record's header and ranges are put together around the pages. */
 	const struct netpath_range pages = { NP_RECORD_HEADER, NP_PACK_BYTES };
 	const struct netpath_key_opts opts = {
 		.size = sizeof(opts), .peer = conn->rpc->peer, .ranges = &pages, .nr_ranges = 1
 	};
-	int ret = np_disk_bounce_alloc(&conn->window, conn->rpc->ctx, NP_PACK_BUFFER, err);
+	struct slot slot = {};
+	int ret = netpath_bounce_alloc(conn->rpc->ctx, NP_PACK_BUFFER, &slot.bounce, err);
 
 	if (ret)
 		return ret;
-	return netpath_key_create(conn->window.region, NETPATH_KEY_WRITE, &opts, &conn->key, err);
+	ret = netpath_key_create(slot.bounce, NETPATH_KEY_WRITE, &opts, &slot.key, err);
+	if (ret)
+		netpath_bounce_free(slot.bounce, NULL);
+	else
+		conn->slots[conn->nr_slots++] = slot;
+	return ret;
 }
 
-/* To a primary that does not know the byte, being replaced is one more EBUSY. */
-static struct np_bytes *begin_reply(struct np_rpc *rpc, int status, const struct netpath_error *why)
+static void drop_slots(struct np_primary_conn *conn, u32 kept)
 {
-	struct np_bytes *reply = np_reply_begin(rpc, status == -EIDRM ? -EBUSY : status, why);
+	while (conn->nr_slots > kept) {
+		struct slot *slot = &conn->slots[--conn->nr_slots];
 
-	if (status == -EIDRM)
-		np_bytes_put(reply, 1, 1);
-	return reply;
+		netpath_key_revoke(slot->key);
+		netpath_bounce_free(slot->bounce, NULL);
+	}
+}
+
+static void put_slots(struct np_bytes *reply, const struct np_primary_conn *conn, u32 first)
+{
+	np_bytes_put(reply, conn->nr_slots - first, 4);
+	for (u32 i = first; i < conn->nr_slots; i++)
+		np_put_key(reply, conn->slots[i].key);
+}
+
+/* By as many as there is memory for. Only the primary that is watched gets any. */
+static int grow(struct np_primary_conn *conn, struct np_reader *request, struct netpath_error *err)
+{
+	u64 count = np_get(request, 4);
+	u32 first = conn->nr_slots;
+
+	if (request->bad || count > NP_MAX_SLOTS - first)
+		return np_malformed(conn->rpc, err);
+	while (conn->followed && count-- && !add_slot(conn, NULL))
+		;
+	put_slots(np_reply_begin(conn->rpc, 0, NULL), conn, first);
+	return np_rpc_send(conn->rpc, err);
+}
+
+static void slot_filled(void *data, const struct netpath_event *event)
+{
+	struct np_reader body = { event->notification, event->notification_length };
+	struct np_primary_conn *conn = data;
+	u64 slot = np_get(&body, 4);
+
+	if (body.bad || slot >= conn->nr_slots)
+		np_rpc_fail(conn->rpc, -EPROTO, "the primary reports a write to no slot");
+	else
+		conn->slots[slot].full = true;
+}
+
+/* PAGES can overtake its bytes. NULL if the connection has failed. */
+static u8 *await_slot(struct np_primary_conn *conn, struct np_reader *request)
+{
+	u64 slot = np_get(request, 4);
+
+	if (request->bad || slot >= conn->nr_slots) {
+		np_malformed(conn->rpc, NULL);
+		return NULL;
+	}
+	while (!conn->slots[slot].full && !conn->rpc->failure.code)
+		np_rpc_wait(conn->rpc, -1);
+	if (!conn->slots[slot].full)
+		return NULL;
+	conn->slots[slot].full = false;
+	return netpath_region_host_address(conn->slots[slot].bounce);
 }
 
 static int attach(struct np_primary_conn *conn, struct netpath_error *err)
@@ -117,11 +179,11 @@ static int attach(struct np_primary_conn *conn, struct netpath_error *err)
 	if (request.type != NP_STANDBY_ATTACH || request.body.bad ||
 	    !(conn->primary & NP_PRIMARY_BIT))
 		return np_malformed(conn->rpc, err);
-	ret = open_window(conn, err) ?: welcome_back(conn, err);
-	reply = begin_reply(conn->rpc, ret, err);
+	ret = add_slot(conn, err) ?: welcome_back(conn, err);
+	reply = np_reply_begin(conn->rpc, ret, err);
 	if (!ret) {
 		np_bytes_put(reply, conn->checkpointer->standby.watchdog.silence_ms, 4);
-		np_put_key(reply, conn->key);
+		put_slots(reply, conn, 0);
 	}
 	np_rpc_send(conn->rpc, NULL);
 	/* Closing could overtake the refusal, so that is left to the peer. */
@@ -161,6 +223,9 @@ static int begin(struct np_primary_conn *conn, struct np_reader *request, struct
 	struct np_stamp stamp;
 	int ret;
 
+	/* If this is refused, the pages behind it must not join another checkpoint. */
+	if (conn->checkpointer->standby.writer == conn)
+		np_transaction_abort(log);
 	np_stamp_get(request, &stamp);
 	if ((!stamp.parent && np_layout_get(request, &layout)) || request->bad)
 		ret = np_fail_nomem(err);
@@ -175,7 +240,7 @@ static int begin(struct np_primary_conn *conn, struct np_reader *request, struct
 }
 
 /* The result means nothing if the request is bad. */
-static int carry_out(struct np_primary_conn *conn, u64 type, struct np_reader *request,
+static int carry_out(struct np_primary_conn *conn, u64 type, struct np_reader *request, u8 *pages,
 		     struct netpath_error *err)
 {
 	struct np_checkpoint_log *log = conn->checkpointer->log;
@@ -187,14 +252,12 @@ static int carry_out(struct np_primary_conn *conn, u64 type, struct np_reader *r
 	ret = judge(conn, err);
 	if (ret)
 		return ret;
-	request->bad |= !log->in_transaction || conn->checkpointer->standby.writer != conn;
-	if (request->bad)
-		return 0;
+	/* The primary sends on until it has the answer to a step that failed. */
+	if (!log->in_transaction || conn->checkpointer->standby.writer != conn)
+		return np_fail(err, -EINVAL, "no checkpoint of this primary is under way");
 	if (type == NP_STANDBY_PAGES) {
 		np_pack_get(request, &conn->pack, transaction->layout);
-		return request->bad ?
-			       0 :
-			       np_transaction_pages(log, &conn->pack, conn->window.bytes, err);
+		return request->bad ? 0 : np_transaction_pages(log, &conn->pack, pages, err);
 	}
 	request->bad |= !transaction->stamp.parent &&
 			transaction->bytes != transaction->layout->bytes;
@@ -206,20 +269,29 @@ static int answer(struct np_primary_conn *conn, u64 type, struct np_reader *requ
 {
 	struct netpath_checkpointer *checkpointer = conn->checkpointer;
 	struct netpath_error why;
+	u8 *pages = NULL;
 	int status, ret;
 
+	if (type == NP_STANDBY_GROW)
+		return grow(conn, request, err);
+	if (type == NP_STANDBY_SHRINK) {
+		drop_slots(conn, 1);
+		return 0;
+	}
 	if (type < NP_STANDBY_BEGIN || type > NP_STANDBY_COMMIT) {
 		np_reply_unknown(conn->rpc);
 		return np_rpc_send(conn->rpc, err);
 	}
-	if (!conn->followed)
+	if (type == NP_STANDBY_PAGES && !(pages = await_slot(conn, request)))
+		return np_rpc_poll(conn->rpc, err);
+	if (type == NP_STANDBY_BEGIN && !conn->followed)
 		np_watchdog_await_turn(&checkpointer->standby.watchdog, conn->primary);
 	pthread_mutex_lock(&checkpointer->lock);
-	status = carry_out(conn, type, request, &why);
+	status = carry_out(conn, type, request, pages, &why);
 	if (request->bad) {
 		ret = np_malformed(conn->rpc, err);
 	} else {
-		struct np_bytes *reply = begin_reply(conn->rpc, status, &why);
+		struct np_bytes *reply = np_reply_begin(conn->rpc, status, &why);
 
 		if (!status && type == NP_STANDBY_BEGIN)
 			np_bytes_put(reply, conn->log, 8);
@@ -262,6 +334,8 @@ static void serve_primary(struct np_rpc *rpc, void *data)
 		return;
 	conn->checkpointer = checkpointer;
 	conn->rpc = rpc;
+	rpc->handle = slot_filled;
+	rpc->data = conn;
 	may_return = !attach(conn, &cause) && converse(conn, &cause);
 
 	pthread_mutex_lock(&checkpointer->lock);
@@ -273,9 +347,8 @@ static void serve_primary(struct np_rpc *rpc, void *data)
 	np_watchdog_lose(&standby->watchdog, rpc->peer, &cause, may_return);
 
 	/* First, so that revoking does not wait for a write that will never end. */
-	netpath_peer_disconnect(rpc->peer);
-	netpath_key_revoke(conn->key);
-	np_disk_bounce_free(&conn->window);
+	np_rpc_shutdown(rpc);
+	drop_slots(conn, 0);
 	free(conn);
 }
 

@@ -6,7 +6,7 @@
 /* The index is the code on the wire: append only. */
 static const int statuses[] = {
 	0,	 -EREMOTEIO, -ENOENT, -EBADMSG, -EMSGSIZE, -ENOSPC,	-EFBIG,		  -EROFS,
-	-EINVAL, -ESTALE,    -EBUSY,  -ENOMEM,	-EIO,	   -EOPNOTSUPP, -EPROTONOSUPPORT,
+	-EINVAL, -ESTALE,    -EBUSY,  -ENOMEM,	-EIO,	   -EOPNOTSUPP, -EPROTONOSUPPORT, -EIDRM,
 };
 
 void np_put_status(struct np_bytes *message, int status)

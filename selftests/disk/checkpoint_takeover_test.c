@@ -388,7 +388,8 @@ static void narrow_window(void)
 	np_bytes_put(np_rpc_begin(rpc, NP_STANDBY_ATTACH), NP_PRIMARY_BIT, 8);
 	np_bytes_put(&rpc->outbox, 0, 8);
 	CHECK_OK(np_request(rpc, &reply, &rig_error));
-	np_get(&reply, 4);
+	/* The silence, and the number of slots. */
+	np_get(&reply, 8);
 	window = np_get_key(&reply);
 	CHECK_EQ(write_to_window(rpc, window, NP_RECORD_HEADER - 1), -EACCES);
 	CHECK_EQ(write_to_window(rpc, window, NP_RECORD_HEADER), 0);
