@@ -10,10 +10,11 @@ USER_C := $(call sources,netpath examples selftests,*.c)
 USER_H := $(call sources,bpf netpath examples selftests,*.h)
 SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci netpath/packaging selftests examples ynl)
 
-.PHONY: lint lint-deps lint-format lint-tidy lint-shell lint-python lint-docs format
+.PHONY: lint lint-deps lint-format lint-layers lint-tidy lint-shell lint-python lint-docs format
 
 lint: lint-deps
-	@$(MAKE) -k -j$(JOBS) -Otarget lint-format lint-shell lint-python lint-docs lint-kernel lint-tidy lint-abi
+	@$(MAKE) -k -j$(JOBS) -Otarget lint-format lint-layers lint-shell lint-python lint-docs \
+		lint-kernel lint-tidy lint-abi
 	@echo "lint: no findings"
 
 lint-deps: test-deps abi-deps
@@ -24,6 +25,9 @@ lint-deps: test-deps abi-deps
 
 lint-format:
 	$(call show,LINT,clang-format)clang-format --dry-run -Werror $(USER_C) $(USER_H) $(BPF_SOURCES) $(GPU_SOURCE)
+
+lint-layers:
+	$(call show,LINT,layers)selftests/lint/layers netpath
 
 lint-tidy: $(patsubst %,build/tidy/%.stamp,$(USER_C))
 
