@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 # The modules, built against the guest's kernel with the guest's compiler.
 
-MODULES := dmaplane simnic
+MODULES := dmaplane simnic selftests
+module_dir = $(if $(filter selftests,$(1)),selftests/kmod,kmod/$(1))
 # Which build of them 'modules' makes: this one, or build/kmod-debug.
 KMOD ?= build/kmod
 DEBUG_KERNEL := $(call vm_setting,debug_kernel)
@@ -11,8 +12,8 @@ STOCK_KERNEL := /lib/modules/*/build
 
 # kbuild MODULE, OUTPUT, KERNEL
 kbuild = make -s -j$(JOBS) -C $(or $(3),$(STOCK_KERNEL)) \
-	 M="$$PWD/kmod/$(1)" MO="$$PWD/$(2)/$(1)"
-module_sources = $(wildcard kmod/$(1)/* kmod/$(1)/*/* kmod/uapi/*)
+	 M="$$PWD/$(call module_dir,$(1))" MO="$$PWD/$(2)/$(1)"
+module_sources = $(wildcard $(addprefix $(call module_dir,$(1)),/* /*/*) kmod/uapi/*)
 
 # build_module KERNEL
 define build_module
@@ -58,9 +59,10 @@ TRACE_LAYOUT := --ignore PARENTHESIS_ALIGNMENT,OPEN_ENDED_LINE
 # never be skipped.
 lint-module-%: $(GUEST_STAMP)
 	@mkdir -p build/lint/$*
-	$(call show,LINT,kmod/$*)$(IN_GUEST) sh -ec '\
-		$(CHECKPATCH) $$(grep -rL YNL-GEN --include="*.[ch]" --exclude=trace.h kmod/$* kmod/uapi); \
-		find kmod/$* -name trace.h | xargs -r env $(CHECKPATCH) $(TRACE_LAYOUT); \
+	$(call show,LINT,$(call module_dir,$*))$(IN_GUEST) sh -ec '\
+		$(CHECKPATCH) $$(grep -rL YNL-GEN --include="*.[ch]" --exclude=trace.h \
+			$(call module_dir,$*) kmod/uapi); \
+		find $(call module_dir,$*) -name trace.h | xargs -r env $(CHECKPATCH) $(TRACE_LAYOUT); \
 		cp -u $$KSRC/scripts/checker-valid.sh /usr/src/linux-headers-*-common/scripts/; \
 		$(call kbuild,$*,build/lint) W=1 KCFLAGS=-Werror \
 			KBUILD_CHECKSRC=2 CHECK="$$PWD/selftests/lint/sparse" modules'

@@ -10,14 +10,14 @@
 #include <linux/uaccess.h>
 
 #include "account.h"
-#include "buffer.h"
-#include "channel.h"
-#include "copy.h"
+#include "buffer/buffer.h"
+#include "buffer/copy.h"
+#include "buffer/handle.h"
+#include "buffer/import.h"
+#include "buffer/memory.h"
+#include "buffer/provider.h"
 #include "device.h"
-#include "handle.h"
-#include "import.h"
-#include "memory.h"
-#include "provider.h"
+#include "ring/channel.h"
 #include "totals.h"
 
 #define DMAPLANE_FEATURES \

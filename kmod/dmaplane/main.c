@@ -4,10 +4,10 @@
  */
 #include <linux/module.h>
 
+#include "buffer/provider.h"
 #include "device.h"
-#include "netlink_gen.h"
+#include "netlink/netlink_gen.h"
 #include "platform.h"
-#include "provider.h"
 #include "totals.h"
 
 static int __init dmaplane_init(void)

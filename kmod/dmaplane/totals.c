@@ -7,7 +7,7 @@
 #include <linux/xarray.h>
 
 #include "account.h"
-#include "channel.h"
+#include "ring/channel.h"
 #include "totals.h"
 
 /**

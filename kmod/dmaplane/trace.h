@@ -10,7 +10,7 @@
 
 #include <dmaplane_rdma.h>
 
-#include "channel.h"
+#include "ring/channel.h"
 
 TRACE_DEFINE_ENUM(DMAPLANE_MEM_HOST);
 TRACE_DEFINE_ENUM(DMAPLANE_MEM_BAR);

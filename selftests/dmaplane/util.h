@@ -9,7 +9,7 @@
 
 #include <dmaplane.h>
 
-#include "../../kmod/dmaplane/test_importer.h"
+#include "kmod/importer.h"
 #include "lib/patience.h"
 
 #define KIB  ((size_t)1024)

@@ -5,7 +5,7 @@ LINT_PACKAGES := clang-format clang-tidy shellcheck python3-dev python3-venv lib
 PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2 numpy==2.4.6
 VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 
-sources = $(shell find $(wildcard $(1)) -name '$(2)')
+sources = $(shell find $(wildcard $(1)) -name '$(2)' ! -path 'selftests/kmod/*')
 USER_C := $(call sources,netpath examples selftests,*.c)
 USER_H := $(call sources,bpf netpath examples selftests,*.h)
 SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci netpath/packaging selftests examples ynl)

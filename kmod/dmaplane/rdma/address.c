@@ -2,7 +2,7 @@
 /*
  * Addresses, between the interface's form and the connection manager's.
  */
-#include "rdma.h"
+#include "rdma/rdma.h"
 
 /* No address gives AF_UNSPEC. */
 int dmaplane_addr_import(struct sockaddr_storage *to,

@@ -4,7 +4,7 @@
  */
 #include <linux/nsproxy.h>
 
-#include "rdma.h"
+#include "rdma/rdma.h"
 
 #define DMAPLANE_RESOLVE_MS	2000
 #define DMAPLANE_MAX_READS	16U

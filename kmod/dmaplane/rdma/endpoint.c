@@ -6,9 +6,9 @@
 #include <linux/sizes.h>
 
 #include "account.h"
-#include "rdma.h"
+#include "rdma/rdma.h"
+#include "ring/worker.h"
 #include "trace.h"
-#include "worker.h"
 
 #define DMAPLANE_RDMA_FLAGS	(DMAPLANE_RDMA_PACED | DMAPLANE_RDMA_NO_GAPS)
 #define DMAPLANE_DEFAULT_DEPTH	128

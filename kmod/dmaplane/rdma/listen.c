@@ -4,7 +4,7 @@
  */
 #include <linux/nsproxy.h>
 
-#include "rdma.h"
+#include "rdma/rdma.h"
 
 #define DMAPLANE_BACKLOG	128
 

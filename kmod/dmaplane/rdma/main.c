@@ -5,8 +5,8 @@
 #include <linux/module.h>
 
 #include "account.h"
-#include "rdma.h"
-#include "rdma_link.h"
+#include "rdma/rdma.h"
+#include "ring/rdma_link.h"
 
 static struct dmaplane_rdma *dmaplane_rdma_create(struct dmaplane_channel *channel)
 {

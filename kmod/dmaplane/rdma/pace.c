@@ -9,7 +9,7 @@
  */
 #include <linux/hrtimer.h>
 
-#include "rdma.h"
+#include "rdma/rdma.h"
 
 #define DMAPLANE_PACE_MAGIC	0x31435044	/* "DPC1" */
 #define DMAPLANE_PACE_MIN_US	20U

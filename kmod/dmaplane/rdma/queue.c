@@ -5,7 +5,7 @@
  * Each posted work request holds a slot and gives one completion, and the
  * completion queue has an entry for each slot. So it cannot overflow.
  */
-#include "rdma.h"
+#include "rdma/rdma.h"
 #include "trace.h"
 
 int dmaplane_queue_init(struct dmaplane_queue *queue, u32 depth, u32 extra)

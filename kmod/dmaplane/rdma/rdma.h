@@ -13,7 +13,7 @@
 
 #include <dmaplane_rdma.h>
 
-#include "channel.h"
+#include "ring/channel.h"
 
 /* Physically contiguous pieces in one work request. */
 #define DMAPLANE_MAX_SGE		16

@@ -6,9 +6,9 @@
  * domain's own key, which gives no remote access. The addresses in a slot can
  * be kernel addresses, and go nowhere but to the provider.
  */
-#include "handle.h"
-#include "memory.h"
-#include "rdma.h"
+#include "buffer/handle.h"
+#include "buffer/memory.h"
+#include "rdma/rdma.h"
 
 #define DMAPLANE_RDMA_RIGHTS \
 	(DMAPLANE_RDMA_REMOTE_WRITE | DMAPLANE_RDMA_REMOTE_READ)

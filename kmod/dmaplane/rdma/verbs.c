@@ -5,7 +5,7 @@
  * The worker polls the completion queue itself. One from ib_alloc_cq() would
  * be polled in a softirq or a workqueue, only to hand everything to the worker.
  */
-#include "rdma.h"
+#include "rdma/rdma.h"
 
 #define DMAPLANE_POLL_BATCH	8
 

@@ -10,8 +10,8 @@
 #include <linux/sizes.h>
 
 #include "account.h"
-#include "buffer.h"
-#include "rdma.h"
+#include "buffer/buffer.h"
+#include "rdma/rdma.h"
 
 /**
  * struct dmaplane_window - a registered range

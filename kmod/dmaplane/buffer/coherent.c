@@ -5,7 +5,7 @@
 #include <linux/mm.h>
 #include <linux/slab.h>
 
-#include "memory.h"
+#include "buffer/memory.h"
 #include "platform.h"
 
 /**

@@ -2,7 +2,7 @@
 #ifndef DMAPLANE_PLACEMENT_H
 #define DMAPLANE_PLACEMENT_H
 
-#include "buffer.h"
+#include "buffer/buffer.h"
 
 #define DMAPLANE_BUF_NODE_FLAGS \
 	(DMAPLANE_BUF_NODE_STRICT | DMAPLANE_BUF_NODE_PREFERRED)

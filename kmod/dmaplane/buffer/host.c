@@ -8,7 +8,7 @@
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
 
-#include "memory.h"
+#include "buffer/memory.h"
 
 #define DMAPLANE_HOST_MAX_ORDER	min(get_order(SZ_2M), MAX_PAGE_ORDER)
 

@@ -12,8 +12,8 @@
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
-#include "test_exporter.h"
-#include "test_importer.h"
+#include "exporter.h"
+#include "importer.h"
 
 /* An open descriptor. Both fields are set, or neither. */
 struct importer {

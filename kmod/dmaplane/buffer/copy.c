@@ -5,10 +5,10 @@
  */
 #include <linux/uaccess.h>
 
-#include "buffer.h"
-#include "copy.h"
-#include "engine.h"
-#include "handle.h"
+#include "buffer/buffer.h"
+#include "buffer/copy.h"
+#include "buffer/engine.h"
+#include "buffer/handle.h"
 
 /* Entries fetched at a time; they live on the stack. */
 #define DMAPLANE_COPY_BATCH	16

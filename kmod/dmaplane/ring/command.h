@@ -4,8 +4,8 @@
 
 #include <dmaplane_rdma.h>
 
-#include "channel.h"
-#include "handle.h"
+#include "buffer/handle.h"
+#include "ring/channel.h"
 
 /**
  * struct dmaplane_runner - a command, while its entries arrive

@@ -7,10 +7,10 @@
 #include <linux/kthread.h>
 #include <linux/slab.h>
 
-#include "channel.h"
-#include "command.h"
-#include "rdma_link.h"
-#include "worker.h"
+#include "ring/channel.h"
+#include "ring/command.h"
+#include "ring/rdma_link.h"
+#include "ring/worker.h"
 
 /* Work between looks at RDMA and at waiters: entries, plus pages touched. */
 #define DMAPLANE_WORKER_BUDGET	256

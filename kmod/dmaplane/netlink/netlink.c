@@ -8,12 +8,12 @@
 #include <linux/cred.h>
 
 #include "account.h"
-#include "buffer.h"
-#include "channel.h"
-#include "netlink.h"
-#include "netlink_gen.h"
-#include "rdma_link.h"
-#include "registry.h"
+#include "buffer/buffer.h"
+#include "buffer/registry.h"
+#include "netlink/netlink.h"
+#include "netlink/netlink_gen.h"
+#include "ring/channel.h"
+#include "ring/rdma_link.h"
 #include "totals.h"
 
 /**

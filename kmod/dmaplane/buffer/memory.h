@@ -4,7 +4,7 @@
 
 #include <linux/dma-mapping.h>
 
-#include "buffer.h"
+#include "buffer/buffer.h"
 
 /**
  * struct dmaplane_memory_ops - a kind of memory

@@ -7,11 +7,11 @@
 #include <linux/slab.h>
 
 #include "account.h"
-#include "buffer.h"
-#include "dmabuf.h"
-#include "memory.h"
-#include "placement.h"
-#include "registry.h"
+#include "buffer/buffer.h"
+#include "buffer/dmabuf.h"
+#include "buffer/memory.h"
+#include "buffer/placement.h"
+#include "buffer/registry.h"
 
 DEFINE_SRCU(dmaplane_access_srcu);
 

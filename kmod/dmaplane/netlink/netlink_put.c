@@ -9,10 +9,10 @@
 #include <linux/string_helpers.h>
 
 #include "account.h"
-#include "channel.h"
-#include "memory.h"
-#include "netlink.h"
-#include "netlink_gen.h"
+#include "buffer/memory.h"
+#include "netlink/netlink.h"
+#include "netlink/netlink_gen.h"
+#include "ring/channel.h"
 #include "totals.h"
 
 /* A message has to fit the smallest part of a dump. 256 covers all but the ops. */

@@ -5,9 +5,9 @@
 #include <linux/pid.h>
 #include <linux/xarray.h>
 
-#include "buffer.h"
-#include "memory.h"
-#include "registry.h"
+#include "buffer/buffer.h"
+#include "buffer/memory.h"
+#include "buffer/registry.h"
 #include "trace.h"
 
 /* Holds no references. Its lock keeps a buffer from being freed. */

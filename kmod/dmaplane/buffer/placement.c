@@ -5,8 +5,8 @@
 #include <linux/mm.h>
 #include <linux/nospec.h>
 
-#include "memory.h"
-#include "placement.h"
+#include "buffer/memory.h"
+#include "buffer/placement.h"
 
 /* @node comes from user space, and counts only if the buffer's flags say so. */
 int dmaplane_placement_request(struct dmaplane_buffer *buf, u32 node)

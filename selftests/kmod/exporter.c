@@ -11,8 +11,8 @@
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
 
-#include "test_exporter.h"
-#include "test_importer.h"
+#include "exporter.h"
+#include "importer.h"
 
 /* The reservation lock guards all of it. @memory is NULL once revoked. */
 struct exporter {

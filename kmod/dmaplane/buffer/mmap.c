@@ -6,9 +6,9 @@
  */
 #include <linux/mm.h>
 
-#include "iomap.h"
-#include "memory.h"
-#include "mmap.h"
+#include "buffer/iomap.h"
+#include "buffer/memory.h"
+#include "buffer/mmap.h"
 
 /* Pages mapped by one fault. Buffers are streamed through, not sampled. */
 #define DMAPLANE_FAULT_PAGES	64

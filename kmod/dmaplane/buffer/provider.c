@@ -9,10 +9,10 @@
 #include <linux/slab.h>
 #include <linux/xarray.h>
 
-#include "buffer.h"
-#include "iomap.h"
-#include "provider.h"
-#include "share.h"
+#include "buffer/buffer.h"
+#include "buffer/iomap.h"
+#include "buffer/provider.h"
+#include "buffer/share.h"
 
 /**
  * struct dmaplane_provider - a BAR from which buffers are carved

@@ -15,8 +15,8 @@
 #include <linux/unaligned.h>
 #include <linux/unroll.h>
 
-#include "engine.h"
-#include "memory.h"
+#include "buffer/engine.h"
+#include "buffer/memory.h"
 
 /* Work between checks for revocation, a fatal signal and other tasks. */
 #define DMAPLANE_ENGINE_SLICE	SZ_256K

@@ -5,9 +5,9 @@
  */
 #include <linux/nospec.h>
 
-#include "command.h"
-#include "engine.h"
-#include "rdma_link.h"
+#include "buffer/engine.h"
+#include "ring/command.h"
+#include "ring/rdma_link.h"
 #include "trace.h"
 
 /* The parts of an entry that an operation may use. */

@@ -6,9 +6,9 @@
 #include <linux/module.h>
 #include <linux/slab.h>
 
-#include "dmabuf.h"
-#include "memory.h"
-#include "mmap.h"
+#include "buffer/dmabuf.h"
+#include "buffer/memory.h"
+#include "buffer/mmap.h"
 
 /* One importer's view of a buffer, on the buffer's list of dma_mappings. */
 struct dmaplane_dma_mapping {

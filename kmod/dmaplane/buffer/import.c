@@ -13,10 +13,10 @@
 #include <linux/dma-resv.h>
 #include <linux/slab.h>
 
-#include "dmabuf.h"
-#include "import.h"
-#include "iomap.h"
-#include "memory.h"
+#include "buffer/dmabuf.h"
+#include "buffer/import.h"
+#include "buffer/iomap.h"
+#include "buffer/memory.h"
 #include "platform.h"
 
 /**

@@ -9,7 +9,7 @@
 #include <linux/err.h>
 #include <linux/io.h>
 
-#include "iomap.h"
+#include "buffer/iomap.h"
 
 pgprot_t dmaplane_io_prot(pgprot_t prot, bool uncached)
 {

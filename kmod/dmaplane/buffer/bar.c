@@ -4,9 +4,9 @@
  */
 #include <linux/pfn.h>
 
-#include "engine.h"
-#include "memory.h"
-#include "provider.h"
+#include "buffer/engine.h"
+#include "buffer/memory.h"
+#include "buffer/provider.h"
 
 static int dmaplane_bar_alloc(struct dmaplane_buffer *buf,
 			      const struct dmaplane_buf_create *args)

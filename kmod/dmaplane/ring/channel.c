@@ -11,11 +11,11 @@
 #include <linux/vmalloc.h>
 
 #include "account.h"
-#include "channel.h"
-#include "rdma_link.h"
+#include "ring/channel.h"
+#include "ring/rdma_link.h"
+#include "ring/worker.h"
 #include "totals.h"
 #include "trace.h"
-#include "worker.h"
 
 /*
  * The channels that are not yet freed. Take a reference before dropping the

@@ -7,8 +7,8 @@
 #include <linux/module.h>
 #include <linux/uaccess.h>
 
-#include "channel.h"
-#include "rdma_link.h"
+#include "ring/channel.h"
+#include "ring/rdma_link.h"
 
 /*
  * Guards dmaplane_rdma_engine, and the setting of any channel->rdma. A channel

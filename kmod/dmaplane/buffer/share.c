@@ -9,7 +9,7 @@
 #include <linux/slab.h>
 #include <linux/user_namespace.h>
 
-#include "share.h"
+#include "buffer/share.h"
 
 static unsigned int user_bar_percent = 50;
 module_param(user_bar_percent, uint, 0644);

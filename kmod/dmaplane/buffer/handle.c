@@ -2,8 +2,8 @@
 /*
  * The names that a descriptor gives its buffers.
  */
-#include "buffer.h"
-#include "handle.h"
+#include "buffer/buffer.h"
+#include "buffer/handle.h"
 
 void dmaplane_handles_init(struct dmaplane_handles *handles)
 {
