@@ -10,15 +10,19 @@
 #define CGROUP "/sys/fs/cgroup/dmaplane_test"
 #define NOBODY 65534
 
+#define PCP_FRACTION "/proc/sys/vm/percpu_pagelist_high_fraction"
+
 FIXTURE(host)
 {
 	int fd;
 	char limit[32];
+	char pcp_fraction[32];
 };
 
 FIXTURE_SETUP(host)
 {
 	ASSERT_EQ(0, read_file(LIMIT_PARAM, self->limit, sizeof(self->limit)));
+	ASSERT_EQ(0, read_file(PCP_FRACTION, self->pcp_fraction, sizeof(self->pcp_fraction)));
 	self->fd = device_open();
 	ASSERT_GE(self->fd, 0);
 }
@@ -26,6 +30,7 @@ FIXTURE_SETUP(host)
 FIXTURE_TEARDOWN_PARENT(host)
 {
 	EXPECT_EQ(0, write_file(LIMIT_PARAM, self->limit));
+	EXPECT_EQ(0, write_file(PCP_FRACTION, self->pcp_fraction));
 }
 
 static int create_near(int fd, uint32_t memory, uint32_t flags, uint32_t node, size_t size,
@@ -112,6 +117,12 @@ TEST_F(host, full_and_fragmented_node)
 	int err;
 
 	ASSERT_EQ(0, write_file(LIMIT_PARAM, "1000000"));
+	/*
+	 * Each CPU may keep up to an eighth of a zone in its own lists, which is as much as all
+	 * the holes. Those pages do not count as free, and an allocation drains the lists only
+	 * if reclaim finds something. So make them as short as they can be.
+	 */
+	ASSERT_EQ(0, write_file(PCP_FRACTION, "1000000"));
 	importer = importer_open();
 	ASSERT_GE(importer, 0);
 	/* Enough for the holes to lift the node well above its watermarks. */
@@ -187,6 +198,7 @@ TEST_F(host, limit_remembers_a_lone_dmabuf)
 	dmabuf = buffer_export(&buf);
 	close(self->fd);
 
+	ASSERT_EQ(0, read_file(PCP_FRACTION, self->pcp_fraction, sizeof(self->pcp_fraction)));
 	self->fd = device_open();
 	EXPECT_EQ(-EDQUOT, buffer_create(self->fd, DMAPLANE_MEM_HOST, 1, 0, &buf));
 	close(dmabuf);
