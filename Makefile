@@ -82,8 +82,15 @@ gpu-bundle      all that test-gpu needs, in build/gpu-bundle, for a machine with
 lint            every linter, with warnings as errors
 lint-abi        compare the library and the headers with the recorded ABI; part of lint
 record-abi      record the ABI anew, after an addition
-bench           the following three
-bench-tcp       netpath against NIXL, Mooncake, UCX, iperf3 and a bare socket; takes ARGS=...
+bench           the following eight; with SHORT=1 each takes fewer samples
+bench-tcp       netpath against NIXL, Mooncake, gloo, UCX, iperf3 and a bare socket; takes ARGS=...
+bench-delay     transfers, the store and checkpoints over a round trip of 20 ms; takes ARGS=...
+bench-netem     the devmem path against iperf3 over a long round trip, in a VM
+bench-head-of-line
+                a small read behind large ones
+bench-locks     locks that workers share, for each MiB; in part in a VM
+bench-instructions
+                instructions for each received fragment, in a VM; BASE=... compares a commit
 bench-growth    time and memory with ten times the bytes, descriptors and peers
 bench-devmem    the devmem path's ratios and system calls, in a VM
 bench-store     the store's reads against fio's, in DIR (default build)

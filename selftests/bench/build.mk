@@ -5,9 +5,12 @@ COMPARE := selftests/bench/compare
 LOOPS := $(O)/$(COMPARE)/loops.so
 BENCH_REQUIREMENTS := $(COMPARE)/requirements.txt
 BENCH_VENV = $(call venv,$(BENCH_REQUIREMENTS))
+BENCHES := tcp delay head-of-line growth locks netem instructions devmem
+RELAY := $(O)/selftests/bench/relay
 
 .PHONY: bench bench-tcp bench-growth bench-devmem bench-bpf bench-numa bench-rdma
-.PHONY: bench-store bench-checkpoint
+.PHONY: bench-store bench-checkpoint bench-peers bench-delay bench-head-of-line bench-locks
+.PHONY: bench-netem bench-instructions
 
 $(O)/selftests/bench/%: $(O)/obj/selftests/bench/%.o $(O)/libnetpath.a
 	@mkdir -p $(@D)
@@ -19,22 +22,62 @@ $(LOOPS): $(call objects,$(wildcard $(COMPARE)/*.c)) $(O)/libnetpath.a
 
 # One after another, also under -j.
 bench:
-	@$(MAKE) bench-tcp && $(MAKE) bench-growth && $(MAKE) bench-devmem
+	@$(foreach bench,$(BENCHES),$(MAKE) bench-$(bench) &&) true
 
-# The peers listen on every address, so they get a network namespace with none but loopback.
-bench-tcp: wheel-site
-	@$(INSTALL_PACKAGES) iproute2 util-linux
-	@$(MAKE) -s -j$(JOBS) $(LOOPS)
+# gloo comes with the PyTorch of the tests.
+bench-peers: python-site
+	@$(INSTALL_PACKAGES) iproute2 mount procps util-linux
+	@$(MAKE) -s -j$(JOBS) $(LOOPS) $(RELAY)
 	@netpath/python/make-venv $(BENCH_REQUIREMENTS) "$(BENCH_VENV)"
 	@"$(BENCH_VENV)/bin/python" $(COMPARE)/peers.py "$(CACHE)/peers"
-	@PYTHONPATH=$(PYTHON_SITE) LOOPS=$(LOOPS) OPENBLAS_NUM_THREADS=1 \
-		unshare -rn sh -c 'ip link set lo up && exec "$$@"' - \
-		"$(BENCH_VENV)/bin/python" $(COMPARE)/compare.py "$(CACHE)/peers" build/bench $(ARGS)
+
+# The peers listen on every address, so they get a network namespace with no way out.
+# Their files stay in memory, so that a disk is not what is measured.
+native-programs: $(RELAY)
+bench-tcp bench-delay: bench-%: bench-peers
+	@mkdir -p build/bench/tmp
+	@PYTHONPATH=$(PYTHON_SITE) LOOPS=$(LOOPS) RELAY=$(RELAY) TORCH_VENV="$(TEST_VENV)" \
+		TMPDIR="$(CURDIR)/build/bench/tmp" OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
+		unshare -rnm sh -c 'ip link set lo up && mount -t tmpfs tmp "$$TMPDIR" && exec "$$@"' - \
+		"$(BENCH_VENV)/bin/python" $(COMPARE)/compare.py $* "$(CACHE)/peers" build/bench \
+		$(if $(SHORT),--seconds 3) $(ARGS)
+
+native-programs: $(O)/selftests/bench/head_of_line
+bench-head-of-line: deps
+	@$(MAKE) -s -j$(JOBS) $(O)/selftests/bench/head_of_line
+	@timeout 900 $(O)/selftests/bench/head_of_line $(or $(RUNS),$(if $(SHORT),10))
 
 native-programs: $(O)/selftests/bench/growth
 bench-growth: deps
 	@$(MAKE) -s -j$(JOBS) $(O)/selftests/bench/growth
-	@timeout 900 $(O)/selftests/bench/growth
+	@timeout 900 $(O)/selftests/bench/growth $(or $(RUNS),$(if $(SHORT),1))
+
+.PHONY: vm-benches
+vm-benches: all $(O)/selftests/bench/locks $(O)/selftests/bench/sampler
+vm-programs: vm-benches
+BENCH_IN_VM = NETPATH_VM_TIMEOUT=$(VM_SECONDS) NETPATH_VM_REPEATABLE=1 \
+	NETPATH_VM_TARGETS='modules guest-vm-benches' selftests/vm/run
+
+bench-locks: deps
+	@$(MAKE) -s -j$(JOBS) $(O)/selftests/bench/locks
+	@timeout 900 $(O)/selftests/bench/locks tcp && echo
+	@$(BENCH_IN_VM) build/guest/selftests/bench/locks devmem
+
+bench-netem:
+	@$(BENCH_IN_VM) env RUNS=$(or $(RUNS),$(if $(SHORT),1)) BYTES=$(BYTES) RTT_MS=$(RTT_MS) \
+		POOL=$(POOL) selftests/bench/netem.sh
+
+# Another commit, built with the same compiler.
+build/bench/commit/%/build/guest/netpath:
+	@mkdir -p build/bench/commit/$* && git archive $* | tar -xC build/bench/commit/$*
+	@$(MAKE) -sC build/bench/commit/$* deps guest-all
+
+BASE_COMMIT = $(or $(shell git rev-parse -q --verify '$(BASE)^{commit}'),$(error BASE names no commit))
+BASE_COMMAND = $(if $(BASE),build/bench/commit/$(BASE_COMMIT)/build/guest/netpath)
+bench-instructions:
+	@$(if $(BASE),$(MAKE) -s $(BASE_COMMAND))
+	@NETPATH_VM_ICOUNT=1 $(BENCH_IN_VM) env BASE=$(BASE) RX_PAGE=$(RX_PAGE) \
+		BYTES=$(or $(BYTES),$(if $(SHORT),256M)) selftests/bench/instructions.sh $(BASE_COMMAND)
 
 native-programs: $(O)/selftests/bench/store $(O)/selftests/bench/checkpoint
 bench-store: deps
@@ -47,8 +90,7 @@ bench-checkpoint: deps
 	@timeout 900 $(O)/selftests/bench/checkpoint
 
 bench-devmem:
-	@NETPATH_VM_TIMEOUT=$(VM_SECONDS) NETPATH_VM_REPEATABLE=1 \
-		selftests/vm/run env RUNS=$(RUNS) PARTS='$(PARTS)' \
+	@$(BENCH_IN_VM) env RUNS=$(or $(RUNS),$(if $(SHORT),1)) PARTS='$(PARTS)' \
 		selftests/bench/devmem.sh
 
 vm-programs: $(O)/selftests/bench/numa

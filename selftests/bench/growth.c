@@ -1,29 +1,28 @@
 // SPDX-License-Identifier: MIT
 /*
- * Time and memory with ten times the bytes, the descriptors and the peers, on the
- * tcp path over loopback. Each run is a new process that has both ends. Memory is
- * its peak resident size, less the regions and the caller's descriptors. The last
- * column is its CPU time in IDLE_MS with nothing to do.
+ * growth [RUNS]: time and memory with ten times the bytes, the descriptors and the
+ * peers, on the tcp path over loopback. Each run is a new process that has both ends.
+ * Memory is its peak resident size, less the regions and the caller's descriptors.
+ * The last column is its CPU time in IDLE_MS with nothing to do.
  */
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "bench/client.h"
-#include "base/util.h"
 
-#define RUNS	7
-#define IDLE_MS 300
-#define REGION	(512 * MiB)
+#define MAX_RUNS 99
+#define IDLE_MS	 300
+#define REGION	 (512 * MiB)
 
-/* Each of @peers gets one write of @descs scattered blocks. */
+/* Each of @peers gets one write of @descs scattered blocks. With @lanes, it is read back too. */
 struct load {
-	u64 peers;
-	u64 descs;
-	u64 block;
+	uint64_t peers;
+	uint64_t descs;
+	uint64_t block;
+	uint32_t lanes;
 };
 
 struct cost {
@@ -66,53 +65,44 @@ static double cpu_us_while_idle(void)
 	return (double)(clock() - before);
 }
 
-static void open_end(struct end *end, void *memory)
+static void open_end(struct end *end, void *memory, uint32_t lanes)
 {
-	check(netpath_ctx_create(NULL, &end->ctx, &error));
+	struct netpath_ctx_opts opts = { .size = sizeof(opts), .lanes = lanes };
+
+	check(netpath_ctx_create(&opts, &end->ctx, &error));
 	check(netpath_region_register(end->ctx, memory, REGION, &end->region, &error));
-}
-
-static struct netpath_remote_key *share(struct netpath_region *region)
-{
-	struct netpath_remote_key *remote;
-	char blob[NETPATH_MAX_BLOB];
-	struct netpath_key *key;
-
-	check(netpath_key_create(region, NETPATH_KEY_WRITE, NULL, &key, &error));
-	check(netpath_remote_key_import(blob, netpath_key_export(key, blob, sizeof(blob)), &remote,
-					&error));
-	return remote;
 }
 
 static void run(struct load load, struct cost *cost)
 {
 	struct netpath_desc *descs = touched(load.descs * sizeof(*descs));
 	void *source = touched(REGION), *destination = touched(REGION);
-	u64 slots = REGION / load.block, started;
-	double before = peak_kibs();
+	uint64_t slots = REGION / load.block;
+	double before = peak_kibs(), started;
 	struct netpath_remote_key *key;
-	char address[NETPATH_MAX_BLOB];
-	struct netpath_peer *peer;
 	struct end near, far;
-	size_t length;
 
-	open_end(&near, source);
-	open_end(&far, destination);
+	open_end(&near, source, load.lanes);
+	open_end(&far, destination, load.lanes);
 	check(netpath_listen(far.ctx, "127.0.0.1:0", &error));
-	length = netpath_address_export(far.ctx, address, sizeof(address));
 	key = share(far.region);
 	/* Prime factors permute the blocks. A longer transfer goes round the region again. */
-	for (u64 i = 0; i < load.descs; i++)
+	for (uint64_t i = 0; i < load.descs; i++)
 		descs[i] = (struct netpath_desc){ near.region, i * 40507 % slots * load.block, key,
 						  i * 7919 % slots * load.block, load.block };
 
-	started = np_now();
-	for (u64 i = 0; i < load.peers; i++) {
-		check(netpath_connect_blob(near.ctx, address, length, &peer, &error));
+	started = now_us();
+	for (uint64_t i = 0; i < load.peers; i++) {
+		struct netpath_peer *peer = connect_to(near.ctx, far.ctx);
+
 		check(netpath_write(peer, descs, load.descs, NULL, &error));
 		await_completion(near.ctx);
+		if (load.lanes) {
+			check(netpath_read(peer, descs, load.descs, NULL, &error));
+			await_completion(near.ctx);
+		}
 	}
-	*cost = (struct cost){ (double)(np_now() - started) / NSEC_PER_MSEC, peak_kibs() - before };
+	*cost = (struct cost){ (now_us() - started) / 1000, peak_kibs() - before };
 	cost->idle_us = cpu_us_while_idle();
 	netpath_ctx_destroy(near.ctx);
 	netpath_ctx_destroy(far.ctx);
@@ -136,29 +126,35 @@ static int by_time(const void *a, const void *b)
 	return (((struct cost *)a)->milliseconds > ((struct cost *)b)->milliseconds) * 2 - 1;
 }
 
-static void compare(const char *title, struct load once, struct load tenfold)
+/* Returns the KiB that each end took for each further peer. */
+static double compare(int runs, const char *title, struct load once, struct load tenfold)
 {
-	struct cost *costs = mmap(NULL, 2 * sizeof(*costs) * RUNS, PROT_READ | PROT_WRITE,
+	struct cost *costs = mmap(NULL, 2 * sizeof(*costs) * runs, PROT_READ | PROT_WRITE,
 				  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	struct cost *small = costs, *large = costs + RUNS;
+	struct cost *small = costs, *large = costs + runs;
 
 	if (costs == MAP_FAILED)
 		err(1, "mmap");
-	for (int i = 0; i < RUNS; i++) {
+	for (int i = 0; i < runs; i++) {
 		run_apart(once, small + i);
 		run_apart(tenfold, large + i);
 	}
-	qsort(small, RUNS, sizeof(*costs), by_time);
-	qsort(large, RUNS, sizeof(*costs), by_time);
-	small += RUNS / 2;
-	large += RUNS / 2;
-	printf("%-36s %8.0f %8.0f %6.1f %9.0f %9.0f %8.0f\n", title, small->milliseconds,
-	       large->milliseconds, large->milliseconds / small->milliseconds, small->kibs,
-	       large->kibs, large->idle_us);
+	qsort(small, runs, sizeof(*costs), by_time);
+	qsort(large, runs, sizeof(*costs), by_time);
+	small += runs / 2;
+	large += runs / 2;
+	printf("%-36s %6.0f %7.0f %5.1f %6.1f %7.1f %7.0f\n", title, small->milliseconds,
+	       large->milliseconds, large->milliseconds / small->milliseconds, small->kibs / KiB,
+	       large->kibs / KiB, large->idle_us);
+	return (large->kibs - small->kibs) / (2 * 9 * (double)once.peers);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+	const char *rule =
+		"==================================== ====== ======= ===== ====== ======= =======";
+	int runs = count_argument(argc, argv, 7, MAX_RUNS);
+	double peer_kibs, wide_peer_kibs;
 	struct rlimit files;
 
 	getrlimit(RLIMIT_NOFILE, &files);
@@ -166,13 +162,17 @@ int main(void)
 	setrlimit(RLIMIT_NOFILE, &files);
 	setlinebuf(stdout);
 
-	printf("medians of %-25d %8s %8s %6s %9s %9s %8s\n", RUNS, "ms", "ms, x10", "ratio", "KiB",
-	       "KiB, x10", "idle, us");
-	compare("400 MiB in 100 descriptors", (struct load){ 1, 100, 4 * MiB },
+	printf("%s\n%-36s     ms Tenfold Ratio    MiB Tenfold Idle µs\n%s\n", rule, "Load", rule);
+	compare(runs, "400 MiB in 100 descriptors", (struct load){ 1, 100, 4 * MiB },
 		(struct load){ 1, 100, 40 * MiB });
-	compare("100,000 descriptors of 512 bytes", (struct load){ 1, 100000, 512 },
+	compare(runs, "100,000 descriptors of 512 bytes", (struct load){ 1, 100000, 512 },
 		(struct load){ 1, 1000000, 512 });
-	compare("100 peers, each given 1 MiB", (struct load){ 100, 256, 4 * KiB },
-		(struct load){ 1000, 256, 4 * KiB });
+	peer_kibs = compare(runs, "100 peers, each given 1 MiB", (struct load){ 100, 256, 4 * KiB },
+			    (struct load){ 1000, 256, 4 * KiB });
+	wide_peer_kibs = compare(runs, "10 peers of 8 lanes, 16 MiB each way",
+				 (struct load){ 10, 4096, 4 * KiB, 8 },
+				 (struct load){ 100, 4096, 4 * KiB, 8 });
+	printf("%s\n\nAn idle peer takes %.0f KiB at each end, and %.0f KiB with 8 lanes each way.\n",
+	       rule, peer_kibs, wide_peer_kibs);
 	return 0;
 }

@@ -59,3 +59,10 @@ compare() {
 		" the target of \($target) is \(if ($ratios | median) < $target then "missed" else "met" end)",
 		(map(.[0]) | side($ours)), (map(.[1]) | side($theirs))'
 }
+
+# Lines of cells with tabs between them, as reStructuredText. The first is the heading.
+table() {
+	jq -Rrn '[inputs | split("\t")] | (transpose | map(map(length) | max)) as $widths |
+		($widths | map("=" * .)) as $rule | $rule, .[0], $rule, .[1:][], $rule |
+		[., $widths] | transpose | map((.[0] + " " * .[1])[:.[1]]) | join(" ") | sub(" +$"; "")'
+}

@@ -6,15 +6,16 @@ from statistics import median
 
 import matplotlib
 from matplotlib.figure import Figure
-from results import LIMIT, NETPATH, PYTHON, Results
+from results import CHECKPOINT, LANES, LIMIT, NETPATH, PEERS, PYTHON, STORE, Results
 from workloads import WORKLOADS
 
-_COLOURS = {NETPATH: "#1b6ca8", PYTHON: "#6fb1e0", LIMIT: "#555555"}
+_COLOURS = {NETPATH: "#1b6ca8", LIMIT: "#555555"}
+_COLOURS |= dict.fromkeys((PYTHON, LANES, PEERS, STORE, CHECKPOINT), "#6fb1e0")
 
 
 def draw(results: Results, path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure = Figure(figsize=(7, 1.9 * len(results.samples)), layout="constrained")
+    figure = Figure(figsize=(7, 2.2 * len(results.samples)), layout="constrained")
     for index, (name, contenders) in enumerate(results.samples.items(), 1):
         work, axes = WORKLOADS[name], figure.add_subplot(len(results.samples), 1, index)
         for row, contender in enumerate(contenders):

@@ -1,42 +1,50 @@
 # SPDX-License-Identifier: MIT
-"""One run of an engine: a fresh process for each end, which does what it is asked."""
+"""An engine at work: a process for each end, which does what it is asked."""
 
 import importlib
 import multiprocessing
 import os
+import signal
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from engines import Engine
+from link import Link
 from workloads import GiB, Missing, Sample, Workload
 
 LIMIT_SECONDS = 120
 
+# Takes one turn of about that many seconds.
+Turn = Callable[[float], Sample]
+
 
 class _End:
-    def __init__(self, engine: str, workload: Workload, initiator: bool) -> None:
+    def __init__(self, engine: str, workload: Workload, link: Link, initiator: bool) -> None:
+        if not initiator:
+            link.enter_target()
         module, name = engine.split(".")
         kind = getattr(importlib.import_module(f"engines.{module}"), name)
         self.workload, self.memory = workload, workload.allocate()
-        self.ids = workload.ids(initiator=initiator)
-        if initiator == workload.reads:
-            self.erase()
-        else:
-            workload.fill(self.memory, self.ids)
-        self.engine: Engine = kind(workload, self.memory, initiator=initiator)
+        self.memory.fill(0)
+        self.engine: Engine = kind(workload, self.memory, link, initiator=initiator)
         self.offer, self.connect = self.engine.offer, self.engine.connect
         self.cpu = time.process_time
 
-    def erase(self) -> None:
-        self.memory.fill(0)
+    def spins(self) -> bool:
+        return self.engine.spins
+
+    def fill(self) -> None:
+        self.workload.fill(self.memory, self.engine.ids)
+        self.engine.publish()
 
     def verify(self) -> bool:
-        return self.workload.holds_payload(self.memory, self.ids)
+        self.engine.collect()
+        return self.workload.holds_payload(self.memory, self.engine.ids)
 
     def move(self, seconds: float) -> list[float]:
         """Repeat the transfer for that long, and return the time of each."""
@@ -53,18 +61,20 @@ def _serve(pipe: Connection, log: Path, *arguments: Any) -> None:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     try:
-        end = None
+        end = _End(*arguments)
         while True:
             method, *values = pipe.recv()
-            end = end or _End(*arguments)
             pipe.send(getattr(end, method)(*values))
     except Exception as error:
         pipe.send(Missing(f"{type(error).__name__}: {error}"))
+        # Until it is killed, so that a request still finds the pipe open.
+        while True:
+            pipe.recv()
 
 
 class _Remote:
-    def __init__(self, pipe: Connection, log: Path) -> None:
-        self.pipe, self.log = pipe, log
+    def __init__(self, pid: int, pipe: Connection, log: Path) -> None:
+        self.pid, self.pipe, self.log = pid, pipe, log
 
     def __call__(self, *request: Any) -> Any:
         try:
@@ -86,28 +96,50 @@ def _start(log: Path, *arguments: Any) -> Iterator[_Remote]:
     process = context.Process(target=_serve, args=(theirs, log, *arguments))
     process.start()
     theirs.close()
+    assert process.pid
     try:
-        yield _Remote(ours, log)
+        yield _Remote(process.pid, ours, log)
     finally:
         process.kill()
         process.join()
 
 
-def measure(engine: str, workload: Workload, seconds: float, log: Path) -> Sample:
-    with (
-        _start(log, engine, workload, False) as target,
-        _start(log, engine, workload, True) as initiator,
-    ):
-        destination = initiator if workload.reads else target
-        initiator("connect", target("offer"))
-        initiator("move", seconds / 4)
-        destination("erase")
-        before = [end("cpu") for end in (initiator, target)]
-        times = initiator("move", seconds)
-        after = [end("cpu") for end in (initiator, target)]
-        if not destination("verify"):
-            raise Missing("it delivered wrong bytes")
+def _time(workload: Workload, initiator: _Remote, target: _Remote, seconds: float) -> Sample:
+    before = [end("cpu") for end in (initiator, target)]
+    times = initiator("move", seconds)
+    after = [end("cpu") for end in (initiator, target)]
     gibs = len(times) * workload.length / GiB
     cpu = [(end - start) / gibs for start, end in zip(before, after, strict=True)]
     typical = statistics.median if workload.is_latency else statistics.fmean
     return Sample(typical(times), *cpu)
+
+
+@contextmanager
+def running(engine: str, workload: Workload, link: Link, log: Path) -> Iterator[Turn]:
+    """It warms up with zeros, so what is verified at the end came from the turns."""
+    with (
+        _start(log, engine, workload, link, False) as target,
+        _start(log, engine, workload, link, True) as initiator,
+    ):
+        source, destination = (target, initiator) if workload.reads else (initiator, target)
+        initiator("connect", target("offer"))
+        initiator("move", 0.05)
+        source("fill")
+        spinners = [end for end in (initiator, target) if end("spins")]
+
+        def signal_spinners(number: int) -> None:
+            for end in spinners:
+                os.kill(end.pid, number)
+
+        def take_turn(seconds: float) -> Sample:
+            signal_spinners(signal.SIGCONT)
+            try:
+                return _time(workload, initiator, target, seconds)
+            finally:
+                signal_spinners(signal.SIGSTOP)
+
+        signal_spinners(signal.SIGSTOP)
+        yield take_turn
+        signal_spinners(signal.SIGCONT)
+        if not destination("verify"):
+            raise Missing("it delivered wrong bytes")

@@ -24,15 +24,19 @@ void bare_serve(struct bare *bare);
 void bare_move(struct bare *bare);
 
 struct library;
-struct library *library_open(const struct pages *pages);
+/* With a worker for each of @lanes, or for 0 with the defaults. */
+struct library *library_open(const struct pages *pages, uint32_t lanes);
+
 /* @blobs is the address and then each region's key. */
 struct blob {
 	size_t length;
 	char bytes[NETPATH_MAX_BLOB];
 };
 
-void library_offer(struct library *library, struct blob *blobs);
-void library_connect(struct library *library, const struct blob *blobs, const uint64_t *remote_ids);
+void library_offer(struct library *library, const char *address, struct blob *blobs);
+/* Each of @nr_peers connections gets an equal part of a transfer. */
+void library_connect(struct library *library, const struct blob *blobs, const uint64_t *remote_ids,
+		     uint32_t nr_peers);
 void library_move(struct library *library);
 
 #pragma GCC visibility pop

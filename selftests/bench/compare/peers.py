@@ -67,6 +67,7 @@ def _install(folder: Path, name: str) -> str | None:
 def use(folder: Path) -> None:
     """For this process's children."""
     sys.path += [str(home(folder, name)) for name in ("NIXL", "Mooncake")]
+    sys.path += map(str, Path(os.environ["TORCH_VENV"]).glob("lib/*/site-packages"))
     os.environ["PATH"] = f"{home(folder, 'ucx_perftest')}/bin:{os.environ['PATH']}"
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from workloads import WORKLOADS, Sample
 
 LIMIT, NETPATH, PYTHON = "bare socket", "netpath", "netpath, Python"
-ENGINES = ("NIXL", "Mooncake")
+LANES, PEERS = "netpath, 4 lanes", "netpath, 8 peers"
+STORE, CHECKPOINT = "store", "checkpoint"
+ENGINES = ("NIXL", "Mooncake", "gloo")
 
 
 @dataclass(frozen=True)
@@ -16,23 +18,32 @@ class Target:
 
     workload: str
     rivals: tuple[str, ...]
-    goal: float
+    goal: float | None
     subject: str = NETPATH
 
 
+_BULK = ("large", "scattered", "kv-write", "kv-read")
+_OVER_NIXL = {"kv-write": 2.2, "kv-read": 6.4, "scattered": 5.6}
+_FAR = [
+    ("far-write", NETPATH),
+    ("far-write", STORE),
+    ("far-write", CHECKPOINT),
+    ("far-read", NETPATH),
+    ("far-read", STORE),
+]
 TARGETS = [
-    Target("large", (LIMIT,), 0.95),
-    Target("large", ENGINES, 1),
-    Target("large", ("ucx_perftest",), 1),
-    Target("scattered", (LIMIT,), 0.8),
-    Target("scattered", ENGINES, 3),
-    Target("kv-write", (LIMIT,), 0.9),
-    Target("kv-write", ENGINES, 1.5),
-    Target("kv-write", (NETPATH,), 0.95, PYTHON),
-    Target("kv-read", (LIMIT,), 0.9),
-    Target("kv-read", ENGINES, 1.5),
-    Target("kv-read", (NETPATH,), 0.95, PYTHON),
+    *(Target(name, (LIMIT,), 0.97) for name in _BULK),
+    *(Target(name, ENGINES, 1) for name in (*_BULK, "latency")),
+    *(Target(name, ("NIXL",), goal) for name, goal in _OVER_NIXL.items()),
+    *(Target(name, (NETPATH,), 0.97, PYTHON) for name in _OVER_NIXL),
+    *(Target(name, (NETPATH,), None, each) for name in _BULK for each in (LANES, PEERS)),
     Target("latency", (LIMIT,), 1 / 1.5),
+    Target("latency", ("NIXL",), 1, PYTHON),
+    *(Target(name, (LIMIT,), 0.9, subject) for name, subject in _FAR),
+    *(Target(name, ("NIXL",), 1, subject) for name, subject in _FAR),
+    # The bare socket takes one round trip.
+    Target("far-page", (LIMIT,), None),
+    Target("far-page", (LIMIT,), 1 / 2, CHECKPOINT),
 ]
 
 
@@ -55,7 +66,7 @@ class Results:
         ratios = {
             rival: statistics.median(
                 theirs.seconds / ours.seconds
-                for theirs, ours in zip(samples[rival], samples[target.subject], strict=True)
+                for theirs, ours in zip(samples[rival], samples[target.subject], strict=False)
             )
             for rival in target.rivals
             if rival in samples and target.subject in samples

@@ -18,28 +18,33 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 def _workload(results: Results, name: str) -> str:
     work = WORKLOADS[name]
     unit, digits = ("µs", 1) if work.is_latency else ("MB/s", 0)
-    rows = [[work.title, f"Median {unit}", "Range", "Initiator CPU", "Target CPU"]]
+    rows = [[work.title, f"Median {unit}", "Range", "Turns", "Initiator CPU", "Target CPU"]]
     for contender, samples in results.samples[name].items():
         figures = results.figures(name, contender)
         mid, low, high = (f"{pick(figures):,.{digits}f}" for pick in (median, min, max))
         initiator = median(sample.initiator_cpu for sample in samples)
         target = median(sample.target_cpu for sample in samples)
-        rows.append([contender, mid, f"{low} to {high}", f"{initiator:.2f}", f"{target:.2f}"])
+        cpu = [f"{initiator:.2f}", f"{target:.2f}"]
+        rows.append([contender, mid, f"{low} to {high}", str(len(samples)), *cpu])
     missing = results.missing[name]
-    rows += [[contender, "missing", "", "", ""] for contender in missing]
+    rows += [[contender, "missing", "", "", "", ""] for contender in missing]
     return "\n\n".join([_table(rows), *(f"{who}: {why}" for who, why in missing.items())])
 
 
 def _targets(results: Results) -> str:
     rows = [["Workload", "Ratio", "Measured", "Target", "Met"]]
-    for target in TARGETS:
+    for target in sorted(TARGETS, key=lambda each: list(WORKLOADS).index(each.workload)):
         if not (found := results.speedup(target)):
             continue
         (rival, ratio), work = found, WORKLOADS[target.workload]
-        shown = (1 / ratio, 1 / target.goal) if work.is_latency else (ratio, target.goal)
-        goal = f"{'≤' if work.is_latency else '≥'} {shown[1]:g}"
-        met = "yes" if ratio >= target.goal else "no"
-        rows.append([work.title, f"{target.subject} / {rival}", f"{shown[0]:.3f}", goal, met])
+        goal = met = ""
+        if target.goal:
+            goal = f"≤ {1 / target.goal:g}" if work.is_latency else f"≥ {target.goal:g}"
+            met = "yes" if ratio >= target.goal else "no"
+        if len(target.rivals) > 1:
+            rival = f"fastest engine ({rival})"
+        shown = 1 / ratio if work.is_latency else ratio
+        rows.append([work.title, f"{target.subject} / {rival}", f"{shown:.3f}", goal, met])
     return _table(rows)
 
 

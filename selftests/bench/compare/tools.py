@@ -6,10 +6,20 @@ import os
 import socket
 import subprocess
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from ends import LIMIT_SECONDS
+from ends import LIMIT_SECONDS, Turn
+from link import Link
 from workloads import GiB, MiB, Missing, Sample, Workload
+
+
+def running(
+    tool: Callable[[Workload, float, Path], Sample], workload: Workload, link: Link, log: Path
+) -> AbstractContextManager[Turn]:
+    """Only on loopback. Each turn starts the command anew."""
+    return nullcontext(lambda seconds: tool(workload, seconds, log))
 
 
 def _free_port() -> str:

@@ -67,6 +67,9 @@ WORKLOADS = {
     "kv-write": Workload("KV cache, written", 64, 256, 32 * KiB),
     "kv-read": Workload("KV cache, read", 64, 256, 32 * KiB, reads=True),
     "latency": Workload("4 KiB write to completion", 1, 1, 4 * KiB),
+    "far-write": Workload("16 KiB blocks, written", 1, 16_384, 16 * KiB),
+    "far-read": Workload("16 KiB blocks, read", 1, 16_384, 16 * KiB, reads=True),
+    "far-page": Workload("One page, written", 1, 1, 4 * KiB),
 }
 
 

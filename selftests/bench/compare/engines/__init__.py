@@ -4,13 +4,19 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from link import Link
 from workloads import Words, Workload
 
 
 class Engine(ABC):
     """The target makes an offer, with which the initiator connects. Neither is ever closed."""
 
-    def __init__(self, workload: Workload, memory: Words, *, initiator: bool) -> None:
+    # An end that uses a CPU while idle is stopped between its turns.
+    spins = False
+
+    def __init__(self, workload: Workload, memory: Words, link: Link, *, initiator: bool) -> None:
+        self.link = link
+        self.host = link.initiator_host if initiator else link.target_host
         self.workload = workload
         self.memory = memory
         self.initiator = initiator
@@ -31,3 +37,9 @@ class Engine(ABC):
     @abstractmethod
     def move(self) -> None:
         """Do one transfer, and return when it is complete."""
+
+    def publish(self) -> None:  # noqa: B027
+        """The source's memory has changed; for an engine that serves a copy of it."""
+
+    def collect(self) -> None:  # noqa: B027
+        """Bring what has arrived into the destination's memory, if it went elsewhere."""

@@ -39,7 +39,7 @@ class Bare(Engine):
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def offer(self) -> object:
-        self.socket.bind(("127.0.0.1", 0))
+        self.socket.bind((self.host, 0))
         self.socket.listen()
         threading.Thread(target=self._serve, daemon=True).start()
         return self.socket.getsockname()
@@ -59,16 +59,28 @@ class Bare(Engine):
 
 
 class Library(Engine):
+    lanes, peers = 0, 1
+
     def open(self) -> None:
-        self.handle = c_void_p(_loops.library_open(_pages(self)))
+        self.handle = c_void_p(_loops.library_open(_pages(self), self.lanes))
 
     def offer(self) -> bytes:
         blobs = (_Blob * (1 + self.workload.regions))()
-        _loops.library_offer(self.handle, blobs)
+        _loops.library_offer(self.handle, f"{self.host}:0".encode(), blobs)
         return bytes(blobs)
 
     def connect(self, offer: bytes) -> None:
-        _loops.library_connect(self.handle, offer, c_void_p(self.remote_ids.ctypes.data))
+        _loops.library_connect(
+            self.handle, offer, c_void_p(self.remote_ids.ctypes.data), self.peers
+        )
 
     def move(self) -> None:
         _loops.library_move(self.handle)
+
+
+class Lanes(Library):
+    lanes = 4
+
+
+class Peers(Library):
+    peers = 8

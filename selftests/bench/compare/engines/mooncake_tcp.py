@@ -29,12 +29,12 @@ class Mooncake(Engine):
     def open(self) -> None:
         os.environ.update(SETTINGS)
         self.engine = TransferEngine()
-        _check(self.engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", ""))
+        _check(self.engine.initialize(self.host, "P2PHANDSHAKE", "tcp", ""))
         for region in self.memory:
             _check(self.engine.register_memory(region.ctypes.data, region.nbytes))
 
     def offer(self) -> tuple[str, int]:
-        return f"127.0.0.1:{self.engine.get_rpc_port()}", self.memory.ctypes.data
+        return f"{self.host}:{self.engine.get_rpc_port()}", self.memory.ctypes.data
 
     def connect(self, offer: tuple[str, int]) -> None:
         work = self.workload

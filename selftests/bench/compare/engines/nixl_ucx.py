@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""NIXL over UCX's TCP transport, with prepared descriptor lists, as vLLM uses it."""
+"""NIXL over UCX's TCP transport, with a transfer that is prepared once."""
 
 import os
 from typing import Any
@@ -12,7 +12,8 @@ from . import Engine
 
 class Nixl(Engine):
     def open(self) -> None:
-        os.environ.update(UCX_TLS="tcp", UCX_NET_DEVICES="lo")
+        os.environ.update(UCX_TLS="tcp", UCX_NET_DEVICES=self.link.device)
+        self.spins = not self.initiator
         # An initiator that polls needs no progress thread, which would spin beside it.
         config = nixl.nixl_agent_config(enable_prog_thread=not self.initiator, backends=["UCX"])
         self.agent = nixl.nixl_agent("initiator" if self.initiator else "target", config)
@@ -25,20 +26,22 @@ class Nixl(Engine):
     def connect(self, offer: tuple[bytes, int]) -> None:
         work, target = self.workload, self.agent.add_remote_agent(offer[0])
         first = np.arange(work.regions, dtype=np.uint64)[:, np.newaxis] * work.blocks
-        self.request = (
-            "READ" if work.reads else "WRITE",
+        self.lists = (
             self._prepare("NIXL_INIT_AGENT", self.memory.ctypes.data),
-            (first + self.ids).ravel().astype(np.int32),
             self._prepare(target, offer[1]),
+        )
+        self.handle = self.agent.make_prepped_xfer(
+            "READ" if work.reads else "WRITE",
+            self.lists[0],
+            (first + self.ids).ravel().astype(np.int32),
+            self.lists[1],
             (first + self.remote_ids).ravel().astype(np.int32),
         )
 
     def move(self) -> None:
-        handle = self.agent.make_prepped_xfer(*self.request)
-        state = self.agent.transfer(handle)
+        state = self.agent.transfer(self.handle)
         while state == "PROC":
-            state = self.agent.check_xfer_state(handle)
-        handle.release()
+            state = self.agent.check_xfer_state(self.handle)
         if state != "DONE":
             raise RuntimeError(f"the transfer ended in state {state}")
 
