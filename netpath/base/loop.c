@@ -6,11 +6,13 @@
 #include "base/loop_backend.h"
 #include "base/thread.h"
 
+/* Keeps a signal off its loop until it has one. */
+#define SIGNAL_HELD (1U << 31)
+
 static void loop_wake(struct np_loop *loop)
 {
-	if (!loop->sleeping)
+	if (!loop->sleeping || !atomic_exchange(&loop->sleeping, false))
 		return;
-	loop->sleeping = false;
 	/* Every write is an edge, so the counter is never read. */
 	eventfd_write(loop->wakeup.fd, 1);
 }
@@ -39,6 +41,62 @@ void np_call_queue(struct np_loop *loop, struct np_call *call)
 {
 	list_add_tail(&call->node, &loop->calls);
 	loop_wake(loop);
+}
+
+static void post(struct np_loop *loop, struct list_head *node, struct llist_head *list)
+{
+	llist_add(node, list);
+	loop_wake(loop);
+}
+
+void np_call_post(struct np_loop *loop, struct np_call *call, struct np_loop *home)
+{
+	call->home = home;
+	post(loop, &call->node, &loop->posted_calls);
+}
+
+struct awaited_call {
+	struct np_call call;
+	void (*fn)(void *data);
+	void *data;
+	sem_t finished;
+};
+
+static void run_awaited(struct np_call *call)
+{
+	struct awaited_call *awaited = container_of(call, struct awaited_call, call);
+
+	awaited->fn(awaited->data);
+	sem_post(&awaited->finished);
+}
+
+void np_loop_run(struct np_loop *loop, void (*fn)(void *data), void *data)
+{
+	struct awaited_call awaited = { .call.run = run_awaited, .fn = fn, .data = data };
+
+	sem_init(&awaited.finished, 0, 0);
+	np_call_post(loop, &awaited.call, NULL);
+	while (sem_wait(&awaited.finished))
+		;
+	sem_destroy(&awaited.finished);
+}
+
+void np_signal_init(struct np_signal *signal, void (*fn)(struct np_signal *, u32))
+{
+	*signal = (struct np_signal){ .bits = SIGNAL_HELD, .fn = fn };
+}
+
+void np_signal_start(struct np_signal *signal, struct np_loop *loop)
+{
+	signal->loop = loop;
+	post(loop, &signal->node, &loop->signals);
+}
+
+/* One step both sets the bits and says who queues it, so nobody touches it after that. */
+void np_signal_send(struct np_signal *signal, u32 bits)
+{
+	if (!atomic_fetch_or(&signal->bits, bits))
+		post(signal->loop, &signal->node, &signal->loop->signals);
 }
 
 void np_timer_init(struct np_timer *timer, void (*fn)(struct np_timer *))
@@ -143,33 +201,89 @@ static u64 time_to_sleep(const struct np_loop *loop)
 	return loop->next_expiry > now ? loop->next_expiry - now : 0;
 }
 
+static void run_posted(struct np_loop *loop)
+{
+	struct np_signal *signal;
+	struct list_head batch;
+	struct np_call *call;
+
+	list_init(&batch);
+	llist_splice_tail(&loop->returned_calls, &batch);
+	while ((call = list_pop(&batch, struct np_call, node)))
+		call->done(call);
+	llist_splice_tail(&loop->signals, &batch);
+	while ((signal = list_pop(&batch, struct np_signal, node)))
+		signal->fn(signal, atomic_exchange(&signal->bits, 0) & ~SIGNAL_HELD);
+}
+
+/* A few rounds let a session and its own lanes finish with each other before the I/O. */
+static void run_callbacks(struct np_loop *loop)
+{
+	struct np_work *work;
+	int rounds = 8;
+
+	run_timers(loop);
+	do {
+		run_posted(loop);
+		while ((work = list_pop(&loop->works, struct np_work, node)))
+			work->fn(work);
+	} while (!llist_empty(&loop->signals) && --rounds);
+}
+
+static void run_posted_calls(struct np_loop *loop)
+{
+	struct list_head batch;
+	struct np_call *call;
+
+	list_init(&batch);
+	llist_splice_tail(&loop->posted_calls, &batch);
+	while ((call = list_pop(&batch, struct np_call, node))) {
+		struct np_loop *home = call->done ? call->home : NULL;
+
+		call->run(call);
+		if (home)
+			post(home, &call->node, &home->returned_calls);
+	}
+}
+
+/* Whoever posts then looks at @sleeping; this sets that and then looks for what was posted. */
+static bool prepare_to_sleep(struct np_loop *loop)
+{
+	loop->sleeping = true;
+	if (llist_empty(&loop->signals) && llist_empty(&loop->posted_calls) &&
+	    llist_empty(&loop->returned_calls))
+		return true;
+	loop->sleeping = false;
+	return false;
+}
+
 /* Returns false once the loop is stopping and has nothing left to do. */
 static bool loop_turn(struct np_loop *loop)
 {
 	struct list_head ios, calls;
-	struct np_work *work;
 	struct np_call *call;
 	u64 timeout;
+	bool idle;
 
-	run_timers(loop);
-	while ((work = list_pop(&loop->works, struct np_work, node)))
-		work->fn(work);
-
+	run_callbacks(loop);
 	list_take_all(&ios, &loop->ios);
 	list_take_all(&calls, &loop->calls);
-	loop->sleeping = list_empty(&ios) && list_empty(&calls);
-	if (loop->sleeping && loop->stopping)
+	idle = list_empty(&ios) && list_empty(&calls) && prepare_to_sleep(loop);
+	if (idle && loop->stopping)
 		return false;
-	timeout = loop->sleeping ? time_to_sleep(loop) : 0;
+	timeout = idle ? time_to_sleep(loop) : 0;
 
-	pthread_mutex_unlock(loop->lock);
+	pthread_mutex_unlock(&loop->lock);
 	/* Calls first, so that a device copies while the sockets do. */
 	list_for_each_entry(call, &calls, node)
 		call->run(call);
+	if (!idle)
+		run_posted_calls(loop);
 	loop->backend->run(loop, &ios, timeout);
-	pthread_mutex_lock(loop->lock);
+	if (idle)
+		loop->sleeping = false;
+	pthread_mutex_lock(&loop->lock);
 
-	loop->sleeping = false;
 	loop->backend->report(loop, &ios);
 	while ((call = list_pop(&calls, struct np_call, node)))
 		if (call->done)
@@ -179,6 +293,7 @@ static bool loop_turn(struct np_loop *loop)
 
 struct loop_launch {
 	struct np_loop *loop;
+	const char *name;
 	bool allow_io_uring;
 	int result;
 	sem_t launched;
@@ -203,7 +318,7 @@ static void *loop_thread(void *data)
 	struct np_loop *loop = launch->loop;
 	int ret = -EPERM;
 
-	pthread_setname_np(pthread_self(), "netpath");
+	pthread_setname_np(pthread_self(), launch->name);
 	/* A ring belongs to the thread that made it. */
 	if (launch->allow_io_uring)
 		ret = open_backend(loop, &np_backend_uring);
@@ -214,18 +329,21 @@ static void *loop_thread(void *data)
 	if (ret)
 		return NULL;
 
-	pthread_mutex_lock(loop->lock);
+	pthread_mutex_lock(&loop->lock);
 	while (loop_turn(loop))
 		;
 	loop->backend->remove(loop, &loop->wakeup);
-	pthread_mutex_unlock(loop->lock);
+	pthread_mutex_unlock(&loop->lock);
 	loop->backend->close(loop);
 	return NULL;
 }
 
-static int launch_thread(struct np_loop *loop, bool allow_io_uring, struct netpath_error *err)
+static int launch_thread(struct np_loop *loop, const char *name, bool allow_io_uring,
+			 struct netpath_error *err)
 {
-	struct loop_launch launch = { .loop = loop, .allow_io_uring = allow_io_uring };
+	struct loop_launch launch = { .loop = loop,
+				      .name = name,
+				      .allow_io_uring = allow_io_uring };
 	int ret;
 
 	sem_init(&launch.launched, 0, 0);
@@ -241,12 +359,13 @@ static int launch_thread(struct np_loop *loop, bool allow_io_uring, struct netpa
 	return ret;
 }
 
-int np_loop_start(struct np_loop *loop, pthread_mutex_t *lock, bool allow_io_uring,
+int np_loop_start(struct np_loop *loop, const char *name, bool allow_io_uring,
 		  struct netpath_error *err)
 {
 	int ret;
 
-	*loop = (struct np_loop){ .lock = lock, .next_expiry = NP_FOREVER };
+	*loop = (struct np_loop){ .next_expiry = NP_FOREVER };
+	pthread_mutex_init(&loop->lock, NULL);
 	list_init(&loop->works);
 	list_init(&loop->calls);
 	list_init(&loop->ios);
@@ -255,7 +374,7 @@ int np_loop_start(struct np_loop *loop, pthread_mutex_t *lock, bool allow_io_uri
 	if (loop->wakeup.fd < 0)
 		return np_fail_errno(err, "cannot create an eventfd");
 
-	ret = launch_thread(loop, allow_io_uring, err);
+	ret = launch_thread(loop, name, allow_io_uring, err);
 	if (ret)
 		close(loop->wakeup.fd);
 	return ret;
@@ -263,12 +382,17 @@ int np_loop_start(struct np_loop *loop, pthread_mutex_t *lock, bool allow_io_uri
 
 void np_loop_stop(struct np_loop *loop)
 {
-	pthread_mutex_lock(loop->lock);
+	pthread_mutex_lock(&loop->lock);
 	loop->stopping = true;
 	loop_wake(loop);
-	pthread_mutex_unlock(loop->lock);
+	pthread_mutex_unlock(&loop->lock);
 	pthread_join(loop->thread, NULL);
+}
+
+void np_loop_free(struct np_loop *loop)
+{
 	close(loop->wakeup.fd);
+	pthread_mutex_destroy(&loop->lock);
 }
 
 bool np_loop_uses_io_uring(const struct np_loop *loop)

@@ -2,10 +2,12 @@
 /*
  * The event loop: one thread, on io_uring or epoll.
  *
- * The loops of a context share one lock, which guards all of the context's
- * state. Callbacks run under it and only decide what to do next. What costs
- * time (socket I/O, copies, blocking calls) is queued, and done in a batch with
- * the lock dropped.
+ * Each loop has a lock of its own, which guards all that it runs. Callbacks run under it
+ * and only decide what to do next. What costs time (socket I/O, copies, blocking calls)
+ * is queued, and done in a batch with the lock dropped.
+ *
+ * The application's threads take that lock, but one worker never takes another's. They
+ * reach each other by signals and posted calls, which need no lock.
  *
  * Socket I/O never waits in the kernel: it fails with -EAGAIN instead. So it
  * is in flight for one turn of the loop only, and nobody ever has to cancel it
@@ -21,7 +23,7 @@
 #include <sys/socket.h>
 
 #include "base/error.h"
-#include "base/list.h"
+#include "base/llist.h"
 
 struct np_loop;
 
@@ -37,6 +39,18 @@ struct np_call {
 	struct list_head node;
 	void (*run)(struct np_call *call);
 	void (*done)(struct np_call *call);
+	struct np_loop *home; /* of one that is posted: where @done runs */
+};
+
+/*
+ * A callback that any thread can ask for. It gets the bits that were sent since it last ran.
+ * It cannot be cancelled: its memory is free once it has seen its sender's last bit.
+ */
+struct np_signal {
+	struct list_head node;
+	struct np_loop *loop;
+	atomic_uint bits;
+	void (*fn)(struct np_signal *signal, u32 bits);
 };
 
 struct np_timer {
@@ -65,7 +79,7 @@ struct np_io {
 };
 
 struct np_loop {
-	pthread_mutex_t *lock;
+	pthread_mutex_t lock;
 	pthread_t thread;
 	const struct np_backend *backend;
 	void *backend_data;
@@ -75,14 +89,23 @@ struct np_loop {
 	struct list_head timers;
 	u64 next_expiry; /* no timer expires earlier */
 	struct np_watch wakeup;
-	bool sleeping;
 	bool stopping;
+
+	/* These need no lock. */
+	struct llist_head signals;
+	struct llist_head posted_calls;
+	struct llist_head returned_calls;
+	atomic_bool sleeping;
 };
 
-/* These two are called without the lock. Stopping finishes what is queued. */
-int np_loop_start(struct np_loop *loop, pthread_mutex_t *lock, bool allow_io_uring,
+/*
+ * These three are called without the lock. Stopping finishes what is queued. Freeing is apart
+ * from it, since a thread that has signalled the loop may still be about to wake it.
+ */
+int np_loop_start(struct np_loop *loop, const char *name, bool allow_io_uring,
 		  struct netpath_error *err);
 void np_loop_stop(struct np_loop *loop);
+void np_loop_free(struct np_loop *loop);
 bool np_loop_uses_io_uring(const struct np_loop *loop);
 
 void np_work_init(struct np_work *work, struct np_loop *loop, void (*fn)(struct np_work *));
@@ -90,6 +113,16 @@ void np_work_queue(struct np_work *work);
 void np_work_cancel(struct np_work *work);
 
 void np_call_queue(struct np_loop *loop, struct np_call *call);
+
+/* The rest of this group needs no lock. Without a @done, the call's @run may free it. */
+void np_call_post(struct np_loop *loop, struct np_call *call, struct np_loop *home);
+/* Run @fn on the loop's thread, with no lock held, and wait for that. */
+void np_loop_run(struct np_loop *loop, void (*fn)(void *data), void *data);
+
+/* Bits gather from the start, but the callback first runs when it is given its loop. */
+void np_signal_init(struct np_signal *signal, void (*fn)(struct np_signal *, u32));
+void np_signal_start(struct np_signal *signal, struct np_loop *loop);
+void np_signal_send(struct np_signal *signal, u32 bits);
 
 void np_timer_init(struct np_timer *timer, void (*fn)(struct np_timer *));
 void np_timer_start(struct np_timer *timer, struct np_loop *loop, u32 delay_ms);

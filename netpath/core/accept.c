@@ -20,57 +20,93 @@ static struct np_pending_conn *conn_of(struct np_handshake *handshake)
 
 static struct netpath_ctx *ctx_of(struct np_handshake *handshake)
 {
-	return conn_of(handshake)->owner;
+	const struct np_listener *listener = conn_of(handshake)->owner;
+
+	return listener->ctx;
 }
 
 static int admit_peer(struct np_handshake *handshake, struct netpath_error *err)
 {
 	struct netpath_ctx *ctx = ctx_of(handshake);
+	bool has_room;
 
-	if (ctx->nr_accepted_peers < NETPATH_MAX_PEERS)
+	np_ctx_lock(ctx);
+	has_room = ctx->nr_accepted_peers < NETPATH_MAX_PEERS;
+	np_ctx_unlock(ctx);
+	if (has_room)
 		return np_check_user(ctx, conn_of(handshake)->watch.fd, true, err);
 	return np_fail(err, -EUSERS,
 		       "the listening end has %d peers, its limit; it must close some",
 		       NETPATH_MAX_PEERS);
 }
 
-static struct netpath_peer *find_peer(struct netpath_ctx *ctx, const u8 *id)
+/* One with no reference left is on its way off the list. */
+static bool try_to_get(struct netpath_peer *peer)
 {
-	struct netpath_peer *peer;
+	u32 references = peer->references;
 
+	while (references &&
+	       !atomic_compare_exchange_weak(&peer->references, &references, references + 1))
+		;
+	return references;
+}
+
+static void unlock_peer(struct netpath_peer *peer)
+{
+	np_peer_unlock(peer);
+	np_peer_put(peer);
+}
+
+/* The live peer with that session, locked; or NULL. Only this thread writes the ids. */
+static struct netpath_peer *lock_peer(struct netpath_ctx *ctx, const u8 *id)
+{
+	struct netpath_peer *peer, *found = NULL;
+
+	np_ctx_lock(ctx);
 	list_for_each_entry(peer, &ctx->peers, node)
-		if (!peer->session.connector && !peer->session.over &&
-		    !sodium_memcmp(peer->credentials.id, id, NP_SESSION_ID_BYTES))
-			return peer;
+		if (!found && !peer->session.connector &&
+		    !sodium_memcmp(peer->credentials.id, id, NP_SESSION_ID_BYTES) &&
+		    try_to_get(peer))
+			found = peer;
+	np_ctx_unlock(ctx);
+	if (!found)
+		return NULL;
+	np_peer_lock(found);
+	if (!found->session.over)
+		return found;
+	unlock_peer(found);
 	return NULL;
 }
 
 static const struct np_credentials *find_session(struct np_handshake *handshake, const u8 *id)
 {
-	struct netpath_peer *peer = find_peer(ctx_of(handshake), id);
+	struct netpath_peer *peer = lock_peer(ctx_of(handshake), id);
 
-	return peer ? &peer->credentials : NULL;
+	if (!peer)
+		return NULL;
+	handshake->credentials = peer->credentials;
+	unlock_peer(peer);
+	return &handshake->credentials;
 }
 
-static struct np_lane_slot *find_slot(struct np_handshake *handshake)
+static struct np_lane_slot *slot_of(struct netpath_peer *peer, struct np_lane_name name)
 {
-	struct netpath_peer *peer = find_peer(ctx_of(handshake), handshake->credentials.id);
-	struct np_lane_name name = handshake->lane;
-
-	if (!peer || name.index >= peer->session.nr_lanes)
-		return NULL;
 	return &peer->slots[name.to_listener ? NP_RX : NP_TX][name.index];
 }
 
 static int admit_lane(struct np_handshake *handshake, struct netpath_error *err)
 {
-	struct np_lane_slot *slot = find_slot(handshake);
+	struct netpath_peer *peer = lock_peer(ctx_of(handshake), handshake->credentials.id);
+	bool admitted = peer && handshake->lane.index < peer->session.nr_lanes &&
+			!slot_of(peer, handshake->lane)->claimed;
 
-	if (!slot || slot->claimed)
-		return np_fail(err, -EKEYREJECTED,
-			       "that lane does not exist, or has connected before");
-	slot->claimed = true;
-	return 0;
+	if (admitted)
+		slot_of(peer, handshake->lane)->claimed = true;
+	if (peer)
+		unlock_peer(peer);
+	if (admitted)
+		return 0;
+	return np_fail(err, -EKEYREJECTED, "that lane does not exist, or has connected before");
 }
 
 static const struct np_handshake_ops handshake_ops = {
@@ -82,42 +118,47 @@ static const struct np_handshake_ops handshake_ops = {
 static void take_connection(struct np_pending_conn *conn, int fd)
 {
 	struct np_handshake *handshake = &conn->handshake;
-	struct netpath_ctx *ctx = conn->owner;
-	struct netpath_peer *peer = NULL;
-	struct np_lane_slot *slot = NULL;
+	struct np_listener *listener = conn->owner;
+	struct netpath_ctx *ctx = listener->ctx;
+	struct netpath_peer *peer;
 
 	if (fd < 0) {
-		ctx->transport.stats.refused++;
+		ctx->refused++;
 		/* Not a warning, or a stranger could fill the log. */
 		np_log(&ctx->transport.log, NETPATH_LOG_INFO, "refused a connection: %s",
 		       handshake->error.message);
 		return;
 	}
-	if (handshake->is_lane)
-		slot = find_slot(handshake);
-	else if (!ctx->closing)
-		peer = np_peer_new(ctx, ctx->listener->queue, false);
-
-	if (slot)
-		np_peer_add_lane(slot, fd, conn->worker);
-	else if (peer)
-		np_peer_established(peer, fd, handshake);
-	else
+	peer = handshake->is_lane ? lock_peer(ctx, handshake->credentials.id) :
+				    np_peer_new(ctx, listener->queue, false);
+	if (!peer) {
 		close(fd);
+	} else if (handshake->is_lane) {
+		np_peer_add_lane(slot_of(peer, handshake->lane), fd, conn->worker);
+		unlock_peer(peer);
+	} else {
+		np_peer_lock(peer);
+		np_peer_established(peer, fd, handshake);
+		np_peer_unlock(peer);
+	}
+}
+
+static void count_pending(struct np_listener *listener, struct np_worker *worker, int change)
+{
+	listener->nr_pending += change;
+	if (!worker)
+		return;
+	np_ctx_lock(listener->ctx);
+	worker->nr_pending += change;
+	np_worker_publish(worker, change > 0);
+	np_ctx_unlock(listener->ctx);
 }
 
 /* The selector hears of it last, so that a lane never drops out of its worker's load. */
 static void handshake_done(struct np_pending_conn *conn, int fd)
 {
-	struct np_worker *worker = conn->worker;
-	struct netpath_ctx *ctx = conn->owner;
-
-	ctx->nr_pending--;
-	if (worker)
-		worker->nr_pending--;
 	take_connection(conn, fd);
-	if (worker)
-		np_worker_publish(worker, false);
+	count_pending(conn->owner, conn->worker, -1);
 }
 
 /* An interface that the connection already uses is best reached as the connection was. */
@@ -139,9 +180,10 @@ static void offer_endpoints(const struct np_listener *listener, int fd, struct n
 	}
 }
 
-static bool evict_oldest(struct netpath_ctx *ctx)
+static bool evict_oldest(struct np_listener *listener)
 {
-	struct np_pending_conn *oldest = list_first(&ctx->pending, struct np_pending_conn, node);
+	struct np_pending_conn *oldest =
+		list_first(&listener->pending, struct np_pending_conn, node);
 
 	if (oldest)
 		np_pending_fail(oldest, -EUSERS, "too many connections were in their handshake");
@@ -154,19 +196,15 @@ static void start_handshake(struct np_listener *listener, int fd, struct np_work
 	struct np_hello hello = ctx->hello;
 	struct np_pending_conn *conn;
 
-	if (ctx->nr_pending == MAX_PENDING)
-		evict_oldest(ctx);
+	if (listener->nr_pending == MAX_PENDING)
+		evict_oldest(listener);
 	offer_endpoints(listener, fd, &hello);
-	conn = np_pending_new(listener->work.loop, &ctx->pending, fd, HANDSHAKE_MS, handshake_done,
-			      ctx);
+	conn = np_pending_new(listener->work.loop, &listener->pending, fd, HANDSHAKE_MS,
+			      handshake_done, listener);
 	if (!conn)
 		return;
-	ctx->nr_pending++;
 	conn->worker = worker;
-	if (worker) {
-		worker->nr_pending++;
-		np_worker_publish(worker, true);
-	}
+	count_pending(listener, worker, 1);
 	np_handshake_listen(&conn->handshake, &handshake_ops, &ctx->secret, &hello);
 }
 
@@ -206,21 +244,13 @@ static void accept_batch(struct np_listener *listener, u32 index)
 
 static void shut_down(struct np_listener *listener)
 {
-	struct netpath_ctx *ctx = listener->ctx;
-
 	np_timer_cancel(&listener->retry);
 	while (listener->nr_watched)
 		np_watch_remove(&listener->watches[--listener->nr_watched]);
-	np_pending_drop_all(&ctx->pending);
-	ctx->nr_pending = 0;
-	np_selection_stop(listener);
-	ctx->listener = NULL;
-	listener->queue->users--;
-	np_listener_free(listener);
-	pthread_cond_broadcast(&ctx->quieter);
+	np_pending_drop_all(&listener->pending);
 }
 
-static void step(struct np_work *work)
+static void listener_step(struct np_work *work)
 {
 	struct np_listener *listener = container_of(work, struct np_listener, work);
 
@@ -245,20 +275,37 @@ static void retry(struct np_timer *timer)
 	np_work_queue(&container_of(timer, struct np_listener, retry)->work);
 }
 
-void np_listener_start(struct np_listener *listener)
+int np_listener_start(struct np_listener *listener, struct netpath_error *err)
 {
-	np_work_init(&listener->work, np_control_loop(&listener->ctx->transport), step);
+	int ret = np_loop_start(&listener->loop, "netpath-listen", false, err);
+
+	if (ret)
+		return ret;
+	listener->queue->users++;
+	list_init(&listener->pending);
+	np_work_init(&listener->work, &listener->loop, listener_step);
 	np_timer_init(&listener->retry, retry);
 	np_selection_start(listener);
+	pthread_mutex_lock(&listener->loop.lock);
 	np_work_queue(&listener->work);
+	pthread_mutex_unlock(&listener->loop.lock);
+	return 0;
 }
 
 void np_listener_close(struct netpath_ctx *ctx)
 {
-	if (!ctx->listener)
+	struct np_listener *listener = ctx->listener;
+
+	if (!listener)
 		return;
-	ctx->listener->closing = true;
-	np_work_queue(&ctx->listener->work);
-	while (ctx->listener)
-		pthread_cond_wait(&ctx->quieter, &ctx->transport.lock);
+	pthread_mutex_lock(&listener->loop.lock);
+	listener->closing = true;
+	np_work_queue(&listener->work);
+	pthread_mutex_unlock(&listener->loop.lock);
+	np_loop_stop(&listener->loop);
+	np_loop_free(&listener->loop);
+	np_selection_stop(listener);
+	listener->queue->users--;
+	ctx->listener = NULL;
+	np_listener_free(listener);
 }

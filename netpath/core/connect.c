@@ -5,47 +5,8 @@
 #include "base/socket.h"
 #include "core/peer.h"
 #include "core/pending.h"
+#include "core/resolver.h"
 #include "session/blob.h"
-
-/* Resolving cannot be interrupted, so a peer that ends meanwhile leaves this behind. */
-struct np_resolver {
-	struct netpath_peer *peer; /* NULL once left behind */
-	struct np_call call;
-	struct np_host_port name;
-	bool resolved;
-	int count;
-	int next;
-	union np_address addresses[NP_MAX_ADDRESSES];
-	struct netpath_error error;
-};
-
-static void run_resolver(struct np_call *call)
-{
-	struct np_resolver *resolver = container_of(call, struct np_resolver, call);
-
-	resolver->count =
-		np_host_port_resolve(&resolver->name, resolver->addresses, &resolver->error);
-}
-
-static void resolver_done(struct np_call *call)
-{
-	struct np_resolver *resolver = container_of(call, struct np_resolver, call);
-
-	resolver->resolved = true;
-	if (resolver->peer)
-		np_work_queue(&resolver->peer->step);
-	else
-		free(resolver);
-}
-
-static void drop_resolver(struct netpath_peer *peer)
-{
-	if (peer->resolver->resolved)
-		free(peer->resolver);
-	else
-		peer->resolver->peer = NULL;
-	peer->resolver = NULL;
-}
 
 static const char *advice(int code, const char *otherwise)
 {
@@ -187,13 +148,28 @@ static void open_lane(struct np_lane_slot *slot)
 		np_handshake_connect_lane(handshake, &peer->credentials, name);
 }
 
+static void connect_control(struct netpath_peer *peer)
+{
+	struct netpath_error err;
+
+	if (!peer->resolver)
+		peer->resolver = np_resolver_start(&peer->name, &peer->step);
+	if (!peer->resolver) {
+		np_fail_nomem(&err);
+		np_session_fail(&peer->session, &err, false);
+	} else if (peer->resolver->resolved && list_empty(&peer->pending)) {
+		try_next_address(peer);
+	}
+}
+
 void np_connect_step(struct netpath_peer *peer)
 {
-	if (peer->resolver && peer->resolver->resolved && !peer->connected && !peer->session.over &&
-	    list_empty(&peer->pending))
-		try_next_address(peer);
-	if (peer->resolver && (peer->connected || peer->session.over))
-		drop_resolver(peer);
+	if (!peer->connected && !peer->session.over)
+		connect_control(peer);
+	if (peer->resolver && (peer->connected || peer->session.over)) {
+		np_resolver_drop(peer->resolver);
+		peer->resolver = NULL;
+	}
 
 	for (int direction = NP_TX; direction <= NP_RX && !peer->session.over; direction++) {
 		for (u32 i = 0; peer->lanes_wanted[direction] && i < peer->session.nr_lanes; i++)
@@ -205,28 +181,17 @@ void np_connect_step(struct netpath_peer *peer)
 static int start_connecting(struct netpath_queue *queue, const struct np_peer_address *address,
 			    struct netpath_peer **made, struct netpath_error *err)
 {
-	struct np_resolver *resolver = calloc(1, sizeof(*resolver));
-	struct netpath_ctx *ctx = queue->ctx;
-	struct netpath_peer *peer;
+	struct netpath_peer *peer = np_peer_new(queue->ctx, queue, true);
 
-	np_lock(ctx);
-	peer = resolver ? np_peer_new(ctx, queue, true) : NULL;
-	if (peer) {
-		peer->name = address->name;
-		peer->wanted_instance = address->instance;
-		peer->resolver = resolver;
-		resolver->peer = peer;
-		resolver->name = address->name;
-		resolver->call = (struct np_call){ .run = run_resolver, .done = resolver_done };
-		np_call_queue(&ctx->transport.service, &resolver->call);
-		np_work_queue(&peer->step);
-		*made = peer;
-	}
-	np_unlock(ctx);
-	if (peer)
-		return 0;
-	free(resolver);
-	return np_fail_nomem(err);
+	if (!peer)
+		return np_fail_nomem(err);
+	*made = peer;
+	np_peer_lock(peer);
+	peer->name = address->name;
+	peer->wanted_instance = address->instance;
+	np_work_queue(&peer->step);
+	np_peer_unlock(peer);
+	return 0;
 }
 
 int netpath_queue_connect(struct netpath_queue *queue, const char *text, struct netpath_peer **peer,

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-#include <sched.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#include "core/defaults.h"
 #include "core/listener.h"
 #include "core/peer.h"
 
@@ -60,18 +60,11 @@ static int check_opts(const struct netpath_ctx_opts *opts, struct netpath_error 
 
 static void fill_defaults(struct netpath_ctx_opts *opts)
 {
-	u64 nr_interfaces = 1, nr_cpus = 1;
-	cpu_set_t cpus;
+	struct np_machine machine;
 
-	for (const char *at = opts->interfaces; at && *at; at++)
-		nr_interfaces += *at == ',';
-	if (!sched_getaffinity(0, sizeof(cpus), &cpus))
-		nr_cpus = CPU_COUNT(&cpus);
-
+	np_machine_probe(&machine, opts->interfaces);
+	np_defaults_fill(opts, &machine);
 	opts->memory = opts->memory ?: "host";
-	opts->queues = opts->queues ?: 1;
-	opts->lanes = opts->lanes ?: min_u64(nr_interfaces * opts->queues, NETPATH_MAX_LANES);
-	opts->workers = opts->workers ?: min_u64(opts->lanes, nr_cpus);
 	opts->timeout_ms = opts->timeout_ms ?: DEFAULT_TIMEOUT_MS;
 }
 
@@ -114,10 +107,11 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 	ctx->max_unread = opts->max_unread;
 	ctx->transport.pools.ctx = ctx;
 	list_init(&ctx->regions);
-	list_init(&ctx->pending);
 	list_init(&ctx->peers);
 	list_init(&ctx->queues);
-	pthread_cond_init(&ctx->quieter, NULL);
+	pthread_mutex_init(&ctx->keys_lock, NULL);
+	pthread_mutex_init(&ctx->listen_lock, NULL);
+	pthread_cond_init(&ctx->peer_lost, NULL);
 
 	ret = ctx->no_auth ? 0 : np_secret_load(&ctx->secret, opts->secret, err);
 	if (!ret)
@@ -172,21 +166,19 @@ static void quiesce(struct netpath_ctx *ctx)
 {
 	struct netpath_peer *peer;
 
-	np_lock(ctx);
-	ctx->closing = true;
 	np_listener_close(ctx);
+	/* With the listener gone, only the application's threads change the list. */
 	list_for_each_entry(peer, &ctx->peers, node)
-		np_session_close(&peer->session);
-	while (ctx->nr_pending || ctx->nr_live_peers)
-		pthread_cond_wait(&ctx->quieter, &ctx->transport.lock);
+		netpath_peer_disconnect(peer);
+	np_ctx_lock(ctx);
+	while (ctx->nr_live_peers)
+		pthread_cond_wait(&ctx->peer_lost, &ctx->transport.lock);
+	np_ctx_unlock(ctx);
 	/* Unread events can hold loans, and those hold lanes. */
-	np_unlock(ctx);
 	np_queue_discard(&ctx->queue);
 	while (!list_empty(&ctx->queues))
 		netpath_queue_destroy(list_first(&ctx->queues, struct netpath_queue, node), NULL);
-	np_lock(ctx);
 	np_lanes_wait(&ctx->transport);
-	np_unlock(ctx);
 }
 
 void netpath_ctx_destroy(struct netpath_ctx *ctx)
@@ -208,14 +200,12 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx)
 	free_ctx(ctx);
 }
 
-int netpath_ctx_get_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *stats)
+int netpath_ctx_get_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *result)
 {
-	int ret;
+	struct netpath_ctx_stats stats = { .refused = ctx->refused };
 
-	np_lock(ctx);
-	ret = np_sized_write(stats, &ctx->transport.stats, sizeof(*stats));
-	np_unlock(ctx);
-	return ret;
+	np_transport_sum_stats(&ctx->transport, &stats);
+	return np_sized_write(result, &stats, sizeof(stats));
 }
 
 int netpath_ctx_get_info(const struct netpath_ctx *ctx, struct netpath_ctx_info *result)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The context. Its transport's lock guards everything that can change. */
+/*
+ * The context. Its locks, from the outermost: @listen_lock or @keys_lock; the listener's;
+ * a worker's; a queue's; the transport's. Payload takes only a worker's own.
+ */
 #ifndef NP_CONTEXT_H
 #define NP_CONTEXT_H
 
@@ -19,33 +22,33 @@ struct netpath_ctx {
 	u64 max_unread; /* 0: the default, and a peer that exceeds it stays */
 
 	struct netpath_queue queue;
-	struct list_head queues; /* the others */
+	_Atomic int64_t next_transfer_id;
+	_Atomic u64 refused;
+
+	pthread_mutex_t keys_lock; /* among those who change the table */
 	struct np_keys keys;
-	struct list_head regions;
+	pthread_mutex_t listen_lock;
 	struct np_listener *listener;
-	struct list_head pending; /* accepted connections in their handshake, oldest first */
-	u32 nr_pending;
+
+	/* Under the transport's lock. */
+	struct list_head queues; /* the others */
+	struct list_head regions;
 	struct list_head peers;
 	u32 nr_live_peers; /* not yet reported lost */
 	u32 nr_accepted_peers; /* not yet freed */
 	u64 next_peer_id;
-	int64_t next_transfer_id;
-	bool closing;
-	pthread_cond_t quieter; /* a peer, pending connection or listener has gone */
+	pthread_cond_t peer_lost;
 };
 
-static inline void np_lock(struct netpath_ctx *ctx)
+static inline void np_ctx_lock(struct netpath_ctx *ctx)
 {
 	pthread_mutex_lock(&ctx->transport.lock);
 }
 
-static inline void np_unlock(struct netpath_ctx *ctx)
+static inline void np_ctx_unlock(struct netpath_ctx *ctx)
 {
 	pthread_mutex_unlock(&ctx->transport.lock);
 }
-
-#define np_ctx_lock   np_lock
-#define np_ctx_unlock np_unlock
 
 /* Find the secret in the options, the environment or a file. */
 int np_secret_load(struct np_secret *secret, const char *given, struct netpath_error *err);

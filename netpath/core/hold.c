@@ -19,9 +19,8 @@ static void release(struct np_dependency *dependency, int result)
 	struct np_transfer *transfer = &submission->transfer;
 	struct netpath_peer *peer = submission->peer;
 	struct np_session *session = &peer->session;
-	struct netpath_ctx *ctx = peer->ctx;
 
-	np_lock(ctx);
+	np_peer_lock(peer);
 	let_go(submission);
 	if (session->over)
 		np_transfer_completed(session, transfer, session->error.code,
@@ -34,7 +33,7 @@ static void release(struct np_dependency *dependency, int result)
 			"the GPU work that the transfer waited for has failed; look for a fault in the application's kernels");
 	else
 		np_session_submit(session, transfer);
-	np_unlock(ctx);
+	np_peer_unlock(peer);
 }
 
 void np_hold(struct netpath_peer *peer, struct np_submission *submission)
@@ -46,14 +45,14 @@ void np_hold(struct netpath_peer *peer, struct np_submission *submission)
 
 int np_hold_until_ready(struct np_submission *submission, struct netpath_error *err)
 {
-	struct netpath_ctx *ctx = submission->peer->ctx;
-	struct np_device *device = &ctx->transport.device;
+	struct netpath_peer *peer = submission->peer;
+	struct np_device *device = &peer->ctx->transport.device;
 	int ret = device->ops->add_dependency(device, &submission->dependency, err);
 
 	if (ret) {
-		np_lock(ctx);
+		np_peer_lock(peer);
 		let_go(submission);
-		np_unlock(ctx);
+		np_peer_unlock(peer);
 	}
 	return ret;
 }

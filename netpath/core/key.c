@@ -35,6 +35,22 @@ static int check_conditions(const struct netpath_key_opts *opts, struct netpath_
 	return 0;
 }
 
+static int add_to_table(struct netpath_ctx *ctx, struct netpath_key *key)
+{
+	bool rebuilds;
+	int ret;
+
+	pthread_mutex_lock(&ctx->keys_lock);
+	rebuilds = np_keys_are_full(&ctx->keys);
+	if (rebuilds)
+		np_workers_lock(&ctx->transport);
+	ret = np_keys_add(&ctx->keys, key);
+	if (rebuilds)
+		np_workers_unlock(&ctx->transport);
+	pthread_mutex_unlock(&ctx->keys_lock);
+	return ret;
+}
+
 static int create(const struct netpath_key *model, const struct netpath_key_opts *given,
 		  struct netpath_key **made, struct netpath_error *err)
 {
@@ -69,11 +85,9 @@ static int create(const struct netpath_key *model, const struct netpath_key_opts
 		key->expires =
 			np_now() + min_u64(opts.lifetime_ms, MAX_LIFETIME_MS) * NSEC_PER_MSEC;
 
-	np_lock(ctx);
-	ret = np_keys_add(&ctx->keys, key);
+	ret = add_to_table(ctx, key);
 	if (!ret && key->region)
 		atomic_fetch_add(&key->region->users, 1);
-	np_unlock(ctx);
 	if (ret) {
 		free(key);
 		return np_fail_nomem(err);
@@ -118,13 +132,13 @@ void netpath_key_revoke(struct netpath_key *key)
 	if (!key)
 		return;
 	ctx = key->ctx;
-	np_lock(ctx);
+	pthread_mutex_lock(&ctx->keys_lock);
 	np_keys_revoke(&ctx->keys, key);
-	np_barrier_wait(&ctx->transport.barrier, key, &ctx->transport.lock);
+	pthread_mutex_unlock(&ctx->keys_lock);
+	np_transport_revoke(&ctx->transport, key);
 	if (key->region)
 		atomic_fetch_sub(&key->region->users, 1);
 	np_key_put(key);
-	np_unlock(ctx);
 }
 
 int netpath_key_export(const struct netpath_key *key, void *blob, size_t capacity)

@@ -122,29 +122,29 @@ int netpath_queue_listen(struct netpath_queue *queue, const char *address,
 {
 	struct np_listener *listener = calloc(1, sizeof(*listener));
 	struct netpath_ctx *ctx = queue->ctx;
-	int ret;
+	int ret, port;
 
 	if (!listener)
 		return np_fail_nomem(err);
 	listener->ctx = ctx;
 	listener->queue = queue;
-	np_lock(ctx);
+	pthread_mutex_lock(&ctx->listen_lock);
 	if (ctx->listener && ctx->listener->yields)
 		np_listener_close(ctx);
-	np_unlock(ctx);
+	pthread_mutex_unlock(&ctx->listen_lock);
 	ret = open_sockets(listener, address, err);
+	port = np_address_port(&listener->address);
 
-	np_lock(ctx);
+	pthread_mutex_lock(&ctx->listen_lock);
 	if (ctx->listener)
 		ret = np_fail(err, -EALREADY, "this context listens already; create another");
-	if (!ret) {
-		ctx->listener = listener;
-		queue->users++;
-		np_listener_start(listener);
-	}
-	np_unlock(ctx);
 	if (!ret)
-		return np_address_port(&listener->address);
+		ret = np_listener_start(listener, err);
+	if (!ret)
+		ctx->listener = listener;
+	pthread_mutex_unlock(&ctx->listen_lock);
+	if (!ret)
+		return port;
 	np_listener_free(listener);
 	return ret;
 }
@@ -158,13 +158,13 @@ void netpath_queue_unlisten(struct netpath_queue *queue, uint32_t flags)
 {
 	struct netpath_ctx *ctx = queue->ctx;
 
-	np_lock(ctx);
+	pthread_mutex_lock(&ctx->listen_lock);
 	if (ctx->listener && ctx->listener->queue == queue) {
 		ctx->listener->yields = true;
 		if (!(flags & NETPATH_UNLISTEN_LAZY))
 			np_listener_close(ctx);
 	}
-	np_unlock(ctx);
+	pthread_mutex_unlock(&ctx->listen_lock);
 }
 
 void np_listener_free(struct np_listener *listener)
@@ -188,10 +188,10 @@ int netpath_address_export(struct netpath_ctx *ctx, void *blob, size_t capacity)
 	struct np_peer_address self = { .instance = ctx->hello.instance };
 	const struct np_listener *listener;
 
-	np_lock(ctx);
+	pthread_mutex_lock(&ctx->listen_lock);
 	listener = ctx->listener;
 	if (listener)
 		name_listener(listener, &self.name);
-	np_unlock(ctx);
+	pthread_mutex_unlock(&ctx->listen_lock);
 	return listener ? np_address_blob_write(&self, blob, capacity) : -ENOTCONN;
 }

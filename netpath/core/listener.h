@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The listening end: its sockets, and the connections that they accept. */
+/*
+ * The listening end: its sockets, and the connections that they accept. It has a thread of its
+ * own, so that neither a crowd of handshakes nor a stranger takes a worker's time.
+ */
 #ifndef NP_LISTENER_H
 #define NP_LISTENER_H
 
@@ -11,8 +14,7 @@
 struct np_listener {
 	struct netpath_ctx *ctx;
 	struct netpath_queue *queue; /* of the peers that it accepts */
-	bool closing;
-	bool yields; /* the next netpath_listen() closes it */
+	bool yields; /* the next netpath_listen() closes it; under the context's listen_lock */
 	union np_address address;
 	/* Where lanes reach each named interface. */
 	union np_address endpoints[NETPATH_MAX_INTERFACES];
@@ -23,16 +25,20 @@ struct np_listener {
 	struct np_watch watches[NP_MAX_SOCKETS];
 	struct np_selection *selection; /* NULL if there is no selector */
 	struct np_selector selector;
+	struct np_loop loop;
+	bool closing;
+	struct list_head pending; /* connections in their handshake, oldest first */
+	u32 nr_pending;
 	struct np_work work;
 	struct np_timer retry;
 	int warned_of;
 };
 
-/* Under the lock, which it drops while it waits for the listener, if any, to go. */
+/* Close the context's listener, if it has one. The caller serialises this with listening. */
 void np_listener_close(struct netpath_ctx *ctx);
 
-/* accept.c: the listener's work, on the control loop. */
-void np_listener_start(struct np_listener *listener);
+/* accept.c: the listener's thread. */
+int np_listener_start(struct np_listener *listener, struct netpath_error *err);
 void np_listener_free(struct np_listener *listener);
 
 /*
@@ -41,7 +47,7 @@ void np_listener_free(struct np_listener *listener);
  */
 int np_selection_open(struct np_listener *listener);
 void np_selection_close(struct np_listener *listener);
-/* Under the lock. Between these the workers publish their loads. */
+/* These take the context's lock. Between these the workers publish their loads. */
 void np_selection_start(struct np_listener *listener);
 void np_selection_stop(struct np_listener *listener);
 

@@ -7,7 +7,7 @@
 #include "core/pending.h"
 #include "core/submission.h"
 
-static void wake(struct np_session *session)
+static void peer_wake(struct np_session *session)
 {
 	struct netpath_peer *peer = np_peer_of(session);
 
@@ -15,51 +15,50 @@ static void wake(struct np_session *session)
 		np_work_queue(&peer->step);
 }
 
-static void kick(struct np_session *session, struct np_stream *stream)
+static void peer_kick(struct np_session *session, struct np_stream *stream)
 {
-	np_lane_kick(container_of(stream, struct np_lane, stream));
+	np_lane_wake(container_of(stream, struct np_lane, stream));
 }
 
-static void open_lanes(struct np_session *session, enum np_direction direction)
+static void peer_open_lanes(struct np_session *session, enum np_direction direction)
 {
 	np_peer_of(session)->lanes_wanted[direction] = true;
-	wake(session);
+	peer_wake(session);
 }
 
-static void inlined(struct np_session *session, enum np_direction direction, u64 bytes)
+static void peer_inlined(struct np_session *session, enum np_direction direction, u64 bytes)
 {
-	np_transport_count(&np_peer_of(session)->ctx->transport, direction == NP_TX, bytes, false,
-			   true);
+	np_worker_count(np_peer_of(session)->worker, direction == NP_TX, bytes, false, true);
 }
 
-static void failed(struct np_session *session)
+static void peer_failed(struct np_session *session)
 {
 	np_peer_stop_lanes(np_peer_of(session));
 	np_hold_cancel_all(np_peer_of(session));
-	wake(session);
+	peer_wake(session);
 }
 
 static const struct np_session_ops session_ops = {
-	.wake = wake,
-	.kick = kick,
-	.open_lanes = open_lanes,
+	.wake = peer_wake,
+	.kick = peer_kick,
+	.open_lanes = peer_open_lanes,
 	.complete = np_transfer_completed,
 	.notify = np_transfer_notified,
 	.message = np_message_received,
 	.message_headroom = sizeof(struct np_event),
-	.inlined = inlined,
-	.failed = failed,
+	.inlined = peer_inlined,
+	.failed = peer_failed,
 };
 
 static void keep_ticking(struct netpath_peer *peer)
 {
-	if (!np_session_is_busy(&peer->session) || np_timer_pending(&peer->tick))
+	if (!np_session_needs_ticks(&peer->session) || np_timer_pending(&peer->tick))
 		return;
 	peer->last_tick = np_now();
 	np_timer_start(&peer->tick, peer->step.loop, NP_LANE_TICK_MS);
 }
 
-static void tick(struct np_timer *timer)
+static void peer_tick(struct np_timer *timer)
 {
 	struct netpath_peer *peer = container_of(timer, struct netpath_peer, tick);
 	u64 elapsed_ms = (np_now() - peer->last_tick + NSEC_PER_MSEC / 2) / NSEC_PER_MSEC;
@@ -91,15 +90,18 @@ static void report_lost(struct netpath_peer *peer)
 	peer->lost_event = NULL;
 	event->public.status = session->orderly ? 0 : session->error.code;
 	event->public.reason = session->error.message;
+	peer->worker->stats.peers -= peer->connected;
+
+	np_ctx_lock(ctx);
+	peer->worker->nr_peers--;
+	/* From here on the application may free it. */
 	np_event_post(event, NETPATH_EVENT_PEER_LOST, peer);
-	ctx->transport.stats.peers -= peer->connected;
 	ctx->nr_live_peers--;
-	pthread_cond_broadcast(&ctx->quieter);
-	if (!--peer->references)
-		np_peer_free(peer);
+	pthread_cond_broadcast(&ctx->peer_lost);
+	np_ctx_unlock(ctx);
 }
 
-static void step(struct np_work *work)
+static void peer_step(struct np_work *work)
 {
 	struct netpath_peer *peer = container_of(work, struct netpath_peer, step);
 	struct np_session *session = &peer->session;
@@ -110,6 +112,10 @@ static void step(struct np_work *work)
 		np_error_set(&err, -ENOBUFS,
 			     "too many notifications were unread; take them sooner, or send fewer");
 		np_session_fail(session, &err, true);
+	}
+	if (peer->control_fd >= 0) {
+		np_control_open(&peer->control, peer->control_fd, &peer->credentials);
+		peer->control_fd = -1;
 	}
 	np_control_pump(&peer->control);
 	np_connect_step(peer);
@@ -141,10 +147,30 @@ void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer)
 	finished = np_control_send_now(&peer->control) && !peer->session.over;
 	peer->sending_now = false;
 	if (!finished)
-		wake(&peer->session);
+		peer_wake(&peer->session);
 	keep_ticking(peer);
 	np_queue_expect(container_of(transfer, struct np_submission, transfer)->queue ?:
 											peer->queue);
+}
+
+/* Under the context's lock. */
+static struct np_worker *least_busy(struct np_transport *transport)
+{
+	struct np_worker *best = transport->workers;
+
+	for (u32 i = 1; i < transport->nr_workers; i++)
+		if (transport->workers[i].nr_peers < best->nr_peers)
+			best = &transport->workers[i];
+	return best;
+}
+
+static void free_parts(struct netpath_peer *peer)
+{
+	np_control_free(&peer->control);
+	free(peer->connected_event);
+	free(peer->lost_event);
+	explicit_bzero(&peer->credentials, sizeof(peer->credentials));
+	free(peer);
 }
 
 struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct netpath_queue *queue,
@@ -154,60 +180,54 @@ struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct netpath_queue *
 
 	if (!peer)
 		return NULL;
+	peer->connected_event = calloc(1, sizeof(struct np_event));
+	peer->lost_event = calloc(1, sizeof(struct np_event));
+	if (np_control_init(&peer->control, &peer->session, &peer->step) ||
+	    !peer->connected_event || !peer->lost_event) {
+		free_parts(peer);
+		return NULL;
+	}
 	peer->ctx = ctx;
 	peer->queue = queue;
-	peer->references = 2; /* its own, and the application's */
-	list_add_tail(&peer->node, &ctx->peers);
+	queue->users++;
+	peer->references = 2; /* its last event's, and the application's */
+	peer->control_fd = -1;
 	list_init(&peer->pending);
 	list_init(&peer->held);
-	np_session_init(&peer->session, &session_ops, &ctx->keys, ++ctx->next_peer_id,
-			ctx->timeout_ms, connector);
-	ctx->nr_accepted_peers += !connector;
-	np_work_init(&peer->step, np_control_loop(&ctx->transport), step);
-	np_timer_init(&peer->tick, tick);
+	np_timer_init(&peer->tick, peer_tick);
 	np_timer_init(&peer->grace, grace_over);
 	for (int direction = NP_TX; direction <= NP_RX; direction++)
 		for (u32 i = 0; i < NETPATH_MAX_LANES; i++)
 			peer->slots[direction][i] = (struct np_lane_slot){ peer, direction, i };
 
-	peer->connected_event = calloc(1, sizeof(struct np_event));
-	peer->lost_event = calloc(1, sizeof(struct np_event));
-	if (np_control_init(&peer->control, &peer->session, &peer->step) ||
-	    !peer->connected_event || !peer->lost_event) {
-		np_peer_free(peer);
-		return NULL;
-	}
+	np_ctx_lock(ctx);
+	np_session_init(&peer->session, &session_ops, &ctx->keys, ++ctx->next_peer_id,
+			ctx->timeout_ms, connector);
+	peer->worker = least_busy(&ctx->transport);
+	peer->worker->nr_peers++;
+	np_work_init(&peer->step, &peer->worker->loop, peer_step);
+	list_add_tail(&peer->node, &ctx->peers);
+	ctx->nr_accepted_peers += !connector;
 	ctx->nr_live_peers++;
-	queue->users++;
+	np_ctx_unlock(ctx);
 	return peer;
 }
 
 void np_peer_free(struct netpath_peer *peer)
 {
-	peer->ctx->nr_accepted_peers -= !peer->session.connector;
-	list_del(&peer->node);
-	np_control_free(&peer->control);
-	free(peer->connected_event);
-	free(peer->lost_event);
-	explicit_bzero(&peer->credentials, sizeof(peer->credentials));
-	free(peer);
-}
+	struct netpath_ctx *ctx = peer->ctx;
 
-struct netpath_peer *np_peer_get(struct netpath_peer *peer)
-{
-	peer->references++;
-	return peer;
+	np_ctx_lock(ctx);
+	ctx->nr_accepted_peers -= !peer->session.connector;
+	list_del(&peer->node);
+	np_ctx_unlock(ctx);
+	free_parts(peer);
 }
 
 void np_peer_put(struct netpath_peer *peer)
 {
-	struct netpath_ctx *ctx = peer->ctx;
-
-	if (--peer->references)
-		return;
-	np_lock(ctx);
-	np_peer_free(peer);
-	np_unlock(ctx);
+	if (!--peer->references)
+		np_peer_free(peer);
 }
 
 void np_peer_established(struct netpath_peer *peer, int fd, const struct np_handshake *handshake)
@@ -221,7 +241,7 @@ void np_peer_established(struct netpath_peer *peer, int fd, const struct np_hand
 	if (!peer->session.connector)
 		np_address_name(&peer->address, &peer->name);
 	peer->connected = true;
-	ctx->transport.stats.peers++;
+	peer->worker->stats.peers++;
 	peer->connected_event = NULL;
 	np_event_post(event,
 		      peer->session.connector ? NETPATH_EVENT_PEER_CONNECTED :
@@ -230,7 +250,8 @@ void np_peer_established(struct netpath_peer *peer, int fd, const struct np_hand
 
 	np_socket_keep_alive(fd, ctx->timeout_ms);
 	np_session_start(&peer->session, max_u64(ctx->hello.lanes, peer->theirs.lanes));
-	np_control_open(&peer->control, fd, &peer->credentials);
+	peer->control_fd = fd;
+	np_work_queue(&peer->step);
 }
 
 void netpath_peer_disconnect(struct netpath_peer *peer)
@@ -262,14 +283,14 @@ int netpath_peer_get_info(struct netpath_peer *peer, struct netpath_peer_info *r
 {
 	struct netpath_peer_info info = {};
 
-	np_lock(peer->ctx);
+	np_peer_lock(peer);
 	describe_route(peer, NP_TX, &info.tx_path, info.tx_reason);
 	describe_route(peer, NP_RX, &info.rx_path, info.rx_reason);
 	info.lanes = peer->session.nr_lanes;
 	info.rx_page_size = peer->rx_page_size;
 	memcpy(info.name, peer->theirs.name, sizeof(info.name));
 	np_host_port_format(&peer->name, info.address, sizeof(info.address));
-	np_unlock(peer->ctx);
+	np_peer_unlock(peer);
 	return np_sized_write(result, &info, sizeof(info));
 }
 

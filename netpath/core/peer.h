@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A peer: a session, with the connections that carry it. Under the context's lock.
+ * A peer: a session, with the connections that carry it. One worker runs it, and that
+ * worker's lock is the peer's. Its lanes may run on others.
  *
- * References are held by the application's handle, by each event about it, and
- * by the peer itself until it is reported lost. That happens only once all its
- * connections, lanes and calls are gone, so none of those needs a reference.
+ * References are held by the application's handle and by each event about it. Its last event,
+ * which is made in advance, holds one from the start. That is posted only once all its
+ * connections and lanes are gone, so none of those needs a reference, and no worker frees it.
  */
 #ifndef NP_PEER_H
 #define NP_PEER_H
@@ -20,6 +21,8 @@ struct np_lane_slot {
 	u32 index;
 	bool claimed; /* each lane connects once */
 	struct np_lane *lane;
+	bool ready;
+	struct llist_head lent; /* events from the lane's worker, not posted yet */
 };
 
 /* What the lanes of one direction came to; it outlives them. */
@@ -30,15 +33,17 @@ struct np_route {
 
 struct netpath_peer {
 	struct netpath_ctx *ctx;
+	struct np_worker *worker;
 	struct netpath_queue *_Atomic queue; /* where its events go */
-	struct list_head node;
+	struct list_head node; /* under the context's lock */
 	atomic_uint references;
 	bool connected;
 	bool lost;
 	struct np_session session;
 	struct list_head held; /* transfers that wait for the memory device */
 	struct np_control control;
-	struct np_work step; /* runs everything below, on the control loop */
+	int control_fd; /* or -1: for @step to open, since only the worker can watch it */
+	struct np_work step; /* runs everything below */
 	bool sending_now; /* a submitter takes the session's output, so @step need not */
 
 	struct np_host_port name;
@@ -67,11 +72,10 @@ struct netpath_peer {
 	bool overflowed; /* a notification found no room, so its next step fails it */
 };
 
-/* peer.c */
+/* peer.c. The first three are called with no lock held. */
 struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct netpath_queue *queue,
 				 bool connector);
 void np_peer_free(struct netpath_peer *peer);
-struct netpath_peer *np_peer_get(struct netpath_peer *peer);
 void np_peer_put(struct netpath_peer *peer);
 /* The control connection @fd, which the peer takes over, has passed @handshake. */
 void np_peer_established(struct netpath_peer *peer, int fd, const struct np_handshake *handshake);
@@ -96,8 +100,21 @@ int np_transfer_notified(struct np_session *session, const void *bytes, size_t l
 
 void np_message_received(struct np_session *session, void *allocation, size_t length, u64 tag);
 
-#define np_peer_lock(peer)   np_lock((peer)->ctx)
-#define np_peer_unlock(peer) np_unlock((peer)->ctx)
+static inline struct netpath_peer *np_peer_get(struct netpath_peer *peer)
+{
+	peer->references++;
+	return peer;
+}
+
+static inline void np_peer_lock(struct netpath_peer *peer)
+{
+	np_worker_lock(peer->worker);
+}
+
+static inline void np_peer_unlock(struct netpath_peer *peer)
+{
+	np_worker_unlock(peer->worker);
+}
 
 static inline struct netpath_peer *np_peer_of(struct np_session *session)
 {

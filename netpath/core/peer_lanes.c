@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "core/peer.h"
-#include "path/lane_stats.h"
 
 /* A peer that gives up resets its lanes, which can overtake its explanation. */
 #define GRACE_MS 1000
@@ -14,11 +13,15 @@ static void note_path(struct np_lane_slot *slot)
 	struct np_route *route = &slot->peer->routes[slot->direction];
 	const struct np_lane *lane = slot->lane;
 
-	if (!lane || !lane->effective || route->path == lane->effective ||
-	    route->path == NETPATH_PATH_TCP)
+	if (!lane || !slot->ready || route->path == NETPATH_PATH_TCP)
 		return;
-	route->path = lane->effective;
-	memcpy(route->reason, lane->why.message, sizeof(route->reason));
+	if (lane->fell_back) {
+		route->path = NETPATH_PATH_TCP;
+		memcpy(route->reason, lane->fallback.message, sizeof(route->reason));
+	} else if (route->path != lane->path->path) {
+		route->path = lane->path->path;
+		memcpy(route->reason, lane->why.message, sizeof(route->reason));
+	}
 }
 
 enum netpath_path np_peer_path(struct netpath_peer *peer, enum np_direction direction)
@@ -28,18 +31,18 @@ enum netpath_path np_peer_path(struct netpath_peer *peer, enum np_direction dire
 	return peer->routes[direction].path;
 }
 
-static void lane_ready(struct np_lane *lane)
+static void lane_ready(struct np_lane_slot *slot)
 {
-	struct np_lane_slot *slot = lane->owner;
 	struct netpath_peer *peer = slot->peer;
+	struct np_lane *lane = slot->lane;
 
+	slot->ready = true;
 	if (lane->stream.share.budget)
 		peer->rx_page_size = lane->stream.share.budget->page_size;
 	np_log(&lane->transport->log, NETPATH_LOG_INFO, "lane %u %s %s uses %s: %s", slot->index,
-	       lane->sends ? "to" : "from", peer->name.host, netpath_path_name(lane->effective),
+	       lane->sends ? "to" : "from", peer->name.host, netpath_path_name(lane->path->path),
 	       lane->why.message);
 	np_session_attach(&peer->session, slot->direction, slot->index, &lane->stream);
-	np_lane_stats_show(lane, peer->theirs.name);
 }
 
 void np_peer_lane_broke(struct netpath_peer *peer, const struct netpath_error *err)
@@ -50,49 +53,62 @@ void np_peer_lane_broke(struct netpath_peer *peer, const struct netpath_error *e
 	np_timer_start(&peer->grace, peer->step.loop, GRACE_MS);
 }
 
-static void lane_failed(struct np_lane *lane, const struct netpath_error *err, bool broke)
-{
-	struct np_lane_slot *slot = lane->owner;
-
-	if (broke)
-		np_peer_lane_broke(slot->peer, err);
-	else
-		np_session_fail(&slot->peer->session, err, true);
-}
-
+/* On the lane's worker. */
 static int lane_lend(struct np_lane *lane, struct np_loan *loan)
 {
 	struct np_event *event = calloc(1, sizeof(*event));
-	struct np_lane_slot *slot = lane->owner;
+	struct np_lane_slot *slot = lane->owner.data;
 
 	if (!event)
 		return -ENOMEM;
 	event->loan = loan;
-	event->public.path = lane->effective;
+	event->public.path = np_lane_path(lane);
 	event->public.fragments = loan->fragments;
 	event->public.nr_fragments = loan->nr_fragments;
-	np_event_post(event, NETPATH_EVENT_FRAGMENTS, slot->peer);
+	llist_add(&event->node, &slot->lent);
 	return 0;
 }
 
-static void lane_stopped(struct np_lane *lane)
+static void lane_done(struct np_lane_slot *slot)
 {
-	struct np_lane_slot *slot = lane->owner;
 	struct netpath_peer *peer = slot->peer;
 
 	note_path(slot);
 	np_session_detach(&peer->session, slot->direction, slot->index);
+	np_lane_release(slot->lane);
 	slot->lane = NULL;
 	peer->nr_lanes--;
 	np_work_queue(&peer->step);
 }
 
-static const struct np_lane_ops lane_ops = {
-	.ready = lane_ready,
-	.failed = lane_failed,
-	.lend = lane_lend,
-	.stopped = lane_stopped,
-};
+/*
+ * The chunks are taken first and finished last. So whatever the lane did before it gave one
+ * back, such as lending its bytes or failing, is seen, and is acted on before the chunk is.
+ */
+static void lane_news(struct np_signal *signal, u32 news)
+{
+	struct np_lane *lane = container_of(signal, struct np_lane, to_owner);
+	struct np_lane_slot *slot = lane->owner.data;
+	struct netpath_peer *peer = slot->peer;
+	struct list_head finished, lent;
+	struct np_event *event;
+
+	if (news & NP_LANE_READY)
+		lane_ready(slot);
+	list_init(&finished);
+	list_init(&lent);
+	llist_splice_tail(&lane->stream.report.finished, &finished);
+	llist_splice_tail(&slot->lent, &lent);
+	while ((event = list_pop(&lent, struct np_event, node)))
+		np_event_post(event, NETPATH_EVENT_FRAGMENTS, peer);
+	if (lane->failed)
+		np_session_fail(&peer->session, &lane->failure, true);
+	if (lane->broke)
+		np_peer_lane_broke(peer, &lane->breakage);
+	np_session_update(&peer->session, slot->direction, slot->index, &finished);
+	if (news & NP_LANE_DONE)
+		lane_done(slot);
+}
 
 static int check_path(const struct netpath_peer *peer, struct netpath_error *err)
 {
@@ -105,6 +121,8 @@ static int check_path(const struct netpath_peer *peer, struct netpath_error *err
 void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worker)
 {
 	struct netpath_peer *peer = slot->peer;
+	struct np_lane_owner owner = { slot, peer->worker, peer->theirs.name, lane_news,
+				       lane_lend };
 	struct netpath_error err;
 
 	if (check_path(peer, &err))
@@ -113,8 +131,8 @@ void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worke
 		close(fd);
 		return;
 	}
-	slot->lane = np_lane_start(&peer->ctx->transport, worker, fd, slot->direction == NP_TX,
-				   peer->theirs.features, &lane_ops, slot);
+	slot->lane =
+		np_lane_start(&peer->ctx->transport, worker, fd, slot->direction == NP_TX, &owner);
 	if (slot->lane) {
 		peer->nr_lanes++;
 		return;

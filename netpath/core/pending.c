@@ -69,7 +69,7 @@ static ssize_t exchange(struct np_pending_conn *conn)
 	return count < 0 ? np_errno() : count;
 }
 
-static void step(struct np_work *work)
+static void pending_step(struct np_work *work)
 {
 	struct np_pending_conn *conn = container_of(work, struct np_pending_conn, work);
 	struct np_handshake *handshake = &conn->handshake;
@@ -101,7 +101,7 @@ struct np_pending_conn *np_pending_new(struct np_loop *loop, struct list_head *l
 	struct np_pending_conn *conn = calloc(1, sizeof(*conn));
 
 	if (conn)
-		np_work_init(&conn->work, loop, step);
+		np_work_init(&conn->work, loop, pending_step);
 	if (!conn || np_watch_add(&conn->watch, fd, &conn->work)) {
 		free(conn);
 		close(fd);

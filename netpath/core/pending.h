@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A connection in its handshake. Everything here runs on the control loop. */
+/* A connection in its handshake. It runs on its peer's loop, or on the listener's. */
 #ifndef NP_PENDING_H
 #define NP_PENDING_H
 

@@ -61,7 +61,7 @@ static void describe(struct np_event *event, enum netpath_event_type type,
 {
 	event->public.size = sizeof(event->public);
 	event->public.type = type;
-	event->public.peer = np_peer_get(peer);
+	event->public.peer = type == NETPATH_EVENT_PEER_LOST ? peer : np_peer_get(peer);
 	/* The name is set before the first event that could show it, and then stays. */
 	event->public.peer_name = peer->connected ? peer->theirs.name : "";
 	event->public.reason = event->public.reason ?: np_status_text(0);

@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: MIT
 #include "core/context.h"
 
-static int enlist(struct netpath_ctx *ctx, int ret, struct netpath_region **region)
+static int enlist(struct netpath_ctx *ctx, int ret, struct netpath_region **region,
+		  struct netpath_error *err)
 {
 	if (ret)
 		return ret;
+	if (np_tx_nics_add_region(&ctx->transport.tx_nics, *region)) {
+		np_region_free(*region);
+		return np_fail_nomem(err);
+	}
 	(*region)->ctx = ctx;
-	np_lock(ctx);
+	np_ctx_lock(ctx);
 	list_add_tail(&(*region)->node, &ctx->regions);
-	np_unlock(ctx);
+	np_ctx_unlock(ctx);
 	return 0;
 }
 
@@ -20,20 +25,20 @@ int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flag
 	if (flags & ~NETPATH_REGION_NO_CPU_MAP)
 		return np_fail(err, -EINVAL, "a region flag is unknown to this library");
 	return enlist(ctx, np_region_alloc(region, &ctx->transport.device, length, purpose, err),
-		      region);
+		      region, err);
 }
 
 int netpath_region_register(struct netpath_ctx *ctx, void *address, uint64_t length,
 			    struct netpath_region **region, struct netpath_error *err)
 {
-	return enlist(ctx, np_region_wrap(region, address, length, err), region);
+	return enlist(ctx, np_region_wrap(region, address, length, err), region, err);
 }
 
 int netpath_region_register_device(struct netpath_ctx *ctx, uint64_t address, uint64_t length,
 				   struct netpath_region **region, struct netpath_error *err)
 {
 	return enlist(ctx, np_region_adopt(region, &ctx->transport.device, address, length, err),
-		      region);
+		      region, err);
 }
 
 int netpath_region_import(struct netpath_ctx *ctx, const struct netpath_extent *extents,
@@ -51,7 +56,7 @@ int netpath_region_import(struct netpath_ctx *ctx, const struct netpath_extent *
 			"a dma-buf refuses mmap(), so nothing would show if an IOMMU lost the NIC's reads of it; check a transfer's bytes yourself, and set NETPATH_CTX_TRUST_IMPORTS");
 	}
 	*region = imported;
-	return enlist(ctx, 0, region);
+	return enlist(ctx, 0, region, err);
 }
 
 int netpath_region_destroy(struct netpath_region *region, struct netpath_error *err)
@@ -60,16 +65,17 @@ int netpath_region_destroy(struct netpath_region *region, struct netpath_error *
 
 	if (!region)
 		return 0;
-	np_lock(region->ctx);
+	np_ctx_lock(region->ctx);
 	/* A pool is on no list: it is the library's. */
 	busy = atomic_load(&region->users) || list_empty(&region->node);
 	if (!busy)
 		list_del(&region->node);
-	np_unlock(region->ctx);
+	np_ctx_unlock(region->ctx);
 	if (busy)
 		return np_fail(
 			err, -EBUSY,
 			"the region is in use; revoke its keys and wait for its transfers first");
+	np_tx_nics_remove_region(&region->ctx->transport.tx_nics, region);
 	np_region_free(region);
 	return 0;
 }

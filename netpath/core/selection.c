@@ -185,10 +185,12 @@ void np_selection_start(struct np_listener *listener)
 
 	if (!listener->selection)
 		return;
+	np_ctx_lock(listener->ctx);
 	for (u32 i = 0; i < transport->nr_workers; i++) {
 		transport->workers[i].published = &listener->selection->workers[i];
 		np_worker_publish(&transport->workers[i], false);
 	}
+	np_ctx_unlock(listener->ctx);
 	/* The program reads the rest only once it has seen this. */
 	__atomic_store_n(&listener->selection->nr_workers, transport->nr_workers, __ATOMIC_RELEASE);
 }
@@ -197,8 +199,10 @@ void np_selection_stop(struct np_listener *listener)
 {
 	struct np_transport *transport = &listener->ctx->transport;
 
+	np_ctx_lock(listener->ctx);
 	for (u32 i = 0; i < transport->nr_workers; i++) {
 		transport->workers[i].published = NULL;
 		transport->workers[i].nr_pending = 0;
 	}
+	np_ctx_unlock(listener->ctx);
 }

@@ -23,7 +23,7 @@ struct np_submission {
 /*
  * hold.c. The session learns of a held transfer once it may start. Holding has two
  * steps, since the device's driver can block: only the second runs without the
- * context's lock. If that fails, the submission is the caller's again.
+ * peer's lock. If that fails, the submission is the caller's again.
  */
 void np_hold(struct netpath_peer *peer, struct np_submission *submission);
 int np_hold_until_ready(struct np_submission *submission, struct netpath_error *err);

@@ -164,7 +164,7 @@ static int64_t start(struct netpath_peer *peer, struct np_submission *submission
 	if (queue)
 		queue->users++;
 	count_users(&submission->transfer, 1);
-	np_lock(ctx);
+	np_peer_lock(peer);
 	if (peer->session.over) {
 		id = np_fail(err, -ENOTCONN, "%s", peer->session.error.message);
 	} else {
@@ -174,7 +174,7 @@ static int64_t start(struct netpath_peer *peer, struct np_submission *submission
 		else
 			np_peer_submit(peer, &submission->transfer);
 	}
-	np_unlock(ctx);
+	np_peer_unlock(peer);
 	if (id > 0 && waits)
 		id = np_hold_until_ready(submission, err) ?: id;
 	if (id > 0)
@@ -261,7 +261,7 @@ int netpath_cancel(struct netpath_peer *peer, int64_t id)
 	struct np_transfer *transfer;
 	int ret = -ENOENT;
 
-	np_lock(peer->ctx);
+	np_peer_lock(peer);
 	list_for_each_entry(transfer, &peer->session.initiator.transfers, node) {
 		if (container_of(transfer, struct np_submission, transfer)->event.public.id != id)
 			continue;
@@ -271,7 +271,7 @@ int netpath_cancel(struct netpath_peer *peer, int64_t id)
 	}
 	if (ret && np_hold_cancel(peer, id))
 		ret = 0;
-	np_unlock(peer->ctx);
+	np_peer_unlock(peer);
 	return ret;
 }
 
@@ -299,7 +299,7 @@ void np_transfer_completed(struct np_session *session, struct np_transfer *trans
 	event->reason = reason;
 	event->elapsed_ns = np_now() - submission->submitted;
 	report_result(event, peer, &transfer->op.result, transfer->kind == NP_READ ? NP_RX : NP_TX);
-	peer->ctx->transport.stats.transfers++;
+	peer->worker->stats.transfers++;
 	if (submission->queue)
 		np_event_post_to(&submission->event, peer, submission->queue);
 	else

@@ -132,13 +132,16 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  * @secret: shared with every peer; by default $NETPATH_SECRET, else the contents
  *	of the file that $NETPATH_SECRET_FILE names, else none
  * @lanes: payload connections to each peer, each way; the larger wish of the
- *	two ends counts. Default: one for each queue of each interface
- * @queues: receive queues to take on each interface; default 1
+ *	two ends counts. Default: for each interface, one for each 25 Gbit/s, up to 8 and
+ *	to the CPUs that the process may use, but at least @queues. If no interface is
+ *	named, the fastest counts
+ * @queues: receive queues to take on each interface. Default: one for each 50 Gbit/s,
+ *	up to its lanes and to an eighth of its queues; with @pool_fds, one
  * @workers: threads that move data; default one for each lane, at most one
- *	for each CPU
+ *	for each CPU that the process may use
  * @timeout_ms: how long a peer may make no progress; default 30,000
- * @pool_size: bytes in each queue's receive pool; default 64 MiB, or 32 MiB
- *	more than the NIC keeps posted if that is larger
+ * @pool_size: bytes in each queue's receive pool. Default: 64 MiB for each 50 Gbit/s
+ *	that the queue carries, from 64 to 256 MiB, and more if the NIC keeps over half posted
  * @pool_fds: dma-bufs to use as pools, one for each queue, instead of
  *	allocating them. They must allow mmap(). The caller keeps the descriptors
  * @nr_pool_fds: entries in @pool_fds
@@ -293,7 +296,7 @@ void netpath_ctx_log(const struct netpath_ctx *ctx, enum netpath_log_level level
  * @region: receives the region, which owns the memory
  * @err: receives the reason for a failure
  *
- * Context: Any thread; blocks while the memory is cleared.
+ * Context: Any thread; blocks while the memory is cleared, and bound to the NICs that send.
  * Return: 0; -EINVAL; or -ENOMEM, -ENOSPC or -EDQUOT if there is no room.
  */
 int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flags,
@@ -361,7 +364,7 @@ struct netpath_extent {
  * them through mmap(), as does the proof that the NIC reads them right. So one that
  * refuses it needs NETPATH_CTX_TRUST_IMPORTS, and can only be sent from, by devmem.
  *
- * Context: Any thread; does not block.
+ * Context: Any thread; blocks while the kernel binds them to the NICs that send.
  * Return: 0; -EBADF if a descriptor is no dma-buf; -EOPNOTSUPP if it refuses mmap();
  * -ERANGE; -EINVAL; -ENOMEM.
  */

@@ -9,13 +9,13 @@ void np_barrier_init(struct np_barrier *barrier)
 {
 	list_init(&barrier->copy_refs);
 	list_init(&barrier->nic_refs);
-	barrier->next_serial = 0;
+	barrier->epoch = 0;
 	pthread_cond_init(&barrier->ended, NULL);
 }
 
 void np_copy_ref_get(struct np_barrier *barrier, struct np_copy_ref *ref)
 {
-	ref->serial = barrier->next_serial++;
+	ref->epoch = barrier->epoch++;
 	list_add_tail(&ref->node, &barrier->copy_refs);
 }
 
@@ -58,15 +58,15 @@ void np_nic_ref_put(struct np_barrier *barrier, struct np_nic_ref *nic_ref)
 	pthread_cond_broadcast(&barrier->ended);
 }
 
-static bool accessed_before(const struct np_barrier *barrier, u64 serial)
+static bool has_copy_before(const struct np_barrier *barrier, u64 epoch)
 {
 	const struct np_copy_ref *oldest =
 		list_first(&barrier->copy_refs, struct np_copy_ref, node);
 
-	return oldest && oldest->serial < serial;
+	return oldest && oldest->epoch < epoch;
 }
 
-static bool exposed(const struct np_barrier *barrier, const struct netpath_key *key)
+static bool has_nic_ref(const struct np_barrier *barrier, const struct netpath_key *key)
 {
 	const struct np_nic_ref *nic_ref;
 
@@ -76,15 +76,19 @@ static bool exposed(const struct np_barrier *barrier, const struct netpath_key *
 	return false;
 }
 
-void np_barrier_wait(struct np_barrier *barrier, const struct netpath_key *key,
-		     pthread_mutex_t *lock)
+u64 np_barrier_begin(struct np_barrier *barrier, const struct netpath_key *key)
 {
-	u64 serial = barrier->next_serial;
 	struct np_nic_ref *nic_ref;
 
 	list_for_each_entry(nic_ref, &barrier->nic_refs, node)
 		if (nic_ref->key == key && np_key_allows_nic_ref(key))
 			np_timer_start(&nic_ref->overdue, nic_ref->loop, NP_NIC_REF_GRACE_MS);
-	while (accessed_before(barrier, serial) || exposed(barrier, key))
+	return barrier->epoch;
+}
+
+void np_barrier_wait(struct np_barrier *barrier, const struct netpath_key *key, u64 epoch,
+		     pthread_mutex_t *lock)
+{
+	while (has_copy_before(barrier, epoch) || has_nic_ref(barrier, key))
 		pthread_cond_wait(&barrier->ended, lock);
 }

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Memory is touched with the lock dropped, after its key was checked under it.
- * The barrier lets revocation wait for what began before it, which is of two kinds.
+ * The revocation barrier. A worker checks a key under its lock, and touches the memory with
+ * that dropped. So it first takes a reference, of one of two kinds, for revocation to wait for.
  *
- * A copy reference never waits for a peer, so revocation waits for all of them.
+ * A copy never waits for a peer, so revocation waits for all that began before its epoch.
  *
- * A NIC reference lasts as long as a peer takes. So only the revocation of its own key
+ * A NIC's reference lasts as long as a peer takes. So only the revocation of its own key
  * waits for it, and after NP_NIC_REF_GRACE_MS has its owner end it by force. Nobody
  * waits for a key to expire, so under such a key that is done ahead of the time.
  *
- * Everything here is called under the context's lock.
+ * Each worker has a barrier, and everything here is called under that worker's lock.
  */
 #ifndef NP_BARRIER_H
 #define NP_BARRIER_H
@@ -20,7 +20,7 @@
 
 struct np_copy_ref {
 	struct list_head node;
-	u64 serial;
+	u64 epoch;
 };
 
 /* Its owner fills in the first three. A zeroed one has ended. */
@@ -35,14 +35,15 @@ struct np_nic_ref {
 struct np_barrier {
 	struct list_head copy_refs; /* oldest first */
 	struct list_head nic_refs;
-	u64 next_serial;
+	u64 epoch;
 	pthread_cond_t ended;
 };
 
 void np_barrier_init(struct np_barrier *barrier);
 
-/* Wait until nothing touches memory under @key, which has been revoked. */
-void np_barrier_wait(struct np_barrier *barrier, const struct netpath_key *key,
+/* @key has been revoked. Start its grace, and return the epoch to wait for. */
+u64 np_barrier_begin(struct np_barrier *barrier, const struct netpath_key *key);
+void np_barrier_wait(struct np_barrier *barrier, const struct netpath_key *key, u64 epoch,
 		     pthread_mutex_t *lock);
 
 void np_copy_ref_get(struct np_barrier *barrier, struct np_copy_ref *ref);

@@ -43,7 +43,8 @@ int np_cpu_copy(const struct np_copy *copies, size_t count)
 	int ret = 0;
 
 	for (const struct np_copy *copy = copies; copy < copies + count; copy++) {
-		ret = move_to(&src, copy->src) ?: move_to(&dst, copy->dst);
+		if (copy->src != src.buffer || copy->dst != dst.buffer)
+			ret = move_to(&src, copy->src) ?: move_to(&dst, copy->dst);
 		if (ret)
 			break;
 		memcpy(copy->dst->addr + copy->dst_offset, copy->src->addr + copy->src_offset,

@@ -4,26 +4,14 @@
 
 #include "memory/memory.h"
 
-static bool continues(const struct np_copy *last, const struct np_copy *next)
+int np_job_grow(struct np_job *job)
 {
-	return last->src == next->src && last->src_offset + last->length == next->src_offset &&
-	       last->dst == next->dst &&
-	       (!next->dst || last->dst_offset + last->length == next->dst_offset);
-}
+	struct np_copy *copies =
+		np_grow(job->copies, &job->capacity, job->count + 1, sizeof(*copies));
 
-int np_job_add(struct np_job *job, const struct np_copy *copy)
-{
-	struct np_copy *copies;
-
-	if (job->count && continues(&job->copies[job->count - 1], copy)) {
-		job->copies[job->count - 1].length += copy->length;
-		return 0;
-	}
-	copies = np_grow(job->copies, &job->capacity, job->count + 1, sizeof(*copies));
 	if (!copies)
 		return -ENOMEM;
 	job->copies = copies;
-	copies[job->count++] = *copy;
 	return 0;
 }
 
@@ -40,7 +28,7 @@ void np_job_finish_locked(struct np_job *job, int result)
 
 static void finish_on_loop(struct np_job *job, int result)
 {
-	pthread_mutex_t *lock = job->done.loop->lock;
+	pthread_mutex_t *lock = &job->done.loop->lock;
 
 	pthread_mutex_lock(lock);
 	np_job_finish_locked(job, result);

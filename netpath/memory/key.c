@@ -48,10 +48,10 @@ static bool covers(const struct netpath_key *key, u64 offset, u64 length)
 }
 
 /* The link that points to the key with @id, or to the NULL that ends its bucket. */
-static struct netpath_key **find(const struct np_keys *keys, u64 id)
+static struct netpath_key *_Atomic *find(const struct np_keys *keys, u64 id)
 {
 	/* Ids are random and our own, so they need no hashing. */
-	struct netpath_key **link = &keys->buckets[id & (keys->nr_buckets - 1)];
+	struct netpath_key *_Atomic *link = &keys->buckets[id & (keys->nr_buckets - 1)];
 
 	while (*link && (*link)->id != id)
 		link = &(*link)->next;
@@ -81,7 +81,7 @@ static int grow(struct np_keys *keys)
 
 int np_keys_add(struct np_keys *keys, struct netpath_key *key)
 {
-	if (keys->count == keys->nr_buckets && grow(keys))
+	if (np_keys_are_full(keys) && grow(keys))
 		return -ENOMEM;
 	do {
 		randombytes_buf(&key->id, sizeof(key->id));
@@ -113,9 +113,21 @@ void np_keys_free(struct np_keys *keys)
 	free(keys->buckets);
 }
 
+/* Each link is read once, since the table can change meanwhile. */
+static struct netpath_key *look_up(const struct np_keys *keys, u64 id)
+{
+	struct netpath_key *key = keys->nr_buckets ? keys->buckets[id & (keys->nr_buckets - 1)] :
+						     NULL;
+
+	while (key && key->id != id)
+		key = key->next;
+	return key;
+}
+
 int np_keys_claim(struct np_keys *keys, const struct np_key_claim *claim, struct netpath_key **key)
 {
-	struct netpath_key *found = keys->count ? *find(keys, claim->id) : NULL;
+	bool is_held = claim->held && claim->held->id == claim->id;
+	struct netpath_key *found = is_held ? claim->held : look_up(keys, claim->id);
 	int ret;
 
 	/* Another peer's key must look like no key at all. */
@@ -130,7 +142,8 @@ int np_keys_claim(struct np_keys *keys, const struct np_key_claim *claim, struct
 		return -ERANGE;
 	if (!covers(found, claim->offset, claim->length))
 		return -EACCES;
-	found->references++;
+	if (!is_held)
+		found->references++;
 	*key = found;
 	return 0;
 }

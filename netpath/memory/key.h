@@ -1,18 +1,23 @@
 /* SPDX-License-Identifier: MIT */
-/* Keys: what peers may do to regions. Guarded by the context's lock. */
+/*
+ * Keys: what peers may do to regions.
+ *
+ * Workers look keys up and check them under their own locks alone. So the caller serialises
+ * changes to the table, and frees a key only after it has passed through each of those locks.
+ */
 #ifndef NP_KEY_H
 #define NP_KEY_H
 
 #include "memory/region.h"
 
 struct netpath_key {
-	struct netpath_key *next; /* in its bucket */
+	struct netpath_key *_Atomic next; /* in its bucket */
 	struct netpath_ctx *ctx;
-	/* The table holds one reference until revocation; each announced range, one. */
-	u64 references;
+	/* The table holds one reference until revocation; each run of ranges in a chunk, one. */
+	_Atomic u64 references;
 	u64 id;
 	u32 rights;
-	bool revoked; /* once set, @region may be gone */
+	atomic_bool revoked; /* once set, @region may be gone */
 	struct netpath_region *region; /* NULL if writes are lent */
 	u64 length;
 	u64 only_peer; /* 0: any */
@@ -29,10 +34,16 @@ struct netpath_key {
 void np_key_set_ranges(struct netpath_key *key, const struct netpath_range *ranges, size_t count);
 
 struct np_keys {
-	struct netpath_key **buckets;
+	struct netpath_key *_Atomic *buckets;
 	size_t nr_buckets; /* 0 or a power of two */
 	size_t count;
 };
+
+/* Whether the next np_keys_add() rebuilds the table, so that all workers must be held still. */
+static inline bool np_keys_are_full(const struct np_keys *keys)
+{
+	return keys->count == keys->nr_buckets;
+}
 
 /* Gives @key, from malloc(), a random id and the table's reference. */
 int np_keys_add(struct np_keys *keys, struct netpath_key *key);
@@ -49,6 +60,7 @@ struct np_key_claim {
 	u64 length;
 	u64 peer;
 	u32 right;
+	struct netpath_key *held; /* or NULL: one that the claimant needs no other reference on */
 };
 
 /*

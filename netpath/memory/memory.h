@@ -96,7 +96,7 @@ struct np_dependency {
 
 struct np_scan;
 
-/* All are called without the context's lock, from any thread, also concurrently. */
+/* All are called with no lock held, from any thread, also concurrently. */
 struct np_memory_ops {
 	const char *name;
 	bool exports; /* its regions and pools are dma-bufs */
@@ -168,11 +168,30 @@ static inline bool np_buffer_lies_on(const struct np_buffer *buffer, const struc
 	return buffer->device == device && (buffer->dmabuf >= 0 || buffer->device_address);
 }
 
+int np_job_grow(struct np_job *job);
+
 /* Append a copy, or extend the last one. For a checksum, @copy has no destination. */
-int np_job_add(struct np_job *job, const struct np_copy *copy);
+static inline int np_job_add(struct np_job *job, const struct np_copy *copy)
+{
+	if (job->count) {
+		struct np_copy *last = &job->copies[job->count - 1];
+
+		if (last->src_offset + last->length == copy->src_offset && last->src == copy->src &&
+		    last->dst == copy->dst &&
+		    (!copy->dst || last->dst_offset + last->length == copy->dst_offset)) {
+			last->length += copy->length;
+			return 0;
+		}
+	}
+	if (job->count == job->capacity && np_job_grow(job))
+		return -ENOMEM;
+	job->copies[job->count++] = *copy;
+	return 0;
+}
+
 void np_job_free(struct np_job *job);
 
-/* Under the lock: start from @loop, where @done is later called for job->done. */
+/* Under its lock: start from @loop, where @done is later called for job->done. */
 void np_job_submit(struct np_job *job, void (*start)(struct np_job *), struct np_loop *loop,
 		   void (*done)(struct np_work *));
 

@@ -12,10 +12,11 @@ struct np_extent {
 	u64 start; /* in the region */
 };
 
-/* Only @node and @users change after a region is made. */
+/* Only the nodes and @users change after a region is made. */
 struct netpath_region {
 	struct netpath_ctx *ctx;
 	struct list_head node;
+	struct list_head tx_node; /* among those that are bound to NICs, if it has a dma-buf */
 	atomic_long users; /* keys and transfers */
 	u64 length;
 	bool direct; /* one extent of direct memory */

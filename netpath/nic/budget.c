@@ -21,9 +21,9 @@ static u32 floor_of(const struct np_share *share)
 	return NP_FLOOR_PACKETS * share->packet_pages;
 }
 
-static u32 excess_of(const struct np_share *share)
+static u32 excess_of(const struct np_share *share, u32 pages)
 {
-	return share->charged - min_u64(share->charged, floor_of(share));
+	return pages - min_u64(pages, floor_of(share));
 }
 
 /*
@@ -59,7 +59,7 @@ bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss)
 	*share = (struct np_share){ .mss = mss,
 				    .packet_pages = DIV_ROUND_UP(mss, budget->page_size) };
 	if (!np_budget_has_floor(budget, mss) ||
-	    budget->floors + floor_of(share) + budget->excess > budget->pages)
+	    budget->floors + floor_of(share) + atomic_load(&budget->usage).excess > budget->pages)
 		return false;
 	budget->floors += floor_of(share);
 	share->budget = budget;
@@ -71,25 +71,27 @@ void np_share_leave(struct np_share *share)
 	if (!share->budget)
 		return;
 	share->held = 0;
-	np_share_charge(share, 0);
+	np_share_review(share, 0);
 	share->budget->floors -= floor_of(share);
 	share->budget = NULL;
 }
 
-static void set_charge(struct np_share *share, u32 pages)
+static bool set_charge(struct np_share *share, struct np_usage seen, u32 pages)
 {
-	struct np_budget *budget = share->budget;
+	struct np_usage usage = {
+		.charged = seen.charged - share->charged + pages,
+		.excess = seen.excess - excess_of(share, share->charged) + excess_of(share, pages),
+	};
 
-	budget->excess -= excess_of(share);
-	budget->charged -= share->charged;
+	if (!atomic_compare_exchange_strong(&share->budget->usage, &seen, usage))
+		return false;
 	share->charged = pages;
-	budget->excess += excess_of(share);
-	budget->charged += share->charged;
+	return true;
 }
 
-void np_share_charge(struct np_share *share, u64 credit)
+bool np_share_accept(struct np_share *share, const struct np_offer *offer, u64 credit)
 {
-	set_charge(share, share->held + pages_for(share, credit));
+	return set_charge(share, offer->seen, share->held + pages_for(share, credit));
 }
 
 /* Rounding up the rest anew would take pages that are another lane's floor. */
@@ -97,7 +99,9 @@ void np_share_review(struct np_share *share, u64 credit)
 {
 	u32 pages = min_u64(share->charged, share->held + pages_for(share, credit));
 
-	set_charge(share, max_u64(pages, share->held));
+	pages = max_u64(pages, share->held);
+	while (pages != share->charged && !set_charge(share, share->budget->usage, pages))
+		;
 }
 
 static u64 left_of(u64 total, u64 used)
@@ -105,20 +109,26 @@ static u64 left_of(u64 total, u64 used)
 	return total - min_u64(total, used);
 }
 
-u64 np_share_affords(const struct np_share *share, u32 lanes)
+struct np_offer np_share_offer(const struct np_share *share, u32 lanes)
 {
 	const struct np_budget *budget = share->budget;
-	u64 taken = budget->floors + budget->excess - excess_of(share);
+	struct np_usage seen = budget->usage;
+	u64 floors = budget->floors;
+	u64 others = seen.excess - excess_of(share, share->charged);
 	/* An eighth is kept for the floors of lanes that are yet to join. */
-	u64 shared = left_of(budget->pages - budget->pages / 8, taken);
-	u64 fair = floor_of(share) + shared / (lanes + 1);
+	u64 shared = left_of(budget->pages - budget->pages / 8, floors + others);
+	/* Between them the peer's lanes then settle at this many times what they leave. */
+	u64 times = floors <= (u64)lanes * floor_of(share) ? 15 : 1;
+	u64 fair = floor_of(share) + shared * times / (lanes + times);
 	/* Short packets can make the others hold more than they had reserved. */
-	u64 there = left_of(budget->pages, budget->charged - share->charged);
+	u64 there = left_of(budget->pages, seen.charged - share->charged);
+	/* Each takes half of what is left of a third, so idle lanes never hold more than that. */
+	u64 spare = left_of(left_of(budget->pages, floors) / 3, others) / 2;
 
-	return credit_for(share, left_of(min_u64(fair, there), share->held));
-}
-
-bool np_budget_is_roomy(const struct np_budget *budget)
-{
-	return budget->excess < left_of(budget->pages, budget->floors) / 4;
+	return (struct np_offer){
+		.seen = seen,
+		.most = credit_for(share, left_of(min_u64(fair, there), share->held)),
+		/* Without room to spare, about what the lane's floor covers anyway. */
+		.standing = max_u64(credit_for(share, spare), 2ULL * share->mss),
+	};
 }

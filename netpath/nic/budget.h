@@ -7,20 +7,36 @@
  * reserves a page (or several, for jumbo frames) for each MSS. Every lane has a
  * floor of its own, which guarantees it progress. Beyond that a peer may take
  * only as much as it leaves free, so no number of slow peers starves the rest.
+ * One that has the pool to itself may take most of it.
+ *
+ * A share belongs to its lane's worker. Several workers can share a budget, with no lock.
  */
 #ifndef NP_BUDGET_H
 #define NP_BUDGET_H
+
+#include <stdatomic.h>
 
 #include "base/util.h"
 
 #define NP_FLOOR_PACKETS 6
 
+struct np_usage {
+	_Alignas(u64) u32 charged;
+	u32 excess; /* of that, what lies beyond the floors of its lanes */
+};
+
 struct np_budget {
 	u32 page_size;
 	u32 pages; /* the pool, less what the NIC keeps posted and cached */
-	u32 floors; /* promised to lanes */
-	u32 excess; /* charged to lanes beyond their floors */
-	u32 charged;
+	atomic_uint floors; /* promised to lanes; joining and leaving are serialised */
+	_Atomic struct np_usage usage;
+};
+
+/* What a lane could have, as of one moment. */
+struct np_offer {
+	struct np_usage seen;
+	u64 most; /* credit that may be outstanding */
+	u64 standing; /* credit that the pool can spare ahead of any demand */
 };
 
 /* One lane's part of a budget. */
@@ -44,16 +60,13 @@ bool np_budget_has_floor(const struct np_budget *budget, u32 mss);
 bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss);
 void np_share_leave(struct np_share *share);
 
-/* Charge for the held pages and for @credit bytes that may yet arrive. */
-void np_share_charge(struct np_share *share, u64 credit);
+/* The offer to one of a peer's @lanes in this pool. */
+struct np_offer np_share_offer(const struct np_share *share, u32 lanes);
 
-/* The same when nothing new was granted: what was reserved then still covers the rest. */
+/* Charge for the held pages and @credit bytes. Fails if another worker came in between. */
+bool np_share_accept(struct np_share *share, const struct np_offer *offer, u64 credit);
+
+/* Charge for the held pages, and for @credit bytes that were granted before. */
 void np_share_review(struct np_share *share, u64 credit);
-
-/* The most credit that may be outstanding on one of a peer's @lanes in this pool. */
-u64 np_share_affords(const struct np_share *share, u32 lanes);
-
-/* Whether the pool can spare credit for lanes that have not asked for any. */
-bool np_budget_is_roomy(const struct np_budget *budget);
 
 #endif

@@ -4,59 +4,16 @@
 #include "base/error.h"
 #include "nic/devmem.h"
 
-void np_fragments_start(struct np_fragments *walk, struct msghdr *msg, size_t received)
+/* It comes last, and is the only control message of another size than a fragment's. */
+u32 np_bytes_unread(const struct msghdr *msg)
 {
-	*walk = (struct np_fragments){ .msg = msg, .next = CMSG_FIRSTHDR(msg), .left = received };
-}
-
-static struct cmsghdr *next_devmem_cmsg(struct np_fragments *walk)
-{
-	struct cmsghdr *cmsg;
-
-	while ((cmsg = walk->next)) {
-		walk->next = CMSG_NXTHDR(walk->msg, cmsg);
-		if (cmsg->cmsg_level == SOL_SOCKET && (cmsg->cmsg_type == NP_SCM_DEVMEM_DMABUF ||
-						       cmsg->cmsg_type == NP_SCM_DEVMEM_LINEAR))
-			break;
-	}
-	return cmsg;
-}
-
-bool np_fragments_next(struct np_fragments *walk, struct np_fragment *fragment)
-{
-	/* Ordinary bytes come with no control message, and never with devmem ones. */
-	struct np_dmabuf_cmsg described = { .size = walk->left };
-	struct cmsghdr *cmsg;
-
-	if (!walk->left)
-		return false;
-	cmsg = next_devmem_cmsg(walk);
-	if (cmsg)
-		memcpy(&described, CMSG_DATA(cmsg), sizeof(described));
-
-	*fragment = (struct np_fragment){
-		.offset = described.offset,
-		.length = described.size,
-		.in_dmabuf = cmsg && cmsg->cmsg_type == NP_SCM_DEVMEM_DMABUF,
-		.token = described.token,
-		.dmabuf_id = described.dmabuf_id,
-	};
-	if (!fragment->in_dmabuf) {
-		fragment->offset = walk->host_offset;
-		walk->host_offset += fragment->length;
-	}
-	walk->left -= fragment->length;
-	return true;
-}
-
-u32 np_bytes_unread(struct msghdr *msg)
-{
+	size_t start = msg->msg_controllen - msg->msg_controllen % NP_FRAGMENT_SPACE;
+	const struct cmsghdr *cmsg = (const void *)((const char *)msg->msg_control + start);
 	u32 unread = UINT32_MAX;
 
-	for (struct cmsghdr *cmsg = CMSG_FIRSTHDR(msg); cmsg; cmsg = CMSG_NXTHDR(msg, cmsg))
-		if (cmsg->cmsg_level == SOL_TCP && cmsg->cmsg_type == TCP_CM_INQ &&
-		    cmsg->cmsg_len == CMSG_LEN(sizeof(unread)))
-			memcpy(&unread, CMSG_DATA(cmsg), sizeof(unread));
+	if (msg->msg_controllen - start >= CMSG_LEN(sizeof(unread)) &&
+	    cmsg->cmsg_level == SOL_TCP && cmsg->cmsg_type == TCP_CM_INQ)
+		memcpy(&unread, CMSG_DATA(cmsg), sizeof(unread));
 	return unread;
 }
 

@@ -21,19 +21,54 @@ struct np_fragment {
 	u32 dmabuf_id;
 };
 
-/* Walks what one recvmsg(NP_MSG_SOCK_DEVMEM) returned, in stream order. */
+/* Walks what one recvmsg(NP_MSG_SOCK_DEVMEM) returned, in stream order. Only TCP_INQ may be on. */
 struct np_fragments {
-	struct msghdr *msg;
-	struct cmsghdr *next;
+	const char *next; /* of the control messages */
+	const char *end;
 	size_t left;
 	size_t host_offset;
 };
 
-void np_fragments_start(struct np_fragments *walk, struct msghdr *msg, size_t received);
-bool np_fragments_next(struct np_fragments *walk, struct np_fragment *fragment);
+static inline void np_fragments_start(struct np_fragments *walk, const struct msghdr *msg,
+				      size_t received)
+{
+	const char *control = msg->msg_control;
+
+	*walk = (struct np_fragments){ control, control + msg->msg_controllen, received };
+}
+
+/* The kernel describes fragments before it says anything else, and never cuts one short. */
+static inline bool np_fragments_next(struct np_fragments *walk, struct np_fragment *fragment)
+{
+	const struct cmsghdr *cmsg = (const void *)walk->next;
+	/* Ordinary bytes come with no such message, and never with devmem ones. */
+	struct np_dmabuf_cmsg described = { .size = walk->left };
+	int type = 0;
+
+	if (!walk->left)
+		return false;
+	if ((size_t)(walk->end - walk->next) >= NP_FRAGMENT_SPACE) {
+		type = cmsg->cmsg_type;
+		memcpy(&described, CMSG_DATA(cmsg), sizeof(described));
+		walk->next += NP_FRAGMENT_SPACE;
+	}
+	*fragment = (struct np_fragment){
+		.offset = described.offset,
+		.length = described.size,
+		.in_dmabuf = type == NP_SCM_DEVMEM_DMABUF,
+		.token = described.token,
+		.dmabuf_id = described.dmabuf_id,
+	};
+	if (!fragment->in_dmabuf) {
+		fragment->offset = walk->host_offset;
+		walk->host_offset += fragment->length;
+	}
+	walk->left -= fragment->length;
+	return true;
+}
 
 /* What a read left in a socket that has TCP_INQ; UINT32_MAX if there was no room to say. */
-u32 np_bytes_unread(struct msghdr *msg);
+u32 np_bytes_unread(const struct msghdr *msg);
 
 /*
  * Give @count ranges of tokens back, in as few calls as the kernel's limits

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -289,4 +290,20 @@ bool np_rss_uses(const struct np_rss *rss, u32 queue)
 		if (rss->queue[i] == queue)
 			return true;
 	return false;
+}
+
+u32 np_link_megabits(const char *name)
+{
+	struct ethtool_cmd settings = { .cmd = ETHTOOL_GSET };
+	struct np_link link = {};
+	struct np_ethtool nic;
+	u32 megabits = 0;
+
+	snprintf(link.name, sizeof(link.name), "%s", name);
+	if (np_ethtool_open(&nic, &link, NULL))
+		return 0;
+	if (!np_ethtool_ioctl(&nic, &settings))
+		megabits = ethtool_cmd_speed(&settings);
+	np_ethtool_close(&nic);
+	return megabits == (u32)SPEED_UNKNOWN ? 0 : megabits;
 }

@@ -6,8 +6,12 @@
 
 #define MAX_PAGE_SIZE (64 * KiB)
 
-/* A larger page is worth it only while the pool holds this many lone packets. */
-#define AMPLE_PACKETS 2048
+/*
+ * Credit reserves a page for each packet. So a page beyond the MTU is worth its fewer fragments
+ * only while the pool still holds this many: at an MTU of 1,500, a millisecond of 300 Gbit/s.
+ */
+#define AMPLE_PACKETS 32768
+#define SOME_PACKETS  2048
 #define MIN_PACKETS   32
 
 /* Setting up can restart the NIC, so a failure is not repeated for every lane. */
@@ -39,7 +43,7 @@ int np_pools_init(struct np_pools *pools, struct np_device *device, const struct
 		return ret;
 	pools->device = device;
 	pools->log = log;
-	pools->queues = opts->queues;
+	pools->queues = opts->queues ?: opts->nr_pool_fds != 0;
 	pools->size = round_up_u64(opts->pool_size, MAX_PAGE_SIZE);
 	pools->page_size = opts->rx_page_size;
 	pools->consent = (struct np_consent){
@@ -63,7 +67,9 @@ static int get_memory(struct np_pools *pools, struct np_pool *pool, struct netpa
 {
 	if (!pools->nr_supplied)
 		return np_region_alloc(&pool->region, pools->device,
-				       pools->size ?: np_pool_default_size(&pool->limits),
+				       pools->size ?:
+						     np_pool_default_size(&pool->limits,
+									  pool->nic->queue_megabits),
 				       NP_FOR_POOL, err);
 	for (u32 i = 0; i < pools->nr_supplied; i++) {
 		pool->region = pools->supplied[i];
@@ -132,7 +138,9 @@ static int bind_largest_pages(struct np_pools *pools, struct np_pool *pool,
 		return bind_pages(pool, pools->page_size, MIN_PACKETS, err);
 	for (u64 size = min_u64(pool->limits.auto_page_size, MAX_PAGE_SIZE); size > base; size /= 2)
 		if (size <= pool->region->buffers->dma_align &&
-		    !bind_pages(pool, size, AMPLE_PACKETS, NULL))
+		    !bind_pages(pool, size,
+				size / 2 < pool->nic->link.mtu ? SOME_PACKETS : AMPLE_PACKETS,
+				NULL))
 			return 0;
 	return bind_pages(pool, base, MIN_PACKETS, err);
 }
@@ -153,11 +161,16 @@ static int add_pool(struct np_pools *pools, struct np_rx_nic *nic, struct netpat
 	if (ret)
 		return ret;
 	pool->region->ctx = pools->ctx;
-	nic->nr_pools++;
 
 	fit = fit_of(pool, pools->page_size ?: sysconf(_SC_PAGESIZE), MIN_PACKETS);
 	ret = np_pool_room(&fit, 0, err);
-	return ret < 0 ? ret : np_buffer_check_page_size(pool->region->buffers, fit.page_size, err);
+	if (ret >= 0)
+		ret = np_buffer_check_page_size(pool->region->buffers, fit.page_size, err);
+	if (ret)
+		put_memory(pools, pool);
+	else
+		nic->nr_pools++;
+	return ret;
 }
 
 static int bind_pool(struct np_pools *pools, struct np_pool *pool, struct netpath_error *err)
@@ -187,6 +200,23 @@ static void close_nic(struct np_pools *pools, struct np_rx_nic *nic)
 		put_memory(pools, &nic->pools[--nic->nr_pools]);
 }
 
+/* Beyond the first, default queues are taken only as far as there are queues and memory. */
+static int add_pools(struct np_pools *pools, struct np_rx_nic *nic, struct netpath_error *err)
+{
+	u32 megabits = np_link_megabits(nic->link.name), count = pools->queues;
+	struct np_queues queues;
+	int ret = 0;
+
+	if (!count)
+		count = np_pool_default_count(
+			megabits, pools->lanes,
+			np_rx_queues(nic->link.ifindex, &queues) ? 0 : queues.count);
+	nic->queue_megabits = megabits / count;
+	while (!ret && nic->nr_pools < count)
+		ret = add_pool(pools, nic, err);
+	return !pools->queues && nic->nr_pools ? 0 : ret;
+}
+
 static int open_nic(struct np_pools *pools, struct np_rx_nic *nic, const struct np_link *link)
 {
 	struct netpath_error *err = &nic->failure;
@@ -197,8 +227,7 @@ static int open_nic(struct np_pools *pools, struct np_rx_nic *nic, const struct 
 		return ret;
 	nic->retry_at = np_now() + RETRY_AFTER;
 	nic->link = *link;
-	while (!ret && nic->nr_pools < pools->queues)
-		ret = add_pool(pools, nic, err);
+	ret = add_pools(pools, nic, err);
 	for (u32 i = 0; !ret && i < nic->nr_pools; i++)
 		ret = bind_pool(pools, &nic->pools[i], err);
 	if (ret)

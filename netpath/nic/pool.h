@@ -3,7 +3,7 @@
  * Receive pools: for each NIC a few queues, each bound to a dma-buf of its own,
  * from when the NIC is first needed until the context ends.
  *
- * The functions block, and are called without the context's lock.
+ * The functions block, and are called with no lock held.
  */
 #ifndef NP_POOL_H
 #define NP_POOL_H
@@ -19,9 +19,9 @@ struct np_pool {
 	struct netpath_region *region;
 	struct np_rx_limits limits;
 	u32 binding_id;
-	struct np_budget budget; /* guarded by the context's lock */
-	bool proven; /* a probe has read back from it; under the same lock */
-	u64 workers; /* a bit for each whose pool it is; under the same lock */
+	struct np_budget budget;
+	atomic_bool proven; /* a probe has read back from it */
+	u64 workers; /* a bit for each whose pool it is; under the transport's lock */
 	u64 no_waiting_until; /* the service thread's: lanes found it full, and it stayed so */
 };
 
@@ -33,6 +33,7 @@ struct np_rx_nic {
 	u64 retry_at;
 	struct np_link link;
 	struct np_nic_control *control;
+	u32 queue_megabits; /* each one's share of the link */
 	u32 nr_pools;
 	struct np_pool pools[NP_MAX_POOLS];
 };
@@ -41,7 +42,8 @@ struct np_pools {
 	struct np_device *device;
 	const struct np_log *log;
 	struct netpath_ctx *ctx; /* for the pools' regions */
-	u32 queues;
+	u32 queues; /* 0 for the default */
+	u32 lanes; /* on each NIC */
 	u64 size; /* 0 for the default */
 	u32 page_size;
 	struct np_consent consent;

@@ -4,15 +4,24 @@
 #include "nic/budget.h"
 #include "nic/pool_size.h"
 
-#define DEFAULT_SIZE (64 * MiB)
+/* At an MTU of 1,500 such a pool gives credit for about 2.5 ms of that. */
+#define QUEUE_MEGABITS 50000
+#define QUEUE_SIZE     (64 * MiB)
 
-u64 np_pool_default_size(const struct np_rx_limits *limits)
+u32 np_pool_default_count(u32 megabits, u32 lanes, u32 rx_queues)
+{
+	return min_u64(DIV_ROUND_UP((u64)megabits, QUEUE_MEGABITS), min_u64(lanes, rx_queues / 8)) ?:
+		       1;
+}
+
+u64 np_pool_default_size(const struct np_rx_limits *limits, u32 megabits)
 {
 	u64 page_size = sysconf(_SC_PAGESIZE);
 	u64 posted = np_posted_pages(&limits->posted, page_size) * page_size;
+	u64 size = QUEUE_SIZE * min_u64(megabits / QUEUE_MEGABITS ?: 1, 4);
 
 	/* Whole huge pages, so that memory made of those can hold it. */
-	return max_u64(DEFAULT_SIZE, round_up_u64(posted + DEFAULT_SIZE / 2, 2 * MiB));
+	return max_u64(size, round_up_u64(posted + size / 2, 2 * MiB));
 }
 
 int np_pool_room(const struct np_pool_fit *fit, u64 pages_out, struct netpath_error *err)

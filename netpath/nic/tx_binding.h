@@ -1,15 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* A buffer's bindings for sending, one on each NIC. */
+/*
+ * Bindings for sending. Binding is slow, so no worker does it: a region is bound to a NIC
+ * when it is registered, or when the first lane that sends on that NIC is set up.
+ */
 #ifndef NP_TX_BINDING_H
 #define NP_TX_BINDING_H
 
-#include "memory/memory.h"
+#include "memory/region.h"
 #include "nic/netdev.h"
 
 struct np_tx_binding {
 	struct np_buffer_binding bound;
 	int ifindex;
 	atomic_bool proven; /* a probe from it has arrived intact */
+	atomic_bool warned; /* of its failure */
 	struct np_binding binding;
 	struct netpath_error failure; /* if its code is set, binding is not tried again */
 };
@@ -22,5 +26,24 @@ struct np_tx_binding *np_tx_binding_find(const struct np_buffer *buffer, int ifi
  * Blocks, and the caller serialises it for each buffer.
  */
 struct np_tx_binding *np_tx_binding_get(struct np_buffer *buffer, const struct np_link *link);
+
+/* A context's NICs that send by devmem, and its regions that they could send from. */
+struct np_tx_nics {
+	struct np_loop *service; /* it binds, since it is in the context's network namespace */
+	pthread_mutex_t lock; /* guards the rest, and is held while binding */
+	struct list_head regions;
+	struct np_link *links;
+	size_t nr_links;
+	size_t capacity;
+};
+
+/* These block, and are called with no lock held. They fail only for lack of memory. */
+void np_tx_nics_init(struct np_tx_nics *nics, struct np_loop *service);
+void np_tx_nics_free(struct np_tx_nics *nics);
+/* On the service thread. */
+int np_tx_nics_add_link(struct np_tx_nics *nics, const struct np_link *link);
+/* On any other. Both do nothing for a region that has no dma-buf. */
+int np_tx_nics_add_region(struct np_tx_nics *nics, struct netpath_region *region);
+void np_tx_nics_remove_region(struct np_tx_nics *nics, struct netpath_region *region);
 
 #endif

@@ -9,34 +9,32 @@
 #include "path/path.h"
 #include "path/place.h"
 
-static void choose_path(struct np_call *call)
+/* What its owner tells a lane. */
+enum {
+	LANE_WOKEN = 1 << 0,
+	LANE_TICKED = 1 << 1,
+	LANE_RELEASED = 1 << 2,
+};
+
+static void lane_detach(struct np_call *call)
 {
 	struct np_lane *lane = container_of(call, struct np_lane, service_call);
-
-	lane->path = np_path_attach(lane);
-}
-
-static void run_detach(struct np_call *call)
-{
-	struct np_lane *lane = container_of(call, struct np_lane, service_call);
+	struct np_transport *transport = lane->transport;
 
 	/* Closing comes first, so that the pool has its pages back before it has the share. */
 	close(lane->fd);
 	if (lane->path && lane->path->detach)
 		lane->path->detach(lane);
-}
 
-static void free_lane(struct np_call *call)
-{
-	struct np_lane *lane = container_of(call, struct np_lane, service_call);
-	struct np_transport *transport = lane->transport;
-
+	pthread_mutex_lock(&transport->lock);
 	np_shared_stats_give_back(&transport->shared_stats, lane->stats);
 	np_share_leave(&lane->stream.share);
 	np_worker_remove_lane(lane->worker);
+	free(lane->iov);
 	free(lane);
 	if (!--transport->nr_lanes)
 		pthread_cond_broadcast(&transport->lanes_gone);
+	pthread_mutex_unlock(&transport->lock);
 }
 
 static void begin_running(struct np_lane *lane)
@@ -53,7 +51,7 @@ static void begin_running(struct np_lane *lane)
 	} else if (!lane->path) {
 		/* A lane that the peer has already reset says nothing about the path. */
 		lane->faulted = true;
-		lane->ops->failed(lane, &lane->why, lane->why.code == -ENOTCONN);
+		(lane->why.code == -ENOTCONN ? np_lane_lose : np_lane_fail)(lane, &lane->why);
 	} else if (!lane->stop_status && !lane->path->connects) {
 		np_lane_ready(lane);
 	}
@@ -64,10 +62,10 @@ static void check_hangup(struct np_lane *lane)
 {
 	struct netpath_error err;
 
-	if (!(lane->watch.events & (EPOLLRDHUP | EPOLLHUP)))
+	if (lane->broke || !(lane->watch.events & (EPOLLRDHUP | EPOLLHUP)))
 		return;
 	np_error_set(&err, -ECONNRESET, "a data connection was closed");
-	lane->ops->failed(lane, &err, true);
+	np_lane_lose(lane, &err);
 }
 
 static void finish_stopping(struct np_lane *lane)
@@ -85,54 +83,102 @@ static void finish_stopping(struct np_lane *lane)
 	np_stream_abandon(&lane->stream, lane->stop_status);
 	/* No more can arrive, so only what is lent still counts against the pool. */
 	if (lane->stream.share.budget)
-		np_share_charge(&lane->stream.share, 0);
+		np_share_review(&lane->stream.share, 0);
 	lane->state = NP_LANE_STOPPED;
-	lane->ops->stopped(lane);
+	np_signal_send(&lane->to_owner, lane->news | NP_LANE_DONE);
 }
 
-static void pump(struct np_work *work)
+static void run_path(struct np_lane *lane)
+{
+	struct netpath_error err;
+
+	np_stream_pull(&lane->stream);
+	if (lane->stream.cursor.chunk && !lane->iov) {
+		lane->iov = malloc(NP_LANE_IOVECS * sizeof(*lane->iov));
+		if (!lane->iov) {
+			np_fail_nomem(&err);
+			np_lane_fail(lane, &err);
+			return;
+		}
+	}
+	check_hangup(lane);
+	/* A receiver sleeps for as much as it has granted, so that comes first. */
+	if (!lane->sends && np_stream_publish(&lane->stream))
+		lane->news |= NP_LANE_PUBLISHED;
+	lane->path->pump(lane);
+	np_lane_stats_refresh(lane);
+	if (!lane->stream.cursor.chunk && !lane->io_busy) {
+		free(lane->iov);
+		lane->iov = NULL;
+	}
+}
+
+/* The owner hears of a whole run at once. */
+static void lane_pump(struct np_work *work)
 {
 	struct np_lane *lane = container_of(work, struct np_lane, pump);
 
 	if (lane->state == NP_LANE_ATTACHING)
 		begin_running(lane);
-	if (np_lane_is_live(lane)) {
-		check_hangup(lane);
-		lane->path->pump(lane);
-		np_lane_stats_refresh(lane);
-	}
+	if (np_lane_is_live(lane))
+		run_path(lane);
 	if (lane->state == NP_LANE_RUNNING && lane->stop_status)
 		lane->state = NP_LANE_STOPPING;
+	if (lane->state == NP_LANE_RUNNING) {
+		if (np_stream_publish(&lane->stream))
+			lane->news |= NP_LANE_PUBLISHED;
+		if (lane->news)
+			np_signal_send(&lane->to_owner, lane->news);
+		lane->news = 0;
+	}
 	if (lane->state == NP_LANE_STOPPING)
 		finish_stopping(lane);
-	if (lane->state == NP_LANE_STOPPED && !lane->nr_loans) {
+	if (lane->state == NP_LANE_STOPPED && lane->released && !lane->nr_loans) {
 		lane->state = NP_LANE_DETACHING;
 		np_work_cancel(&lane->pump);
-		lane->service_call = (struct np_call){ .run = run_detach, .done = free_lane };
-		np_call_queue(&lane->transport->service, &lane->service_call);
+		lane->service_call = (struct np_call){ .run = lane_detach };
+		np_call_post(&lane->transport->service, &lane->service_call, NULL);
 	}
+}
+
+static void lane_signalled(struct np_signal *signal, u32 bits)
+{
+	struct np_lane *lane = container_of(signal, struct np_lane, from_owner);
+
+	if (bits & LANE_TICKED && np_lane_is_live(lane)) {
+		/* A slow sender may take longer than the deadline to fill a batch. */
+		if (lane->low_water)
+			lane->watch.events |= EPOLLIN;
+		if (lane->path->tick)
+			lane->path->tick(lane, lane->stalled_ms);
+	}
+	lane->released = bits & LANE_RELEASED;
+	np_lane_kick(lane);
 }
 
 void np_lane_find_worker(struct np_lane *lane)
 {
+	pthread_mutex_lock(&lane->transport->lock);
 	if (lane->worker)
 		np_worker_confine(lane->worker, lane->node);
 	else
-		lane->worker = np_transport_assign(lane->transport, lane->node);
+		lane->worker = np_transport_assign(lane->transport, lane->node, lane->owner.worker);
+	pthread_mutex_unlock(&lane->transport->lock);
 }
 
-static void path_chosen(struct np_call *call)
+static void lane_attach(struct np_call *call)
 {
 	struct np_lane *lane = container_of(call, struct np_lane, service_call);
 
+	lane->path = np_path_attach(lane);
 	np_lane_find_worker(lane);
-	np_work_init(&lane->pump, &lane->worker->loop, pump);
-	np_work_queue(&lane->pump);
+	lane->bounce_pool = lane->bounce_pool ?: &lane->worker->bounce_pool;
+	np_work_init(&lane->pump, &lane->worker->loop, lane_pump);
+	np_signal_start(&lane->from_owner, &lane->worker->loop);
 }
 
 struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *worker, int fd,
-			      bool sends, u64 peer_features, const struct np_lane_ops *ops,
-			      void *owner)
+			      bool sends, const struct np_lane_owner *owner)
 {
 	struct np_lane *lane = calloc(1, sizeof(*lane));
 
@@ -141,69 +187,85 @@ struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *
 		return NULL;
 	}
 	lane->transport = transport;
-	lane->ops = ops;
-	lane->owner = owner;
+	lane->owner = *owner;
 	lane->sends = sends;
-	lane->peer_probes = peer_features & NP_FEATURE_PROBES;
 	lane->fd = fd;
+	lane->worker = worker;
 	lane->io_limit = NP_LANE_IO_BYTES;
 	lane->node = NP_NO_NODE;
-	lane->bounce_pool = &transport->bounce_pool;
 	lane->waiter.work = &lane->pump;
 	list_init(&lane->waiter.node);
 	list_init(&lane->placing);
-	np_stream_init(&lane->stream);
+	np_stream_init(&lane->stream, sends);
+	np_signal_init(&lane->from_owner, lane_signalled);
+	lane->to_owner = (struct np_signal){ .loop = &owner->worker->loop, .fn = owner->news };
+
+	pthread_mutex_lock(&transport->lock);
 	lane->stats = np_shared_stats_take(&transport->shared_stats, &lane->unlisted);
 	transport->nr_lanes++;
-	lane->worker = worker;
 	if (worker)
 		np_worker_add_lane(worker);
+	pthread_mutex_unlock(&transport->lock);
 
-	lane->service_call = (struct np_call){ .run = choose_path, .done = path_chosen };
-	np_call_queue(&transport->service, &lane->service_call);
+	lane->service_call = (struct np_call){ .run = lane_attach };
+	np_call_post(&transport->service, &lane->service_call, NULL);
 	return lane;
 }
 
-void np_lane_stop(struct np_lane *lane, int status)
+void np_lane_wake(struct np_lane *lane)
 {
-	lane->stop_status = lane->stop_status ?: status;
-	np_lane_kick(lane);
-}
-
-void np_lane_kick(struct np_lane *lane)
-{
-	/* There is no pump until the path is chosen. */
-	if (lane->pump.loop)
-		np_work_queue(&lane->pump);
+	np_signal_send(&lane->from_owner, LANE_WOKEN);
 }
 
 void np_lane_tick(struct np_lane *lane, u32 stalled_ms)
 {
-	/* A slow sender may take longer than the deadline to fill a batch. */
-	if (lane->low_water && np_lane_is_live(lane)) {
-		lane->watch.events |= EPOLLIN;
-		np_lane_kick(lane);
-	}
-	if (lane->state == NP_LANE_RUNNING && !lane->stop_status && lane->path->tick)
-		lane->path->tick(lane, stalled_ms);
+	lane->stalled_ms = stalled_ms;
+	np_signal_send(&lane->from_owner, LANE_TICKED);
+}
+
+void np_lane_stop(struct np_lane *lane, int status)
+{
+	lane->stop_status = status;
+	np_lane_wake(lane);
+}
+
+void np_lane_release(struct np_lane *lane)
+{
+	np_signal_send(&lane->from_owner, LANE_RELEASED);
 }
 
 void np_lane_ready(struct np_lane *lane)
 {
-	lane->effective = lane->effective ?: lane->path->path;
-	lane->ops->ready(lane);
+	np_lane_stats_show(lane);
+	lane->news |= NP_LANE_READY;
+	np_lane_kick(lane);
+}
+
+static void report(struct np_lane *lane, atomic_bool *flag, struct netpath_error *slot,
+		   const struct netpath_error *err)
+{
+	if (*flag)
+		return;
+	*slot = *err;
+	*flag = true;
+	lane->news |= NP_LANE_PUBLISHED;
+	np_lane_kick(lane);
 }
 
 void np_lane_fail(struct np_lane *lane, const struct netpath_error *err)
 {
 	lane->faulted = true;
-	lane->ops->failed(lane, err, false);
+	report(lane, &lane->failed, &lane->failure, err);
+}
+
+void np_lane_lose(struct np_lane *lane, const struct netpath_error *err)
+{
+	report(lane, &lane->broke, &lane->breakage, err);
 }
 
 void np_lane_fall_back(struct np_lane *lane, const struct netpath_error *why)
 {
-	lane->effective = NETPATH_PATH_TCP;
-	lane->why = *why;
+	report(lane, &lane->fell_back, &lane->fallback, why);
 	if (np_path_is_strict(lane->transport, lane->sends))
 		np_lane_fail(lane, why);
 	else
@@ -228,7 +290,7 @@ void np_lane_get_nic_ref(struct np_lane *lane, struct np_nic_ref *nic_ref,
 	if (!key)
 		return;
 	*nic_ref = (struct np_nic_ref){ .key = key, .loop = &lane->worker->loop, .owner = lane };
-	np_nic_ref_get(&lane->transport->barrier, nic_ref, nic_ref_overdue);
+	np_nic_ref_get(&lane->worker->barrier, nic_ref, nic_ref_overdue);
 }
 
 void np_lane_idle(struct np_lane *lane)
@@ -239,6 +301,8 @@ void np_lane_idle(struct np_lane *lane)
 
 void np_lanes_wait(struct np_transport *transport)
 {
+	pthread_mutex_lock(&transport->lock);
 	while (transport->nr_lanes)
 		pthread_cond_wait(&transport->lanes_gone, &transport->lock);
+	pthread_mutex_unlock(&transport->lock);
 }

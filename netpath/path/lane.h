@@ -6,9 +6,10 @@
  *   running    its pump moves whatever the stream and the socket allow
  *   stopping   it waits until nothing, the kernel included, touches the stream
  *   stopped    the stream is abandoned, but lent fragments still need the socket
- *   detaching  the service thread undoes the set-up; then the lane is freed
+ *   detaching  once its owner has let go too, the service thread undoes the set-up and frees it
  *
- * Everything here is called under the context's lock.
+ * Its owner is a session, which may run on another worker. The two share the stream and
+ * signal each other. Unless a comment says otherwise, all here is under the lane's worker's lock.
  */
 #ifndef NP_LANE_H
 #define NP_LANE_H
@@ -33,21 +34,27 @@ struct np_loan {
 	struct netpath_fragment fragments[];
 };
 
-struct np_lane_ops {
-	void (*ready)(struct np_lane *lane);
-	/* If the connection @broke, the peer may be about to say why. */
-	void (*failed)(struct np_lane *lane, const struct netpath_error *err, bool broke);
-	/* On success the loan is the callee's, until np_loan_return(). */
+/* What a lane tells its owner, as the bits of a signal. */
+enum np_lane_news {
+	NP_LANE_PUBLISHED = 1 << 0, /* the stream, a loan or a failure */
+	NP_LANE_READY = 1 << 1,
+	NP_LANE_DONE = 1 << 2, /* the last: it has stopped, and awaits np_lane_release() */
+};
+
+struct np_lane_owner {
+	void *data;
+	struct np_worker *worker;
+	const char *peer_name;
+	void (*news)(struct np_signal *signal, u32 news); /* for lane->to_owner, on that worker */
+	/* On the lane's worker. On success the loan is the callee's, until np_loan_return(). */
 	int (*lend)(struct np_lane *lane, struct np_loan *loan);
-	/* The last call that concerns the stream or the owner. */
-	void (*stopped)(struct np_lane *lane);
 };
 
 /* How a path runs one direction. Only @attach and @pump are required. */
 struct np_path_ops {
 	enum netpath_path path;
 	bool connects; /* its pump has more to set up, and then calls np_lane_ready() */
-	/* These two block, on the service thread, without the lock. */
+	/* These two block, on the service thread, with no lock held. */
 	int (*attach)(struct np_lane *lane, const struct np_link *link, struct netpath_error *err);
 	void (*detach)(struct np_lane *lane);
 	/* Start whatever can be started. */
@@ -68,25 +75,36 @@ enum np_lane_state {
 
 struct np_lane {
 	struct np_transport *transport;
-	const struct np_lane_ops *ops;
-	void *owner;
+	struct np_lane_owner owner;
 	bool sends;
-	bool peer_probes; /* the other end sends and answers probes */
-	enum np_lane_state state;
+	int fd;
 	struct np_stream stream;
 
+	/* Its owner may read these too. Each error is written once, before what says so. */
 	const struct np_path_ops *path; /* NULL if a strict one is unavailable */
-	void *path_data;
-	enum netpath_path effective; /* tcp, if devmem has stopped working */
-	struct netpath_error why; /* the reason for @effective */
-	int node;
+	struct netpath_error why; /* it has that path; fixed once it is ready */
+	atomic_bool fell_back; /* the path has stopped working, and it counts as tcp */
+	struct netpath_error fallback;
+	atomic_bool failed;
+	struct netpath_error failure;
+	atomic_bool broke; /* the connection did, and the peer may be about to say why */
+	struct netpath_error breakage;
+	struct np_signal to_owner;
 
-	int fd;
+	/* Its owner writes these. */
+	atomic_int stop_status;
+	atomic_uint stalled_ms;
+	struct np_signal from_owner;
+
+	enum np_lane_state state;
+	bool released;
+	u32 news; /* for the end of the pump's run */
+	void *path_data;
+	int node;
 	struct np_worker *worker;
 	struct np_work pump;
 	struct np_watch watch;
 	struct np_call service_call;
-	int stop_status;
 	bool faulted;
 	u32 busy; /* operations that will call back */
 	u32 nr_loans;
@@ -99,9 +117,9 @@ struct np_lane {
 	u64 io_limit; /* describing much more than the socket takes would be wasted */
 	u32 low_water; /* receiving: its SO_RCVLOWAT, or 0 */
 	struct np_copy_ref ref;
-	struct iovec iov[NP_LANE_IOVECS];
+	struct iovec *iov; /* NP_LANE_IOVECS of them, while it has anything to move */
 
-	struct np_bounce_pool *bounce_pool; /* the context's, unless its path has others */
+	struct np_bounce_pool *bounce_pool; /* the worker's, unless its path has others */
 	struct np_bounce_waiter waiter;
 	struct np_bounce *bounce; /* being sent from or received into */
 	u64 bounce_sent;
@@ -115,30 +133,53 @@ struct np_lane {
 	struct np_flow_stats unlisted;
 };
 
+/* These are for the owner, and need no lock. */
+
 /*
  * Takes over @fd, which is connected. @worker is the one whose socket accepted
  * it, or NULL. Returns NULL, with @fd closed, without memory.
  */
 struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *worker, int fd,
-			      bool sends, u64 peer_features, const struct np_lane_ops *ops,
-			      void *owner);
+			      bool sends, const struct np_lane_owner *owner);
 
-/* Chunks that are left fail with @status. The lane frees itself afterwards. */
-void np_lane_stop(struct np_lane *lane, int status);
-
-/* The stream has more chunks or credit. */
-void np_lane_kick(struct np_lane *lane);
+/* The stream's terms have changed. */
+void np_lane_wake(struct np_lane *lane);
 void np_lane_tick(struct np_lane *lane, u32 stalled_ms);
+/* Chunks that are left fail with @status. */
+void np_lane_stop(struct np_lane *lane, int status);
+/* The owner's last call, after NP_LANE_DONE. The lane frees itself. */
+void np_lane_release(struct np_lane *lane);
 
-/* Wait until every lane has been freed. */
-void np_lanes_wait(struct np_transport *transport);
+/* Once it is ready. */
+static inline enum netpath_path np_lane_path(const struct np_lane *lane)
+{
+	return lane->fell_back ? NETPATH_PATH_TCP : lane->path->path;
+}
 
+/* These two take locks, so they are for the application's threads. */
+void np_lanes_wait(struct np_transport *transport); /* until every lane has been freed */
 void np_loan_return(struct np_loan *loan);
 
 /* The rest is for the paths. */
 
+/* Run the pump soon, and publish after it. */
+static inline void np_lane_kick(struct np_lane *lane)
+{
+	np_work_queue(&lane->pump);
+}
+
+/* The session should look at the stream's probe, or at whether it is proving. */
+static inline void np_lane_wake_session(struct np_lane *lane)
+{
+	lane->stream.has_news = true;
+	np_lane_kick(lane);
+}
+
 void np_lane_ready(struct np_lane *lane);
 void np_lane_fail(struct np_lane *lane, const struct netpath_error *err);
+
+/* Its connection has ended, which gives the peer a moment to say why. */
+void np_lane_lose(struct np_lane *lane, const struct netpath_error *err);
 
 /* Its socket failed with @result, or was closed if that is 0. */
 void np_lane_broke(struct np_lane *lane, int result);
@@ -165,7 +206,7 @@ static inline bool np_lane_is_live(const struct np_lane *lane)
 /* An operation that counted in lane->busy has ended. */
 void np_lane_idle(struct np_lane *lane);
 
-/* Settle lane->worker, for a path that needs it while attaching. */
+/* Settle lane->worker, for a path that needs it while attaching. Takes the transport's lock. */
 void np_lane_find_worker(struct np_lane *lane);
 
 /* Whether an I/O can start. */
@@ -216,7 +257,7 @@ void np_lane_fill_next_bounce(struct np_lane *lane, np_piece_filter_fn *wanted, 
 
 static inline void np_lane_count(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)
 {
-	np_transport_count(lane->transport, lane->sends, bytes, devmem, bounced);
+	np_worker_count(lane->worker, lane->sends, bytes, devmem, bounced);
 	np_stat_add(&lane->stats->bytes, bytes);
 	np_stat_add(&lane->stats->devmem_bytes, devmem ? bytes : 0);
 	np_stat_add(&lane->stats->bounced_bytes, bounced ? bytes : 0);

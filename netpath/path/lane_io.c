@@ -71,7 +71,7 @@ void np_lane_submit(struct np_lane *lane, size_t nr_iovecs, void (*done)(struct 
 	};
 	lane->io_busy = true;
 	lane->busy++;
-	np_copy_ref_get(&lane->transport->barrier, &lane->ref);
+	np_copy_ref_get(&lane->worker->barrier, &lane->ref);
 	np_watch_submit(&lane->watch, &lane->io);
 }
 
@@ -87,7 +87,7 @@ void np_lane_broke(struct np_lane *lane, int result)
 	else
 		np_error_set(&err, result ?: -ECONNRESET, "a data connection failed: %s",
 			     result ? np_strerror(result) : "it was closed");
-	lane->ops->failed(lane, &err, result != -EFAULT);
+	(result == -EFAULT ? np_lane_fail : np_lane_lose)(lane, &err);
 }
 
 static void adapt_io_limit(struct np_lane *lane)
@@ -101,7 +101,7 @@ u64 np_lane_io_done(struct np_lane *lane, bool exhausted)
 {
 	int result = lane->io.result;
 
-	np_copy_ref_put(&lane->transport->barrier, &lane->ref);
+	np_copy_ref_put(&lane->worker->barrier, &lane->ref);
 	np_watch_io_done(&lane->watch, &lane->io, exhausted);
 	lane->io_busy = false;
 	np_lane_idle(lane);
@@ -160,7 +160,7 @@ static void bounce_filled(struct np_work *work)
 	struct np_bounce *bounce = container_of(work, struct np_bounce, job.done);
 	struct np_lane *lane = bounce->lane;
 
-	np_copy_ref_put(&lane->transport->barrier, &bounce->ref);
+	np_copy_ref_put(&lane->worker->barrier, &bounce->ref);
 	bounce->ready = true;
 	if (bounce == lane->bounce)
 		lane->io_busy = false;
@@ -186,7 +186,7 @@ static void fill(struct np_bounce *bounce, struct np_cursor ahead, u64 max,
 		bounce->length += piece.length;
 	}
 	lane->busy++;
-	np_copy_ref_get(&lane->transport->barrier, &bounce->ref);
+	np_copy_ref_get(&lane->worker->barrier, &bounce->ref);
 	np_job_submit(&bounce->job, bounce->job.device->ops->copy, &lane->worker->loop,
 		      bounce_filled);
 }

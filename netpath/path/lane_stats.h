@@ -9,7 +9,7 @@
 void np_lane_stats_describe(struct np_lane *lane, const struct np_link *link);
 
 /* It is ready, so put it on show until it is freed. */
-void np_lane_stats_show(struct np_lane *lane, const char *peer_name);
+void np_lane_stats_show(struct np_lane *lane);
 
 /* Its path or credit may have changed. */
 void np_lane_stats_refresh(struct np_lane *lane);

@@ -51,10 +51,11 @@ int np_loan_make(struct np_lane *lane, struct np_bounce *bounce)
 
 	lane->nr_loans++;
 	lane->loaned_host_bytes += loan->host_bytes;
-	if (lane->ops->lend(lane, loan)) {
+	if (lane->owner.lend(lane, loan)) {
 		end_loan(loan);
 		return -ENOMEM;
 	}
+	lane->news |= NP_LANE_PUBLISHED;
 	bounce->tokens.count = 0;
 	return 0;
 }
@@ -78,11 +79,11 @@ void np_loan_return(struct np_loan *loan)
 {
 	struct np_loop *loop = &loan->lane->worker->loop;
 
-	pthread_mutex_lock(loop->lock);
+	pthread_mutex_lock(&loop->lock);
 	loan->call = (struct np_call){ .run = run_return, .done = return_done };
 	if (loan->tokens.count)
 		np_call_queue(loop, &loan->call);
 	else
 		end_loan(loan);
-	pthread_mutex_unlock(loop->lock);
+	pthread_mutex_unlock(&loop->lock);
 }

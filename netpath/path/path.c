@@ -13,7 +13,6 @@ static const struct np_path paths[] = {
 		.receiver = &np_devmem_receiver,
 		.falls_back = true,
 		.export = NP_EXPORT_IF_POSSIBLE,
-		.feature = NP_FEATURE_PROBES,
 		.prepare = np_devmem_prepare,
 	},
 	[NETPATH_PATH_TCP] = {
@@ -22,14 +21,12 @@ static const struct np_path paths[] = {
 		.receiver = &np_tcp_receiver,
 		.falls_back = true,
 		.export = NP_EXPORT_NEVER,
-		.feature = NP_FEATURE_PROBES,
 	},
 	[NETPATH_PATH_DEVMEM] = {
 		.name = "devmem",
 		.sender = &np_devmem_sender,
 		.receiver = &np_devmem_receiver,
 		.export = NP_EXPORT_ALWAYS,
-		.feature = NP_FEATURE_PROBES,
 		.start = np_devmem_start,
 		.prepare = np_devmem_prepare,
 	},
@@ -109,8 +106,7 @@ const struct np_path_ops *np_path_attach(struct np_lane *lane)
 		if (!ops->attach(lane, &link, &lane->why))
 			return ops;
 	}
-	/* A path that gave way on purpose has said so. */
-	if (!lane->effective && np_path_is_strict(lane->transport, lane->sends))
+	if (np_path_is_strict(lane->transport, lane->sends))
 		return NULL;
 	return ops_for(&paths[NETPATH_PATH_TCP], lane);
 }

@@ -5,12 +5,11 @@
 
 #include "path/transport.h"
 
-#define NP_FEATURE_RDMA	  (1 << 0) /* both ends must have it, or neither */
-#define NP_FEATURE_PROBES (1 << 1)
+#define NP_FEATURE_RDMA (1 << 0) /* both ends must have it, or neither */
 
 struct np_path_ops;
 
-/* The functions are optional. They block, and are called without the lock. */
+/* The functions are optional. They block, and are called with no lock held. */
 struct np_path {
 	const char *name;
 	const struct np_path_ops *sender;

@@ -24,7 +24,7 @@ u64 np_place_prepare(struct np_lane *lane)
 }
 
 static int add_lent(struct np_bounce *bounce, const struct np_piece *piece,
-		    struct netpath_region *pool, u64 offset)
+		    struct netpath_region *pool, u64 offset, u64 length)
 {
 	const struct np_buffer *source = pool ? pool->buffers : &bounce->buffer;
 	struct netpath_fragment *lent;
@@ -36,7 +36,7 @@ static int add_lent(struct np_bounce *bounce, const struct np_piece *piece,
 	lent[bounce->nr_lent++] = (struct netpath_fragment){
 		.user_data = piece->key->user_data,
 		.offset = piece->offset,
-		.length = piece->length,
+		.length = length,
 		.host_address = source->addr && !source->needs_sync ? source->addr + offset : NULL,
 		.pool = pool,
 		.pool_offset = offset, /* without a pool, in the bounce buffer until it is lent */
@@ -44,39 +44,81 @@ static int add_lent(struct np_bounce *bounce, const struct np_piece *piece,
 	return 0;
 }
 
-static int add_piece(struct np_lane *lane, const struct np_piece *piece,
-		     struct netpath_region *pool, u64 offset)
+static void count(struct np_placer *placer, u32 bytes, bool devmem, bool bounced)
 {
-	struct np_bounce *bounce = lane->bounce;
-	const struct np_buffer *source = pool ? pool->buffers : &bounce->buffer;
-	struct np_copy copy = { source, piece->buffer, offset, piece->offset, piece->length };
-	bool bounced = !pool;
+	struct np_chunk *chunk = placer->piece.chunk;
 
-	if (piece->type == NP_PIECE_MEMORY)
-		bounced |= !np_buffer_lies_on(piece->buffer, source->device);
-	np_result_add(piece->result, piece->length, pool, bounced);
-	if (!piece->chunk->is_probe)
-		np_lane_count(lane, piece->length, pool, bounced);
-
-	if (piece->type == NP_PIECE_MEMORY)
-		return np_job_add(&bounce->job, &copy);
-	return piece->type == NP_PIECE_LENT ? add_lent(bounce, piece, pool, offset) : 0;
+	np_chunk_count(chunk, bytes, devmem, bounced);
+	if (!chunk->is_probe)
+		np_lane_count(placer->lane, bytes, devmem, bounced);
 }
 
-void np_place_add(struct np_lane *lane, struct netpath_region *pool, u64 offset, u64 length)
+/* Counting is once for each piece, however many fragments it took. */
+void np_placer_end(struct np_placer *placer)
 {
-	struct np_stream *stream = &lane->stream;
-	struct np_piece piece;
+	const struct np_piece *piece = &placer->piece;
 
-	lane->bounce->length += length;
-	for (; length && !lane->faulted; length -= piece.length, offset += piece.length) {
-		if (!np_cursor_next(stream, &stream->cursor, length, &piece)) {
-			fail(lane, -EPROTO, "the peer sent more than its credit allows");
-			return;
-		}
-		if (add_piece(lane, &piece, pool, offset))
-			fail(lane, -ENOMEM, "cannot list received fragments");
+	if (placer->from_pool)
+		count(placer, placer->from_pool, true,
+		      piece->type == NP_PIECE_MEMORY &&
+			      !np_buffer_lies_on(piece->buffer, placer->pool_device));
+	if (placer->from_host)
+		count(placer, placer->from_host, false, true);
+	placer->from_pool = 0;
+	placer->from_host = 0;
+}
+
+void np_placer_start(struct np_placer *placer, struct np_lane *lane,
+		     const struct netpath_region *pool, u64 received)
+{
+	*placer = (struct np_placer){ lane, pool ? pool->buffers->device : NULL, received };
+	lane->bounce->length = received;
+}
+
+static bool next_piece(struct np_placer *placer)
+{
+	struct np_stream *stream = &placer->lane->stream;
+
+	np_placer_end(placer);
+	if (!np_cursor_next(stream, &stream->cursor, placer->left, &placer->piece)) {
+		fail(placer->lane, -EPROTO, "the peer sent more than its credit allows");
+		return false;
 	}
+	placer->left -= placer->piece.length;
+	return true;
+}
+
+void np_placer_add_slowly(struct np_placer *placer, struct netpath_region *pool, u64 offset,
+			  u64 length)
+{
+	struct np_piece *piece = &placer->piece;
+	struct np_lane *lane = placer->lane;
+	struct np_bounce *bounce = lane->bounce;
+	const struct np_buffer *source = pool ? pool->buffers : &bounce->buffer;
+
+	while (length && !lane->faulted && (piece->length || next_piece(placer))) {
+		u64 part = min_u64(length, piece->length);
+		struct np_copy copy = { source, piece->buffer, offset, piece->offset, part };
+
+		if ((piece->type == NP_PIECE_MEMORY && np_job_add(&bounce->job, &copy)) ||
+		    (piece->type == NP_PIECE_LENT && add_lent(bounce, piece, pool, offset, part)))
+			fail(lane, -ENOMEM, "cannot list received fragments");
+		*(pool ? &placer->from_pool : &placer->from_host) += part;
+		piece->offset += part;
+		piece->length -= part;
+		offset += part;
+		length -= part;
+	}
+}
+
+void np_place_bounced(struct np_lane *lane, u64 length)
+{
+	struct np_placer placer;
+
+	np_placer_start(&placer, lane, NULL, length);
+	np_placer_add_slowly(&placer, NULL, 0, length);
+	np_placer_end(&placer);
+	np_place_submit(lane);
 }
 
 long np_tokens_give_back(struct np_lane *lane, const struct np_tokens *tokens)
@@ -86,7 +128,7 @@ long np_tokens_give_back(struct np_lane *lane, const struct np_tokens *tokens)
 
 void np_tokens_returned(struct np_lane *lane, const struct np_tokens *tokens, long freed)
 {
-	lane->transport->stats.tokens_held -= freed > 0 ? freed : 0;
+	lane->worker->stats.tokens_held -= freed > 0 ? freed : 0;
 	np_stat_add(&lane->stats->tokens_held, freed > 0 ? -freed : 0);
 	lane->stream.share.held -= tokens->pages;
 	if (lane->state != NP_LANE_RUNNING)
@@ -94,7 +136,7 @@ void np_tokens_returned(struct np_lane *lane, const struct np_tokens *tokens, lo
 	if (freed != tokens->count)
 		fail(lane, freed < 0 ? (int)freed : -EIO,
 		     "the kernel did not take back its tokens");
-	lane->stream.ops->progress(&lane->stream);
+	np_lane_kick(lane);
 }
 
 static void bounce_placed(struct np_bounce *bounce)
@@ -127,7 +169,7 @@ static void after_copy(struct np_bounce *bounce, int result)
 	/* A token can cover placed and lent bytes alike, so lend only now. */
 	if (bounce->nr_lent && !lane->faulted && np_loan_make(lane, bounce))
 		fail(lane, -ENOMEM, "cannot lend received data");
-	np_copy_ref_put(&lane->transport->barrier, &bounce->ref);
+	np_copy_ref_put(&lane->worker->barrier, &bounce->ref);
 
 	if (!bounce->tokens.count) {
 		bounce_placed(bounce);
@@ -157,13 +199,13 @@ void np_place_submit(struct np_lane *lane)
 	lane->nr_placing++;
 	lane->busy++;
 	lane->stream.share.held += bounce->tokens.pages;
-	lane->transport->stats.fragments += bounce->tokens.count;
-	lane->transport->stats.tokens_held += bounce->tokens.count;
+	lane->worker->stats.fragments += bounce->tokens.count;
+	lane->worker->stats.tokens_held += bounce->tokens.count;
 	np_stat_add(&lane->stats->fragments, bounce->tokens.count);
 	np_stat_add(&lane->stats->tokens_held, bounce->tokens.count);
-	lane->stream.ops->progress(&lane->stream);
+	np_lane_kick(lane);
 
-	np_copy_ref_get(&lane->transport->barrier, &bounce->ref);
+	np_copy_ref_get(&lane->worker->barrier, &bounce->ref);
 	if (bounce->job.count)
 		np_job_submit(&bounce->job, bounce->job.device->ops->copy, &lane->worker->loop,
 			      copy_done);

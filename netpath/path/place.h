@@ -12,11 +12,46 @@
 /* Borrow a bounce buffer to receive into. Returns how many bytes to ask for, or 0. */
 u64 np_place_prepare(struct np_lane *lane);
 
-/* Account for the next @length bytes of the stream, in @pool or else in the bounce buffer. */
-void np_place_add(struct np_lane *lane, struct netpath_region *pool, u64 offset, u64 length);
+/* Walks the stream while the fragments of one receive are added, in order. */
+struct np_placer {
+	struct np_lane *lane;
+	const struct np_device *pool_device;
+	u64 left; /* of the receive, beyond @piece */
+	struct np_piece piece; /* what is left of it */
+	/* Of the piece, and not counted yet. */
+	u32 from_pool;
+	u32 from_host;
+};
+
+void np_placer_start(struct np_placer *placer, struct np_lane *lane,
+		     const struct netpath_region *pool, u64 received);
+void np_placer_add_slowly(struct np_placer *placer, struct netpath_region *pool, u64 offset,
+			  u64 length);
+void np_placer_end(struct np_placer *placer);
+
+/* The next @length bytes lie in @pool, or else in the bounce buffer. Most are one more copy. */
+static inline void np_placer_add(struct np_placer *placer, struct netpath_region *pool, u64 offset,
+				 u64 length)
+{
+	struct np_piece *piece = &placer->piece;
+
+	if (!pool || length > piece->length || piece->type != NP_PIECE_MEMORY ||
+	    np_job_add(&placer->lane->bounce->job,
+		       &(struct np_copy){ pool->buffers, piece->buffer, offset, piece->offset,
+					  length })) {
+		np_placer_add_slowly(placer, pool, offset, length);
+		return;
+	}
+	placer->from_pool += length;
+	piece->offset += length;
+	piece->length -= length;
+}
 
 /* Start placing what was added, and give up lane->bounce. */
 void np_place_submit(struct np_lane *lane);
+
+/* All of the above, for @length bytes at the start of the bounce buffer. */
+void np_place_bounced(struct np_lane *lane, u64 length);
 
 /* Complete the bounce buffers that are placed, in order. */
 void np_place_complete(struct np_lane *lane);

@@ -15,14 +15,14 @@ struct checksum {
 static void hand_back(struct np_lane *lane, struct np_chunk *chunk, int status)
 {
 	np_result_fail(chunk->result, status);
-	lane->stream.ops->chunk_done(&lane->stream, chunk);
+	np_stream_finish(&lane->stream, chunk);
 }
 
 static void checksum_done(struct np_work *work)
 {
 	struct checksum *sum = container_of(work, struct checksum, job.done);
 
-	np_copy_ref_put(&sum->lane->transport->barrier, &sum->ref);
+	np_copy_ref_put(&sum->lane->worker->barrier, &sum->ref);
 	sum->chunk->crc = sum->job.crc;
 	hand_back(sum->lane, sum->chunk, sum->job.result);
 	np_lane_idle(sum->lane);
@@ -67,7 +67,7 @@ static int start_checksum(struct np_lane *lane, struct np_chunk *chunk)
 	sum->job.device = device;
 	sum->job.crc = chunk->crc;
 	lane->busy++;
-	np_copy_ref_get(&lane->transport->barrier, &sum->ref);
+	np_copy_ref_get(&lane->worker->barrier, &sum->ref);
 	np_job_submit(&sum->job, device->ops->checksum, &lane->worker->loop, checksum_done);
 	return 0;
 }
@@ -84,4 +84,5 @@ void np_lane_retire(struct np_lane *lane, u64 position)
 		if (!check || ret)
 			hand_back(lane, chunk, ret);
 	}
+	np_lane_kick(lane);
 }

@@ -5,7 +5,10 @@
 #include "path/path.h"
 
 #define BOUNCE_BYTES MiB
-#define MAX_BOUNCES  16
+
+/* The workers divide these between them, but each gets enough to keep two lanes busy. */
+#define CONTEXT_BOUNCES 16
+#define WORKER_BOUNCES	4
 
 static int add_interface(struct np_transport *transport, const char *name,
 			 struct netpath_error *err)
@@ -46,37 +49,49 @@ static int add_interfaces(struct np_transport *transport, const char *names,
 	return ret;
 }
 
+/* Also closes the device. */
 static void stop_workers(struct np_transport *transport)
 {
+	for (u32 i = 0; i < transport->nr_workers; i++) {
+		np_bounce_pool_free(&transport->workers[i].bounce_pool);
+		np_gather_area_free(&transport->workers[i].gather_area);
+	}
+	/* The workers are idle, but may still watch the device. */
+	np_device_close(&transport->device);
 	for (u32 i = 0; i < transport->nr_workers; i++)
 		np_loop_stop(&transport->workers[i].loop);
+	for (u32 i = 0; i < transport->nr_workers; i++)
+		np_loop_free(&transport->workers[i].loop);
 	free(transport->workers);
 }
 
 static int start_workers(struct np_transport *transport, const struct netpath_ctx_opts *opts,
 			 struct netpath_error *err)
 {
+	u32 nr_bounces = max_u64(CONTEXT_BOUNCES / opts->workers, WORKER_BOUNCES);
 	bool io_uring = !(opts->flags & NETPATH_CTX_NO_IO_URING);
+	int ret = 0;
 
 	transport->workers = calloc(opts->workers, sizeof(struct np_worker));
 	if (!transport->workers)
 		return np_fail_nomem(err);
-	for (u32 i = 0; i < opts->workers; i++) {
+	for (u32 i = 0; i < opts->workers && !ret; i++) {
 		struct np_worker *worker = &transport->workers[i];
-		int ret = np_loop_start(&worker->loop, &transport->lock, io_uring, err);
 
-		if (ret) {
-			stop_workers(transport);
-			return ret;
-		}
+		np_barrier_init(&worker->barrier);
+		np_bounce_pool_init(&worker->bounce_pool, &transport->device, &transport->device,
+				    BOUNCE_BYTES, nr_bounces);
+		ret = np_loop_start(&worker->loop, "netpath", io_uring, err);
+		if (ret)
+			break;
 		transport->nr_workers++;
 		worker->node = NP_NO_NODE;
 		if (transport->nr_interfaces)
 			np_worker_confine(worker,
 					  transport->interfaces[i % transport->nr_interfaces].node);
+		ret = np_bounce_pool_prepare(&worker->bounce_pool, err);
 	}
-	transport->stats.io_uring = np_loop_uses_io_uring(np_control_loop(transport));
-	return 0;
+	return ret;
 }
 
 int np_transport_start(struct np_transport *transport, const struct netpath_ctx_opts *opts,
@@ -89,9 +104,7 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 	transport->send_only = opts->flags & NETPATH_CTX_SEND_ONLY;
 	pthread_mutex_init(&transport->lock, NULL);
 	pthread_cond_init(&transport->lanes_gone, NULL);
-	np_barrier_init(&transport->barrier);
-	np_bounce_pool_init(&transport->bounce_pool, &transport->device, &transport->device,
-			    BOUNCE_BYTES, MAX_BOUNCES);
+	np_tx_nics_init(&transport->tx_nics, &transport->service);
 
 	ret = add_interfaces(transport, opts->interfaces, err) ?:
 		      np_device_open(&transport->device, opts->memory, err);
@@ -99,56 +112,45 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 		return ret;
 	transport->device.export = transport->path->export;
 	transport->device.log = &transport->log;
-	ret = np_bounce_pool_prepare(&transport->bounce_pool, err) ?:
+	ret = start_workers(transport, opts, err) ?:
 		      np_pools_init(&transport->pools, &transport->device, &transport->log, opts,
 				    err);
 	if (ret)
-		goto err_close_device;
-	ret = np_loop_start(&transport->service, &transport->lock, false, err);
+		goto err_stop_workers;
+	transport->pools.lanes = DIV_ROUND_UP(opts->lanes, transport->nr_interfaces ?: 1);
+	ret = np_loop_start(&transport->service, "netpath-service", false, err);
 	if (ret)
 		goto err_free_pools;
-	ret = start_workers(transport, opts, err);
-	if (ret)
-		goto err_stop_service;
 	ret = transport->path->start ? transport->path->start(transport, err) : 0;
 	if (ret)
-		goto err_stop_workers;
+		goto err_stop_service;
 	return 0;
 
-err_stop_workers:
-	stop_workers(transport);
 err_stop_service:
 	np_loop_stop(&transport->service);
+	np_loop_free(&transport->service);
 err_free_pools:
 	np_pools_free(&transport->pools);
-err_close_device:
-	np_bounce_pool_free(&transport->bounce_pool);
-	np_device_close(&transport->device);
+err_stop_workers:
+	stop_workers(transport);
 	return ret;
 }
 
-static void run_free_pools(struct np_call *call)
+static void free_pools(void *pools)
 {
-	np_pools_free(&container_of(call, struct np_transport, free_pools)->pools);
+	np_pools_free(pools);
 }
 
 void np_transport_stop(struct np_transport *transport)
 {
 	if (transport->path->stop)
 		transport->path->stop(transport);
-
 	/* Netlink finds a NIC in the thread's network namespace, and the caller may be in another. */
-	pthread_mutex_lock(&transport->lock);
-	transport->free_pools = (struct np_call){ .run = run_free_pools };
-	np_call_queue(&transport->service, &transport->free_pools);
-	pthread_mutex_unlock(&transport->lock);
+	np_loop_run(&transport->service, free_pools, &transport->pools);
 	np_loop_stop(&transport->service);
-
-	np_bounce_pool_free(&transport->bounce_pool);
-	np_gather_area_free(&transport->gather_area);
-	/* The workers are idle, but may still watch the device. */
-	np_device_close(&transport->device);
 	stop_workers(transport);
+	np_loop_free(&transport->service);
+	np_tx_nics_free(&transport->tx_nics);
 }
 
 int np_transport_check_link(const struct np_transport *transport, const struct np_link *link,
@@ -166,15 +168,72 @@ int np_transport_check_link(const struct np_transport *transport, const struct n
 		link->name);
 }
 
-struct np_worker *np_transport_assign(struct np_transport *transport, int node)
+void np_workers_lock(struct np_transport *transport)
+{
+	for (u32 i = 0; i < transport->nr_workers; i++)
+		np_worker_lock(&transport->workers[i]);
+}
+
+void np_workers_unlock(struct np_transport *transport)
+{
+	for (u32 i = transport->nr_workers; i--;)
+		np_worker_unlock(&transport->workers[i]);
+}
+
+/* In two passes, so that the workers' graces run at the same time. */
+void np_transport_revoke(struct np_transport *transport, const struct netpath_key *key)
+{
+	u32 count = transport->nr_workers;
+	u64 epochs[NP_MAX_WORKERS];
+
+	for (u32 i = 0; i < count; i++) {
+		struct np_worker *worker = &transport->workers[i];
+
+		np_worker_lock(worker);
+		epochs[i] = np_barrier_begin(&worker->barrier, key);
+		np_worker_unlock(worker);
+	}
+	for (u32 i = 0; i < count; i++) {
+		struct np_worker *worker = &transport->workers[i];
+
+		np_worker_lock(worker);
+		np_barrier_wait(&worker->barrier, key, epochs[i], &worker->loop.lock);
+		np_worker_unlock(worker);
+	}
+}
+
+void np_transport_sum_stats(struct np_transport *transport, struct netpath_ctx_stats *sum)
+{
+	for (u32 i = 0; i < transport->nr_workers; i++) {
+		struct np_worker *worker = &transport->workers[i];
+		const struct netpath_ctx_stats *stats = &worker->stats;
+
+		np_worker_lock(worker);
+		sum->tx_bytes += stats->tx_bytes;
+		sum->rx_bytes += stats->rx_bytes;
+		sum->devmem_bytes += stats->devmem_bytes;
+		sum->bounced_bytes += stats->bounced_bytes;
+		sum->fragments += stats->fragments;
+		sum->tokens_held += stats->tokens_held;
+		sum->credit_stalls += stats->credit_stalls;
+		sum->unsteers += stats->unsteers;
+		sum->transfers += stats->transfers;
+		sum->peers += stats->peers;
+		np_worker_unlock(worker);
+	}
+	sum->io_uring = np_loop_uses_io_uring(&transport->workers->loop);
+}
+
+struct np_worker *np_transport_assign(struct np_transport *transport, int node,
+				      const struct np_worker *home)
 {
 	struct np_worker *best = transport->workers;
 	u64 best_cost = UINT64_MAX;
 
-	/* From the end, since the first worker has the control connections too. */
 	for (u32 i = transport->nr_workers; i--;) {
 		struct np_worker *worker = &transport->workers[i];
-		u64 cost = (u64)np_worker_is_far(worker, node) << 32 | worker->nr_lanes;
+		u64 cost = (u64)np_worker_is_far(worker, node) << 32 | worker->nr_lanes << 1 |
+			   (worker != home);
 
 		if (cost < best_cost) {
 			best = worker;

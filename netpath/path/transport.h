@@ -4,10 +4,8 @@
 #define NP_TRANSPORT_H
 
 #include "base/shared_stats.h"
-#include "memory/barrier.h"
 #include "nic/pool.h"
-#include "path/bounce.h"
-#include "path/devmem/gather.h"
+#include "nic/tx_binding.h"
 #include "path/worker.h"
 
 struct np_interface {
@@ -27,24 +25,23 @@ struct np_transport {
 	struct np_interface interfaces[NETPATH_MAX_INTERFACES];
 	u32 nr_interfaces; /* 0: whichever routes to the peer */
 
-	/* Guards all below, and everything else in the context but @pools. */
-	pthread_mutex_t lock;
-	struct np_worker *workers; /* the first also runs the control connections */
+	struct np_worker *workers;
 	u32 nr_workers;
 	struct np_loop service; /* for calls that block */
-	struct np_call free_pools; /* its last */
-	struct np_barrier barrier;
-	struct np_bounce_pool bounce_pool;
-	struct np_gather_area gather_area;
-	struct netpath_ctx_stats stats;
+	struct np_tx_nics tx_nics;
+	struct np_pools pools;
+
+	/*
+	 * For setting up and tearing down, and never for payload. It guards the workers' loads,
+	 * which pools they use, what follows, and the context's lists. It nests inside all others.
+	 */
+	pthread_mutex_t lock;
 	struct np_shared_stats shared_stats;
 	u32 nr_lanes;
 	pthread_cond_t lanes_gone;
-
-	struct np_pools pools; /* has its own lock, which nests outside @lock */
 };
 
-/* @opts has its defaults filled in. Both are called without the lock. */
+/* @opts has its defaults filled in. All of these are called with no lock held. */
 int np_transport_start(struct np_transport *transport, const struct netpath_ctx_opts *opts,
 		       struct netpath_error *err);
 void np_transport_stop(struct np_transport *transport);
@@ -53,22 +50,21 @@ void np_transport_stop(struct np_transport *transport);
 int np_transport_check_link(const struct np_transport *transport, const struct np_link *link,
 			    struct netpath_error *err);
 
-/* The least loaded worker, on @node if possible. It counts one more lane. */
-struct np_worker *np_transport_assign(struct np_transport *transport, int node);
+/* Hold every worker still. No worker may call this. */
+void np_workers_lock(struct np_transport *transport);
+void np_workers_unlock(struct np_transport *transport);
 
-static inline void np_transport_count(struct np_transport *transport, bool sent, u64 bytes,
-				      bool devmem, bool bounced)
-{
-	struct netpath_ctx_stats *stats = &transport->stats;
+/* Wait until no worker touches memory under @key, which has been revoked. */
+void np_transport_revoke(struct np_transport *transport, const struct netpath_key *key);
 
-	*(sent ? &stats->tx_bytes : &stats->rx_bytes) += bytes;
-	stats->devmem_bytes += devmem ? bytes : 0;
-	stats->bounced_bytes += bounced ? bytes : 0;
-}
+/* Add the workers' counters to @sum. */
+void np_transport_sum_stats(struct np_transport *transport, struct netpath_ctx_stats *sum);
 
-static inline struct np_loop *np_control_loop(struct np_transport *transport)
-{
-	return &transport->workers[0].loop;
-}
+/*
+ * Under the transport's lock: the least loaded worker, on @node if possible. It counts one
+ * more lane. @home, which runs the lane's session, wins a tie.
+ */
+struct np_worker *np_transport_assign(struct np_transport *transport, int node,
+				      const struct np_worker *home);
 
 #endif

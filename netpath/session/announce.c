@@ -2,19 +2,39 @@
 /* Choosing which transfer goes next, and cutting it into chunks. */
 #include "session/internal.h"
 
-/* Unanswered reads: enough to fill the lanes, and no more to be stuck behind. */
-#define READ_AHEAD (8 * MiB)
-
 /* The last queue is for what needs no lane, and keeps notifications in order. */
 #define CONTROL_QUEUE (NP_QUEUES - 1)
 
+static u32 size_class_of(const struct np_transfer *transfer)
+{
+	u32 size_class = 0;
+
+	for (u64 bound = 64 * KiB; transfer->length > bound && size_class < NP_SIZE_CLASSES - 1;
+	     bound *= 16)
+		size_class++;
+	return size_class;
+}
+
+static bool needs_tx_lane(const struct np_transfer *transfer)
+{
+	return transfer->kind == NP_WRITE && !transfer->fits_inline;
+}
+
+void np_announce_dequeue(struct np_session *session, struct np_transfer *transfer)
+{
+	list_del(&transfer->queued);
+	if (needs_tx_lane(transfer))
+		session->backlog -= transfer->uncut;
+	transfer->uncut = 0;
+}
+
 void np_announce_enqueue(struct np_session *session, struct np_transfer *transfer)
 {
-	u32 queue = 0;
+	u32 queue = size_class_of(transfer);
 
-	for (u64 bound = 64 * KiB; transfer->length > bound && queue < NP_SIZE_CLASSES - 1;
-	     bound *= 16)
-		queue++;
+	transfer->uncut = transfer->length;
+	if (needs_tx_lane(transfer))
+		session->backlog += transfer->uncut;
 	if (transfer->kind == NP_READ)
 		queue += NP_SIZE_CLASSES;
 	if (transfer->kind == NP_NOTIFY || transfer->fits_inline)
@@ -69,8 +89,8 @@ static int put_chunk(struct np_session *session, struct np_transfer *transfer,
 
 	start = np_message_begin(at, lane ? NP_MSG_WRITE : NP_MSG_READ,
 				 transfer->checksummed ? NP_FLAG_CHECKSUM : 0, transfer->op.slot);
-	if (lane)
-		np_put(at, lane->index, 1);
+	np_put(at, lane ? lane->index : size_class_of(transfer), 1);
+	np_put(at, transfer->op.next_number, 4);
 	chunk = cut_chunk(transfer, at);
 	if (!chunk) {
 		*at = start;
@@ -78,13 +98,16 @@ static int put_chunk(struct np_session *session, struct np_transfer *transfer,
 	}
 	np_message_end(start, *at);
 
+	transfer->uncut -= chunk->length;
 	if (lane) {
+		session->backlog -= chunk->length;
 		chunk->must_send = true;
-		np_session_lane_append(lane, chunk);
+		np_session_lane_commit(lane, chunk);
 	} else {
-		list_add_tail(&chunk->node, &initiator->reads);
+		list_add_tail(&chunk->node, &transfer->asked);
 		initiator->reads_weight += NP_CHUNK_WEIGHT(chunk->nr_segments);
 		initiator->reads_bytes += chunk->length;
+		np_credit_expect(session);
 	}
 	return 0;
 }
@@ -101,7 +124,8 @@ static void put_inline(struct np_transfer *transfer, u8 **at)
 		np_put_bytes(at, np_region_addr(range->region) + range->local_offset,
 			     range->length);
 	np_message_end(start, *at);
-	np_result_add(&transfer->op.result, transfer->length, false, true);
+	transfer->op.result.bytes = transfer->length;
+	transfer->op.result.bounced_bytes = transfer->length;
 	transfer->next_range = transfer->nr_ranges;
 }
 
@@ -115,11 +139,16 @@ static bool can_proceed(struct np_session *session, const struct np_transfer *tr
 		return false;
 	if (transfer->kind == NP_NOTIFY || transfer->fits_inline)
 		return true;
+	/*
+	 * Asking costs only descriptors, and the target lets small replies pass large ones. So
+	 * reads run as far ahead as the window allows, but large ones leave room in it.
+	 */
 	if (transfer->kind == NP_READ)
-		return initiator->reads_bytes < READ_AHEAD &&
-		       initiator->reads_weight + NP_CHUNK_WEIGHT(NP_MAX_CHUNK_RANGES) <= NP_WINDOW;
+		return initiator->reads_weight + (size_class_of(transfer) ? 4ULL : 1ULL) *
+							 NP_CHUNK_WEIGHT(NP_MAX_CHUNK_RANGES) <=
+		       np_read_window(session);
 	/* Even an empty write waits for the lanes, so that it settles the path. */
-	*lane = np_session_lane_pick(session);
+	*lane = np_session_lane_pick(session, size_class_of(transfer));
 	return *lane;
 }
 

@@ -1,32 +1,59 @@
 // SPDX-License-Identifier: MIT
-/* How much a receiver grants, and when it is worth a message. */
+/*
+ * Credit, from both ends.
+ *
+ * A receiver's path grants what the lane's chunks need, what waits at the sender
+ * (BACKLOG), and standing credit for twice the lane's largest burst, as far as its pool
+ * affords each. So a warm lane sends at once, and keeps a round trip's worth in flight.
+ *
+ * A grant is never taken back. But a sender whose lane has been idle for IDLE_MS gives back
+ * what it holds (RELEASE), and the burst is forgotten.
+ */
 #include "session/internal.h"
 
-/* Granted ahead of demand, so that a small write does not wait a round trip. */
+/* Standing credit of a lane that is cold, so that a small write waits for no round trip. */
 #define ALLOWANCE (64 * KiB)
 
-static u32 lanes_in_pool(const struct np_session_lane *lane)
+#define IDLE_MS 2000
+
+/* The receiver's path */
+
+/*
+ * The kernel counts bytes, not credit. Charges yet to come can only make the
+ * sender stop earlier, so only a release lowers this.
+ */
+static void tell_kernel(const struct np_stream *stream, bool released)
 {
-	const struct np_session *session = lane->session;
-	u32 count = 0;
+	u64 bytes = stream->cursor.bytes + stream->limit - stream->cursor.credit;
 
-	for (u32 i = 0; i < session->nr_lanes; i++) {
-		const struct np_stream *other = session->lanes[NP_RX][i].stream;
-
-		count += other && other->share.budget == lane->stream->share.budget;
-	}
-	return count;
+	if (stream->granted_bytes && (released || bytes > *stream->granted_bytes))
+		__atomic_store_n(stream->granted_bytes, bytes, __ATOMIC_SEQ_CST);
 }
 
-static u64 affordable_limit(const struct np_session_lane *lane)
+void np_credit_pull(struct np_stream *stream)
 {
-	const struct np_stream *stream = lane->stream;
-	/* Without room to spare, only about what the lane's floor covers anyway. */
-	u64 allowance = np_budget_is_roomy(stream->share.budget) ? ALLOWANCE : 2ULL * stream->mss;
+	u64 released = stream->terms.released;
 
-	return min_u64(stream->demand + allowance,
-		       stream->cursor.credit +
-			       np_share_affords(&stream->share, lanes_in_pool(lane)));
+	if (!stream->share.budget) {
+		stream->limit = NP_UNLIMITED;
+		return;
+	}
+	stream->mss = stream->share.mss;
+	if (released == stream->released)
+		return;
+	stream->limit -= released - stream->released;
+	stream->released = released;
+	stream->burst = 0;
+	tell_kernel(stream, true);
+}
+
+static u64 wanted_limit(struct np_stream *stream, const struct np_offer *offer)
+{
+	u64 expected = stream->terms.expected;
+
+	stream->burst = max_u64(stream->burst, np_stream_backlog(stream) + expected);
+	return stream->demand + expected +
+	       min_u64(max_u64(2 * stream->burst, ALLOWANCE), offer->standing);
 }
 
 /*
@@ -37,64 +64,183 @@ static u64 affordable_limit(const struct np_session_lane *lane)
 static u64 worthwhile_limit(const struct np_stream *stream, u64 limit)
 {
 	u64 used = stream->cursor.credit;
+	u64 step = max_u64(min_u64((limit - used) / 4, 256 * KiB), 8ULL * stream->mss);
 
 	if (limit <= stream->limit)
 		return stream->limit;
-	if (limit - stream->limit >= max_u64((limit - used) / 4, 8ULL * stream->mss) ||
-	    stream->limit - used <= stream->mss + stream->mss / 8)
+	if (limit - stream->limit >= step || stream->limit - used <= stream->mss + stream->mss / 8)
 		return limit;
 	return limit >= stream->demand ? max_u64(stream->demand, stream->limit) : stream->limit;
 }
 
-/*
- * The kernel counts bytes, not credit. Charges yet to come can only make the
- * sender stop earlier. A grant once given is never taken back.
- */
-static void tell_kernel(const struct np_stream *stream)
+bool np_credit_grant(struct np_stream *stream)
 {
-	u64 bytes = stream->cursor.bytes + stream->limit - stream->cursor.credit;
+	/* The session says this when it attaches the stream. */
+	u32 nr_siblings = stream->terms.nr_siblings;
+	u64 used = stream->cursor.credit, limit;
+	struct np_offer offer;
 
-	if (stream->granted_bytes && bytes > *stream->granted_bytes)
-		__atomic_store_n(stream->granted_bytes, bytes, __ATOMIC_SEQ_CST);
+	if (!stream->mss || !nr_siblings)
+		return false;
+	np_share_review(&stream->share, stream->limit - used);
+	do {
+		offer = np_share_offer(&stream->share, nr_siblings);
+		limit = worthwhile_limit(stream,
+					 min_u64(wanted_limit(stream, &offer), used + offer.most));
+		if (limit == stream->limit)
+			return false;
+	} while (!np_share_accept(&stream->share, &offer, limit - used));
+	stream->limit = limit;
+	/* Before the session hears of it, or a prompt sender would be dropped. */
+	tell_kernel(stream, false);
+	stream->report.granted = limit + stream->released;
+	return true;
 }
 
-static bool grant(struct np_session_lane *lane)
-{
-	struct np_stream *stream = lane->stream;
-	bool granted;
-	u64 limit;
+/* The receiver's session */
 
-	if (!stream->share.budget)
-		return false;
-	np_share_review(&stream->share, stream->limit - stream->cursor.credit);
-	limit = worthwhile_limit(stream, affordable_limit(lane));
-	granted = limit > stream->limit;
-	if (granted) {
-		stream->limit = lane->limit = limit;
-		np_share_charge(&stream->share, limit - stream->cursor.credit);
-		/* Before the message is even written, or a prompt sender would be dropped. */
-		tell_kernel(stream);
-		np_stream_show_credit(stream);
+void np_credit_count_siblings(struct np_session *session)
+{
+	const struct np_session_lane *lanes = session->lanes[NP_RX];
+
+	for (u32 i = 0; i < session->nr_lanes; i++) {
+		struct np_stream *stream = lanes[i].stream;
+		u32 count = 0;
+
+		for (u32 j = 0; stream && j < session->nr_lanes; j++)
+			count += lanes[j].stream &&
+				 lanes[j].stream->share.budget == stream->share.budget;
+		if (stream)
+			stream->terms.nr_siblings = count;
 	}
-	return granted;
+}
+
+/* Our own reads are known here a round trip before the peer could tell of them. */
+void np_credit_expect(struct np_session *session)
+{
+	u64 expected = max_u64(session->their_backlog, session->initiator.reads_bytes);
+
+	expected = DIV_ROUND_UP(expected, session->nr_lanes);
+	for (u32 i = 0; i < session->nr_lanes; i++) {
+		struct np_session_lane *lane = &session->lanes[NP_RX][i];
+
+		if (lane->stream && lane->mss &&
+		    atomic_exchange(&lane->stream->terms.expected, expected) < expected)
+			session->ops->kick(session, lane->stream);
+	}
+}
+
+const char *np_on_backlog(struct np_session *session, struct np_message *message)
+{
+	/* Far beyond any pool, and far from overflowing. */
+	session->their_backlog = min_u64(np_get(&message->body, 8), 1ULL << 48);
+	np_credit_expect(session);
+	return message->body.bad ? "it is malformed" : NULL;
+}
+
+static u64 spare_credit(const struct np_session_lane *lane)
+{
+	return lane->mss ? lane->limit - min_u64(lane->limit, lane->released + lane->demand) : 0;
+}
+
+const char *np_on_release(struct np_session *session, struct np_message *message)
+{
+	u64 amount = np_get(&message->body, 8);
+	struct np_session_lane *lane;
+
+	if (message->body.bad || message->slot >= session->nr_lanes)
+		return "it is malformed";
+	lane = &session->lanes[NP_RX][message->slot];
+	if (!amount || amount > spare_credit(lane))
+		return "it gives back credit that the lane does not have to spare";
+	lane->released += amount;
+	lane->stream->terms.released = lane->released;
+	session->ops->kick(session, lane->stream);
+	return NULL;
 }
 
 bool np_credit_put(struct np_session_lane *lane, u8 **at)
 {
-	bool window_moved = lane->weight_retired - lane->weight_reported >= NP_WINDOW / 4;
+	u64 limit = lane->mss ? lane->stream->report.granted : NP_UNLIMITED;
 	u8 *start;
 
-	lane->credit_stale = false;
-	if (!grant(lane) && !window_moved && !lane->report_due)
+	if (limit == lane->limit && !lane->report_due &&
+	    lane->weight_retired - lane->weight_reported < NP_WINDOW / 4)
 		return false;
 	lane->report_due = false;
+	lane->limit = limit;
 	lane->weight_reported = lane->weight_retired;
-	lane->received_reported = lane->stream->cursor.bytes;
+	lane->received_reported = lane->stream->report.moved;
 
 	start = np_message_begin(at, NP_MSG_CREDIT, 0, lane->index);
 	np_put(at, lane->limit, 8);
 	np_put(at, lane->weight_reported, 8);
 	np_put(at, lane->received_reported, 8);
+	np_message_end(start, *at);
+	return true;
+}
+
+/* The sender's session */
+
+const char *np_on_credit(struct np_session *session, struct np_message *message)
+{
+	u64 limit = np_get(&message->body, 8);
+	u64 weight_retired = np_get(&message->body, 8);
+	u64 received = np_get(&message->body, 8);
+	struct np_session_lane *lane;
+
+	if (message->body.bad || message->slot >= session->nr_lanes)
+		return "it is malformed";
+	lane = &session->lanes[NP_TX][message->slot];
+	if (!lane->ready || limit < lane->limit || weight_retired < lane->weight_retired ||
+	    weight_retired > lane->weight_committed || received < lane->received_reported ||
+	    received > lane->committed)
+		return "it takes back credit, or reports what was never sent";
+	lane->limit = limit;
+	lane->weight_retired = weight_retired;
+	lane->received_reported = received;
+	np_session_lane_apply_terms(lane);
+	return NULL;
+}
+
+/* The receiver counts what it was told down with each chunk, so a steady flow needs few. */
+bool np_credit_put_backlog(struct np_session *session, u8 **at)
+{
+	u64 backlog = session->backlog, told = session->backlog_told;
+	bool credited = false;
+	u8 *start;
+
+	if (backlog <= told + told / 4 + ALLOWANCE && told <= backlog + ALLOWANCE)
+		return false;
+	for (u32 i = 0; i < session->nr_lanes; i++)
+		credited |= session->lanes[NP_TX][i].mss != 0;
+	if (!credited)
+		return false;
+	session->backlog_told = backlog;
+	start = np_message_begin(at, NP_MSG_BACKLOG, 0, 0);
+	np_put(at, backlog, 8);
+	np_message_end(start, *at);
+	return true;
+}
+
+bool np_credit_is_hoarded(const struct np_session_lane *lane)
+{
+	return spare_credit(lane) > 2 * ALLOWANCE;
+}
+
+bool np_credit_put_release(struct np_session_lane *lane, u8 **at)
+{
+	u64 amount;
+	u8 *start;
+
+	if (lane->idle_ms < IDLE_MS || !np_credit_is_hoarded(lane))
+		return false;
+	amount = spare_credit(lane) - ALLOWANCE;
+	lane->released += amount;
+	lane->idle_ms = 0;
+	np_session_lane_apply_terms(lane);
+	start = np_message_begin(at, NP_MSG_RELEASE, 0, lane->index);
+	np_put(at, amount, 8);
 	np_message_end(start, *at);
 	return true;
 }

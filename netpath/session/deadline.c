@@ -12,6 +12,15 @@ bool np_session_is_busy(const struct np_session *session)
 		session->messages.partial || !list_empty(&session->initiator.transfers));
 }
 
+bool np_session_needs_ticks(const struct np_session *session)
+{
+	bool hoards = false;
+
+	for (u32 i = 0; i < session->nr_lanes; i++)
+		hoards |= np_credit_is_hoarded(&session->lanes[NP_TX][i]);
+	return np_session_is_busy(session) || (hoards && !session->over);
+}
+
 static u32 stall(u32 *stalled_ms, u64 *mark, u64 progress, bool waiting, u32 elapsed_ms)
 {
 	*stalled_ms = waiting && progress == *mark ? *stalled_ms + elapsed_ms : 0;
@@ -21,19 +30,23 @@ static u32 stall(u32 *stalled_ms, u64 *mark, u64 progress, bool waiting, u32 ela
 
 static u32 tick_lane(struct np_session_lane *lane, u32 elapsed_ms)
 {
-	const struct np_stream *stream = lane->stream;
-	u64 progress = stream->cursor.bytes + stream->retired;
+	const struct np_stream_report *report = &lane->stream->report;
+	u64 moved = report->moved, retired = report->retired;
+	u64 progress = moved + retired;
+	bool waiting = retired < lane->committed;
 
 	if (lane->direction == NP_TX) {
 		progress += lane->received_reported;
+		lane->idle_ms = waiting ? 0 : min_u64((u64)lane->idle_ms + elapsed_ms, UINT32_MAX);
 	} else {
 		/* The sender cannot see progress that is hidden in socket buffers. */
-		lane->report_due = lane->received_reported != stream->cursor.bytes;
+		lane->report_due = lane->received_reported != moved;
 		/* Pages that other lanes held may be free by now. */
-		lane->credit_stale = true;
+		if (lane->mss)
+			lane->session->ops->kick(lane->session, lane->stream);
 	}
-	return stall(&lane->stalled_ms, &lane->mark, progress, !list_empty(&stream->chunks),
-		     elapsed_ms);
+	lane->session->activity += progress != lane->mark;
+	return stall(&lane->stalled_ms, &lane->mark, progress, waiting, elapsed_ms);
 }
 
 static u32 tick_opening(struct np_session *session, u32 elapsed_ms)
@@ -67,9 +80,8 @@ void np_session_tick(struct np_session *session, u32 elapsed_ms)
 
 	if (session->over)
 		return;
-	stalled_ms = stall(&session->stalled_ms, &session->mark, session->activity,
-			   np_session_is_busy(session), elapsed_ms);
-	stalled_ms = max_u64(stalled_ms, tick_opening(session, elapsed_ms));
+	session->hurried_ms -= min_u64(session->hurried_ms, elapsed_ms);
+	stalled_ms = tick_opening(session, elapsed_ms);
 	for (int direction = NP_TX; direction <= NP_RX; direction++) {
 		for (u32 i = 0; i < session->nr_lanes; i++) {
 			struct np_session_lane *lane = &session->lanes[direction][i];
@@ -77,10 +89,13 @@ void np_session_tick(struct np_session *session, u32 elapsed_ms)
 			if (!lane->stream)
 				continue;
 			stalled_ms = max_u64(stalled_ms, tick_lane(lane, elapsed_ms));
-			if (lane->stalled_ms && lane->stream->stall_cause)
-				cause = lane->stream->stall_cause;
+			if (lane->stalled_ms && !cause)
+				cause = lane->stream->report.stall_cause;
 		}
 	}
+	stall(&session->stalled_ms, &session->mark, session->activity, np_session_is_busy(session),
+	      elapsed_ms);
+	stalled_ms = max_u64(stalled_ms, session->stalled_ms);
 	/* A message may crawl in for longer than its sender waits. */
 	session->messages.ack_due |= session->messages.partial && !session->stalled_ms;
 	session->ops->wake(session);

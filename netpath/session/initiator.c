@@ -8,7 +8,6 @@
 void np_initiator_init(struct np_initiator *initiator)
 {
 	list_init(&initiator->transfers);
-	list_init(&initiator->reads);
 	for (u32 i = 0; i < NP_QUEUES; i++)
 		list_init(&initiator->queues[i]);
 	for (u32 slot = NP_MAX_TRANSFERS; slot--;)
@@ -19,6 +18,7 @@ void np_session_submit(struct np_session *session, struct np_transfer *transfer)
 {
 	transfer->op.checksummed = transfer->checksummed;
 	list_init(&transfer->op.urgent);
+	list_init(&transfer->asked);
 	list_add_tail(&transfer->node, &session->initiator.transfers);
 	np_announce_enqueue(session, transfer);
 }
@@ -49,7 +49,7 @@ static void complete(struct np_session *session, struct np_transfer *transfer)
 	int status;
 
 	list_del(&transfer->node);
-	list_del(&transfer->queued);
+	np_announce_dequeue(session, transfer);
 	list_del(&transfer->op.urgent);
 	if (transfer->opened) {
 		initiator->slots[transfer->op.slot] = NULL;
@@ -85,7 +85,7 @@ void np_initiator_advance(struct np_session *session, struct np_operation *op)
 		if (!op->nr_chunks)
 			complete(session, transfer);
 	} else if (wants_cancel(transfer)) {
-		list_del(&transfer->queued);
+		np_announce_dequeue(session, transfer);
 		np_operation_urge(session, op);
 	} else if (wants_end(transfer)) {
 		np_operation_urge(session, op);
@@ -137,38 +137,52 @@ void np_session_cancel(struct np_session *session, struct np_transfer *transfer)
 	np_initiator_advance(session, &transfer->op);
 }
 
-static struct np_chunk *take_read(struct np_initiator *initiator)
+static void take_asked(struct np_initiator *initiator, struct np_chunk *chunk)
 {
-	struct np_chunk *chunk = list_pop(&initiator->reads, struct np_chunk, node);
-
-	if (chunk) {
-		initiator->reads_weight -= NP_CHUNK_WEIGHT(chunk->nr_segments);
-		initiator->reads_bytes -= chunk->length;
-	}
-	return chunk;
+	list_del(&chunk->node);
+	initiator->reads_weight -= NP_CHUNK_WEIGHT(chunk->nr_segments);
+	initiator->reads_bytes -= chunk->length;
 }
 
-/* Reads are answered in the order in which they were asked. */
+/* The chunks of one read are answered in order. */
+static struct np_chunk *find_asked(struct np_session *session, struct np_message *message)
+{
+	struct np_transfer *transfer = session->initiator.slots[message->slot];
+	u32 number = np_get(&message->body, 4);
+	struct np_chunk *chunk;
+
+	if (!transfer || message->body.bad)
+		return NULL;
+	chunk = list_first(&transfer->asked, struct np_chunk, node);
+	return chunk && chunk->number == number ? chunk : NULL;
+}
+
 const char *np_on_read_data(struct np_session *session, struct np_message *message)
 {
-	struct np_chunk *chunk = list_first(&session->initiator.reads, struct np_chunk, node);
+	u32 index = np_get(&message->body, 1);
+	struct np_chunk *chunk = find_asked(session, message);
 	struct np_session_lane *lane;
 	const char *fault;
 
 	if (!chunk)
-		return "nothing was being read";
-	fault = np_session_lane_admit(session, message->slot, chunk->nr_segments, &lane);
-	if (!fault)
-		np_session_lane_append(lane, take_read(&session->initiator));
-	return fault;
+		return "that chunk was not being read";
+	fault = np_session_lane_admit(session, index, chunk->nr_segments, &lane);
+	if (fault)
+		return fault;
+	take_asked(&session->initiator, chunk);
+	np_session_lane_commit(lane, chunk);
+	session->ops->wake(session);
+	return NULL;
 }
 
 const char *np_on_read_skip(struct np_session *session, struct np_message *message)
 {
-	struct np_chunk *chunk = take_read(&session->initiator);
+	struct np_chunk *chunk = find_asked(session, message);
 
 	if (!chunk)
-		return "nothing was being read";
+		return "that chunk was not being read";
+	take_asked(&session->initiator, chunk);
+	np_credit_expect(session);
 	/* The target's answer will say why, and replaces this. */
 	np_result_fail(chunk->result, -EREMOTEIO);
 	np_chunk_finish(session, chunk);
@@ -206,9 +220,18 @@ void np_initiator_abort(struct np_session *session)
 {
 	struct np_initiator *initiator = &session->initiator;
 	struct np_transfer *transfer, *next;
+	struct list_head asked;
 	struct np_chunk *chunk;
 
-	while ((chunk = take_read(initiator))) {
+	/* Finishing its last chunk completes a transfer, so they are collected first. */
+	list_init(&asked);
+	list_for_each_entry(transfer, &initiator->transfers, node) {
+		while ((chunk = list_first(&transfer->asked, struct np_chunk, node))) {
+			take_asked(initiator, chunk);
+			list_add_tail(&chunk->node, &asked);
+		}
+	}
+	while ((chunk = list_pop(&asked, struct np_chunk, node))) {
 		np_result_fail(chunk->result, session->error.code);
 		np_chunk_finish(session, chunk);
 	}

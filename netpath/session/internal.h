@@ -20,6 +20,11 @@ static inline struct np_operation *np_operation_of(const struct np_chunk *chunk)
 	return container_of(chunk->result, struct np_operation, result);
 }
 
+static inline u64 np_read_window(const struct np_session *session)
+{
+	return (u64)NP_WINDOW * session->nr_lanes;
+}
+
 /* session.c */
 struct np_chunk *np_chunk_new(struct np_operation *op, u32 capacity);
 /* Frees the chunk, and lets its transfer move on. */
@@ -27,20 +32,22 @@ void np_chunk_finish(struct np_session *session, struct np_chunk *chunk);
 void np_operation_urge(struct np_session *session, struct np_operation *op);
 
 /* lane.c */
-np_handler np_on_want_lanes, np_on_lane_ready, np_on_credit;
+np_handler np_on_want_lanes, np_on_lane_ready;
 bool np_lanes_put(struct np_session *session, u8 **at);
-/* The lane that should get the next chunk, or NULL if all have enough to do. */
-struct np_session_lane *np_session_lane_pick(struct np_session *session);
-/* The lane that the peer announces a chunk of @nr_ranges on, if it may. */
+/* The lane that should get the next chunk of a class, or NULL if all have enough to do. */
+struct np_session_lane *np_session_lane_pick(struct np_session *session, u32 size_class);
+/* The lane that the peer commits a chunk of @nr_ranges to, if it may. */
 const char *np_session_lane_admit(struct np_session *session, u32 index, u32 nr_ranges,
 				  struct np_session_lane **lane);
 bool np_session_lane_has_room(const struct np_session_lane *lane, u32 nr_ranges);
-void np_session_lane_append(struct np_session_lane *lane, struct np_chunk *chunk);
+/* The chunk is the path's from now on. */
+void np_session_lane_commit(struct np_session_lane *lane, struct np_chunk *chunk);
+void np_session_lane_apply_terms(struct np_session_lane *lane);
 
 /* Whether a lane for sending can take payload. */
 static inline bool np_session_lane_is_open(const struct np_session_lane *lane)
 {
-	return lane->ready && lane->stream && !lane->probe_wanted && !lane->stream->proving;
+	return lane->ready && lane->stream && !lane->probe_wanted && !lane->stream->report.proving;
 }
 
 /* probe.c */
@@ -51,8 +58,17 @@ bool np_probe_put_answer(struct np_session_lane *lane, u8 **at);
 void np_probe_retired(struct np_session_lane *lane, struct np_chunk *chunk);
 void np_probe_free(struct np_session_lane *lane);
 
-/* credit.c */
+/* credit.c. The first two run on the path's side. */
+void np_credit_pull(struct np_stream *stream);
+bool np_credit_grant(struct np_stream *stream);
+np_handler np_on_credit, np_on_backlog, np_on_release;
+void np_credit_count_siblings(struct np_session *session);
+/* What is on its way to the receiving lanes has changed. */
+void np_credit_expect(struct np_session *session);
 bool np_credit_put(struct np_session_lane *lane, u8 **at);
+bool np_credit_put_backlog(struct np_session *session, u8 **at);
+bool np_credit_is_hoarded(const struct np_session_lane *lane);
+bool np_credit_put_release(struct np_session_lane *lane, u8 **at);
 
 /* initiator.c */
 np_handler np_on_read_data, np_on_read_skip, np_on_stop, np_on_done;
@@ -63,6 +79,8 @@ void np_initiator_abort(struct np_session *session);
 
 /* announce.c */
 void np_announce_enqueue(struct np_session *session, struct np_transfer *transfer);
+/* Announce no more of it. */
+void np_announce_dequeue(struct np_session *session, struct np_transfer *transfer);
 bool np_announce_put(struct np_session *session, u32 queue, u8 **at);
 
 /* message.c */
@@ -73,7 +91,7 @@ bool np_messages_put_ack(struct np_session *session, u8 **at);
 /* target.c */
 np_handler np_on_write, np_on_write_inline, np_on_read, np_on_end, np_on_cancel;
 bool np_target_put_urgent(struct np_session *session, struct np_operation *op, u8 **at);
-bool np_target_put_reply(struct np_session *session, u8 **at);
+bool np_target_put_reply(struct np_session *session, u32 size_class, u8 **at);
 void np_target_advance(struct np_session *session, struct np_operation *op);
 void np_target_abort(struct np_session *session);
 

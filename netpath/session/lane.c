@@ -3,54 +3,42 @@
 #include "session/internal.h"
 
 /*
- * How far announcements run ahead of a lane. That is what a small transfer can
- * be stuck behind, but also all that the receiver can grant against.
+ * A chunk is committed to a lane as late as can be, since from then on nothing can pass it.
+ * The socket and the credit are what cover the round trip. This covers only the time that a
+ * lane takes to ask for more, and is given up for HURRY_MS when a small transfer waits behind it.
  */
-#define LOOKAHEAD	   (2 * MiB)
-#define CREDITED_LOOKAHEAD (4 * MiB)
+#define LOOKAHEAD (2 * MiB)
+#define HURRY_MS  1000
 
 #define MIN_MSS 64
 
-static void stream_progress(struct np_stream *stream)
+void np_session_update(struct np_session *session, enum np_direction direction, u32 index,
+		       struct list_head *finished)
 {
-	struct np_session_lane *lane = stream->owner;
+	struct np_session_lane *lane = &session->lanes[direction][index];
+	struct np_chunk *chunk;
 
-	lane->session->activity++;
-	lane->credit_stale = lane->direction == NP_RX;
-	lane->session->ops->wake(lane->session);
-}
-
-static void stream_chunk_done(struct np_stream *stream, struct np_chunk *chunk)
-{
-	struct np_session_lane *lane = stream->owner;
-
-	if (chunk->held) {
-		chunk->held = false;
-		return;
+	while ((chunk = list_pop(finished, struct np_chunk, node))) {
+		lane->weight_finished += NP_CHUNK_WEIGHT(chunk->nr_segments);
+		if (direction == NP_RX)
+			lane->weight_retired = lane->weight_finished;
+		session->activity++;
+		if (chunk->is_probe)
+			np_probe_retired(lane, chunk);
+		else
+			np_chunk_finish(session, chunk);
 	}
-	lane->weight_finished += NP_CHUNK_WEIGHT(chunk->nr_segments);
-	if (lane->direction == NP_RX)
-		lane->weight_retired = lane->weight_finished;
-	stream_progress(stream);
-	if (chunk->is_probe)
-		np_probe_retired(lane, chunk);
-	else
-		np_chunk_finish(lane->session, chunk);
+	session->ops->wake(session);
 }
-
-static const struct np_stream_ops stream_ops = {
-	.progress = stream_progress,
-	.chunk_done = stream_chunk_done,
-};
 
 /* The receiver's terms can arrive before the sender's end of the lane is up. */
-static void apply_terms(struct np_session_lane *lane)
+void np_session_lane_apply_terms(struct np_session_lane *lane)
 {
 	struct np_session *session = lane->session;
 
 	if (lane->stream) {
-		lane->stream->mss = lane->mss;
-		lane->stream->limit = lane->limit;
+		lane->stream->terms.mss = lane->mss;
+		lane->stream->terms.limit = lane->limit - lane->released;
 		session->ops->kick(session, lane->stream);
 	}
 	session->ops->wake(session);
@@ -62,14 +50,14 @@ void np_session_attach(struct np_session *session, enum np_direction direction, 
 	struct np_session_lane *lane = &session->lanes[direction][index];
 
 	lane->stream = stream;
-	stream->ops = &stream_ops;
-	stream->owner = lane;
 	if (direction == NP_RX) {
 		lane->mss = stream->share.budget ? stream->share.mss : 0;
 		lane->limit = lane->mss ? 0 : NP_UNLIMITED;
+		np_credit_count_siblings(session);
+		np_credit_expect(session);
 	}
 	session->activity++;
-	apply_terms(lane);
+	np_session_lane_apply_terms(lane);
 }
 
 void np_session_detach(struct np_session *session, enum np_direction direction, u32 index)
@@ -120,28 +108,7 @@ const char *np_on_lane_ready(struct np_session *session, struct np_message *mess
 	lane->probe_wanted = np_get(&message->body, 1) & NP_WANTS_PROBE;
 	lane->mss = mss;
 	lane->limit = mss ? 0 : NP_UNLIMITED;
-	apply_terms(lane);
-	return NULL;
-}
-
-const char *np_on_credit(struct np_session *session, struct np_message *message)
-{
-	u64 limit = np_get(&message->body, 8);
-	u64 weight_retired = np_get(&message->body, 8);
-	u64 received = np_get(&message->body, 8);
-	struct np_session_lane *lane;
-
-	if (message->body.bad || message->slot >= session->nr_lanes)
-		return "it is malformed";
-	lane = &session->lanes[NP_TX][message->slot];
-	if (!lane->ready || limit < lane->limit || weight_retired < lane->weight_retired ||
-	    weight_retired > lane->weight_announced || received < lane->received_reported ||
-	    received > (lane->stream ? lane->stream->announced : 0))
-		return "it takes back credit, or reports what was never announced";
-	lane->limit = limit;
-	lane->weight_retired = weight_retired;
-	lane->received_reported = received;
-	apply_terms(lane);
+	np_session_lane_apply_terms(lane);
 	return NULL;
 }
 
@@ -150,11 +117,9 @@ static void put_lane_ready(struct np_session_lane *lane, u8 **at)
 	u8 *start = np_message_begin(at, NP_MSG_LANE_READY, 0, lane->index);
 
 	np_put(at, lane->mss, 2);
-	if (lane->stream->proving)
-		np_put(at, NP_WANTS_PROBE, 1);
+	np_put(at, lane->stream->report.proving ? NP_WANTS_PROBE : 0, 1);
 	np_message_end(start, *at);
 	lane->ready = true;
-	lane->credit_stale = true;
 }
 
 bool np_lanes_put(struct np_session *session, u8 **at)
@@ -171,9 +136,10 @@ bool np_lanes_put(struct np_session *session, u8 **at)
 			put_lane_ready(lane, at);
 			return true;
 		}
-		if (lane->stream && lane->credit_stale && np_credit_put(lane, at))
+		if (lane->stream && np_credit_put(lane, at))
 			return true;
-		if (np_probe_put_answer(lane, at) || np_probe_put(&session->lanes[NP_TX][i], at))
+		if (np_probe_put_answer(lane, at) || np_probe_put(&session->lanes[NP_TX][i], at) ||
+		    np_credit_put_release(&session->lanes[NP_TX][i], at))
 			return true;
 	}
 	return false;
@@ -184,12 +150,13 @@ bool np_session_lane_has_room(const struct np_session_lane *lane, u32 nr_ranges)
 {
 	u64 gone = min_u64(lane->weight_retired, lane->weight_finished);
 
-	return lane->weight_announced - gone + NP_CHUNK_WEIGHT(nr_ranges) <= NP_WINDOW;
+	return lane->weight_committed - gone + NP_CHUNK_WEIGHT(nr_ranges) <= NP_WINDOW;
 }
 
-struct np_session_lane *np_session_lane_pick(struct np_session *session)
+struct np_session_lane *np_session_lane_pick(struct np_session *session, u32 size_class)
 {
 	struct np_session_lane *best = NULL;
+	u64 shortest = UINT64_MAX;
 
 	if (!can_send(session))
 		return NULL;
@@ -197,13 +164,17 @@ struct np_session_lane *np_session_lane_pick(struct np_session *session)
 	for (u32 i = 1; i <= session->nr_lanes; i++) {
 		struct np_session_lane *lane =
 			&session->lanes[NP_TX][(session->last_lane + i) % session->nr_lanes];
-		u64 backlog = np_stream_backlog(lane->stream);
+		u64 unsent = lane->committed - lane->stream->report.moved;
+		bool kept_short = size_class && session->hurried_ms && !lane->stream->pipelined;
 
-		if (backlog < (lane->mss ? CREDITED_LOOKAHEAD : LOOKAHEAD) &&
-		    np_session_lane_has_room(lane, NP_MAX_CHUNK_RANGES) &&
-		    (!best || backlog < np_stream_backlog(best->stream)))
+		if (unsent < min_u64(shortest, kept_short ? 1 : LOOKAHEAD) &&
+		    np_session_lane_has_room(lane, NP_MAX_CHUNK_RANGES)) {
 			best = lane;
+			shortest = unsent;
+		}
 	}
+	if (!size_class && shortest)
+		session->hurried_ms = HURRY_MS;
 	if (best)
 		session->last_lane = best->index;
 	return best;
@@ -215,18 +186,26 @@ const char *np_session_lane_admit(struct np_session *session, u32 index, u32 nr_
 	if (index >= session->nr_lanes || !session->lanes[NP_RX][index].ready)
 		return "its lane is not ready";
 	*lane = &session->lanes[NP_RX][index];
-	if ((*lane)->stream->proving)
+	if ((*lane)->stream->report.proving)
 		return "its lane's pool has not been proven";
 	return np_session_lane_has_room(*lane, nr_ranges) ? NULL : "it exceeds the lane's window";
 }
 
-void np_session_lane_append(struct np_session_lane *lane, struct np_chunk *chunk)
+void np_session_lane_commit(struct np_session_lane *lane, struct np_chunk *chunk)
 {
 	struct np_session *session = lane->session;
+	u64 payload = chunk->is_probe ? 0 : chunk->length;
 
-	lane->weight_announced += NP_CHUNK_WEIGHT(chunk->nr_segments);
-	np_stream_append(lane->stream, chunk);
+	lane->weight_committed += NP_CHUNK_WEIGHT(chunk->nr_segments);
+	lane->committed += chunk->length;
+	lane->demand += np_chunk_credit(chunk, lane->mss);
+	lane->idle_ms = 0;
+	if (lane->direction == NP_TX) {
+		session->backlog_told -= min_u64(session->backlog_told, payload);
+	} else {
+		session->their_backlog -= min_u64(session->their_backlog, payload);
+		np_credit_expect(session);
+	}
+	llist_add(&chunk->node, &lane->stream->terms.committed);
 	session->ops->kick(session, lane->stream);
-	if (lane->direction == NP_RX)
-		stream_progress(lane->stream);
 }

@@ -13,13 +13,14 @@ struct np_flight {
 	struct np_result result;
 	struct netpath_region *host; /* of @bytes; NULL if the path gave the source */
 	u32 crc;
+	u32 devmem_bytes;
 	bool retired;
 	bool answered;
 	bool intact;
 	u8 bytes[];
 };
 
-/* Appends a probe of @source, or else of @length bytes of its own. */
+/* Commits a probe of @source, or else of @length bytes of its own. */
 static struct np_flight *launch(struct np_session_lane *lane, const struct np_segment *source,
 				u32 length)
 {
@@ -39,7 +40,9 @@ static struct np_flight *launch(struct np_session_lane *lane, const struct np_se
 		source ? *source : (struct np_segment){ .region = flight->host, .length = length };
 	lane->probe = flight;
 	lane->session->nr_probes++;
-	np_session_lane_append(lane, chunk);
+	if (!source && lane->direction == NP_TX)
+		randombytes_buf(flight->bytes, length);
+	np_session_lane_commit(lane, chunk);
 	return flight;
 }
 
@@ -73,9 +76,7 @@ bool np_probe_put(struct np_session_lane *lane, u8 **at)
 		np_session_fail(lane->session, &err, true);
 		return true;
 	}
-	if (for_pool)
-		randombytes_buf(flight->bytes, length);
-	else
+	if (!for_pool)
 		stream->probe.state = NP_PROBE_SENT;
 
 	start = np_message_begin(at, NP_MSG_PROBE, 0, lane->index);
@@ -107,9 +108,9 @@ static void tell_path(struct np_session_lane *lane)
 {
 	struct np_probe *probe = &lane->stream->probe;
 
-	probe->state = NP_PROBE_OVER;
 	probe->intact = lane->probe->intact;
-	probe->result = lane->probe->result;
+	probe->devmem_bytes = lane->probe->devmem_bytes;
+	probe->state = NP_PROBE_OVER;
 	lane->session->ops->kick(lane->session, lane->stream);
 }
 
@@ -129,11 +130,12 @@ void np_probe_retired(struct np_session_lane *lane, struct np_chunk *chunk)
 	struct np_flight *flight = lane->probe;
 
 	flight->retired = true;
+	flight->devmem_bytes = chunk->devmem_bytes;
 	if (lane->direction == NP_TX) {
 		finish_sending(lane);
 	} else {
 		flight->intact = crc32_z(0, flight->bytes, chunk->length) == flight->crc;
-		if (lane->stream->proving)
+		if (lane->stream->report.proving)
 			tell_path(lane);
 	}
 	free(chunk);
@@ -150,7 +152,7 @@ bool np_probe_put_answer(struct np_session_lane *lane, u8 **at)
 	start = np_message_begin(at, NP_MSG_PROBED, 0, lane->index);
 	np_put(at,
 	       (flight->intact ? NP_PROBE_INTACT : 0) |
-		       (lane->stream->proving ? NP_WANTS_PROBE : 0),
+		       (lane->stream->report.proving ? NP_WANTS_PROBE : 0),
 	       1);
 	np_message_end(start, *at);
 	np_probe_free(lane);

@@ -12,7 +12,8 @@ void np_session_init(struct np_session *session, const struct np_session_ops *op
 	session->timeout_ms = timeout_ms;
 	session->connector = connector;
 	list_init(&session->urgent);
-	list_init(&session->target.replies);
+	for (u32 i = 0; i < NP_SIZE_CLASSES; i++)
+		list_init(&session->target.replies[i]);
 	list_init(&session->messages.unsent);
 	list_init(&session->messages.unacknowledged);
 	np_initiator_init(&session->initiator);
@@ -111,6 +112,8 @@ static const char *dispatch(struct np_session *session, struct np_message *messa
 		[NP_MSG_MESSAGE] = np_on_message,
 		[NP_MSG_MESSAGE_MORE] = np_on_message_more,
 		[NP_MSG_MESSAGE_ACK] = np_on_message_ack,
+		[NP_MSG_BACKLOG] = np_on_backlog,
+		[NP_MSG_RELEASE] = np_on_release,
 	};
 
 	if (message->type >= NP_MSG_OPTIONAL)
@@ -163,7 +166,7 @@ static bool put_turn(struct np_session *session, u32 turn, u8 **at)
 {
 	if (turn == NP_MESSAGES)
 		return np_messages_put(session, at);
-	return turn == NP_REPLIES ? np_target_put_reply(session, at) :
+	return turn >= NP_REPLIES ? np_target_put_reply(session, turn - NP_REPLIES, at) :
 				    np_announce_put(session, turn, at);
 }
 
@@ -194,7 +197,8 @@ static bool put_next(struct np_session *session, u8 **at)
 	}
 	/* Looking for an announcement can be what first needs lanes. */
 	return np_lanes_put(session, at) || put_urgent(session, at) ||
-	       put_announcement(session, at) || np_lanes_put(session, at);
+	       put_announcement(session, at) || np_lanes_put(session, at) ||
+	       np_credit_put_backlog(session, at);
 }
 
 size_t np_session_output(struct np_session *session, u8 *bytes, size_t capacity)
@@ -223,7 +227,9 @@ struct np_chunk *np_chunk_new(struct np_operation *op, u32 capacity)
 	/* Seeding with the chunk's number makes the sum notice chunks that swap places. */
 	*chunk = (struct np_chunk){ .result = &op->result,
 				    .checksummed = op->checksummed,
-				    .crc = op->next_seed++ };
+				    .number = op->next_number,
+				    .crc = op->next_number };
+	op->next_number++;
 	list_init(&chunk->node);
 	op->nr_chunks++;
 	return chunk;
@@ -233,15 +239,19 @@ void np_chunk_finish(struct np_session *session, struct np_chunk *chunk)
 {
 	struct np_operation *op = np_operation_of(chunk);
 
-	for (u32 i = 0; i < chunk->nr_segments; i++) {
+	/* A run of segments shares a reference. From the end, so that no freed key is compared. */
+	for (u32 i = chunk->nr_segments; i--;) {
 		struct netpath_key *key = chunk->segments[i].key;
 
-		if (!key)
+		if (!key || (i && key == chunk->segments[i - 1].key))
 			continue;
 		/* A copy that had begun may have run after the key's end. */
 		np_result_fail(&op->result, np_key_status(key));
 		np_key_put(key);
 	}
+	op->result.bytes += chunk->moved;
+	op->result.devmem_bytes += chunk->devmem_bytes;
+	op->result.bounced_bytes += chunk->bounced_bytes;
 	op->digest += chunk->crc;
 	op->nr_chunks--;
 	free(chunk);

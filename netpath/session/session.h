@@ -36,7 +36,7 @@ struct np_operation {
 	bool checksummed;
 	u16 slot;
 	u32 nr_chunks; /* unfinished */
-	u32 next_seed;
+	u32 next_number;
 	u64 digest; /* the sum of its chunks' checksums */
 };
 
@@ -64,6 +64,8 @@ struct np_transfer {
 	struct np_operation op;
 	struct list_head node; /* on the session's transfers */
 	struct list_head queued; /* while it has more to announce */
+	struct list_head asked; /* chunks of a read that have not been answered */
+	u64 uncut; /* bytes that are in no chunk yet */
 	size_t next_range;
 	u64 within;
 	bool opened; /* the target knows of it */
@@ -79,7 +81,7 @@ struct np_session;
 struct np_session_ops {
 	/* np_session_output() has something. */
 	void (*wake)(struct np_session *session);
-	/* A stream has more chunks or credit. */
+	/* A stream's path should pull. */
 	void (*kick)(struct np_session *session, struct np_stream *stream);
 	/* The connecting end should open the lanes of @direction. Asked once. */
 	void (*open_lanes)(struct np_session *session, enum np_direction direction);
@@ -105,29 +107,32 @@ struct np_session_lane {
 	enum np_direction direction;
 	u16 index;
 	bool ready; /* LANE_READY has come in, or has gone out */
-	bool credit_stale; /* receiving: a CREDIT may be due */
-	bool report_due; /* receiving: one is due, to show progress */
+	bool report_due; /* receiving: a CREDIT is due, to show progress */
 	bool probe_wanted; /* sending: the receiver has a pool to prove */
 	struct np_flight *probe; /* or NULL: the one that has not been answered */
 	u32 mss; /* the terms of the stream */
-	u64 limit;
-	u64 weight_announced;
+	u64 limit; /* as the last CREDIT had it */
+	u64 released;
+	u64 committed; /* bytes */
+	u64 demand; /* the credit that those need */
+	u64 weight_committed;
 	u64 weight_retired; /* at the receiver */
 	u64 weight_reported;
 	u64 weight_finished; /* at this end */
 	u64 received_reported;
 	u64 mark; /* progress at the last tick */
 	u32 stalled_ms;
+	u32 idle_ms; /* sending: since it last had a chunk */
 };
 
 /* Transfers wait only behind others of their own kind and of similar size. */
 #define NP_SIZE_CLASSES 5
 #define NP_QUEUES	(2 * NP_SIZE_CLASSES + 1)
 
-/* The queues take turns with each other, with the replies to the peer's reads, and with messages. */
+/* The queues take turns with each other, with those of replies to reads, and with messages. */
 #define NP_REPLIES  NP_QUEUES
-#define NP_MESSAGES (NP_QUEUES + 1)
-#define NP_TURNS    (NP_QUEUES + 2)
+#define NP_MESSAGES (NP_REPLIES + NP_SIZE_CLASSES)
+#define NP_TURNS    (NP_MESSAGES + 1)
 
 struct np_initiator {
 	struct list_head transfers;
@@ -135,15 +140,14 @@ struct np_initiator {
 	struct np_transfer *slots[NP_MAX_TRANSFERS];
 	u16 free_slots[NP_MAX_TRANSFERS];
 	u32 nr_free_slots;
-	struct list_head reads; /* chunks that were asked for but not yet answered */
-	u64 reads_weight;
+	u64 reads_weight; /* of chunks that were asked for but not yet answered */
 	u64 reads_bytes;
 };
 
 struct np_target {
 	struct np_request *slots[NP_MAX_TRANSFERS];
 	u32 nr_requests;
-	struct list_head replies; /* chunks that were asked for but not yet announced */
+	struct list_head replies[NP_SIZE_CLASSES]; /* requests with chunks to answer */
 	u64 replies_weight;
 };
 
@@ -189,6 +193,12 @@ struct np_session {
 	u8 turns[NP_TURNS]; /* who announces next; the longest unserved comes first */
 	u32 last_lane;
 	u32 nr_probes;
+	u32 hurried_ms; /* small transfers are about, so lanes are kept short for this long */
+
+	/* Payload that waits for a lane. */
+	u64 backlog;
+	u64 backlog_told; /* what the peer takes it to be */
+	u64 their_backlog;
 
 	u64 activity; /* messages and lane progress */
 	u64 mark;
@@ -226,8 +236,14 @@ void np_session_attach(struct np_session *session, enum np_direction direction, 
 		       struct np_stream *stream);
 void np_session_detach(struct np_session *session, enum np_direction direction, u32 index);
 
-/* While it is busy, it needs ticks: for deadlines, and to show the peer its progress. */
+/* Its path has published. @finished is what the owner has taken from the stream's report. */
+void np_session_update(struct np_session *session, enum np_direction direction, u32 index,
+		       struct list_head *finished);
+
+/* Whether it waits for the peer, so that its deadline runs. */
 bool np_session_is_busy(const struct np_session *session);
+/* For that deadline, to show the peer its progress, or to give back credit. */
+bool np_session_needs_ticks(const struct np_session *session);
 void np_session_tick(struct np_session *session, u32 elapsed_ms);
 
 /* The application has taken a message of @length bytes, which makes room for more. */

@@ -1,31 +1,58 @@
 // SPDX-License-Identifier: MIT
-#include "session/stream.h"
+#include "session/internal.h"
 
-/*
- * Small ranges make small packets, each of which can hold a page. A chunk may
- * end in one, and so may every eighth segment, since a segment takes two of the
- * 17 fragments of a packet. So they cost credit beyond their bytes.
- */
-static u64 segment_charge(const struct np_stream *stream, u32 index)
+void np_stream_init(struct np_stream *stream, bool sends)
 {
-	return stream->mss / 8 + (index ? 0 : stream->mss);
-}
-
-void np_stream_init(struct np_stream *stream)
-{
-	memset(stream, 0, sizeof(*stream));
+	*stream = (struct np_stream){ .sends = sends };
 	list_init(&stream->chunks);
 }
 
-void np_stream_append(struct np_stream *stream, struct np_chunk *chunk)
+/* Chunks first: the terms that were set before any of them are then seen too. */
+void np_stream_pull(struct np_stream *stream)
 {
-	stream->announced += chunk->length;
-	stream->demand += chunk->length + segment_charge(stream, 0) +
-			  (chunk->nr_segments - 1) * segment_charge(stream, 1);
-	chunk->end = stream->announced;
-	list_add_tail(&chunk->node, &stream->chunks);
-	if (!stream->cursor.chunk)
-		stream->cursor.chunk = chunk;
+	struct np_chunk *chunk;
+	struct list_head batch;
+
+	list_init(&batch);
+	llist_splice_tail(&stream->terms.committed, &batch);
+	if (stream->sends) {
+		stream->mss = stream->terms.mss;
+		stream->limit = stream->terms.limit;
+	} else {
+		np_credit_pull(stream);
+	}
+	while ((chunk = list_pop(&batch, struct np_chunk, node))) {
+		stream->committed += chunk->length;
+		stream->demand += np_chunk_credit(chunk, stream->mss);
+		chunk->end = stream->committed;
+		list_add_tail(&chunk->node, &stream->chunks);
+		if (!stream->cursor.chunk)
+			stream->cursor.chunk = chunk;
+	}
+}
+
+bool np_stream_publish(struct np_stream *stream)
+{
+	struct np_stream_report *report = &stream->report;
+	/* What a receiver has moved can wait for the session's next tick. */
+	bool wake = stream->sends ? report->moved != stream->cursor.bytes : np_credit_grant(stream);
+
+	atomic_store_explicit(&report->moved, stream->cursor.bytes, memory_order_release);
+	atomic_store_explicit(&report->retired, stream->retired, memory_order_release);
+	np_stream_show_credit(stream);
+	wake |= stream->has_news;
+	stream->has_news = false;
+	return wake;
+}
+
+void np_stream_finish(struct np_stream *stream, struct np_chunk *chunk)
+{
+	if (chunk->held) {
+		chunk->held = false;
+		return;
+	}
+	llist_add(&chunk->node, &stream->report.finished);
+	stream->has_news = true;
 }
 
 static void locate(struct np_chunk *chunk, const struct np_segment *segment, struct np_piece *piece)
@@ -58,7 +85,7 @@ bool np_cursor_next(const struct np_stream *stream, struct np_cursor *cursor, u6
 	if (!chunk || !max)
 		return false;
 	if (!cursor->within)
-		credit += segment_charge(stream, cursor->segment);
+		credit += np_segment_charge(stream->mss, cursor->segment);
 	if (credit >= stream->limit)
 		return false;
 
@@ -68,7 +95,6 @@ bool np_cursor_next(const struct np_stream *stream, struct np_cursor *cursor, u6
 		.length = min_u64(segment->length - cursor->within,
 				  min_u64(max, stream->limit - credit)),
 		.key = segment->key,
-		.result = chunk->result,
 		.chunk = chunk,
 	};
 	locate(chunk, segment, piece);
@@ -100,7 +126,7 @@ bool np_cursor_resume(const struct np_stream *stream, struct np_cursor *cursor)
 {
 	struct np_chunk *chunk = stream->cursor.chunk;
 
-	if (cursor->chunk || cursor->bytes == stream->announced)
+	if (cursor->chunk || cursor->bytes == stream->committed)
 		return cursor->chunk;
 	while (chunk->end <= cursor->bytes)
 		chunk = list_entry_after(&chunk->node, chunk, node);
@@ -114,10 +140,9 @@ u64 np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem, bool bou
 	u64 payload = 0;
 
 	for (; np_cursor_next(stream, &stream->cursor, bytes, &piece); bytes -= piece.length) {
-		np_result_add(piece.result, piece.length, devmem, bounced);
+		np_chunk_count(piece.chunk, piece.length, devmem, bounced);
 		payload += piece.chunk->is_probe ? 0 : piece.length;
 	}
-	stream->ops->progress(stream);
 	return payload;
 }
 
@@ -135,9 +160,10 @@ void np_stream_abandon(struct np_stream *stream, int status)
 {
 	struct np_chunk *chunk;
 
+	np_stream_pull(stream);
 	stream->cursor.chunk = NULL;
 	while ((chunk = list_pop(&stream->chunks, struct np_chunk, node))) {
 		np_result_fail(chunk->result, status);
-		stream->ops->chunk_done(stream, chunk);
+		np_stream_finish(stream, chunk);
 	}
 }

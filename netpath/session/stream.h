@@ -1,21 +1,25 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A stream is what a lane carries: the payload of announced chunks, in order,
- * with nothing in between. The session appends chunks; a path moves the cursor
- * over them and retires them. There is no I/O here.
+ * A stream is what a lane carries: the payload of chunks, in order, with nothing in between.
+ * The session commits chunks to it; a path moves the cursor over them and hands them back.
+ *
+ * The two can run on different workers, and share no lock. Chunks cross on lock-free lists,
+ * and positions and credit as single words that each have one writer. The path takes in a
+ * batch with np_stream_pull(), and gives one out with np_stream_publish(). There is no I/O here.
  */
 #ifndef NP_STREAM_H
 #define NP_STREAM_H
 
+#include "base/llist.h"
 #include "base/shared_stats.h"
 #include "memory/key.h"
 #include "nic/budget.h"
 
 #define NP_UNLIMITED (~0ULL)
 
-/* One end's account of one transfer. */
+/* One end's account of one transfer. Paths touch only @status. */
 struct np_result {
-	int status; /* the first failure */
+	atomic_int status; /* the first failure */
 	u64 bytes;
 	u64 devmem_bytes;
 	u64 bounced_bytes;
@@ -36,16 +40,20 @@ struct np_chunk {
 	bool must_send;
 	bool checksummed;
 	bool is_probe; /* not payload, and of no transfer */
-	bool held; /* it is finished only by a second chunk_done(), which its holder makes */
+	bool held; /* it goes back only with a second np_stream_finish(), by its holder */
+	u32 number; /* in its transfer. With the slot it names the chunk, on whichever lane */
 	u32 crc; /* the seed, then the result */
 	u32 length;
+	u32 moved;
+	u32 devmem_bytes;
+	u32 bounced_bytes;
 	u64 end; /* in its stream */
 	u32 nr_segments;
 	struct np_segment segments[];
 };
 
 struct np_cursor {
-	struct np_chunk *chunk; /* NULL at the end of what is announced */
+	struct np_chunk *chunk; /* NULL at the end of what is committed */
 	u32 segment;
 	u32 within;
 	u64 bytes;
@@ -65,63 +73,108 @@ struct np_piece {
 	u64 offset; /* in the buffer, or under the key if it is lent */
 	u64 length;
 	const struct netpath_key *key;
-	struct np_result *result;
-	const struct np_chunk *chunk;
+	struct np_chunk *chunk;
 };
 
 enum np_probe_state {
 	NP_PROBE_IDLE,
 	NP_PROBE_DUE, /* set by a sender's path, with @source and @crc */
 	NP_PROBE_SENT,
-	NP_PROBE_OVER, /* set by the session, with @intact and @result; the path then resets it */
+	NP_PROBE_OVER, /* set by the session, with @intact and @devmem_bytes; the path then resets it */
 };
 
 /* Bytes whose CRC the receiver checks, and which it then discards. */
 struct np_probe {
-	enum np_probe_state state;
+	_Atomic enum np_probe_state state; /* says whose the rest is */
 	struct np_segment source;
 	u32 crc;
 	bool intact;
-	struct np_result result;
+	u32 devmem_bytes;
 };
 
 /* This many bytes do not come right by chance. */
 #define NP_PROOF_BYTES 16
 
-struct np_stream;
+/* What the session writes. */
+struct np_stream_terms {
+	struct llist_head committed;
+	atomic_uint mss; /* sending: set before the first chunk */
+	_Atomic u64 limit; /* sending */
+	_Atomic u64 expected; /* receiving: bytes that wait at the sender, and may come this way */
+	_Atomic u64 released; /* receiving: credit that the sender has given back */
+	atomic_uint nr_siblings; /* receiving: the peer's lanes in the same pool, this one included */
+};
 
-struct np_stream_ops {
-	/* The cursor moved, or pages were given back. */
-	void (*progress)(struct np_stream *stream);
-	/* The path is through with @chunk, which is no longer on the stream. */
-	void (*chunk_done)(struct np_stream *stream, struct np_chunk *chunk);
+/* What the path writes. */
+struct np_stream_report {
+	struct llist_head finished;
+	_Atomic u64 moved;
+	_Atomic u64 retired;
+	_Atomic u64 granted; /* receiving: all credit so far, released or not */
+	/* It takes no payload yet. A receiver's path gets probes for as long as it says so. */
+	atomic_bool proving;
+	/* Or NULL: what to report if a stall lasts. What it points to never changes. */
+	const struct netpath_error *_Atomic stall_cause;
 };
 
 struct np_stream {
-	const struct np_stream_ops *ops;
-	void *owner;
+	/* Fixed before the session sees it. */
+	bool sends;
+	bool pipelined; /* its path prepares chunks ahead of the cursor, so it always needs some */
+
+	struct np_stream_terms terms;
+	struct np_stream_report report;
+	struct np_probe probe;
+
+	/* The rest is the path's, but for @share's budget and mss, which are fixed too. */
 	struct list_head chunks;
 	struct np_cursor cursor;
-	u64 announced; /* bytes */
+	u64 committed; /* bytes */
 	u64 retired; /* bytes that have landed, or whose source is free again */
 	u32 mss; /* sets the charges; 0 if there are none */
-	u64 demand; /* the credit that all announced chunks need */
-	u64 limit; /* the credit granted */
-	u64 *granted_bytes; /* receiving only, or NULL: where the kernel reads the grant */
-	u64 *credit_stat; /* or NULL: where 'netpath stat' reads what is left of it */
-	struct np_share share; /* receiving only */
-	/* It takes no payload yet. A receiver's path gets probes for as long as it says so. */
-	bool proving;
-	struct np_probe probe;
-	const struct netpath_error *stall_cause; /* or NULL: what to report if a stall lasts */
+	u64 demand; /* the credit that all those chunks need */
+	u64 limit; /* the credit granted, less what was released */
+	bool has_news; /* for the session, beyond positions and credit */
+	u64 *credit_stat; /* or NULL: where 'netpath stat' reads what is left of the credit */
+
+	/* Receiving only. */
+	struct np_share share;
+	u64 released;
+	u64 burst; /* the most bytes that were due at once, since the last release */
+	u64 *granted_bytes; /* or NULL: where the kernel reads the grant */
 };
 
-void np_stream_init(struct np_stream *stream);
-void np_stream_append(struct np_stream *stream, struct np_chunk *chunk);
+/*
+ * Small ranges make small packets, each of which can hold a page. A chunk may
+ * end in one, and so may every eighth segment, since a segment takes two of the
+ * 17 fragments of a packet. So they cost credit beyond their bytes.
+ */
+static inline u64 np_segment_charge(u32 mss, u32 index)
+{
+	return mss / 8 + (index ? 0 : mss);
+}
+
+static inline u64 np_chunk_credit(const struct np_chunk *chunk, u32 mss)
+{
+	return chunk->length + mss + (u64)chunk->nr_segments * np_segment_charge(mss, 1);
+}
+
+void np_stream_init(struct np_stream *stream, bool sends);
+
+/* The rest is for the path. */
+
+/* Take in the chunks and terms that the session has given since the last time. */
+void np_stream_pull(struct np_stream *stream);
+
+/* Grant what credit is due, and show the session all. Returns whether to wake it. */
+bool np_stream_publish(struct np_stream *stream);
+
+/* Hand back @chunk, which is no longer on the stream. It is the session's from now on. */
+void np_stream_finish(struct np_stream *stream, struct np_chunk *chunk);
 
 /*
  * Move @cursor, the stream's own or a copy to look ahead with, over the next
- * piece of at most @max bytes. False at the end of the announcements or the
+ * piece of at most @max bytes. False at the end of the chunks or the
  * credit. This is where keys are checked again.
  */
 bool np_cursor_next(const struct np_stream *stream, struct np_cursor *cursor, u64 max,
@@ -131,20 +184,23 @@ void np_cursor_skip(const struct np_stream *stream, struct np_cursor *cursor, u6
 
 /*
  * For a cursor that is kept ahead of the stream's own: if it had reached the end,
- * find the chunks announced since. Returns whether it has any.
+ * find the chunks committed since. Returns whether it has any.
  */
 bool np_cursor_resume(const struct np_stream *stream, struct np_cursor *cursor);
 
-static inline void np_result_add(struct np_result *result, u64 bytes, bool devmem, bool bounced)
-{
-	result->bytes += bytes;
-	result->devmem_bytes += devmem ? bytes : 0;
-	result->bounced_bytes += bounced ? bytes : 0;
-}
-
 static inline void np_result_fail(struct np_result *result, int status)
 {
-	result->status = result->status ?: status;
+	int none = 0;
+
+	if (status)
+		atomic_compare_exchange_strong(&result->status, &none, status);
+}
+
+static inline void np_chunk_count(struct np_chunk *chunk, u32 bytes, bool devmem, bool bounced)
+{
+	chunk->moved += bytes;
+	chunk->devmem_bytes += devmem ? bytes : 0;
+	chunk->bounced_bytes += bounced ? bytes : 0;
 }
 
 /*
@@ -169,7 +225,7 @@ static inline void np_stream_show_credit(const struct np_stream *stream)
 
 static inline u64 np_stream_backlog(const struct np_stream *stream)
 {
-	return stream->announced - stream->cursor.bytes;
+	return stream->committed - stream->cursor.bytes;
 }
 
 /* At least this much of the backlog will come without another grant. */

@@ -5,6 +5,8 @@
 struct np_request {
 	struct np_operation op;
 	enum np_direction moved;
+	struct list_head replies; /* chunks that were asked for, and are on no lane yet */
+	struct list_head queued; /* while it has any */
 	bool ended;
 	bool stop_sent;
 	bool settled; /* its status is final, and only DONE is left to send */
@@ -29,6 +31,8 @@ static const char *open_request(struct np_session *session, const struct np_mess
 						     .slot = message->slot };
 		request->moved = NP_RX;
 		list_init(&request->op.urgent);
+		list_init(&request->replies);
+		list_init(&request->queued);
 		session->target.slots[message->slot] = request;
 		session->target.nr_requests++;
 	}
@@ -71,6 +75,12 @@ void np_target_advance(struct np_session *session, struct np_operation *op)
 			free_request(session, request);
 		return;
 	}
+	/* Skipping takes no lane, so it goes ahead of every reply. */
+	if (op->result.status && !list_empty(&request->queued)) {
+		list_del(&request->queued);
+		list_add_tail(&request->queued, session->target.replies[0].next);
+		session->ops->wake(session);
+	}
 	if (request->ended && !op->nr_chunks)
 		settle(session, request);
 	if (request->settled || (op->result.status && !request->ended && !request->stop_sent))
@@ -96,17 +106,18 @@ bool np_target_put_urgent(struct np_session *session, struct np_operation *op, u
 
 /* A refused range keeps its length, since its bytes still have to be discarded. */
 static void claim_segment(struct np_session *session, struct np_operation *op,
-			  const struct np_key_claim *claim, struct np_segment *segment)
+			  struct np_key_claim *claim, struct np_segment *segment)
 {
 	*segment = (struct np_segment){ .offset = claim->offset, .length = claim->length };
 	if (op->result.status)
 		return;
-	op->result.status = np_keys_claim(session->keys, claim, &segment->key);
+	np_result_fail(&op->result, np_keys_claim(session->keys, claim, &segment->key));
+	claim->held = segment->key;
 	if (!segment->key)
 		return;
 	segment->region = segment->key->region;
 	if (!segment->region && op->checksummed)
-		op->result.status = -EOPNOTSUPP;
+		np_result_fail(&op->result, -EOPNOTSUPP);
 }
 
 /* Makes a chunk of the next @count ranges of @body. */
@@ -143,9 +154,18 @@ static size_t ranges_left(const struct np_reader *body)
 	return body->left % NP_RANGE_BYTES ? 0 : body->left / NP_RANGE_BYTES;
 }
 
+static const char *open_for_chunk(struct np_session *session, const struct np_message *message,
+				  u32 number, struct np_request **request)
+{
+	const char *fault = open_request(session, message, request);
+
+	return fault || number == (*request)->op.next_number ? fault : "its chunk is out of turn";
+}
+
 const char *np_on_write(struct np_session *session, struct np_message *message)
 {
 	u32 index = np_get(&message->body, 1);
+	u32 number = np_get(&message->body, 4);
 	size_t count = ranges_left(&message->body);
 	struct np_session_lane *lane;
 	struct np_request *request;
@@ -154,13 +174,13 @@ const char *np_on_write(struct np_session *session, struct np_message *message)
 
 	fault = np_session_lane_admit(session, index, count, &lane);
 	if (!fault)
-		fault = open_request(session, message, &request);
+		fault = open_for_chunk(session, message, number, &request);
 	if (!fault)
 		fault = read_chunk(session, request, &message->body, count, NETPATH_KEY_WRITE,
 				   &chunk);
 	if (fault)
 		return fault;
-	np_session_lane_append(lane, chunk);
+	np_session_lane_commit(lane, chunk);
 	np_target_advance(session, &request->op);
 	return NULL;
 }
@@ -178,7 +198,7 @@ static void land_inline(struct np_chunk *chunk, const u8 *bytes)
 		memcpy(np_region_addr(segment->region) + segment->offset, bytes, segment->length);
 		bytes += segment->length;
 	}
-	np_result_add(chunk->result, chunk->length, false, true);
+	np_chunk_count(chunk, chunk->length, false, true);
 }
 
 const char *np_on_write_inline(struct np_session *session, struct np_message *message)
@@ -207,54 +227,73 @@ const char *np_on_write_inline(struct np_session *session, struct np_message *me
 
 const char *np_on_read(struct np_session *session, struct np_message *message)
 {
+	u32 size_class = np_get(&message->body, 1);
+	u32 number = np_get(&message->body, 4);
 	size_t count = ranges_left(&message->body);
 	struct np_target *target = &session->target;
 	struct np_request *request;
 	struct np_chunk *chunk;
 	const char *fault;
 
-	if (target->replies_weight + NP_CHUNK_WEIGHT(count) > NP_WINDOW)
+	if (size_class >= NP_SIZE_CLASSES)
+		return "its size class is unknown";
+	if (target->replies_weight + NP_CHUNK_WEIGHT(count) > np_read_window(session))
 		return "it exceeds the window for reads";
-	fault = open_request(session, message, &request);
+	fault = open_for_chunk(session, message, number, &request);
 	if (!fault)
 		fault = read_chunk(session, request, &message->body, count, NETPATH_KEY_READ,
 				   &chunk);
 	if (fault)
 		return fault;
 	request->moved = NP_TX;
-	list_add_tail(&chunk->node, &target->replies);
+	list_add_tail(&chunk->node, &request->replies);
+	if (list_empty(&request->queued))
+		list_add_tail(&request->queued, &target->replies[size_class]);
 	target->replies_weight += NP_CHUNK_WEIGHT(count);
+	session->backlog += chunk->length;
 	np_target_advance(session, &request->op);
 	session->ops->wake(session);
 	return NULL;
 }
 
-static struct np_chunk *take_reply(struct np_target *target)
+static struct np_chunk *take_reply(struct np_session *session, struct np_request *request)
 {
-	struct np_chunk *chunk = list_pop(&target->replies, struct np_chunk, node);
+	struct np_chunk *chunk = list_entry_after(&request->replies, chunk, node);
 
-	if (chunk)
-		target->replies_weight -= NP_CHUNK_WEIGHT(chunk->nr_segments);
+	list_del(&chunk->node);
+	if (list_empty(&request->replies))
+		list_del(&request->queued);
+	session->target.replies_weight -= NP_CHUNK_WEIGHT(chunk->nr_segments);
+	session->backlog -= chunk->length;
 	return chunk;
 }
 
-bool np_target_put_reply(struct np_session *session, u8 **at)
+bool np_target_put_reply(struct np_session *session, u32 size_class, u8 **at)
 {
-	struct np_chunk *chunk = list_first(&session->target.replies, struct np_chunk, node);
-	struct np_session_lane *lane;
+	struct np_request *request =
+		list_first(&session->target.replies[size_class], struct np_request, queued);
+	struct np_session_lane *lane = NULL;
+	struct np_chunk *chunk;
+	u8 *start;
 
-	if (!chunk)
+	if (!request)
 		return false;
-	if (chunk->result->status) {
-		np_message_put_empty(at, NP_MSG_READ_SKIP, 0);
-		np_chunk_finish(session, take_reply(&session->target));
-		return true;
+	if (!request->op.result.status) {
+		lane = np_session_lane_pick(session, size_class);
+		if (!lane)
+			return false;
 	}
-	lane = np_session_lane_pick(session);
-	if (!lane)
-		return false;
-	np_message_put_empty(at, NP_MSG_READ_DATA, lane->index);
-	np_session_lane_append(lane, take_reply(&session->target));
+	chunk = take_reply(session, request);
+	start = np_message_begin(at, lane ? NP_MSG_READ_DATA : NP_MSG_READ_SKIP, 0,
+				 request->op.slot);
+	if (lane)
+		np_put(at, lane->index, 1);
+	np_put(at, chunk->number, 4);
+	np_message_end(start, *at);
+	if (lane)
+		np_session_lane_commit(lane, chunk);
+	else
+		np_chunk_finish(session, chunk);
 	return true;
 }
 
@@ -300,13 +339,13 @@ const char *np_on_cancel(struct np_session *session, struct np_message *message)
 void np_target_abort(struct np_session *session)
 {
 	struct np_target *target = &session->target;
-	struct np_chunk *chunk;
+	struct np_request *request;
 
-	while ((chunk = take_reply(target)))
-		np_chunk_finish(session, chunk);
+	for (u32 i = 0; i < NP_SIZE_CLASSES; i++)
+		while ((request = list_first(&target->replies[i], struct np_request, queued)))
+			np_chunk_finish(session, take_reply(session, request));
 	for (u32 slot = 0; target->nr_requests && slot < NP_MAX_TRANSFERS; slot++) {
-		struct np_request *request = target->slots[slot];
-
+		request = target->slots[slot];
 		if (!request || request->settled)
 			continue;
 		np_result_fail(&request->op.result, session->error.code);

@@ -19,7 +19,7 @@
 #define NP_MAX_BODY	    (NP_MAX_INLINE + 8 * KiB)
 #define NP_MAX_MESSAGE	    (NP_HEADER_BYTES + NP_MAX_BODY)
 
-/* What a lane's unfinished chunks, or all unanswered reads, may weigh. */
+/* What a lane's unfinished chunks may weigh; and unanswered reads, for each lane. */
 #define NP_WINDOW		16384
 #define NP_CHUNK_WEIGHT(ranges) ((ranges) + 4)
 
@@ -46,6 +46,8 @@ enum np_message_type {
 	NP_MSG_MESSAGE,
 	NP_MSG_MESSAGE_MORE,
 	NP_MSG_MESSAGE_ACK,
+	NP_MSG_BACKLOG,
+	NP_MSG_RELEASE,
 	NP_MSG_OPTIONAL = 0x80, /* from here on, unknown types are skipped */
 };
 

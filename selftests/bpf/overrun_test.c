@@ -17,7 +17,7 @@ static struct netpath_peer *rogue_at_server;
 static u64 alloc_failures(void)
 {
 	struct np_rx_nic *port =
-		list_first(&server->ctx->transport.pools.ports, struct np_rx_nic, node);
+		list_first(&server->ctx->transport.pools.nics, struct np_rx_nic, node);
 	u64 count;
 
 	rig_enter(SERVER);
@@ -29,9 +29,9 @@ static int lane_socket(struct netpath_peer *peer, enum np_direction direction)
 {
 	int fd;
 
-	np_lock(peer->ctx);
+	rig_freeze(peer->ctx);
 	fd = dup(peer->slots[direction][0].lane->fd);
-	np_unlock(peer->ctx);
+	rig_thaw(peer->ctx);
 	return fd;
 }
 
@@ -146,10 +146,10 @@ static void stat_shows_the_excess(void)
 	peek_start();
 	start("guard", "192.0.2.2");
 	/* The figures go with the lane, so keep the receiver from ending it. */
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	flood_until(rogue_overran);
 	report_take();
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 
 	CHECK_REPORT(
 		"flows(\"receive\") | map(select(.peer == \"rogue\").kernel) | length == 1 and "

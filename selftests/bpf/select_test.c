@@ -80,10 +80,10 @@ static bool all_lanes_have_carried(struct end *end)
 {
 	bool all = true;
 
-	np_lock(end->ctx);
+	rig_freeze(end->ctx);
 	for (u32 i = 0; i < end->opts.lanes; i++)
 		all &= lane_of(end, i) && lane_of(end, i)->stream.retired;
-	np_unlock(end->ctx);
+	rig_thaw(end->ctx);
 	return all;
 }
 
@@ -178,10 +178,10 @@ static void check_kernel_chose(u32 control)
 static void start_with_burst(void)
 {
 	pair_start(4 * MiB);
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	write_area(client, &here, &there, NULL);
 	WAIT_FOR(choices() == 1 + server->opts.lanes);
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 	CHECK_OK(next_status(client, COMPLETION));
 	CHECK(area_holds(&there, 0, there.length, 1, 0));
 }
@@ -239,10 +239,10 @@ static void full_pool(void)
 
 	init(server, 2, 2);
 	rig_open_server(&rig);
-	pool = list_first(&server->ctx->transport.pools.ports, struct np_rx_nic, node)->pools;
-	np_lock(server->ctx);
+	pool = list_first(&server->ctx->transport.pools.nics, struct np_rx_nic, node)->pools;
+	rig_freeze(server->ctx);
 	pool->budget.pages = 0;
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 	start_with_burst();
 	survey(server, true);
 	CHECK(pool->workers);
@@ -257,11 +257,11 @@ static void busy_workers(void)
 
 	init(server, WORKERS, 4);
 	rig_open_server(&rig);
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	for (u32 i = 0; i < WORKERS; i++)
 		for (u32 lane = 0; lane < busy[i]; lane++)
 			np_worker_add_lane(&server->ctx->transport.workers[i]);
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 	start_with_burst();
 	survey(server, true);
 	check_kernel_chose(2);
@@ -319,9 +319,9 @@ static void near_beats_idle(void)
 	rig.host = "[2001:db8:1::2]";
 	give_nics_nodes();
 	pair_start(4 * MiB);
-	np_lock(client->ctx);
+	rig_freeze(client->ctx);
 	client->peer->theirs.nr_endpoints = 0;
-	np_unlock(client->ctx);
+	rig_thaw(client->ctx);
 	survey(server, true);
 	check_kernel_chose(3);
 	CHECK_EQ(lanes_on_worker(1), LANES / 2);

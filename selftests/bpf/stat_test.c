@@ -35,9 +35,9 @@ static u64 bytes_on_lanes(void)
 	const struct np_lane_slot *slots = server->peer->slots[NP_RX];
 	u64 bytes;
 
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	bytes = slots[0].lane->stream.retired + slots[1].lane->stream.retired;
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 	return bytes;
 }
 

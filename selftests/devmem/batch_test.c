@@ -15,9 +15,9 @@ static u32 receiver_low_water(void)
 {
 	u32 low_water;
 
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	low_water = server->peer->slots[NP_RX][0].lane->low_water;
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 	return low_water;
 }
 

@@ -30,9 +30,9 @@ static void count_copy(struct np_job *job)
 
 static void set_ops(const struct np_memory_ops *ops)
 {
-	np_lock(client->ctx);
+	rig_freeze(client->ctx);
 	client->ctx->transport.device.ops = ops;
-	np_unlock(client->ctx);
+	rig_thaw(client->ctx);
 }
 
 static void set_senders_profile(const char *profile)
@@ -133,17 +133,17 @@ static u32 free_slots(void)
 {
 	u32 slots;
 
-	np_lock(client->ctx);
-	slots = client->ctx->transport.gather_area.free;
-	np_unlock(client->ctx);
+	rig_freeze(client->ctx);
+	slots = client->ctx->transport.workers->gather_area.free;
+	rig_thaw(client->ctx);
 	return __builtin_popcount(slots);
 }
 
 static void set_free_slots(u32 slots)
 {
-	np_lock(client->ctx);
-	client->ctx->transport.gather_area.free = slots;
-	np_unlock(client->ctx);
+	rig_freeze(client->ctx);
+	client->ctx->transport.workers->gather_area.free = slots;
+	rig_thaw(client->ctx);
 }
 
 static void expect_all_slots_back(void)

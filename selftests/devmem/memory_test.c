@@ -161,18 +161,18 @@ static void workers_stay_near(void)
 	rig_init(&rig);
 	client->opts.workers = 2;
 	rig_open_client(&rig);
-	np_lock(client->ctx);
+	rig_freeze(client->ctx);
 	for (int node = 0; node < 2; node++) {
 		cpu_set_t cpus;
 
-		near[node] = np_transport_assign(&client->ctx->transport, node);
+		near[node] = np_transport_assign(&client->ctx->transport, node, NULL);
 		CHECK(!pthread_getaffinity_np(near[node]->loop.thread, sizeof(cpus), &cpus));
 		CHECK(CPU_COUNT(&cpus) == 1 && CPU_ISSET(node, &cpus) &&
 		      numa_node_of_cpu(node) == node);
 	}
 	for (int lane = 0; lane < 3; lane++)
-		CHECK(np_transport_assign(&client->ctx->transport, 1) == near[1]);
-	np_unlock(client->ctx);
+		CHECK(np_transport_assign(&client->ctx->transport, 1, NULL) == near[1]);
+	rig_thaw(client->ctx);
 	rig_close(&rig);
 }
 

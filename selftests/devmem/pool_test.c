@@ -136,11 +136,11 @@ static void slow_placement(void)
 /* A lane starts no read while it believes that one is under way. Credit still flows. */
 static void pause_reading(struct np_lane *lane, bool paused)
 {
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	CHECK(lane->io_busy != paused);
 	lane->io_busy = paused;
 	np_lane_kick(lane);
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 }
 
 /* What the next read would find: bytes that have both arrived and been announced. */
@@ -149,9 +149,9 @@ static u64 readable_bytes(struct np_lane *lane)
 	u64 announced;
 	int arrived;
 
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	announced = np_stream_backlog(&lane->stream);
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 	CHECK_EQ(ioctl(lane->fd, FIONREAD, &arrived), 0);
 	return min_u64(announced, arrived);
 }
@@ -210,9 +210,9 @@ static void more_fragments_than_fit(void)
 
 static void set_budget(u32 pages)
 {
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	pool->budget.pages = pages;
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 }
 
 static atomic_uint dry_warnings;

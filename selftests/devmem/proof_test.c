@@ -180,10 +180,10 @@ static bool is_proven(const struct area *area)
 	struct np_tx_binding *tx;
 	bool proven;
 
-	np_lock(client->ctx);
+	rig_freeze(client->ctx);
 	tx = container_of(area->region->buffers->bindings, struct np_tx_binding, bound);
 	proven = tx && tx->proven;
-	np_unlock(client->ctx);
+	rig_thaw(client->ctx);
 	return proven;
 }
 
@@ -228,9 +228,9 @@ static u64 lane_bytes(void)
 {
 	u64 bytes;
 
-	np_lock(client->ctx);
-	bytes = client->peer->slots[NP_TX][0].lane->stream.announced;
-	np_unlock(client->ctx);
+	rig_freeze(client->ctx);
+	bytes = client->peer->slots[NP_TX][0].lane->stream.committed;
+	rig_thaw(client->ctx);
 	return bytes;
 }
 
@@ -281,12 +281,12 @@ static void changing_source(void)
 	init(NETPATH_PATH_DEVMEM);
 	client->opts.memory = "udmabuf";
 	pair_start(LENGTH);
-	np_lock(client->ctx);
+	rig_freeze(client->ctx);
 	real_ops = client->ctx->transport.device.ops;
 	ops = *real_ops;
 	ops.copy = copy_then_change;
 	client->ctx->transport.device.ops = &ops;
-	np_unlock(client->ctx);
+	rig_thaw(client->ctx);
 
 	read_area(server, &there, &here, NULL);
 	CHECK_OK(next_status(server, COMPLETION));
@@ -303,22 +303,6 @@ static void pool_is_never_reached(void)
 	set_switch(SERVER, "split_fail_every", 0);
 	write_pattern(2);
 	CHECK_EQ(stats_of(server).devmem_bytes, 0);
-	pair_stop();
-}
-
-/* Each end takes the other for a version that has no probes. */
-static void older_peer(void)
-{
-	init(NETPATH_PATH_DEVMEM);
-	rig_open_server(&rig);
-	rig_open_client(&rig);
-	client->ctx->hello.features = server->ctx->hello.features = 0;
-	pair_start(LENGTH);
-	write_pattern(1);
-	CHECK_EQ(lane_bytes(), LENGTH);
-	expect_path(client, NETPATH_PATH_TCP, "upgrade");
-	expect_path(server, NETPATH_PATH_TCP, "upgrade");
-	CHECK_EQ(stats_of(client).devmem_bytes + stats_of(server).devmem_bytes, 0);
 	pair_stop();
 }
 
@@ -346,7 +330,6 @@ static const struct test_case cases[] = {
 	{ "memory that changes under its probe is no failure", changing_source },
 	{ "what is proven gets no more probes", proven_once },
 	{ "a pool that no probe reaches is not used", pool_is_never_reached_case },
-	{ "a peer without probes gets its payload through host memory", older_peer },
 };
 
 RIG_MAIN_IN(cases, .once = true)

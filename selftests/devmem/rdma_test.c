@@ -114,9 +114,9 @@ static void wait_for_direct_window(struct end *end)
 
 	do {
 		CHECK(np_retry_until(deadline));
-		np_lock(end->ctx);
-		open = !list_empty(&end->ctx->transport.barrier.nic_refs);
-		np_unlock(end->ctx);
+		rig_freeze(end->ctx);
+		open = !list_empty(&end->ctx->transport.workers->barrier.nic_refs);
+		rig_thaw(end->ctx);
 	} while (!open);
 }
 
@@ -143,10 +143,11 @@ static bool revocation_waits(void)
 	struct np_nic_ref *window;
 	bool waits;
 
-	np_lock(server->ctx);
-	window = list_first(&server->ctx->transport.barrier.nic_refs, struct np_nic_ref, node);
+	rig_freeze(server->ctx);
+	window = list_first(&server->ctx->transport.workers->barrier.nic_refs, struct np_nic_ref,
+			    node);
 	waits = window && window->key->revoked;
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 	return waits;
 }
 

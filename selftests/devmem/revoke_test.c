@@ -40,13 +40,13 @@ static void start(void)
 /* A lane starts no read while it believes that one is under way. Credit still flows. */
 static void set_stalled(bool stalled)
 {
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	receiving = server->peer->slots[NP_RX][0].lane;
 	if (receiving) {
 		receiving->io_busy = stalled;
 		np_lane_kick(receiving);
 	}
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 }
 
 static void wait_until_queued(void)
@@ -202,11 +202,11 @@ static void kill_stalled(void)
 	await_stop(sender);
 
 	/* With its lock held, the server cannot be the one that resets the lane. */
-	np_lock(server->ctx);
+	rig_freeze(server->ctx);
 	kill(sender, SIGKILL);
 	waitpid(sender, NULL, 0);
 	poll(&lane, 1, WAIT_MS);
-	np_unlock(server->ctx);
+	rig_thaw(server->ctx);
 	CHECK(lane.revents & POLLHUP);
 	next_status(server, PEER_LOST);
 	area_free(&there);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "core/listener.h"
 #include "core/peer.h"
 #include "pair.h"
 
@@ -157,9 +158,9 @@ static void silence(void)
 	heap = mallinfo2().uordblks;
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
 		fds[i] = dial();
-	np_lock(server->ctx);
-	waiting = server->ctx->nr_pending;
-	np_unlock(server->ctx);
+	pthread_mutex_lock(&server->ctx->listener->loop.lock);
+	waiting = server->ctx->listener->nr_pending;
+	pthread_mutex_unlock(&server->ctx->listener->loop.lock);
 	CHECK(waiting <= 512);
 	CHECK(mallinfo2().uordblks < heap + 3 * MiB);
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "core/context.h"
 #include "rig.h"
 
 #ifdef IN_VM
@@ -40,6 +41,8 @@ static void init_end(struct end *end, const char *name)
 		.name = name,
 		.memory = variant->memory,
 		.secret = "the rig's secret",
+		.lanes = variant->workers,
+		.workers = variant->workers,
 		.pool_size = 32 * MiB,
 		.log = print_warning,
 		.log_data = (void *)name,
@@ -142,6 +145,18 @@ struct netpath_ctx_stats stats_of(struct end *end)
 
 	CHECK_EQ(netpath_ctx_get_stats(end->ctx, &stats), 0);
 	return stats;
+}
+
+void rig_freeze(struct netpath_ctx *ctx)
+{
+	np_workers_lock(&ctx->transport);
+	np_ctx_lock(ctx);
+}
+
+void rig_thaw(struct netpath_ctx *ctx)
+{
+	np_ctx_unlock(ctx);
+	np_workers_unlock(&ctx->transport);
 }
 
 void sleep_ms(u32 milliseconds)

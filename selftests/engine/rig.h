@@ -36,6 +36,7 @@ struct variant {
 	u32 flags;
 	bool in_place; /* it moves long ranges with no bounce */
 	bool every_case; /* also those that are too slow to run for every variant */
+	u32 workers; /* each with a lane; 0 for the default */
 };
 
 extern const struct variant *variant;
@@ -97,6 +98,9 @@ struct netpath_event *next_event(struct end *end, enum netpath_event_type type);
 int next_status(struct end *end, enum netpath_event_type type);
 void expect_no_event(struct end *end, int milliseconds);
 struct netpath_ctx_stats stats_of(struct end *end);
+/* Hold all of its workers still, and its lists, to look inside it. */
+void rig_freeze(struct netpath_ctx *ctx);
+void rig_thaw(struct netpath_ctx *ctx);
 void sleep_ms(u32 milliseconds);
 
 /* A region, a key with all rights, and the same key as a peer holds it. */

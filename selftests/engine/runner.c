@@ -19,7 +19,8 @@ static const struct variant variants[] = {
 	{ "devmem from a GPU", NETPATH_PATH_DEVMEM, "cuda", .in_place = true },
 #else
 	{ "tcp", NETPATH_PATH_TCP, "host", .every_case = true },
-	{ "tcp on epoll", NETPATH_PATH_TCP, "host", NETPATH_CTX_NO_IO_URING },
+	{ "tcp on epoll, with 3 workers", NETPATH_PATH_TCP, "host", NETPATH_CTX_NO_IO_URING,
+	  .workers = 3 },
 	{ "tcp from a GPU", NETPATH_PATH_TCP, "cuda", .every_case = true },
 #endif
 };

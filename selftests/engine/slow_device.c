@@ -56,12 +56,12 @@ void slow_device_start(struct end *end, struct area *area, u32 delay_ms)
 	delay = delay_ms;
 	CHECK(!pipe(queue));
 	CHECK(!pthread_create(&engine, NULL, run_engine, NULL));
-	np_lock(end->ctx);
+	rig_freeze(end->ctx);
 	device->ops = &slow;
 	area->region->direct = false;
 	area->region->buffers->direct = false;
 	area->region->buffers->paged = false;
-	np_unlock(end->ctx);
+	rig_thaw(end->ctx);
 	/* The key as exported before still offers inline writes. */
 	netpath_remote_key_free(area->remote);
 	area->remote = remote_key_of(area->key);

@@ -34,7 +34,7 @@ static void forge_message(struct sim_end *end, struct np_reader *script)
 	u8 kind = np_get(script, 1), slot = np_get(script, 1);
 	struct np_reader body = take_counted(script, 1);
 
-	sim_forge(end, kind & 15, kind >> 4 & 3, slot & 15, body.at, body.at + body.left);
+	sim_forge(end, kind & 31, kind >> 5 & 3, slot & 15, body.at, body.at + body.left);
 }
 
 /* Well-formed announcements, which blind mutation would seldom find. */
@@ -42,11 +42,13 @@ static void forge_chunk(struct sim_end *end, struct np_reader *script)
 {
 	u8 kind = np_get(script, 1), slot = np_get(script, 1);
 	u8 type = NP_MSG_WRITE + (kind & 3) % 3, count = 1 + (kind >> 2 & 3);
-	u8 body[2 + 4 * (NP_RANGE_BYTES + UINT8_MAX)] = {}, *at = body;
+	u8 body[5 + 4 * (NP_RANGE_BYTES + UINT8_MAX)] = {}, *at = body;
 	u32 total = 0;
 
-	if (type == NP_MSG_WRITE)
+	if (type != NP_MSG_WRITE_INLINE) {
 		np_put(&at, kind >> 4 & 1, 1);
+		np_put(&at, slot >> 6, 4);
+	}
 	if (type == NP_MSG_WRITE_INLINE)
 		np_put(&at, count, 2);
 	while (count--) {

@@ -64,21 +64,25 @@ static u32 count_entries(const char *path)
 	return count;
 }
 
-/* Without the library's stages: it makes up to 16 on demand, and then keeps them. */
-static size_t heap_in_use(u32 *stages)
+/* Without the library's bounce buffers: it makes them on demand, and then keeps them. */
+static size_t heap_in_use(u32 *bounces)
 {
+	struct np_transport *transport = &node.ctx->transport;
+	struct np_bounce *bounce;
 	struct mallinfo2 heap;
-	struct np_bounce *stage;
 	size_t bytes;
 
-	np_lock(node.ctx);
-	*stages = node.ctx->transport.bounce_pool.count;
+	np_workers_lock(transport);
 	heap = mallinfo2();
 	bytes = heap.uordblks + heap.hblkhd;
-	list_for_each_entry(stage, &node.ctx->transport.bounce_pool.idle, node)
-		bytes -= malloc_usable_size(stage) + malloc_usable_size(stage->lent) +
-			 malloc_usable_size(stage->job.copies);
-	np_unlock(node.ctx);
+	*bounces = 0;
+	for (u32 i = 0; i < transport->nr_workers; i++) {
+		*bounces += transport->workers[i].bounce_pool.count;
+		list_for_each_entry(bounce, &transport->workers[i].bounce_pool.idle, node)
+			bytes -= malloc_usable_size(bounce) + malloc_usable_size(bounce->lent) +
+				 malloc_usable_size(bounce->job.copies);
+	}
+	np_workers_unlock(transport);
 	return bytes;
 }
 

@@ -14,6 +14,7 @@
 	} while (0)
 
 static u8 body[NP_MAX_BODY + 1];
+static u32 nr_forged[2]; /* chunks, for each end */
 
 /* A message whose body is @length zeros. */
 static void forge(struct sim_end *end, u8 type, u8 flags, u16 slot, size_t length)
@@ -36,8 +37,10 @@ static void forge_chunk(struct sim_end *end, u8 type, u32 nr_ranges, u32 range_l
 	u8 *at = body;
 
 	memset(body, 0, sizeof(body));
-	if (type == NP_MSG_WRITE)
+	if (type != NP_MSG_WRITE_INLINE) {
 		np_put(&at, 0, 1);
+		np_put(&at, nr_forged[end == end->link->ends]++, 4);
+	}
 	if (type == NP_MSG_WRITE_INLINE)
 		np_put(&at, nr_ranges, 2);
 	for (u32 i = 0; i < nr_ranges; i++) {
@@ -73,7 +76,7 @@ TEST_F(pair, type_and_the_peer_learns_why)
 {
 	forge(self->b, 0xff, 0xff, 0xffff, 3);
 	EXPECT_ALIVE(self->b);
-	forge(self->b, NP_MSG_PROBED + 1, 0, 0, 0);
+	forge(self->b, NP_MSG_OPTIONAL - 1, 0, 0, 0);
 	EXPECT_REFUSED(self->b, "type is unknown");
 	sim_link_settle(self->link);
 	EXPECT_EQ(-ECONNABORTED, self->a->session.error.code);
@@ -209,43 +212,106 @@ TEST_F(pair, credit_taken_back_or_too_early)
 	EXPECT_REFUSED(self->b, "takes back");
 }
 
-TEST_F(pair, credit_reports_what_was_never_announced)
+TEST_F(pair, credit_reports_what_was_never_sent)
 {
 	bring_lanes_up(self->link);
 	forge_credit(self->a, NP_UNLIMITED, 1, 0);
-	EXPECT_REFUSED(self->a, "never announced");
+	EXPECT_REFUSED(self->a, "never sent");
 	/* Made-up progress would keep a stuck lane from ever timing out. */
 	forge_credit(self->b, NP_UNLIMITED, 0, 1);
-	EXPECT_REFUSED(self->b, "never announced");
+	EXPECT_REFUSED(self->b, "never sent");
 }
 
 TEST_F(pair, false_reports_do_not_pile_up_replies)
 {
-	const struct np_session_lane *channel = &self->b->session.lanes[NP_TX][0];
+	const struct np_session_lane *lane = &self->b->session.lanes[NP_TX][0];
 	struct sim_job *job;
 	u8 *at = body + KiB;
 
 	bring_lanes_up(self->link);
 	job = SUBMIT(self->a, NP_READ, 1);
+	np_put(&at, 0, 5);
 	np_put(&at, job->key->id, 8);
 	np_put(&at, 0, 8);
 	np_put(&at, 1, 4);
 	/* The lane never moves a byte. */
 	for (int i = 0; i < NP_WINDOW && !self->b->session.over; i++) {
+		u8 *number = body + KiB + 1;
+
+		np_put(&number, i, 4);
 		sim_forge(self->b, NP_MSG_READ, 0, 0, body + KiB, at);
 		sim_pull(self->b, NP_MAX_MESSAGE);
-		forge_credit(self->b, NP_UNLIMITED, channel->weight_announced, 0);
+		forge_credit(self->b, NP_UNLIMITED, lane->weight_committed, 0);
 	}
-	EXPECT_LE(channel->weight_announced, NP_WINDOW);
+	EXPECT_LE(lane->weight_committed, NP_WINDOW);
 	EXPECT_REFUSED(self->b, "window for reads");
 }
 
 TEST_F(pair, replies_to_no_read)
 {
 	forge(self->a, NP_MSG_READ_DATA, 0, 0, 0);
-	EXPECT_REFUSED(self->a, "nothing was being read");
+	EXPECT_REFUSED(self->a, "not being read");
 	forge(self->b, NP_MSG_READ_SKIP, 0, 0, 0);
-	EXPECT_REFUSED(self->b, "nothing was being read");
+	EXPECT_REFUSED(self->b, "not being read");
+}
+
+TEST_F(pair, chunks_out_of_turn)
+{
+	const u8 second_chunk[5] = { [1] = 1 };
+	struct sim_job *job;
+
+	bring_lanes_up(self->link);
+	nr_forged[0] = 1;
+	forge_chunk(self->b, NP_MSG_WRITE, 1, 1);
+	EXPECT_REFUSED(self->b, "out of turn");
+	job = SUBMIT(self->a, NP_READ, 2 * MiB);
+	sim_pull(self->a, 64 * KiB);
+	sim_forge(self->a, NP_MSG_READ_DATA, 0, job->transfer.op.slot, second_chunk,
+		  second_chunk + sizeof(second_chunk));
+	EXPECT_REFUSED(self->a, "not being read");
+}
+
+TEST_F(pair, size_class_and_release)
+{
+	const u8 read[5 + NP_RANGE_BYTES] = { NP_SIZE_CLASSES, [5 + 16] = 1 }, amount[8] = { 1 };
+
+	sim_forge(self->b, NP_MSG_READ, 0, 0, read, read + sizeof(read));
+	EXPECT_REFUSED(self->b, "size class");
+	sim_forge(self->a, NP_MSG_RELEASE, 0, 0, amount, amount + sizeof(amount));
+	EXPECT_REFUSED(self->a, "to spare");
+}
+
+static void forge_message(struct sim_end *end, u32 length, u32 part)
+{
+	u8 *at = body;
+
+	np_put(&at, 0, 8);
+	np_put(&at, length, 4);
+	sim_forge(end, NP_MSG_MESSAGE, 0, 0, body, at + part);
+}
+
+TEST_F(pair, message_length)
+{
+	forge_message(self->a, NETPATH_MAX_MESSAGE + 1, 0);
+	EXPECT_REFUSED(self->a, "1 GiB");
+	forge_message(self->b, 2, 1);
+	EXPECT_ALIVE(self->b);
+	forge(self->b, NP_MSG_MESSAGE_MORE, 0, 0, 2);
+	EXPECT_REFUSED(self->b, "past the end");
+}
+
+TEST_F(pair, message_window_and_acknowledgements)
+{
+	const u8 one_delivered[16] = { 1 };
+
+	for (u32 i = 0; i < NP_MESSAGE_WINDOW / NP_MESSAGE_COST(0); i++)
+		forge_message(self->b, 0, 0);
+	EXPECT_ALIVE(self->b);
+	forge_message(self->b, 0, 0);
+	EXPECT_REFUSED(self->b, "window for messages");
+	sim_forge(self->a, NP_MSG_MESSAGE_ACK, 0, 0, one_delivered,
+		  one_delivered + sizeof(one_delivered));
+	EXPECT_REFUSED(self->a, "never sent");
 }
 
 TEST_F(pair, answers_to_no_transfer)

@@ -9,11 +9,16 @@ static struct np_stream *stream_of(struct sim_end *end, enum np_direction direct
 	return &end->lanes[direction][0].stream;
 }
 
+static void wake_session(struct sim_link *link, struct np_stream *stream)
+{
+	container_of(stream, struct sim_lane, stream)->published = true;
+	sim_link_settle(link);
+}
+
 static void answer(struct sim_link *link, struct np_stream *stream)
 {
 	stream->probe.state = NP_PROBE_IDLE;
-	stream->ops->progress(stream);
-	sim_link_settle(link);
+	wake_session(link, stream);
 }
 
 static void forge_probe(struct sim_end *end, u16 lane, u32 length)
@@ -31,15 +36,15 @@ TEST_F(pair, payload_waits_until_the_receiver_wants_no_more_probes)
 	struct np_stream *in = stream_of(self->b, NP_RX);
 	struct sim_job *job;
 
-	in->proving = true;
+	in->report.proving = true;
 	job = SUBMIT(self->a, NP_WRITE, .length = 1000);
 	sim_link_settle(self->link);
 	for (u64 round = 1; round <= 3; round++) {
 		ASSERT_EQ(NP_PROBE_OVER, in->probe.state);
 		EXPECT_TRUE(in->probe.intact);
-		EXPECT_EQ(round * NP_MAX_PROBE, in->announced);
+		EXPECT_EQ(round * NP_MAX_PROBE, in->committed);
 		EXPECT_FALSE(job->completed);
-		in->proving = round < 3;
+		in->report.proving = round < 3;
 		answer(self->link, in);
 	}
 	EXPECT_TRUE(job->completed);
@@ -53,7 +58,7 @@ TEST_F(pair, a_receiver_that_never_has_enough_times_out)
 	struct np_stream *in = stream_of(self->b, NP_RX);
 	struct sim_job *job;
 
-	in->proving = true;
+	in->report.proving = true;
 	job = SUBMIT(self->a, NP_WRITE);
 	sim_link_settle(self->link);
 	for (int i = 0; i < 12 && !job->completed; i++) {
@@ -77,8 +82,7 @@ TEST_F(pair, a_sender_learns_whether_its_probe_arrived_intact)
 			.source = { .region = region, .length = sizeof(bytes) },
 			.crc = crc32(0, bytes, sizeof(bytes)) ^ wrong,
 		};
-		out->ops->progress(out);
-		sim_link_settle(self->link);
+		wake_session(self->link, out);
 		EXPECT_EQ(NP_PROBE_OVER, out->probe.state);
 		EXPECT_EQ(!wrong, out->probe.intact);
 	}
@@ -87,9 +91,9 @@ TEST_F(pair, a_sender_learns_whether_its_probe_arrived_intact)
 
 TEST_F(pair, payload_before_the_proof_is_refused)
 {
-	const u8 write[1 + NP_RANGE_BYTES] = { [1 + 16] = 1 };
+	const u8 write[5 + NP_RANGE_BYTES] = { [5 + 16] = 1 };
 
-	stream_of(self->b, NP_RX)->proving = true;
+	stream_of(self->b, NP_RX)->report.proving = true;
 	bring_lanes_up(self->link);
 	sim_forge(self->b, NP_MSG_WRITE, 0, 0, write, write + sizeof(write));
 	EXPECT_REFUSED(self->b, "has not been proven");

@@ -129,6 +129,14 @@ static void disconnect(struct world *world)
 		sim_kill(end);
 }
 
+/* No deadline runs, but some lanes seem to have been idle for long, and give back credit. */
+static void tick(struct sim_end *end)
+{
+	np_session_tick(&end->session, 0);
+	if (sim_one_in(8))
+		end->session.lanes[NP_TX][sim_below(end->link->nr_lanes)].idle_ms = UINT32_MAX;
+}
+
 static void act(struct sim_end *end, enum action action)
 {
 	struct sim_lane *lane = &end->lanes[sim_below(2)][sim_below(end->link->nr_lanes)];
@@ -138,7 +146,7 @@ static void act(struct sim_end *end, enum action action)
 	else if (action == DELIVER)
 		sim_deliver(end, sim_size(64 * KiB));
 	else if (action == TICK)
-		np_session_tick(&end->session, 0);
+		tick(end);
 	else
 		for (u64 burst = sim_size(256); burst && sim_lane_step(lane, action - LANE);)
 			burst--;

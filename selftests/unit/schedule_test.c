@@ -9,6 +9,11 @@ static u64 moved(const struct sim_job *job)
 	return job->transfer.op.result.bytes;
 }
 
+static u64 carried(const struct sim_end *end, enum np_kind kind)
+{
+	return end->lanes[kind == NP_READ ? NP_RX : NP_TX][0].stream.cursor.bytes;
+}
+
 /* How much of a large transfer moves while a small one, submitted later, is under way. */
 static u64 wait_behind(struct sim_end *end, enum np_kind large_kind, struct sim_job_spec spec)
 {
@@ -17,21 +22,63 @@ static u64 wait_behind(struct sim_end *end, enum np_kind large_kind, struct sim_
 
 	while (!moved(large))
 		sim_link_step(end->link);
-	before = moved(large);
+	before = carried(end, large_kind);
 	small = sim_submit(end, spec);
 	run_until_complete(end->link, small);
 	sim_check(!small->status, "the small transfer failed");
-	return moved(large) - before;
+	return carried(end, large_kind) - before;
+}
+
+/* The simulated socket holds 256 KiB, and some more moves while the answer comes. */
+static u64 longest_later_wait(struct sim_end *end, enum np_kind kind)
+{
+	u64 longest = 0;
+
+	for (u32 i = 1; i < 10; i++) {
+		u64 before;
+
+		for (u32 steps = 7 * i; steps; steps--)
+			sim_link_step(end->link);
+		before = carried(end, kind);
+		run_until_complete(end->link, SUBMIT(end, kind, KiB));
+		longest = max_u64(longest, carried(end, kind) - before);
+	}
+	return longest;
 }
 
 TEST_F(pair, small_write_overtakes_large_write)
 {
 	EXPECT_LE(wait_behind(self->a, NP_WRITE, (struct sim_job_spec){ NP_WRITE, KiB }), 4 * MiB);
+	EXPECT_LE(longest_later_wait(self->a, NP_WRITE), MiB + 512 * KiB);
 }
 
 TEST_F(pair, small_read_overtakes_large_read)
 {
-	EXPECT_LE(wait_behind(self->a, NP_READ, (struct sim_job_spec){ NP_READ, KiB }), 10 * MiB);
+	EXPECT_LE(wait_behind(self->a, NP_READ, (struct sim_job_spec){ NP_READ, KiB }), 4 * MiB);
+	EXPECT_LE(longest_later_wait(self->a, NP_READ), MiB + 512 * KiB);
+}
+
+TEST_F(pair, a_whole_read_is_asked_for_at_once)
+{
+	struct sim_job *job = SUBMIT(self->a, NP_READ, LARGE);
+
+	while (sim_pull(self->a, 64 * KiB))
+		;
+	EXPECT_EQ(LARGE, self->a->session.initiator.reads_bytes);
+	run_until_complete(self->link, job);
+}
+
+TEST_F(pair, a_cancelled_read_does_not_wait_for_those_before_it)
+{
+	struct sim_job *first = SUBMIT(self->a, NP_READ, LARGE);
+	struct sim_job *second = SUBMIT(self->a, NP_READ, LARGE);
+
+	while (!moved(first))
+		sim_link_step(self->link);
+	sim_job_cancel(second);
+	run_until_complete(self->link, second);
+	EXPECT_EQ(-ECANCELED, second->status);
+	EXPECT_LE(moved(first), 2 * MiB);
 }
 
 TEST_F(pair, inline_write_waits_for_no_lane)

@@ -32,7 +32,9 @@ struct sim_lane {
 	bool connected;
 	bool attached;
 	bool stopped;
-	bool kicked;
+	bool kicked; /* its path should pull and publish */
+	bool published; /* its session should look */
+	bool may_send;
 	bool frozen; /* it takes no steps */
 	u64 credit_used; /* counted apart from the stream's own count */
 	u64 wire_bytes;
@@ -118,7 +120,7 @@ static inline u8 *sim_consumer_of(const struct netpath_key *key)
 	return (u8 *)(uintptr_t)key->user_data; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-#define SIM_LANE_STEPS 8
+#define SIM_LANE_STEPS 10
 
 void sim_lane_init(struct sim_end *end, enum np_direction direction, u32 index);
 bool sim_lane_step(struct sim_lane *lane, u32 step);

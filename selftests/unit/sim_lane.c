@@ -31,7 +31,7 @@ void sim_lane_init(struct sim_end *end, enum np_direction direction, u32 index)
 	lane->far = &end->peer->lanes[!direction][index];
 	lane->direction = direction;
 	lane->index = index;
-	np_stream_init(&lane->stream);
+	np_stream_init(&lane->stream, direction == NP_TX);
 	list_init(&lane->wire);
 	list_init(&lane->placing);
 	list_init(&lane->loans);
@@ -54,6 +54,31 @@ static bool attach(struct sim_lane *lane)
 		np_share_join(&lane->stream.share, &end->node->budget, end->link->mss);
 	lane->attached = true;
 	np_session_attach(&end->session, lane->direction, lane->index, &lane->stream);
+	return true;
+}
+
+/* The path and the session may be on different workers, so each learns late of the other. */
+static bool pull_and_publish(struct sim_lane *lane)
+{
+	if (!lane->kicked || !is_running(lane, lane->direction))
+		return false;
+	lane->kicked = false;
+	lane->may_send = true;
+	np_stream_pull(&lane->stream);
+	lane->published |= np_stream_publish(&lane->stream);
+	return lane->published;
+}
+
+static bool update_session(struct sim_lane *lane)
+{
+	struct list_head finished;
+
+	if (!lane->published)
+		return false;
+	lane->published = false;
+	list_init(&finished);
+	llist_splice_tail(&lane->stream.report.finished, &finished);
+	np_session_update(&lane->end->session, lane->direction, lane->index, &finished);
 	return true;
 }
 
@@ -116,17 +141,18 @@ static bool send_packet(struct sim_lane *lane)
 	u8 bytes[PLAIN_PACKET];
 	u32 length;
 
-	if (!is_running(lane, NP_TX) || !lane->kicked ||
+	if (!is_running(lane, NP_TX) || !lane->may_send ||
 	    (!stream->mss && lane->far->wire_bytes >= SOCKET_BUFFER))
 		return false;
 	length = fill_packet(lane, bytes, min_u64(stream->mss ?: sizeof(bytes), sizeof(bytes)));
-	lane->kicked = length;
+	lane->may_send = length;
 	if (!length)
 		return false;
 	if (lane->end->link->noisy && stream->cursor.chunk->checksummed && sim_one_in(16))
 		bytes[sim_below(length)] ^= 1;
 	transmit(lane, bytes, length);
 	np_stream_advance(stream, length, stream->mss, !stream->mss);
+	lane->kicked = true;
 	return true;
 }
 
@@ -135,11 +161,12 @@ static void retire(struct sim_lane *lane, u64 position)
 	struct np_chunk *chunk;
 
 	lane->stream.retired = position;
+	lane->kicked = true;
 	while ((chunk = np_stream_pop_retired(&lane->stream))) {
 		if (chunk->checksummed && !chunk->result->status)
 			list_add_tail(&chunk->node, &lane->summing);
 		else
-			lane->stream.ops->chunk_done(&lane->stream, chunk);
+			np_stream_finish(&lane->stream, chunk);
 	}
 }
 
@@ -166,7 +193,7 @@ static bool receive(struct sim_lane *lane)
 		part->to = sim_consumer_of(piece.key) + piece.offset;
 	else if (piece.type == NP_PIECE_MEMORY)
 		part->to = (u8 *)piece.buffer->addr + piece.offset;
-	np_result_add(piece.result, piece.length, stream->mss, !stream->mss);
+	np_chunk_count(piece.chunk, piece.length, stream->mss, !stream->mss);
 
 	lane->wire_bytes -= piece.length;
 	packet->taken += piece.length;
@@ -176,7 +203,7 @@ static bool receive(struct sim_lane *lane)
 		list_del(&packet->node);
 		free(packet);
 	}
-	stream->ops->progress(stream);
+	lane->kicked = true;
 	return true;
 }
 
@@ -186,7 +213,7 @@ static void give_back(struct sim_lane *lane, struct packet *part)
 	lane->end->node->pages_out -= part->pages;
 	free(part);
 	if (!lane->stopped)
-		lane->stream.ops->progress(&lane->stream);
+		lane->kicked = true;
 	else if (list_empty(&lane->loans))
 		np_share_leave(&lane->stream.share);
 }
@@ -237,7 +264,8 @@ static bool checksum(struct sim_lane *lane)
 				   (u8 *)np_region_addr(segment->region) + segment->offset,
 				   segment->length);
 	}
-	lane->stream.ops->chunk_done(&lane->stream, chunk);
+	np_stream_finish(&lane->stream, chunk);
+	lane->kicked = true;
 	return true;
 }
 
@@ -261,6 +289,8 @@ static bool stop(struct sim_lane *lane)
 	}
 	lane->stopped = true;
 	np_stream_abandon(&lane->stream, session->error.code);
+	lane->published = true;
+	update_session(lane);
 	np_session_detach(session, lane->direction, lane->index);
 	if (list_empty(&lane->loans))
 		np_share_leave(&lane->stream.share);
@@ -270,7 +300,8 @@ static bool stop(struct sim_lane *lane)
 bool sim_lane_step(struct sim_lane *lane, u32 step)
 {
 	static bool (*const steps[SIM_LANE_STEPS])(struct sim_lane *) = {
-		attach, send_packet, release_source, receive, place, return_loan, checksum, stop,
+		attach, pull_and_publish, send_packet, release_source, receive,
+		place,	return_loan,	  checksum,    update_session, stop,
 	};
 
 	return (!lane->frozen || lane->end->session.over) && steps[step](lane);

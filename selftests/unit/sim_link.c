@@ -75,8 +75,9 @@ void sim_node_init(struct sim_node *node, u32 pages)
 void sim_node_free(struct sim_node *node)
 {
 	const struct np_budget *budget = &node->budget;
+	struct np_usage usage = budget->usage;
 
-	sim_check(!node->pages_out && !budget->floors && !budget->excess && !budget->charged,
+	sim_check(!node->pages_out && !budget->floors && !usage.excess && !usage.charged,
 		  "a pool did not get all its pages back");
 	np_keys_free(&node->keys);
 }
@@ -214,7 +215,7 @@ bool sim_link_settle(struct sim_link *link)
 void sim_link_tick(struct sim_link *link, u32 elapsed_ms)
 {
 	for (int side = 0; side < 2; side++)
-		if (np_session_is_busy(&link->ends[side].session))
+		if (np_session_needs_ticks(&link->ends[side].session))
 			np_session_tick(&link->ends[side].session, elapsed_ms);
 }
 
@@ -229,6 +230,8 @@ void sim_link_free(struct sim_link *link)
 	sim_link_settle(link);
 	for (struct sim_end *end = link->ends; end < link->ends + 2; end++) {
 		np_session_free(&end->session);
+		sim_check(!end->session.backlog && !end->session.initiator.reads_bytes,
+			  "bytes are left in the counts");
 		sim_check(!end->session.target.nr_requests, "a request is left");
 		sim_check(end->session.initiator.nr_free_slots == NP_MAX_TRANSFERS,
 			  "a slot is left");

@@ -41,9 +41,9 @@ static int flush_copies(struct np_copier *copier)
 	if (copier->nr_slices)
 		ret = np_batch_launch(copier, copier->gpu->copy_kernel, copier->nr_slices);
 	if (!ret)
-		ret = np_cpu_copy(copier->unbounces, copier->nr_unbounces);
+		ret = np_cpu_copy(copier->copies_out, copier->nr_copies_out);
 	copier->nr_slices = 0;
-	copier->nr_unbounces = 0;
+	copier->nr_copies_out = 0;
 	copier->bounce_used = 0;
 	return ret;
 }
@@ -80,7 +80,7 @@ static long add_bounced(struct np_copier *copier, struct np_copy copy)
 	} else {
 		copy.length = add_slices(copier, pinned, copy.src->device_address + copy.src_offset,
 					 copy.length);
-		copier->unbounces[copier->nr_unbounces++] =
+		copier->copies_out[copier->nr_copies_out++] =
 			(struct np_copy){ bounce, copy.dst, offset, copy.dst_offset, copy.length };
 	}
 	copier->bounce_used += copy.length;
@@ -101,7 +101,7 @@ static long add_part(struct np_copier *copier, const struct np_copy *copy)
 
 static bool is_full(const struct np_copier *copier)
 {
-	return copier->nr_slices == NP_MAX_SLICES || copier->nr_unbounces == NP_MAX_UNBOUNCES ||
+	return copier->nr_slices == NP_MAX_SLICES || copier->nr_copies_out == NP_MAX_COPIES_OUT ||
 	       copier->bounce_used == copier->bounce.size;
 }
 
@@ -127,7 +127,7 @@ int np_batch_copy(struct np_copier *copier, const struct np_job *job)
 		ret = add_copy(copier, job->copies[i]);
 	/* After a failure this only forgets the batch. */
 	if (ret)
-		copier->nr_slices = copier->nr_unbounces = 0;
+		copier->nr_slices = copier->nr_copies_out = 0;
 	return flush_copies(copier) ?: ret;
 }
 

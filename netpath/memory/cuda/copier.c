@@ -7,10 +7,8 @@ void np_gpu_submit(struct np_job *job)
 {
 	struct np_gpu *gpu = job->device->data;
 
-	pthread_mutex_lock(&gpu->lock);
-	list_add_tail(&job->queued, &gpu->jobs);
-	pthread_cond_signal(&gpu->job_added);
-	pthread_mutex_unlock(&gpu->lock);
+	llist_add(&job->queued, &gpu->new_jobs);
+	sem_post(&gpu->job_added);
 }
 
 /* NULL once the GPU is being closed. */
@@ -18,9 +16,11 @@ static struct np_job *next_job(struct np_gpu *gpu)
 {
 	struct np_job *job;
 
+	while (sem_wait(&gpu->job_added))
+		;
 	pthread_mutex_lock(&gpu->lock);
-	while (!(job = list_pop(&gpu->jobs, struct np_job, queued)) && !gpu->stopping)
-		pthread_cond_wait(&gpu->job_added, &gpu->lock);
+	llist_splice_tail(&gpu->new_jobs, &gpu->jobs);
+	job = list_pop(&gpu->jobs, struct np_job, queued);
 	pthread_mutex_unlock(&gpu->lock);
 	return job;
 }
@@ -80,8 +80,8 @@ int np_copier_start(struct np_copier *copier, struct np_gpu *gpu, struct netpath
 	int ret;
 
 	copier->gpu = gpu;
-	copier->unbounces = calloc(NP_MAX_UNBOUNCES, sizeof(*copier->unbounces));
-	if (!copier->unbounces)
+	copier->copies_out = calloc(NP_MAX_COPIES_OUT, sizeof(*copier->copies_out));
+	if (!copier->copies_out)
 		return np_fail_nomem(err);
 	ret = np_cuda_check(&gpu->cuda, equip(copier), "set up a stream with pinned buffers", err);
 	if (!ret)
@@ -107,5 +107,5 @@ void np_copier_stop(struct np_copier *copier)
 		copier->gpu->cuda.cuEventDestroy(copier->finished);
 	if (copier->stream)
 		copier->gpu->cuda.cuStreamDestroy(copier->stream);
-	free(copier->unbounces);
+	free(copier->copies_out);
 }

@@ -88,10 +88,11 @@ static void stop(struct np_gpu *gpu)
 {
 	pthread_mutex_lock(&gpu->lock);
 	gpu->stopping = true;
-	pthread_cond_broadcast(&gpu->job_added);
 	pthread_cond_signal(&gpu->dependency_added);
 	pthread_mutex_unlock(&gpu->lock);
 
+	for (u32 i = 0; i < NP_COPIERS; i++)
+		sem_post(&gpu->job_added);
 	if (gpu->event_poller_running)
 		pthread_join(gpu->event_poller, NULL);
 	for (u32 i = 0; i < NP_COPIERS; i++)
@@ -133,7 +134,7 @@ static int cuda_open(struct np_device *device, const char *argument, struct netp
 	pthread_mutex_init(&gpu->lock, NULL);
 	pthread_mutex_init(&gpu->export_lock, NULL);
 	pthread_mutex_init(&gpu->scan_lock, NULL);
-	pthread_cond_init(&gpu->job_added, NULL);
+	sem_init(&gpu->job_added, 0, 0);
 	pthread_cond_init(&gpu->dependency_added, NULL);
 	list_init(&gpu->jobs);
 	list_init(&gpu->scan_kernels);

@@ -9,6 +9,8 @@
 #ifndef NP_CUDA_GPU_H
 #define NP_CUDA_GPU_H
 
+#include <semaphore.h>
+
 #include "memory/cuda/bar1.h"
 #include "memory/cuda/kernels.h"
 #include "memory/memory.h"
@@ -18,8 +20,8 @@
 /* A job takes one launch if it has at most this many slices. */
 #define NP_MAX_SLICES 16384U
 
-#define NP_BOUNCE_BYTES	 MiB
-#define NP_MAX_UNBOUNCES 1024
+#define NP_BOUNCE_BYTES	  MiB
+#define NP_MAX_COPIES_OUT 1024
 
 struct np_copier {
 	struct np_gpu *gpu;
@@ -33,8 +35,8 @@ struct np_copier {
 	u32 nr_slices;
 	struct np_buffer bounce; /* stands in for host memory that the GPU cannot reach */
 	u64 bounce_used;
-	struct np_copy *unbounces; /* what the CPU copies out of it afterwards */
-	u32 nr_unbounces;
+	struct np_copy *copies_out; /* what the CPU copies out of it afterwards */
+	u32 nr_copies_out;
 };
 
 struct np_gpu {
@@ -53,11 +55,14 @@ struct np_gpu {
 	pthread_t event_poller;
 	bool event_poller_running;
 
-	/* Guards the next group. Nests inside the context's lock. */
+	/* Workers add jobs with no lock. The semaphore counts them, and a stop for each copier. */
+	struct llist_head new_jobs;
+	sem_t job_added;
+
+	/* Guards the next group. */
 	pthread_mutex_t lock;
 	struct list_head jobs;
 	struct list_head new_dependencies;
-	pthread_cond_t job_added;
 	pthread_cond_t dependency_added;
 	bool stopping;
 
@@ -82,7 +87,7 @@ int np_gpu_alloc(struct np_buffer *buffer, enum np_purpose purpose, struct netpa
 int np_gpu_adopt(struct np_buffer *buffer, u64 address, u64 length, struct netpath_error *err);
 void np_gpu_free(struct np_buffer *buffer);
 
-/* copier.c. Starting and stopping need the context; stopping also gpu->stopping. */
+/* copier.c. Starting and stopping need the context; stopping also a post of gpu->job_added. */
 int np_copier_start(struct np_copier *copier, struct np_gpu *gpu, struct netpath_error *err);
 void np_copier_stop(struct np_copier *copier);
 void np_gpu_submit(struct np_job *job);

@@ -75,7 +75,7 @@ static void unwatch(struct np_commands *commands)
 	pthread_cond_signal(&commands->unwatched);
 }
 
-static void step(struct np_work *work)
+static void commands_step(struct np_work *work)
 {
 	struct np_commands *commands = container_of(work, struct np_commands, work);
 
@@ -107,7 +107,7 @@ int np_commands_open(struct np_commands *commands, struct np_loop *loop, int dev
 	if (ret)
 		return ret;
 	list_init(&commands->backlog);
-	np_work_init(&commands->work, loop, step);
+	np_work_init(&commands->work, loop, commands_step);
 	np_timer_init(&commands->retry, retry);
 	pthread_cond_init(&commands->unwatched, NULL);
 	return 0;
@@ -115,7 +115,7 @@ int np_commands_open(struct np_commands *commands, struct np_loop *loop, int dev
 
 void np_commands_close(struct np_commands *commands)
 {
-	pthread_mutex_t *lock = commands->work.loop->lock;
+	pthread_mutex_t *lock = &commands->work.loop->lock;
 
 	pthread_mutex_lock(lock);
 	commands->closing = true;

@@ -13,19 +13,20 @@ struct queue {
 void np_engine_init(struct np_engine *engine, int fd)
 {
 	engine->fd = fd;
-	pthread_mutex_init(&engine->lock, NULL);
-	list_init(&engine->queues);
+	engine->queues = (struct llist_head){};
 }
 
 void np_engine_free(struct np_engine *engine)
 {
+	struct list_head queues;
 	struct queue *queue;
 
-	while ((queue = list_pop(&engine->queues, struct queue, node))) {
+	list_init(&queues);
+	llist_splice_tail(&engine->queues, &queues);
+	while ((queue = list_pop(&queues, struct queue, node))) {
 		np_commands_close(&queue->commands);
 		free(queue);
 	}
-	pthread_mutex_destroy(&engine->lock);
 }
 
 bool np_engine_takes(const struct np_job *job)
@@ -41,9 +42,9 @@ static int find_queue(struct np_engine *engine, struct np_loop *loop, struct que
 	struct queue *queue;
 	int ret;
 
-	list_for_each_entry(queue, &engine->queues, node) {
-		*found = queue;
-		if (queue->commands.work.loop == loop)
+	for (struct list_head *node = engine->queues.newest; node; node = node->next) {
+		*found = container_of(node, struct queue, node);
+		if ((*found)->commands.work.loop == loop)
 			return 0;
 	}
 	queue = malloc(sizeof(*queue));
@@ -54,7 +55,7 @@ static int find_queue(struct np_engine *engine, struct np_loop *loop, struct que
 		free(queue);
 		return ret;
 	}
-	list_add_tail(&queue->node, &engine->queues);
+	llist_add(&queue->node, &engine->queues);
 	*found = queue;
 	return 0;
 }
@@ -93,15 +94,13 @@ void np_engine_start(struct np_engine *engine, struct np_job *job, enum dmaplane
 	struct queue *queue;
 	int ret;
 
-	pthread_mutex_lock(&engine->lock);
 	ret = find_queue(engine, loop, &queue);
-	pthread_mutex_unlock(&engine->lock);
 	command = ret ? NULL : describe(job, op);
 	if (!command) {
 		job->finish(job, ret ?: -ENOMEM);
 		return;
 	}
-	pthread_mutex_lock(loop->lock);
+	pthread_mutex_lock(&loop->lock);
 	np_commands_submit(&queue->commands, command);
-	pthread_mutex_unlock(loop->lock);
+	pthread_mutex_unlock(&loop->lock);
 }

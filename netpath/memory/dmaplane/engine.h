@@ -14,8 +14,7 @@
 
 struct np_engine {
 	int fd; /* of /dev/dmaplane; borrowed */
-	pthread_mutex_t lock; /* guards @queues; never held with the context's */
-	struct list_head queues;
+	struct llist_head queues; /* each loop adds its own, and none leaves */
 };
 
 void np_engine_init(struct np_engine *engine, int fd);

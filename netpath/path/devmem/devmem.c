@@ -28,20 +28,6 @@ int np_devmem_prepare(struct np_transport *transport, const struct np_link *link
 		       np_pools_prepare(&transport->pools, link, err);
 }
 
-int np_devmem_check_peer(struct np_lane *lane, struct netpath_error *err)
-{
-	if (lane->peer_probes)
-		return 0;
-	np_error_set(
-		err, -EPROTONOSUPPORT,
-		"the peer's netpath is too old to test DMA with, so payload goes through host memory; upgrade it");
-	np_log(&lane->transport->log, NETPATH_LOG_WARNING, "%s", err->message);
-	pthread_mutex_lock(&lane->transport->lock);
-	lane->effective = NETPATH_PATH_TCP;
-	pthread_mutex_unlock(&lane->transport->lock);
-	return err->code;
-}
-
 int np_devmem_dma_is_lost(const struct np_link *link, bool sends, struct netpath_error *err)
 {
 	return np_fail(

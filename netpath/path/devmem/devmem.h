@@ -15,9 +15,6 @@ int np_devmem_prepare(struct np_transport *transport, const struct np_link *link
 int np_devmem_check(const struct np_transport *transport, const struct np_link *link, bool sends,
 		    struct netpath_error *err);
 
-/* Whether the peer can take part in proofs. If not, even a strict lane goes as tcp. */
-int np_devmem_check_peer(struct np_lane *lane, struct netpath_error *err);
-
 /* Why payload cannot pass between @link and memory. */
 int np_devmem_dma_is_lost(const struct np_link *link, bool sends, struct netpath_error *err);
 

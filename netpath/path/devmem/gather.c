@@ -6,9 +6,9 @@
 /* As much as a socket holds by default. One stalled peer leaves the rest to the others. */
 #define LANE_SLOTS (NP_GATHER_SLOTS / 2)
 
-static int make_area(struct np_transport *transport, struct netpath_error *err)
+static int make_area(struct np_gather_area *area, struct np_transport *transport,
+		     struct netpath_error *err)
 {
-	struct np_gather_area *area = &transport->gather_area;
 	u8 pattern[NP_GATHER_PATTERN_SIZE];
 	struct netpath_region *region;
 	int ret;
@@ -43,10 +43,10 @@ int np_gather_init(struct np_gather *gather, struct np_lane *lane, const struct 
 	struct np_tx_binding *tx;
 	int ret;
 
-	ret = make_area(lane->transport, err);
+	ret = make_area(&lane->worker->gather_area, lane->transport, err);
 	if (ret)
 		return ret;
-	buffer = lane->transport->gather_area.region->buffers;
+	buffer = lane->worker->gather_area.region->buffers;
 	tx = np_tx_binding_get(buffer, link);
 	if (!tx)
 		return np_fail_nomem(err);
@@ -67,7 +67,7 @@ static void gathered(struct np_work *work)
 	struct np_gather *gather = container_of(work, struct np_gather, job.done);
 	struct np_lane *lane = gather->lane;
 
-	np_copy_ref_put(&lane->transport->barrier, &gather->ref);
+	np_copy_ref_put(&lane->worker->barrier, &gather->ref);
 	lane->io_busy = false;
 	np_lane_idle(lane);
 	if (gather->job.result)
@@ -77,18 +77,18 @@ static void gathered(struct np_work *work)
 /* A lane takes a second slot only while there is a first for every other. */
 static bool may_take_slot(const struct np_gather *gather)
 {
-	const struct np_transport *transport = gather->lane->transport;
-	u32 nr_free = __builtin_popcount(transport->gather_area.free);
+	const struct np_worker *worker = gather->lane->worker;
+	u32 nr_free = __builtin_popcount(worker->gather_area.free);
 
 	if (!gather->held)
 		return nr_free;
-	return nr_free >= transport->nr_lanes && __builtin_popcount(gather->held) < LANE_SLOTS;
+	return nr_free >= worker->nr_lanes && __builtin_popcount(gather->held) < LANE_SLOTS;
 }
 
 bool np_gather_start(struct np_gather *gather, np_piece_filter_fn *wanted, void *data)
 {
 	struct np_lane *lane = gather->lane;
-	struct np_gather_area *area = &lane->transport->gather_area;
+	struct np_gather_area *area = &lane->worker->gather_area;
 	struct np_cursor ahead = lane->stream.cursor;
 	struct np_piece piece;
 
@@ -116,7 +116,7 @@ bool np_gather_start(struct np_gather *gather, np_piece_filter_fn *wanted, void 
 	gather->held |= gather->slot;
 	lane->io_busy = true;
 	lane->busy++;
-	np_copy_ref_get(&lane->transport->barrier, &gather->ref);
+	np_copy_ref_get(&lane->worker->barrier, &gather->ref);
 	np_job_submit(&gather->job, gather->job.device->ops->copy, &lane->worker->loop, gathered);
 	return true;
 }
@@ -133,5 +133,5 @@ void np_gather_put(struct np_gather *gather, u32 slots)
 	if (!slots)
 		return;
 	gather->held &= ~slots;
-	gather->lane->transport->gather_area.free |= slots;
+	gather->lane->worker->gather_area.free |= slots;
 }

@@ -23,9 +23,8 @@
 
 struct np_lane;
 struct np_piece;
-struct np_transport;
 
-/* A context's. The service thread makes @region; the context's lock guards @free. */
+/* A worker's. The service thread makes it, for the first lane that needs it. */
 struct np_gather_area {
 	struct netpath_region *region;
 	u32 free; /* a bit for each slot */

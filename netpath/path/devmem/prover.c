@@ -12,7 +12,6 @@ void np_prover_init(struct np_prover *prover, struct np_lane *lane, const struct
 	prover->lane = lane;
 	prover->link = link;
 	prover->job.device = &lane->transport->device;
-	np_buffer_wrap(&prover->host, prover->sample, sizeof(prover->sample));
 }
 
 void np_prover_free(struct np_prover *prover)
@@ -30,10 +29,12 @@ void np_prover_end(struct np_prover *prover)
 	prover->tx = NULL;
 	prover->held = NULL;
 	stream->probe.state = NP_PROBE_IDLE;
-	stream->proving = false;
-	stream->ops->progress(stream);
+	stream->report.proving = false;
+	free(prover->host.addr);
+	prover->host.addr = NULL;
+	np_lane_wake_session(prover->lane);
 	if (held)
-		stream->ops->chunk_done(stream, held);
+		np_stream_finish(stream, held);
 }
 
 static bool is_withdrawn(const struct np_prover *prover)
@@ -58,13 +59,14 @@ static void sampled(struct np_work *work)
 	struct np_prover *prover = container_of(work, struct np_prover, job.done);
 	struct np_lane *lane = prover->lane;
 	struct np_probe *probe = &lane->stream.probe;
-	u32 crc = crc32_z(0, prover->sample, probe->source.length);
+	const u8 *sample = (u8 *)prover->host.addr;
+	u32 crc = crc32_z(0, sample, probe->source.length);
 	struct netpath_error err;
 
-	np_copy_ref_put(&lane->transport->barrier, &prover->ref);
+	np_copy_ref_put(&lane->worker->barrier, &prover->ref);
 	np_lane_idle(lane);
 	if (prover->job.result || is_withdrawn(prover) ||
-	    !is_telling(prover->sample, probe->source.length) ||
+	    !is_telling(sample, probe->source.length) ||
 	    (prover->mismatches && crc != probe->crc)) {
 		np_prover_end(prover);
 	} else if (prover->mismatches == MAX_MISMATCHES) {
@@ -74,7 +76,7 @@ static void sampled(struct np_work *work)
 	} else {
 		probe->crc = crc;
 		probe->state = NP_PROBE_DUE;
-		lane->stream.ops->progress(&lane->stream);
+		np_lane_wake_session(lane);
 	}
 }
 
@@ -84,13 +86,13 @@ static void take_sample(struct np_prover *prover)
 	const struct np_segment *source = &lane->stream.probe.source;
 
 	prover->job.count = 0;
-	if (np_region_add_copies(&prover->job, source->region, source->offset, &prover->host, 0,
-				 source->length, false)) {
+	if (!prover->host.addr || np_region_add_copies(&prover->job, source->region, source->offset,
+						       &prover->host, 0, source->length, false)) {
 		np_prover_end(prover);
 		return;
 	}
 	lane->busy++;
-	np_copy_ref_get(&lane->transport->barrier, &prover->ref);
+	np_copy_ref_get(&lane->worker->barrier, &prover->ref);
 	np_job_submit(&prover->job, prover->job.device->ops->copy, &lane->worker->loop, sampled);
 }
 
@@ -99,6 +101,7 @@ static void begin(struct np_prover *prover, struct np_tx_binding *tx,
 {
 	prover->tx = tx;
 	prover->mismatches = 0;
+	np_buffer_wrap(&prover->host, malloc(NP_SAMPLE_BYTES), NP_SAMPLE_BYTES);
 	prover->lane->stream.probe.source = *source;
 	take_sample(prover);
 }
@@ -106,7 +109,7 @@ static void begin(struct np_prover *prover, struct np_tx_binding *tx,
 void np_prove_with(struct np_prover *prover, struct np_tx_binding *tx,
 		   const struct np_segment *source)
 {
-	prover->lane->stream.proving = true;
+	prover->lane->stream.report.proving = true;
 	begin(prover, tx, source);
 }
 
@@ -138,7 +141,7 @@ void np_prover_pump(struct np_prover *prover)
 	if (probe->state != NP_PROBE_OVER)
 		return;
 	probe->state = NP_PROBE_IDLE;
-	if (is_withdrawn(prover) || probe->result.devmem_bytes != probe->source.length) {
+	if (is_withdrawn(prover) || probe->devmem_bytes != probe->source.length) {
 		np_prover_end(prover);
 	} else if (probe->intact) {
 		prover->tx->proven = true;

@@ -24,8 +24,7 @@ struct np_prover {
 	u32 mismatches;
 	struct np_job job;
 	struct np_copy_ref ref;
-	struct np_buffer host;
-	u8 sample[NP_SAMPLE_BYTES];
+	struct np_buffer host; /* for the sample, during a proof */
 };
 
 void np_prover_init(struct np_prover *prover, struct np_lane *lane, const struct np_link *link);

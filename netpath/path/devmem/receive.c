@@ -70,10 +70,10 @@ static int try_pools(struct receiver *receiver, struct np_rx_nic *nic, u32 mss)
 	struct np_lane *lane = receiver->lane;
 	int ret = 0;
 
-	pthread_mutex_lock(&lane->transport->lock);
 	np_lane_find_worker(lane);
+	pthread_mutex_lock(&lane->transport->lock);
 	receiver->pool = np_pool_choose(lane, nic, mss);
-	lane->stream.proving = !receiver->pool->proven;
+	lane->stream.report.proving = !receiver->pool->proven;
 	if (!lane->stream.share.budget)
 		ret = np_budget_has_floor(&receiver->pool->budget, mss) ? -EAGAIN : -ENOBUFS;
 	pthread_mutex_unlock(&lane->transport->lock);
@@ -140,7 +140,7 @@ static void check_overrun(struct np_timer *timer)
 static void answer_probe(struct np_lane *lane)
 {
 	lane->stream.probe.state = NP_PROBE_IDLE;
-	lane->stream.ops->progress(&lane->stream);
+	np_lane_wake_session(lane);
 }
 
 static void ask_again(struct np_timer *timer)
@@ -148,14 +148,15 @@ static void ask_again(struct np_timer *timer)
 	answer_probe(container_of(timer, struct receiver, next_probe)->lane);
 }
 
-static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+static int devmem_rx_attach(struct np_lane *lane, const struct np_link *link,
+			    struct netpath_error *err)
 {
 	struct np_transport *transport = lane->transport;
 	struct receiver *receiver;
 	struct np_rx_nic *nic;
 	int ret;
 
-	ret = np_devmem_check(transport, link, false, err) ?: np_devmem_check_peer(lane, err);
+	ret = np_devmem_check(transport, link, false, err);
 	if (ret)
 		return ret;
 	receiver = calloc(1, sizeof(*receiver));
@@ -190,12 +191,12 @@ err_leave_pool:
 	np_share_leave(&lane->stream.share);
 	pthread_mutex_unlock(&transport->lock);
 err_free:
-	lane->stream.proving = false;
+	lane->stream.report.proving = false;
 	free(receiver);
 	return ret;
 }
 
-static void detach(struct np_lane *lane)
+static void devmem_rx_detach(struct np_lane *lane)
 {
 	struct receiver *receiver = lane->path_data;
 
@@ -252,15 +253,16 @@ static void report_dry_pool(struct receiver *receiver)
 	       "the pool of %s queue %u ran dry; a lane %s until it recovers", name, queue,
 	       receiver->steering == RESTING ? "goes through host memory" : "waits");
 	if (receiver->steering == RESTING) {
-		lane->transport->stats.unsteers++;
+		lane->worker->stats.unsteers++;
 		np_stat_add(&lane->stats->unsteers, 1);
 		return;
 	}
-	np_error_set(
-		&receiver->dryness, -ENOBUFS,
-		"the pool of %s queue %u ran dry and did not recover; use a larger pool or a smaller ring, keep other flows off that queue, or use the auto path",
-		name, queue);
-	lane->stream.stall_cause = &receiver->dryness;
+	if (!receiver->dryness.code)
+		np_error_set(
+			&receiver->dryness, -ENOBUFS,
+			"the pool of %s queue %u ran dry and did not recover; use a larger pool or a smaller ring, keep other flows off that queue, or use the auto path",
+			name, queue);
+	lane->stream.report.stall_cause = &receiver->dryness;
 }
 
 static void service_done(struct np_call *call)
@@ -286,7 +288,8 @@ static void start_service(struct receiver *receiver, void (*run)(struct np_call 
 	receiver->outcome = receiver->steering;
 	receiver->call = (struct np_call){ .run = run, .done = service_done };
 	receiver->lane->busy++;
-	np_call_queue(&receiver->lane->transport->service, &receiver->call);
+	np_call_post(&receiver->lane->transport->service, &receiver->call,
+		     &receiver->lane->worker->loop);
 }
 
 static bool has_rule(const struct receiver *receiver)
@@ -310,12 +313,12 @@ static void judge_probe(struct receiver *receiver)
 	struct np_lane *lane = receiver->lane;
 	const struct np_probe *probe = &lane->stream.probe;
 
-	if (probe->intact && probe->result.devmem_bytes >= NP_PROOF_BYTES)
+	if (probe->intact && probe->devmem_bytes >= NP_PROOF_BYTES)
 		receiver->pool->proven = true;
-	if (lane->effective == NETPATH_PATH_TCP || (probe->intact && receiver->pool->proven)) {
-		lane->stream.proving = false;
+	if (lane->fell_back || (probe->intact && receiver->pool->proven)) {
+		lane->stream.report.proving = false;
 		answer_probe(lane);
-	} else if (!probe->intact && probe->result.devmem_bytes) {
+	} else if (!probe->intact && probe->devmem_bytes) {
 		np_devmem_dma_is_lost(link, false, &receiver->loss);
 		start_service(receiver, run_leave);
 	} else if (receiver->misses < MAX_MISSES) {
@@ -329,7 +332,7 @@ static void judge_probe(struct receiver *receiver)
 	}
 }
 
-static void tick(struct np_lane *lane, u32 stalled_ms)
+static void devmem_rx_tick(struct np_lane *lane, u32 stalled_ms)
 {
 	struct receiver *receiver = lane->path_data;
 	const struct np_stream *stream = &lane->stream;
@@ -342,7 +345,7 @@ static void tick(struct np_lane *lane, u32 stalled_ms)
 		return;
 	if (!receiver->stalled) {
 		receiver->alloc_failures = NOT_COUNTED;
-		lane->stream.stall_cause = NULL;
+		lane->stream.report.stall_cause = NULL;
 		if (receiver->steering == STARVED)
 			receiver->steering = STEERED;
 	}
@@ -368,59 +371,70 @@ static void saw_host_bytes(struct receiver *receiver)
 	start_service(receiver, run_rule_check);
 }
 
-static void add_token(struct receiver *receiver, const struct np_fragment *fragment, u64 *last_page)
+static void fail_diverted(struct receiver *receiver, const char *where)
 {
-	struct np_tokens *tokens = &receiver->lane->bounce->tokens;
-	u64 page = fragment->offset / receiver->pool->budget.page_size;
+	struct netpath_error err;
 
-	tokens->nr_ranges = np_tokens_add(tokens->ranges, tokens->nr_ranges, fragment->token);
-	tokens->count++;
-	tokens->pages += page != *last_page;
-	*last_page = page;
+	np_error_set(&err, -ENOLINK,
+		     "payload arrived in %s; delete the ntuple rule of %s that diverts it", where,
+		     receiver->pool->nic->link.name);
+	np_lane_fail(receiver->lane, &err);
 }
 
-static void receive_done(struct np_io *io)
+/* All that is done for each fragment is here. Returns whether any lay outside the pool. */
+static bool add_fragments(struct receiver *receiver, struct msghdr *msg, u64 received)
+{
+	struct np_lane *lane = receiver->lane;
+	const struct np_pool *pool = receiver->pool;
+	struct np_tokens tokens = lane->bounce->tokens;
+	u64 page_mask = pool->budget.page_size - 1, last_page = 0;
+	bool host_bytes = false, foreign = false;
+	struct np_fragment fragment;
+	struct np_fragments walk;
+	struct np_placer placer;
+
+	np_fragments_start(&walk, msg, received);
+	np_placer_start(&placer, lane, pool->region, received);
+	while (np_fragments_next(&walk, &fragment)) {
+		if (!fragment.in_dmabuf) {
+			host_bytes = true;
+			np_placer_add_slowly(&placer, NULL, fragment.offset, fragment.length);
+			continue;
+		}
+		tokens.nr_ranges = np_tokens_add(tokens.ranges, tokens.nr_ranges, fragment.token);
+		tokens.count++;
+		tokens.pages += (fragment.offset | page_mask) != last_page;
+		last_page = fragment.offset | page_mask;
+		if (fragment.dmabuf_id == pool->binding_id)
+			np_placer_add(&placer, pool->region, fragment.offset, fragment.length);
+		else
+			foreign = true;
+	}
+	np_placer_end(&placer);
+	lane->bounce->tokens = tokens;
+
+	if (foreign)
+		fail_diverted(receiver, "a dma-buf that is not its lane's");
+	else if (tokens.count && !pool->proven && !lane->stream.report.proving)
+		fail_diverted(receiver, "a pool that its lane has left");
+	/* What is listed may be the wrong bytes, or in the wrong place. */
+	if (lane->faulted)
+		lane->bounce->job.count = 0;
+	return host_bytes;
+}
+
+static void devmem_rx_received(struct np_io *io)
 {
 	struct np_lane *lane = container_of(io, struct np_lane, io);
-	struct receiver *receiver = lane->path_data;
-	struct np_pool *pool = receiver->pool;
-	struct np_fragment fragment;
-	u64 last_page = UINT64_MAX;
-	struct netpath_error err;
-	struct np_fragments walk;
-	bool host_bytes = false;
-	bool exhausted;
-
 	/* A read also ends short where the kind of bytes changes, or control space does. */
-	exhausted = io->result > 0 && np_bytes_unread(&io->msg) < max_u64(lane->low_water, 1);
-	np_fragments_start(&walk, &io->msg, np_lane_io_done(lane, exhausted));
-	while (np_fragments_next(&walk, &fragment)) {
-		if (fragment.in_dmabuf)
-			add_token(receiver, &fragment, &last_page);
-		if (fragment.in_dmabuf && fragment.dmabuf_id != pool->binding_id) {
-			np_error_set(
-				&err, -ENOLINK,
-				"payload arrived in a dma-buf that is not its lane's; delete the ntuple rule of %s that diverts it",
-				pool->nic->link.name);
-			np_lane_fail(lane, &err);
-		}
-		if (fragment.in_dmabuf && !pool->proven && !lane->stream.proving) {
-			np_error_set(
-				&err, -ENOLINK,
-				"payload arrived in a pool that its lane has left; delete the ntuple rule of %s that diverts it",
-				pool->nic->link.name);
-			np_lane_fail(lane, &err);
-		}
-		host_bytes |= !fragment.in_dmabuf;
-		np_place_add(lane, fragment.in_dmabuf ? pool->region : NULL, fragment.offset,
-			     fragment.length);
-	}
-	if (host_bytes)
-		saw_host_bytes(receiver);
+	bool exhausted = io->result > 0 && np_bytes_unread(&io->msg) < max_u64(lane->low_water, 1);
+
+	if (add_fragments(lane->path_data, &io->msg, np_lane_io_done(lane, exhausted)))
+		saw_host_bytes(lane->path_data);
 	np_place_submit(lane);
 }
 
-static void pump(struct np_lane *lane)
+static void devmem_rx_pump(struct np_lane *lane)
 {
 	struct receiver *receiver = lane->path_data;
 	u64 length;
@@ -442,13 +456,13 @@ static void pump(struct np_lane *lane)
 	length = np_lane_can_io(lane) ? np_place_prepare(lane) : 0;
 	if (!length)
 		return;
-	np_lane_submit(lane, np_lane_use_bounce(lane, 0, length), receive_done);
+	np_lane_submit(lane, np_lane_use_bounce(lane, 0, length), devmem_rx_received);
 	lane->io.flags |= NP_MSG_SOCK_DEVMEM;
 	lane->io.msg.msg_control = lane->bounce->control;
 	lane->io.msg.msg_controllen = sizeof(lane->bounce->control);
 }
 
-static bool drained(struct np_lane *lane)
+static bool devmem_rx_drained(struct np_lane *lane)
 {
 	struct receiver *receiver = lane->path_data;
 
@@ -459,9 +473,9 @@ static bool drained(struct np_lane *lane)
 
 const struct np_path_ops np_devmem_receiver = {
 	.path = NETPATH_PATH_DEVMEM,
-	.attach = attach,
-	.detach = detach,
-	.pump = pump,
-	.drained = drained,
-	.tick = tick,
+	.attach = devmem_rx_attach,
+	.detach = devmem_rx_detach,
+	.pump = devmem_rx_pump,
+	.drained = devmem_rx_drained,
+	.tick = devmem_rx_tick,
 };

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The devmem path's sender: MSG_ZEROCOPY from dma-bufs, which it binds as it meets them.
+ * The devmem path's sender: MSG_ZEROCOPY from dma-bufs, which are bound ahead (tx_binding.h).
  * Until a binding is proven (prover.h) its payload is gathered, into an area whose own
  * binding is proven before the lane opens.
  *
@@ -16,9 +16,11 @@
 #include "path/tcp/tcp.h"
 
 /* Sends that the kernel has not let go of. Each also pins some of optmem_max. */
-#define MAX_PENDING 64
+#define MAX_PENDING 4096
 
 struct pending_send {
+	struct list_head node;
+	u32 id; /* the kernel numbers zero-copy sends from 0 */
 	u64 end; /* in the stream, with the ordinary sends that followed it */
 	u32 slot; /* of gathered ranges, if this was its last send */
 	bool completed;
@@ -29,7 +31,7 @@ enum route {
 	BOUNCED,
 	GATHERED,
 	IN_PLACE,
-	UNBOUND, /* it depends on how binding goes */
+	REFUSED, /* binding failed, and the path is strict */
 };
 
 struct sender {
@@ -47,19 +49,13 @@ struct sender {
 	struct np_timer reroute;
 	int last_result;
 
-	/* The kernel numbers zero-copy sends from 0; @oldest to @next are pending. */
-	struct pending_send pending[MAX_PENDING];
-	u32 oldest;
-	u32 next;
+	struct list_head pending;
+	u32 nr_pending;
+	u32 next_id;
+	struct pending_send *sending; /* while its call is in flight */
 	bool reaping;
 	struct np_io reap;
 	struct np_errqueue_control report;
-
-	/* A bind in progress. */
-	struct np_call bind_call;
-	struct np_copy_ref bind_access;
-	struct np_buffer *to_bind;
-	struct np_tx_binding *bound;
 };
 
 static void reroute(struct np_timer *timer)
@@ -70,7 +66,8 @@ static void reroute(struct np_timer *timer)
 	np_lane_kick(lane);
 }
 
-static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+static int devmem_tx_attach(struct np_lane *lane, const struct np_link *link,
+			    struct netpath_error *err)
 {
 	struct netpath_error why;
 	struct sender *sender;
@@ -85,18 +82,18 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	/* If the process dies, its socket must not go on sending from memory that others reuse. */
 	np_socket_reset_on_close(lane->fd, true);
 
-	sender = calloc(1, sizeof(*sender));
+	np_lane_find_worker(lane);
+	sender = np_tx_nics_add_link(&lane->transport->tx_nics, link) ? NULL :
+									calloc(1, sizeof(*sender));
 	if (!sender)
 		return np_fail_nomem(err);
 	sender->lane = lane;
 	sender->link = *link;
+	list_init(&sender->pending);
 	np_timer_init(&sender->reroute, reroute);
 	np_frags_init(&sender->frags, np_driver_of(link)->max_frags, link->mtu);
 	np_prover_init(&sender->prover, lane, &sender->link);
 	lane->path_data = sender;
-	/* It stays on this path, for the dma-bufs that only a NIC can read. */
-	if (np_devmem_check_peer(lane, err))
-		return 0;
 	if (np_gather_init(&sender->gather, lane, link, &why))
 		np_log(&lane->transport->log, NETPATH_LOG_WARNING,
 		       "nothing can be gathered, so a region's first bytes are bounced: %s",
@@ -105,7 +102,7 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 	return 0;
 }
 
-static void detach(struct np_lane *lane)
+static void devmem_tx_detach(struct np_lane *lane)
 {
 	struct sender *sender = lane->path_data;
 
@@ -125,14 +122,12 @@ static enum route route_of(const struct sender *sender, const struct np_piece *p
 	const struct np_tx_binding *tx;
 	bool reachable;
 
-	if (piece->type != NP_PIECE_MEMORY || piece->buffer->dmabuf < 0)
-		return BOUNCED;
-	reachable = np_buffer_is_reachable(piece->buffer);
-	if (lane->effective == NETPATH_PATH_TCP && (reachable || lane->peer_probes))
+	if (piece->type != NP_PIECE_MEMORY || lane->fell_back)
 		return BOUNCED;
 	tx = find_binding(sender, piece->buffer);
 	if (!tx || tx->failure.code)
-		return tx ? BOUNCED : UNBOUND;
+		return tx && np_path_is_strict(lane->transport, true) ? REFUSED : BOUNCED;
+	reachable = np_buffer_is_reachable(piece->buffer);
 	/* What only a NIC can read has nothing to be compared with, and no other way out. */
 	if (!reachable ||
 	    ((tx->proven || piece->chunk->is_probe) && np_key_allows_nic_ref(piece->key)))
@@ -149,60 +144,22 @@ static bool needs_no_slot(const struct np_piece *piece, void *sender)
 {
 	enum route route = route_of(sender, piece);
 
-	return route == IN_PLACE || route == UNBOUND;
+	return route == IN_PLACE || route == REFUSED;
 }
 
 /* Short ranges are worth it only if the copy stays on the device. */
 static bool is_gathered(const struct np_piece *piece, void *data)
 {
 	const struct sender *sender = data;
+	enum route route;
 
 	if (piece->type != NP_PIECE_MEMORY || piece->chunk->is_probe ||
 	    !np_gather_is_usable(&sender->gather))
 		return false;
-	return route_of(sender, piece) == GATHERED ||
-	       (sender->frags.limit && piece->length < NP_LONG_RANGE &&
+	route = route_of(sender, piece);
+	return route == GATHERED ||
+	       (route != REFUSED && sender->frags.limit && piece->length < NP_LONG_RANGE &&
 		np_buffer_lies_on(piece->buffer, &sender->lane->transport->device));
-}
-
-static void run_bind(struct np_call *call)
-{
-	struct sender *sender = container_of(call, struct sender, bind_call);
-
-	pthread_mutex_lock(&sender->lane->transport->pools.lock);
-	sender->bound = np_tx_binding_get(sender->to_bind, &sender->link);
-	pthread_mutex_unlock(&sender->lane->transport->pools.lock);
-}
-
-static void bind_done(struct np_call *call)
-{
-	struct sender *sender = container_of(call, struct sender, bind_call);
-	struct np_tx_binding *tx = sender->bound;
-	struct np_lane *lane = sender->lane;
-
-	if (!tx)
-		np_lane_copy_failed(lane, -ENOMEM);
-	else if (tx->failure.code && np_path_is_strict(lane->transport, true))
-		np_lane_fail(lane, &tx->failure);
-	else if (tx->failure.code)
-		np_log(&lane->transport->log, NETPATH_LOG_WARNING, "a region is bounced: %s",
-		       tx->failure.message);
-	np_copy_ref_put(&lane->transport->barrier, &sender->bind_access);
-	lane->io_busy = false;
-	np_lane_idle(lane);
-}
-
-static void start_bind(struct sender *sender, struct np_buffer *buffer)
-{
-	struct np_lane *lane = sender->lane;
-
-	sender->to_bind = buffer;
-	sender->bind_call = (struct np_call){ .run = run_bind, .done = bind_done };
-	lane->io_busy = true;
-	lane->busy++;
-	np_copy_ref_get(&lane->transport->barrier, &sender->bind_access);
-	/* Not on the service thread, where revocation could wait behind a NIC restart. */
-	np_call_queue(&lane->worker->loop, &sender->bind_call);
 }
 
 static void reap_done(struct np_io *io)
@@ -210,6 +167,7 @@ static void reap_done(struct np_io *io)
 	struct sender *sender = container_of(io, struct sender, reap);
 	struct np_lane *lane = sender->lane;
 	u64 position = lane->stream.retired;
+	struct pending_send *send;
 	u32 first, last;
 
 	sender->reaping = false;
@@ -222,22 +180,23 @@ static void reap_done(struct np_io *io)
 		return;
 
 	/* Ranges can come out of order. */
-	for (u32 id = sender->oldest; id != sender->next; id++) {
-		struct pending_send *send = &sender->pending[id % MAX_PENDING];
-
-		send->completed |= id - first <= last - first;
-		if (send->completed)
-			np_nic_ref_put(&lane->transport->barrier, &send->nic_ref);
-	}
-	for (; sender->oldest != sender->next; sender->oldest++) {
-		const struct pending_send *send = &sender->pending[sender->oldest % MAX_PENDING];
-
-		if (!send->completed)
+	list_for_each_entry(send, &sender->pending, node) {
+		if ((int32_t)(send->id - last) > 0)
 			break;
+		if (send->id - first > last - first)
+			continue;
+		send->completed = true;
+		np_nic_ref_put(&lane->worker->barrier, &send->nic_ref);
+	}
+	while ((send = list_first(&sender->pending, struct pending_send, node)) &&
+	       send->completed) {
 		position = send->end;
 		np_gather_put(&sender->gather, send->slot);
+		list_shift(&sender->pending);
+		sender->nr_pending--;
+		free(send);
 	}
-	if (sender->oldest == sender->next)
+	if (!sender->nr_pending)
 		np_frags_reset(&sender->frags);
 	np_lane_retire(lane, position);
 }
@@ -246,7 +205,7 @@ static void reap(struct sender *sender)
 {
 	struct np_lane *lane = sender->lane;
 
-	if (sender->reaping || sender->oldest == sender->next || !(lane->watch.events & EPOLLERR))
+	if (sender->reaping || !sender->nr_pending || !(lane->watch.events & EPOLLERR))
 		return;
 	lane->watch.events &= ~EPOLLERR;
 	sender->reap = (struct np_io){
@@ -264,11 +223,11 @@ static void zerocopy_done(struct np_io *io)
 {
 	struct np_lane *lane = container_of(io, struct np_lane, io);
 	struct sender *sender = lane->path_data;
-	struct pending_send *send = &sender->pending[sender->next % MAX_PENDING];
+	struct pending_send *send = sender->sending;
 	u64 sent;
 
 	/* Completions fill the socket's option memory; reaping makes room. */
-	if (io->result == -ENOBUFS && sender->oldest != sender->next) {
+	if (io->result == -ENOBUFS && sender->nr_pending) {
 		sender->optmem_full = true;
 		lane->watch.events |= EPOLLOUT;
 		io->result = -EAGAIN;
@@ -280,15 +239,17 @@ static void zerocopy_done(struct np_io *io)
 	}
 	sent = np_lane_io_done(lane, np_lane_io_was_short(lane));
 	if (!sent) {
-		np_nic_ref_put(&lane->transport->barrier, &send->nic_ref);
+		np_nic_ref_put(&lane->worker->barrier, &send->nic_ref);
+		free(send);
 		return;
 	}
 	np_frags_sent(&sender->frags, lane->iov, io->msg.msg_iovlen, sent);
 	np_lane_advance(lane, sent, true, false);
 	send->end = lane->stream.cursor.bytes;
 	send->slot = sender->gather.length ? np_gather_sent(&sender->gather, sent) : 0;
-	send->completed = false;
-	sender->next++;
+	send->id = sender->next_id++;
+	list_add_tail(&send->node, &sender->pending);
+	sender->nr_pending++;
 }
 
 static void bounced_done(struct np_io *io)
@@ -297,10 +258,11 @@ static void bounced_done(struct np_io *io)
 	struct sender *sender = lane->path_data;
 
 	np_tcp_sent(lane);
-	if (sender->oldest == sender->next)
+	if (!sender->nr_pending)
 		np_lane_retire(lane, lane->stream.cursor.bytes);
 	else
-		sender->pending[(sender->next - 1) % MAX_PENDING].end = lane->stream.cursor.bytes;
+		container_of(sender->pending.prev, struct pending_send, node)->end =
+			lane->stream.cursor.bytes;
 }
 
 /* One send has one key, so that revoking it knows what to wait for. */
@@ -315,7 +277,7 @@ static bool offset_base(struct np_piece *piece, void *data, char **base)
 
 static bool can_send(const struct sender *sender)
 {
-	return sender->next - sender->oldest < MAX_PENDING && !sender->optmem_full &&
+	return sender->nr_pending < MAX_PENDING && !sender->optmem_full &&
 	       !np_timer_pending(&sender->reroute);
 }
 
@@ -323,8 +285,15 @@ static void submit(struct sender *sender, size_t count, const struct np_tx_bindi
 		   const struct netpath_key *key)
 {
 	struct np_lane *lane = sender->lane;
+	struct netpath_error err;
 
-	np_lane_get_nic_ref(lane, &sender->pending[sender->next % MAX_PENDING].nic_ref, key);
+	sender->sending = calloc(1, sizeof(*sender->sending));
+	if (!sender->sending) {
+		np_fail_nomem(&err);
+		np_lane_fail(lane, &err);
+		return;
+	}
+	np_lane_get_nic_ref(lane, &sender->sending->nic_ref, key);
 	np_lane_submit(lane, count, zerocopy_done);
 	lane->io.flags |= MSG_ZEROCOPY | np_frags_send_flags(&sender->frags);
 	np_send_from_binding(&lane->io.msg, &sender->control, tx->binding.id);
@@ -381,25 +350,31 @@ static void prove_gather_area(struct sender *sender)
 	if (tx && !tx->proven)
 		np_prove_with(&sender->prover, tx,
 			      &(struct np_segment){
-				      .region = sender->lane->transport->gather_area.region,
+				      .region = sender->lane->worker->gather_area.region,
 				      .offset = NP_GATHER_PATTERN_AT,
 				      .length = NP_GATHER_PATTERN_SIZE,
 			      });
 }
 
-static void prove_binding(struct sender *sender, const struct np_piece *piece)
+static void check_binding(struct sender *sender, const struct np_piece *piece)
 {
+	struct np_lane *lane = sender->lane;
 	struct np_tx_binding *tx;
 
-	if (piece->type != NP_PIECE_MEMORY || sender->lane->effective == NETPATH_PATH_TCP ||
-	    !np_buffer_is_reachable(piece->buffer))
+	if (piece->type != NP_PIECE_MEMORY || lane->fell_back)
 		return;
 	tx = find_binding(sender, piece->buffer);
-	if (tx && !tx->failure.code && !tx->proven)
+	if (!tx || tx->proven)
+		return;
+	if (!tx->failure.code && np_buffer_is_reachable(piece->buffer))
 		np_prove_at_cursor(&sender->prover, tx);
+	if (tx->failure.code && !np_path_is_strict(lane->transport, true) &&
+	    !atomic_exchange(&tx->warned, true))
+		np_log(&lane->transport->log, NETPATH_LOG_WARNING, "a region is bounced: %s",
+		       tx->failure.message);
 }
 
-static void pump(struct np_lane *lane)
+static void devmem_tx_pump(struct np_lane *lane)
 {
 	struct sender *sender = lane->path_data;
 	struct np_piece piece;
@@ -411,7 +386,7 @@ static void pump(struct np_lane *lane)
 	reap(sender);
 	if (!np_tcp_next_to_send(lane, &piece))
 		return;
-	prove_binding(sender, &piece);
+	check_binding(sender, &piece);
 	if (sender->gather.length) {
 		if (can_send(sender))
 			send_gathered(sender);
@@ -420,8 +395,8 @@ static void pump(struct np_lane *lane)
 	route = lane->bounce ? BOUNCED : route_of(sender, &piece);
 	if (route == BOUNCED)
 		np_tcp_send(lane, goes_by_devmem, sender, bounced_done);
-	else if (route == UNBOUND)
-		start_bind(sender, piece.buffer);
+	else if (route == REFUSED)
+		np_lane_fail(lane, &find_binding(sender, piece.buffer)->failure);
 	else if (route == GATHERED && !np_gather_start(&sender->gather, is_gathered, sender))
 		np_tcp_send(lane, needs_no_slot, sender, bounced_done);
 	else if (route == IN_PLACE && can_send(sender))
@@ -429,7 +404,7 @@ static void pump(struct np_lane *lane)
 }
 
 /* close() would go on sending and hide the completions, so reset and collect them. */
-static bool drained(struct np_lane *lane)
+static bool devmem_tx_drained(struct np_lane *lane)
 {
 	struct sender *sender = lane->path_data;
 
@@ -440,7 +415,7 @@ static bool drained(struct np_lane *lane)
 		lane->watch.events |= EPOLLERR;
 	}
 	reap(sender);
-	if (sender->oldest != sender->next)
+	if (sender->nr_pending)
 		return false;
 	np_gather_put(&sender->gather, sender->gather.held);
 	np_prover_end(&sender->prover);
@@ -449,8 +424,8 @@ static bool drained(struct np_lane *lane)
 
 const struct np_path_ops np_devmem_sender = {
 	.path = NETPATH_PATH_DEVMEM,
-	.attach = attach,
-	.detach = detach,
-	.pump = pump,
-	.drained = drained,
+	.attach = devmem_tx_attach,
+	.detach = devmem_tx_detach,
+	.pump = devmem_tx_pump,
+	.drained = devmem_tx_drained,
 };

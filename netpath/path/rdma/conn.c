@@ -41,6 +41,7 @@ int np_rdma_attach(struct np_lane *lane, size_t size, const struct np_link *link
 	np_bounce_pool_init(&conn->bounce_pool, conn->rdma->device, &transport->device,
 			    BOUNCE_BYTES, MAX_BOUNCES);
 	lane->bounce_pool = &conn->bounce_pool;
+	lane->stream.pipelined = true;
 	lane->path_data = conn;
 	return 0;
 }
@@ -58,7 +59,7 @@ static void start_service(struct np_rdma_conn *conn, void (*run)(struct np_call 
 {
 	conn->servicing = true;
 	conn->call = (struct np_call){ .run = run, .done = done };
-	np_call_queue(&conn->rdma->service, &conn->call);
+	np_call_post(&conn->rdma->service, &conn->call, &conn->lane->worker->loop);
 }
 
 /* Returns whether the lane goes on. */
@@ -242,7 +243,7 @@ bool np_rdma_completed(struct np_rdma_conn *conn, const struct dmaplane_cqe *cqe
 							 "cannot connect by RDMA",
 			     np_strerror(cqe->result));
 		lane->faulted = true;
-		lane->ops->failed(lane, &err, true);
+		np_lane_lose(lane, &err);
 	}
 	return np_lane_is_live(lane);
 }

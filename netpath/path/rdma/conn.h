@@ -6,7 +6,7 @@
  * a random token, and admits only a connection that presents the token. The
  * socket then carries the grants, and shows when the peer has gone.
  *
- * Under the context's lock, except for attaching and detaching.
+ * Under its worker's lock, except for attaching and detaching.
  */
 #ifndef NP_RDMA_CONN_H
 #define NP_RDMA_CONN_H

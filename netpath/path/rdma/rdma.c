@@ -65,7 +65,7 @@ int np_rdma_start(struct np_transport *transport, struct netpath_error *err)
 	ret = open_channels(rdma, transport, err);
 	if (ret)
 		goto err_free_zeros;
-	ret = np_loop_start(&rdma->service, &transport->lock, false, err);
+	ret = np_loop_start(&rdma->service, "netpath-rdma", false, err);
 	if (ret)
 		goto err_close_channels;
 	transport->path_data = rdma;
@@ -88,6 +88,7 @@ void np_rdma_stop(struct np_transport *transport)
 
 	np_loop_stop(&rdma->service);
 	close_channels(rdma);
+	np_loop_free(&rdma->service);
 	np_buffer_free(&rdma->zeros);
 	close_device(rdma);
 	free(rdma);

@@ -14,7 +14,7 @@ struct np_rdma {
 	struct np_device *device;
 	struct np_device own_device;
 	struct np_buffer zeros; /* sent in place of what has been revoked */
-	/* Opens and closes endpoints. Revocation must not wait behind a name being resolved. */
+	/* Opens and closes endpoints. Revocation must not wait behind a NIC restart. */
 	struct np_loop service;
 	u32 nr_channels;
 	struct np_commands channels[]; /* one for each worker */

@@ -49,7 +49,8 @@ static struct window *window_at(struct receiver *receiver, u32 serial)
 	return &receiver->windows[serial % NP_RDMA_MAX_WINDOWS];
 }
 
-static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+static int rdma_rx_attach(struct np_lane *lane, const struct np_link *link,
+			  struct netpath_error *err)
 {
 	return np_rdma_attach(lane, sizeof(struct receiver), link, err);
 }
@@ -61,7 +62,7 @@ static void deregistered(void *owner, const struct dmaplane_cqe *cqe)
 	if (!np_rdma_completed(window->conn, cqe))
 		return;
 	window->state = CLOSED;
-	np_nic_ref_put(&window->conn->lane->transport->barrier, &window->nic_ref);
+	np_nic_ref_put(&window->conn->lane->worker->barrier, &window->nic_ref);
 }
 
 /* The peer could go on writing, so nothing has landed until the window is closed. */
@@ -226,8 +227,7 @@ static bool land_next(struct receiver *receiver)
 	receiver->oldest++;
 	if (window->bounce) {
 		lane->bounce = window->bounce;
-		np_place_add(lane, NULL, 0, window->length);
-		np_place_submit(lane);
+		np_place_bounced(lane, window->length);
 	} else {
 		np_lane_advance(lane, window->length, false, false);
 		np_lane_retire(lane, lane->stream.cursor.bytes);
@@ -235,7 +235,7 @@ static bool land_next(struct receiver *receiver)
 	return true;
 }
 
-static void pump(struct np_lane *lane)
+static void rdma_rx_pump(struct np_lane *lane)
 {
 	struct receiver *receiver = lane->path_data;
 
@@ -246,7 +246,7 @@ static void pump(struct np_lane *lane)
 	np_oob_pump(&receiver->conn.oob);
 }
 
-static bool drained(struct np_lane *lane)
+static bool rdma_rx_drained(struct np_lane *lane)
 {
 	struct receiver *receiver = lane->path_data;
 
@@ -255,7 +255,7 @@ static bool drained(struct np_lane *lane)
 	while (receiver->oldest != receiver->next) {
 		struct window *window = window_at(receiver, receiver->oldest++);
 
-		np_nic_ref_put(&lane->transport->barrier, &window->nic_ref);
+		np_nic_ref_put(&lane->worker->barrier, &window->nic_ref);
 		if (window->bounce)
 			np_bounce_put(lane->bounce_pool, window->bounce);
 	}
@@ -265,8 +265,8 @@ static bool drained(struct np_lane *lane)
 const struct np_path_ops np_rdma_receiver = {
 	.path = NETPATH_PATH_RDMA,
 	.connects = true,
-	.attach = attach,
+	.attach = rdma_rx_attach,
 	.detach = np_rdma_detach,
-	.pump = pump,
-	.drained = drained,
+	.pump = rdma_rx_pump,
+	.drained = rdma_rx_drained,
 };

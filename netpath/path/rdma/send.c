@@ -37,7 +37,8 @@ static struct write *write_at(struct sender *sender, u32 index)
 	return &sender->writes[index % NP_RDMA_MAX_WRITES];
 }
 
-static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+static int rdma_tx_attach(struct np_lane *lane, const struct np_link *link,
+			  struct netpath_error *err)
 {
 	return np_rdma_attach(lane, sizeof(struct sender), link, err);
 }
@@ -49,7 +50,7 @@ static void written(void *owner, const struct dmaplane_cqe *cqe)
 	struct sender *sender = write->sender;
 	struct np_lane *lane = sender->conn.lane;
 
-	np_nic_ref_put(&lane->transport->barrier, &write->nic_ref);
+	np_nic_ref_put(&lane->worker->barrier, &write->nic_ref);
 	if (write->bounce)
 		np_bounce_put(lane->bounce_pool, write->bounce);
 	sender->oldest++;
@@ -175,6 +176,7 @@ static bool has_window(struct sender *sender)
 	sender->rkey = le32toh(grant.rkey);
 	sender->room = le32toh(grant.length);
 	/* A chunk is on our stream before it is announced, so the peer cannot be ahead. */
+	np_stream_pull(&lane->stream);
 	if (sender->room && sender->room <= np_stream_backlog(&lane->stream))
 		return true;
 	np_error_set(&err, -EPROTO, "the peer granted an RDMA window for bytes that do not exist");
@@ -208,7 +210,7 @@ static bool write_next(struct sender *sender)
 	return true;
 }
 
-static void pump(struct np_lane *lane)
+static void rdma_tx_pump(struct np_lane *lane)
 {
 	struct sender *sender = lane->path_data;
 
@@ -218,7 +220,7 @@ static void pump(struct np_lane *lane)
 	np_oob_pump(&sender->conn.oob);
 }
 
-static bool drained(struct np_lane *lane)
+static bool rdma_tx_drained(struct np_lane *lane)
 {
 	return np_rdma_drained(lane->path_data);
 }
@@ -226,8 +228,8 @@ static bool drained(struct np_lane *lane)
 const struct np_path_ops np_rdma_sender = {
 	.path = NETPATH_PATH_RDMA,
 	.connects = true,
-	.attach = attach,
+	.attach = rdma_tx_attach,
 	.detach = np_rdma_detach,
-	.pump = pump,
-	.drained = drained,
+	.pump = rdma_tx_pump,
+	.drained = rdma_tx_drained,
 };

@@ -54,7 +54,7 @@ bool np_tcp_next_to_send(struct np_lane *lane, struct np_piece *piece)
 		return false;
 	}
 	lane->starved = !np_cursor_next(&lane->stream, &ahead, 1, piece);
-	lane->transport->stats.credit_stalls += lane->starved && !was_starved;
+	lane->worker->stats.credit_stalls += lane->starved && !was_starved;
 	np_stat_add(&lane->stats->credit_stalls, lane->starved && !was_starved);
 	return !lane->starved;
 }
@@ -94,7 +94,7 @@ void np_tcp_sent(struct np_lane *lane)
 	np_lane_advance(lane, sent, false, true);
 }
 
-static void send_done(struct np_io *io)
+static void tcp_send_done(struct np_io *io)
 {
 	struct np_lane *lane = container_of(io, struct np_lane, io);
 
@@ -102,12 +102,12 @@ static void send_done(struct np_io *io)
 	np_lane_retire(lane, lane->stream.cursor.bytes);
 }
 
-static void pump_sender(struct np_lane *lane)
+static void tcp_pump_sender(struct np_lane *lane)
 {
 	struct np_piece piece;
 
 	if (np_tcp_next_to_send(lane, &piece))
-		np_tcp_send(lane, NULL, NULL, send_done);
+		np_tcp_send(lane, NULL, NULL, tcp_send_done);
 }
 
 static void direct_receive_done(struct np_io *io)
@@ -123,11 +123,10 @@ static void bounced_receive_done(struct np_io *io)
 {
 	struct np_lane *lane = container_of(io, struct np_lane, io);
 
-	np_place_add(lane, NULL, 0, np_lane_io_done(lane, np_lane_io_was_short(lane)));
-	np_place_submit(lane);
+	np_place_bounced(lane, np_lane_io_done(lane, np_lane_io_was_short(lane)));
 }
 
-static void pump_receiver(struct np_lane *lane)
+static void tcp_pump_receiver(struct np_lane *lane)
 {
 	struct filter filter = {};
 	size_t count;
@@ -150,7 +149,7 @@ static void pump_receiver(struct np_lane *lane)
 }
 
 /* A lane that falls back to tcp skips this, and keeps the reason. */
-static int attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
+static int tcp_attach(struct np_lane *lane, const struct np_link *link, struct netpath_error *err)
 {
 	np_error_set(err, 0, "the tcp path was asked for");
 	return 0;
@@ -158,12 +157,12 @@ static int attach(struct np_lane *lane, const struct np_link *link, struct netpa
 
 const struct np_path_ops np_tcp_sender = {
 	.path = NETPATH_PATH_TCP,
-	.attach = attach,
-	.pump = pump_sender,
+	.attach = tcp_attach,
+	.pump = tcp_pump_sender,
 };
 
 const struct np_path_ops np_tcp_receiver = {
 	.path = NETPATH_PATH_TCP,
-	.attach = attach,
-	.pump = pump_receiver,
+	.attach = tcp_attach,
+	.pump = tcp_pump_receiver,
 };
