@@ -14,7 +14,7 @@ import zlib
 import torch
 from support import LIMIT
 
-from netpath.vllm import _cache, _finder, _holds, _planner, _stores
+from netpath.vllm import _cache, _holds, _planner, _prefix_lookup, _stores
 from netpath.vllm._plan import Doubt, Report
 from netpath.vllm._planner import Planner
 from netpath.vllm._settings import Settings
@@ -32,7 +32,7 @@ class Clock:
 
     def __init__(self, monkeypatch):
         self.now = 0
-        for module in (_finder, _holds, _stores):
+        for module in (_prefix_lookup, _holds, _stores):
             monkeypatch.setattr(module, "time", self)
 
     def monotonic(self):
@@ -164,7 +164,7 @@ class Server(contextlib.ExitStack):
         if plan.doubt:
             self.planner.learn(self._reports(plan.doubt))
         for side in [self.planner, *self.workers]:
-            records = side.ledger.take_records()
+            records = side.progress.take_records()
             self.transfers += records["transfers"]
             self.failures += records["failures"]
 

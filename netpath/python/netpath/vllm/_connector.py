@@ -22,10 +22,10 @@ from vllm.v1.request import RequestStatus
 
 from .._errors import UnsupportedError
 from . import _cache, _model, _plugin
-from ._ledger import Records, no_records
 from ._metrics import Metrics, Stats
 from ._plan import Greeting, Plan, Report
 from ._planner import Planner
+from ._progress import Records, no_records
 from ._settings import Settings
 from ._worker import Worker
 
@@ -218,7 +218,7 @@ class NetpathConnector(KVConnectorBase_V1):
     # Statistics
 
     def get_kv_connector_stats(self) -> Stats | None:
-        stats = Stats(self._side.ledger.take_records() if self._side else no_records())
+        stats = Stats(self._side.progress.take_records() if self._side else no_records())
         return None if stats.is_empty() else stats
 
     @classmethod

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A ledger's records, for vLLM's log and for Prometheus."""
+"""A ProgressTracker's records, for vLLM's log and for Prometheus."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.metrics import (
     KVConnectorStats,
 )
 
-from ._ledger import Records, no_records, summarise
+from ._progress import Records, no_records, summarise
 
 _BUCKETS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10]
 

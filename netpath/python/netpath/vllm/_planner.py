@@ -18,11 +18,11 @@ from .. import store
 from .._closing import Closing
 from .._errors import ArgumentError
 from . import _prompt
-from ._finder import Finder, Lookup
 from ._holds import name_hold
 from ._identity import Identity
-from ._ledger import Ledger
 from ._plan import Claim, Doubt, Greeting, Load, Offer, Plan, Read, Report, Save
+from ._prefix_lookup import PendingLookup, PrefixLookup
+from ._progress import ProgressTracker
 from ._settings import Settings
 from ._tasks import logger
 from ._ticket import Ticket, signing_key
@@ -52,7 +52,7 @@ class _State:
     folder: str = ""  # the adapter's
     ticket: Ticket | None = None  # until it is read or dropped
     claim: str = ""
-    lookup: Lookup | None = None
+    lookup: PendingLookup | None = None
     # A store is tried once between preemptions, or a block that never loads would be forever.
     loaded_at: int = -1
     local_tokens: int = 0
@@ -69,7 +69,7 @@ def _params(request: Any) -> Mapping[str, Any]:
 
 class Planner(Closing):
     def __init__(self, settings: Settings, engine: Engine) -> None:
-        self.ledger = Ledger()
+        self.progress = ProgressTracker()
         self.identity = Identity()
         self._settings = settings
         self._engine = engine
@@ -83,9 +83,11 @@ class Planner(Closing):
         self._cached_adapters: dict[tuple[str, str], str] = {}
         self._serials = itertools.count(1)
         self._plan = Plan()
-        self._finder = None
+        self._prefix_lookup = None
         if settings.stores:
-            self._finder = Finder(settings, lambda: self.ledger.count_failure("lookup"))
+            self._prefix_lookup = PrefixLookup(
+                settings, lambda: self.progress.count_failure("lookup")
+            )
 
     def meet(self, workers: Sequence[Greeting], reports: Sequence[Report]) -> None:
         self._workers = workers
@@ -122,7 +124,7 @@ class Planner(Closing):
 
     def add(self, request: Any) -> None:
         params, conditions = _params(request), ""
-        if self._finder or params:
+        if self._prefix_lookup or params:
             conditions = _prompt.conditions(request, self._engine.hashes_media)
         state = self._states[request.request_id] = _State(request, conditions)
         if not params.get("do_remote_prefill"):
@@ -161,12 +163,12 @@ class Planner(Closing):
         if state.ticket:
             tokens: int = min(state.ticket.tokens, request.num_prompt_tokens - 1)
             return max(tokens - local_tokens, 0)
-        if not self._finder or state.loaded_at == request.num_preemptions:
+        if not self._prefix_lookup or state.loaded_at == request.num_preemptions:
             return 0
         first = local_tokens // self._block_tokens
         if not state.lookup or state.lookup.first > first:
             keys = self._keys(state, request.num_tokens - 1)[first:]
-            state.lookup = self._finder.start(first, keys, self._workers[0].shard_count)
+            state.lookup = self._prefix_lookup.start(first, keys, self._workers[0].shard_count)
         if not state.lookup.poll():
             return None
         return max(state.lookup.first + state.lookup.blocks - first, 0) * self._block_tokens
@@ -228,7 +230,7 @@ class Planner(Closing):
         params = None
         if completed and _params(request).get("do_remote_decode"):
             params = self._offer(state, block_ids, min(settled, request.num_prompt_tokens))
-        if self._finder and (keys := self._keys(state, settled)):
+        if self._prefix_lookup and (keys := self._keys(state, settled)):
             self._plan.saves[name] = Save(keys, block_ids[: len(keys)])
         return name in self._plan.offers or name in self._plan.saves, params
 
@@ -240,8 +242,8 @@ class Planner(Closing):
         return plan
 
     def close(self) -> None:
-        if self._finder:
-            self._finder.close()
+        if self._prefix_lookup:
+            self._prefix_lookup.close()
 
     def _identify(self, state: _State) -> bool:
         """Find the model for a request with no KV yet. False if vLLM's own hit may be stale."""
@@ -274,7 +276,7 @@ class Planner(Closing):
 
     def _refuse(self, state: _State, kind: str, why: object) -> None:
         logger.warning("not reading %s from a prefiller: %s", state.request.request_id, why)
-        self.ledger.count_failure(kind)
+        self.progress.count_failure(kind)
         state.ticket = None
         if state.claim:
             self._plan.drops.add(state.claim)

@@ -18,9 +18,9 @@ from .._keys import RemoteKey
 from .._transfer import Completion, Transfer
 from . import _protocol, _shards
 from ._cache import Cache
-from ._ledger import Ledger
 from ._links import Link, Links
 from ._plan import Claim, Read
+from ._progress import ProgressTracker
 from ._tasks import Tasks, logger
 
 T = TypeVar("T")
@@ -44,14 +44,20 @@ async def _all(jobs: Iterable[Awaitable[T]]) -> list[T]:
 
 class Pull:
     def __init__(
-        self, name: str, claim: Claim, cache: Cache, links: Links, tasks: Tasks, ledger: Ledger
+        self,
+        name: str,
+        claim: Claim,
+        cache: Cache,
+        links: Links,
+        tasks: Tasks,
+        progress: ProgressTracker,
     ) -> None:
         self._request = claim.request
         self._claim = claim
         self._cache = cache
         self._links = links
         self._tasks = tasks
-        self._ledger = ledger
+        self._progress = progress
         self._claimant = f"{name}/{cache.layout.rank}"
         self._decided = asyncio.Event()
         self._read: Read | None = None
@@ -77,7 +83,7 @@ class Pull:
         await asyncio.wait([claims])
         await self._decided.wait()
         if self._read:
-            self._ledger.received(self._request, await self._fill(self._read, claims))
+            self._progress.received(self._request, await self._fill(self._read, claims))
         else:
             claims.exception()  # nothing depended on them
         try:
@@ -95,12 +101,12 @@ class Pull:
             if not self._dropped:
                 reason = error.strerror if isinstance(error, Error) else repr(error)
                 logger.warning("cannot read the blocks of %s: %s", self._request, reason)
-                self._ledger.count_failure("read")
+                self._progress.count_failure("read")
             return read.block_ids
         if self._dropped:
             return read.block_ids
         done = [completion for completion in reads if completion]
-        self._ledger.count_transfer(
+        self._progress.count_transfer(
             "read",
             "+".join(sorted({str(each.path) for each in done})),
             sum(each.bytes for each in done),

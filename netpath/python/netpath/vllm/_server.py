@@ -10,17 +10,19 @@ from .._peer import Peer
 from . import _protocol
 from ._cache import Cache
 from ._holds import Holds, Refusal
-from ._ledger import Ledger
 from ._plan import Offer
+from ._progress import ProgressTracker
 from ._settings import Settings
 from ._tasks import Tasks, logger
 
 
 class Server:
-    def __init__(self, cache: Cache, settings: Settings, tasks: Tasks, ledger: Ledger) -> None:
+    def __init__(
+        self, cache: Cache, settings: Settings, tasks: Tasks, progress: ProgressTracker
+    ) -> None:
         self._cache = cache
         self._tasks = tasks
-        self._ledger = ledger
+        self._progress = progress
         self._holds = Holds(settings.kv_lease_duration)
         self._offered = asyncio.Event()
         # Less than the decoder waits, so that it learns the reason.
@@ -38,8 +40,8 @@ class Server:
             await asyncio.sleep(min(self._holds.lease / 10, 1))
             for request in self._holds.expire():
                 logger.warning("no decoder collected the blocks of %s in time", request)
-                self._ledger.count_failure("hold")
-                self._ledger.unpin(request)
+                self._progress.count_failure("hold")
+                self._progress.unpin(request)
 
     async def _accept(self) -> None:
         while True:
@@ -69,7 +71,7 @@ class Server:
             await _protocol.send(peer, number, answer)
         except Error as error:
             logger.warning("cannot answer %s: %s", peer, error.strerror)
-            self._ledger.count_failure("message")
+            self._progress.count_failure("message")
 
     async def _await_offer(self, hold: str) -> None:
         while self._holds.is_coming(hold):
@@ -93,7 +95,7 @@ class Server:
                 "readers": int(readers),
             }:
                 if request := self._holds.release(hold, claimant, rank, readers):
-                    self._ledger.unpin(request)
+                    self._progress.unpin(request)
             case _:
                 raise ValueError
         return {}

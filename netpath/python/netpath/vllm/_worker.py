@@ -5,13 +5,13 @@ from __future__ import annotations
 
 from .._closing import Closing
 from ._cache import Cache
-from ._ledger import Ledger
 from ._links import Links
-from ._mover import Mover
 from ._plan import Greeting, Plan, Progress
+from ._progress import ProgressTracker
 from ._pull import Pull
 from ._server import Server
 from ._settings import Settings
+from ._store_io import StoreIO
 from ._tasks import Tasks
 
 
@@ -23,38 +23,38 @@ class Worker(Closing):
         port = context.listen(listen) if listen else 0
         address = context.export() if listen else b""
         self.greeting = Greeting(address, port, layout.fingerprint(), layout.shard_count)
-        self.ledger = Ledger()
+        self.progress = ProgressTracker()
         self._cache = cache
         self._traffic = context.stats()
-        self._mover = Mover(cache, settings.stores, self.ledger)
+        self._store_io = StoreIO(cache, settings.stores, self.progress)
         self._tasks = Tasks()
         # These belong to the loop.
-        self._server = Server(cache, settings, self._tasks, self.ledger) if listen else None
+        self._server = Server(cache, settings, self._tasks, self.progress) if listen else None
         self._links = Links(context, settings.timeout, self._tasks)
         self._pulls: dict[str, Pull] = {}
 
     def carry_out(self, plan: Plan, after: object = None) -> None:
         """On a GPU, blocks are filled or saved only ``after`` this CUDA event."""
-        self.ledger.pin([*plan.offers, *plan.saves])
+        self.progress.pin([*plan.offers, *plan.saves])
         for request, load in plan.loads.items():
-            self._mover.load(request, load, after)
+            self._store_io.load(request, load, after)
         for request, save in plan.saves.items():
-            self._mover.save(request, save, after)
+            self._store_io.save(request, save, after)
         self._tasks.call(self._carry_out, plan, after)
 
     def take_progress(self) -> Progress:
-        progress = self.ledger.take_progress()
+        progress = self.progress.take_progress()
         if progress.sent or progress.received:
             before, self._traffic = self._traffic, self._cache.context.stats()
             for counter in ("tx", "rx", "devmem", "bounced"):
                 field = f"{counter}_bytes"
                 if moved := getattr(self._traffic, field) - getattr(before, field):
-                    self.ledger.count_traffic(counter, moved)
+                    self.progress.count_traffic(counter, moved)
         return progress
 
     def close(self) -> None:
         self._tasks.close()
-        self._mover.close()
+        self._store_io.close()
         self._cache.context.close()
 
     def _carry_out(self, plan: Plan, after: object) -> None:
@@ -63,7 +63,7 @@ class Worker(Closing):
             self._server.offer(request, offer)
         for name, claim in plan.claims.items():
             self._pulls[name] = Pull(
-                name, claim, self._cache, self._links, self._tasks, self.ledger
+                name, claim, self._cache, self._links, self._tasks, self.progress
             )
             self._tasks.spawn(self._run_pull(name))
         for name, read in plan.reads.items():

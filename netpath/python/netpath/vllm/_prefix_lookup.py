@@ -11,7 +11,7 @@ from ._settings import Settings
 from ._stores import StoreServer, shard_keys
 
 
-class Lookup:
+class PendingLookup:
     """``keys`` start at block number ``first``. Those before it are in vLLM's own cache."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Lookup:
         return True
 
 
-class Finder:
+class PrefixLookup:
     def __init__(self, settings: Settings, on_failure: Callable[[], None]) -> None:
         self._timeout = settings.lookup_timeout
         self._on_failure = on_failure
@@ -58,7 +58,7 @@ class Finder:
             for address in settings.stores
         }
 
-    def start(self, first: int, keys: list[bytes], shards: int) -> Lookup:
+    def start(self, first: int, keys: list[bytes], shards: int) -> PendingLookup:
         def ask(server: StoreServer) -> int:
             return server.store.prefix(shard_keys(keys, range(shards))) // shards
 
@@ -67,7 +67,7 @@ class Finder:
             for server, threads in self._servers.items()
             if keys and not server.resting
         }
-        return Lookup(first, keys, answers, self._timeout, self._on_failure)
+        return PendingLookup(first, keys, answers, self._timeout, self._on_failure)
 
     def close(self) -> None:
         for threads in self._servers.values():

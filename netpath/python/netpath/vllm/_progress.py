@@ -39,7 +39,7 @@ def summarise(records: Records) -> dict[str, int | float]:
     return summary | collections.Counter(f"{kind} failures" for kind in records["failures"])
 
 
-class Ledger:
+class ProgressTracker:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._progress = Progress()

@@ -11,18 +11,18 @@ from typing import Any
 
 from .._spans import Spans
 from ._cache import Cache
-from ._ledger import Ledger
 from ._plan import Load, Save
+from ._progress import ProgressTracker
 from ._stores import StoreServer, shard_keys
 from ._tasks import logger
 
 
-class Mover:
+class StoreIO:
     """``after`` is a CUDA event that follows the blocks' last use, or None."""
 
-    def __init__(self, cache: Cache, addresses: tuple[str, ...], ledger: Ledger) -> None:
+    def __init__(self, cache: Cache, addresses: tuple[str, ...], progress: ProgressTracker) -> None:
         self._cache = cache
-        self._ledger = ledger
+        self._progress = progress
         # Each store twice, so that one which refuses saves still serves loads.
         self._sources = {address: StoreServer(cache.context, address) for address in addresses}
         self._targets = [StoreServer(cache.context, address) for address in addresses]
@@ -45,8 +45,8 @@ class Mover:
                 self._savers.submit(self._save, request, save, after)
                 return
         if backlog:
-            self._ledger.count_failure("save")
-        self._ledger.unpin(request)
+            self._progress.count_failure("save")
+        self._progress.unpin(request)
 
     def close(self) -> None:
         self._loaders.shutdown(cancel_futures=True)
@@ -79,15 +79,15 @@ class Mover:
             server.rest(error)
         if failed := load.block_ids[found:]:
             logger.warning("%s did not give %d blocks of %s", load.store, len(failed), request)
-            self._ledger.count_failure("load")
-        self._ledger.received(request, failed)
+            self._progress.count_failure("load")
+        self._progress.received(request, failed)
 
     def _save(self, request: str, save: Save, after: Any) -> None:
         if not any(self._save_to(server, save, after) for server in self._targets):
-            self._ledger.count_failure("save")
+            self._progress.count_failure("save")
         with self._lock:
             self._unsaved_blocks -= len(save.block_ids)
-        self._ledger.unpin(request)
+        self._progress.unpin(request)
 
     def _save_to(self, server: StoreServer, save: Save, after: Any) -> bool:
         if server.resting:
@@ -110,4 +110,4 @@ class Mover:
     def _count(self, operation: str, blocks: int, started: float) -> None:
         layout = self._cache.layout
         moved = blocks * layout.pages_per_block * sum(each.page_length for each in layout.layers)
-        self._ledger.count_transfer(operation, "store", moved, None, time.monotonic() - started)
+        self._progress.count_transfer(operation, "store", moved, None, time.monotonic() - started)
