@@ -50,7 +50,7 @@ def serve(number, blocks, sender, receiver):
         return incoming.wait(LIMIT)
 
 
-def tally(path, *counts):
+def summarise(path, *counts):
     return dict(
         zip(("path", "bytes", "devmem_bytes", "bounced_bytes"), (path, *counts), strict=True)
     )
@@ -75,8 +75,8 @@ while blocks := order(f"request{number}"):
     names = ("tx_bytes", "devmem_bytes", "bounced_bytes")
     sent = (getattr(a.stats(), name) - getattr(before, name) for name in names)
     report = {
-        "a": tally(to_b.info().tx_path, *sent),
-        "b": tally(got.path, got.bytes, got.devmem_bytes, got.bounced_bytes),
+        "a": summarise(to_b.info().tx_path, *sent),
+        "b": summarise(got.path, got.bytes, got.devmem_bytes, got.bounced_bytes),
     }
     print(json.dumps(report), flush=True)
     number += 1

@@ -15,7 +15,7 @@ import torch
 from support import LIMIT
 
 from netpath.vllm import _cache, _holds, _planner, _prefix_lookup, _stores
-from netpath.vllm._plan import Doubt, Report
+from netpath.vllm._plan import ModelEvent, Report
 from netpath.vllm._planner import Planner
 from netpath.vllm._settings import Settings
 from netpath.vllm._stores import shard_keys
@@ -136,14 +136,16 @@ class Server(contextlib.ExitStack):
             key = _planner.signing_key()
         with unittest.mock.patch.object(_planner, "signing_key", return_value=key):
             self.planner = self.enter_context(Planner(settings, self.engine))
-        self.planner.meet([worker.greeting for worker in self.workers], self._reports(Doubt.NONE))
+        self.planner.set_workers(
+            [worker.info for worker in self.workers], self._reports(ModelEvent.NONE)
+        )
 
-    def _reports(self, doubt):
-        return [Report(doubt, [{("weight", (0,)): self.weights}])] * len(self.workers)
+    def _reports(self, event):
+        return [Report(event, [{("weight", (0,)): self.weights}])] * len(self.workers)
 
     def update(self, weights):
         self.weights = weights
-        self.planner.identity.doubt(Doubt.CALL)
+        self.planner.identity.invalidate(ModelEvent.CALL)
 
     def _allocate(self, order, pages, gap):
         sizes = {"L": self.layers, "B": BLOCKS * pages, "H": self.held, "N": BLOCK // pages}
@@ -161,8 +163,8 @@ class Server(contextlib.ExitStack):
             self.sent.update(progress.sent)
             self.received.update(progress.received)
             self.failed |= progress.failed_blocks
-        if plan.doubt:
-            self.planner.learn(self._reports(plan.doubt))
+        if plan.event:
+            self.planner.apply_reports(self._reports(plan.event))
         for side in [self.planner, *self.workers]:
             records = side.progress.take_records()
             self.transfers += records["transfers"]

@@ -211,7 +211,7 @@ def test_an_offer_is_withdrawn_if_its_step_loaded_another_adapter(prefiller, dec
     lora = make_adapter(tmp_path, "expected")
     held = make_request(PROMPT, {"do_remote_decode": True}, lora_request=lora)
     _, params = prefiller.generate(held)
-    prefiller.planner.learn([Report(loaded={1: "another"}, resident={1})] * 2)
+    prefiller.planner.apply_reports([Report(loaded={1: "another"}, resident={1})] * 2)
     prefiller.step()
     request = make_request(PROMPT, params, lora_request=lora)
     decoder.load(request)
@@ -253,7 +253,7 @@ def test_keys_cover_only_the_hold_s_blocks_while_it_lasts(layout):
         held, request = prefiller.prefill(PROMPT)
         prefiller.prefill(range(100, 124))
         hold, table = request.kv_transfer_params["netpath_hold"], prefiller.workers[0]._cache.layout
-        peer = context.connect(prefiller.workers[0].greeting.address, LIMIT)
+        peer = context.connect(prefiller.workers[0].info.address, LIMIT)
         target = context.allocate(table.layers[0].page_length)
         keys = [netpath.RemoteKey(bytes.fromhex(k)) for k in asyncio.run(call("claim"))["keys"]]
         assert set(filter(can_read, range(BLOCKS))) == set(prefiller.blocks[held.request_id])
@@ -438,7 +438,7 @@ def test_params_survive_a_router_that_has_only_floats(prefiller, decoder):
 def test_a_peer_of_another_protocol_is_dropped(prefiller, decoder):
     _, request = prefiller.prefill(PROMPT)
     with netpath.Context() as context:
-        peer = context.connect(prefiller.workers[0].greeting.address, LIMIT)
+        peer = context.connect(prefiller.workers[0].info.address, LIMIT)
         peer.send(b"hello")
         with pytest.raises(netpath.PeerLostError):
             peer.receive(LIMIT)

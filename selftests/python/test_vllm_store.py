@@ -154,10 +154,10 @@ def test_a_request_that_straddles_an_update_is_not_saved(store, finishes):
         request = make_request(PROMPT)
         server.start(request)
         server.update(2)
-        doubt = server.planner.take_plan().doubt
+        event = server.planner.take_plan().event
         if finishes == "with the report":
             assert server.finish(request) == (True, None)
-        server.planner.learn(server._reports(doubt))
+        server.planner.apply_reports(server._reports(event))
         if finishes == "later":
             assert server.finish(request) == (False, None)
         else:
@@ -168,7 +168,9 @@ def test_a_request_that_straddles_an_update_is_not_saved(store, finishes):
 def test_an_adapter_is_known_by_what_the_workers_have_or_will_load(store, tmp_path):
     with Server(stores=[store.address]) as server:
         lora = make_adapter(tmp_path / "a", "old")
-        server.planner.learn([Report(loaded={1: adapter_digest(lora.lora_path)}, resident={1})])
+        server.planner.apply_reports(
+            [Report(loaded={1: adapter_digest(lora.lora_path)}, resident={1})]
+        )
         save(server, PROMPT, lora_request=lora)
         assert not loadable(server)
         copy = make_adapter(tmp_path / "b", "old", 2, lora_name="b")
@@ -177,7 +179,9 @@ def test_an_adapter_is_known_by_what_the_workers_have_or_will_load(store, tmp_pa
         reloading = make_adapter(tmp_path / "a", "new", load_inplace=True)
         assert loadable(server, lora_request=lora) and not server.engine.forgotten
         assert not loadable(server, lora_request=reloading) and server.engine.forgotten
-        server.planner.learn([Report(loaded={2: adapter_digest(copy.lora_path)}, resident={2})])
+        server.planner.apply_reports(
+            [Report(loaded={2: adapter_digest(copy.lora_path)}, resident={2})]
+        )
         assert not loadable(server, lora_request=lora)
 
 

@@ -37,8 +37,8 @@ class Region(Closing):
         self._closed = False
         self._vacated = False  # closed because its tensor was about to move
         self._keys: set[Key] = set()
-        self._borrowers = 0  # calls of stores and checkpointers in progress
-        self._keepers: list[Service] = []  # checkpointers that it was added to
+        self._service_calls = 0  # calls of stores and checkpointers in progress
+        self._checkpointers: list[Service] = []  # checkpointers that it was added to
         self._length = buffer.length
         self._shape = buffer.shape
         self._dtype = buffer.dtype
@@ -130,7 +130,7 @@ class Region(Closing):
     def close(self) -> None:
         """Revoke its keys, cancel its transfers and wait for them; then let go of the memory."""
         with self._engine.lock:
-            if not all(keeper.closed for keeper in self._keepers):
+            if not all(each.closed for each in self._checkpointers):
                 raise BusyError(errno.EBUSY, "a checkpointer has the region; close that first")
             self._engine.epoch = object()
             self._closed = True
@@ -174,9 +174,9 @@ class Region(Closing):
     def _try_vacate(self) -> bool | None:
         """A checkpointer keeps the handle, but uses the memory only in calls that now fail."""
         with self._engine.slow_lock, self._engine.lock:
-            if not self._engine.refusal and (self._borrowers or self._transfers()):
+            if not self._engine.refusal and (self._service_calls or self._transfers()):
                 return None
-            if not all(keeper.closed for keeper in self._keepers):
+            if not all(each.closed for each in self._checkpointers):
                 self._unpin()
                 return True
         return self._try_destroy()
@@ -215,7 +215,7 @@ class Region(Closing):
         with engine.slow_lock:
             if not self._handle or engine.stopped:
                 return True
-            if engine.refusal or self._borrowers or self._transfers():
+            if engine.refusal or self._service_calls or self._transfers():
                 return None
             # Taken first, so that an interrupt cannot lead to a second free.
             handle, self._handle = self._handle, 0

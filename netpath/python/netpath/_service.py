@@ -78,7 +78,7 @@ class Service:
     def _count(self, regions: Sequence[Region], change: int) -> None:
         self._calls += change
         for region in regions:
-            region._borrowers += change
+            region._service_calls += change
 
     def _try_free(self) -> bool | None:
         with self.engine.slow_lock:

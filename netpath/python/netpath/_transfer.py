@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Tally:
+class TransferResult:
     """How this end moved a transfer's payload. ``path`` is None if there was none."""
 
     path: str | None
@@ -29,14 +29,14 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Completion(Tally):
+class Completion(TransferResult):
     """A transfer succeeded, ``seconds`` after it was submitted."""
 
     seconds: float
 
 
 @dataclass(frozen=True)
-class Notification(Tally):
+class Notification(TransferResult):
     """A peer sent ``data``, alone or with a transfer that has ended."""
 
     data: bytes

@@ -104,7 +104,7 @@ class Checkpointer(Closing):
         with self._service.in_use([region]) as handle:
             self._numbers[name] = _native.checkpoint_add(handle, c_string("name", name), *arguments)
             self._regions.append(region)
-            region._keepers.append(self._service)
+            region._checkpointers.append(self._service)
 
     def mark(self, name: str, pages: ArrayLike) -> None:
         """Say which pages of a paged region have changed."""

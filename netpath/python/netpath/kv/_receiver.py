@@ -20,7 +20,7 @@ from .._closing import Closing
 from .._errors import Error, MovedError, PeerLostError, closed, fresh, invalid, text
 from .._keys import Key
 from .._peer import Peer
-from .._transfer import Notification, Tally, Transfer
+from .._transfer import Notification, Transfer, TransferResult
 from . import _request
 from ._cache import PagedCache
 from ._endpoint import MAX_REASON, PROBE_SECONDS, Endpoint, Kind, notification_of
@@ -28,7 +28,7 @@ from ._errors import AbortedError, MismatchError, malformed
 
 
 @dataclass(frozen=True)
-class Arrival(Tally):
+class Arrival(TransferResult):
     """A request is complete. ``metadata`` is what the sender passed to finish()."""
 
     metadata: bytes

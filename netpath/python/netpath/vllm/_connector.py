@@ -23,7 +23,7 @@ from vllm.v1.request import RequestStatus
 from .._errors import UnsupportedError
 from . import _cache, _model, _plugin
 from ._metrics import Metrics, Stats
-from ._plan import Greeting, Plan, Report
+from ._plan import Plan, Report, WorkerInfo
 from ._planner import Planner
 from ._progress import Records, no_records
 from ._settings import Settings
@@ -40,7 +40,7 @@ class _Step(KVConnectorMetadata):
 
 @dataclass
 class _Handshake(KVConnectorHandshakeMetadata):
-    greeting: Greeting
+    info: WorkerInfo
     report: Report
 
 
@@ -57,7 +57,7 @@ class NetpathConnector(KVConnectorBase_V1):
 
     _planner: Planner  # in the scheduler
     _worker: Worker  # in a worker, once it has its caches
-    _surveyor: _model.Surveyor  # likewise
+    _monitor: _model.ModelMonitor  # likewise
 
     def __init__(self, vllm_config: Any, role: KVConnectorRole, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
@@ -103,11 +103,11 @@ class NetpathConnector(KVConnectorBase_V1):
 
     def set_xfer_handshake_metadata(self, metadata: Mapping[int, _Handshake]) -> None:
         ranks = [metadata[rank] for rank in sorted(metadata)]
-        self._planner.meet([each.greeting for each in ranks], [each.report for each in ranks])
+        self._planner.set_workers([each.info for each in ranks], [each.report for each in ranks])
 
     def update_connector_output(self, connector_output: Any) -> None:
         if reports := connector_output.kv_connector_worker_meta:
-            self._planner.learn(reports.by_rank)
+            self._planner.apply_reports(reports.by_rank)
         self._planner.received(connector_output.finished_recving or ())
 
     def has_pending_push_work(self) -> bool:
@@ -154,7 +154,7 @@ class NetpathConnector(KVConnectorBase_V1):
         device = next(iter(kv_caches.values())).device
         self._on_gpu = device.type == "cuda"
         rank, ranks = get_tensor_model_parallel_rank(), config.parallel_config.tensor_parallel_size
-        self._surveyor = _model.Surveyor(config)
+        self._monitor = _model.ModelMonitor(config)
         cache = _cache.register(
             settings.create_context(f"cuda:{device.index}" if self._on_gpu else "host"),
             kv_caches,
@@ -174,7 +174,7 @@ class NetpathConnector(KVConnectorBase_V1):
         self._side = self._worker = Worker(cache, settings, listen)
 
     def get_handshake_metadata(self) -> _Handshake:
-        return _Handshake(self._worker.greeting, Report(weights=self._surveyor.first_weights))
+        return _Handshake(self._worker.info, Report(weights=self._monitor.first_weights))
 
     def bind_connector_metadata(self, connector_metadata: _Step) -> None:
         """All starts here, before the forward pass: start_load_kv() comes only after it."""
@@ -185,11 +185,11 @@ class NetpathConnector(KVConnectorBase_V1):
             after = torch.cuda.current_stream().record_event()
         if plan:
             self._worker.carry_out(plan, after)
-        if plan.doubt:
-            self._surveyor.survey(plan.doubt)
+        if plan.event:
+            self._monitor.check(plan.event)
 
     def build_connector_worker_meta(self) -> _Reports | None:
-        report = self._surveyor.take_report()
+        report = self._monitor.take_report()
         return _Reports([report]) if report else None
 
     def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """What the scheduler knows of the weights and adapters that the workers compute with.
 
-When something may have changed them, the next plan carries the doubt to the workers, and no
+When something may have changed them, the next plan carries the event to the workers, and no
 request starts until they have reported. They also report each adapter that they load, which vLLM
 does whenever a step needs one. So a report always comes with the first step of a changed model.
 """
@@ -16,7 +16,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._plan import Checksums, Doubt, Report
+from ._plan import Checksums, ModelEvent, Report
 from ._tasks import logger
 
 _ADAPTER_FILES = ("config.json", "model.safetensors", "model.bin", "model.pt")
@@ -80,22 +80,22 @@ class Identity:
         self.weights = ""
         self.resets = 0
         self._resident: dict[int, str] = {}
-        self._doubt = Doubt.NONE
+        self._event = ModelEvent.NONE
         self._unanswered = 0
 
     @property
-    def in_doubt(self) -> bool:
-        return bool(self._doubt or self._unanswered)
+    def stale(self) -> bool:
+        return bool(self._event or self._unanswered)
 
-    def doubt(self, doubt: Doubt) -> None:
-        self._doubt = max(self._doubt, doubt)
+    def invalidate(self, event: ModelEvent) -> None:
+        self._event = max(self._event, event)
 
-    def take_doubt(self) -> Doubt:
-        doubt, self._doubt = self._doubt, Doubt.NONE
-        self._unanswered += bool(doubt)
-        return doubt
+    def take_event(self) -> ModelEvent:
+        event, self._event = self._event, ModelEvent.NONE
+        self._unanswered += bool(event)
+        return event
 
-    def learn(self, reports: Sequence[Report]) -> dict[int, str]:
+    def apply_reports(self, reports: Sequence[Report]) -> dict[int, str]:
         """Takes one step's reports, by rank. Returns the adapters that were loaded."""
         self._unanswered -= bool(reports[0].answers)
         if reports[0].weights:

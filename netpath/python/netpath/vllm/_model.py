@@ -15,7 +15,7 @@ from vllm.lora.utils import get_adapter_absolute_path
 
 from . import _plugin
 from ._identity import adapter_digest
-from ._plan import Checksums, Doubt, Report
+from ._plan import Checksums, ModelEvent, Report
 
 # Their pages are plain arrays of K and V, which the page format describes in full.
 _PLAIN_BACKENDS = {"FLASH_ATTN", "FLASHINFER", "TRITON_ATTN"}
@@ -93,7 +93,7 @@ def configuration(config: Any, layer_names: Iterable[str]) -> dict[str, str]:
     return facts
 
 
-class Surveyor:
+class ModelMonitor:
     """Reports on one rank's weights and adapters."""
 
     def __init__(self, config: Any) -> None:
@@ -116,13 +116,13 @@ class Surveyor:
                 self.first_weights, self._own, get_dp_group().cpu_group
             )
 
-    def survey(self, doubt: Doubt) -> None:
-        self._report.answers = doubt
-        if doubt >= Doubt.RESET:
+    def check(self, event: ModelEvent) -> None:
+        self._report.answers = event
+        if event >= ModelEvent.RESET:
             before, self._own = self._own, self._measure()
             if not self._has_part:
                 self._report.weights = [self._own]
-            elif doubt == Doubt.CALL or self._own != before:
+            elif event == ModelEvent.CALL or self._own != before:
                 self._report.weights = [_unique()]
 
     def take_report(self) -> Report | None:

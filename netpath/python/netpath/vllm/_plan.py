@@ -12,7 +12,7 @@ from ._ticket import Ticket
 Checksums = dict[tuple[str, tuple[int, ...]], int]
 
 
-class Doubt(enum.IntEnum):
+class ModelEvent(enum.IntEnum):
     """What has happened that may have changed the model. Each includes those before it."""
 
     NONE = 0
@@ -23,16 +23,16 @@ class Doubt(enum.IntEnum):
 
 @dataclass
 class Report:
-    """From a worker: at the start, for a plan with a doubt, and when it has loaded an adapter."""
+    """From a worker: at the start, for a plan with an event, and when it has loaded an adapter."""
 
-    answers: Doubt = Doubt.NONE
+    answers: ModelEvent = ModelEvent.NONE
     weights: list[Checksums] = field(default_factory=list)  # none if they were not measured
     loaded: dict[int, str] = field(default_factory=dict)  # the digests of adapters, by their ids
     resident: set[int] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
-class Greeting:
+class WorkerInfo:
     """From each worker, once. ``address`` is empty if it does not prefill."""
 
     address: bytes
@@ -92,7 +92,7 @@ class Plan:
     drops: set[str] = field(default_factory=set)
     loads: dict[str, Load] = field(default_factory=dict)
     saves: dict[str, Save] = field(default_factory=dict)
-    doubt: Doubt = Doubt.NONE
+    event: ModelEvent = ModelEvent.NONE
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

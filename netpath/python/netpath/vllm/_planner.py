@@ -20,7 +20,7 @@ from .._errors import ArgumentError
 from . import _prompt
 from ._holds import name_hold
 from ._identity import Identity
-from ._plan import Claim, Doubt, Greeting, Load, Offer, Plan, Read, Report, Save
+from ._plan import Claim, Load, ModelEvent, Offer, Plan, Read, Report, Save, WorkerInfo
 from ._prefix_lookup import PendingLookup, PrefixLookup
 from ._progress import ProgressTracker
 from ._settings import Settings
@@ -75,7 +75,7 @@ class Planner(Closing):
         self._engine = engine
         self._block_tokens = engine.block_tokens
         self._key = signing_key()
-        self._workers: Sequence[Greeting] = ()
+        self._workers: Sequence[WorkerInfo] = ()
         self._states: dict[str, _State] = {}
         # Since the last plan. A step's report comes after its requests have finished.
         self._finished: list[_State] = []
@@ -89,14 +89,14 @@ class Planner(Closing):
                 settings, lambda: self.progress.count_failure("lookup")
             )
 
-    def meet(self, workers: Sequence[Greeting], reports: Sequence[Report]) -> None:
+    def set_workers(self, workers: Sequence[WorkerInfo], reports: Sequence[Report]) -> None:
         self._workers = workers
-        self.identity.learn(reports)
+        self.identity.apply_reports(reports)
 
-    def learn(self, reports: Sequence[Report]) -> None:
+    def apply_reports(self, reports: Sequence[Report]) -> None:
         """Keep KV of a model that has changed out of the stores, decoders and vLLM's own cache."""
         before = self.identity.weights
-        loaded, weights = self.identity.learn(reports), self.identity.weights
+        loaded, weights = self.identity.apply_reports(reports), self.identity.weights
 
         def is_stale(state: _State) -> bool:
             lora = state.request.lora_request
@@ -120,7 +120,7 @@ class Planner(Closing):
     def reset(self) -> None:
         """Use new keys in the stores."""
         self.identity.resets += 1
-        self.identity.doubt(Doubt.RESET)
+        self.identity.invalidate(ModelEvent.RESET)
 
     def add(self, request: Any) -> None:
         params, conditions = _params(request), ""
@@ -238,7 +238,7 @@ class Planner(Closing):
         plan, self._plan, self._finished = self._plan, Plan(), []
         # With no request to compute, the rest of an update can pass before anyone measures.
         if self._states:
-            plan.doubt = self.identity.take_doubt()
+            plan.event = self.identity.take_event()
         return plan
 
     def close(self) -> None:
@@ -252,7 +252,7 @@ class Planner(Closing):
             state.folder = state.folder or self._engine.find_adapter(lora.lora_path)
             return state.folder
 
-        if self.identity.in_doubt:
+        if self.identity.stale:
             return False
         adapter = ""
         if lora := state.request.lora_request:

@@ -14,18 +14,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._errors import UnsupportedError
-from ._plan import Doubt
+from ._plan import ModelEvent
 
 if TYPE_CHECKING:
     from ._planner import Planner
     from ._weights import Weights
 
 _ENGINE_CALLS = {
-    "add_lora": Doubt.ADAPTERS,
-    "remove_lora": Doubt.ADAPTERS,
-    "reset_prefix_cache": Doubt.RESET,
+    "add_lora": ModelEvent.ADAPTERS,
+    "remove_lora": ModelEvent.ADAPTERS,
+    "reset_prefix_cache": ModelEvent.RESET,
     # reload_weights, weight transfers, apply_model and the methods of worker extensions.
-    "collective_rpc": Doubt.CALL,
+    "collective_rpc": ModelEvent.CALL,
 }
 _workers: list[tuple[weakref.ref[Any], Weights]] = []
 _planners: weakref.WeakSet[Planner] = weakref.WeakSet()
@@ -59,8 +59,8 @@ def watch_engine(planner: Planner) -> None:
 def _hook_engine() -> None:
     from vllm.v1.engine.core import EngineCore
 
-    for name, doubt in _ENGINE_CALLS.items():
-        _after(EngineCore, name, functools.partial(_raise_doubt, doubt))
+    for name, event in _ENGINE_CALLS.items():
+        _after(EngineCore, name, functools.partial(_invalidate, event))
     reset = EngineCore.reset_prefix_cache
 
     @functools.wraps(reset)
@@ -74,9 +74,9 @@ def _hook_engine() -> None:
     EngineCore.reset_prefix_cache = unload_and_reset
 
 
-def _raise_doubt(doubt: Doubt, *_: object) -> None:
+def _invalidate(event: ModelEvent, *_: object) -> None:
     for planner in _planners:
-        planner.identity.doubt(doubt)
+        planner.identity.invalidate(event)
 
 
 def _unload(scheduler: Any) -> None:

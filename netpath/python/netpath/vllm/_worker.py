@@ -6,7 +6,7 @@ from __future__ import annotations
 from .._closing import Closing
 from ._cache import Cache
 from ._links import Links
-from ._plan import Greeting, Plan, Progress
+from ._plan import Plan, Progress, WorkerInfo
 from ._progress import ProgressTracker
 from ._pull import Pull
 from ._server import Server
@@ -22,7 +22,7 @@ class Worker(Closing):
         context, layout = cache.context, cache.layout
         port = context.listen(listen) if listen else 0
         address = context.export() if listen else b""
-        self.greeting = Greeting(address, port, layout.fingerprint(), layout.shard_count)
+        self.info = WorkerInfo(address, port, layout.fingerprint(), layout.shard_count)
         self.progress = ProgressTracker()
         self._cache = cache
         self._traffic = context.stats()
