@@ -158,6 +158,19 @@ def test_the_interpreter_can_exit_in_mid_transfer():
     assert run_script(source, DROPPED, **POISON) == "20\n"
 
 
+def test_exiting_reports_a_dropped_transfer_that_it_cuts_short():
+    source = """
+        import atexit, logging, sys
+        atexit.register(lambda: remote.process.kill())  # after netpath's own
+        import support
+
+        logging.basicConfig(stream=sys.stdout)
+        remote = support.RemoteProcess()
+        remote.stuck_write()
+    """
+    assert run_script(source).count(DROPPED) == 1
+
+
 def test_a_child_process_cannot_use_or_harm_a_context():
     source = """
         import netpath, os, support, sys

@@ -201,9 +201,6 @@ class Context(Closing):
     def close(self) -> None:
         """Close its peers and regions, and restore the NICs. Unfinished transfers fail."""
         self._engine.close()
-        with self._engine.lock:
-            while self._engine.stopped and self._on_end:
-                self._on_end.popitem()[1]()
 
     def __repr__(self) -> str:
         return f"<{'closed ' if self._engine.refusal else ''}netpath.Context {self._memory}>"

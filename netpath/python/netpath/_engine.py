@@ -202,7 +202,10 @@ class Engine:
         self._unpin()
         self.buffers.clear()
         self.stopped = True
+        # Dropped transfers that were cut short report that now.
+        self.queue.events.extend(self.queue.pending)
         self.queue.wake()
+        self.handle_events()
         self._finalizer.detach()
         _running.discard(self)
 
