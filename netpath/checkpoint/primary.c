@@ -172,7 +172,7 @@ static void add_slots(struct link *link, struct np_reader *reply)
 		link->slots[link->nr_slots++] = (struct slot){ np_get_key(reply) };
 }
 
-static int attach(struct np_primary *primary, u32 timeout_ms, struct netpath_error *err)
+static int primary_attach(struct np_primary *primary, u32 timeout_ms, struct netpath_error *err)
 {
 	struct np_bytes *message;
 	struct np_reader reply;
@@ -217,7 +217,7 @@ err_hang_up:
 static void attach_again(struct np_primary *primary)
 {
 	if (!primary->rpc && primary->log)
-		attach(primary, primary->silence_ms + NP_RETURN_MS / 2, NULL);
+		primary_attach(primary, primary->silence_ms + NP_RETURN_MS / 2, NULL);
 }
 
 /* It has no answer, since a heart that waits for a busy standby would be taken for dead. */
@@ -353,7 +353,7 @@ static int begin_and_wait(struct netpath_checkpointer *checkpointer, const struc
 			  struct netpath_error *err)
 {
 	struct np_primary *primary = checkpointer->primary;
-	int ret = primary->rpc ? 0 : attach(primary, np_patience_ms(primary->ctx), err);
+	int ret = primary->rpc ? 0 : primary_attach(primary, np_patience_ms(primary->ctx), err);
 
 	if (!ret && !primary->has_heart)
 		ret = np_thread_start(&primary->heart, heartbeat_run, primary, err);

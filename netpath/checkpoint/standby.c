@@ -166,7 +166,7 @@ static u8 *await_slot(struct np_primary_conn *conn, struct np_reader *request)
 	return netpath_region_host_address(conn->slots[slot].bounce);
 }
 
-static int attach(struct np_primary_conn *conn, struct netpath_error *err)
+static int standby_attach(struct np_primary_conn *conn, struct netpath_error *err)
 {
 	struct np_rpc_message request;
 	struct np_bytes *reply;
@@ -336,7 +336,7 @@ static void serve_primary(struct np_rpc *rpc, void *data)
 	conn->rpc = rpc;
 	rpc->handle = slot_filled;
 	rpc->data = conn;
-	may_return = !attach(conn, &cause) && converse(conn, &cause);
+	may_return = !standby_attach(conn, &cause) && converse(conn, &cause);
 
 	pthread_mutex_lock(&checkpointer->lock);
 	if (standby->writer == conn) {

@@ -50,7 +50,6 @@ static struct netpath_event *shift_message(struct np_rpc *rpc)
 
 	rpc->first_waiting = (rpc->first_waiting + 1) % NP_RPC_MAX_WAITING;
 	rpc->nr_waiting--;
-	rpc->waiting_bytes -= message->message_length;
 	return message;
 }
 
@@ -100,18 +99,14 @@ static int report(const struct np_rpc *rpc, struct netpath_error *err)
 
 static bool keep_message(struct np_rpc *rpc, struct netpath_event *message)
 {
-	size_t length = message->message_length;
-
-	if (length > NP_RPC_MAX_MESSAGE)
+	if (message->message_length > NP_RPC_MAX_MESSAGE)
 		np_rpc_fail(rpc, -EPROTO,
 			    "the peer is neither a store nor a standby; check the address");
-	else if (rpc->nr_waiting == NP_RPC_MAX_WAITING ||
-		 rpc->waiting_bytes + length > NP_RPC_MAX_WAITING_BYTES)
+	else if (rpc->nr_waiting == NP_RPC_MAX_WAITING)
 		np_rpc_fail(rpc, -EPROTO, "the peer does not wait for its answers");
 	if (rpc->failure.code)
 		return false;
 	rpc->waiting[(rpc->first_waiting + rpc->nr_waiting++) % NP_RPC_MAX_WAITING] = message;
-	rpc->waiting_bytes += length;
 	return true;
 }
 

@@ -11,9 +11,11 @@
 #include "base/error.h"
 
 #define NP_RPC_MAX_MESSAGE MiB
-/* What may have arrived and not been received. A peer that sends more is cut off. */
-#define NP_RPC_MAX_WAITING	 128
-#define NP_RPC_MAX_WAITING_BYTES (16 * MiB)
+/*
+ * Messages that may wait to be received. A peer that sends more is cut off. Their bytes count
+ * against the transport's window for messages until they are freed.
+ */
+#define NP_RPC_MAX_WAITING 128
 
 struct np_rpc {
 	struct netpath_ctx *ctx;
@@ -30,7 +32,6 @@ struct np_rpc {
 	struct netpath_event *waiting[NP_RPC_MAX_WAITING]; /* a ring of messages */
 	u32 first_waiting;
 	u32 nr_waiting;
-	u64 waiting_bytes;
 	struct netpath_event *received; /* the last one, whose bytes are still in use */
 	u64 type; /* of the outbox */
 	struct np_bytes outbox;

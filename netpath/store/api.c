@@ -74,8 +74,8 @@ static void for_each_region(const struct np_block_batch *all, void (*fn)(struct 
 	}
 }
 
-static int run(struct netpath_store *store, enum np_store_op op, u32 flags,
-	       struct netpath_store_block *blocks, size_t count, struct netpath_error *err)
+static int run_call(struct netpath_store *store, enum np_store_op op, u32 flags,
+		    struct netpath_store_block *blocks, size_t count, struct netpath_error *err)
 {
 	struct np_store_call call = { { op, flags, blocks, count } };
 	struct np_block_batch *all = &call.all;
@@ -103,19 +103,19 @@ static int run(struct netpath_store *store, enum np_store_op op, u32 flags,
 int netpath_store_put(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      uint32_t flags, struct netpath_error *err)
 {
-	return run(store, NP_STORE_PUT, flags, blocks, count, err);
+	return run_call(store, NP_STORE_PUT, flags, blocks, count, err);
 }
 
 int netpath_store_get(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      struct netpath_error *err)
 {
-	return run(store, NP_STORE_GET, 0, blocks, count, err);
+	return run_call(store, NP_STORE_GET, 0, blocks, count, err);
 }
 
 int netpath_store_verify(struct netpath_store *store, struct netpath_store_block *blocks,
 			 size_t count, struct netpath_error *err)
 {
-	return run(store, NP_STORE_VERIFY, 0, blocks, count, err);
+	return run_call(store, NP_STORE_VERIFY, 0, blocks, count, err);
 }
 
 static int64_t count_keys(struct netpath_store *store, enum np_store_op op,
