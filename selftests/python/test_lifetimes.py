@@ -230,3 +230,32 @@ def test_ctrl_c_interrupts_a_wait():
             print(transfer.wait().bytes == remote.LENGTH)
     """
     assert run_script(source).split() == ["interrupted", "interrupted", "True"]
+
+
+def test_an_interrupt_at_any_point_of_a_wait_loses_no_completion():
+    source = """
+        import netpath, signal, support
+
+        def interrupt(*_):
+            global armed
+            if armed:
+                armed = False
+                raise KeyboardInterrupt
+
+        with support.Pair() as pair:
+            ranges = netpath.Descriptors(pair.a.allocate(8), support.key_to(pair.b.allocate(8)))
+            armed, interrupts = False, 0
+            signal.signal(signal.SIGALRM, interrupt)
+            signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+            while interrupts < 2000:
+                transfers = [pair.to_b.write(ranges) for _ in range(3)]
+                try:
+                    armed = True
+                    transfers[-1].wait()
+                    armed = False
+                except KeyboardInterrupt:
+                    interrupts += 1
+                assert [each.wait(support.LIMIT).bytes for each in transfers] == [8] * 3
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    """
+    run_script(source, **POISON)
