@@ -3,6 +3,8 @@
  * The input seals some records, then edits the stream and cuts it into reads. Exactly
  * the records before the first changed byte must open, each with its own content.
  */
+#include <sodium.h>
+
 #include "fuzz/fuzz.h"
 #include "session/cipher.h"
 
@@ -56,12 +58,15 @@ static void edit(struct stream *stream, const struct stream *sent, const size_t 
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 {
 	struct np_reader script = { data, size }, contents[MAX_RECORDS];
-	struct np_cipher sealer = { .key = "any key" }, opener = sealer;
+	struct np_cipher sealer = {}, opener;
 	size_t nr_records = 1 + np_get(&script, 1) % MAX_RECORDS, step = 1 + np_get(&script, 1);
 	size_t starts[MAX_RECORDS + 1] = {}, intact = 0, opened = 0;
 	struct stream sent = {}, seen;
 	long ret = 0;
 
+	/* With one key for all, the fuzzer would learn true records from other runs' comparisons. */
+	crypto_generichash(sealer.key, sizeof(sealer.key), data, size, NULL, 0);
+	opener = sealer;
 	for (size_t i = 0; i < nr_records; i++) {
 		u8 *record = sent.bytes + sent.length, *at = record + NP_CIPHER_HEADER;
 
