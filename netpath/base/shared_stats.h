@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * the shared statistics, where a context shows its lanes to 'netpath stat'. It is a sealed
+ * Shared statistics, where a context shows its lanes to 'netpath stat'. They are a sealed
  * memfd that readers find in /proc/PID/fd, so it takes no privilege, no thread
  * and no file that a crash could leave behind. The library never acts on it.
  *
- * The caller serialises all writing.
+ * The caller serialises taking and giving back. An entry is written by its lane's worker.
  */
 #ifndef NP_SHARED_STATS_H
 #define NP_SHARED_STATS_H

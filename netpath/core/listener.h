@@ -47,7 +47,7 @@ void np_listener_free(struct np_listener *listener);
  */
 int np_selection_open(struct np_listener *listener);
 void np_selection_close(struct np_listener *listener);
-/* These take the context's lock. Between these the workers publish their loads. */
+/* These take the transport's lock. Between them the workers publish their loads. */
 void np_selection_start(struct np_listener *listener);
 void np_selection_stop(struct np_listener *listener);
 

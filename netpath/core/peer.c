@@ -153,7 +153,7 @@ void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer)
 											peer->queue);
 }
 
-/* Under the context's lock. */
+/* Under the transport's lock. */
 static struct np_worker *least_busy(struct np_transport *transport)
 {
 	struct np_worker *best = transport->workers;

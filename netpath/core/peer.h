@@ -35,7 +35,7 @@ struct netpath_peer {
 	struct netpath_ctx *ctx;
 	struct np_worker *worker;
 	struct netpath_queue *_Atomic queue; /* where its events go */
-	struct list_head node; /* under the context's lock */
+	struct list_head node; /* under the transport's lock */
 	atomic_uint references;
 	bool connected;
 	bool lost;

@@ -19,7 +19,7 @@ struct np_event {
 
 struct netpath_queue {
 	struct netpath_ctx *ctx;
-	struct list_head node; /* on the context's list, under its lock */
+	struct list_head node; /* on the context's list, under the transport's lock */
 	int fd;
 	atomic_bool fd_wanted; /* until someone asks for it, it costs no system calls */
 

@@ -67,8 +67,7 @@ struct netpath_error {
  *
  * Each end chooses on its own, except that both must name NETPATH_PATH_RDMA, which
  * NETPATH_PATH_AUTO never picks. A named path is strict: it fails where
- * NETPATH_PATH_AUTO would fall back. The exception is a peer too old to prove DMA
- * with, whose payload NETPATH_PATH_DEVMEM too moves through host memory.
+ * NETPATH_PATH_AUTO would fall back.
  */
 enum netpath_path {
 	NETPATH_PATH_AUTO,
@@ -1092,7 +1091,7 @@ int netpath_queue_connect(struct netpath_queue *queue, const char *address,
  * @address: as for netpath_listen()
  * @err: receives the reason for a failure
  *
- * Context: As netpath_listen().
+ * Context: Any thread in the context's network namespace; blocks as netpath_listen() does.
  * Return: As netpath_listen().
  */
 int netpath_queue_listen(struct netpath_queue *queue, const char *address,

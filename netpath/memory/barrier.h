@@ -49,7 +49,7 @@ void np_barrier_wait(struct np_barrier *barrier, const struct netpath_key *key, 
 void np_copy_ref_get(struct np_barrier *barrier, struct np_copy_ref *ref);
 void np_copy_ref_put(struct np_barrier *barrier, struct np_copy_ref *ref);
 
-/* Whether a NIC reference under @key, which may be NULL, would have its grace before that expires. */
+/* Whether such a reference would have its grace before @key, which may be NULL, expires. */
 bool np_key_allows_nic_ref(const struct netpath_key *key);
 void np_nic_ref_get(struct np_barrier *barrier, struct np_nic_ref *nic_ref,
 		    void (*overdue)(struct np_timer *));

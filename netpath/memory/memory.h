@@ -198,7 +198,7 @@ void np_job_submit(struct np_job *job, void (*start)(struct np_job *), struct np
 /* For a device that learns of such a job's end on its loop: in place of job->finish. */
 void np_job_finish_locked(struct np_job *job, int result);
 
-/* Without the lock: start here and wait. */
+/* With no lock held: start here and wait. */
 int np_job_run(struct np_job *job, void (*start)(struct np_job *));
 
 #endif

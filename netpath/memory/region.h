@@ -50,7 +50,7 @@ static inline char *np_region_addr(const struct netpath_region *region)
 int np_region_add_copies(struct np_job *job, const struct netpath_region *region, u64 offset,
 			 const struct np_buffer *other, u64 at, u64 length, bool to_region);
 
-/* Copy between @host and a range of @region, and wait. Called without the lock. */
+/* Copy between @host and a range of @region, and wait. Called with no lock held. */
 int np_region_exchange(struct netpath_region *region, struct np_device *device, u64 offset,
 		       void *host, u64 length, bool to_region, struct netpath_error *err);
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Finding a region's changed pages by comparing it with a copy, which each scan
- * brings up to date. Called without the context's lock, one thread at a time.
+ * brings up to date. Called with no lock held, one thread at a time.
  */
 #ifndef NP_SCAN_H
 #define NP_SCAN_H

@@ -165,7 +165,7 @@ static int reach(int fd, const char *path, struct netpath_error *err)
 
 int np_agent_connect(struct np_agent *agent, const char *path, struct netpath_error *err)
 {
-	struct np_agent_reply greeting;
+	struct np_agent_reply welcome;
 	int ret;
 
 	if (!path)
@@ -174,7 +174,7 @@ int np_agent_connect(struct np_agent *agent, const char *path, struct netpath_er
 	agent->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	if (agent->fd < 0)
 		return np_fail_errno(err, "cannot open a socket");
-	ret = reach(agent->fd, path, err) ?: take_reply(agent, &greeting, NULL, err);
+	ret = reach(agent->fd, path, err) ?: take_reply(agent, &welcome, NULL, err);
 	if (ret)
 		close(agent->fd);
 	return ret;

@@ -221,7 +221,7 @@ int np_rx_queues(int ifindex, struct np_queues *queues)
 }
 
 /* A sum over the replies that concern one binding or queue. */
-struct tally {
+struct reply_sum {
 	u32 id;
 	bool seen;
 	u64 sum;
@@ -229,40 +229,40 @@ struct tally {
 
 static void on_page_pool(const void *header, const struct np_attrs *attrs, void *data)
 {
-	struct tally *tally = data;
+	struct reply_sum *total = data;
 
-	if (np_attr_uint(attrs, NP_A_PAGE_POOL_DMABUF) == tally->id)
-		tally->sum += np_attr_uint(attrs, NP_A_PAGE_POOL_INFLIGHT);
+	if (np_attr_uint(attrs, NP_A_PAGE_POOL_DMABUF) == total->id)
+		total->sum += np_attr_uint(attrs, NP_A_PAGE_POOL_INFLIGHT);
 }
 
 u32 np_binding_pages_out(const struct np_binding *binding)
 {
-	struct tally tally = { .id = binding->id };
+	struct reply_sum total = { .id = binding->id };
 	struct np_netlink nl;
 
 	/* The socket that bound a leased queue is in a namespace that cannot see its pool. */
 	if (np_netlink_open(&nl, FAMILY))
 		return 0;
 	np_genl_request(&nl, NP_NETDEV_PAGE_POOL_GET, NLM_F_DUMP);
-	np_genl_run(&nl, on_page_pool, &tally);
+	np_genl_run(&nl, on_page_pool, &total);
 	np_netlink_close(&nl);
-	return tally.sum;
+	return total.sum;
 }
 
 static void on_queue_stats(const void *header, const struct np_attrs *attrs, void *data)
 {
-	struct tally *tally = data;
+	struct reply_sum *total = data;
 
 	if (attrs->at[NP_A_QSTATS_RX_ALLOC_FAIL] &&
-	    np_attr_uint(attrs, NP_A_QSTATS_QUEUE_ID) == tally->id) {
-		tally->seen = true;
-		tally->sum = np_attr_uint(attrs, NP_A_QSTATS_RX_ALLOC_FAIL);
+	    np_attr_uint(attrs, NP_A_QSTATS_QUEUE_ID) == total->id) {
+		total->seen = true;
+		total->sum = np_attr_uint(attrs, NP_A_QSTATS_RX_ALLOC_FAIL);
 	}
 }
 
 int np_queue_alloc_failures(int ifindex, u32 queue, u64 *count)
 {
-	struct tally tally = { .id = queue };
+	struct reply_sum total = { .id = queue };
 	struct nlmsghdr *request;
 	struct np_netlink nl;
 	int ret;
@@ -273,8 +273,8 @@ int np_queue_alloc_failures(int ifindex, u32 queue, u64 *count)
 	request = np_genl_request(&nl, NP_NETDEV_QSTATS_GET, NLM_F_DUMP);
 	mnl_attr_put_u32(request, NP_A_QSTATS_IFINDEX, ifindex);
 	mnl_attr_put_u32(request, NP_A_QSTATS_SCOPE, NP_QSTATS_SCOPE_QUEUE);
-	ret = np_genl_run(&nl, on_queue_stats, &tally);
+	ret = np_genl_run(&nl, on_queue_stats, &total);
 	np_netlink_close(&nl);
-	*count = tally.sum;
-	return ret ?: tally.seen ? 0 : -EOPNOTSUPP;
+	*count = total.sum;
+	return ret ?: total.seen ? 0 : -EOPNOTSUPP;
 }

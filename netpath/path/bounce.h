@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Bounce buffers: host buffers, with the lists that go with them, for payload that a
- * path cannot move in place. A context has a few, which it reuses.
+ * Bounce buffers: host memory, with the lists that go with them, for payload that a
+ * path cannot move in place. A worker has a few, which it reuses.
  * A lane borrows one only while it can make progress.
  */
 #ifndef NP_BOUNCE_H

@@ -252,7 +252,7 @@ void np_lane_put_bounces(struct np_lane *lane);
 typedef bool np_piece_filter_fn(const struct np_piece *piece, void *data);
 void np_lane_fill_bounce(struct np_lane *lane, u64 max, np_piece_filter_fn *wanted, void *data);
 
-/* The same for what follows lane->bounce, if there is a bounce buffer to spare. I/O goes on meanwhile. */
+/* The same for what follows lane->bounce, if a buffer can be spared. I/O goes on meanwhile. */
 void np_lane_fill_next_bounce(struct np_lane *lane, np_piece_filter_fn *wanted, void *data);
 
 static inline void np_lane_count(struct np_lane *lane, u64 bytes, bool devmem, bool bounced)

@@ -80,7 +80,7 @@ enum np_probe_state {
 	NP_PROBE_IDLE,
 	NP_PROBE_DUE, /* set by a sender's path, with @source and @crc */
 	NP_PROBE_SENT,
-	NP_PROBE_OVER, /* set by the session, with @intact and @devmem_bytes; the path then resets it */
+	NP_PROBE_OVER, /* set by the session, with the result; the path then resets it */
 };
 
 /* Bytes whose CRC the receiver checks, and which it then discards. */
@@ -102,7 +102,7 @@ struct np_stream_terms {
 	_Atomic u64 limit; /* sending */
 	_Atomic u64 expected; /* receiving: bytes that wait at the sender, and may come this way */
 	_Atomic u64 released; /* receiving: credit that the sender has given back */
-	atomic_uint nr_siblings; /* receiving: the peer's lanes in the same pool, this one included */
+	atomic_uint nr_siblings; /* receiving: the peer's lanes in this pool */
 };
 
 /* What the path writes. */

@@ -257,6 +257,24 @@ static void proven_once(void)
 	pair_stop();
 }
 
+/* So no worker ever has to. */
+static void bound_ahead(void)
+{
+	struct area before, after;
+
+	start(NETPATH_PATH_DEVMEM);
+	before = area_new(client, LENGTH, 0);
+	CHECK(!before.region->buffers->bindings);
+	write_pattern(1);
+	CHECK(before.region->buffers->bindings);
+	after = area_new(client, LENGTH, 0);
+	CHECK(after.region->buffers->bindings);
+	CHECK(!there.region->buffers->bindings);
+	area_free(&before);
+	area_free(&after);
+	pair_stop();
+}
+
 static const struct np_memory_ops *real_ops;
 
 /* Each sample is out of date by the time that the NIC reads the same bytes. */
@@ -329,6 +347,7 @@ static const struct test_case cases[] = {
 	{ "devmem fails on one bad binding", binding_fails },
 	{ "memory that changes under its probe is no failure", changing_source },
 	{ "what is proven gets no more probes", proven_once },
+	{ "regions are bound with the first lane that sends, or when they are made", bound_ahead },
 	{ "a pool that no probe reaches is not used", pool_is_never_reached_case },
 };
 

@@ -172,12 +172,16 @@ static void expect_protocol_error(const u8 *message, size_t length)
 {
 	struct np_hello hello = { .lanes = 1, .name = "rude" };
 	struct np_handshake handshake;
+	static u8 record[NP_CIPHER_MAX_RECORD];
 	struct netpath_event *event;
+	struct np_cipher cipher;
 	int fd = dial();
 
 	np_handshake_connect(&handshake, &client->ctx->secret, &hello);
 	CHECK_OK(shake_hands(fd, &handshake));
-	say(fd, message, length);
+	np_cipher_init(&cipher, &handshake.credentials, true);
+	memcpy(record + NP_CIPHER_HEADER, message, length);
+	say(fd, record, np_cipher_seal(&cipher, record, length));
 	expect_hangup(fd, 1000);
 	next_status(server, NETPATH_EVENT_PEER_ACCEPTED);
 	event = next_event(server, PEER_LOST);

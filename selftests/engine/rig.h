@@ -40,6 +40,8 @@ struct variant {
 };
 
 extern const struct variant *variant;
+/* The variant's, but 0 in the suites that look inside a lane. */
+extern u32 rig_workers;
 
 struct test_case {
 	const char *name;

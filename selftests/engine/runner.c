@@ -12,20 +12,21 @@ static const struct variant variants[] = {
 #ifdef IN_VM
 	{ "devmem", NETPATH_PATH_DEVMEM, "bar", .in_place = true, .every_case = true },
 	{ "devmem on epoll", NETPATH_PATH_DEVMEM, "dmaplane", NETPATH_CTX_NO_IO_URING,
-	  .in_place = true },
+	  .in_place = true, .workers = 2 },
 	{ "tcp from a BAR", NETPATH_PATH_TCP, "bar" },
 	{ "rdma", NETPATH_PATH_RDMA, "dmaplane", .in_place = true, .every_case = true },
-	{ "rdma from a BAR, on epoll", NETPATH_PATH_RDMA, "bar", NETPATH_CTX_NO_IO_URING },
+	{ "rdma from a BAR, on epoll", NETPATH_PATH_RDMA, "bar", NETPATH_CTX_NO_IO_URING,
+	  .workers = 2 },
 	{ "devmem from a GPU", NETPATH_PATH_DEVMEM, "cuda", .in_place = true },
 #else
 	{ "tcp", NETPATH_PATH_TCP, "host", .every_case = true },
-	{ "tcp on epoll, with 3 workers", NETPATH_PATH_TCP, "host", NETPATH_CTX_NO_IO_URING,
-	  .workers = 3 },
-	{ "tcp from a GPU", NETPATH_PATH_TCP, "cuda", .every_case = true },
+	{ "tcp on epoll", NETPATH_PATH_TCP, "host", NETPATH_CTX_NO_IO_URING, .workers = 3 },
+	{ "tcp from a GPU", NETPATH_PATH_TCP, "cuda", .every_case = true, .workers = 2 },
 #endif
 };
 
 const struct variant *variant;
+u32 rig_workers;
 __thread struct netpath_error rig_error;
 
 void rig_fail(const char *file, int line, const char *format, ...)
@@ -147,6 +148,7 @@ int rig_main(struct scope scope, const struct test_case *cases, size_t count)
 		for (size_t i = 0; i < count; i++) {
 			if (!selected(scope, &cases[i]))
 				continue;
+			rig_workers = scope.path || scope.gpu || scope.once ? 0 : variant->workers;
 			provide_rdma(variant->path == NETPATH_PATH_RDMA);
 			ksft_test_result(passes(&cases[i]), "%s\n", title(&cases[i]));
 		}

@@ -97,7 +97,7 @@ static bool try_to_open(struct np_gpu *gpu, struct np_dependency *dependency,
 	return true;
 }
 
-/* Move new dependencies to @dependencies, waiting for one until @deadline, or for good if none is unmet. */
+/* Take in new ones, waiting for one until @deadline, or for good if none is unmet. */
 static bool collect(struct np_gpu *gpu, struct list_head *dependencies, u64 deadline)
 {
 	struct timespec until = np_timespec(deadline);

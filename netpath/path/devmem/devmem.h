@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the devmem path asks of a context. Called without the lock. */
+/* What the devmem path asks of a context. Called with no lock held. */
 #ifndef NP_PATH_DEVMEM_H
 #define NP_PATH_DEVMEM_H
 

@@ -44,7 +44,7 @@ struct np_gather {
 
 void np_gather_area_free(struct np_gather_area *area);
 
-/* Make the area and bind it to @link, unless that is done. Blocks, without the lock. */
+/* Make the area and bind it to @link, unless that is done. Blocks, with no lock held. */
 int np_gather_init(struct np_gather *gather, struct np_lane *lane, const struct np_link *link,
 		   struct netpath_error *err);
 void np_gather_free(struct np_gather *gather);

@@ -2,7 +2,7 @@
 /*
  * Which of a NIC's pools, and so which queue, a lane receives into. A worker
  * gets its own with its first lane on that NIC, and keeps them. Under the
- * context's lock.
+ * transport's lock.
  */
 #ifndef NP_POOL_CHOICE_H
 #define NP_POOL_CHOICE_H

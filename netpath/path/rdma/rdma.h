@@ -22,7 +22,7 @@ struct np_rdma {
 
 extern const struct np_path_ops np_rdma_sender, np_rdma_receiver;
 
-/* Called without the lock. */
+/* Called with no lock held. */
 int np_rdma_start(struct np_transport *transport, struct netpath_error *err);
 void np_rdma_stop(struct np_transport *transport);
 int np_rdma_prepare(struct np_transport *transport, const struct np_link *link,
