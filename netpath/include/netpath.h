@@ -135,7 +135,8 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  *	to the CPUs that the process may use, but at least @queues. If no interface is
  *	named, the fastest counts
  * @queues: receive queues to take on each interface. Default: one for each 50 Gbit/s,
- *	up to its lanes and to an eighth of its queues; with @pool_fds, one
+ *	up to its lanes and to an eighth of its queues. One with @pool_fds or
+ *	NETPATH_CTX_NO_NIC_RESTART, and on a NIC that another would restart
  * @workers: threads that move data; default one for each lane, at most one
  *	for each CPU that the process may use
  * @timeout_ms: how long a peer may make no progress; default 30,000

@@ -207,6 +207,9 @@ static int add_pools(struct np_pools *pools, struct np_rx_nic *nic, struct netpa
 	struct np_queues queues;
 	int ret = 0;
 
+	/* A queue beyond those that were set aside needs a change of RSS. */
+	if (!count && (!pools->consent.may_restart || np_driver_of(&nic->link)->rss_interrupts))
+		count = 1;
 	if (!count)
 		count = np_pool_default_count(
 			megabits, pools->lanes,
