@@ -5,7 +5,7 @@
 # shellcheck source=selftests/bench/ratios.sh
 . "$(dirname "$0")/ratios.sh"
 
-ns_per_instruction=4
+sampler=build/guest/selftests/bench/sampler
 period_ns=20011
 region=$((8 << 20))
 bench+=(--lanes 1 --queues 1 --pool 64M --rx-page "${RX_PAGE:-16K}")
@@ -17,13 +17,17 @@ echo 0 >/sys/devices/system/cpu/cpu1/online
 echo '<4>netpath-vm: expect interrupt throttling disabled' >/dev/kmsg
 sysctl -qw kernel.perf_cpu_time_max_percent=0
 
+# Taking a sample uses up part of the period, so a known loop tells what one stands for.
+$sampler "$files/samples" $period_ns $sampler 20
+weight=$((20000000 / $(grep -cv '^-' "$files/samples")))
+
 # profile COMMAND: prints its columns, and leaves the figure of each function in a file.
 profile() {
 	local fragments
 
 	cp "$1" "$files/netpath"
 	bench[0]=$files/netpath
-	ip netns exec b build/guest/selftests/bench/sampler "$files/samples" $period_ns \
+	ip netns exec b $sampler "$files/samples" $period_ns \
 		"${bench[@]}" --path devmem --listen $host:$port >"$files/result" &
 	await_listener
 	(client devmem --region $region --bytes "${BYTES:-512M}" >/dev/null)
@@ -32,7 +36,7 @@ profile() {
 	fragments=$(jq -e 'select(.devmem_bytes == .bytes) | .fragments * (1 + .region / .bytes)' "$files/result")
 	{ nm -t d "$1" | awk '$2 ~ /[tT]/ { print $1 + 0, 0, $3 }' && sed 's/$/ 1/' "$files/samples"; } |
 		sort -k 1,1n -k 2,2n |
-		awk -v weight=$((period_ns / ns_per_instruction)) -v fragments="$fragments" '
+		awk -v weight=$weight -v fragments="$fragments" '
 			BEGIN { name = "(shared libraries)" }
 			!$2 { name = $3 }
 			$2 { samples[name]++ }

@@ -3,9 +3,12 @@
  * sampler FILE PERIOD_NS COMMAND...: a profile by the clock of CPU 0, since the VM has neither
  * perf nor counters. FILE gets a line for each sample in user space, of any thread but the first:
  * the offset in the executable, or -1 for one in a shared library.
+ *
+ * sampler MILLIONS: a command that runs that many million instructions, to calibrate with.
  */
 #include <err.h>
 #include <linux/perf_event.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -16,7 +19,7 @@
 #include <unistd.h>
 
 /* It is read only at the end, so that the sampler does not run beside the command. */
-#define RING_BYTES (32 << 20)
+#define RING_BYTES (128 << 20)
 
 struct sample {
 	struct perf_event_header header;
@@ -30,6 +33,7 @@ struct mapping {
 	uint64_t address, length, offset;
 };
 
+/* The kernel is sampled too, so that every sample costs the same. */
 static struct perf_event_mmap_page *open_ring(uint64_t period_ns)
 {
 	struct perf_event_attr attr = {
@@ -41,7 +45,6 @@ static struct perf_event_mmap_page *open_ring(uint64_t period_ns)
 		.disabled = 1,
 		.enable_on_exec = 1,
 		.inherit = 1,
-		.exclude_kernel = 1,
 		.mmap = 1,
 	};
 	int fd = (int)syscall(SYS_perf_event_open, &attr, 0, 0, -1, PERF_FLAG_FD_CLOEXEC);
@@ -65,13 +68,15 @@ static void print_samples(const struct perf_event_mmap_page *ring, FILE *file)
 	while (at < end) {
 		const struct sample *sample = (const void *)at;
 		uint32_t type = sample->header.type;
+		bool in_user = (sample->header.misc & PERF_RECORD_MISC_CPUMODE_MASK) ==
+			       PERF_RECORD_MISC_USER;
 
 		if (type == PERF_RECORD_THROTTLE)
 			errx(1,
 			     "the kernel left samples out; set kernel.perf_cpu_time_max_percent=0");
 		if (type == PERF_RECORD_MMAP && !text)
 			text = (const void *)at;
-		if (type == PERF_RECORD_SAMPLE && text && sample->tid != sample->pid) {
+		if (type == PERF_RECORD_SAMPLE && in_user && text && sample->tid != sample->pid) {
 			uint64_t within = sample->ip - text->address;
 
 			fprintf(file, "%lld\n",
@@ -81,15 +86,26 @@ static void print_samples(const struct perf_event_mmap_page *ring, FILE *file)
 	}
 }
 
+static void *spin(void *millions)
+{
+	uint64_t turns = strtoull(millions, NULL, 10) * 1000000 / 2;
+
+	asm volatile("1: dec %0; jg 1b" : "+r"(turns) : : "cc");
+	return NULL;
+}
+
 int main(int argc, char **argv)
 {
 	struct perf_event_mmap_page *ring;
+	pthread_t spinner;
 	pid_t child;
 	FILE *file;
 	int status;
 
+	if (argc == 2)
+		return pthread_create(&spinner, NULL, spin, argv[1]) || pthread_join(spinner, NULL);
 	if (argc < 4)
-		errx(2, "usage: sampler FILE PERIOD_NS COMMAND...");
+		errx(2, "usage: sampler FILE PERIOD_NS COMMAND..., or sampler MILLIONS");
 	file = fopen(argv[1], "we");
 	if (!file)
 		err(1, "%s", argv[1]);
