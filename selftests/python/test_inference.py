@@ -123,7 +123,7 @@ def test_a_prefill_process_that_dies_is_reported(tiny):
         line = inference.command("decode.py", "--connect", address, "--model", tiny)
         with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as decode:
             try:
-                context.accept(LIMIT).receive(LIMIT)
+                context.accept(LIMIT).receive_message(LIMIT)
                 context.close()
                 _, errors = decode.communicate(timeout=LIMIT)
             finally:
