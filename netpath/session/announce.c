@@ -32,6 +32,7 @@ void np_announce_enqueue(struct np_session *session, struct np_transfer *transfe
 {
 	u32 queue = size_class_of(transfer);
 
+	transfer->size_class = queue;
 	transfer->uncut = transfer->length;
 	if (needs_tx_lane(transfer))
 		session->backlog += transfer->uncut;
@@ -89,7 +90,7 @@ static int put_chunk(struct np_session *session, struct np_transfer *transfer,
 
 	start = np_message_begin(at, lane ? NP_MSG_WRITE : NP_MSG_READ,
 				 transfer->checksummed ? NP_FLAG_CHECKSUM : 0, transfer->op.slot);
-	np_put(at, lane ? lane->index : size_class_of(transfer), 1);
+	np_put(at, lane ? lane->index : transfer->size_class, 1);
 	np_put(at, transfer->op.next_number, 4);
 	chunk = cut_chunk(transfer, at);
 	if (!chunk) {
@@ -102,10 +103,12 @@ static int put_chunk(struct np_session *session, struct np_transfer *transfer,
 	if (lane) {
 		session->backlog -= chunk->length;
 		chunk->must_send = true;
-		np_session_lane_commit(lane, chunk);
+		np_session_lane_send(lane, chunk, transfer->size_class);
 	} else {
 		list_add_tail(&chunk->node, &transfer->asked);
 		initiator->reads_weight += NP_CHUNK_WEIGHT(chunk->nr_segments);
+		if (transfer->size_class)
+			initiator->bulk_reads_weight += NP_CHUNK_WEIGHT(chunk->nr_segments);
 		initiator->reads_bytes += chunk->length;
 		np_credit_expect(session);
 	}
@@ -129,6 +132,19 @@ static void put_inline(struct np_transfer *transfer, u8 **at)
 	transfer->next_range = transfer->nr_ranges;
 }
 
+/*
+ * Asking costs only descriptors, and the target lets small replies pass large ones. So
+ * reads run as far ahead as the window allows, but large ones leave room in it.
+ */
+static bool can_ask(const struct np_session *session, const struct np_transfer *transfer)
+{
+	const struct np_initiator *initiator = &session->initiator;
+	u64 heaviest = NP_CHUNK_WEIGHT(NP_MAX_CHUNK_RANGES), window = np_read_window(session);
+
+	return initiator->reads_weight + heaviest <= window &&
+	       (!transfer->size_class || initiator->bulk_reads_weight + 4 * heaviest <= window);
+}
+
 static bool can_proceed(struct np_session *session, const struct np_transfer *transfer,
 			struct np_session_lane **lane)
 {
@@ -139,16 +155,10 @@ static bool can_proceed(struct np_session *session, const struct np_transfer *tr
 		return false;
 	if (transfer->kind == NP_NOTIFY || transfer->fits_inline)
 		return true;
-	/*
-	 * Asking costs only descriptors, and the target lets small replies pass large ones. So
-	 * reads run as far ahead as the window allows, but large ones leave room in it.
-	 */
 	if (transfer->kind == NP_READ)
-		return initiator->reads_weight + (size_class_of(transfer) ? 4ULL : 1ULL) *
-							 NP_CHUNK_WEIGHT(NP_MAX_CHUNK_RANGES) <=
-		       np_read_window(session);
+		return can_ask(session, transfer);
 	/* Even an empty write waits for the lanes, so that it settles the path. */
-	*lane = np_session_lane_pick(session, size_class_of(transfer));
+	*lane = np_session_lane_pick(session, transfer->size_class);
 	return *lane;
 }
 

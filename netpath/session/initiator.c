@@ -139,6 +139,8 @@ void np_session_cancel(struct np_session *session, struct np_transfer *transfer)
 
 static void take_asked(struct np_initiator *initiator, struct np_chunk *chunk)
 {
+	if (container_of(np_operation_of(chunk), struct np_transfer, op)->size_class)
+		initiator->bulk_reads_weight -= NP_CHUNK_WEIGHT(chunk->nr_segments);
 	list_del(&chunk->node);
 	initiator->reads_weight -= NP_CHUNK_WEIGHT(chunk->nr_segments);
 	initiator->reads_bytes -= chunk->length;

@@ -42,6 +42,8 @@ const char *np_session_lane_admit(struct np_session *session, u32 index, u32 nr_
 bool np_session_lane_has_room(const struct np_session_lane *lane, u32 nr_ranges);
 /* The chunk is the path's from now on. */
 void np_session_lane_commit(struct np_session_lane *lane, struct np_chunk *chunk);
+/* The same, for the lane that was picked for @size_class. */
+void np_session_lane_send(struct np_session_lane *lane, struct np_chunk *chunk, u32 size_class);
 void np_session_lane_apply_terms(struct np_session_lane *lane);
 
 /* Whether a lane for sending can take payload. */

@@ -5,7 +5,8 @@
 /*
  * A chunk is committed to a lane as late as can be, since from then on nothing can pass it.
  * The socket and the credit are what cover the round trip. This covers only the time that a
- * lane takes to ask for more, and is given up for HURRY_MS when a small transfer waits behind it.
+ * lane takes to ask for more. When a small transfer has waited behind it, a lane holds only one
+ * chunk of bulk for the next HURRY_MS.
  */
 #define LOOKAHEAD (2 * MiB)
 #define HURRY_MS  1000
@@ -164,10 +165,11 @@ struct np_session_lane *np_session_lane_pick(struct np_session *session, u32 siz
 	for (u32 i = 1; i <= session->nr_lanes; i++) {
 		struct np_session_lane *lane =
 			&session->lanes[NP_TX][(session->last_lane + i) % session->nr_lanes];
-		u64 unsent = lane->committed - lane->stream->report.moved;
-		bool kept_short = size_class && session->hurried_ms && !lane->stream->pipelined;
+		u64 moved = lane->stream->report.moved, unsent = lane->committed - moved;
+		bool has_its_bulk = session->hurried_ms && moved < lane->bulk_end &&
+				    !lane->stream->pipelined;
 
-		if (unsent < min_u64(shortest, kept_short ? 1 : LOOKAHEAD) &&
+		if (unsent < min_u64(shortest, LOOKAHEAD) && !(size_class && has_its_bulk) &&
 		    np_session_lane_has_room(lane, NP_MAX_CHUNK_RANGES)) {
 			best = lane;
 			shortest = unsent;
@@ -208,4 +210,11 @@ void np_session_lane_commit(struct np_session_lane *lane, struct np_chunk *chunk
 	}
 	llist_add(&chunk->node, &lane->stream->terms.committed);
 	session->ops->kick(session, lane->stream);
+}
+
+void np_session_lane_send(struct np_session_lane *lane, struct np_chunk *chunk, u32 size_class)
+{
+	np_session_lane_commit(lane, chunk);
+	if (size_class)
+		lane->bulk_end = lane->committed;
 }

@@ -66,6 +66,7 @@ struct np_transfer {
 	struct list_head queued; /* while it has more to announce */
 	struct list_head asked; /* chunks of a read that have not been answered */
 	u64 uncut; /* bytes that are in no chunk yet */
+	u32 size_class;
 	size_t next_range;
 	u64 within;
 	bool opened; /* the target knows of it */
@@ -115,6 +116,7 @@ struct np_session_lane {
 	u64 released;
 	u64 committed; /* bytes */
 	u64 demand; /* the credit that those need */
+	u64 bulk_end; /* sending: of the last chunk that is not of the smallest size class */
 	u64 weight_committed;
 	u64 weight_retired; /* at the receiver */
 	u64 weight_reported;
@@ -141,6 +143,7 @@ struct np_initiator {
 	u16 free_slots[NP_MAX_TRANSFERS];
 	u32 nr_free_slots;
 	u64 reads_weight; /* of chunks that were asked for but not yet answered */
+	u64 bulk_reads_weight; /* the part that is not of the smallest size class */
 	u64 reads_bytes;
 };
 

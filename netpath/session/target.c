@@ -291,7 +291,7 @@ bool np_target_put_reply(struct np_session *session, u32 size_class, u8 **at)
 	np_put(at, chunk->number, 4);
 	np_message_end(start, *at);
 	if (lane)
-		np_session_lane_commit(lane, chunk);
+		np_session_lane_send(lane, chunk, size_class);
 	else
 		np_chunk_finish(session, chunk);
 	return true;

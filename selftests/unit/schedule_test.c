@@ -101,6 +101,23 @@ TEST_F(pair, notifications_do_not_let_smaller_writes_starve_a_large_one)
 	EXPECT_FALSE(last->completed);
 }
 
+/* They fill the lane, and the window for reads, at all times. */
+TEST_F(pair, a_stream_of_small_transfers_starves_no_large_one)
+{
+	for (enum np_kind kind = NP_WRITE; kind <= NP_READ; kind++) {
+		struct sim_job *large = NULL;
+
+		for (u32 first = self->a->nr_jobs; !large || !large->completed;) {
+			ASSERT_LT(self->a->nr_jobs - first, 600);
+			while (self->a->nr_unfinished < 100)
+				SUBMIT(self->a, kind, 64 * KiB, .max_range = 2 * KiB);
+			sim_link_step(self->link);
+			large = large ?: SUBMIT(self->a, kind, 3 * MiB);
+		}
+		sim_link_settle(self->link);
+	}
+}
+
 TEST_F(pair, writes_and_replies_to_reads_share_a_lane)
 {
 	struct sim_job *write, *read;
