@@ -142,7 +142,7 @@ int netpath_scanner_create(struct netpath_region *region, uint32_t page_size,
  *	means nothing
  * @err: receives the reason for a failure
  *
- * Context: One thread at a time, while the region does not change; blocks.
+ * Context: Any thread, one at a time, while the region does not change; blocks.
  * Return: 0, or the memory device's error.
  */
 int netpath_scanner_run(struct netpath_scanner *scanner, uint8_t **changed,

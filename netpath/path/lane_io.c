@@ -16,8 +16,13 @@ void np_lane_batch_wakeups(struct np_lane *lane, u32 batch)
 	u64 assured = np_stream_assured(&lane->stream);
 	u32 low_water = lane->low_water;
 
-	/* With less to spare the sender would sit idle. Placing will free credit, and call again. */
-	if (assured >= batch + batch / 2)
+	/*
+	 * A small transfer does not wait for the bulk behind it. With less than half a batch to
+	 * spare the sender would sit idle; but placing will free credit, and call again.
+	 */
+	if (lane->stream.small_end > lane->stream.cursor.bytes)
+		low_water = 0;
+	else if (assured >= batch + batch / 2)
 		low_water = batch;
 	else if (assured < batch && !lane->nr_placing)
 		low_water = 0;

@@ -57,21 +57,23 @@ static void count(struct np_placer *placer, u32 bytes, bool devmem, bool bounced
 void np_placer_end(struct np_placer *placer)
 {
 	const struct np_piece *piece = &placer->piece;
+	u64 from_pool = placer->uncounted - piece->length - placer->from_host;
 
-	if (placer->from_pool)
-		count(placer, placer->from_pool, true,
+	if (from_pool)
+		count(placer, from_pool, true,
 		      piece->type == NP_PIECE_MEMORY &&
-			      !np_buffer_lies_on(piece->buffer, placer->pool_device));
+			      !np_buffer_lies_on(piece->buffer, placer->pool_buffer->device));
 	if (placer->from_host)
 		count(placer, placer->from_host, false, true);
-	placer->from_pool = 0;
+	placer->uncounted = 0;
 	placer->from_host = 0;
 }
 
 void np_placer_start(struct np_placer *placer, struct np_lane *lane,
 		     const struct netpath_region *pool, u64 received)
 {
-	*placer = (struct np_placer){ lane, pool ? pool->buffers->device : NULL, received };
+	*placer = (struct np_placer){ lane, &lane->bounce->job, pool ? pool->buffers : NULL,
+				      received };
 	lane->bounce->length = received;
 }
 
@@ -85,6 +87,7 @@ static bool next_piece(struct np_placer *placer)
 		return false;
 	}
 	placer->left -= placer->piece.length;
+	placer->uncounted = placer->piece.length;
 	return true;
 }
 
@@ -103,7 +106,7 @@ void np_placer_add_slowly(struct np_placer *placer, struct netpath_region *pool,
 		if ((piece->type == NP_PIECE_MEMORY && np_job_add(&bounce->job, &copy)) ||
 		    (piece->type == NP_PIECE_LENT && add_lent(bounce, piece, pool, offset, part)))
 			fail(lane, -ENOMEM, "cannot list received fragments");
-		*(pool ? &placer->from_pool : &placer->from_host) += part;
+		placer->from_host += pool ? 0 : part;
 		piece->offset += part;
 		piece->length -= part;
 		offset += part;

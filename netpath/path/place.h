@@ -15,34 +15,33 @@ u64 np_place_prepare(struct np_lane *lane);
 /* Walks the stream while the fragments of one receive are added, in order. */
 struct np_placer {
 	struct np_lane *lane;
-	const struct np_device *pool_device;
+	struct np_job *job;
+	const struct np_buffer *pool_buffer;
 	u64 left; /* of the receive, beyond @piece */
 	struct np_piece piece; /* what is left of it */
-	/* Of the piece, and not counted yet. */
-	u32 from_pool;
-	u32 from_host;
+	u64 uncounted; /* its whole length */
+	u64 from_host; /* how much of it has come from the bounce buffer */
 };
 
 void np_placer_start(struct np_placer *placer, struct np_lane *lane,
 		     const struct netpath_region *pool, u64 received);
+/* The next @length bytes lie in @pool, or else in the bounce buffer. */
 void np_placer_add_slowly(struct np_placer *placer, struct netpath_region *pool, u64 offset,
 			  u64 length);
 void np_placer_end(struct np_placer *placer);
 
-/* The next @length bytes lie in @pool, or else in the bounce buffer. Most are one more copy. */
+/* The next @length bytes lie in the pool. Most are one more copy, and no more than that. */
 static inline void np_placer_add(struct np_placer *placer, struct netpath_region *pool, u64 offset,
 				 u64 length)
 {
 	struct np_piece *piece = &placer->piece;
+	struct np_copy copy = { placer->pool_buffer, piece->buffer, offset, piece->offset, length };
 
-	if (!pool || length > piece->length || piece->type != NP_PIECE_MEMORY ||
-	    np_job_add(&placer->lane->bounce->job,
-		       &(struct np_copy){ pool->buffers, piece->buffer, offset, piece->offset,
-					  length })) {
+	if (length > piece->length || piece->type != NP_PIECE_MEMORY ||
+	    np_job_add(placer->job, &copy)) {
 		np_placer_add_slowly(placer, pool, offset, length);
 		return;
 	}
-	placer->from_pool += length;
 	piece->offset += length;
 	piece->length -= length;
 }

@@ -9,8 +9,8 @@ static u32 size_class_of(const struct np_transfer *transfer)
 {
 	u32 size_class = 0;
 
-	for (u64 bound = 64 * KiB; transfer->length > bound && size_class < NP_SIZE_CLASSES - 1;
-	     bound *= 16)
+	for (u64 bound = NP_SMALL_TRANSFER;
+	     transfer->length > bound && size_class < NP_SIZE_CLASSES - 1; bound *= 16)
 		size_class++;
 	return size_class;
 }

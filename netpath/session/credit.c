@@ -64,13 +64,26 @@ static u64 wanted_limit(struct np_stream *stream, const struct np_offer *offer)
 static u64 worthwhile_limit(const struct np_stream *stream, u64 limit)
 {
 	u64 used = stream->cursor.credit;
-	u64 step = max_u64(min_u64((limit - used) / 4, 256 * KiB), 8ULL * stream->mss);
+	u64 step = max_u64(min_u64((limit - used) / 8, MiB), 8ULL * stream->mss);
 
 	if (limit <= stream->limit)
 		return stream->limit;
 	if (limit - stream->limit >= step || stream->limit - used <= stream->mss + stream->mss / 8)
 		return limit;
 	return limit >= stream->demand ? max_u64(stream->demand, stream->limit) : stream->limit;
+}
+
+static bool inputs_changed(struct np_stream *stream)
+{
+	struct np_credit_inputs now = {
+		stream->cursor.credit, stream->demand,	   stream->terms.expected,
+		stream->released,      stream->share.held, stream->terms.nr_ticks,
+	};
+
+	if (!memcmp(&now, &stream->reviewed, sizeof(now)))
+		return false;
+	stream->reviewed = now;
+	return true;
 }
 
 bool np_credit_grant(struct np_stream *stream)
@@ -80,7 +93,7 @@ bool np_credit_grant(struct np_stream *stream)
 	u64 used = stream->cursor.credit, limit;
 	struct np_offer offer;
 
-	if (!stream->mss || !nr_siblings)
+	if (!stream->mss || !nr_siblings || !inputs_changed(stream))
 		return false;
 	np_share_review(&stream->share, stream->limit - used);
 	do {

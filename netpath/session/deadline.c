@@ -41,9 +41,10 @@ static u32 tick_lane(struct np_session_lane *lane, u32 elapsed_ms)
 	} else {
 		/* The sender cannot see progress that is hidden in socket buffers. */
 		lane->report_due = lane->received_reported != moved;
-		/* Pages that other lanes held may be free by now. */
-		if (lane->mss)
+		if (lane->mss) {
+			lane->stream->terms.nr_ticks++;
 			lane->session->ops->kick(lane->session, lane->stream);
+		}
 	}
 	lane->session->activity += progress != lane->mark;
 	return stall(&lane->stalled_ms, &lane->mark, progress, waiting, elapsed_ms);

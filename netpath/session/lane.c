@@ -4,11 +4,11 @@
 
 /*
  * A chunk is committed to a lane as late as can be, since from then on nothing can pass it.
- * The socket and the credit are what cover the round trip. This covers only the time that a
- * lane takes to ask for more. When a small transfer has waited behind it, a lane holds only one
- * chunk of bulk for the next HURRY_MS.
+ * The socket and the credit are what cover the round trip. This lets both ends work in whole
+ * batches. When a small transfer has waited behind it, a lane holds only one chunk of bulk for
+ * the next HURRY_MS.
  */
-#define LOOKAHEAD (2 * MiB)
+#define LOOKAHEAD (4 * MiB)
 #define HURRY_MS  1000
 
 #define MIN_MSS 64
@@ -175,7 +175,7 @@ struct np_session_lane *np_session_lane_pick(struct np_session *session, u32 siz
 			shortest = unsent;
 		}
 	}
-	if (!size_class && shortest)
+	if (!size_class && (!best || best->stream->report.moved < best->bulk_end))
 		session->hurried_ms = HURRY_MS;
 	if (best)
 		session->last_lane = best->index;

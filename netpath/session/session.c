@@ -175,6 +175,8 @@ static bool put_announcement(struct np_session *session, u8 **at)
 {
 	u8 *turns = session->turns;
 
+	if (list_empty(&session->initiator.transfers) && !session->target.replies_weight)
+		return false;
 	for (u32 i = 0; i < NP_TURNS; i++) {
 		u8 queue = turns[i];
 

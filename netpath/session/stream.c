@@ -3,7 +3,7 @@
 
 void np_stream_init(struct np_stream *stream, bool sends)
 {
-	*stream = (struct np_stream){ .sends = sends };
+	*stream = (struct np_stream){ .sends = sends, .terms.nr_ticks = 1 };
 	list_init(&stream->chunks);
 }
 
@@ -25,6 +25,8 @@ void np_stream_pull(struct np_stream *stream)
 		stream->committed += chunk->length;
 		stream->demand += np_chunk_credit(chunk, stream->mss);
 		chunk->end = stream->committed;
+		if (!chunk->number && chunk->length <= NP_SMALL_TRANSFER)
+			stream->small_end = chunk->end;
 		list_add_tail(&chunk->node, &stream->chunks);
 		if (!stream->cursor.chunk)
 			stream->cursor.chunk = chunk;

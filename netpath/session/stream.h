@@ -17,6 +17,9 @@
 
 #define NP_UNLIMITED (~0ULL)
 
+/* Up to this size, what counts for a transfer is its latency. */
+#define NP_SMALL_TRANSFER (64 * KiB)
+
 /* One end's account of one transfer. Paths touch only @status. */
 struct np_result {
 	atomic_int status; /* the first failure */
@@ -102,6 +105,7 @@ struct np_stream_terms {
 	_Atomic u64 limit; /* sending */
 	_Atomic u64 expected; /* receiving: bytes that wait at the sender, and may come this way */
 	_Atomic u64 released; /* receiving: credit that the sender has given back */
+	atomic_uint nr_ticks; /* receiving: pages that other lanes held may be free by now */
 	atomic_uint nr_siblings; /* receiving: the peer's lanes in this pool */
 };
 
@@ -115,6 +119,16 @@ struct np_stream_report {
 	atomic_bool proving;
 	/* Or NULL: what to report if a stall lasts. What it points to never changes. */
 	const struct netpath_error *_Atomic stall_cause;
+};
+
+/* What a grant depends on. While none of it changes, there is no new one. */
+struct np_credit_inputs {
+	u64 used;
+	u64 demand;
+	u64 expected;
+	u64 released;
+	u32 held;
+	u32 nr_ticks;
 };
 
 struct np_stream {
@@ -141,6 +155,8 @@ struct np_stream {
 	struct np_share share;
 	u64 released;
 	u64 burst; /* the most bytes that were due at once, since the last release */
+	struct np_credit_inputs reviewed;
+	u64 small_end; /* of the last chunk that a small transfer began with */
 	u64 *granted_bytes; /* or NULL: where the kernel reads the grant */
 };
 

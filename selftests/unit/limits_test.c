@@ -329,7 +329,7 @@ TEST_F(pair, success_of_a_transfer_that_was_cut_short)
 	struct sim_job *job;
 
 	bring_lanes_up(self->link);
-	job = SUBMIT(self->a, NP_WRITE, 4 * MiB);
+	job = SUBMIT(self->a, NP_WRITE, 8 * MiB);
 	sim_pull(self->a, 64 * KiB);
 	sim_job_cancel(job);
 	sim_pull(self->a, 64 * KiB);

@@ -48,13 +48,13 @@ static u64 longest_later_wait(struct sim_end *end, enum np_kind kind)
 
 TEST_F(pair, small_write_overtakes_large_write)
 {
-	EXPECT_LE(wait_behind(self->a, NP_WRITE, (struct sim_job_spec){ NP_WRITE, KiB }), 4 * MiB);
+	EXPECT_LE(wait_behind(self->a, NP_WRITE, (struct sim_job_spec){ NP_WRITE, KiB }), 6 * MiB);
 	EXPECT_LE(longest_later_wait(self->a, NP_WRITE), MiB + 512 * KiB);
 }
 
 TEST_F(pair, small_read_overtakes_large_read)
 {
-	EXPECT_LE(wait_behind(self->a, NP_READ, (struct sim_job_spec){ NP_READ, KiB }), 4 * MiB);
+	EXPECT_LE(wait_behind(self->a, NP_READ, (struct sim_job_spec){ NP_READ, KiB }), 6 * MiB);
 	EXPECT_LE(longest_later_wait(self->a, NP_READ), MiB + 512 * KiB);
 }
 
@@ -166,7 +166,7 @@ TEST_F(pair, cancel_cuts_one_transfer_short)
 	sim_job_cancel(doomed);
 	sim_link_settle(self->link);
 	EXPECT_EQ(-ECANCELED, doomed->status);
-	EXPECT_LE(moved(doomed), 3 * MiB);
+	EXPECT_LE(moved(doomed), 6 * MiB);
 	EXPECT_TRUE(other->completed);
 	EXPECT_EQ(0, other->status);
 }

@@ -388,6 +388,7 @@ static bool add_fragments(struct receiver *receiver, struct msghdr *msg, u64 rec
 	const struct np_pool *pool = receiver->pool;
 	struct np_tokens tokens = lane->bounce->tokens;
 	u64 page_mask = pool->budget.page_size - 1, last_page = 0;
+	u32 binding_id = pool->binding_id;
 	bool host_bytes = false, foreign = false;
 	struct np_fragment fragment;
 	struct np_fragments walk;
@@ -405,7 +406,7 @@ static bool add_fragments(struct receiver *receiver, struct msghdr *msg, u64 rec
 		tokens.count++;
 		tokens.pages += (fragment.offset | page_mask) != last_page;
 		last_page = fragment.offset | page_mask;
-		if (fragment.dmabuf_id == pool->binding_id)
+		if (fragment.dmabuf_id == binding_id)
 			np_placer_add(&placer, pool->region, fragment.offset, fragment.length);
 		else
 			foreign = true;
