@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <sched.h>
 #include <semaphore.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -263,7 +264,7 @@ static bool loop_turn(struct np_loop *loop)
 	struct list_head ios, calls;
 	struct np_call *call;
 	u64 timeout;
-	bool idle;
+	bool idle, yields;
 
 	run_callbacks(loop);
 	list_take_all(&ios, &loop->ios);
@@ -272,6 +273,8 @@ static bool loop_turn(struct np_loop *loop)
 	if (idle && loop->stopping)
 		return false;
 	timeout = idle ? time_to_sleep(loop) : 0;
+	yields = loop->yields;
+	loop->yields = false;
 
 	pthread_mutex_unlock(&loop->lock);
 	/* Calls first, so that a device copies while the sockets do. */
@@ -280,6 +283,8 @@ static bool loop_turn(struct np_loop *loop)
 	if (!idle)
 		run_posted_calls(loop);
 	loop->backend->run(loop, &ios, timeout);
+	if (yields)
+		sched_yield();
 	if (idle)
 		loop->sleeping = false;
 	pthread_mutex_lock(&loop->lock);

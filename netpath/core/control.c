@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include <unistd.h>
 
+#include "base/socket.h"
 #include "core/control.h"
 
 _Static_assert(NP_MAX_MESSAGE <= NP_CIPHER_MAX_CONTENT, "a record holds whole messages");
+
+/* More than the answer to one transfer, and too little to make the socket grow its buffer. */
+#define MUTED_BYTES (8 * KiB)
 
 /* Closing with unread input resets the connection, which could lose our last words. */
 #define LINGER_MS 1000
@@ -126,22 +130,55 @@ static void seal_record(struct np_control *control)
 	out->end = length ? np_cipher_seal(&out->cipher, out->bytes, length) : 0;
 }
 
-static void control_received(struct np_io *io)
+static void take_input(struct np_control *control, int result)
 {
-	struct np_control *control = container_of(io, struct np_control, in.io);
 	struct np_control_buffer *in = &control->in;
 	size_t used;
 
-	finish(control, in);
-	if (io->result <= 0) {
-		if (io->result != -EAGAIN)
-			lose(control, io->result);
+	if (result <= 0) {
+		if (result != -EAGAIN)
+			lose(control, result);
 		return;
 	}
-	in->end += io->result;
+	in->end += result;
 	used = open_records(control);
 	in->end -= used;
 	memmove(in->bytes, in->bytes + used, in->end);
+}
+
+static void control_received(struct np_io *io)
+{
+	struct np_control *control = container_of(io, struct np_control, in.io);
+
+	finish(control, &control->in);
+	take_input(control, io->result);
+}
+
+void np_control_poll(struct np_control *control)
+{
+	control->watch.events |= EPOLLIN;
+}
+
+/* A read that does not wait ignores the mark, and lowering that gives an edge for what is left. */
+void np_control_mute(struct np_control *control, bool muted)
+{
+	if (control->open)
+		np_socket_set(control->watch.fd, SOL_SOCKET, SO_RCVLOWAT, muted ? MUTED_BYTES : 1);
+}
+
+bool np_control_receive_now(struct np_control *control)
+{
+	struct np_control_buffer *in = &control->in;
+	ssize_t count;
+
+	if (!control->open || control->broken || in->busy)
+		return false;
+	count = recv(control->watch.fd, in->bytes + in->end, NP_CIPHER_MAX_RECORD - in->end,
+		     MSG_DONTWAIT);
+	if (count < 0 && errno == EAGAIN)
+		return false;
+	take_input(control, count < 0 ? np_errno() : (int)count);
+	return true;
 }
 
 static void control_sent(struct np_io *io)
@@ -190,6 +227,8 @@ bool np_control_send_now(struct np_control *control)
 	ssize_t sent;
 
 	seal_record(control);
+	if (!out->end)
+		return true;
 	sent = send(control->watch.fd, out->bytes, out->end, MSG_DONTWAIT | MSG_NOSIGNAL);
 	/* The loop meets any error again. */
 	out->start = sent > 0 ? sent : 0;

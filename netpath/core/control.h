@@ -42,6 +42,14 @@ bool np_control_is_idle(const struct np_control *control);
 /* If it is idle, on any thread: send the session's output now. False if the loop has to go on. */
 bool np_control_send_now(struct np_control *control);
 
+/* Try to receive although no edge has come. The loop's next turn does it. */
+void np_control_poll(struct np_control *control);
+
+/* On any thread: have the socket wake the loop for what arrives, or not. */
+void np_control_mute(struct np_control *control, bool muted);
+/* On any thread: give the session what has arrived. Returns whether there was anything. */
+bool np_control_receive_now(struct np_control *control);
+
 /* Move messages; once the session is over, say goodbye and close. */
 void np_control_pump(struct np_control *control);
 

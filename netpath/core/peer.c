@@ -11,7 +11,7 @@ static void peer_wake(struct np_session *session)
 {
 	struct netpath_peer *peer = np_peer_of(session);
 
-	if (!peer->lost && !peer->sending_now)
+	if (!peer->lost && !peer->driven)
 		np_work_queue(&peer->step);
 }
 
@@ -23,11 +23,13 @@ static void peer_kick(struct np_session *session, struct np_stream *stream)
 static void peer_open_lanes(struct np_session *session, enum np_direction direction)
 {
 	np_peer_of(session)->lanes_wanted[direction] = true;
-	peer_wake(session);
+	np_work_queue(&np_peer_of(session)->step);
 }
 
 static void peer_inlined(struct np_session *session, enum np_direction direction, u64 bytes)
 {
+	if (direction == NP_RX)
+		np_peer_note_request(np_peer_of(session));
 	np_worker_count(np_peer_of(session)->worker, direction == NP_TX, bytes, false, true);
 }
 
@@ -35,7 +37,7 @@ static void peer_failed(struct np_session *session)
 {
 	np_peer_stop_lanes(np_peer_of(session));
 	np_hold_cancel_all(np_peer_of(session));
-	peer_wake(session);
+	np_work_queue(&np_peer_of(session)->step);
 }
 
 static const struct np_session_ops session_ops = {
@@ -50,7 +52,7 @@ static const struct np_session_ops session_ops = {
 	.failed = peer_failed,
 };
 
-static void keep_ticking(struct netpath_peer *peer)
+void np_peer_keep_ticking(struct netpath_peer *peer)
 {
 	if (!np_session_needs_ticks(&peer->session) || np_timer_pending(&peer->tick))
 		return;
@@ -117,40 +119,15 @@ static void peer_step(struct np_work *work)
 		np_control_open(&peer->control, peer->control_fd, &peer->credentials);
 		peer->control_fd = -1;
 	}
+	np_peer_poll_for_request(peer);
 	np_control_pump(&peer->control);
 	np_connect_step(peer);
-	keep_ticking(peer);
+	np_peer_keep_ticking(peer);
 	if (!session->over)
 		return;
 	np_pending_drop_all(&peer->pending);
 	if (!peer->control.open && !peer->resolver && !peer->nr_lanes && list_empty(&peer->held))
 		report_lost(peer);
-}
-
-/* With others under way, the worker is about to run anyway, and sends them in one call. */
-static bool can_send_now(struct netpath_peer *peer, const struct np_transfer *transfer)
-{
-	return (transfer->fits_inline || transfer->kind == NP_NOTIFY ||
-		(transfer->kind == NP_SEND && transfer->notification_length <= NP_MAX_INLINE)) &&
-	       list_empty(&peer->session.initiator.transfers) && list_empty(&peer->step.node) &&
-	       np_control_is_idle(&peer->control);
-}
-
-void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer)
-{
-	bool finished;
-
-	peer->sending_now = can_send_now(peer, transfer);
-	np_session_submit(&peer->session, transfer);
-	if (!peer->sending_now)
-		return;
-	finished = np_control_send_now(&peer->control) && !peer->session.over;
-	peer->sending_now = false;
-	if (!finished)
-		peer_wake(&peer->session);
-	keep_ticking(peer);
-	np_queue_expect(container_of(transfer, struct np_submission, transfer)->queue ?:
-											peer->queue);
 }
 
 /* Under the transport's lock. */

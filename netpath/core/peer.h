@@ -44,7 +44,9 @@ struct netpath_peer {
 	struct np_control control;
 	int control_fd; /* or -1: for @step to open, since only the worker can watch it */
 	struct np_work step; /* runs everything below */
-	bool sending_now; /* a submitter takes the session's output, so @step need not */
+	bool driven; /* an application's thread takes the session's output, so @step need not */
+	u64 last_request; /* when a small transfer last came from the peer */
+	u64 poll_until; /* the worker looks for the next one until then */
 
 	struct np_host_port name;
 	u64 wanted_instance; /* 0: any */
@@ -79,8 +81,17 @@ void np_peer_free(struct netpath_peer *peer);
 void np_peer_put(struct netpath_peer *peer);
 /* The control connection @fd, which the peer takes over, has passed @handshake. */
 void np_peer_established(struct netpath_peer *peer, int fd, const struct np_handshake *handshake);
+void np_peer_keep_ticking(struct netpath_peer *peer);
+
+/* latency.c */
 /* np_session_submit(), except that a lone short message goes out on the caller's thread. */
 void np_peer_submit(struct netpath_peer *peer, struct np_transfer *transfer);
+/* With no lock held: receive for the peer until @queue has an event, or for a moment. */
+void np_peer_await_answer(struct netpath_peer *peer, const struct netpath_queue *queue);
+/* A small transfer has come from it. */
+void np_peer_note_request(struct netpath_peer *peer);
+/* From its step: whether to look for the next without sleeping. */
+void np_peer_poll_for_request(struct netpath_peer *peer);
 
 /* connect.c */
 void np_connect_step(struct netpath_peer *peer);

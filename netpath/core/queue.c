@@ -8,9 +8,6 @@
 
 #include "core/peer.h"
 
-/* A round trip in a data centre. Waking a thread on an idle CPU can take half as long. */
-#define POLL_NS 50000
-
 int np_queue_init(struct netpath_queue *queue, struct netpath_ctx *ctx, struct netpath_error *err)
 {
 	*queue = (struct netpath_queue){ .ctx = ctx, .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
@@ -83,9 +80,18 @@ void np_event_post_to(struct np_event *event, struct netpath_peer *peer,
 	push(queue, event, true);
 }
 
-void np_queue_expect(struct netpath_queue *queue)
+static void set_expected(struct netpath_queue *queue, struct netpath_peer *peer)
 {
-	atomic_store_explicit(&queue->expected_until, np_now() + POLL_NS, memory_order_relaxed);
+	struct netpath_peer *earlier = atomic_exchange(&queue->expected, peer);
+
+	if (earlier)
+		np_peer_put(earlier);
+}
+
+void np_queue_expect(struct netpath_queue *queue, struct netpath_peer *peer, u64 until)
+{
+	queue->expected_until = until;
+	set_expected(queue, np_peer_get(peer));
 }
 
 /* Under the queue's lock, after events have left. */
@@ -124,18 +130,24 @@ static int take(struct netpath_queue *queue, struct netpath_event **events, int 
 		settle_fd(queue);
 	pthread_mutex_unlock(&queue->lock);
 
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < count; i++) {
 		note_taken(events[i]);
+		/* Or the queue would keep a peer that the application has freed. */
+		if (events[i]->peer == queue->expected &&
+		    events[i]->type == NETPATH_EVENT_PEER_LOST)
+			set_expected(queue, NULL);
+	}
 	return count;
 }
 
-static void spin(struct netpath_queue *queue)
+static void await_answer(struct netpath_queue *queue)
 {
-	u64 until = atomic_exchange_explicit(&queue->expected_until, 0, memory_order_relaxed);
+	struct netpath_peer *peer = atomic_exchange(&queue->expected, NULL);
 
-	/* The worker may need this CPU. */
-	while (until && llist_empty(&queue->posted) && np_now() < until)
-		sched_yield();
+	if (!peer)
+		return;
+	np_peer_await_answer(peer, queue);
+	np_peer_put(peer);
 }
 
 /* A poster pushes and then looks for sleepers; this counts itself and then looks for events. */
@@ -173,7 +185,7 @@ int netpath_queue_poll(struct netpath_queue *queue, struct netpath_event **event
 
 	if (count || !timeout_ms || !room)
 		return count;
-	spin(queue);
+	await_answer(queue);
 	if (!llist_empty(&queue->posted))
 		count = take(queue, events, room);
 	return count ?: sleep_and_take(queue, events, room, timeout_ms);
@@ -235,6 +247,7 @@ void np_queue_discard(struct netpath_queue *queue)
 	struct netpath_event *event;
 
 	wait_for_posters(queue);
+	set_expected(queue, NULL);
 	while (take(queue, &event, 1)) {
 		if (event->type == NETPATH_EVENT_PEER_ACCEPTED)
 			netpath_peer_close(event->peer);

@@ -29,7 +29,8 @@ struct netpath_queue {
 	atomic_uint sequence; /* the futex that consumers sleep on */
 	atomic_uint sleepers;
 	atomic_bool woken;
-	_Atomic u64 expected_until; /* a consumer polls until then */
+	struct netpath_peer *_Atomic expected; /* or NULL; with a reference */
+	_Atomic u64 expected_until;
 
 	pthread_mutex_t lock; /* among consumers; nests inside a worker's */
 	struct list_head ready; /* older than all that is @posted */
@@ -40,8 +41,8 @@ int np_queue_init(struct netpath_queue *queue, struct netpath_ctx *ctx, struct n
 void np_queue_discard(struct netpath_queue *queue);
 void np_queue_free(struct netpath_queue *queue);
 
-/* An event is one round trip away, so a consumer should poll for a moment before it sleeps. */
-void np_queue_expect(struct netpath_queue *queue);
+/* An answer from @peer is one round trip away, so a consumer should poll before it sleeps. */
+void np_queue_expect(struct netpath_queue *queue, struct netpath_peer *peer, u64 until);
 
 /*
  * Queue an event about @peer, on which it takes a reference. The peer's lock is held,
