@@ -242,8 +242,14 @@ void np_control_pump(struct np_control *control)
 	if (!control->open)
 		return;
 	if (!control->broken) {
-		pump_output(control);
-		if (!in->busy && np_watch_ready(&control->watch, false))
+		bool has_input = !in->busy && np_watch_ready(&control->watch, false);
+
+		/* The input may be a small read, which the next chunk of bulk would hold up. */
+		control->read_first = has_input && control->session->hurried_ms &&
+				      !control->read_first;
+		if (!control->read_first)
+			pump_output(control);
+		if (has_input)
 			submit(control, in,
 			       (struct iovec){ in->bytes + in->end,
 					       NP_CIPHER_MAX_RECORD - in->end },

@@ -24,6 +24,7 @@ struct np_control {
 	bool open;
 	bool broken;
 	bool shut_down;
+	bool read_first; /* the output has let one read go ahead */
 	struct np_watch watch;
 	struct np_control_buffer in;
 	struct np_control_buffer out;

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <ifaddrs.h>
 #include <stdio.h>
 
 #include "base/cpus.h"
@@ -9,16 +10,26 @@
 #define LANE_MEGABITS 25000
 #define LINK_LANES    8
 
+/* Loopback and the NICs of clouds do not say, and there it is one flow that has a limit. */
+#define UNKNOWN_MEGABITS 100000
+
+static u32 speed_of(const char *name)
+{
+	return np_link_megabits(name) ?: UNKNOWN_MEGABITS;
+}
+
 static u32 fastest_link(void)
 {
-	struct if_nameindex *all = if_nameindex();
+	struct ifaddrs *all = NULL;
 	u32 megabits = 0;
 
-	for (const struct if_nameindex *at = all; at && at->if_index; at++)
-		megabits = max_u64(megabits, np_link_megabits(at->if_name));
-	if (all)
-		if_freenameindex(all);
-	return megabits;
+	getifaddrs(&all);
+	for (const struct ifaddrs *at = all; at; at = at->ifa_next)
+		if (at->ifa_addr && at->ifa_addr->sa_family == AF_PACKET &&
+		    (at->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING)
+			megabits = max_u64(megabits, speed_of(at->ifa_name));
+	freeifaddrs(all);
+	return megabits ?: UNKNOWN_MEGABITS;
 }
 
 void np_machine_probe(struct np_machine *machine, const char *interfaces)
@@ -31,7 +42,7 @@ void np_machine_probe(struct np_machine *machine, const char *interfaces)
 		char name[IF_NAMESIZE];
 
 		snprintf(name, sizeof(name), "%.*s", length, interfaces);
-		machine->megabits[machine->nr_links++] = np_link_megabits(name);
+		machine->megabits[machine->nr_links++] = speed_of(name);
 		interfaces = interfaces[length] ? interfaces + length + 1 : NULL;
 	}
 }

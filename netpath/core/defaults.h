@@ -8,7 +8,7 @@
 struct np_machine {
 	u32 nr_cpus; /* that the process may use */
 	u32 nr_links;
-	u32 megabits[NETPATH_MAX_INTERFACES]; /* 0 where it is not known */
+	u32 megabits[NETPATH_MAX_INTERFACES];
 };
 
 /* The @interfaces of the options; without any, the fastest of this network namespace. */

@@ -133,7 +133,7 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  * @lanes: payload connections to each peer, each way; the larger wish of the
  *	two ends counts. Default: for each interface, one for each 25 Gbit/s, up to 8 and
  *	to the CPUs that the process may use, but at least @queues. If no interface is
- *	named, the fastest counts
+ *	named, the fastest counts. A link that tells no speed counts as 100 Gbit/s
  * @queues: receive queues to take on each interface. Default: one for each 50 Gbit/s,
  *	up to its lanes and to an eighth of its queues. One with @pool_fds or
  *	NETPATH_CTX_NO_NIC_RESTART, and on a NIC that another would restart

@@ -67,7 +67,7 @@ static double cpu_us_while_idle(void)
 
 static void open_end(struct end *end, void *memory, uint32_t lanes)
 {
-	struct netpath_ctx_opts opts = { .size = sizeof(opts), .lanes = lanes };
+	struct netpath_ctx_opts opts = { .size = sizeof(opts), .lanes = lanes ?: 1 };
 
 	check(netpath_ctx_create(&opts, &end->ctx, &error));
 	check(netpath_region_register(end->ctx, memory, REGION, &end->region, &error));

@@ -9,7 +9,8 @@
 #include "rig.h"
 
 #ifdef IN_VM
-#define SERVER_HOST "192.0.2.2"
+#define SERVER_HOST   "192.0.2.2"
+#define DEFAULT_LANES 0
 
 void rig_enter(enum side side)
 {
@@ -19,7 +20,9 @@ void rig_enter(enum side side)
 	close(fd);
 }
 #else
-#define SERVER_HOST "127.0.0.1"
+#define SERVER_HOST   "127.0.0.1"
+/* The library's would depend on the machine. */
+#define DEFAULT_LANES 1
 
 void rig_enter(enum side side)
 {
@@ -41,7 +44,7 @@ static void init_end(struct end *end, const char *name)
 		.name = name,
 		.memory = variant->memory,
 		.secret = "the rig's secret",
-		.lanes = rig_workers,
+		.lanes = rig_workers ?: DEFAULT_LANES,
 		.workers = rig_workers,
 		.pool_size = 32 * MiB,
 		.log = print_warning,

@@ -14,7 +14,7 @@ TEST(lanes_and_workers)
 		struct np_machine machine;
 		u32 queues, lanes, workers;
 	} rows[] = {
-		{ { 64, 1, { 0 } }, 0, 1, 1 },
+		{ { 64, 1, { 1000 } }, 0, 1, 1 },
 		{ { 64, 1, { 25000 } }, 0, 1, 1 },
 		{ { 64, 1, { 100000 } }, 0, 4, 4 },
 		{ { 64, 1, { 800000 } }, 0, 8, 8 },
