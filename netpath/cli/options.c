@@ -20,7 +20,7 @@ const char transfer_options_help[] =
 	"                      the agent or prepared by 'netpath setup'\n"
 	"  --lanes N           data connections, up to 16; default one for each 25 Gbit/s\n"
 	"  --queues N          receive queues on each interface; default one for each 50 Gbit/s\n"
-	"  --pool SIZE         receive pool of each queue; default 64M, more for a fast link\n"
+	"  --pool SIZE         receive pool of each queue; default 96M, more for a fast link\n"
 	"  --rx-page SIZE      receive page size; default the largest useful one\n"
 	"  --timeout SECONDS   give up on a peer that makes no progress; default 30\n"
 	"  --secret-file FILE  the shared secret; default $NETPATH_SECRET\n"

@@ -140,8 +140,9 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  * @workers: threads that move data; default one for each lane, at most one
  *	for each CPU that the process may use
  * @timeout_ms: how long a peer may make no progress; default 30,000
- * @pool_size: bytes in each queue's receive pool. Default: 64 MiB for each 50 Gbit/s
- *	that the queue carries, from 64 to 256 MiB, and more if the NIC keeps over half posted
+ * @pool_size: bytes in each queue's receive pool. Default: 96 MiB for each 50 Gbit/s that
+ *	the queue carries, up to 384 MiB; 64 MiB in "bar" memory, or if that much cannot be
+ *	had; and more if the NIC would keep over half of it posted
  * @pool_fds: dma-bufs to use as pools, one for each queue, instead of
  *	allocating them. They must allow mmap(). The caller keeps the descriptors
  * @nr_pool_fds: entries in @pool_fds

@@ -100,6 +100,7 @@ struct np_scan;
 struct np_memory_ops {
 	const char *name;
 	bool exports; /* its regions and pools are dma-bufs */
+	bool scarce; /* it has some hundred MiB in all, so pools are kept small */
 	bool bounce_up_front; /* allocating one later would stall the device */
 	/* @argument is what follows the colon in the device's name, or NULL. */
 	int (*open)(struct np_device *device, const char *argument, struct netpath_error *err);

@@ -63,14 +63,21 @@ int np_pools_init(struct np_pools *pools, struct np_device *device, const struct
 	return ret;
 }
 
+static int allocate(struct np_pools *pools, struct np_pool *pool, struct netpath_error *err)
+{
+	u64 ample = np_pool_default_size(&pool->limits, pool->nic->queue_megabits);
+
+	if (!pools->size && !pools->device->ops->scarce &&
+	    !np_region_alloc(&pool->region, pools->device, ample, NP_FOR_POOL, NULL))
+		return 0;
+	return np_region_alloc(&pool->region, pools->device,
+			       pools->size ?: np_pool_modest_size(&pool->limits), NP_FOR_POOL, err);
+}
+
 static int get_memory(struct np_pools *pools, struct np_pool *pool, struct netpath_error *err)
 {
 	if (!pools->nr_supplied)
-		return np_region_alloc(&pool->region, pools->device,
-				       pools->size ?:
-						     np_pool_default_size(&pool->limits,
-									  pool->nic->queue_megabits),
-				       NP_FOR_POOL, err);
+		return allocate(pools, pool, err);
 	for (u32 i = 0; i < pools->nr_supplied; i++) {
 		pool->region = pools->supplied[i];
 		pools->supplied[i] = NULL;

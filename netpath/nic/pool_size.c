@@ -4,9 +4,10 @@
 #include "nic/budget.h"
 #include "nic/pool_size.h"
 
-/* At an MTU of 1,500 such a pool gives credit for about 2.5 ms of that. */
+/* At an MTU of 1,500 such a pool gives credit for about 4 ms of that. */
 #define QUEUE_MEGABITS 50000
-#define QUEUE_SIZE     (64 * MiB)
+#define QUEUE_SIZE     (96 * MiB)
+#define MODEST_SIZE    (64 * MiB)
 
 u32 np_pool_default_count(u32 megabits, u32 lanes, u32 rx_queues)
 {
@@ -14,14 +15,23 @@ u32 np_pool_default_count(u32 megabits, u32 lanes, u32 rx_queues)
 		       1;
 }
 
-u64 np_pool_default_size(const struct np_rx_limits *limits, u32 megabits)
+static u64 with_room_for_ring(const struct np_rx_limits *limits, u64 size)
 {
 	u64 page_size = sysconf(_SC_PAGESIZE);
 	u64 posted = np_posted_pages(&limits->posted, page_size) * page_size;
-	u64 size = QUEUE_SIZE * min_u64(megabits / QUEUE_MEGABITS ?: 1, 4);
 
 	/* Whole huge pages, so that memory made of those can hold it. */
 	return max_u64(size, round_up_u64(posted + size / 2, 2 * MiB));
+}
+
+u64 np_pool_modest_size(const struct np_rx_limits *limits)
+{
+	return with_room_for_ring(limits, MODEST_SIZE);
+}
+
+u64 np_pool_default_size(const struct np_rx_limits *limits, u32 megabits)
+{
+	return with_room_for_ring(limits, QUEUE_SIZE * min_u64(megabits / QUEUE_MEGABITS ?: 1, 4));
 }
 
 int np_pool_room(const struct np_pool_fit *fit, u64 pages_out, struct netpath_error *err)

@@ -19,10 +19,10 @@ struct np_pool_fit {
  */
 u32 np_pool_default_count(u32 megabits, u32 lanes, u32 rx_queues);
 
-/*
- * 64 MiB for each 50 Gbit/s of its queue's share of the link, from 64 to 256 MiB;
- * or more if the ring would take over half of that.
- */
+/* 64 MiB, or more if the ring would take over half of that. */
+u64 np_pool_modest_size(const struct np_rx_limits *limits);
+
+/* 96 MiB for each 50 Gbit/s of its queue's share of the link, up to four times that. */
 u64 np_pool_default_size(const struct np_rx_limits *limits, u32 megabits);
 
 /*

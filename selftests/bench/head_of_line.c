@@ -117,7 +117,9 @@ static void run_round(void)
 
 static struct netpath_region *open_end(struct netpath_ctx **ctx)
 {
-	struct netpath_ctx_opts opts = { .size = sizeof(opts), .path = NETPATH_PATH_TCP };
+	struct netpath_ctx_opts opts = { .size = sizeof(opts),
+					 .lanes = 1,
+					 .path = NETPATH_PATH_TCP };
 	struct netpath_region *region;
 
 	check(netpath_ctx_create(&opts, ctx, &error));

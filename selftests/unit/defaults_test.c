@@ -44,9 +44,9 @@ TEST(queues_and_pools)
 	EXPECT_EQ(3, np_pool_default_count(400000, 3, 64));
 	EXPECT_EQ(2, np_pool_default_count(400000, 8, 16));
 	EXPECT_EQ(1, np_pool_default_count(400000, 8, 4));
-	EXPECT_EQ(64 * MiB, np_pool_default_size(&limits, 0));
-	EXPECT_EQ(128 * MiB, np_pool_default_size(&limits, 100000));
-	EXPECT_EQ(256 * MiB, np_pool_default_size(&limits, 400000));
+	EXPECT_EQ(96 * MiB, np_pool_default_size(&limits, 0));
+	EXPECT_EQ(192 * MiB, np_pool_default_size(&limits, 100000));
+	EXPECT_EQ(384 * MiB, np_pool_default_size(&limits, 400000));
 }
 
 static int shell(const char *root, const char *script)

@@ -22,8 +22,7 @@ static int alloc_pool(struct listener *listener, struct np_buffer *buffer,
 {
 	const struct cat_options *options = &listener->cat->options;
 	u64 step = has_large_pages(listener) ? HUGE_PAGE : listener->page_size;
-	u64 size = round_up_u64(options->pool_size ?: np_pool_default_size(&listener->limits, 0),
-				step);
+	u64 size = round_up_u64(options->pool_size ?: np_pool_modest_size(&listener->limits), step);
 	int ret = np_buffer_alloc(buffer, &listener->cat->device, size, NP_FOR_POOL, err);
 
 	if (ret)

@@ -293,6 +293,7 @@ const struct np_memory_ops np_memory_dmaplane = {
 
 const struct np_memory_ops np_memory_bar = {
 	.name = "bar",
+	.scarce = true,
 	.exports = true,
 	.open = bar_open,
 	.close = dmaplane_close,

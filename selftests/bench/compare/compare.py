@@ -18,7 +18,7 @@ import peers
 import tables
 import tools
 from link import Link, delayed
-from results import CHECKPOINT, ENGINES, LANES, LIMIT, NETPATH, PEERS, PYTHON, STORE, Results
+from results import CHECKPOINT, ENGINES, ONE_LANE, LIMIT, NETPATH, PEERS, PYTHON, STORE, Results
 from workloads import WORKLOADS, Missing, Sample, Workload
 
 # The machine's speed drifts, so a turn is short: mostly one transfer.
@@ -29,7 +29,7 @@ OURS: dict[str, Contender] = {
     LIMIT: partial(ends.running, "loops.Bare"),
     NETPATH: partial(ends.running, "loops.Library"),
     PYTHON: partial(ends.running, "package.Package"),
-    LANES: partial(ends.running, "loops.Lanes"),
+    ONE_LANE: partial(ends.running, "loops.OneLane"),
     PEERS: partial(ends.running, "loops.Peers"),
     STORE: partial(ends.running, "services.Store"),
     CHECKPOINT: partial(ends.running, "services.Checkpoint"),
@@ -49,8 +49,8 @@ ENTRIES = {
     "tcp": {
         "large": [*_FIRST, *ENGINES, *_TOOLS],
         "scattered": [*_FIRST, *ENGINES, *_TOOLS],
-        "kv-write": [*_FIRST, LANES, PEERS, *ENGINES, *_TOOLS],
-        "kv-read": [*_FIRST, LANES, PEERS, *ENGINES, *_TOOLS],
+        "kv-write": [*_FIRST, ONE_LANE, PEERS, *ENGINES, *_TOOLS],
+        "kv-read": [*_FIRST, ONE_LANE, PEERS, *ENGINES, *_TOOLS],
         "latency": [*_FIRST, *ENGINES, "ucx_perftest"],
     },
     "delay": {

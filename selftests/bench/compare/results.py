@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from workloads import WORKLOADS, Sample
 
 LIMIT, NETPATH, PYTHON = "bare socket", "netpath", "netpath, Python"
-LANES, PEERS = "netpath, 4 lanes", "netpath, 8 peers"
+ONE_LANE, PEERS = "netpath, 1 lane", "netpath, 8 peers"
 STORE, CHECKPOINT = "store", "checkpoint"
 ENGINES = ("NIXL", "Mooncake", "gloo")
 
@@ -36,7 +36,8 @@ TARGETS = [
     *(Target(name, ENGINES, 1) for name in (*_BULK, "latency")),
     *(Target(name, ("NIXL",), goal) for name, goal in _OVER_NIXL.items()),
     *(Target(name, (NETPATH,), 0.97, PYTHON) for name in _OVER_NIXL),
-    *(Target(name, (NETPATH,), None, each) for name in _BULK for each in (LANES, PEERS)),
+    *(Target(name, (LIMIT,), 0.97, ONE_LANE) for name in _BULK),
+    *(Target(name, (NETPATH,), None, PEERS) for name in _BULK),
     Target("latency", (LIMIT,), 1 / 1.5),
     Target("latency", ("NIXL",), 1, PYTHON),
     *(Target(name, (LIMIT,), 0.9, subject) for name, subject in _FAR),

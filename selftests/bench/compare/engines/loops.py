@@ -78,8 +78,8 @@ class Library(Engine):
         _loops.library_move(self.handle)
 
 
-class Lanes(Library):
-    lanes = 4
+class OneLane(Library):
+    lanes = 1
 
 
 class Peers(Library):
