@@ -15,7 +15,7 @@
 
 static u32 speed_of(const char *name)
 {
-	return np_link_megabits(name) ?: UNKNOWN_MEGABITS;
+	return np_link_megabits((int)if_nametoindex(name)) ?: UNKNOWN_MEGABITS;
 }
 
 static u32 fastest_link(void)

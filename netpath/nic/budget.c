@@ -117,13 +117,14 @@ struct np_offer np_share_offer(const struct np_share *share, u32 lanes)
 	u64 others = seen.excess - excess_of(share, share->charged);
 	/* An eighth is kept for the floors of lanes that are yet to join. */
 	u64 shared = left_of(budget->pages - budget->pages / 8, floors + others);
-	/* Between them the peer's lanes then settle at this many times what they leave. */
-	u64 times = floors <= (u64)lanes * floor_of(share) ? 15 : 1;
+	bool alone = floors <= (u64)lanes * floor_of(share);
+	/* Between them the peer's lanes settle at this many times what they leave. */
+	u64 times = alone ? 15 : 1;
 	u64 fair = floor_of(share) + shared * times / (lanes + times);
 	/* Short packets can make the others hold more than they had reserved. */
 	u64 there = left_of(budget->pages, seen.charged - share->charged);
-	/* Each takes half of what is left of a third, so idle lanes never hold more than that. */
-	u64 spare = left_of(left_of(budget->pages, floors) / 3, others) / 2;
+	/* Where there are others to need it, each takes half of what is left of a third. */
+	u64 spare = alone ? fair : left_of(left_of(budget->pages, floors) / 3, others) / 2;
 
 	return (struct np_offer){
 		.seen = seen,

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -292,14 +291,13 @@ bool np_rss_uses(const struct np_rss *rss, u32 queue)
 	return false;
 }
 
-u32 np_link_megabits(const char *name)
+u32 np_link_megabits(int ifindex)
 {
 	struct ethtool_cmd settings = { .cmd = ETHTOOL_GSET };
-	struct np_link link = {};
+	struct np_link link = { .ifindex = ifindex };
 	struct np_ethtool nic;
 	u32 megabits = 0;
 
-	snprintf(link.name, sizeof(link.name), "%s", name);
 	if (np_ethtool_open(&nic, &link, NULL))
 		return 0;
 	if (!np_ethtool_ioctl(&nic, &settings))

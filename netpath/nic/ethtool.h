@@ -42,8 +42,8 @@ int np_ethtool_ioctl(const struct np_ethtool *nic, void *command);
 
 int np_ethtool_driver(const struct np_ethtool *nic, struct ethtool_drvinfo *info);
 
-/* The speed of the link with that name; 0 if it is down, or its driver does not say. */
-u32 np_link_megabits(const char *name);
+/* The speed of a link; 0 if it is down, or its driver does not say. */
+u32 np_link_megabits(int ifindex);
 
 /* Set the link up or down. Returns whether that changed it. */
 bool np_ethtool_switch_link(const struct np_ethtool *nic, bool up);

@@ -210,7 +210,7 @@ static void close_nic(struct np_pools *pools, struct np_rx_nic *nic)
 /* Beyond the first, default queues are taken only as far as there are queues and memory. */
 static int add_pools(struct np_pools *pools, struct np_rx_nic *nic, struct netpath_error *err)
 {
-	u32 megabits = np_link_megabits(nic->link.name), count = pools->queues;
+	u32 megabits = np_link_megabits(nic->link.ifindex), count = pools->queues;
 	struct np_queues queues;
 	int ret = 0;
 

@@ -176,7 +176,20 @@ static void workers_stay_near(void)
 	rig_close(&rig);
 }
 
+static void lanes_follow_the_link(void)
+{
+	struct netpath_ctx_info info = { .size = sizeof(info) };
+
+	rig_init(&rig);
+	rig_open_client(&rig);
+	CHECK_EQ(np_link_megabits(if_nametoindex("sim0")), 10000);
+	CHECK_EQ(netpath_ctx_get_info(client->ctx, &info), 0);
+	CHECK(info.lanes == 1 && info.workers == 1);
+	rig_close(&rig);
+}
+
 static const struct test_case cases[] = {
+	{ "a link of 10 Gbit/s gets one lane", lanes_follow_the_link, true },
 	{ "host memory is bounced and counted on the devmem path", host_memory_is_bounced, true },
 	{ "one transfer alternates between host and device sources", sources_alternate, true },
 	{ "regions of imported extents send and receive", imported_extents, true },

@@ -82,6 +82,19 @@ TEST(a_lone_peer_takes_most_and_one_of_two_half)
 	EXPECT_LT(usage().charged, PAGES / 2);
 }
 
+TEST(standing_credit_of_several_peers_keeps_to_a_third)
+{
+	for (u32 i = 0; i < 8; i++)
+		ASSERT_TRUE(np_share_join(&shares[i], &budget, MSS));
+	for (u32 round = 0; round < 40; round++) {
+		struct np_offer offer = np_share_offer(&shares[round % 8], 1);
+
+		ASSERT_TRUE(np_share_accept(&shares[round % 8], &offer, offer.standing));
+		ASSERT_LE(usage().excess, PAGES / 3);
+	}
+	EXPECT_GT(usage().excess, PAGES / 5);
+}
+
 TEST(an_offer_lapses_when_another_worker_takes_pages)
 {
 	struct np_offer offer;

@@ -87,7 +87,6 @@ TEST_F(pair, an_idle_lane_gives_its_credit_back_and_stops_ticking)
 	cold = charged(&self->nodes[1]);
 	round_trips(self->a, NP_WRITE, 8 * MiB);
 	EXPECT_GT(charged(&self->nodes[1]), 10 * cold);
-	EXPECT_LE(charged(&self->nodes[1]), PAGES / 3);
 	for (int ticks = 0; np_session_needs_ticks(&self->a->session); ticks++) {
 		ASSERT_LE(ticks, 21);
 		sim_link_tick(self->link, 100);
