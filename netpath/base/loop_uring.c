@@ -7,6 +7,9 @@
 #define RING_ENTRIES 256
 #define CQ_ENTRIES   4096
 
+/* Signals and calls can keep a loop busy for good, with no I/O. */
+#define MAX_BLIND_TURNS 8
+
 /* The low bit of user data tells a poll from an I/O; zero is neither. */
 #define TAG_POLL 1ULL
 
@@ -26,6 +29,7 @@ struct uring_backend {
 	struct io_uring ring;
 	struct list_head changes;
 	unsigned int nr_polls;
+	unsigned int nr_blind_turns;
 };
 
 static int uring_open(struct np_loop *loop)
@@ -150,8 +154,11 @@ static void uring_run(struct np_loop *loop, struct list_head *ios, u64 timeout)
 	if (timeout)
 		io_uring_submit_and_wait_timeout(&uring->ring, &cqe, 1,
 						 timeout == NP_FOREVER ? NULL : &wait, NULL);
-	else if (io_uring_sq_ready(&uring->ring))
+	else if (io_uring_sq_ready(&uring->ring) || uring->nr_blind_turns++ == MAX_BLIND_TURNS)
 		io_uring_submit_and_get_events(&uring->ring);
+	else
+		return;
+	uring->nr_blind_turns = 0;
 }
 
 static void report_poll(struct uring_backend *uring, struct np_poll *poll,

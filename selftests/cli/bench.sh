@@ -99,7 +99,7 @@ run_case "120,000 scattered blocks go in one call" measures \
 	'.transfers == 1 and .bytes == 120000 * 64 and .region >= .bytes' \
 	--block 64 --scatter --batch 120000 --region 8M
 run_case "small blocks are batched by default, over several lanes" measures \
-	'.batch == 1024 and .depth == 8 and .lanes == 3' --block 4K --region 8M --bytes 8M --lanes 3
+	'.batch == 1024 and .depth == 32 and .lanes == 3' --block 4K --region 8M --bytes 8M --lanes 3
 run_case "the report is readable" prints_text
 run_case "--verify fails both ends of a damaged write" notices_damage
 run_case "--verify fails both ends of a damaged read" notices_damage --read --scatter --block 4K

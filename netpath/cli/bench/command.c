@@ -163,7 +163,7 @@ const struct command bench_command = {
 		"\n"
 		"  --block SIZE        bytes in a descriptor; default 4M\n"
 		"  --batch N           descriptors in a transfer; default what makes 4M\n"
-		"  --depth N           transfers in flight; default 8, fewer if they are large\n"
+		"  --depth N           transfers in flight; default 32, fewer if they are large\n"
 		"  --region SIZE       memory at each end; default 32M, or one transfer if larger\n"
 		"  --bytes SIZE        payload to time; default 1G, less in small transfers\n"
 		"  --read              read from the server instead of writing to it\n"

@@ -13,7 +13,7 @@
 
 /* Enough in one transfer to hide its cost, and in flight to hide the round trip. */
 #define GOOD_TRANSFER (4 * MiB)
-#define GOOD_DEPTH    8
+#define GOOD_DEPTH    32
 
 /* So that tiny blocks or transfers do not make a default run take minutes. */
 #define DEFAULT_MAX_BATCH     16384
