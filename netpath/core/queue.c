@@ -150,6 +150,15 @@ static void await_answer(struct netpath_queue *queue)
 	np_peer_put(peer);
 }
 
+static bool take_wake(struct netpath_queue *queue)
+{
+	u32 wakes = queue->wakes;
+
+	while (wakes && !atomic_compare_exchange_weak(&queue->wakes, &wakes, wakes - 1))
+		;
+	return wakes;
+}
+
 /* A poster pushes and then looks for sleepers; this counts itself and then looks for events. */
 static int sleep_and_take(struct netpath_queue *queue, struct netpath_event **events, int capacity,
 			  int timeout_ms)
@@ -163,7 +172,7 @@ static int sleep_and_take(struct netpath_queue *queue, struct netpath_event **ev
 		u32 sequence = queue->sequence;
 
 		count = take(queue, events, capacity);
-		if (count || expired || atomic_exchange(&queue->woken, false))
+		if (count || expired || take_wake(queue))
 			break;
 		expired = syscall(SYS_futex, &queue->sequence, FUTEX_WAIT_BITSET_PRIVATE, sequence,
 				  timeout_ms < 0 ? NULL : &deadline, NULL,
@@ -172,7 +181,7 @@ static int sleep_and_take(struct netpath_queue *queue, struct netpath_event **ev
 	}
 	queue->sleepers--;
 	/* It may have used up the wake-up that was meant to end another's wait. */
-	if (queue->woken)
+	if (queue->wakes)
 		wake_sleeper(queue);
 	return count;
 }
@@ -194,7 +203,7 @@ int netpath_queue_poll(struct netpath_queue *queue, struct netpath_event **event
 void netpath_queue_wake(struct netpath_queue *queue)
 {
 	queue->posters++;
-	queue->woken = true;
+	queue->wakes++;
 	wake_sleeper(queue);
 	queue->posters--;
 }

@@ -28,7 +28,7 @@ struct netpath_queue {
 	struct llist_head posted;
 	atomic_uint sequence; /* the futex that consumers sleep on */
 	atomic_uint sleepers;
-	atomic_bool woken;
+	atomic_uint wakes; /* waits that should end without an event */
 	struct netpath_peer *_Atomic expected; /* or NULL; with a reference */
 	_Atomic u64 expected_until;
 

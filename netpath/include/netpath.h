@@ -596,7 +596,7 @@ void netpath_remote_key_free(struct netpath_remote_key *key);
 
 /**
  * netpath_listen() - accept peers
- * @ctx: the context, which can listen once
+ * @ctx: the context, which listens on one address at a time
  * @address: "host:port" or "[v6]:port"; port 0 picks a free one
  * @err: receives the reason for a failure
  *
@@ -1031,7 +1031,7 @@ int netpath_queue_create(struct netpath_ctx *ctx, struct netpath_queue **queue,
  * @queue: the queue, or NULL
  * @err: receives the reason for a failure
  *
- * A peer whose NETPATH_EVENT_PEER_ACCEPTED is among those is closed.
+ * A lost peer whose NETPATH_EVENT_PEER_ACCEPTED is among those is closed.
  *
  * Context: Any thread, while no other polls it; does not block.
  * Return: 0; -EBUSY while the listener, an unfinished transfer or a peer that has not been
@@ -1059,7 +1059,7 @@ int netpath_queue_poll(struct netpath_queue *queue, struct netpath_event **event
  * netpath_queue_wake() - make one wait for events end without any
  * @queue: the queue
  *
- * That is a wait that is under way, or else the next one that would sleep.
+ * That is a wait that is under way, or else the next one that would sleep. Each call ends one.
  *
  * Context: Any thread; does not block.
  */

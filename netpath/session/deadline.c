@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * A peer fails when it makes no progress, never because it is slow. Each lane is
- * watched on its own, so that traffic elsewhere cannot hide one that is stuck.
+ * A peer fails when it makes no progress, never because it is slow. Each lane is watched
+ * on its own, and so are messages, so that traffic elsewhere cannot hide what is stuck.
  */
 #include "session/internal.h"
 
@@ -63,6 +63,14 @@ static u32 tick_opening(struct np_session *session, u32 elapsed_ms)
 		     elapsed_ms);
 }
 
+static u32 tick_messages(struct np_messages *messages, u32 elapsed_ms)
+{
+	/* While a long one is on its way, the next waits for the network and not the reader. */
+	return stall(&messages->stalled_ms, &messages->mark, messages->cost_taken_there,
+		     np_messages_are_blocked(messages) && list_empty(&messages->unacknowledged),
+		     elapsed_ms);
+}
+
 static u32 shortest_timeout(const struct np_session *session)
 {
 	u32 timeout_ms = session->timeout_ms;
@@ -82,7 +90,8 @@ void np_session_tick(struct np_session *session, u32 elapsed_ms)
 	if (session->over)
 		return;
 	session->hurried_ms -= min_u64(session->hurried_ms, elapsed_ms);
-	stalled_ms = tick_opening(session, elapsed_ms);
+	stalled_ms = max_u64(tick_opening(session, elapsed_ms),
+			     tick_messages(&session->messages, elapsed_ms));
 	for (int direction = NP_TX; direction <= NP_RX; direction++) {
 		for (u32 i = 0; i < session->nr_lanes; i++) {
 			struct np_session_lane *lane = &session->lanes[direction][i];

@@ -87,6 +87,8 @@ bool np_announce_put(struct np_session *session, u32 queue, u8 **at);
 
 /* message.c */
 np_handler np_on_message, np_on_message_more, np_on_message_ack;
+/* Whether the next one waits for the peer to free others. */
+bool np_messages_are_blocked(const struct np_messages *messages);
 bool np_messages_put(struct np_session *session, u8 **at);
 bool np_messages_put_ack(struct np_session *session, u8 **at);
 

@@ -7,6 +7,14 @@
 
 #define PART_BYTES (16 * KiB)
 
+bool np_messages_are_blocked(const struct np_messages *messages)
+{
+	const struct np_transfer *next = list_first(&messages->unsent, struct np_transfer, queued);
+
+	return next && !next->within &&
+	       messages->cost_sent - messages->cost_taken_there >= NP_MESSAGE_WINDOW;
+}
+
 bool np_messages_put(struct np_session *session, u8 **at)
 {
 	struct np_messages *messages = &session->messages;
@@ -14,8 +22,7 @@ bool np_messages_put(struct np_session *session, u8 **at)
 	size_t part;
 	u8 *start;
 
-	if (!transfer || (!transfer->within &&
-			  messages->cost_sent - messages->cost_taken_there >= NP_MESSAGE_WINDOW))
+	if (!transfer || np_messages_are_blocked(messages))
 		return false;
 	start = np_message_begin(at, transfer->within ? NP_MSG_MESSAGE_MORE : NP_MSG_MESSAGE, 0, 0);
 	if (!transfer->within) {

@@ -161,6 +161,8 @@ struct np_messages {
 	u64 nr_acknowledged;
 	u64 cost_sent;
 	u64 cost_taken_there;
+	u64 mark; /* that, at the last tick */
+	u32 stalled_ms;
 
 	u8 *partial; /* the allocation of the one that is arriving, or NULL */
 	size_t length;

@@ -265,7 +265,7 @@ static void refuses_malformed_requests(void)
 	CHECK_REFUSED(ask(&worker, (struct np_agent_request){}, -1), -EOPNOTSUPP, "request 0");
 	CHECK_EQ(ask(&worker, REQUEST(NR_OPS), -1), -EOPNOTSUPP);
 	CHECK_EQ(ask(&worker, REQUEST(OPEN, .flags = 2), -1), -EOPNOTSUPP);
-	CHECK_REFUSED(ask(&worker, REQUEST(CLAIM), -1), -EINVAL, "open port");
+	CHECK_REFUSED(ask(&worker, REQUEST(CLAIM), -1), -EINVAL, "open NIC");
 	CHECK_REFUSED(ask(&worker, REQUEST(BIND), -1), -EBADF, "a descriptor");
 	CHECK_REFUSED(ask(&worker, REQUEST(PROBE), nic.fd), -EBADF, "no descriptor");
 	CHECK_EQ(ask(&worker, REQUEST(OPEN, .ifindex = 9999), -1), -ENODEV);

@@ -7,6 +7,10 @@
 # shellcheck source=selftests/lib/bench.sh
 . "$(dirname "$0")/../lib/bench.sh"
 
+# Some cases damage a byte at a known place in the one lane.
+send_options+=(--lanes 1)
+recv_options+=(--lanes 1)
+
 accounting='.path == "tcp" and .devmem_bytes == 0 and .bounced_bytes == .bytes'
 
 prints_text() {

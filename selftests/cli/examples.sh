@@ -17,7 +17,7 @@ accounting() {
 
 notices_damage() {
 	start_receiver receiver "$1"
-	flip_bit_at "$MiB"
+	flip_bit_at $((MiB / 2))
 	start_sender "$1" "$address"
 	finish_with receiver 1
 	expect_message receiver 'byte [0-9]+ arrived as 0x.., not 0x..$'

@@ -15,8 +15,8 @@ MiB=$((1 << 20))
 
 # A transfer that has moved some bytes, and waits for more on descriptor 8.
 start_transfer() {
-	start_recv /dev/null
-	start_piped_send --path tcp
+	start_recv /dev/null --lanes 1
+	start_piped_send --path tcp --lanes 1
 	head -c $((16 * MiB)) /dev/zero >&8
 	wait_for 30 stat_shows "[of($recv_pid, $send_pid).library.bytes] == [16 * $MiB, 16 * $MiB]"
 }
@@ -198,18 +198,18 @@ run_case "flows go with their process" flows_go_with_their_process
 run_case "stat and doctor say what is missing" says_what_is_missing
 run_case "a user sees their own lanes" works_unprivileged
 run_case "hostile names are escaped in every format" hostile_names_are_escaped
-run_case "a board full of noise is harmless" noise_is_harmless
+run_case "statistics full of noise are harmless" noise_is_harmless
 # shellcheck disable=SC2016
 {
-	run_case "a board of another release is reported" forged newer \
+	run_case "statistics of another release are reported" forged newer \
 		'all_of($pid) == [] and lacks("processes"; "another release")'
-	run_case "a board that could shrink is ignored" forged unsealed 'all_of($pid) == []'
+	run_case "statistics that could shrink are ignored" forged unsealed 'all_of($pid) == []'
 	run_case "a forked child does not show its parent's lanes" forged forked \
 		'[.flows[] | select(.flow == $pid * 16777216).pid] == [$pid]'
-	run_case "a full board is reported" forged full \
+	run_case "full statistics are reported" forged full \
 		'(all_of($pid) | length) == 4096 and lacks("processes"; "only 4096 lanes")'
 }
-run_case "a low limit on file sizes costs only the board" survives_a_low_file_size_limit
+run_case "a low limit on file sizes costs only the statistics" survives_a_low_file_size_limit
 run_case "top prints a count of frames" top_prints_counted_frames
 run_case "top fits a terminal, and restores it on q" top_on_a_terminal q
 run_case "top restores the terminal on Ctrl-C" top_on_a_terminal $'\3'

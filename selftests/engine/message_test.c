@@ -108,11 +108,22 @@ static void a_slow_reader_holds_its_sender_back(void)
 
 static void a_reader_that_takes_nothing_times_out(void)
 {
+	u64 deadline = np_now() + 20 * NSEC_PER_SEC;
+	struct netpath_queue *chatter;
+	struct netpath_event *event;
+
 	start();
+	chatter = new_queue(client);
 	send_pattern(4 * MiB, 1, NULL);
 	CHECK_OK(next_status(client, COMPLETION));
 	CHECK_OK(netpath_send(client->peer, "x", 1, OPTS(.timeout_ms = 300), &rig_error));
-	CHECK_EQ(next_status(client, COMPLETION), -ETIMEDOUT);
+	/* Other traffic must not hide it. */
+	while (netpath_event_wait(client->ctx, 50, &event)) {
+		CHECK(np_now() < deadline);
+		netpath_read(client->peer, NULL, 0, OPTS(.queue = chatter), NULL);
+	}
+	CHECK_EQ(event->status, -ETIMEDOUT);
+	netpath_event_free(event);
 	expect_pattern(4 * MiB, 1);
 	CHECK_EQ(next_status(server, PEER_LOST), -ETIMEDOUT);
 	pair_stop();
@@ -205,17 +216,21 @@ static void *wait_for_ever(void *queue)
 static void a_wake_ends_one_wait(void)
 {
 	struct netpath_queue *queue;
-	pthread_t thread;
+	pthread_t threads[4];
 
 	start();
 	queue = new_queue(client);
 	netpath_queue_wake(queue);
 	wait_for_ever(queue);
-	CHECK(!pthread_create(&thread, NULL, wait_for_ever, queue));
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		CHECK(!pthread_create(&threads[i], NULL, wait_for_ever, queue));
 	sleep_ms(50);
-	CHECK_EQ(pthread_tryjoin_np(thread, NULL), EBUSY);
-	netpath_queue_wake(queue);
-	CHECK(!pthread_join(thread, NULL));
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		CHECK_EQ(pthread_tryjoin_np(threads[i], NULL), EBUSY);
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		netpath_queue_wake(queue);
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		CHECK(!pthread_join(threads[i], NULL));
 	pair_stop();
 }
 

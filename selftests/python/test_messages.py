@@ -4,6 +4,7 @@
 import asyncio
 import concurrent.futures
 
+import numpy as np
 import pytest
 from support import LIMIT, noise
 
@@ -89,3 +90,11 @@ def test_bad_messages_are_refused(pair):
     ):
         with pytest.raises(netpath.ArgumentError, match=reason):
             attempt()
+
+
+def test_addresses_of_objects_are_not_sent(pair):
+    for dtype in (object, [("a", "u1"), ("b", object)]):
+        with pytest.raises(netpath.Error, match="Python objects"):
+            pair.to_b.send(np.zeros(2, dtype))
+    pair.to_b.send(np.zeros(2, [("Odd", "u1")])).wait(LIMIT)
+    assert pair.to_a.receive_message(LIMIT).data == bytes(2)

@@ -25,10 +25,16 @@ def c_location(location: Any) -> bytes | None:
 
 
 def as_bytes(what: str, value: Any) -> bytes:
+    if type(value) is bytes:
+        return value
     try:
-        return value if type(value) is bytes else bytes(memoryview(value))
+        view = memoryview(value)
     except TypeError:
         raise invalid(f"{what} must be bytes, not {type(value).__name__}") from None
+    # A structured format has the names of its fields between colons.
+    if "O" in "".join(view.format.split(":")[::2]):
+        raise invalid(f"{what} holds Python objects, which mean nothing to a peer")
+    return bytes(view)
 
 
 def unsigned(what: str, value: Any, bits: int = 64) -> int:
