@@ -54,7 +54,7 @@ static u32 default_lanes(u32 queues, const struct np_machine *machine)
 
 	for (u32 i = 0; i < machine->nr_links; i++)
 		each = max_u64(each, DIV_ROUND_UP((u64)machine->megabits[i], LANE_MEGABITS));
-	each = min_u64(min_u64(each, LINK_LANES), machine->nr_cpus / machine->nr_links);
+	each = min_u64(min_u64(each, LINK_LANES), machine->nr_cpus / (machine->nr_links ?: 1));
 	return min_u64(max_u64(each, queues ?: 1) * machine->nr_links, NETPATH_MAX_LANES);
 }
 

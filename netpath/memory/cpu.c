@@ -25,7 +25,7 @@ static int sync_buffer(const struct cpu_access *access, u64 edge)
 	return 0;
 }
 
-static int move_to(struct cpu_access *access, const struct np_buffer *buffer)
+static inline int move_to(struct cpu_access *access, const struct np_buffer *buffer)
 {
 	if (access->buffer == buffer)
 		return 0;
@@ -43,8 +43,7 @@ int np_cpu_copy(const struct np_copy *copies, size_t count)
 	int ret = 0;
 
 	for (const struct np_copy *copy = copies; copy < copies + count; copy++) {
-		if (copy->src != src.buffer || copy->dst != dst.buffer)
-			ret = move_to(&src, copy->src) ?: move_to(&dst, copy->dst);
+		ret = move_to(&src, copy->src) ?: move_to(&dst, copy->dst);
 		if (ret)
 			break;
 		memcpy(copy->dst->addr + copy->dst_offset, copy->src->addr + copy->src_offset,

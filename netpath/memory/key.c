@@ -64,7 +64,7 @@ static int grow(struct np_keys *keys)
 				 .count = keys->count };
 	struct netpath_key *key;
 
-	grown.buckets = calloc(grown.nr_buckets, sizeof(void *));
+	grown.buckets = calloc(grown.nr_buckets, sizeof(*grown.buckets));
 	if (!grown.buckets)
 		return -ENOMEM;
 	for (size_t i = 0; i < keys->nr_buckets; i++) {

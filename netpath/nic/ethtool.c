@@ -301,7 +301,7 @@ u32 np_link_megabits(int ifindex)
 	if (np_ethtool_open(&nic, &link, NULL))
 		return 0;
 	if (!np_ethtool_ioctl(&nic, &settings))
-		megabits = ethtool_cmd_speed(&settings);
+		megabits = (u32)settings.speed_hi << 16 | settings.speed;
 	np_ethtool_close(&nic);
 	return megabits == (u32)SPEED_UNKNOWN ? 0 : megabits;
 }

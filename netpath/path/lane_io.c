@@ -13,6 +13,7 @@ bool np_lane_can_io(const struct np_lane *lane)
 
 void np_lane_batch_wakeups(struct np_lane *lane, u32 batch)
 {
+	bool small_is_due = lane->stream.small_end > lane->stream.cursor.bytes;
 	u64 assured = np_stream_assured(&lane->stream);
 	u32 low_water = lane->low_water;
 
@@ -20,12 +21,10 @@ void np_lane_batch_wakeups(struct np_lane *lane, u32 batch)
 	 * A small transfer does not wait for the bulk behind it. With less than half a batch to
 	 * spare the sender would sit idle; but placing will free credit, and call again.
 	 */
-	if (lane->stream.small_end > lane->stream.cursor.bytes)
+	if (small_is_due || (assured < batch && !lane->nr_placing))
 		low_water = 0;
 	else if (assured >= batch + batch / 2)
 		low_water = batch;
-	else if (assured < batch && !lane->nr_placing)
-		low_water = 0;
 	/* Lowering it gives an edge if that much has come already. */
 	if (low_water != lane->low_water &&
 	    !np_socket_set(lane->fd, SOL_SOCKET, SO_RCVLOWAT, (int)low_water))

@@ -189,9 +189,12 @@ static void land_inline(struct np_chunk *chunk, const u8 *bytes)
 {
 	const struct np_segment *end = chunk->segments + chunk->nr_segments;
 
-	for (const struct np_segment *segment = chunk->segments; segment < end; segment++)
-		if (!segment->region || !segment->region->direct)
+	for (const struct np_segment *segment = chunk->segments; segment < end; segment++) {
+		if (!segment->region || !segment->region->direct) {
 			np_result_fail(chunk->result, -EOPNOTSUPP);
+			return;
+		}
+	}
 	if (chunk->result->status)
 		return;
 	for (const struct np_segment *segment = chunk->segments; segment < end; segment++) {

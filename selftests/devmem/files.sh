@@ -165,7 +165,8 @@ done
 run_case "a plain sender feeds a devmem receiver" mixed tcp devmem
 run_case "a devmem sender feeds a plain receiver" mixed devmem tcp
 run_case "a small pool gets small pages" page_size 4M 4096
-run_case "a large pool gets large pages" page_size 192M 65536
+run_case "a larger pool buys credit" page_size 192M 4096
+run_case "a pool with credit to spare gets larger pages" page_size 320M 8192
 run_case "a file larger than the BAR streams through" larger_than_the_bar
 run_case "one context uses two NICs" two_nics 2
 run_case "and two queues on each" two_nics 4 --queues 2

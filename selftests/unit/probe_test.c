@@ -40,7 +40,7 @@ TEST_F(pair, payload_waits_until_the_receiver_wants_no_more_probes)
 	job = SUBMIT(self->a, NP_WRITE, .length = 1000);
 	sim_link_settle(self->link);
 	for (u64 round = 1; round <= 3; round++) {
-		ASSERT_EQ(NP_PROBE_OVER, in->probe.state);
+		ASSERT_TRUE(in->probe.state == NP_PROBE_OVER);
 		EXPECT_TRUE(in->probe.intact);
 		EXPECT_EQ(round * NP_MAX_PROBE, in->committed);
 		EXPECT_FALSE(job->completed);
@@ -83,7 +83,7 @@ TEST_F(pair, a_sender_learns_whether_its_probe_arrived_intact)
 			.crc = crc32(0, bytes, sizeof(bytes)) ^ wrong,
 		};
 		wake_session(self->link, out);
-		EXPECT_EQ(NP_PROBE_OVER, out->probe.state);
+		EXPECT_TRUE(out->probe.state == NP_PROBE_OVER);
 		EXPECT_EQ(!wrong, out->probe.intact);
 	}
 	np_region_free(region);

@@ -6,7 +6,7 @@ from statistics import median
 
 import matplotlib
 from matplotlib.figure import Figure
-from results import CHECKPOINT, ONE_LANE, LIMIT, NETPATH, PEERS, PYTHON, STORE, Results
+from results import CHECKPOINT, LIMIT, NETPATH, ONE_LANE, PEERS, PYTHON, STORE, Results
 from workloads import WORKLOADS
 
 _COLOURS = {NETPATH: "#1b6ca8", LIMIT: "#555555"}

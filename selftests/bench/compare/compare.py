@@ -18,7 +18,7 @@ import peers
 import tables
 import tools
 from link import Link, delayed
-from results import CHECKPOINT, ENGINES, ONE_LANE, LIMIT, NETPATH, PEERS, PYTHON, STORE, Results
+from results import CHECKPOINT, ENGINES, LIMIT, NETPATH, ONE_LANE, PEERS, PYTHON, STORE, Results
 from workloads import WORKLOADS, Missing, Sample, Workload
 
 # The machine's speed drifts, so a turn is short: mostly one transfer.
