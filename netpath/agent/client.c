@@ -71,7 +71,7 @@ static int dispatch(struct client *client, struct call *call)
 	if (needs(operation, NEEDS_NIC) && !client->control)
 		return np_fail(err, -EINVAL, "request %u needs an open NIC", request->op);
 	if (needs(operation, NEEDS_QUEUE) &&
-	    !np_direct_binding(np_local_control_of(client->control), request->queue))
+	    !np_local_binding(np_local_control_of(client->control), request->queue))
 		return np_fail(err, -EACCES, "queue %u is not this worker's", request->queue);
 	return operation->handle(client, call);
 }

@@ -87,8 +87,8 @@ static int oversee(struct client *client, struct lane *lane, struct call *call)
 	int ret = vet(client, call->given, &lane->connection, &call->err);
 
 	if (!ret)
-		np_direct_add_lane(np_local_control_of(client->control), &lane->flow, call->given,
-				   &lane->connection, call->request.queue);
+		np_local_add_lane(np_local_control_of(client->control), &lane->flow, call->given,
+				  &lane->connection, call->request.queue);
 	return ret;
 }
 

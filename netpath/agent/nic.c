@@ -184,7 +184,7 @@ int handle_bind(struct client *client, struct call *call)
 	struct np_bound bound = {};
 	int ret;
 
-	if (np_direct_binding(np_local_control_of(control), request->queue)->nl.socket)
+	if (np_local_binding(np_local_control_of(control), request->queue)->nl.socket)
 		return np_fail(&call->err, -EEXIST, "queue %u is already bound", request->queue);
 	ret = control->ops->bind(control, request->queue, call->given, request->page_size, &bound,
 				 &call->err);

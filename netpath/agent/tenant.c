@@ -40,7 +40,7 @@ static struct lease *lease_of(struct container *container, u32 queue)
 static int tenant_close(struct np_nic_control *control, struct netpath_error *err)
 {
 	struct tenant *tenant = tenant_of(control);
-	int ret = np_direct_destroy(&tenant->local, err);
+	int ret = np_local_destroy(&tenant->local, err);
 
 	for (u32 i = 0; i < tenant->local.nr_queues; i++)
 		__atomic_clear(&lease_of(tenant->container, tenant->local.queues[i])->in_use,
@@ -60,7 +60,7 @@ static int tenant_claim(struct np_nic_control *control, struct np_claim *claim,
 		if (__atomic_test_and_set(&container->leases[i].in_use, __ATOMIC_ACQUIRE))
 			continue;
 		claim->queue = container->leases[i].queue;
-		return np_direct_add_queue(&tenant->local, claim, err);
+		return np_local_add_queue(&tenant->local, claim, err);
 	}
 	return np_fail(
 		err, -EBUSY,
@@ -82,7 +82,7 @@ static int tenant_bind(struct np_nic_control *control, u32 queue, int dmabuf, u3
 	struct tenant *tenant = tenant_of(control);
 	struct np_nic *nic = &tenant->local.nic;
 	struct np_link link = nic->ethtool.link;
-	struct leased_bind bind = { np_direct_binding(&tenant->local, queue), &link,
+	struct leased_bind bind = { np_local_binding(&tenant->local, queue), &link,
 				    lease_of(tenant->container, queue)->inner_queue, dmabuf,
 				    page_size };
 	int ret;
@@ -105,8 +105,8 @@ int tenant_open(struct np_nic_control **control, struct container *container, in
 	const struct np_nic *nic = &container->nic;
 	int ret;
 
-	ret = tenant ? np_direct_init(&tenant->local, bpf_state, &nic->ethtool.link,
-				      nic->may_restart, err) :
+	ret = tenant ? np_local_init(&tenant->local, bpf_state, &nic->ethtool.link,
+				     nic->may_restart, err) :
 		       np_fail_nomem(err);
 	if (ret) {
 		close(netns);
@@ -115,7 +115,7 @@ int tenant_open(struct np_nic_control **control, struct container *container, in
 	}
 	tenant->container = container;
 	tenant->netns = netns;
-	tenant->ops = np_direct_ops;
+	tenant->ops = np_local_ops;
 	tenant->ops.close = tenant_close;
 	tenant->ops.claim = tenant_claim;
 	tenant->ops.bind = tenant_bind;

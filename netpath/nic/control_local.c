@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: MIT
 #include "nic/control_local.h"
 
-int np_direct_init(struct np_local_control *local, struct np_bpf_state *bpf_state,
-		   const struct np_link *link, bool may_restart, struct netpath_error *err)
+int np_local_init(struct np_local_control *local, struct np_bpf_state *bpf_state,
+		  const struct np_link *link, bool may_restart, struct netpath_error *err)
 {
 	int ret = np_nic_check_rx(link, err) ?: np_nic_open(&local->nic, link, may_restart, err);
 
 	if (ret)
 		return ret;
-	local->control.ops = &np_direct_ops;
+	local->control.ops = &np_local_ops;
 	np_bpf_nic_start(&local->bpf_nic, bpf_state, link);
 	return 0;
 }
 
-int np_direct_destroy(struct np_local_control *local, struct netpath_error *err)
+int np_local_destroy(struct np_local_control *local, struct netpath_error *err)
 {
 	np_nic_unbind(&local->nic, local->bindings, local->nr_queues);
 	np_bpf_nic_stop(&local->bpf_nic);
@@ -28,7 +28,7 @@ int np_local_control_open(struct np_nic_control **control, struct np_bpf_state *
 
 	if (!local)
 		return np_fail_nomem(err);
-	ret = np_direct_init(local, bpf_state, link, may_restart, err);
+	ret = np_local_init(local, bpf_state, link, may_restart, err);
 	if (ret)
 		free(local);
 	else
@@ -39,7 +39,7 @@ int np_local_control_open(struct np_nic_control **control, struct np_bpf_state *
 static int local_close(struct np_nic_control *control, struct netpath_error *err)
 {
 	struct np_local_control *local = np_local_control_of(control);
-	int ret = np_direct_destroy(local, err);
+	int ret = np_local_destroy(local, err);
 
 	free(local);
 	return ret;
@@ -50,15 +50,15 @@ static bool local_is_lost(struct np_nic_control *control)
 	return false;
 }
 
-int np_direct_add_queue(struct np_local_control *local, struct np_claim *claim,
-			struct netpath_error *err)
+int np_local_add_queue(struct np_local_control *local, struct np_claim *claim,
+		       struct netpath_error *err)
 {
 	local->queues[local->nr_queues++] = claim->queue;
 	np_bpf_nic_add_queue(&local->bpf_nic, claim->queue);
 	return np_rx_limits_get(&local->nic.ethtool, &claim->limits, err);
 }
 
-struct np_binding *np_direct_binding(struct np_local_control *local, u32 queue)
+struct np_binding *np_local_binding(struct np_local_control *local, u32 queue)
 {
 	for (u32 i = 0; i < local->nr_queues; i++)
 		if (local->queues[i] == queue)
@@ -73,14 +73,14 @@ static int local_claim(struct np_nic_control *control, struct np_claim *claim,
 
 	claim->queue = NP_ANY_QUEUE;
 	return np_nic_claim_queue(&local->nic, &claim->queue, err) ?:
-		       np_direct_add_queue(local, claim, err);
+		       np_local_add_queue(local, claim, err);
 }
 
 static int local_bind(struct np_nic_control *control, u32 queue, int dmabuf, u32 page_size,
 		      struct np_bound *bound, struct netpath_error *err)
 {
 	struct np_local_control *local = np_local_control_of(control);
-	struct np_binding *binding = np_direct_binding(local, queue);
+	struct np_binding *binding = np_local_binding(local, queue);
 	int ret = np_nic_bind(&local->nic, binding, queue, dmabuf, page_size, err);
 
 	if (!ret)
@@ -92,7 +92,7 @@ static void local_unbind(struct np_nic_control *control, u32 queue)
 {
 	struct np_local_control *local = np_local_control_of(control);
 
-	np_nic_unbind(&local->nic, np_direct_binding(local, queue), 1);
+	np_nic_unbind(&local->nic, np_local_binding(local, queue), 1);
 }
 
 static int local_alloc_failures(struct np_nic_control *control, u32 queue, u64 *count)
@@ -101,8 +101,8 @@ static int local_alloc_failures(struct np_nic_control *control, u32 queue, u64 *
 				       queue, count);
 }
 
-void np_direct_add_lane(struct np_local_control *local, struct np_nic_flow *lane, int fd,
-			const struct np_connection *connection, u32 queue)
+void np_local_add_lane(struct np_local_control *local, struct np_nic_flow *lane, int fd,
+		       const struct np_connection *connection, u32 queue)
 {
 	lane->rule = (struct np_rule){ .local = connection->local,
 				       .remote = connection->remote,
@@ -119,7 +119,7 @@ static int local_add_lane(struct np_nic_control *control, struct np_nic_flow *la
 
 	if (ret)
 		return np_fail(err, ret, "a data connection failed: %s", np_strerror(ret));
-	np_direct_add_lane(np_local_control_of(control), lane, fd, &connection, queue);
+	np_local_add_lane(np_local_control_of(control), lane, fd, &connection, queue);
 	return 0;
 }
 
@@ -146,7 +146,7 @@ static int local_check_lane(struct np_nic_control *control, struct np_nic_flow *
 	return np_nic_check_rule(&np_local_control_of(control)->nic, &lane->rule, err);
 }
 
-const struct np_nic_control_ops np_direct_ops = {
+const struct np_nic_control_ops np_local_ops = {
 	.close = local_close,
 	.is_lost = local_is_lost,
 	.claim = local_claim,
