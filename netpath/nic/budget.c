@@ -56,10 +56,12 @@ bool np_budget_has_floor(const struct np_budget *budget, u32 mss)
 
 bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss)
 {
+	struct np_usage usage = atomic_load(&budget->usage);
+
 	*share = (struct np_share){ .mss = mss,
 				    .packet_pages = DIV_ROUND_UP(mss, budget->page_size) };
 	if (!np_budget_has_floor(budget, mss) ||
-	    budget->floors + floor_of(share) + atomic_load(&budget->usage).excess > budget->pages)
+	    budget->floors + floor_of(share) + usage.excess > budget->pages)
 		return false;
 	budget->floors += floor_of(share);
 	share->budget = budget;
