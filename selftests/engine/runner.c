@@ -20,7 +20,9 @@ static const struct variant variants[] = {
 	{ "devmem from a GPU", NETPATH_PATH_DEVMEM, "cuda", .in_place = true },
 #else
 	{ "tcp", NETPATH_PATH_TCP, "host", .every_case = true },
-	{ "tcp on epoll", NETPATH_PATH_TCP, "host", NETPATH_CTX_NO_IO_URING, .workers = 3 },
+	{ "tcp on epoll", NETPATH_PATH_TCP, "host", NETPATH_CTX_NO_IO_URING },
+	/* Cases overlap their destinations on purpose, which TSan would see in recvmsg() on epoll. */
+	{ "tcp with 3 workers", NETPATH_PATH_TCP, "host", .workers = 3 },
 	{ "tcp from a GPU", NETPATH_PATH_TCP, "cuda", .every_case = true, .workers = 2 },
 #endif
 };
