@@ -155,8 +155,17 @@ static void cq_signal(struct device *dev, struct cq *cq)
 /* The high word has what the driver has consumed, and the low word the CQ. */
 void cq_doorbell(struct device *dev, u64 value)
 {
-	struct cq *cq = object_find(dev, KIND_CQ, value & COUNTER_MASK);
+	const struct mlx5 *nic = dev->priv;
+	u32 cqn = value & COUNTER_MASK;
+	struct cq *cq;
 
+	/*
+	 * The driver arms its CQs after napi_complete_done(), which already lets another
+	 * CPU close the channel. A virtual CPU can stand still for that long.
+	 */
+	if (cqn < MAX_OBJECTS && !nic->objects[KIND_CQ][cqn])
+		return;
+	cq = object_find(dev, KIND_CQ, cqn);
 	if (!cq)
 		return;
 	cq->armed = true;
