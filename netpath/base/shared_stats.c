@@ -5,7 +5,7 @@
 
 #include "base/shared_stats.h"
 
-_Static_assert(sizeof(struct np_flow_stats) == 256, "change NP_BOARD_VERSION with the layout");
+_Static_assert(sizeof(struct np_flow_stats) == 256, "change NP_STATS_VERSION with the layout");
 
 static struct np_shared_stats_layout *map_and_seal(int fd)
 {
