@@ -30,8 +30,7 @@ void np_lane_stats_show(struct np_lane *lane)
 /* A sender counts its own stalls. This is how they look from the other end. */
 static bool holds_sender_back(const struct np_stream *stream)
 {
-	return stream->demand > stream->limit &&
-	       stream->limit - stream->cursor.credit <= stream->mss + stream->mss / 8;
+	return stream->demand > stream->limit && np_stream_is_out_of_credit(stream);
 }
 
 void np_lane_stats_refresh(struct np_lane *lane)

@@ -68,7 +68,7 @@ static u64 worthwhile_limit(const struct np_stream *stream, u64 limit)
 
 	if (limit <= stream->limit)
 		return stream->limit;
-	if (limit - stream->limit >= step || stream->limit - used <= stream->mss + stream->mss / 8)
+	if (limit - stream->limit >= step || np_stream_is_out_of_credit(stream))
 		return limit;
 	return limit >= stream->demand ? max_u64(stream->demand, stream->limit) : stream->limit;
 }

@@ -244,6 +244,12 @@ static inline u64 np_stream_backlog(const struct np_stream *stream)
 	return stream->committed - stream->cursor.bytes;
 }
 
+/* What is left of the credit would not start another chunk. */
+static inline bool np_stream_is_out_of_credit(const struct np_stream *stream)
+{
+	return stream->limit - stream->cursor.credit <= np_segment_charge(stream->mss, 0);
+}
+
 /* At least this much of the backlog will come without another grant. */
 static inline u64 np_stream_assured(const struct np_stream *stream)
 {
