@@ -128,7 +128,6 @@ static int rewrite(struct np_checkpoint_log *log, size_t first, u64 bytes,
 		   struct netpath_error *err)
 {
 	struct np_disk_log *disk = &log->disk;
-	u8 settings[NP_LOG_SETTINGS];
 	int ret;
 
 	np_disk_log_rewrite(disk, bytes);
@@ -141,12 +140,8 @@ static int rewrite(struct np_checkpoint_log *log, size_t first, u64 bytes,
 		return ret;
 	}
 	/* Nothing in the new log was ever replaced. */
-	memcpy(settings, disk->settings, sizeof(settings));
 	memset(disk->settings, 0, sizeof(u64));
-	ret = np_disk_log_commit(disk, err);
-	if (ret)
-		memcpy(disk->settings, settings, sizeof(settings));
-	return ret ?: np_checkpoint_log_reload(log, err);
+	return np_disk_log_commit(disk, err) ?: np_checkpoint_log_reload(log, err);
 }
 
 int np_checkpoint_log_compact(struct np_checkpoint_log *log, struct netpath_error *err)

@@ -153,7 +153,6 @@ int np_checkpoint_log_hand_over(struct np_checkpoint_log *log, u64 holder, u64 s
 				struct netpath_error *err)
 {
 	struct np_disk_log *disk = &log->disk;
-	const struct np_disk_log before = *disk;
 	u8 *at = disk->settings + TENURE_OFFSET;
 	u64 id = log->tenure.log;
 	int ret;
@@ -165,8 +164,6 @@ int np_checkpoint_log_hand_over(struct np_checkpoint_log *log, u64 holder, u64 s
 	np_put(&at, since, 8);
 	disk->version = TENURE_VERSION;
 	ret = np_disk_log_commit(disk, err);
-	if (ret)
-		memcpy(disk->settings, before.settings, sizeof(disk->settings));
 	load_tenure(log);
 	return ret;
 }

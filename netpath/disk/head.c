@@ -42,6 +42,7 @@ static int parse_head(struct np_disk_log *log, const u8 *sector)
 	range->end = np_get(&head, 8);
 	range->nr_records = np_get(&head, 8);
 	np_get_into(&head, log->settings, sizeof(log->settings));
+	memcpy(log->committed_settings, log->settings, NP_LOG_SETTINGS);
 	log->pending = *range;
 	if (range->start < NP_HEAD_BYTES || range->start > range->end || range->end > MAX_OFFSET ||
 	    (range->start | range->end) % NP_SECTOR)
@@ -150,6 +151,9 @@ int np_disk_log_commit(struct np_disk_log *log, struct netpath_error *err)
 	if (!ret) {
 		log->commits++;
 		log->committed = log->pending;
+		memcpy(log->committed_settings, log->settings, NP_LOG_SETTINGS);
+	} else {
+		memcpy(log->settings, log->committed_settings, NP_LOG_SETTINGS);
 	}
 	/* After a rewrite, this frees the old records. */
 	if (ret || rewritten)

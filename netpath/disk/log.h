@@ -40,6 +40,7 @@ struct np_disk_log {
 	struct np_disk_log_range committed;
 	struct np_disk_log_range pending; /* what the next commit makes current */
 	u8 settings[NP_LOG_SETTINGS]; /* its user's; saved by each commit */
+	u8 committed_settings[NP_LOG_SETTINGS];
 	bool degraded; /* one of two copies of something is damaged */
 	bool broken; /* nobody knows what the head says, so nothing may be written */
 };
@@ -88,7 +89,7 @@ int np_disk_log_append(struct np_disk_log *log, struct np_disk_record *record, u
 		       struct netpath_error *err);
 /* Let the appends up to the next commit, of at most @bytes, replace all records. */
 void np_disk_log_rewrite(struct np_disk_log *log, u64 bytes);
-/* Make the appends durable, all or none. After a failure they are forgotten. */
+/* Make the appends and the settings durable, all or none. After a failure they are forgotten. */
 int np_disk_log_commit(struct np_disk_log *log, struct netpath_error *err);
 /* Forget the appends, or a torn tail. */
 void np_disk_log_abort(struct np_disk_log *log);
