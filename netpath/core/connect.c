@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The connecting end: it opens the control connection, and every lane of both directions. */
+/* The first connection to a peer. */
 #include <unistd.h>
 
 #include "base/socket.h"
@@ -81,73 +81,6 @@ static void try_next_address(struct netpath_peer *peer)
 	np_session_fail(&peer->session, &resolver->error, false);
 }
 
-static union np_address lane_endpoint(const struct netpath_peer *peer, u32 index)
-{
-	const struct np_hello *theirs = &peer->theirs;
-	const union np_address *endpoint;
-
-	if (!theirs->nr_endpoints)
-		return peer->address;
-	endpoint = &theirs->endpoints[index % theirs->nr_endpoints];
-	return np_address_is_wildcard(endpoint) ? peer->address : *endpoint;
-}
-
-/* Lanes take the named interfaces in turn, preferring one on the endpoint's subnet. */
-static int lane_interface(const struct np_transport *transport, const union np_address *endpoint,
-			  u32 index)
-{
-	u32 count = transport->nr_interfaces;
-
-	if (!count || np_address_is_loopback(endpoint))
-		return 0;
-	for (u32 i = 0; i < count; i++) {
-		const struct np_interface *interface = &transport->interfaces[(index + i) % count];
-
-		for (int subnet = 0; subnet < interface->nr_subnets; subnet++)
-			if (np_subnet_contains(&interface->subnets[subnet], endpoint))
-				return interface->link.ifindex;
-	}
-	return transport->interfaces[index % count].link.ifindex;
-}
-
-static void lane_unreachable(struct np_lane_slot *slot, int code, const char *reason)
-{
-	union np_address endpoint = lane_endpoint(slot->peer, slot->index);
-	char text[NP_ADDRESS_TEXT];
-	struct netpath_error err;
-
-	np_error_set(&err, code, "cannot open a data connection to %s: %s; %s",
-		     np_address_format(&endpoint, text), reason,
-		     advice(code, "check the interfaces of both ends and any firewall"));
-	np_peer_lane_broke(slot->peer, &err);
-}
-
-static void lane_handshake_done(struct np_pending_conn *conn, int fd)
-{
-	struct np_lane_slot *slot = conn->owner;
-
-	if (fd < 0)
-		lane_unreachable(slot, conn->handshake.error.code, conn->handshake.error.message);
-	else
-		np_peer_add_lane(slot, fd, NULL);
-}
-
-static void open_lane(struct np_lane_slot *slot)
-{
-	struct np_lane_name name = { slot->direction == NP_TX, slot->index };
-	struct netpath_peer *peer = slot->peer;
-	union np_address endpoint = lane_endpoint(peer, slot->index);
-	int ifindex = lane_interface(&peer->ctx->transport, &endpoint, slot->index);
-	struct np_handshake *handshake;
-	int ret;
-
-	ret = start_handshake(peer, &endpoint, ifindex, lane_handshake_done, slot, &handshake);
-	if (ret)
-		lane_unreachable(slot, ret, np_strerror(ret));
-	else
-		np_handshake_connect_lane(handshake, &peer->credentials, name);
-}
-
 static void connect_control(struct netpath_peer *peer)
 {
 	struct netpath_error err;
@@ -169,12 +102,6 @@ void np_connect_step(struct netpath_peer *peer)
 	if (peer->resolver && (peer->connected || peer->session.over)) {
 		np_resolver_drop(peer->resolver);
 		peer->resolver = NULL;
-	}
-
-	for (int direction = NP_TX; direction <= NP_RX && !peer->session.over; direction++) {
-		for (u32 i = 0; peer->lanes_wanted[direction] && i < peer->session.nr_lanes; i++)
-			open_lane(&peer->slots[direction][i]);
-		peer->lanes_wanted[direction] = false;
 	}
 }
 

@@ -122,6 +122,7 @@ static void peer_step(struct np_work *work)
 	np_peer_poll_for_request(peer);
 	np_control_pump(&peer->control);
 	np_connect_step(peer);
+	np_dial_step(peer);
 	np_peer_keep_ticking(peer);
 	if (!session->over)
 		return;
@@ -252,7 +253,7 @@ static void describe_route(struct netpath_peer *peer, enum np_direction directio
 	*path = np_peer_path(peer, direction);
 	snprintf(
 		reason, NETPATH_MAX_TEXT, "%s",
-		*path ? peer->routes[direction].reason :
+		*path ? peer->paths[direction].reason :
 			"no lane was needed; small writes to host memory use the control connection");
 }
 

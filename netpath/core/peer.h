@@ -26,9 +26,14 @@ struct np_lane_slot {
 };
 
 /* What the lanes of one direction came to; it outlives them. */
-struct np_route {
+struct np_path_report {
 	enum netpath_path path;
 	char reason[NETPATH_MAX_TEXT];
+};
+
+struct np_route {
+	union np_address address;
+	int ifindex; /* 0: whichever routes there */
 };
 
 struct netpath_peer {
@@ -59,7 +64,7 @@ struct netpath_peer {
 	struct np_lane_slot slots[2][NETPATH_MAX_LANES];
 	u32 nr_lanes; /* that have not stopped */
 	bool lanes_wanted[2];
-	struct np_route routes[2];
+	struct np_path_report paths[2];
 	u32 rx_page_size;
 
 	struct np_timer tick;
@@ -95,6 +100,13 @@ void np_peer_poll_for_request(struct netpath_peer *peer);
 
 /* connect.c */
 void np_connect_step(struct netpath_peer *peer);
+
+/* route.c. Any @index will do: they repeat. */
+u32 np_peer_nr_routes(const struct netpath_peer *peer);
+struct np_route np_peer_route(const struct netpath_peer *peer, u32 index);
+
+/* dial.c */
+void np_dial_step(struct netpath_peer *peer);
 
 /* peer_lanes.c */
 void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worker);

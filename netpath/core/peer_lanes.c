@@ -10,17 +10,17 @@
 /* One lane that cannot use devmem decides what the direction reports. */
 static void note_path(struct np_lane_slot *slot)
 {
-	struct np_route *route = &slot->peer->routes[slot->direction];
+	struct np_path_report *report = &slot->peer->paths[slot->direction];
 	const struct np_lane *lane = slot->lane;
 
-	if (!lane || !slot->ready || route->path == NETPATH_PATH_TCP)
+	if (!lane || !slot->ready || report->path == NETPATH_PATH_TCP)
 		return;
 	if (lane->fell_back) {
-		route->path = NETPATH_PATH_TCP;
-		memcpy(route->reason, lane->fallback.message, sizeof(route->reason));
-	} else if (route->path != lane->path->path) {
-		route->path = lane->path->path;
-		memcpy(route->reason, lane->why.message, sizeof(route->reason));
+		report->path = NETPATH_PATH_TCP;
+		memcpy(report->reason, lane->fallback.message, sizeof(report->reason));
+	} else if (report->path != lane->path->path) {
+		report->path = lane->path->path;
+		memcpy(report->reason, lane->why.message, sizeof(report->reason));
 	}
 }
 
@@ -28,7 +28,7 @@ enum netpath_path np_peer_path(struct netpath_peer *peer, enum np_direction dire
 {
 	for (u32 i = 0; i < peer->session.nr_lanes; i++)
 		note_path(&peer->slots[direction][i]);
-	return peer->routes[direction].path;
+	return peer->paths[direction].path;
 }
 
 static void lane_ready(struct np_lane_slot *slot)
