@@ -58,14 +58,19 @@ static int check_opts(const struct netpath_ctx_opts *opts, struct netpath_error 
 	return 0;
 }
 
-static void fill_defaults(struct netpath_ctx_opts *opts)
+static int complete_opts(struct netpath_ctx_opts *opts, struct np_transport *transport,
+			 struct netpath_error *err)
 {
 	struct np_machine machine;
+	int ret = np_transport_add_interfaces(transport, opts->interfaces, err);
 
-	np_machine_probe(&machine, opts->interfaces);
+	if (ret)
+		return ret;
+	np_machine_probe(&machine, opts, transport);
 	np_defaults_fill(opts, &machine);
 	opts->memory = opts->memory ?: "host";
 	opts->timeout_ms = opts->timeout_ms ?: DEFAULT_TIMEOUT_MS;
+	return 0;
 }
 
 static void describe_self(struct np_hello *hello, const struct netpath_ctx_opts *opts)
@@ -142,11 +147,10 @@ int netpath_ctx_create(const struct netpath_ctx_opts *given, struct netpath_ctx 
 	ret = np_opts_read(&opts, sizeof(opts), given, err) ?: check_opts(&opts, err);
 	if (ret)
 		return ret;
-	fill_defaults(&opts);
 	ctx = calloc(1, sizeof(*ctx));
 	if (!ctx)
 		return np_fail_nomem(err);
-	ret = start(ctx, &opts, err);
+	ret = complete_opts(&opts, &ctx->transport, err) ?: start(ctx, &opts, err);
 	if (ret) {
 		free_ctx(ctx);
 		return ret;

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include <ifaddrs.h>
-#include <stdio.h>
 
 #include "base/cpus.h"
 #include "core/defaults.h"
@@ -13,9 +12,9 @@
 /* Loopback and the NICs of clouds do not say, and there it is one flow that has a limit. */
 #define UNKNOWN_MEGABITS 100000
 
-static u32 speed_of(const char *name)
+static u32 speed_of(int ifindex)
 {
-	return np_link_megabits((int)if_nametoindex(name)) ?: UNKNOWN_MEGABITS;
+	return np_link_megabits(ifindex) ?: UNKNOWN_MEGABITS;
 }
 
 static u32 fastest_link(void)
@@ -27,24 +26,25 @@ static u32 fastest_link(void)
 	for (const struct ifaddrs *at = all; at; at = at->ifa_next)
 		if (at->ifa_addr && at->ifa_addr->sa_family == AF_PACKET &&
 		    (at->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING)
-			megabits = max_u64(megabits, speed_of(at->ifa_name));
+			megabits = max_u64(megabits, speed_of((int)if_nametoindex(at->ifa_name)));
 	freeifaddrs(all);
 	return megabits ?: UNKNOWN_MEGABITS;
 }
 
-void np_machine_probe(struct np_machine *machine, const char *interfaces)
+void np_machine_probe(struct np_machine *machine, const struct netpath_ctx_opts *opts,
+		      const struct np_transport *transport)
 {
-	*machine = (struct np_machine){ .nr_cpus = np_usable_cpus("") };
-	if (!interfaces)
-		machine->megabits[machine->nr_links++] = fastest_link();
-	while (interfaces && machine->nr_links < NETPATH_MAX_INTERFACES) {
-		int length = (int)strcspn(interfaces, ",");
-		char name[IF_NAMESIZE];
-
-		snprintf(name, sizeof(name), "%.*s", length, interfaces);
-		machine->megabits[machine->nr_links++] = speed_of(name);
-		interfaces = interfaces[length] ? interfaces + length + 1 : NULL;
-	}
+	*machine = (struct np_machine){};
+	if (opts->lanes && opts->workers)
+		return;
+	machine->nr_cpus = np_usable_cpus("");
+	if (opts->lanes)
+		return;
+	for (u32 i = 0; i < transport->nr_interfaces; i++)
+		machine->megabits[i] = speed_of(transport->interfaces[i].link.ifindex);
+	if (!transport->nr_interfaces)
+		machine->megabits[0] = fastest_link();
+	machine->nr_links = transport->nr_interfaces ?: 1;
 }
 
 /* Lanes take the links in turn, so each link gets as many as the fastest needs. */

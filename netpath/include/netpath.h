@@ -124,7 +124,7 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  * @memory: the memory device: "host" (default), "udmabuf", "dmaplane[:NODE]",
  *	"bar[:PROVIDER]" or "cuda[:N]". The last uses the calling thread's CUDA
  *	context if that is on GPU N, or N is left out; else the GPU's primary one
- * @interfaces: comma-separated interfaces for payload; by default, the one that
+ * @interfaces: those for payload, as in "eth0, eth1"; by default, the one that
  *	routes to each peer. The auto path receives with devmem only on an
  *	interface that is named here, served by the agent, or prepared by
  *	"netpath setup"

@@ -33,20 +33,28 @@ static int add_interface(struct np_transport *transport, const char *name,
 	return 0;
 }
 
-static int add_interfaces(struct np_transport *transport, const char *names,
-			  struct netpath_error *err)
+int np_transport_add_interfaces(struct np_transport *transport, const char *list,
+				struct netpath_error *err)
 {
-	int ret = 0;
+	/* The kernel allows no white space in a name. */
+	static const char separators[] = ", \t\r\n";
 
-	while (names && !ret) {
-		int length = (int)strcspn(names, ",");
+	if (!list)
+		return 0;
+	while (*(list += strspn(list, separators))) {
+		int length = (int)strcspn(list, separators), ret;
 		char name[64];
 
-		snprintf(name, sizeof(name), "%.*s", length, names);
+		snprintf(name, sizeof(name), "%.*s", length, list);
 		ret = add_interface(transport, name, err);
-		names = names[length] ? names + length + 1 : NULL;
+		if (ret)
+			return ret;
+		list += length;
 	}
-	return ret;
+	if (!transport->nr_interfaces)
+		return np_fail(err, -EINVAL,
+			       "the list of interfaces is empty; name one, or leave the list out");
+	return 0;
 }
 
 /* Also closes the device. */
@@ -106,8 +114,7 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 	pthread_cond_init(&transport->lanes_gone, NULL);
 	np_tx_nics_init(&transport->tx_nics, &transport->service);
 
-	ret = add_interfaces(transport, opts->interfaces, err) ?:
-		      np_device_open(&transport->device, opts->memory, err);
+	ret = np_device_open(&transport->device, opts->memory, err);
 	if (ret)
 		return ret;
 	transport->device.export = transport->path->export;

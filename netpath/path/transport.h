@@ -41,6 +41,10 @@ struct np_transport {
 	pthread_cond_t lanes_gone;
 };
 
+/* Look up the names in @list, which may be NULL, before the transport starts. */
+int np_transport_add_interfaces(struct np_transport *transport, const char *list,
+				struct netpath_error *err);
+
 /* @opts has its defaults filled in. All of these are called with no lock held. */
 int np_transport_start(struct np_transport *transport, const struct netpath_ctx_opts *opts,
 		       struct netpath_error *err);

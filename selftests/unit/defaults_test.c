@@ -34,6 +34,43 @@ TEST(lanes_and_workers)
 	}
 }
 
+TEST(a_list_of_interfaces_may_have_spaces_and_line_ends)
+{
+	static const struct {
+		const char *list, *refusal;
+	} rows[] = {
+		{ " lo\r\n" },
+		{ "lo," },
+		{ "lo, lo", "interface lo is named twice" },
+		{ "lo nosuch0", "there is no interface 'nosuch0'" },
+		{ " , ", "the list of interfaces is empty" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct np_transport transport = {};
+		struct netpath_error err = {};
+		int ret = np_transport_add_interfaces(&transport, rows[i].list, &err);
+
+		EXPECT_EQ(!rows[i].refusal, !ret) TH_LOG("row %zu: %s", i, err.message);
+		if (rows[i].refusal)
+			EXPECT_NE(NULL, strstr(err.message, rows[i].refusal)) TH_LOG("row %zu", i);
+		else
+			EXPECT_EQ(1, transport.nr_interfaces);
+	}
+}
+
+TEST(links_are_probed_only_for_the_number_of_lanes)
+{
+	const struct np_transport transport = {};
+	struct np_machine machine;
+
+	np_machine_probe(&machine, &(struct netpath_ctx_opts){ .lanes = 2 }, &transport);
+	EXPECT_EQ(0, machine.nr_links);
+	EXPECT_LT(0, machine.nr_cpus);
+	np_machine_probe(&machine, &(struct netpath_ctx_opts){ .workers = 2 }, &transport);
+	EXPECT_EQ(1, machine.nr_links);
+}
+
 TEST(queues_and_pools)
 {
 	const struct np_rx_limits limits = {};
