@@ -52,10 +52,8 @@ TEST(a_list_of_interfaces_may_have_spaces_and_line_ends)
 		int ret = np_transport_add_interfaces(&transport, rows[i].list, &err);
 
 		EXPECT_EQ(!rows[i].refusal, !ret) TH_LOG("row %zu: %s", i, err.message);
-		if (rows[i].refusal)
-			EXPECT_NE(NULL, strstr(err.message, rows[i].refusal)) TH_LOG("row %zu", i);
-		else
-			EXPECT_EQ(1, transport.nr_interfaces);
+		EXPECT_NE(NULL, strstr(err.message, rows[i].refusal ?: "")) TH_LOG("row %zu", i);
+		EXPECT_TRUE(ret || transport.nr_interfaces == 1);
 	}
 }
 
