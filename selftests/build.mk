@@ -4,7 +4,7 @@
 # A suite is a program built from NAME_test.c, or a script NAME.sh. Any other C
 # file is linked into its folder's suites, and those in lib/ into all of them.
 
-NATIVE_DIRS := unit cli engine cuda disk
+NATIVE_DIRS := unit cli engine cuda disk net
 VM_DIRS := simnic drivers dmaplane rdma devmem bpf engine cuda
 # What "make test" has time for in the VM: each module and path, and the kernel's own tests.
 CORE_VM_SUITES = $(call in_dirs,simnic dmaplane rdma cuda,*_test.c) $(wildcard selftests/simnic/*.sh) \
@@ -18,13 +18,13 @@ LONG_DRIVER_SUITES = $(DRIVER_SUITES) selftests/bpf/agent.sh \
 SLOW_VM_SUITES := selftests/drivers/transfers.sh $(patsubst %,selftests/engine/%_test.c,transfer peer lend)
 LONG_VM_SUITES := $(SLOW_VM_SUITES) selftests/devmem/files.sh
 # CI runs these natively, but not again under each sanitizer.
-SLOW_SANITIZED_SUITES := selftests/engine/transfer_test.c
+SLOW_SANITIZED_SUITES := selftests/engine/transfer_test.c $(wildcard selftests/net/*.sh)
 VENDOR_NICS := gve mlx5
 SHORT_DRIVER_TESTS := $(VENDOR_NICS:%=test-short-%) test-stable-gve
 # On the debug kernel: its own suites, and those of the others that are quick there.
 DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
 	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/coherent dmaplane/import rdma/transfer)
-TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 util-linux perl python3
+TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 nftables procps util-linux perl python3
 FUZZ_PACKAGES := libclang-rt-dev
 FUZZ_SECONDS ?= 15
 VM_SECONDS := 3600
