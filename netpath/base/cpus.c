@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/cpus.h"
+#include "base/fork.h"
 
 /* The file has "max PERIOD" or "QUOTA PERIOD". */
 static u64 quota_of(const char *root, const char *cgroup)
@@ -13,12 +14,12 @@ static u64 quota_of(const char *root, const char *cgroup)
 	FILE *file;
 
 	snprintf(path, sizeof(path), "%s/sys/fs/cgroup%s/cpu.max", root, cgroup);
-	file = fopen(path, "re");
+	file = np_fopen(path);
 	if (!file)
 		return UINT64_MAX;
 	quota = strtoull(fgets(text, sizeof(text), file) ?: "", &rest, 10);
 	period = strtoull(rest, NULL, 10);
-	fclose(file);
+	np_fclose(file);
 	return quota && period ? DIV_ROUND_UP(quota, period) : UINT64_MAX;
 }
 
@@ -29,7 +30,7 @@ static u64 least_quota(const char *root)
 	FILE *file;
 
 	snprintf(line, sizeof(line), "%s/proc/self/cgroup", root);
-	file = fopen(line, "re");
+	file = np_fopen(line);
 	if (!file)
 		return least;
 	while (fgets(line, sizeof(line), file)) {
@@ -42,7 +43,7 @@ static u64 least_quota(const char *root)
 			least = min_u64(least, quota_of(root, cgroup));
 		}
 	}
-	fclose(file);
+	np_fclose(file);
 	return least;
 }
 

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/loop_backend.h"
 #include "base/thread.h"
 
@@ -375,13 +376,13 @@ int np_loop_start(struct np_loop *loop, const char *name, bool allow_io_uring,
 	list_init(&loop->calls);
 	list_init(&loop->ios);
 	list_init(&loop->timers);
-	loop->wakeup.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	loop->wakeup.fd = np_fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (loop->wakeup.fd < 0)
 		return np_fail_errno(err, "cannot create an eventfd");
 
 	ret = launch_thread(loop, name, allow_io_uring, err);
 	if (ret)
-		close(loop->wakeup.fd);
+		np_close(loop->wakeup.fd);
 	return ret;
 }
 
@@ -396,7 +397,7 @@ void np_loop_stop(struct np_loop *loop)
 
 void np_loop_free(struct np_loop *loop)
 {
-	close(loop->wakeup.fd);
+	np_close(loop->wakeup.fd);
 	pthread_mutex_destroy(&loop->lock);
 }
 

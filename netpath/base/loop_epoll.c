@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/loop_backend.h"
 
 struct epoll_backend {
@@ -17,7 +18,7 @@ static int epoll_open(struct np_loop *loop)
 
 	if (!epoll)
 		return -ENOMEM;
-	epoll->fd = epoll_create1(EPOLL_CLOEXEC);
+	epoll->fd = np_fd_own(epoll_create1(EPOLL_CLOEXEC));
 	if (epoll->fd < 0) {
 		free(epoll);
 		return np_errno();
@@ -30,7 +31,7 @@ static void epoll_close(struct np_loop *loop)
 {
 	struct epoll_backend *epoll = loop->backend_data;
 
-	close(epoll->fd);
+	np_close(epoll->fd);
 	free(epoll);
 }
 

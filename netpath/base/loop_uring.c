@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The event loop's io_uring back end: one system call does a whole turn's I/O. */
-#include <liburing.h>
-
 #include "base/loop_backend.h"
+#include "base/uring.h"
 
 #define RING_ENTRIES 256
 #define CQ_ENTRIES   4096
@@ -45,22 +44,14 @@ static int uring_open(struct np_loop *loop)
 
 	if (!uring)
 		return -ENOMEM;
-	ret = io_uring_queue_init_params(RING_ENTRIES, &uring->ring, &params);
-	if (ret)
-		goto err_free;
-	/* A filter can allow a ring to be made but not to be used. */
-	ret = io_uring_get_events(&uring->ring);
-	if (ret < 0)
-		goto err_exit;
+	ret = np_uring_open(&uring->ring, RING_ENTRIES, &params);
+	if (ret) {
+		free(uring);
+		return ret;
+	}
 	list_init(&uring->changes);
 	loop->backend_data = uring;
 	return 0;
-
-err_exit:
-	io_uring_queue_exit(&uring->ring);
-err_free:
-	free(uring);
-	return ret;
 }
 
 static int uring_add(struct np_loop *loop, struct np_watch *watch)
@@ -216,7 +207,7 @@ static void uring_close(struct np_loop *loop)
 		uring_run(loop, &none, NP_FOREVER);
 		uring_report(loop, &none);
 	}
-	io_uring_queue_exit(&uring->ring);
+	np_uring_close(&uring->ring);
 	free(uring);
 }
 

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/netns.h"
 
 struct errand {
@@ -56,12 +57,12 @@ u64 np_netns_cookie_of_socket(int fd)
 
 int np_netns_own_cookie(u64 *cookie, struct netpath_error *err)
 {
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = np_fd_own(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
 	if (fd < 0)
 		return np_fail_errno(err, "cannot open a socket");
 	*cookie = np_netns_cookie_of_socket(fd);
-	close(fd);
+	np_close(fd);
 	return 0;
 }
 
@@ -77,7 +78,7 @@ int np_netns_cookie(int netns, u64 *cookie, struct netpath_error *err)
 
 int np_netns_of_socket(int fd, struct netpath_error *err)
 {
-	int netns = ioctl(fd, SIOCGSKNS);
+	int netns = np_fd_own(ioctl(fd, SIOCGSKNS));
 
 	return netns < 0 ? np_fail_errno(err, "cannot open a socket's network namespace") : netns;
 }

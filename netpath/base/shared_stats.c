@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/shared_stats.h"
 
 _Static_assert(sizeof(struct np_flow_stats) == 256, "change NP_STATS_VERSION with the layout");
@@ -13,8 +14,8 @@ static struct np_shared_stats_layout *map_and_seal(int fd)
 
 	if (ftruncate(fd, sizeof(*layout)))
 		return NULL;
-	layout = mmap(NULL, sizeof(*layout), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	if (layout == MAP_FAILED)
+	layout = np_mmap(sizeof(*layout), fd, 0);
+	if (!layout)
 		return NULL;
 	layout->version = NP_STATS_VERSION;
 	layout->pid = getpid();
@@ -35,14 +36,14 @@ int np_shared_stats_open(struct np_shared_stats *shared_stats, struct netpath_er
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(*shared_stats->layout))
 		return np_fail(err, -EFBIG,
 			       "the limit on file sizes is too low; raise 'ulimit -f'");
-	shared_stats->fd = memfd_create(NP_STATS_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	shared_stats->fd = np_fd_own(memfd_create(NP_STATS_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (shared_stats->fd < 0)
 		return np_fail_errno(err, "cannot make a memfd");
 	shared_stats->layout = map_and_seal(shared_stats->fd);
 	if (shared_stats->layout)
 		return 0;
 	ret = np_fail_errno(err, "cannot map a memfd");
-	close(shared_stats->fd);
+	np_close(shared_stats->fd);
 	return ret;
 }
 
@@ -51,7 +52,7 @@ void np_shared_stats_close(struct np_shared_stats *shared_stats)
 	if (!shared_stats->layout)
 		return;
 	munmap(shared_stats->layout, sizeof(*shared_stats->layout));
-	close(shared_stats->fd);
+	np_close(shared_stats->fd);
 }
 
 struct np_flow_stats *np_shared_stats_take(struct np_shared_stats *shared_stats,

@@ -55,7 +55,7 @@ struct np_flow_stats {
 
 struct np_shared_stats_layout {
 	u32 version;
-	u32 pid; /* in its own namespace; a forked child has the descriptor too */
+	u32 pid; /* in its own namespace; a child of a raw clone() has the descriptor too */
 	u64 nr_used; /* no later entry was ever on show */
 	u64 nr_unlisted; /* lanes that found the shared statistics full */
 	/* Lanes on different CPUs share no cache line. */

@@ -2,6 +2,7 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 
 #define SOCKET_FLAGS	 (SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -23,7 +24,7 @@ int np_socket_get(int fd, int level, int option)
 /* Accepted sockets inherit the option from their listener. */
 static int new_socket(const union np_address *address)
 {
-	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, IPPROTO_TCP);
+	int fd = np_fd_own(socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, IPPROTO_TCP));
 
 	if (fd < 0)
 		return np_errno();
@@ -75,7 +76,7 @@ int np_socket_bind(const union np_address *address, const char *purpose, struct 
 	if (!ret)
 		return fd;
 	if (fd >= 0)
-		close(fd);
+		np_close(fd);
 	return explain_bind(address, purpose, ret, err);
 }
 
@@ -86,7 +87,7 @@ int np_socket_listen(const union np_address *address, struct netpath_error *err)
 	if (fd < 0 || !listen(fd, SOMAXCONN))
 		return fd;
 	ret = np_errno();
-	close(fd);
+	np_close(fd);
 	return explain_bind(address, "listen on", ret, err);
 }
 
@@ -113,7 +114,7 @@ int np_socket_listen_beside(int listener)
 	if (!bind(fd, &address.any, np_address_size(&address)) && !listen(fd, SOMAXCONN))
 		return fd;
 	ret = np_errno();
-	close(fd);
+	np_close(fd);
 	return ret;
 }
 
@@ -155,13 +156,13 @@ int np_socket_seal(int listener)
 	ret = namespace_of(fd) == namespace_of(listener) ? force_bind(fd, &address) : -EXDEV;
 	if (!ret)
 		return fd;
-	close(fd);
+	np_close(fd);
 	return ret;
 }
 
 int np_socket_accept(int listener)
 {
-	int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+	int fd = np_fd_own(accept4(listener, NULL, NULL, SOCKET_FLAGS));
 
 	return fd < 0 ? np_errno() : fd;
 }
@@ -178,7 +179,7 @@ int np_socket_connect(const union np_address *address, int ifindex)
 		ret = np_errno();
 	if (!ret)
 		return fd;
-	close(fd);
+	np_close(fd);
 	return ret;
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The public calls on a checkpointer, but for those of a standby. */
+#include "base/fork.h"
 #include "checkpoint/checkpointer.h"
 
 #define DEFAULT_PAGE	   4096
@@ -13,6 +14,7 @@ static struct netpath_checkpointer *new_checkpointer(struct netpath_ctx *ctx,
 	if (!checkpointer)
 		return NULL;
 	checkpointer->ctx = ctx;
+	checkpointer->generation = np_fork_generation();
 	checkpointer->sink = sink;
 	pthread_mutex_init(&checkpointer->lock, NULL);
 	pthread_mutex_init(&checkpointer->standby.watchdog.lock, NULL);
@@ -68,7 +70,7 @@ int netpath_checkpoint_connect(struct netpath_ctx *ctx, const char *address,
 
 void netpath_checkpoint_close(struct netpath_checkpointer *checkpointer)
 {
-	if (!checkpointer)
+	if (!checkpointer || checkpointer->generation != np_fork_generation())
 		return;
 	pthread_mutex_lock(&checkpointer->lock);
 	np_standby_stop(checkpointer);

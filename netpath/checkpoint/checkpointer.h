@@ -46,6 +46,7 @@ struct np_standby {
 
 struct netpath_checkpointer {
 	struct netpath_ctx *ctx;
+	unsigned int generation; /* np_fork_generation() of its process */
 	const struct np_sink_ops *sink;
 	struct np_checkpoint_log *log; /* NULL if the log is a standby's */
 	struct np_primary *primary; /* NULL otherwise */

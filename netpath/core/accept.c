@@ -3,6 +3,7 @@
 #include <sodium.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 #include "core/listener.h"
 #include "core/peer.h"
@@ -132,7 +133,7 @@ static void take_connection(struct np_pending_conn *conn, int fd)
 	peer = handshake->is_lane ? lock_peer(ctx, handshake->credentials.id) :
 				    np_peer_new(ctx, listener->queue, false);
 	if (!peer) {
-		close(fd);
+		np_close(fd);
 	} else if (handshake->is_lane) {
 		np_peer_add_lane(slot_of(peer, handshake->lane), fd, conn->worker);
 		unlock_peer(peer);

@@ -2,6 +2,7 @@
 /* The first connection to a peer. */
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 #include "core/peer.h"
 #include "core/pending.h"
@@ -36,11 +37,11 @@ static void control_handshake_done(struct np_pending_conn *conn, int fd)
 		np_session_fail(&peer->session, &handshake->error, false);
 	} else if (peer->session.over ||
 		   (peer->wanted_instance && peer->wanted_instance != handshake->theirs.instance)) {
-		close(fd);
+		np_close(fd);
 		np_error_set(&err, -ESTALE, "the peer has restarted; get its new address and keys");
 		np_session_fail(&peer->session, &err, false);
 	} else if (np_check_user(peer->ctx, fd, false, &err)) {
-		close(fd);
+		np_close(fd);
 		np_session_fail(&peer->session, &err, false);
 	} else {
 		np_peer_established(peer, fd, handshake);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "core/defaults.h"
 #include "core/listener.h"
 #include "core/peer.h"
@@ -102,9 +103,10 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 {
 	int ret;
 
-	if (sodium_init() < 0)
+	if (np_without_fork(sodium_init()) < 0)
 		return np_fail(err, -EIO,
 			       "libsodium cannot start; the system has no random source");
+	ctx->generation = np_fork_generation();
 	describe_self(&ctx->hello, opts);
 	ctx->no_auth = opts->flags & NETPATH_CTX_NO_AUTH;
 	ctx->trust_imports = opts->flags & NETPATH_CTX_TRUST_IMPORTS;
@@ -119,11 +121,11 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 	pthread_cond_init(&ctx->peer_lost, NULL);
 
 	ret = ctx->no_auth ? 0 : np_secret_load(&ctx->secret, opts->secret, err);
-	if (!ret)
-		ret = np_queue_init(&ctx->queue, ctx, err);
 	if (ret)
 		return ret;
-	ret = np_transport_start(&ctx->transport, opts, err);
+	np_queue_init(&ctx->queue, ctx);
+	/* So that netpath_event_fd() cannot fail. */
+	ret = np_queue_open_fd(&ctx->queue, err) ?: np_transport_start(&ctx->transport, opts, err);
 	if (ret)
 		np_queue_free(&ctx->queue);
 	else
@@ -190,7 +192,7 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx)
 	struct netpath_region *region;
 	struct netpath_peer *peer;
 
-	if (!ctx)
+	if (!ctx || ctx->generation != np_fork_generation())
 		return;
 	quiesce(ctx);
 	while ((peer = list_pop(&ctx->peers, struct netpath_peer, node)))

@@ -13,6 +13,7 @@
 #include "session/handshake.h"
 
 struct netpath_ctx {
+	unsigned int generation; /* np_fork_generation() of its process */
 	struct np_transport transport;
 	struct np_hello hello;
 	struct np_secret secret;

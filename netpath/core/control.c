@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 #include "core/control.h"
 
@@ -64,7 +65,7 @@ void np_control_open(struct np_control *control, int fd, const struct np_credent
 	np_cipher_init(&control->in.cipher, credentials, !control->session->connector);
 	control->open = !ret;
 	if (ret) {
-		close(fd);
+		np_close(fd);
 		lose(control, ret);
 	}
 }
@@ -259,7 +260,7 @@ void np_control_pump(struct np_control *control)
 	} else if (!in->busy && !control->out.busy) {
 		np_timer_cancel(&control->linger);
 		np_watch_remove(&control->watch);
-		close(control->watch.fd);
+		np_close(control->watch.fd);
 		control->open = false;
 	}
 }

@@ -2,6 +2,7 @@
 #include <ifaddrs.h>
 
 #include "base/cpus.h"
+#include "base/fork.h"
 #include "core/defaults.h"
 #include "nic/ethtool.h"
 
@@ -22,11 +23,12 @@ static u32 fastest_link(void)
 	struct ifaddrs *all = NULL;
 	u32 megabits = 0;
 
-	getifaddrs(&all);
+	np_without_fork(getifaddrs(&all));
 	for (const struct ifaddrs *at = all; at; at = at->ifa_next)
 		if (at->ifa_addr && at->ifa_addr->sa_family == AF_PACKET &&
 		    (at->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING)
-			megabits = max_u64(megabits, speed_of((int)if_nametoindex(at->ifa_name)));
+			megabits = max_u64(megabits, speed_of((int)np_without_fork(
+							     if_nametoindex(at->ifa_name))));
 	freeifaddrs(all);
 	return megabits ?: UNKNOWN_MEGABITS;
 }

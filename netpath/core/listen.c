@@ -2,6 +2,7 @@
 /* Opening the listening sockets. */
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 #include "core/listener.h"
 #include "session/blob.h"
@@ -63,7 +64,7 @@ static int add_sockets(struct np_listener *listener, const union np_address *add
 static void close_sockets(struct np_listener *listener)
 {
 	while (listener->nr_sockets) {
-		close(listener->fds[--listener->nr_sockets]);
+		np_close(listener->fds[--listener->nr_sockets]);
 		listener->workers[listener->nr_sockets] = NULL;
 	}
 }

@@ -2,6 +2,7 @@
 /* Joining a peer's lanes to its session. */
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "core/peer.h"
 
 /* A peer that gives up resets its lanes, which can overtake its explanation. */
@@ -128,7 +129,7 @@ void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worke
 	if (check_path(peer, &err))
 		np_session_fail(&peer->session, &err, true);
 	if (peer->session.over) {
-		close(fd);
+		np_close(fd);
 		return;
 	}
 	slot->lane =

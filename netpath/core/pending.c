@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "core/pending.h"
 
 static int detach(struct np_pending_conn *conn)
@@ -23,7 +24,7 @@ static void finish(struct np_pending_conn *conn, bool succeeded)
 	int fd = detach(conn);
 
 	if (!succeeded)
-		close(fd);
+		np_close(fd);
 	conn->done(conn, succeeded ? fd : -1);
 	destroy(conn);
 }
@@ -40,7 +41,7 @@ void np_pending_drop_all(struct list_head *list)
 	struct np_pending_conn *conn;
 
 	while ((conn = list_pop(list, struct np_pending_conn, node))) {
-		close(detach(conn));
+		np_close(detach(conn));
 		destroy(conn);
 	}
 }
@@ -104,7 +105,7 @@ struct np_pending_conn *np_pending_new(struct np_loop *loop, struct list_head *l
 		np_work_init(&conn->work, loop, pending_step);
 	if (!conn || np_watch_add(&conn->watch, fd, &conn->work)) {
 		free(conn);
-		close(fd);
+		np_close(fd);
 		return NULL;
 	}
 	conn->done = done;

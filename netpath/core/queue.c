@@ -6,17 +6,22 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "core/peer.h"
 
-int np_queue_init(struct netpath_queue *queue, struct netpath_ctx *ctx, struct netpath_error *err)
+void np_queue_init(struct netpath_queue *queue, struct netpath_ctx *ctx)
 {
-	*queue = (struct netpath_queue){ .ctx = ctx, .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
-	if (queue->fd < 0)
-		return np_fail_errno(err, "cannot create an eventfd");
+	*queue = (struct netpath_queue){ .ctx = ctx, .fd = -1 };
 	list_init(&queue->node);
 	list_init(&queue->ready);
 	pthread_mutex_init(&queue->lock, NULL);
-	return 0;
+}
+
+int np_queue_open_fd(struct netpath_queue *queue, struct netpath_error *err)
+{
+	if (queue->fd < 0)
+		queue->fd = np_fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	return queue->fd < 0 ? np_fail_errno(err, "cannot create an eventfd") : 0;
 }
 
 /* A poster is a few instructions from its end, unless the consumer that it woke has its CPU. */
@@ -30,7 +35,8 @@ void np_queue_free(struct netpath_queue *queue)
 {
 	wait_for_posters(queue);
 	pthread_mutex_destroy(&queue->lock);
-	close(queue->fd);
+	if (queue->fd >= 0)
+		np_close(queue->fd);
 }
 
 static void wake_sleeper(struct netpath_queue *queue)
@@ -210,12 +216,15 @@ void netpath_queue_wake(struct netpath_queue *queue)
 
 int netpath_queue_fd(struct netpath_queue *queue)
 {
+	int ret;
+
 	pthread_mutex_lock(&queue->lock);
-	if (!atomic_exchange(&queue->fd_wanted, true) &&
+	ret = np_queue_open_fd(queue, NULL);
+	if (!ret && !atomic_exchange(&queue->fd_wanted, true) &&
 	    !(list_empty(&queue->ready) && llist_empty(&queue->posted)))
 		eventfd_write(queue->fd, 1);
 	pthread_mutex_unlock(&queue->lock);
-	return queue->fd;
+	return ret ?: queue->fd;
 }
 
 struct netpath_queue *netpath_ctx_queue(struct netpath_ctx *ctx)
@@ -268,12 +277,10 @@ int netpath_queue_create(struct netpath_ctx *ctx, struct netpath_queue **made,
 			 struct netpath_error *err)
 {
 	struct netpath_queue *queue = malloc(sizeof(*queue));
-	int ret = queue ? np_queue_init(queue, ctx, err) : np_fail_nomem(err);
 
-	if (ret) {
-		free(queue);
-		return ret;
-	}
+	if (!queue)
+		return np_fail_nomem(err);
+	np_queue_init(queue, ctx);
 	np_ctx_lock(ctx);
 	list_add_tail(&queue->node, &ctx->queues);
 	np_ctx_unlock(ctx);

@@ -20,7 +20,7 @@ struct np_event {
 struct netpath_queue {
 	struct netpath_ctx *ctx;
 	struct list_head node; /* on the context's list, under the transport's lock */
-	int fd;
+	int fd; /* or -1; set before @fd_wanted */
 	atomic_bool fd_wanted; /* until someone asks for it, it costs no system calls */
 
 	atomic_long users; /* the listener, peers and transfers that will yet post */
@@ -36,7 +36,9 @@ struct netpath_queue {
 	struct list_head ready; /* older than all that is @posted */
 };
 
-int np_queue_init(struct netpath_queue *queue, struct netpath_ctx *ctx, struct netpath_error *err);
+void np_queue_init(struct netpath_queue *queue, struct netpath_ctx *ctx);
+/* Under its lock, or before anybody has the queue. */
+int np_queue_open_fd(struct netpath_queue *queue, struct netpath_error *err);
 /* Free its events. Takes locks of workers. */
 void np_queue_discard(struct netpath_queue *queue);
 void np_queue_free(struct netpath_queue *queue);

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 #include "base/thread.h"
 #include "core/resolver.h"
@@ -12,7 +13,7 @@ static void resolver_put(struct np_resolver *resolver)
 	if (--resolver->references)
 		return;
 	if (resolver->watch.fd >= 0)
-		close(resolver->watch.fd);
+		np_close(resolver->watch.fd);
 	free(resolver);
 }
 
@@ -43,7 +44,7 @@ static bool is_numeric(const char *host)
 
 static int start_thread(struct np_resolver *resolver, struct np_work *work)
 {
-	int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	int fd = np_fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	int ret = fd < 0 ? np_errno() : np_watch_add(&resolver->watch, fd, work);
 	pthread_t thread;
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 #include "core/context.h"
 #include "nic/diag.h"
@@ -14,7 +15,7 @@
 static int load_file(struct np_secret *secret, const char *path, struct netpath_error *err)
 {
 	char bytes[MAX_SECRET_FILE + 1];
-	FILE *file = fopen(path, "re");
+	FILE *file = np_fopen(path);
 	size_t length;
 	int ret = 0;
 
@@ -28,7 +29,7 @@ static int load_file(struct np_secret *secret, const char *path, struct netpath_
 		ret = np_fail(err, -EFBIG,
 			      "the secret file %.300s has over %d bytes; use a shorter secret",
 			      path, MAX_SECRET_FILE);
-	fclose(file);
+	np_fclose(file);
 
 	/* Editors end a line; the same secret in a variable has no line end. */
 	while (length && (bytes[length - 1] == '\n' || bytes[length - 1] == '\r'))

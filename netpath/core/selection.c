@@ -5,6 +5,7 @@
  */
 #include <ifaddrs.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 #include "core/listener.h"
 #include "nic/agent.h"
@@ -85,7 +86,7 @@ static void add_addresses(struct np_listener *listener)
 	int node = NP_NO_NODE;
 	struct ifaddrs *all;
 
-	if (getifaddrs(&all))
+	if (np_without_fork(getifaddrs(&all)))
 		return;
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
 		union np_address address;
@@ -93,7 +94,9 @@ static void add_addresses(struct np_listener *listener)
 		if (!read_address(entry, &address) || !listens_on(listener, &address))
 			continue;
 		if (strcmp(link.name, entry->ifa_name) != 0) {
-			if (np_link_by_index(&link, (int)if_nametoindex(entry->ifa_name), NULL))
+			if (np_link_by_index(&link,
+					     (int)np_without_fork(if_nametoindex(entry->ifa_name)),
+					     NULL))
 				continue;
 			node = np_link_numa_node(&link);
 		}

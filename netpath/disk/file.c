@@ -9,6 +9,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/fork.h"
 #include "disk/file.h"
 
 /* Where the library has them, this picks the widest vectors of the CPU at hand. */
@@ -46,13 +47,13 @@ static int try_open(const char *path, enum np_file_mode mode, bool is_device)
 	else if (mode == NP_FILE_CREATE)
 		flags |= O_CREAT;
 	/* It holds what users said to a model. */
-	fd = open(path, flags, 0600);
+	fd = np_fd_own(open(path, flags, 0600));
 	if (fd < 0)
 		return np_errno();
 	if (mode == NP_FILE_READ || is_device || !flock(fd, LOCK_EX | LOCK_NB))
 		return fd;
 	ret = errno == EWOULDBLOCK ? -EBUSY : np_errno();
-	close(fd);
+	np_close(fd);
 	return ret;
 }
 
@@ -93,14 +94,14 @@ int np_file_open(struct np_file *file, const char *path, enum np_file_mode mode,
 	np_copy_printable(file->name, sizeof(file->name), name, strlen(name));
 	if (path)
 		return open_path(file, path, mode, err);
-	file->fd = memfd_create("netpath-log", MFD_CLOEXEC);
+	file->fd = np_fd_own(memfd_create("netpath-log", MFD_CLOEXEC));
 	return file->fd < 0 ? np_fail_errno(err, "cannot make a file in memory") : 0;
 }
 
 void np_file_close(struct np_file *file)
 {
 	if (file->fd >= 0)
-		close(file->fd);
+		np_close(file->fd);
 	file->fd = -1;
 }
 
@@ -127,11 +128,11 @@ bool np_file_was_removed(const struct np_file *file)
 void np_sync_parent(const char *path)
 {
 	char *copy = strdup(path);
-	int fd = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+	int fd = copy ? np_fd_own(open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) : -1;
 
 	if (fd >= 0) {
 		fsync(fd);
-		close(fd);
+		np_close(fd);
 	}
 	free(copy);
 }

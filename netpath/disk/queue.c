@@ -1,20 +1,15 @@
 // SPDX-License-Identifier: MIT
+#include "base/uring.h"
 #include "disk/queue.h"
 
 #define SQPOLL_IDLE_MS 50
 
-/* A filter can allow a ring to be made but not to be used. */
 static bool open_ring(struct io_uring *ring, u32 depth, bool sqpoll)
 {
 	struct io_uring_params params = { .flags = sqpoll ? IORING_SETUP_SQPOLL : 0,
 					  .sq_thread_idle = SQPOLL_IDLE_MS };
 
-	if (io_uring_queue_init_params(depth, ring, &params))
-		return false;
-	if (io_uring_get_events(ring) >= 0)
-		return true;
-	io_uring_queue_exit(ring);
-	return false;
+	return !np_uring_open(ring, depth, &params);
 }
 
 void np_disk_queue_init(struct np_disk_queue *queue, struct np_file *file, u32 depth,
@@ -31,7 +26,7 @@ void np_disk_queue_init(struct np_disk_queue *queue, struct np_file *file, u32 d
 void np_disk_queue_free(struct np_disk_queue *queue)
 {
 	if (queue->has_ring)
-		io_uring_queue_exit(&queue->ring);
+		np_uring_close(&queue->ring);
 }
 
 static void run_here(struct np_file *file, struct np_disk_io *io)

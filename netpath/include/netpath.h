@@ -15,7 +15,11 @@
  *
  * Threads. A context's own threads make all progress. Any thread may call any
  * function at any time, but a handle must not be used during or after the call
- * that frees it. A context does not survive fork().
+ * that frees it.
+ *
+ * Forks. A child inherits none of the library's descriptors and shared mappings, and must
+ * not use its parent's handles. It may create contexts of its own. So that its exit handlers
+ * do no harm, destroying an inherited context, store or checkpointer does nothing.
  */
 #ifndef NETPATH_H
 #define NETPATH_H
@@ -1070,7 +1074,8 @@ void netpath_queue_wake(struct netpath_queue *queue);
  * @queue: the queue, which keeps the descriptor. Poll it, but do not read it
  *
  * Context: Any thread; does not block.
- * Return: The descriptor.
+ * Return: The descriptor. The first call makes it, so for a queue other than the context's
+ * own, that can return -EMFILE.
  */
 int netpath_queue_fd(struct netpath_queue *queue);
 

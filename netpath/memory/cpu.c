@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <zlib.h>
 
+#include "base/fork.h"
 #include "memory/cpu.h"
 
 #include <linux/dma-buf.h>
@@ -82,10 +83,9 @@ void np_cpu_checksum_job(struct np_job *job)
 
 int np_cpu_alloc(struct np_buffer *buffer, struct netpath_error *err)
 {
-	void *addr = mmap(NULL, buffer->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-			  -1, 0);
+	void *addr = np_mmap(buffer->size, -1, 0);
 
-	if (addr == MAP_FAILED)
+	if (!addr)
 		return np_fail_errno(err, "cannot allocate %llu bytes of host memory",
 				     buffer->size);
 	madvise(addr, buffer->size, MADV_HUGEPAGE);

@@ -5,6 +5,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "memory/memory.h"
 
 #include <linux/magic.h>
@@ -106,17 +107,15 @@ int np_buffer_adopt(struct np_buffer *buffer, struct np_device *device, u64 addr
 int np_buffer_import(struct np_buffer *buffer, int dmabuf, struct netpath_error *err)
 {
 	struct statfs filesystem;
-	void *addr;
 
 	if (fstatfs(dmabuf, &filesystem) || filesystem.f_type != DMA_BUF_MAGIC)
 		return np_fail(err, -EBADF,
 			       "descriptor %d is not a dma-buf; export the memory first", dmabuf);
 	init_buffer(buffer, NULL, lseek(dmabuf, 0, SEEK_END));
-	buffer->dmabuf = fcntl(dmabuf, F_DUPFD_CLOEXEC, 0);
+	buffer->dmabuf = np_fd_own(fcntl(dmabuf, F_DUPFD_CLOEXEC, 0));
 	if (buffer->dmabuf < 0)
 		return np_fail_errno(err, "cannot keep dma-buf %d", dmabuf);
-	addr = mmap(NULL, buffer->size, PROT_READ | PROT_WRITE, MAP_SHARED, dmabuf, 0);
-	buffer->addr = addr == MAP_FAILED ? NULL : addr;
+	buffer->addr = np_mmap(buffer->size, dmabuf, 0);
 	buffer->needs_sync = true;
 	return 0;
 }
@@ -153,7 +152,7 @@ void np_buffer_free(struct np_buffer *buffer)
 	if (buffer->addr && !wrapped && !buffer->device_address)
 		munmap(buffer->addr, buffer->size);
 	if (buffer->dmabuf >= 0)
-		close(buffer->dmabuf);
+		np_close(buffer->dmabuf);
 	if (buffer->device && buffer->device->ops->free)
 		buffer->device->ops->free(buffer);
 }

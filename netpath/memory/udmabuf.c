@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "memory/cpu.h"
 
 #include <linux/udmabuf.h>
@@ -29,7 +30,7 @@ static int udmabuf_open(struct np_device *device, const char *argument, struct n
 
 	if (argument)
 		return np_fail(err, -EINVAL, "udmabuf memory takes no ':%.32s'", argument);
-	fd = open("/dev/udmabuf", O_RDWR | O_CLOEXEC);
+	fd = np_fd_own(open("/dev/udmabuf", O_RDWR | O_CLOEXEC));
 	if (fd < 0)
 		return np_fail(
 			err, np_errno(), "cannot open /dev/udmabuf: %s; %s", np_strerror(errno),
@@ -38,7 +39,7 @@ static int udmabuf_open(struct np_device *device, const char *argument, struct n
 				"use a kernel with CONFIG_UDMABUF, or host memory");
 	udmabuf = malloc(sizeof(*udmabuf));
 	if (!udmabuf) {
-		close(fd);
+		np_close(fd);
 		return np_fail_nomem(err);
 	}
 	udmabuf->fd = fd;
@@ -50,7 +51,7 @@ static void udmabuf_close(struct np_device *device)
 {
 	struct udmabuf *udmabuf = device->data;
 
-	close(udmabuf->fd);
+	np_close(udmabuf->fd);
 	free(udmabuf);
 }
 
@@ -66,10 +67,10 @@ static int export_memfd(struct np_buffer *buffer, int memfd, u64 size)
 	if (ftruncate(memfd, (off_t)size) || fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK))
 		return np_errno();
 	/* Mapping first reserves huge pages, or fails cleanly if there are too few. */
-	addr = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
-	if (addr == MAP_FAILED)
+	addr = np_mmap(size, memfd, 0);
+	if (!addr)
 		return np_errno();
-	buffer->dmabuf = ioctl(udmabuf->fd, UDMABUF_CREATE, &create);
+	buffer->dmabuf = np_fd_own(ioctl(udmabuf->fd, UDMABUF_CREATE, &create));
 	if (buffer->dmabuf < 0) {
 		ret = np_errno();
 		munmap(addr, size);
@@ -82,13 +83,13 @@ static int export_memfd(struct np_buffer *buffer, int memfd, u64 size)
 
 static int alloc_pages(struct np_buffer *buffer, u64 page_size, unsigned int flags)
 {
-	int memfd = memfd_create("netpath", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
+	int memfd = np_fd_own(memfd_create("netpath", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags));
 	int ret;
 
 	if (memfd < 0)
 		return np_errno();
 	ret = export_memfd(buffer, memfd, round_up_u64(buffer->size, page_size));
-	close(memfd);
+	np_close(memfd);
 	buffer->dma_align = page_size;
 	return ret;
 }

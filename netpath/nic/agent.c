@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "nic/agent.h"
 
 /* An answer can take a restart of the NIC. */
@@ -54,15 +55,20 @@ int np_agent_receive(int fd, void *message, size_t size, int *passed)
 			      .msg_iovlen = 1,
 			      .msg_control = &rights,
 			      .msg_controllen = CMSG_LEN(sizeof(int)) };
-	ssize_t length = recvmsg(fd, &msg, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-	int ret = length < 0 ? np_errno() : check_message(&msg, length);
+	ssize_t length;
+	int ret;
 
+	np_fork_block();
+	length = recvmsg(fd, &msg, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	ret = length < 0 ? np_errno() : check_message(&msg, length);
 	*passed = -1;
 	if (rights.header.cmsg_type == SCM_RIGHTS &&
 	    rights.header.cmsg_len == CMSG_LEN(sizeof(int)))
 		memcpy(passed, CMSG_DATA(&rights.header), sizeof(int));
+	np_fd_add(*passed);
+	np_fork_unblock();
 	if (ret && *passed >= 0) {
-		close(*passed);
+		np_close(*passed);
 		*passed = -1;
 	}
 	return ret;
@@ -132,7 +138,7 @@ static int take_reply(struct np_agent *agent, struct np_agent_reply *reply, int 
 	if (got && !reply->code)
 		*got = passed;
 	else if (passed >= 0)
-		close(passed);
+		np_close(passed);
 	if (!reply->code)
 		return 0;
 	np_copy_printable(text, sizeof(text), reply->message,
@@ -171,20 +177,18 @@ int np_agent_connect(struct np_agent *agent, const char *path, struct netpath_er
 	if (!path)
 		return np_fail(err, NP_AGENT_ABSENT, "NETPATH_AGENT is off");
 	agent->loss.code = 0;
-	agent->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	agent->fd = np_fd_own(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
 	if (agent->fd < 0)
 		return np_fail_errno(err, "cannot open a socket");
 	ret = reach(agent->fd, path, err) ?: take_reply(agent, &welcome, NULL, err);
 	if (ret)
-		close(agent->fd);
+		np_close(agent->fd);
 	return ret;
 }
 
 void np_agent_disconnect(struct np_agent *agent)
 {
-	/* A child that was forked meanwhile has the descriptor too. */
-	shutdown(agent->fd, SHUT_RDWR);
-	close(agent->fd);
+	np_close(agent->fd);
 }
 
 bool np_agent_is_lost(struct np_agent *agent)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "nic/control_agent.h"
 
 #define REQUEST(name, ...) ((struct np_agent_request){ .op = NP_AGENT_##name, __VA_ARGS__ })
@@ -156,7 +157,7 @@ static int open_nic(struct agent_control *remote, const struct np_link *link, bo
 	remote->grants = np_grants_map(grants);
 	if (!remote->grants)
 		ret = np_fail_errno(err, "cannot map the grants that the agent passed");
-	close(grants);
+	np_close(grants);
 	return ret;
 }
 

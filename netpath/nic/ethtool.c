@@ -2,6 +2,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/kernel_abi.h"
 #include "nic/ethtool.h"
 #include "nic/netlink.h"
@@ -30,13 +31,13 @@ struct features_set {
 int np_ethtool_open(struct np_ethtool *nic, const struct np_link *link, struct netpath_error *err)
 {
 	nic->link = *link;
-	nic->fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	nic->fd = np_fd_own(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 	return nic->fd < 0 ? np_fail_errno(err, "cannot open a socket") : 0;
 }
 
 void np_ethtool_close(struct np_ethtool *nic)
 {
-	close(nic->fd);
+	np_close(nic->fd);
 }
 
 /* These ioctls go by name, and names can change hands. */

@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "nic/journal.h"
 
 #define JOURNAL_VERSION 1
@@ -41,8 +42,8 @@ int np_journal_open(struct np_journal *journal, const struct np_ethtool *nic,
 		return np_fail(err, ret, "cannot identify the network namespace: %s",
 			       np_strerror(ret));
 	mkdir(NP_JOURNAL_DIR, 0755);
-	journal->lock_fd = open(with_suffix(path, journal->path, "lock"),
-				O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+	journal->lock_fd = np_fd_own(open(with_suffix(path, journal->path, "lock"),
+					  O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
 	if (journal->lock_fd < 0) {
 		ret = np_errno();
 		return np_fail(
@@ -56,7 +57,7 @@ int np_journal_open(struct np_journal *journal, const struct np_ethtool *nic,
 
 void np_journal_close(struct np_journal *journal)
 {
-	close(journal->lock_fd);
+	np_close(journal->lock_fd);
 	free(journal->rules);
 }
 
@@ -109,11 +110,11 @@ int np_journal_peek(struct np_journal *journal, const char *base)
 	char path[PATH_SIZE];
 	int fd, ret;
 
-	fd = open(with_suffix(path, base, "journal"), O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+	fd = np_fd_own(open(with_suffix(path, base, "journal"), O_RDONLY | O_CLOEXEC | O_NOFOLLOW));
 	if (fd < 0)
 		return np_errno();
 	ret = read_journal(journal, fd);
-	close(fd);
+	np_close(fd);
 	return ret;
 }
 
@@ -124,11 +125,11 @@ static void read_setup(struct np_journal *journal)
 	ssize_t count = 0;
 	int fd;
 
-	fd = open(with_suffix(path, journal->path, NP_MARK_SET_UP),
-		  O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+	fd = np_fd_own(open(with_suffix(path, journal->path, NP_MARK_SET_UP),
+			    O_RDONLY | O_CLOEXEC | O_NOFOLLOW));
 	if (fd >= 0) {
 		count = read(fd, bytes, sizeof(bytes));
-		close(fd);
+		np_close(fd);
 	}
 	for (ssize_t queue = 0; queue < NP_MAX_QUEUES; queue++)
 		journal->reserved[queue] = queue < count && bytes[queue];
@@ -172,15 +173,15 @@ static int replace_file(struct np_journal *journal, const char *suffix, const st
 	int fd, ret = 0;
 
 	with_suffix(path, journal->path, suffix);
-	fd = open(with_suffix(draft, journal->path, "new"),
-		  O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600);
+	fd = np_fd_own(open(with_suffix(draft, journal->path, "new"),
+			    O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600));
 	if (fd < 0)
 		return np_fail_errno(err, "cannot write %s", draft);
 	errno = ENOSPC; /* the reason for a short write */
 	if (writev(fd, parts, 2) != (ssize_t)(parts[0].iov_len + parts[1].iov_len) ||
 	    rename(draft, path))
 		ret = np_fail_errno(err, "cannot write %s", path);
-	close(fd);
+	np_close(fd);
 	return ret;
 }
 

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/fork.h"
 #include "base/kernel_abi.h"
 #include "base/socket.h"
 #include "nic/link.h"
@@ -52,7 +53,7 @@ int np_link_by_index(struct np_link *link, int ifindex, struct netpath_error *er
 
 int np_link_by_name(struct np_link *link, const char *name, struct netpath_error *err)
 {
-	int ifindex = (int)if_nametoindex(name);
+	int ifindex = (int)np_without_fork(if_nametoindex(name));
 
 	if (!ifindex)
 		return np_fail(err, -ENODEV, "there is no interface '%.64s'; 'ip link' lists them",

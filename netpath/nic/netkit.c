@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "base/fork.h"
 #include "base/kernel_abi.h"
 #include "base/netns.h"
 #include "nic/netkit.h"
@@ -101,7 +102,7 @@ int np_netkit_create(struct np_netkit *pair, const char *outer_name, int netns,
 	if (ret)
 		return explain_create(&nl, ret, inner_name, err);
 
-	*pair = (struct np_netkit){ .outer = (int)if_nametoindex(outer_name) };
+	*pair = (struct np_netkit){ .outer = (int)np_without_fork(if_nametoindex(outer_name)) };
 	memcpy(pair->inner.name, inner_name, strnlen(inner_name, IF_NAMESIZE - 1));
 	ret = np_netns_run(netns, find_inner, pair, err);
 	if (ret)

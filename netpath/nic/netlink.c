@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <linux/genetlink.h>
 
+#include "base/fork.h"
 #include "nic/netlink.h"
 
 #define REPLY_SIZE 32768
@@ -145,7 +146,11 @@ static int open_socket(struct np_netlink *nl, int bus, const char *name)
 	int on = 1, ret = 0;
 
 	*nl = (struct np_netlink){ .family = GENL_ID_CTRL };
+	np_fork_block();
 	nl->socket = mnl_socket_open2(bus, SOCK_CLOEXEC);
+	if (nl->socket)
+		np_fd_add(mnl_socket_get_fd(nl->socket));
+	np_fork_unblock();
 	if (!nl->socket)
 		return np_errno();
 	if (mnl_socket_bind(nl->socket, 0, MNL_SOCKET_AUTOPID) ||
@@ -174,7 +179,11 @@ int np_netlink_open_bus(struct np_netlink *nl, int bus)
 
 void np_netlink_close(struct np_netlink *nl)
 {
-	if (nl->socket)
-		mnl_socket_close(nl->socket);
+	if (!nl->socket)
+		return;
+	np_fork_block();
+	np_fd_remove(mnl_socket_get_fd(nl->socket));
+	mnl_socket_close(nl->socket);
+	np_fork_unblock();
 	nl->socket = NULL;
 }

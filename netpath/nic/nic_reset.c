@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/thread.h"
 #include "nic/nic_reset.h"
 #include "nic/nic_settings.h"
@@ -76,7 +77,7 @@ int np_reset_watch_start(struct np_nic *nic, struct netpath_error *err)
 	ret = np_journal_open(&watch->nic.journal, &nic->ethtool, err);
 	if (ret)
 		goto err_free;
-	watch->stop = eventfd(0, EFD_CLOEXEC);
+	watch->stop = np_fd_own(eventfd(0, EFD_CLOEXEC));
 	ret = watch->stop < 0 ? np_errno() : subscribe(&watch->events);
 	if (ret) {
 		np_error_set(err, ret, "cannot watch %s: %s", nic->ethtool.link.name,
@@ -92,7 +93,7 @@ int np_reset_watch_start(struct np_nic *nic, struct netpath_error *err)
 err_close:
 	np_netlink_close(&watch->events);
 	if (watch->stop >= 0)
-		close(watch->stop);
+		np_close(watch->stop);
 	np_journal_close(&watch->nic.journal);
 err_free:
 	free(watch);
@@ -108,7 +109,7 @@ void np_reset_watch_stop(struct np_nic *nic)
 	eventfd_write(watch->stop, 1);
 	pthread_join(watch->thread, NULL);
 	np_netlink_close(&watch->events);
-	close(watch->stop);
+	np_close(watch->stop);
 	np_journal_close(&watch->nic.journal);
 	free(watch);
 	nic->watch = NULL;

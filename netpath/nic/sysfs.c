@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "nic/ethtool.h"
 #include "nic/sysfs.h"
 
@@ -16,7 +17,7 @@ static int open_file(const char *directory, const char *name, int flags)
 		return -ENOENT;
 	if (snprintf(path, sizeof(path), "%s/%s", directory, name) >= (int)sizeof(path))
 		return -ENAMETOOLONG;
-	fd = open(path, flags | O_CLOEXEC);
+	fd = np_fd_own(open(path, flags | O_CLOEXEC));
 	return fd < 0 ? np_errno() : fd;
 }
 
@@ -28,7 +29,7 @@ int np_sysfs_read(const char *directory, const char *name, char text[NP_SYSFS_TE
 	if (fd < 0)
 		return fd;
 	ret = read(fd, text, NP_SYSFS_TEXT - 1) < 0 ? np_errno() : 0;
-	close(fd);
+	np_close(fd);
 	text[strcspn(text, "\n")] = '\0';
 	return ret;
 }
@@ -50,7 +51,7 @@ int np_sysfs_write(const char *directory, const char *name, const char *text)
 	if (fd < 0)
 		return fd;
 	ret = write(fd, text, strlen(text)) < 0 ? np_errno() : 0;
-	close(fd);
+	np_close(fd);
 	return ret;
 }
 

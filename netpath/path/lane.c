@@ -2,6 +2,7 @@
 /* The life of a lane. */
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/numa.h"
 #include "base/socket.h"
 #include "path/lane.h"
@@ -22,7 +23,7 @@ static void lane_detach(struct np_call *call)
 	struct np_transport *transport = lane->transport;
 
 	/* Closing comes first, so that the pool has its pages back before it has the share. */
-	close(lane->fd);
+	np_close(lane->fd);
 	if (lane->path && lane->path->detach)
 		lane->path->detach(lane);
 
@@ -183,7 +184,7 @@ struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *
 	struct np_lane *lane = calloc(1, sizeof(*lane));
 
 	if (!lane) {
-		close(fd);
+		np_close(fd);
 		return NULL;
 	}
 	lane->transport = transport;

@@ -93,9 +93,8 @@ static void *run_acceptor(void *data)
 		reap(server, false);
 		server->nr_turned_away -= event->type == NETPATH_EVENT_PEER_LOST;
 		if (event->type == NETPATH_EVENT_PEER_ACCEPTED && !admit(server, event->peer))
-			netpath_ctx_log(
-				server->ctx, NETPATH_LOG_WARNING,
-				"turned a client away for lack of memory, threads or descriptors");
+			netpath_ctx_log(server->ctx, NETPATH_LOG_WARNING,
+					"turned a client away for lack of memory or threads");
 		netpath_event_free(event);
 	}
 	return NULL;

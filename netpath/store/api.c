@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The public calls on a store of either kind. */
+#include "base/fork.h"
 #include "base/thread.h"
 #include "store/store.h"
 
@@ -231,6 +232,6 @@ int netpath_store_serve(struct netpath_store *store, const char *address, struct
 
 void netpath_store_close(struct netpath_store *store)
 {
-	if (store)
+	if (store && store->generation == np_fork_generation())
 		store->ops->close(store);
 }

@@ -4,6 +4,7 @@
  * batches without waiting for the answers to those before.
  */
 #include "base/address.h"
+#include "base/fork.h"
 #include "rpc/window.h"
 #include "store/object_pool.h"
 #include "store/store.h"
@@ -440,7 +441,8 @@ int netpath_store_connect(struct netpath_ctx *ctx, const char *address,
 	client = malloc(sizeof(*client) + strlen(address) + 1);
 	if (!client)
 		return np_fail_nomem(err);
-	*client = (struct client){ { &client_ops, ctx }, NP_OBJECT_POOL_INIT };
+	*client =
+		(struct client){ { &client_ops, ctx, np_fork_generation() }, NP_OBJECT_POOL_INIT };
 	memcpy(client->address, address, strlen(address) + 1);
 	*store = &client->store;
 	return 0;

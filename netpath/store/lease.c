@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/codec.h"
+#include "base/fork.h"
 #include "base/thread.h"
 #include "store/lease.h"
 
@@ -25,14 +26,14 @@ static u64 now_ms(void)
 
 static u64 hash_file(const char *path, u64 seed, u64 if_missing)
 {
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	int fd = np_fd_own(open(path, O_RDONLY | O_CLOEXEC));
 	char text[64];
 	ssize_t got;
 
 	if (fd < 0)
 		return if_missing;
 	got = read(fd, text, sizeof(text));
-	close(fd);
+	np_close(fd);
 	return got > 0 ? np_checksum(text, got, seed) : if_missing;
 }
 
@@ -169,7 +170,7 @@ static void stop_beating(struct np_lease *lease)
 {
 	eventfd_write(lease->stop, 1);
 	pthread_join(lease->thread, NULL);
-	close(lease->stop);
+	np_close(lease->stop);
 }
 
 int np_lease_take(struct np_lease *lease, struct np_disk_log *log, u64 data_start,
@@ -184,12 +185,12 @@ int np_lease_take(struct np_lease *lease, struct np_disk_log *log, u64 data_star
 			       "%s has another writer, which has just opened it; stop that first",
 			       lease->device->name);
 	lease->pulse_at = np_pulse_at(data_start);
-	lease->stop = eventfd(0, EFD_CLOEXEC);
+	lease->stop = np_fd_own(eventfd(0, EFD_CLOEXEC));
 	if (lease->stop < 0)
 		return np_fail_errno(err, "cannot make an eventfd");
 	ret = np_thread_start(&lease->thread, lease_beat, lease, err);
 	if (ret) {
-		close(lease->stop);
+		np_close(lease->stop);
 		return ret;
 	}
 	ret = commit_holder(log, &lease->self, err);

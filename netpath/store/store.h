@@ -9,6 +9,7 @@
 #include <netpath_device.h>
 #include <netpath_store.h>
 
+#include "base/fork.h"
 #include "base/sized.h"
 #include "rpc/request.h"
 
@@ -69,6 +70,7 @@ struct np_store_ops {
 struct netpath_store {
 	const struct np_store_ops *ops;
 	struct netpath_ctx *ctx;
+	unsigned int generation; /* np_fork_generation() of its process */
 };
 
 extern const struct np_service np_store_service;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The life of a volume, and its side of the public calls. */
+#include "base/fork.h"
 #include "store/volume.h"
 
 #define DEFAULT_DEPTH 32
@@ -175,7 +176,7 @@ static int try_open(struct netpath_ctx *ctx, const char *path,
 
 	if (!volume)
 		return np_fail_nomem(err);
-	*volume = (struct np_volume){ .store = { &volume_ops, ctx },
+	*volume = (struct np_volume){ .store = { &volume_ops, ctx, np_fork_generation() },
 				      .opts = *opts,
 				      .files = { { .fd = -1 }, { .fd = -1 } },
 				      .write_lock = PTHREAD_MUTEX_INITIALIZER,

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The linters. kmod/build.mk has those for the kernel.
 
-LINT_PACKAGES := clang-format clang-tidy shellcheck python3-dev python3-venv libibverbs-dev librdmacm-dev
+LINT_PACKAGES := perl clang-format clang-tidy shellcheck python3-dev python3-venv libibverbs-dev librdmacm-dev
 PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2 numpy==2.4.6
 VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 
@@ -10,11 +10,11 @@ USER_C := $(call sources,netpath examples selftests,*.c)
 USER_H := $(call sources,bpf netpath examples selftests,*.h)
 SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci netpath/packaging selftests examples ynl)
 
-.PHONY: lint lint-deps lint-format lint-layers lint-tidy lint-shell lint-python lint-docs format
+.PHONY: lint lint-deps lint-format lint-layers lint-descriptors lint-tidy lint-shell lint-python lint-docs format
 
 lint: lint-deps
-	@$(MAKE) -k -j$(JOBS) -Otarget lint-format lint-layers lint-shell lint-python lint-docs \
-		lint-kernel lint-tidy lint-abi
+	@$(MAKE) -k -j$(JOBS) -Otarget lint-format lint-layers lint-descriptors lint-shell lint-python \
+		lint-docs lint-kernel lint-tidy lint-abi
 	@echo "lint: no findings"
 
 lint-deps: test-deps abi-deps
@@ -28,6 +28,9 @@ lint-format:
 
 lint-layers:
 	$(call show,LINT,layers)selftests/lint/layers netpath
+
+lint-descriptors:
+	$(call show,LINT,descriptors)selftests/lint/descriptors $(LIB_SOURCES)
 
 lint-tidy: $(patsubst %,build/tidy/%.stamp,$(USER_C))
 

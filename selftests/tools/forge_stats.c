@@ -7,7 +7,7 @@
  *   forge_stats noise         everything but the version and the pid is random
  *   forge_stats newer         it has another version
  *   forge_stats unsealed      it could shrink under its reader
- *   forge_stats forked        a child has it too
+ *   forge_stats forked        a child has it too, as after a raw clone()
  *   forge_stats full          it has one lane too many
  */
 #include <err.h>
@@ -81,7 +81,7 @@ int main(int argc, char **argv)
 		unseal();
 	for (u32 i = 1; !strcmp(mode, "full") && i <= NP_STATS_FLOWS; i++)
 		add_flow(cookie + i);
-	if (!strcmp(mode, "forked") && !fork())
+	if (!strcmp(mode, "forked") && !_Fork())
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 	else
 		fputs("ready\n", stderr);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "memory/cuda/gpu.h"
 
 /* The smallest page in which a GPU shows its memory in BAR1. */
@@ -34,10 +35,14 @@ static int check_bar1(struct np_gpu *gpu, u64 size, struct netpath_error *err)
 static int get_dmabuf(struct np_gpu *gpu, struct np_buffer *buffer, struct netpath_error *err)
 {
 	int fd = -1;
-	u32 result =
-		gpu->cuda.cuMemGetHandleForAddressRange(&fd, buffer->device_address, buffer->size,
-							NP_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+	u32 result;
 
+	np_fork_block();
+	result = gpu->cuda.cuMemGetHandleForAddressRange(&fd, buffer->device_address, buffer->size,
+							 NP_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+	if (!result)
+		np_fd_add(fd);
+	np_fork_unblock();
 	if (result)
 		return np_fail(
 			err, np_cuda_errno(result),

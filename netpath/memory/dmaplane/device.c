@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "memory/cpu.h"
 #include "memory/dmaplane/engine.h"
 
@@ -74,15 +75,14 @@ static int dmaplane_alloc(struct np_buffer *buffer, enum np_purpose purpose,
 
 	if (purpose != NP_FOR_STAGING) {
 		export.handle = create.handle;
-		buffer->dmabuf = ioctl(plane->fd, DMAPLANE_IOC_BUF_EXPORT, &export);
+		buffer->dmabuf = np_fd_own(ioctl(plane->fd, DMAPLANE_IOC_BUF_EXPORT, &export));
 		if (buffer->dmabuf < 0)
 			return np_fail_errno(err, "cannot export a dmaplane buffer");
 	}
 	if (create.flags & DMAPLANE_BUF_NO_CPU_MAP)
 		return 0;
-	addr = mmap(NULL, create.size, PROT_READ | PROT_WRITE, MAP_SHARED, plane->fd,
-		    (off_t)create.mmap_offset);
-	if (addr == MAP_FAILED)
+	addr = np_mmap(create.size, plane->fd, (off_t)create.mmap_offset);
+	if (!addr)
 		return np_fail_errno(err, "cannot map a dmaplane buffer");
 	buffer->addr = addr;
 	buffer->direct = create.memory == DMAPLANE_MEM_HOST;
@@ -224,7 +224,7 @@ static int open_device(struct np_device *device, const struct dmaplane_buf_creat
 	if (!plane)
 		return np_fail_nomem(err);
 	plane->recipe = *recipe;
-	plane->fd = open(DEVICE_PATH, O_RDWR | O_CLOEXEC);
+	plane->fd = np_fd_own(open(DEVICE_PATH, O_RDWR | O_CLOEXEC));
 	if (plane->fd < 0) {
 		ret = np_fail(err, np_errno(), "cannot open " DEVICE_PATH ": %s; %s",
 			      np_strerror(errno),
@@ -244,7 +244,7 @@ static int open_device(struct np_device *device, const struct dmaplane_buf_creat
 	return 0;
 
 err_close:
-	close(plane->fd);
+	np_close(plane->fd);
 err_free:
 	free(plane);
 	return ret;
@@ -276,7 +276,7 @@ static void dmaplane_close(struct np_device *device)
 	np_engine_free(&plane->engine);
 	np_buffer_free(&plane->scratch);
 	pthread_mutex_destroy(&plane->scratch_lock);
-	close(plane->fd);
+	np_close(plane->fd);
 	free(plane);
 }
 

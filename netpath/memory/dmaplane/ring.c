@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "memory/dmaplane/ring.h"
 
 int np_ring_open(struct np_ring *ring, int device, const struct dmaplane_channel_create *wanted)
@@ -12,13 +13,13 @@ int np_ring_open(struct np_ring *ring, int device, const struct dmaplane_channel
 	int ret;
 
 	*ring = (struct np_ring){ .layout = *wanted };
-	ring->fd = ioctl(device, DMAPLANE_IOC_CHANNEL_CREATE, &ring->layout);
+	ring->fd = np_fd_own(ioctl(device, DMAPLANE_IOC_CHANNEL_CREATE, &ring->layout));
 	if (ring->fd < 0)
 		return np_errno();
-	map = mmap(NULL, ring->layout.map_size, PROT_READ | PROT_WRITE, MAP_SHARED, ring->fd, 0);
-	if (map == MAP_FAILED) {
+	map = np_mmap(ring->layout.map_size, ring->fd, 0);
+	if (!map) {
 		ret = np_errno();
-		close(ring->fd);
+		np_close(ring->fd);
 		return ret;
 	}
 	ring->positions = (struct dmaplane_rings *)map;
@@ -30,7 +31,7 @@ int np_ring_open(struct np_ring *ring, int device, const struct dmaplane_channel
 void np_ring_close(struct np_ring *ring)
 {
 	munmap(ring->positions, ring->layout.map_size);
-	close(ring->fd);
+	np_close(ring->fd);
 }
 
 u32 np_ring_room(const struct np_ring *ring)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "nic/bpf/forwarder.h"
 #include "nic/bpf/loader.h"
 
@@ -27,6 +28,7 @@ static int load(void *data)
 {
 	const struct plan *plan = data;
 	struct forward_bpf *bpf = forward_bpf__open();
+	int ret;
 
 	if (!bpf)
 		return np_errno();
@@ -44,15 +46,19 @@ static int load(void *data)
 			memcpy(bpf->rodata->ipv6, &address->v6.sin6_addr, sizeof(struct in6_addr));
 		}
 	}
-	return forward_bpf__load(bpf);
+	ret = forward_bpf__load(bpf);
+	if (!ret)
+		np_bpf_own(bpf->skeleton);
+	return ret;
 }
 
 static int attach(struct np_forwarder *forwarder, int nic, int pair, struct netpath_error *err)
 {
 	struct forward_bpf *bpf = forwarder->bpf;
 
-	forwarder->outward = bpf_link_create(bpf_program__fd(bpf->progs.np_forward_out), pair,
-					     (enum bpf_attach_type)NP_BPF_NETKIT_PEER, NULL);
+	forwarder->outward =
+		np_fd_own(bpf_link_create(bpf_program__fd(bpf->progs.np_forward_out), pair,
+					  (enum bpf_attach_type)NP_BPF_NETKIT_PEER, NULL));
 	if (forwarder->outward < 0)
 		return np_fail(err, forwarder->outward,
 			       "cannot attach a program to a netkit pair: %s",
@@ -86,9 +92,9 @@ void np_forwarder_close(struct np_forwarder *forwarder)
 	if (!forwarder)
 		return;
 	if (forwarder->inward >= 0)
-		close(forwarder->inward);
+		np_close(forwarder->inward);
 	if (forwarder->outward >= 0)
-		close(forwarder->outward);
-	forward_bpf__destroy(forwarder->bpf);
+		np_close(forwarder->outward);
+	np_bpf_destroy(forward, forwarder->bpf);
 	free(forwarder);
 }

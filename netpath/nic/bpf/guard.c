@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "nic/bpf/guard.h"
 #include "nic/bpf/loader.h"
 #include "nic/bpf/sequence.h"
@@ -24,7 +25,10 @@ static int load(void *data)
 	struct np_guard *guard = data;
 
 	guard->bpf = guard_bpf__open_and_load();
-	return guard->bpf ? 0 : np_errno();
+	if (!guard->bpf)
+		return np_errno();
+	np_bpf_own(guard->bpf->skeleton);
+	return 0;
 }
 
 int np_guard_open(struct np_guard **opened, int ifindex, struct netpath_error *err)
@@ -52,7 +56,7 @@ int np_guard_open(struct np_guard **opened, int ifindex, struct netpath_error *e
 err_close_sequence:
 	np_sequence_close(guard->sequence);
 err_destroy:
-	guard_bpf__destroy(guard->bpf);
+	np_bpf_destroy(guard, guard->bpf);
 err_free:
 	free(guard);
 	return ret;
@@ -62,11 +66,9 @@ void np_guard_close(struct np_guard *guard)
 {
 	if (!guard)
 		return;
-	/* A child that was forked meanwhile has the descriptor too. */
-	bpf_link_detach(guard->link);
-	close(guard->link);
+	np_close(guard->link);
 	np_sequence_close(guard->sequence);
-	guard_bpf__destroy(guard->bpf);
+	np_bpf_destroy(guard, guard->bpf);
 	free(guard);
 }
 
@@ -141,9 +143,7 @@ int np_guard_grants_fd(const struct np_guard *guard)
 
 struct np_guard_grant *np_grants_map(int fd)
 {
-	void *grants = mmap(NULL, GRANTS_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-	return grants == MAP_FAILED ? NULL : grants;
+	return np_mmap(GRANTS_BYTES, fd, 0);
 }
 
 void np_grants_unmap(struct np_guard_grant *grants)

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/capability.h"
+#include "base/fork.h"
 #include "nic/bpf/loader.h"
 
 /* From Linux 6.6. */
@@ -56,13 +58,13 @@ int np_bpf_check_networking(struct netpath_error *err)
 			err, -EPERM,
 			"BPF needs CAP_BPF and CAP_NET_ADMIN; grant them, or run 'netpath agent'");
 	/* Capabilities in a user namespace do not count, and seccomp may forbid the call. */
-	map = bpf_map_create(BPF_MAP_TYPE_QUEUE, NULL, 0, sizeof(u32), 1, NULL);
+	map = np_fd_own(bpf_map_create(BPF_MAP_TYPE_QUEUE, NULL, 0, sizeof(u32), 1, NULL));
 	if (map < 0)
 		return np_fail(
 			err, map,
 			"the kernel refuses bpf(): %s; allow it for this container, or run 'netpath agent' on the host",
 			np_strerror(map));
-	close(map);
+	np_close(map);
 	return 0;
 }
 
@@ -104,6 +106,7 @@ int np_bpf_load(int (*load)(void *data), void *data, const char *what, struct ne
 	struct netpath_error warning = {};
 	int ret;
 
+	np_fork_block();
 	pthread_mutex_lock(&print_lock);
 	first_warning = &warning;
 	their_print = libbpf_set_print(keep_warning);
@@ -111,6 +114,7 @@ int np_bpf_load(int (*load)(void *data), void *data, const char *what, struct ne
 	libbpf_set_print(their_print);
 	first_warning = NULL;
 	pthread_mutex_unlock(&print_lock);
+	np_fork_unblock();
 
 	/* That is how the verifier says no. */
 	if (ret == -EACCES)
@@ -123,12 +127,42 @@ int np_bpf_load(int (*load)(void *data), void *data, const char *what, struct ne
 	return ret;
 }
 
+static void for_each_fd(const struct bpf_object_skeleton *skeleton, void (*fn)(int fd))
+{
+	struct bpf_program *program;
+	struct bpf_map *map;
+
+	fn(bpf_object__btf_fd(*skeleton->obj));
+	bpf_object__for_each_map(map, *skeleton->obj)
+		fn(bpf_map__fd(map));
+	bpf_object__for_each_program(program, *skeleton->obj)
+		fn(bpf_program__fd(program));
+	for (int i = 0; i < skeleton->prog_cnt; i++)
+		if (*skeleton->progs[i].link)
+			fn(bpf_link__fd(*skeleton->progs[i].link));
+}
+
+void np_bpf_own(const struct bpf_object_skeleton *skeleton)
+{
+	for_each_fd(skeleton, np_fd_add);
+	/* Global variables are maps of one entry. */
+	for (int i = 0; i < skeleton->map_cnt; i++)
+		if (skeleton->maps[i].mmaped && *skeleton->maps[i].mmaped)
+			madvise(*skeleton->maps[i].mmaped,
+				bpf_map__value_size(*skeleton->maps[i].map), MADV_DONTFORK);
+}
+
+void np_bpf_disown(const struct bpf_object_skeleton *skeleton)
+{
+	for_each_fd(skeleton, np_fd_remove);
+}
+
 int np_bpf_attach_ingress(const struct bpf_program *program, int ifindex, bool first,
 			  struct netpath_error *err)
 {
 	LIBBPF_OPTS(bpf_link_create_opts, opts, .flags = first ? NP_BPF_F_BEFORE : 0);
-	int link = bpf_link_create(bpf_program__fd(program), ifindex,
-				   (enum bpf_attach_type)NP_BPF_TCX_INGRESS, &opts);
+	int link = np_fd_own(bpf_link_create(bpf_program__fd(program), ifindex,
+					     (enum bpf_attach_type)NP_BPF_TCX_INGRESS, &opts));
 
 	if (link < 0)
 		return np_fail(err, link,

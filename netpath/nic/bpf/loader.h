@@ -7,6 +7,7 @@
 #include <bpf/libbpf.h>
 
 #include "base/error.h"
+#include "base/fork.h"
 
 /* How much the library loads: NETPATH_BPF is "off", "guard" or, the default, "all". */
 enum np_bpf_level {
@@ -25,9 +26,24 @@ int np_bpf_check_tracing(struct netpath_error *err);
 
 /*
  * Call @load, which returns a negative errno on failure, while libbpf's messages
- * go into @err instead of to stderr. @what completes "cannot load ...".
+ * go into @err instead of to stderr. @what completes "cannot load ...". Forks are
+ * blocked meanwhile, and @load ends with np_bpf_own().
  */
 int np_bpf_load(int (*load)(void *data), void *data, const char *what, struct netpath_error *err);
+
+/* Keep the descriptors and mappings of a loaded @skeleton from forked children. */
+void np_bpf_own(const struct bpf_object_skeleton *skeleton);
+void np_bpf_disown(const struct bpf_object_skeleton *skeleton);
+
+/* Destroy @bpf, a struct NAME_bpf or NULL. */
+#define np_bpf_destroy(name, bpf)                       \
+	do {                                            \
+		np_fork_block();                        \
+		if (bpf)                                \
+			np_bpf_disown((bpf)->skeleton); \
+		name##_bpf__destroy(bpf);               \
+		np_fork_unblock();                      \
+	} while (0)
 
 /* Returns a link that runs @program at the ingress of a NIC, @first or else last. */
 int np_bpf_attach_ingress(const struct bpf_program *program, int ifindex, bool first,

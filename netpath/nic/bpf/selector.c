@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 #include "nic/bpf/loader.h"
 #include "nic/bpf/selector.h"
@@ -14,7 +15,10 @@ static int load(void *data)
 	struct select_bpf **bpf = data;
 
 	*bpf = select_bpf__open_and_load();
-	return *bpf ? 0 : np_errno();
+	if (!*bpf)
+		return np_errno();
+	np_bpf_own((*bpf)->skeleton);
+	return 0;
 }
 
 static int add_group(struct select_bpf *bpf, u32 group, const int *sockets, u32 nr_workers)
@@ -47,7 +51,8 @@ static int add_groups(struct np_selector *selector, struct select_bpf *bpf, cons
 			return np_fail(err, ret, "cannot attach the socket selector: %s",
 				       np_strerror(ret));
 	}
-	selector->selection = fcntl(bpf_map__fd(bpf->maps.np_selection), F_DUPFD_CLOEXEC, 0);
+	selector->selection =
+		np_fd_own(fcntl(bpf_map__fd(bpf->maps.np_selection), F_DUPFD_CLOEXEC, 0));
 	return selector->selection < 0 ? np_fail_errno(err, "cannot keep the selector's map") : 0;
 }
 
@@ -66,7 +71,7 @@ int np_selector_attach(struct np_selector *selector, const int *sockets, u32 nr_
 	if (ret)
 		return ret;
 	ret = add_groups(selector, bpf, sockets, nr_groups, nr_workers, err);
-	select_bpf__destroy(bpf);
+	np_bpf_destroy(select, bpf);
 	if (ret)
 		np_selector_close(selector);
 	return ret;
@@ -75,18 +80,15 @@ int np_selector_attach(struct np_selector *selector, const int *sockets, u32 nr_
 void np_selector_close(struct np_selector *selector)
 {
 	while (selector->nr_seals)
-		close(selector->seals[--selector->nr_seals]);
+		np_close(selector->seals[--selector->nr_seals]);
 	if (selector->selection >= 0)
-		close(selector->selection);
+		np_close(selector->selection);
 	selector->selection = -1;
 }
 
 struct np_selection *np_selection_map(int fd)
 {
-	void *selection =
-		mmap(NULL, sizeof(struct np_selection), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-	return selection == MAP_FAILED ? NULL : selection;
+	return np_mmap(sizeof(struct np_selection), fd, 0);
 }
 
 void np_selection_unmap(struct np_selection *selection)

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "bpf/sequence.h"
 #include "nic/bpf/loader.h"
 #include "nic/bpf/sequence.h"
@@ -25,7 +26,10 @@ static int load(void *data)
 	struct sequence_bpf **reader = data;
 
 	*reader = sequence_bpf__open_and_load();
-	return *reader ? 0 : np_errno();
+	if (!*reader)
+		return np_errno();
+	np_bpf_own((*reader)->skeleton);
+	return 0;
 }
 
 int np_sequence_open(struct sequence_bpf **reader, struct netpath_error *err)
@@ -35,7 +39,7 @@ int np_sequence_open(struct sequence_bpf **reader, struct netpath_error *err)
 
 void np_sequence_close(struct sequence_bpf *reader)
 {
-	sequence_bpf__destroy(reader);
+	np_bpf_destroy(sequence, reader);
 }
 
 static int next_expected(const struct reading *reading, u32 *seq)
@@ -86,7 +90,7 @@ static int read_in_its_namespace(struct reading *reading)
 	if (netns < 0)
 		return netns;
 	ret = np_netns_run(netns, read_here, reading, NULL);
-	close(netns);
+	np_close(netns);
 	return ret;
 }
 

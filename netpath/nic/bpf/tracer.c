@@ -13,12 +13,16 @@ struct np_tracer {
 static int load(void *data)
 {
 	struct np_tracer *tracer = data;
+	int ret;
 
 	tracer->bpf = tokens_bpf__open();
 	if (!tracer->bpf)
 		return np_errno();
 	tracer->bpf->rodata->every_socket = tracer->every_socket;
-	return tokens_bpf__load(tracer->bpf) ?: tokens_bpf__attach(tracer->bpf);
+	ret = tokens_bpf__load(tracer->bpf) ?: tokens_bpf__attach(tracer->bpf);
+	if (!ret)
+		np_bpf_own(tracer->bpf->skeleton);
+	return ret;
 }
 
 int np_tracer_open(struct np_tracer **opened, bool every_socket, struct netpath_error *err)
@@ -41,7 +45,7 @@ void np_tracer_close(struct np_tracer *tracer)
 {
 	if (!tracer)
 		return;
-	tokens_bpf__destroy(tracer->bpf);
+	np_bpf_destroy(tokens, tracer->bpf);
 	free(tracer);
 }
 

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: MIT
+#include "base/fork.h"
+#include "base/uring.h"
+
+int np_uring_open(struct io_uring *ring, unsigned int entries, struct io_uring_params *params)
+{
+	int ret;
+
+	np_fork_block();
+	ret = io_uring_queue_init_params(entries, ring, params);
+	if (!ret) {
+		np_fd_add(ring->ring_fd);
+		io_uring_ring_dontfork(ring);
+	}
+	np_fork_unblock();
+	if (ret)
+		return ret;
+	/* A filter can allow a ring to be made but not to be used. */
+	ret = io_uring_get_events(ring);
+	if (ret >= 0)
+		return 0;
+	np_uring_close(ring);
+	return ret;
+}
+
+void np_uring_close(struct io_uring *ring)
+{
+	np_fork_block();
+	np_fd_remove(ring->ring_fd);
+	io_uring_queue_exit(ring);
+	np_fork_unblock();
+}
