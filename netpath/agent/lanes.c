@@ -8,6 +8,7 @@
 #include "agent/agent.h"
 #include "base/netns.h"
 #include "base/socket.h"
+#include "nic/routing.h"
 
 struct lane {
 	struct list_head node;

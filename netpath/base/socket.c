@@ -68,9 +68,9 @@ static int explain_bind(const union np_address *address, const char *purpose, in
 		       np_strerror(code), bind_advice(code));
 }
 
-int np_socket_bind(const union np_address *address, const char *purpose, struct netpath_error *err)
+static int take_address(int fd, const union np_address *address, const char *purpose,
+			struct netpath_error *err)
 {
-	int fd = new_socket(address);
 	int ret = fd < 0 ? fd : bind_patiently(fd, address);
 
 	if (!ret)
@@ -80,15 +80,35 @@ int np_socket_bind(const union np_address *address, const char *purpose, struct 
 	return explain_bind(address, purpose, ret, err);
 }
 
-int np_socket_listen(const union np_address *address, struct netpath_error *err)
+int np_socket_bind(const union np_address *address, const char *purpose, struct netpath_error *err)
 {
-	int fd = np_socket_bind(address, "listen on", err), ret;
+	return take_address(new_socket(address), address, purpose, err);
+}
 
+static int listen_on(int fd, const union np_address *address, struct netpath_error *err)
+{
+	int ret;
+
+	fd = take_address(fd, address, "listen on", err);
 	if (fd < 0 || !listen(fd, SOMAXCONN))
 		return fd;
 	ret = np_errno();
 	np_close(fd);
 	return explain_bind(address, "listen on", ret, err);
+}
+
+int np_socket_listen(const union np_address *address, struct netpath_error *err)
+{
+	return listen_on(new_socket(address), address, err);
+}
+
+int np_socket_listen_early(const union np_address *address, struct netpath_error *err)
+{
+	int fd = new_socket(address);
+
+	if (fd >= 0)
+		np_socket_set(fd, IPPROTO_IP, IP_FREEBIND, 1);
+	return listen_on(fd, address, err);
 }
 
 /* Unlike np_address_local(), this leaves an IPv4-mapped address as it was bound. */
@@ -101,7 +121,7 @@ static int new_socket_like(int listener, union np_address *address)
 }
 
 /* @listener took the port without SO_REUSEPORT, so it cannot be in another's group. */
-int np_socket_listen_beside(int listener)
+int np_socket_listen_beside(int listener, int ifindex)
 {
 	union np_address address;
 	int fd = new_socket_like(listener, &address), ret;
@@ -111,7 +131,10 @@ int np_socket_listen_beside(int listener)
 	np_socket_set(listener, SOL_SOCKET, SO_REUSEPORT, 1);
 	np_socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 	np_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-	if (!bind(fd, &address.any, np_address_size(&address)) && !listen(fd, SOMAXCONN))
+	/* The address may still be tentative, as it was for @listener. */
+	np_socket_set(fd, IPPROTO_IP, IP_FREEBIND, 1);
+	if (!np_socket_set(fd, SOL_SOCKET, SO_BINDTOIFINDEX, ifindex) &&
+	    !bind(fd, &address.any, np_address_size(&address)) && !listen(fd, SOMAXCONN))
 		return fd;
 	ret = np_errno();
 	np_close(fd);
@@ -165,6 +188,22 @@ int np_socket_accept(int listener)
 	int fd = np_fd_own(accept4(listener, NULL, NULL, SOCKET_FLAGS));
 
 	return fd < 0 ? np_errno() : fd;
+}
+
+/* The kernel keeps it where a datagram socket has its interface for multicast. */
+int np_socket_arrival(int fd)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in_pktinfo))] = {};
+	socklen_t size = sizeof(control);
+	struct in_pktinfo info;
+
+	if (np_socket_get(fd, SOL_SOCKET, SO_DOMAIN) == AF_INET6)
+		return np_socket_get(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF);
+	if (np_socket_set(fd, IPPROTO_IP, IP_PKTINFO, 1) ||
+	    getsockopt(fd, IPPROTO_IP, IP_PKTOPTIONS, control, &size))
+		return np_errno();
+	memcpy(&info, CMSG_DATA((struct cmsghdr *)control), sizeof(info));
+	return info.ipi_ifindex;
 }
 
 int np_socket_connect(const union np_address *address, int ifindex)

@@ -9,10 +9,15 @@
 int np_socket_bind(const union np_address *address, const char *purpose, struct netpath_error *err);
 
 int np_socket_listen(const union np_address *address, struct netpath_error *err);
+/* Also if @address is not valid yet, as an IPv6 one is until its link has a carrier. */
+int np_socket_listen_early(const union np_address *address, struct netpath_error *err);
 #define NP_MORE_FILES "raise the limit with 'ulimit -n', or use fewer lanes"
 
-/* One more socket on the address of @listener, in one SO_REUSEPORT group with it. */
-int np_socket_listen_beside(int listener);
+/*
+ * One more socket on the address of @listener, in one SO_REUSEPORT group with it. Or, unless
+ * @ifindex is 0, one that takes what arrives on that interface, and answers through it.
+ */
+int np_socket_listen_beside(int listener, int ifindex);
 
 /*
  * Any process of the same user could join such a group. Returns a socket that
@@ -22,6 +27,9 @@ int np_socket_listen_beside(int listener);
 int np_socket_seal(int listener);
 
 int np_socket_accept(int listener);
+
+/* The ifindex on which an accepted connection came in; 0 for one that this end made. */
+int np_socket_arrival(int fd);
 
 /* Start connecting, through the interface @ifindex unless that is 0. */
 int np_socket_connect(const union np_address *address, int ifindex);

@@ -174,6 +174,8 @@ static void offer_endpoints(const struct np_listener *listener, int fd, struct n
 		const struct np_interface *interface = &transport->interfaces[i];
 
 		hello->endpoints[i] = listener->endpoints[i];
+		if (!interface->nr_subnets)
+			hello->endpoints[i] = np_listener_late_endpoint(listener, interface);
 		for (int subnet = 0; subnet < interface->nr_subnets; subnet++)
 			if (np_address_same_ip(&interface->subnets[subnet].address, &local))
 				hello->endpoints[i] =

@@ -10,7 +10,8 @@
 static int add_socket(struct np_listener *listener, union np_address *address,
 		      struct netpath_error *err)
 {
-	int fd = np_socket_listen(address, err);
+	int fd = address == &listener->address ? np_socket_listen(address, err) :
+						 np_socket_listen_early(address, err);
 
 	if (fd < 0)
 		return fd;
@@ -23,7 +24,8 @@ static int add_socket(struct np_listener *listener, union np_address *address,
 static union np_address pick_address(const struct np_interface *interface,
 				     const union np_address *like)
 {
-	const union np_address *best = &interface->subnets[0].address;
+	const union np_address *best = interface->nr_subnets ? &interface->subnets[0].address :
+							       like;
 
 	for (int i = interface->nr_subnets; i--;) {
 		const union np_address *address = &interface->subnets[i].address;
@@ -112,7 +114,7 @@ static int open_sockets(struct np_listener *listener, const char *text, struct n
 		ret = prepare_interface(ctx, addresses, err);
 	if (!ret)
 		ret = add_sockets(listener, addresses, err);
-	if (ret || !np_selection_open(listener))
+	if (ret || np_listener_add_pinned_sockets(listener) || !np_selection_open(listener))
 		return ret;
 	close_sockets(listener);
 	return add_sockets(listener, addresses, err);

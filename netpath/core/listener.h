@@ -37,6 +37,12 @@ struct np_listener {
 /* Close the context's listener, if it has one. The caller serialises this with listening. */
 void np_listener_close(struct netpath_ctx *ctx);
 
+/* route.c: give NICs that share a subnet sockets of their own. Returns whether it did. */
+bool np_listener_add_pinned_sockets(struct np_listener *listener);
+/* Where to reach an interface that had no address at the start. The wildcard if nowhere. */
+union np_address np_listener_late_endpoint(const struct np_listener *listener,
+					   const struct np_interface *interface);
+
 /* accept.c: the listener's thread. */
 int np_listener_start(struct np_listener *listener, struct netpath_error *err);
 void np_listener_free(struct np_listener *listener);

@@ -4,14 +4,11 @@
 
 #include "base/fork.h"
 #include "base/kernel_abi.h"
-#include "base/socket.h"
 #include "nic/link.h"
 #include "nic/netlink.h"
 
 #include <linux/if_link.h>
 #include <linux/rtnetlink.h>
-
-#define LOOPBACK_IFINDEX 1
 
 static void on_link(const void *header, const struct np_attrs *attrs, void *data)
 {
@@ -24,6 +21,7 @@ static void on_link(const void *header, const struct np_attrs *attrs, void *data
 		.ifindex = info->ifi_index,
 		.mtu = np_attr_uint(attrs, IFLA_MTU),
 		.up = info->ifi_flags & IFF_UP,
+		.running = info->ifi_flags & IFF_RUNNING,
 		.loopback = info->ifi_flags & IFF_LOOPBACK,
 		.has_xdp = np_attr_uint(&xdp, IFLA_XDP_ATTACHED) != XDP_ATTACHED_NONE,
 		.netns_immutable = np_attr_uint(attrs, NP_IFLA_NETNS_IMMUTABLE),
@@ -89,9 +87,11 @@ bool np_link_offloads_htb(int ifindex)
 	return search.found;
 }
 
-/* Finds the subnets of @ifindex or, if @wanted is set, who has that address. */
+/* Finds the subnets of @ifindex; or else who has @wanted, or who else is on @shared. */
 struct address_search {
 	const union np_address *wanted;
+	const struct np_subnet *shared;
+	int *sharers;
 	int ifindex;
 	struct np_subnet *subnets;
 	int count;
@@ -110,6 +110,11 @@ static void on_address(const void *header, const struct np_attrs *attrs, void *d
 	if (search->wanted) {
 		if (np_address_same_ip(search->wanted, &subnet.address))
 			search->ifindex = (int)info->ifa_index;
+	} else if (search->shared) {
+		if ((int)info->ifa_index != search->ifindex && search->count < NP_MAX_SHARERS &&
+		    np_subnet_contains(search->shared, &subnet.address) &&
+		    np_subnet_contains(&subnet, &search->shared->address))
+			search->sharers[search->count++] = (int)info->ifa_index;
 	} else if ((int)info->ifa_index == search->ifindex && info->ifa_scope != RT_SCOPE_LINK &&
 		   search->count < NP_MAX_ADDRESSES) {
 		search->subnets[search->count++] = subnet;
@@ -145,6 +150,13 @@ int np_link_with_address(const union np_address *address)
 	return search_addresses(&search) ?: search.ifindex;
 }
 
+int np_subnet_sharers(const struct np_subnet *subnet, int ifindex, int sharers[NP_MAX_SHARERS])
+{
+	struct address_search search = { .shared = subnet, .ifindex = ifindex, .sharers = sharers };
+
+	return search_addresses(&search) ?: search.count;
+}
+
 bool np_subnet_contains(const struct np_subnet *subnet, const union np_address *address)
 {
 	size_t length, whole = subnet->prefix_length / 8, bits = subnet->prefix_length % 8;
@@ -155,50 +167,6 @@ bool np_subnet_contains(const struct np_subnet *subnet, const union np_address *
 	    memcmp(prefix, ip, whole) != 0)
 		return false;
 	return !bits || !((prefix[whole] ^ ip[whole]) >> (8 - bits));
-}
-
-static void on_route(const void *header, const struct np_attrs *attrs, void *data)
-{
-	const struct rtmsg *route = header;
-
-	/* A host talks to its own addresses over loopback, whichever NIC has them. */
-	*(int *)data = route->rtm_type == RTN_LOCAL ? LOOPBACK_IFINDEX :
-						      (int)np_attr_uint(attrs, RTA_OIF);
-}
-
-static int route_between(const union np_address *local, const union np_address *remote, int bound)
-{
-	struct rtmsg info = { .rtm_family = remote->any.sa_family };
-	int ifindex = -ENETUNREACH, ret;
-	struct nlmsghdr *request;
-	const void *from, *to;
-	struct np_netlink nl;
-	size_t length;
-
-	ret = np_netlink_open(&nl, NULL);
-	if (ret)
-		return ret;
-	from = np_address_ip(local, &length);
-	to = np_address_ip(remote, &length);
-	info.rtm_src_len = info.rtm_dst_len = length * 8;
-	request = np_netlink_request(&nl, RTM_GETROUTE, 0, &info, sizeof(info));
-	mnl_attr_put(request, RTA_SRC, length, from);
-	mnl_attr_put(request, RTA_DST, length, to);
-	if (bound > 0)
-		mnl_attr_put_u32(request, RTA_OIF, bound);
-	ret = np_netlink_run(&nl, sizeof(info), on_route, &ifindex);
-	np_netlink_close(&nl);
-	return ret ?: ifindex;
-}
-
-int np_link_of_socket(int fd)
-{
-	union np_address local, remote;
-	int ret = np_address_local(fd, &local) ?: np_address_remote(fd, &remote);
-
-	if (ret)
-		return ret;
-	return route_between(&local, &remote, np_socket_get(fd, SOL_SOCKET, SO_BINDTOIFINDEX));
 }
 
 u64 np_netns_inode(void)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Interfaces, their addresses and routes, from rtnetlink. These block briefly. */
+/* Interfaces and their addresses, from rtnetlink. These block briefly. */
 #ifndef NP_LINK_H
 #define NP_LINK_H
 
@@ -12,6 +12,7 @@ struct np_link {
 	char name[IF_NAMESIZE];
 	u32 mtu;
 	bool up;
+	bool running; /* it is up, and has a carrier */
 	bool loopback;
 	bool has_xdp;
 	bool netns_immutable;
@@ -30,9 +31,12 @@ bool np_link_offloads_htb(int ifindex);
 int np_link_subnets(int ifindex, struct np_subnet *subnets);
 bool np_subnet_contains(const struct np_subnet *subnet, const union np_address *address);
 
-/* These return an ifindex or a negative errno. */
+/* Fills in the interfaces other than @ifindex that are on @subnet, and returns how many. */
+#define NP_MAX_SHARERS 32
+int np_subnet_sharers(const struct np_subnet *subnet, int ifindex, int sharers[NP_MAX_SHARERS]);
+
+/* Returns an ifindex or a negative errno. */
 int np_link_with_address(const union np_address *address);
-int np_link_of_socket(int fd);
 
 /* Names this thread's network namespace, as /proc and lsns do; zero without /proc. */
 u64 np_netns_inode(void);

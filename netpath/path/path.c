@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: MIT
+#include "base/socket.h"
+#include "nic/routing.h"
 #include "nic/sysfs.h"
 #include "path/devmem/devmem.h"
 #include "path/lane_stats.h"
@@ -66,6 +68,14 @@ int np_path_check_features(u64 connector, u64 listener, struct netpath_error *er
 		connector & NP_FEATURE_RDMA ? "connecting" : "listening");
 }
 
+static bool has_interface_up(const struct np_transport *transport)
+{
+	for (u32 i = 0; i < transport->nr_interfaces; i++)
+		if (transport->interfaces[i].link.running)
+			return true;
+	return false;
+}
+
 int np_path_prepare(struct np_transport *transport, const struct np_link *link,
 		    struct netpath_error *err)
 {
@@ -77,13 +87,34 @@ int np_path_prepare(struct np_transport *transport, const struct np_link *link,
 	ret = transport->path->prepare(transport, link, &why);
 	if (!ret || !np_path_is_strict(transport, false))
 		return 0;
-	return np_fail(err, ret, "%s", why.message);
+	if (link->up || !has_interface_up(transport))
+		return np_fail(err, ret, "%s", why.message);
+	np_log(&transport->log, NETPATH_LOG_WARNING,
+	       "%s is down, and will be set up for its first lane", link->name);
+	return 0;
+}
+
+/*
+ * The connecting end has bound its socket to a named interface. Do so for an accepted one,
+ * unless it came in by a way that has nothing to do with its address.
+ */
+static void pin_accepted(const struct np_lane *lane)
+{
+	const struct np_interface *interface;
+	union np_address local;
+
+	interface = np_transport_interface(lane->transport, np_socket_arrival(lane->fd));
+	if (interface && !np_address_local(lane->fd, &local) &&
+	    np_interface_reaches(interface, &local))
+		np_socket_pin(lane->fd, interface->link.ifindex);
 }
 
 static int find_link(struct np_lane *lane, struct np_link *link, struct netpath_error *err)
 {
-	int ifindex = np_link_of_socket(lane->fd);
+	int ifindex;
 
+	pin_accepted(lane);
+	ifindex = np_link_of_socket(lane->fd);
 	if (ifindex < 0)
 		return np_fail(err, ifindex, "cannot find the interface that leads to the peer: %s",
 			       np_strerror(ifindex));
@@ -99,12 +130,20 @@ const struct np_path_ops *np_path_attach(struct np_lane *lane)
 {
 	const struct np_path_ops *ops = ops_for(lane->transport->path, lane);
 	struct np_link link;
+	int ret;
 
-	if (!find_link(lane, &link, &lane->why)) {
+	ret = find_link(lane, &link, &lane->why);
+	if (!ret) {
 		lane->node = np_link_numa_node(&link);
 		np_lane_stats_describe(lane, &link);
-		if (!ops->attach(lane, &link, &lane->why))
-			return ops;
+		ret = ops->attach(lane, &link, &lane->why);
+	}
+	if (!ret)
+		return ops;
+	/* A link that has just gone down says nothing about the path: the lane is lost. */
+	if (ret == -ENETDOWN || ret == -ENETUNREACH) {
+		lane->why.code = -ENOTCONN;
+		return NULL;
 	}
 	if (np_path_is_strict(lane->transport, lane->sends))
 		return NULL;

@@ -34,11 +34,14 @@ bool np_path_is_strict(const struct np_transport *transport, bool sends);
 /* Whether two ends that sent these features can share a lane. */
 int np_path_check_features(u64 connector, u64 listener, struct netpath_error *err);
 
-/* Prepare the wanted path. Fails only if that is strict. */
+/* Prepare the wanted path. Fails only if that is strict, and not for one of several that is down. */
 int np_path_prepare(struct np_transport *transport, const struct np_link *link,
 		    struct netpath_error *err);
 
-/* Attach @lane to the wanted path, or else to tcp. Returns NULL if a strict path fails. */
+/*
+ * Attach @lane to the wanted path, or else to tcp. Returns NULL if a strict path fails,
+ * or the link does.
+ */
 const struct np_path_ops *np_path_attach(struct np_lane *lane);
 
 #endif

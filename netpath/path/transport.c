@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <stdio.h>
 
+#include "nic/routing.h"
 #include "nic/sysfs.h"
 #include "path/path.h"
 
@@ -9,6 +10,12 @@
 /* The workers divide these between them, but each gets enough to keep two lanes busy. */
 #define CONTEXT_BOUNCES 16
 #define WORKER_BOUNCES	4
+
+static int has_no_address(const struct np_link *link, struct netpath_error *err)
+{
+	return np_fail(err, -EADDRNOTAVAIL, "%s has no address; give it one with 'ip address add'",
+		       link->name);
+}
 
 static int add_interface(struct np_transport *transport, const char *name,
 			 struct netpath_error *err)
@@ -25,9 +32,9 @@ static int add_interface(struct np_transport *transport, const char *name,
 		if (transport->interfaces[i].link.ifindex == interface->link.ifindex)
 			return np_fail(err, -EINVAL, "interface %s is named twice", name);
 	interface->nr_subnets = np_link_subnets(interface->link.ifindex, interface->subnets);
-	if (interface->nr_subnets <= 0)
-		return np_fail(err, -EADDRNOTAVAIL,
-			       "%s has no address; give it one with 'ip address add'", name);
+	/* A link that is down has lost its IPv6 addresses, and may have had no lease yet. */
+	if (interface->nr_subnets < 0 || (!interface->nr_subnets && interface->link.running))
+		return has_no_address(&interface->link, err);
 	interface->node = np_link_numa_node(&interface->link);
 	transport->nr_interfaces++;
 	return 0;
@@ -54,7 +61,35 @@ int np_transport_add_interfaces(struct np_transport *transport, const char *list
 	if (!transport->nr_interfaces)
 		return np_fail(err, -EINVAL,
 			       "the list of interfaces is empty; name one, or leave the list out");
-	return 0;
+	for (u32 i = 0; i < transport->nr_interfaces; i++)
+		if (transport->interfaces[i].nr_subnets)
+			return 0;
+	return has_no_address(&transport->interfaces->link, err);
+}
+
+bool np_interface_reaches(const struct np_interface *interface, const union np_address *address)
+{
+	for (int i = 0; i < interface->nr_subnets; i++)
+		if (np_subnet_contains(&interface->subnets[i], address))
+			return true;
+	return false;
+}
+
+/* One setting usually spoils all NICs of a subnet, so the first stands for the rest. */
+static void warn_of_interfaces(const struct np_transport *transport)
+{
+	struct netpath_error why = {};
+
+	for (u32 i = 0; i < transport->nr_interfaces; i++) {
+		const struct np_interface *interface = &transport->interfaces[i];
+
+		if (!interface->nr_subnets)
+			np_log(&transport->log, NETPATH_LOG_WARNING,
+			       "%s is down and has no address, so it takes lanes only from peers that connect to a wildcard address once it has one; give it one first, or set net.ipv6.conf.all.keep_addr_on_down",
+			       interface->link.name);
+		if (!why.code && np_link_check_sharing(&interface->link, &why) < 0)
+			np_log(&transport->log, NETPATH_LOG_WARNING, "%s", why.message);
+	}
 }
 
 /* Also closes the device. */
@@ -131,6 +166,7 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 	ret = transport->path->start ? transport->path->start(transport, err) : 0;
 	if (ret)
 		goto err_stop_service;
+	warn_of_interfaces(transport);
 	return 0;
 
 err_stop_service:
@@ -160,14 +196,18 @@ void np_transport_stop(struct np_transport *transport)
 	np_tx_nics_free(&transport->tx_nics);
 }
 
+const struct np_interface *np_transport_interface(const struct np_transport *transport, int ifindex)
+{
+	for (u32 i = 0; i < transport->nr_interfaces; i++)
+		if (transport->interfaces[i].link.ifindex == ifindex)
+			return &transport->interfaces[i];
+	return NULL;
+}
+
 int np_transport_check_link(const struct np_transport *transport, const struct np_link *link,
 			    struct netpath_error *err)
 {
-	bool named = !transport->nr_interfaces;
-
-	for (u32 i = 0; i < transport->nr_interfaces; i++)
-		named |= transport->interfaces[i].link.ifindex == link->ifindex;
-	if (named)
+	if (!transport->nr_interfaces || np_transport_interface(transport, link->ifindex))
 		return 0;
 	return np_fail(
 		err, -ENODEV,

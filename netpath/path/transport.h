@@ -11,7 +11,7 @@
 struct np_interface {
 	struct np_link link;
 	int node;
-	int nr_subnets;
+	int nr_subnets; /* 0 only if it was down at the start */
 	struct np_subnet subnets[NP_MAX_ADDRESSES];
 };
 
@@ -49,6 +49,13 @@ int np_transport_add_interfaces(struct np_transport *transport, const char *list
 int np_transport_start(struct np_transport *transport, const struct netpath_ctx_opts *opts,
 		       struct netpath_error *err);
 void np_transport_stop(struct np_transport *transport);
+
+/* NULL unless it was named. */
+const struct np_interface *np_transport_interface(const struct np_transport *transport,
+						  int ifindex);
+
+/* Whether @address is on one of its subnets. */
+bool np_interface_reaches(const struct np_interface *interface, const union np_address *address);
 
 /* Whether payload may use @link, or why not. */
 int np_transport_check_link(const struct np_transport *transport, const struct np_link *link,

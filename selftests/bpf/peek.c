@@ -5,6 +5,7 @@
 #include "engine/rig.h"
 #include "peek.h"
 #include "nic/ethtool.h"
+#include "nic/routing.h"
 #include "base/socket.h"
 
 static u32 last_old_id;

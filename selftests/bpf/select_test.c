@@ -16,6 +16,7 @@
 
 #include "core/peer.h"
 #include "engine/pair.h"
+#include "nic/routing.h"
 #include "peek.h"
 #include "base/socket.h"
 

@@ -62,7 +62,8 @@ size_t gpus_find(struct np_gpu_info gpus[MAX_GPUS]);
 check_fn check_orphans, fix_orphans;
 
 /* nic.c */
-check_fn check_driver, check_setup, check_link, check_header_split, check_threshold, check_xdp;
+check_fn check_driver, check_setup, check_link, check_subnet;
+check_fn check_header_split, check_threshold, check_xdp;
 /* For a setting that the first receiver would make. */
 void advise_setup(struct finding *finding, const struct subject *subject);
 /* steering.c */

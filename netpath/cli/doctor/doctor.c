@@ -36,6 +36,7 @@ static const struct check host_checks[] = {
 static const struct check interface_checks[] = {
 	{ "driver", NEITHER, check_driver },
 	{ "leftovers", NEITHER, check_leftovers, fix_leftovers },
+	{ "subnet", NEITHER, check_subnet },
 	{ "setup", RECEIVE, check_setup },
 	{ "link", BOTH, check_link },
 	{ "header_split", RECEIVE, check_header_split },

@@ -2,6 +2,7 @@
 /* The driver, the link, and what the kernel demands before it binds a receive queue. */
 #include "cli/doctor/checks.h"
 #include "nic/agent.h"
+#include "nic/routing.h"
 
 static const char *driver_name(const struct subject *subject)
 {
@@ -106,6 +107,22 @@ void check_link(struct report *report, const struct subject *subject)
 			    "run 'ip address add ADDRESS/PREFIX dev %s'", name);
 	else
 		report_add(report, STATUS_OK, "%s is up, with an MTU of %u", name, link->mtu);
+}
+
+/* This matters to the tcp path too, so it runs whatever the driver can do. */
+void check_subnet(struct report *report, const struct subject *subject)
+{
+	const struct np_link *link = &report->section->link;
+	struct netpath_error err;
+	int ret = np_link_check_sharing(link, &err);
+
+	report->affects = BOTH;
+	if (ret < 0)
+		report_error(report, STATUS_SLOW, &err);
+	else if (ret)
+		report_add(report, STATUS_OK,
+			   "%s shares a subnet, and carries its own lanes where it is named",
+			   link->name);
 }
 
 void check_header_split(struct report *report, const struct subject *subject)

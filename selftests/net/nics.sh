@@ -1,0 +1,230 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# Which NIC a lane uses, where the routing table would choose another.
+# shellcheck source=selftests/lib/hosts.sh
+. "$(dirname "$0")/../lib/hosts.sh"
+# shellcheck source=selftests/lib/bench.sh
+. "$(dirname "$0")/../lib/bench.sh"
+# shellcheck source=selftests/lib/doctor.sh
+. "$(dirname "$0")/../lib/doctor.sh"
+
+accounting='.path == "tcp"'
+send_options=(--dev 'eth0,eth1' --lanes 2 --timeout 5)
+recv_options=("${send_options[@]}")
+
+# configure HOST SETTING...: for all of its IPv4 interfaces.
+configure() {
+	local setting
+
+	for setting in "${@:2}"; do
+		on "$1" sysctl -q net.ipv4.conf.{all,eth0,eth1}."$setting"
+	done
+}
+
+# one_subnet PREFIX LENGTH: a has the addresses 1 and 2, and b has 3 and 4.
+one_subnet() {
+	hosts a b
+	switch s
+	plug a eth0 "${1}1/$2" s
+	plug a eth1 "${1}2/$2" s
+	plug b eth0 "${1}3/$2" s
+	plug b eth1 "${1}4/$2" s
+	configure a arp_ignore=1 arp_announce=2 rp_filter=2
+	configure b arp_ignore=1 arp_announce=2 rp_filter=2
+	between a b "${1}3"
+	[[ $1 != *:* ]] || host=[$host]
+}
+
+# two_subnets PREFIX PREFIX LENGTH
+two_subnets() {
+	hosts a b
+	wire a eth0 "${1}1/$3" b eth0 "${1}2/$3"
+	wire a eth1 "${2}1/$3" b eth1 "${2}2/$3"
+	between a b "${1}2"
+	[[ $1 != *:* ]] || host=[$host]
+}
+
+# carried HOST INTERFACE rx|tx
+carried() {
+	(($(bytes_through "$@") > 2 * MiB)) || fail "$2 of $1 has no $3 payload"
+}
+
+carried_nothing() {
+	(($(bytes_through "$@") < MiB)) || fail "$2 of $1 has $3 payload"
+}
+
+all_carried() {
+	local where
+
+	for where in {a,b}\ eth{0,1}\ {rx,tx}; do
+		# shellcheck disable=SC2086 # three words
+		carried $where
+	done
+}
+
+both_ways() {
+	measures true --bytes 16M --region 8M
+	measures true --bytes 16M --region 8M --read
+}
+
+both_carry() {
+	one_subnet "$@"
+	both_ways
+	all_carried
+	expect_message server '^$'
+	expect_message client '^$'
+}
+
+on_a_wildcard() {
+	one_subnet 192.0.2. 24
+	host=0.0.0.0
+	start_server
+	address=192.0.2.4:${address##*:}
+	start_client --verify --bytes 16M --region 8M --read
+	both_finish_with 0
+	carried b eth0 tx
+	carried b eth1 tx
+}
+
+second_alone() {
+	one_subnet 192.0.2. 24
+	ip -n s link set b-eth0 nomaster
+	host=192.0.2.4
+	send_options=(--timeout 5)
+	recv_options=(--dev eth1)
+	both_ways
+	carried_nothing b eth0 tx
+}
+
+on_one_host() {
+	one_subnet 192.0.2. 24
+	between b b 192.0.2.4
+	both_ways
+}
+
+# setting_is_named REGEX SETTING...
+setting_is_named() {
+	local words
+
+	one_subnet 192.0.2. 24
+	configure b "${@:2}"
+	at_doctor=(ip netns exec b)
+	doctor 1 --json eth1
+	expect_report "found(\"subnet\"; \"slow\"; \"eth1 shares a subnet with eth0.*$1\")"
+	start_server
+	expect_message server "shares a subnet with .*$1"
+	[[ $(<"$tmp/server.err") =~ run\ \'([^\']+)\' ]]
+	read -ra words <<<"${BASH_REMATCH[1]}"
+	kill "${server_pid:?}"
+	on b "${words[@]}" >/dev/null
+	doctor 1 --json eth1
+	expect_report 'found("subnet"; "ok"; "")'
+	both_ways
+	all_carried
+}
+
+despite_flux() {
+	one_subnet 192.0.2. 24
+	configure a arp_ignore=0 arp_announce=0
+	configure b arp_ignore=0 arp_announce=0
+	both_ways
+}
+
+with_source_routing() {
+	one_subnet 192.0.2. 24
+	configure b arp_ignore=0 arp_filter=1 rp_filter=1
+	ip -n b route add 192.0.2.0/24 dev eth1 table 101
+	ip -n b rule add from 192.0.2.4 table 101
+	both_ways
+	all_carried
+	expect_message server '^$'
+}
+
+# bound_lanes HOST: the interfaces to which its connections are bound.
+bound_lanes() {
+	on "$1" ss -Htn state established | grep -o '%eth[01]' | sort -u | xargs
+}
+
+lanes_are_bound() {
+	[[ $(bound_lanes a) == '%eth0 %eth1' && $(bound_lanes b) == '%eth0 %eth1' ]]
+}
+
+# An unbound lane would follow the default route once its own is gone.
+stay_on_their_nics() {
+	two_subnets 192.0.2. 198.51.100. 24
+	ip -n b route add default via 192.0.2.1
+	start_recv /dev/null
+	start_piped_send
+	head -c 16M /dev/zero >&8
+	wait_for 5 lanes_are_bound
+	exec 8>&-
+	finish_with send 0
+	finish_with recv 0
+}
+
+# leaves_by_another COMMAND...: which routes b's answers through eth1.
+leaves_by_another() {
+	two_subnets 192.0.2. 198.51.100. 24
+	configure a rp_filter=0
+	configure b rp_filter=0
+	ip -n b route add 192.0.2.1 via 198.51.100.1 table 101
+	ip -n b "$@"
+	send_options=(--timeout 5)
+	recv_options=(--dev eth0)
+	both_ways
+	carried b eth1 tx
+	carried_nothing b eth0 tx
+}
+
+# comes_up_later DOWN PREFIX PREFIX LENGTH: DOWN is the host whose eth1 is.
+comes_up_later() {
+	two_subnets "${@:2}"
+	on a sysctl -q net.ipv6.conf.all.keep_addr_on_down=1
+	ip -n "$1" link set eth1 down
+	if [[ $2 == *:* ]]; then
+		# Without a carrier it stays tentative.
+		on b sysctl -q net.ipv6.conf.eth1.accept_dad=1 net.ipv6.conf.eth1.dad_transmits=0
+		ip -n b address delete "${3}2/$4" dev eth1
+		ip -n b address add "${3}2/$4" dev eth1
+	fi
+	start_server
+	ip -n "$1" link set eth1 up
+	wait_for 5 is_running a eth1
+	wait_for 5 is_running b eth1
+	start_client --verify --bytes 16M --region 8M
+	both_finish_with 0
+	carried b eth1 rx
+}
+
+gets_its_address_later() {
+	two_subnets 192.0.2. 198.51.100. 24
+	ip -n b link set eth1 down
+	ip -n b address flush dev eth1
+	host=0.0.0.0
+	start_server
+	expect_message server 'eth1 is down and has no address'
+	bring_up b eth1 198.51.100.2/24
+	wait_for 5 is_running a eth1
+	address=192.0.2.2:${address##*:}
+	start_client --verify --bytes 16M --region 8M
+	both_finish_with 0
+	carried b eth1 rx
+}
+
+run_case "two NICs on one subnet both carry payload both ways" both_carry 192.0.2. 24
+run_case "so they do with IPv6" both_carry 2001:db8:: 64
+run_case "so they do after a wildcard listen" on_a_wildcard
+run_case "so they do with source routing and strict filters" with_source_routing
+run_case "the second is reached while the first loses everything" second_alone
+run_case "such a host reaches itself" on_one_host
+run_case "ARP flux is named, with its cure" setting_is_named 'ARP flux' arp_ignore=0 arp_announce=0
+run_case "strict rp_filter is named, with its cure" setting_is_named rp_filter rp_filter=1
+run_case "arp_filter is named, with its cure" setting_is_named arp_filter arp_filter=1
+run_case "transfers work despite ARP flux" despite_flux
+run_case "both ends of each lane are bound to their NIC" stay_on_their_nics
+run_case "a more specific route is obeyed" leaves_by_another route add 192.0.2.1 via 198.51.100.1
+run_case "a routing rule is obeyed" leaves_by_another rule add from 192.0.2.2 table 101
+run_case "a NIC that is down at the start is used later" comes_up_later b 192.0.2. 198.51.100. 24
+run_case "so is one with IPv6 and no carrier" comes_up_later a 2001:db8:: 2001:db8:1:: 64
+run_case "so is one that has no address yet" gets_its_address_later
+finish
