@@ -28,7 +28,7 @@ int np_layout_add(struct np_layout *layout, const char *name, u64 length,
 	if (page_size < NETPATH_CHECKPOINT_MIN_PAGE || page_size > NETPATH_CHECKPOINT_MAX_PAGE)
 		return np_fail(err, -EINVAL, "a page has %d to %d bytes, not %u",
 			       NETPATH_CHECKPOINT_MIN_PAGE, NETPATH_CHECKPOINT_MAX_PAGE, page_size);
-	if (layout->count == NETPATH_CHECKPOINT_MAX_REGIONS || !length || length > MAX_REGION)
+	if (layout->count == NETPATH_CHECKPOINT_MAX_REGIONS || length > MAX_REGION)
 		return np_fail(err, -E2BIG,
 			       "a checkpoint has at most %d regions of up to 2^50 bytes",
 			       NETPATH_CHECKPOINT_MAX_REGIONS);

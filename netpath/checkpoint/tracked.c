@@ -40,7 +40,7 @@ int np_tracked_mark(struct np_tracked *tracked, const struct netpath_checkpoint_
 			return np_fail(err, -ERANGE, "region '%s' has %llu pages, so no page %llu",
 				       shape->name, limit, (u64)pages[i]);
 	marked = np_grow(tracked->marked, &tracked->capacity,
-			 min_u64(tracked->nr_marked + count + 1, limit), sizeof(*marked));
+			 min_u64(tracked->nr_marked + count, limit) + 1, sizeof(*marked));
 	if (!marked)
 		return np_fail_nomem(err);
 	tracked->marked = marked;

@@ -60,7 +60,7 @@ static int spool(struct netpath_ctx *ctx, struct input_file *file, u64 limit,
 		length += count;
 	}
 	ret = count > 0 ? too_long(file->name, limit, err) : (int)count;
-	if (!ret && length)
+	if (!ret)
 		ret = netpath_region_alloc(ctx, length, 0, region, err) ?:
 			      netpath_region_put(*region, 0, bytes, length, err);
 	free(bytes);

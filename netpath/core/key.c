@@ -120,8 +120,6 @@ int netpath_key_create_lent(struct netpath_ctx *ctx, uint64_t length,
 {
 	struct netpath_key model = { .ctx = ctx, .rights = NETPATH_KEY_WRITE, .length = length };
 
-	if (!length)
-		return np_fail(err, -EINVAL, "a lent key needs a length above 0");
 	return create(&model, opts, key, err);
 }
 

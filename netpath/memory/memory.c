@@ -80,8 +80,9 @@ int np_buffer_alloc(struct np_buffer *buffer, struct np_device *device, u64 size
 {
 	int ret;
 
-	if (!size || size > INT64_MAX / 2)
-		return np_fail(err, -EINVAL, "cannot allocate %llu bytes; ask for 1 to 2^62", size);
+	if (size > INT64_MAX / 2)
+		return np_fail(err, -EINVAL, "cannot allocate %llu bytes; ask for under 2^62",
+			       size);
 	init_buffer(buffer, device, size);
 	ret = device->ops->alloc(buffer, purpose, err);
 	if (ret)
@@ -97,7 +98,7 @@ int np_buffer_adopt(struct np_buffer *buffer, struct np_device *device, u64 addr
 			err, -EOPNOTSUPP,
 			"the context's memory is %s, which has no device addresses; create the context with cuda memory",
 			device->ops->name);
-	if (!address || !length || !np_range_ok(address, length, INT64_MAX))
+	if (!address || !np_range_ok(address, length, INT64_MAX))
 		return np_fail(err, -EINVAL, "%llu bytes at %#llx are not a range of memory",
 			       length, address);
 	init_buffer(buffer, device, length);

@@ -49,8 +49,11 @@ static int publish(struct netpath_region **region, struct netpath_region *made, 
 int np_region_alloc(struct netpath_region **region, struct np_device *device, u64 length,
 		    enum np_purpose purpose, struct netpath_error *err)
 {
-	struct netpath_region *made = new_region(1);
+	struct netpath_region *made;
 
+	if (!length)
+		return np_region_wrap(region, NULL, 0, err);
+	made = new_region(1);
 	if (!made)
 		return np_fail_nomem(err);
 	return publish(region, made, np_buffer_alloc(made->buffers, device, length, purpose, err),
@@ -60,9 +63,12 @@ int np_region_alloc(struct netpath_region **region, struct np_device *device, u6
 int np_region_adopt(struct netpath_region **region, struct np_device *device, u64 address,
 		    u64 length, struct netpath_error *err)
 {
-	struct netpath_region *made = new_region(1);
+	struct netpath_region *made;
 	int ret;
 
+	if (!length && device->ops->adopt)
+		return np_region_wrap(region, NULL, 0, err);
+	made = new_region(1);
 	if (!made)
 		return np_fail_nomem(err);
 	ret = np_buffer_adopt(made->buffers, device, address, length, err);
@@ -72,9 +78,13 @@ int np_region_adopt(struct netpath_region **region, struct np_device *device, u6
 int np_region_wrap(struct netpath_region **region, void *addr, u64 length,
 		   struct netpath_error *err)
 {
+	static char nowhere;
 	struct netpath_region *made;
 
-	if (!addr || !length || !np_range_ok((uintptr_t)addr, length, UINTPTR_MAX))
+	/* No device has memory of no bytes, so an empty region is host memory, with an address. */
+	if (!addr && !length)
+		addr = &nowhere;
+	if (!addr || !np_range_ok((uintptr_t)addr, length, UINTPTR_MAX))
 		return np_fail(err, -EINVAL, "%llu bytes at %p are not a range of memory", length,
 			       addr);
 	made = new_region(1);
@@ -104,8 +114,8 @@ static int import_extent(struct netpath_region *region, ino_t *inodes,
 		inodes[region->nr_buffers++] = file.st_ino;
 	}
 
-	if (extent->reserved || !extent->length)
-		return np_fail(err, -EINVAL, "extent %u is empty or has its reserved field set",
+	if (extent->reserved)
+		return np_fail(err, -EINVAL, "extent %u has its reserved field set",
 			       region->nr_extents);
 	if (!np_range_ok(extent->offset, extent->length, buffer->size))
 		return np_fail(err, -ERANGE, "extent %u ends past the %llu bytes of its dma-buf",
@@ -197,7 +207,7 @@ int np_region_exchange(struct netpath_region *region, struct np_device *device, 
 			       length, offset, region->length);
 	np_buffer_wrap(&wrapped, host, length);
 	ret = np_region_add_copies(&job, region, offset, &wrapped, 0, length, to_region);
-	if (!ret)
+	if (!ret && job.count)
 		ret = np_job_run(&job, device->ops->copy);
 	np_job_free(&job);
 	if (ret)

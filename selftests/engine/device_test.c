@@ -109,10 +109,32 @@ static void scans(void)
 	rig_close(&rig);
 }
 
+static void empty_regions(void)
+{
+	struct netpath_region *regions[2];
+	struct netpath_scanner *scanner;
+	u8 *changed;
+
+	start();
+	CHECK_OK(netpath_region_alloc(rig.client.ctx, 0, 0, &regions[0], &rig_error));
+	CHECK_OK(netpath_region_register(rig.client.ctx, NULL, 0, &regions[1], &rig_error));
+	for (size_t i = 0; i < ARRAY_SIZE(regions); i++) {
+		CHECK_EQ(netpath_region_length(regions[i]), 0);
+		CHECK_OK(netpath_region_put(regions[i], 0, NULL, 0, &rig_error));
+		CHECK_EQ(netpath_region_put(regions[i], 0, "a", 1, NULL), -ERANGE);
+		CHECK_OK(netpath_scanner_create(regions[i], 4096, &scanner, &rig_error));
+		CHECK_OK(netpath_scanner_run(scanner, &changed, &rig_error));
+		netpath_scanner_destroy(scanner);
+		CHECK_OK(netpath_region_destroy(regions[i], &rig_error));
+	}
+	rig_close(&rig);
+}
+
 static const struct test_case cases[] = {
 	{ "ranges are copied through a bounce buffer, all or none", copies },
 	{ "a region that is held cannot be freed", holds, true },
 	{ "a scanner flags changed pages until the caller clears them", scans },
+	{ "a region may be empty", empty_regions },
 };
 
 RIG_MAIN(cases)

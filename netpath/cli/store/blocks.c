@@ -50,8 +50,8 @@ int store_put(struct store_call *call, struct netpath_error *err)
 
 	if (ret)
 		return ret;
-	block.nr_spans = span.region != NULL;
-	span.length = span.region ? netpath_region_length(span.region) : 0;
+	block.nr_spans = 1;
+	span.length = netpath_region_length(span.region);
 	ret = netpath_store_put(call->store, &block, 1, 0, err);
 	if (!ret && call->directory)
 		ret = np_store_confirm(call->store, err);
