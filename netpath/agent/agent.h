@@ -21,7 +21,7 @@ struct agent {
 	bool verbose;
 	bool may_restart;
 	u32 nr_nics; /* 0: all */
-	const char *nics[AGENT_MAX_NICS];
+	char nics[AGENT_MAX_NICS][IF_NAMESIZE];
 	u64 netns; /* the cookie of its own */
 	struct np_bpf_state bpf_state;
 

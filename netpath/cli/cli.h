@@ -6,8 +6,13 @@
 #include <getopt.h>
 
 #include "base/error.h"
+#include "base/parse.h"
 
 #define EXIT_USAGE 2
+
+#define CLI_UNITS_HELP                                                             \
+	"A SIZE is like 4096, 64K, 1.5G or 2TiB; every unit is a power of 1024.\n" \
+	"SECONDS may have a unit, as in 500ms or 2min.\n"
 
 struct command {
 	const char *name;
@@ -35,8 +40,6 @@ int cli_failure(const struct netpath_error *err, bool json);
 void cli_catch_signals(void);
 int cli_check_interrupted(struct netpath_error *err);
 
-/* Digits, then K, M or G if any. */
-bool cli_parse_size(const char *text, u64 *size);
 bool cli_parse_number(const char *text, u64 low, u64 high, u64 *number);
 
 #define CLI_SIZE_TEXT 24

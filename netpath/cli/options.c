@@ -30,7 +30,7 @@ const char transfer_options_help[] =
 	"  --json              print the result as one JSON object\n"
 	"  --verbose           say what is being set up\n"
 	"\n"
-	"ADDR is HOST:PORT or [IPv6]:PORT. A SIZE may end in K, M or G.\n";
+	"ADDR is HOST:PORT or [IPv6]:PORT.\n" CLI_UNITS_HELP;
 
 static const struct option common[] = {
 	{ "path", required_argument, NULL, OPTION_PATH },
@@ -70,12 +70,12 @@ static const char *parse_count(const char *text, u32 *count)
 
 const char *option_parse_timeout(const char *text, u32 *timeout_ms)
 {
-	char *end;
-	double seconds = strtod(text, &end);
+	double seconds;
 
-	if (*end || !(seconds >= 0.001 && seconds <= MAX_TIMEOUT_S))
-		return "seconds, from 0.001 to 1000000";
-	*timeout_ms = (u32)(seconds * 1000);
+	if (!np_parse_duration(text, &seconds) || seconds < 0.001 || seconds > MAX_TIMEOUT_S)
+		return "seconds from 0.001 to 1000000, or a time such as 500ms or 2min";
+	/* In floating point, 1.001 * 1000 is just below 1001. */
+	*timeout_ms = (u32)(seconds * 1000 + 0.001);
 	return NULL;
 }
 
@@ -98,12 +98,12 @@ static const char *take_common(int option, const char *value, struct transfer_op
 	case OPTION_QUEUES:
 		return parse_count(value, &ctx->queues);
 	case OPTION_POOL:
-		if (!cli_parse_size(value, &size) || !size)
-			return "a size, such as 64M";
+		if (!np_parse_size(value, &size) || !size)
+			return "a size above 0, such as 64M or 1.5GiB";
 		ctx->pool_size = size;
 		return NULL;
 	case OPTION_RX_PAGE:
-		if (!cli_parse_size(value, &size) || size < 4 * KiB || size > 2 * MiB ||
+		if (!np_parse_size(value, &size) || size < 4 * KiB || size > 2 * MiB ||
 		    size & (size - 1))
 			return "a power of two from 4K to 2M";
 		ctx->rx_page_size = size;

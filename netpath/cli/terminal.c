@@ -54,33 +54,9 @@ int cli_failure(const struct netpath_error *err, bool json)
 	return EXIT_FAILURE;
 }
 
-static bool parse_digits(const char *text, u64 *value, char **end)
-{
-	errno = 0;
-	*value = strtoull(text, end, 10);
-	return *text >= '0' && *text <= '9' && !errno;
-}
-
 bool cli_parse_number(const char *text, u64 low, u64 high, u64 *number)
 {
-	char *end;
-
-	return parse_digits(text, number, &end) && !*end && *number >= low && *number <= high;
-}
-
-bool cli_parse_size(const char *text, u64 *size)
-{
-	static const char units[] = "KkMmGg";
-	const char *unit;
-	char *end;
-
-	if (!parse_digits(text, size, &end))
-		return false;
-	if (!*end)
-		return true;
-	unit = strchr(units, *end);
-	return unit && !end[1] &&
-	       !__builtin_mul_overflow(*size, KiB << (unit - units) / 2 * 10, size);
+	return np_parse_count(text, number) && *number >= low && *number <= high;
 }
 
 const char *cli_format_size(u64 bytes, char text[CLI_SIZE_TEXT])

@@ -1,63 +1,23 @@
 // SPDX-License-Identifier: MIT
-/* Where the shared secret comes from, and who is trusted without one. */
+/* The shared secret, and who is trusted without one. */
 #include <sodium.h>
-#include <stdio.h>
 #include <unistd.h>
 
-#include "base/fork.h"
+#include "base/secret_text.h"
 #include "base/socket.h"
 #include "core/context.h"
 #include "nic/diag.h"
 #include "nic/sysfs.h"
 
-#define MAX_SECRET_FILE 4096
-
-static int load_file(struct np_secret *secret, const char *path, struct netpath_error *err)
-{
-	char bytes[MAX_SECRET_FILE + 1];
-	FILE *file = np_fopen(path);
-	size_t length;
-	int ret = 0;
-
-	if (!file)
-		return np_fail_errno(err, "cannot open the secret file %.300s", path);
-	setvbuf(file, NULL, _IONBF, 0);
-	length = fread(bytes, 1, sizeof(bytes), file);
-	if (ferror(file))
-		ret = np_fail_errno(err, "cannot read the secret file %.300s", path);
-	else if (length > MAX_SECRET_FILE)
-		ret = np_fail(err, -EFBIG,
-			      "the secret file %.300s has over %d bytes; use a shorter secret",
-			      path, MAX_SECRET_FILE);
-	np_fclose(file);
-
-	/* Editors end a line; the same secret in a variable has no line end. */
-	while (length && (bytes[length - 1] == '\n' || bytes[length - 1] == '\r'))
-		length--;
-	if (!ret && !length)
-		ret = np_fail(err, -EINVAL,
-			      "the secret file %.300s is empty; put a long random string in it",
-			      path);
-	if (!ret)
-		np_secret_set(secret, bytes, length);
-	sodium_memzero(bytes, sizeof(bytes));
-	return ret;
-}
-
 int np_secret_load(struct np_secret *secret, const char *given, struct netpath_error *err)
 {
-	const char *variable = secure_getenv("NETPATH_SECRET");
-	const char *path = secure_getenv("NETPATH_SECRET_FILE");
+	struct np_secret_text text;
+	int ret = np_secret_text_read(&text, given, err);
 
-	if (given && !*given)
-		return np_fail(err, -EINVAL, "the secret is empty; use a long random string");
-	if (!given && variable && *variable)
-		given = variable;
-	if (given)
-		np_secret_set(secret, given, strlen(given));
-	else if (path && *path)
-		return load_file(secret, path, err);
-	return 0;
+	if (!ret && text.length)
+		np_secret_set(secret, text.bytes, text.length);
+	sodium_memzero(&text, sizeof(text));
+	return ret;
 }
 
 /* A user namespace shows all the users that it does not map as one. */

@@ -133,7 +133,8 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  *	interface that is named here, served by the agent, or prepared by
  *	"netpath setup"
  * @secret: shared with every peer; by default $NETPATH_SECRET, else the contents
- *	of the file that $NETPATH_SECRET_FILE names, else none
+ *	of the file that $NETPATH_SECRET_FILE names, else none. White space and
+ *	byte-order marks around it do not count
  * @lanes: payload connections to each peer, each way; the larger wish of the
  *	two ends counts. Default: for each interface, one for each 25 Gbit/s, up to 8 and
  *	to the CPUs that the process may use, but at least @queues. If no interface is
@@ -296,7 +297,7 @@ void netpath_ctx_log(const struct netpath_ctx *ctx, enum netpath_log_level level
 /**
  * netpath_region_alloc() - allocate zeroed memory on the context's device
  * @ctx: the context
- * @length: bytes
+ * @length: bytes, or 0 for an empty region, which works like any other
  * @flags: NETPATH_REGION_*
  * @region: receives the region, which owns the memory
  * @err: receives the reason for a failure
@@ -311,7 +312,7 @@ int netpath_region_alloc(struct netpath_ctx *ctx, uint64_t length, uint32_t flag
  * netpath_region_register() - make a region of the caller's host memory
  * @ctx: the context
  * @address: the memory, which the caller keeps valid until the region is destroyed
- * @length: bytes
+ * @length: bytes; if 0, @address may be NULL
  * @region: receives the region
  * @err: receives the reason for a failure
  *
@@ -328,7 +329,7 @@ int netpath_region_register(struct netpath_ctx *ctx, void *address, uint64_t len
  * @ctx: a context with "cuda" memory
  * @address: a device pointer with any alignment. The caller keeps the memory
  *	allocated and mapped until the region is destroyed
- * @length: bytes; they may span several mappings
+ * @length: bytes; they may span several mappings. If 0, @address is ignored
  * @region: receives the region
  * @err: receives the reason for a failure
  *

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include <stdio.h>
-
+#include "base/parse.h"
 #include "nic/routing.h"
 #include "nic/sysfs.h"
 #include "path/path.h"
@@ -43,20 +42,15 @@ static int add_interface(struct np_transport *transport, const char *name,
 int np_transport_add_interfaces(struct np_transport *transport, const char *list,
 				struct netpath_error *err)
 {
-	/* The kernel allows no white space in a name. */
-	static const char separators[] = ", \t\r\n";
+	char name[64];
 
 	if (!list)
 		return 0;
-	while (*(list += strspn(list, separators))) {
-		int length = (int)strcspn(list, separators), ret;
-		char name[64];
+	while (np_parse_next_name(&list, name, sizeof(name))) {
+		int ret = add_interface(transport, name, err);
 
-		snprintf(name, sizeof(name), "%.*s", length, list);
-		ret = add_interface(transport, name, err);
 		if (ret)
 			return ret;
-		list += length;
 	}
 	if (!transport->nr_interfaces)
 		return np_fail(err, -EINVAL,

@@ -17,6 +17,8 @@ wrong_options() {
 	misuse "--allow-group takes a number, or a name" --allow-group "no such group"
 	misuse "--max-rules takes a number" --max-rules 0
 	misuse "--dev takes .*interfaces" --dev "no such link"
+	misuse "--dev takes .*interfaces" --dev " , "
+	misuse "--max-rules takes a number" --dev " lo, lo" --max-rules 0
 }
 
 wrong_attachments() {

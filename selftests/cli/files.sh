@@ -77,13 +77,13 @@ second_sender() {
 }
 
 secrets() {
-	printf 'correct horse\r\n' >"$tmp/secret"
+	printf 'correct horse \r\n' | iconv -t UTF-16 >"$tmp/secret"
 	start_recv "$tmp/received" --secret-file "$tmp/secret"
 	expect_failure "different secrets; give both" \
 		env NETPATH_SECRET=wrong timeout 10 "$netpath" send /dev/null "$address"
 	expect_failure "only the listening end has a secret" \
 		timeout 10 "$netpath" send /dev/null "$address"
-	NETPATH_SECRET="correct horse" timeout 10 "$netpath" send "$0" "$address"
+	NETPATH_SECRET=$'correct horse\n' timeout 10 "$netpath" send "$0" "$address"
 	finish_with recv 0
 	cmp "$0" "$tmp/received"
 }

@@ -143,6 +143,15 @@ format_says_what_it_erases() {
 	expect_match "the next report" "$(store format)" "^made an empty store"
 }
 
+a_printed_size_can_be_typed() {
+	local size
+
+	for size in 1536m 1.5Gi 1.5GB "1.5 GiB"; do
+		expect_match "the report" "$(store format --capacity "$size" --timeout 1m30s)" "of 1.5 GiB$"
+	done
+	expect_failure "takes a size, such as .* not '1,5G'" store format --capacity 1,5G
+}
+
 mistakes_are_named() {
 	echo text >"$tmp/file"
 	expect_failure "say put, get" "$netpath" store
@@ -171,5 +180,6 @@ run_case "a server is the one writer, and stops cleanly" a_server_is_the_writer
 run_case "a store works where io_uring is forbidden" without_io_uring
 run_case "a full disk is an error, and costs no block" the_disk_fills
 run_case "format says what it erases" format_says_what_it_erases
+run_case "a size is read as it is printed" a_printed_size_can_be_typed
 run_case "mistakes are named" mistakes_are_named
 finish

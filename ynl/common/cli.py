@@ -37,8 +37,9 @@ def number(text: str) -> int:
 
 
 def size(text: str) -> int:
-    match = re.fullmatch(r"([1-9][0-9]*)([KMG]?)", text.upper())
-    value = int(match[1]) << {"": 0, "K": 10, "M": 20, "G": 30}[match[2]] if match else 0
+    """As netpath spells sizes; these scripts run without its library."""
+    match = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]*)?)\s*(?:([KMGT])I?)?B?\s*", text.upper())
+    value = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
     if not 0 < value <= 1 << 40:
         raise argparse.ArgumentTypeError(f"takes a size up to 1024G, such as 64M, not '{text}'")
     return value

@@ -56,6 +56,22 @@ static const char *add_id(struct id_set *set, const char *text, bool is_user)
 	return NULL;
 }
 
+static const char *add_nics(struct agent *agent, const char *list)
+{
+	static const char expected[] = "up to 64 of the interfaces that 'ip link' lists";
+	u32 before = agent->nr_nics;
+	char name[64];
+
+	while (np_parse_next_name(&list, name, sizeof(name))) {
+		if (agent->nr_nics == AGENT_MAX_NICS ||
+		    !if_indextoname(if_nametoindex(name), agent->nics[agent->nr_nics]))
+			return expected;
+		agent->nr_nics++;
+	}
+	/* No NICs at all would mean every NIC. */
+	return agent->nr_nics > before ? NULL : expected;
+}
+
 /* Returns NULL, or what the value should be. */
 static const char *take_option(struct agent *agent, int option, const char *value)
 {
@@ -67,10 +83,7 @@ static const char *take_option(struct agent *agent, int option, const char *valu
 	case OPTION_ALLOW_GROUP:
 		return add_id(&agent->policy.groups, value, false);
 	case OPTION_DEV:
-		if (agent->nr_nics == AGENT_MAX_NICS || !if_nametoindex(value))
-			return "up to 64 of the interfaces that 'ip link' lists";
-		agent->nics[agent->nr_nics++] = value;
-		return NULL;
+		return add_nics(agent, value);
 	case OPTION_NO_NIC_RESTART:
 		agent->may_restart = false;
 		return NULL;
@@ -142,7 +155,7 @@ const struct command agent_command = {
 		"\n"
 		"  --allow-user USER     serve this user as well as root; may be repeated\n"
 		"  --allow-group GROUP   serve this group's members; may be repeated\n"
-		"  --dev IFACE           serve only this NIC; may be repeated\n"
+		"  --dev IFACE[,...]     serve only these NICs; may be repeated\n"
 		"  --max-queues N        receive queues for each user; default 16\n"
 		"  --max-rules N         steered connections for each user; default 256\n"
 		"  --max-connections N   connections to the agent for each user; default 64\n"

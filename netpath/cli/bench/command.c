@@ -35,7 +35,7 @@ static const struct option own_options[] = {
 
 static const char *take_size(const char *value, u64 *size)
 {
-	return cli_parse_size(value, size) && *size ? NULL : "a size above 0, such as 4K or 64M";
+	return np_parse_size(value, size) && *size ? NULL : "a size above 0, such as 4K or 1.5GiB";
 }
 
 static const char *take_workload(int option, const char *value, struct plan *plan)

@@ -36,8 +36,7 @@ static const char help[] =
 	"  -L                 fail if any byte misses the dma-buf\n"
 	"Sending:\n"
 	"  -z SIZE            split each send into chunks of at most SIZE\n"
-	"\n"
-	"A SIZE may end in K, M or G.\n";
+	"\n" CLI_UNITS_HELP;
 
 int cat_run_copies(struct cat *cat, struct netpath_error *err)
 {

@@ -47,7 +47,7 @@ static const char *parse_page_size(const char *text, u64 *size)
 	/* ncdevmem takes this one flag in hexadecimal too. */
 	if (!strncmp(text, "0x", 2))
 		*size = strtoull(text, &end, 16);
-	if ((end ? *end : !cli_parse_size(text, size)) || *size & (*size - 1) ||
+	if ((end ? *end : !np_parse_size(text, size)) || *size & (*size - 1) ||
 	    (*size && *size < 4 * KiB) || *size > 2 * MiB)
 		return "a power of two from 4K to 2M";
 	return NULL;
@@ -90,14 +90,14 @@ static const char *take(int option, const char *value, struct cat_options *optio
 			return "a number from 1 to 1024";
 		return NULL;
 	case 'z':
-		return cli_parse_size(value, &options->chunk) ? NULL : "a size, such as 4K";
+		return np_parse_size(value, &options->chunk) ? NULL : "a size, such as 4K";
 	case 'b':
 		return parse_page_size(value, &options->page_size);
 	case OPTION_MEM:
 		options->memory = value;
 		return parse_memory(value);
 	case OPTION_POOL:
-		if (!cli_parse_size(value, &options->pool_size) || !options->pool_size ||
+		if (!np_parse_size(value, &options->pool_size) || !options->pool_size ||
 		    options->pool_size > MAX_POOL)
 			return "a size up to 1024G, such as 64M";
 		return NULL;

@@ -49,8 +49,8 @@ static const char *take_option(int option, const char *value, void *data)
 		return NULL;
 	case OPTION_CAPACITY:
 	case OPTION_DRAM:
-		if (!cli_parse_size(value, &number) || (option == OPTION_CAPACITY && !number))
-			return "a size, such as 64G";
+		if (!np_parse_size(value, &number) || (option == OPTION_CAPACITY && !number))
+			return "a size, such as 64G or 1.5TiB";
 		*(option == OPTION_DRAM ? &call->opts.dram : &call->opts.capacity) = number;
 		return NULL;
 	case OPTION_DEPTH:
