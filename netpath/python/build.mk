@@ -16,10 +16,11 @@ PYTHON_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py))
 
 .PHONY: wheel wheel-site python-site test-python demo-llm demo-multi-turn demo-failover
 
-# The extension sees only the public headers. build_hook.py names those of the Python that runs pip.
+# Like the services, the extension uses the public API and base/. build_hook.py names the headers
+# of the Python that runs pip.
 PYTHON_INCLUDE = $(shell /usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
 EXTENSION_SOURCES := $(wildcard netpath/python/native/*.c)
-EXTENSION_CPPFLAGS = -Inetpath/include -isystem '$(PYTHON_INCLUDE)' $(CPPFLAGS)
+EXTENSION_CPPFLAGS = -Inetpath/include -iquote netpath -isystem '$(PYTHON_INCLUDE)' $(CPPFLAGS)
 
 $(call objects,$(EXTENSION_SOURCES)): private NP_CPPFLAGS = $(EXTENSION_CPPFLAGS)
 $(EXTENSION_SOURCES:%=build/tidy/%.stamp): private NP_CPPFLAGS = $(EXTENSION_CPPFLAGS)

@@ -105,8 +105,6 @@ def test_a_non_contiguous_tensor_is_refused(pair, strided):
     "source, reason",
     [
         ([1, 2], "type list has no memory"),
-        (b"", "empty"),
-        (torch.zeros(0, 4), "empty"),
         (np.array([None]), "Python objects"),
         (torch.eye(2).to_sparse(), "sparse"),
         (torch.zeros(2, device="meta"), "on meta"),
@@ -158,7 +156,6 @@ def test_allocated_memory_is_zeroed_and_outlives_its_context():
 def test_bad_allocations_and_copies_are_refused(pair):
     region = pair.a.allocate(4, torch.bfloat16)
     for attempt, reason in (
-        (lambda: pair.a.allocate(0), "empty"),
         (lambda: pair.a.allocate((2, -1)), "not -1"),
         (lambda: pair.a.allocate(2, "float7"), "float7 is unknown"),
         (lambda: pair.a.allocate(1 << 62), "cannot map"),

@@ -412,8 +412,9 @@ def test_who_can_issue_tickets(
     assert all(key.stat().st_mode & 0o077 == 0 for key in tmp_path.glob("*/netpath/*"))
 
 
-def test_a_secret_signs_alike_from_a_file(tmp_path, monkeypatch):
-    (tmp_path / "secret").write_text("s\n")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_secret_signs_alike_from_a_file(encoding, tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text("s \r\n", encoding)
     monkeypatch.setenv("NETPATH_SECRET_FILE", str(tmp_path / "secret"))
     with Server(secret="") as prefiller, Server(secret="s") as decoder:
         _, request = prefiller.prefill(PROMPT)
@@ -450,12 +451,25 @@ def test_a_peer_of_another_protocol_is_dropped(prefiller, decoder):
     ("config", "message"),
     [
         ({"store": []}, "no setting 'store'; netpath's are host, port, stores"),
-        ({"stores": "a:1"}, "stores in kv_connector_extra_config must be a list of strings"),
+        ({"stores": [1]}, "stores in kv_connector_extra_config must be a list of strings"),
         ({"timeout": 0}, "seconds above 0"),
-        ({"port": "7"}, "an integer"),
+        ({"port": "seven"}, "port in kv_connector_extra_config must be an integer"),
+        ({"port": 65536}, "an integer"),
+        ({"lanes": True}, "a number"),
+        ({"pool_size": "1,5G"}, "a size such as '1.5GiB'"),
         ({"no_auth": "no"}, "true or false"),
     ],
 )
 def test_bad_settings_are_named(config, message):
     with pytest.raises(netpath.ArgumentError, match=message):
         Settings.parse(config)
+
+
+def test_settings_may_be_strings():
+    clean = {"port": 5600, "lanes": 2, "timeout": 0.5, "pool_size": 3 << 29, "no_auth": True}
+    clean |= {"interfaces": ["eth0", "eth1"], "stores": ["a:1", "b:2"], "host": "h"}
+    typed = {"port": "5600", "lanes": 2.0, "timeout": "500ms", "pool_size": "1.5Gi"}
+    typed |= {"no_auth": "true", "interfaces": "eth0, eth1", "stores": "a:1,b:2", "host": "h\n"}
+    assert Settings.parse(typed) == Settings.parse(clean)
+    assert Settings.parse(typed).listen_address(1) == "h:5601"
+    assert Settings.parse({"no_auth": "False", "timeout": "3"}) == Settings(timeout=3)

@@ -167,7 +167,8 @@ static int exec_module(PyObject *module)
 	Py_DECREF(values);
 	if (ret || PyModule_AddStringConstant(module, "VERSION", netpath_version()) ||
 	    PyModule_AddFunctions(module, native_context_functions) ||
-	    PyModule_AddFunctions(module, native_service_functions))
+	    PyModule_AddFunctions(module, native_service_functions) ||
+	    PyModule_AddFunctions(module, native_text_functions))
 		return -1;
 	return native_add_queue_types(module);
 }

@@ -40,6 +40,8 @@ class Buffer:
             dtype = np.dtype(self.dtype)
         except TypeError:
             raise _unsupported(f"NumPy has no {self.dtype}; use as_torch()") from None
+        if not self.length:
+            return np.empty(self.shape, dtype)
         return np.asarray(_Bytes(self)).view(dtype).reshape(self.shape)
 
     def as_torch(self) -> Any:
@@ -50,10 +52,13 @@ class Buffer:
             raise _unsupported(f"PyTorch has no {self.dtype}; use as_numpy()")
         if self.read_only:
             raise _unsupported("PyTorch has no read-only tensors; use as_numpy()")
+        device = "cpu" if self.cuda_device is None else f"cuda:{self.cuda_device}"
+        if not self.length:
+            return torch.empty(self.shape, dtype=dtype, device=device)
         if self.cuda_device is None:
             raw = torch.from_numpy(np.asarray(_Bytes(self)))
         else:
-            raw = torch.as_tensor(_Bytes(self), device=f"cuda:{self.cuda_device}")
+            raw = torch.as_tensor(_Bytes(self), device=device)
         return raw.view(dtype).view(self.shape)
 
 

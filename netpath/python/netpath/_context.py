@@ -11,10 +11,10 @@ import math
 import mmap
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from . import _native
-from ._arguments import as_bytes, c_string, milliseconds, unsigned
+from ._arguments import Amount, as_bytes, as_count, as_size, c_string, milliseconds, unsigned
 from ._buffer import Buffer, buffer_of
 from ._closing import Closing
 from ._dtypes import ITEM_SIZES, name_of
@@ -69,11 +69,11 @@ class Context(Closing):
         interfaces: str | Sequence[str] | None = None,
         secret: str | None = None,
         timeout: float | None = None,
-        lanes: int = 0,
-        queues: int = 0,
-        workers: int = 0,
-        pool_size: int = 0,
-        rx_page_size: int = 0,
+        lanes: Amount = 0,
+        queues: Amount = 0,
+        workers: Amount = 0,
+        pool_size: Amount = 0,
+        rx_page_size: Amount = 0,
         no_auth: bool = False,
         send_only: bool = False,
         no_nic_restart: bool = False,
@@ -102,12 +102,12 @@ class Context(Closing):
             memory=c_string("memory", memory),
             interfaces=c_string("interfaces", interfaces or None),
             secret=c_string("secret", secret),
-            lanes=unsigned("lanes", lanes, 32),
-            queues=unsigned("queues", queues, 32),
-            workers=unsigned("workers", workers, 32),
+            lanes=as_count("lanes", lanes),
+            queues=as_count("queues", queues),
+            workers=as_count("workers", workers),
             timeout_ms=milliseconds("timeout", timeout),
-            pool_size=unsigned("pool_size", pool_size),
-            rx_page_size=unsigned("rx_page_size", rx_page_size, 32),
+            pool_size=as_size("pool_size", pool_size),
+            rx_page_size=as_size("rx_page_size", rx_page_size, 32),
         )
 
     @property
@@ -122,8 +122,6 @@ class Context(Closing):
         If it moves to other memory, every use of the region raises MovedError.
         """
         buffer = buffer_of(source)
-        if not buffer.length:
-            raise invalid(f"a tensor of shape {buffer.shape} is empty, so it cannot be a region")
         if buffer.cuda_device is not None and not self._memory.startswith("cuda"):
             raise UnsupportedError(
                 errno.EOPNOTSUPP,
@@ -132,15 +130,18 @@ class Context(Closing):
             )
         return self._register(buffer)
 
-    def allocate(self, shape: int | Sequence[int], dtype: object = "uint8") -> Region:
-        """Make a region of zeroed memory on the context's device."""
-        sizes = shape if isinstance(shape, Sequence) else (shape,)
-        shape, name = tuple(unsigned("a size", size) for size in sizes), name_of(dtype)
+    def allocate(self, shape: Amount | Sequence[int], dtype: object = "uint8") -> Region:
+        """Make a region of zeroed memory on the context's device.
+
+        ``shape`` counts elements, unless it is a size in bytes such as "1GiB".
+        """
+        name = name_of(dtype)
         if name not in ITEM_SIZES:
             raise invalid(f"dtype {name} is unknown; use one of {', '.join(ITEM_SIZES)}")
+        shape = _shape_of(shape, name)
         length = unsigned("the size in bytes", math.prod(shape) * ITEM_SIZES[name], 63)
         if not length:
-            raise invalid(f"a tensor of shape {shape} is empty, so it cannot be a region")
+            return self._register(Buffer(0, 0, shape, name, owner=None))
         if self._memory == "host":
             return self._register(_map(-1, 0, length, shape, name))
         with self._engine.slow_lock:
@@ -298,6 +299,17 @@ def _vacate(engine: Engine, reference: weakref.ref[Region]) -> None:
         region._vacate()
     else:
         engine.close()
+
+
+def _shape_of(given: Any, dtype: str) -> tuple[int, ...]:
+    if isinstance(given, str):
+        elements, rest = divmod(as_size("a size", given), ITEM_SIZES[dtype])
+        if rest:
+            raise invalid(f"{given!r} is not a whole number of {dtype} elements")
+        return (elements,)
+    axes = getattr(given, "ndim", 0)
+    sizes = given if axes or isinstance(given, Sequence) else (given,)
+    return tuple(as_count("a size", size, 64) for size in sizes)
 
 
 def _map(fd: int, offset: int, length: int, shape: tuple[int, ...], dtype: str) -> Buffer:

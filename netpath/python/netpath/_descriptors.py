@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arguments import unsigned
+from ._arguments import Amount, as_size
 from ._errors import ArgumentError, invalid
 from ._integers import integers
 from ._keys import RemoteKey
@@ -104,10 +104,10 @@ class Descriptors:
         key: RemoteKey | Sequence[RemoteKey],
         local_ids: ArrayLike,
         remote_ids: ArrayLike,
-        block_length: int,
+        block_length: Amount,
     ) -> Descriptors:
         """Pair blocks of ``block_length`` bytes, in each region and under its key."""
-        length = unsigned("block_length", block_length)
+        length = as_size("block_length", block_length)
         local, remote = integers("local_ids", local_ids), integers("remote_ids", remote_ids)
         if local.shape[-1:] != remote.shape[-1:]:
             raise invalid(f"block ids of shapes {local.shape} and {remote.shape} do not pair up")

@@ -153,6 +153,8 @@ class Export:
             self.dtype += f"_x{tensor.lanes}"
 
     def is_contiguous(self) -> bool:
+        if 0 in self.shape:
+            return True
         expected = 1
         for size, stride in zip(self.shape[::-1], (self.strides or ())[::-1], strict=False):
             if size > 1 and stride != expected:

@@ -30,7 +30,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from . import _native
-from ._arguments import deadline_of
+from ._arguments import as_seconds, deadline_of
 from ._errors import WaitTimeoutError, closed, text
 from ._watcher import Watcher
 
@@ -108,7 +108,8 @@ class Engine:
             if (result := poll()) is not None:
                 return result
             if not left:
-                raise WaitTimeoutError(errno.ETIMEDOUT, f"waited {timeout:g} s for {what}")
+                waited = f"waited {as_seconds(timeout):g} s for {what}"
+                raise WaitTimeoutError(errno.ETIMEDOUT, waited)
             if deadline is not None:
                 ms = (deadline - time.monotonic()) * 1000
                 left = SLICE_MS if ms > SLICE_MS else max(math.ceil(ms), 0)

@@ -193,7 +193,7 @@ class Region(Closing):
 
     def _viewable(self) -> Buffer:
         buffer = self._buffer()
-        if not buffer.address:
+        if buffer.length and not buffer.address:
             raise UnsupportedError(
                 errno.EOPNOTSUPP,
                 "a view could outlive this memory; use get() and put(), or allocate a tensor "

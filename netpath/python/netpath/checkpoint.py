@@ -15,7 +15,17 @@ from typing import Literal
 from numpy.typing import ArrayLike
 
 from . import _native, _streams
-from ._arguments import c_location, c_string, deadline_of, milliseconds, unsigned
+from ._arguments import (
+    Amount,
+    as_count,
+    as_seconds,
+    as_size,
+    c_location,
+    c_string,
+    deadline_of,
+    milliseconds,
+    unsigned,
+)
 from ._closing import Closing
 from ._context import Context
 from ._engine import SLICE_MS
@@ -66,8 +76,8 @@ class Checkpointer(Closing):
         context: Context,
         location: str | os.PathLike[str] | None = None,
         *,
-        keep: int = 0,
-        slack: int = 0,
+        keep: Amount = 0,
+        slack: Amount = 0,
         silence: float | None = None,
         read_only: bool = False,
     ) -> None:
@@ -76,8 +86,8 @@ class Checkpointer(Closing):
             _native.checkpoint_open,
             None if location is None else c_location(location),
             _native.CHECKPOINT_READ_ONLY * bool(read_only),
-            unsigned("keep", keep, 32),
-            unsigned("slack", slack),
+            as_count("keep", keep),
+            as_size("slack", slack),
             milliseconds("silence", silence, 31),
         )
 
@@ -93,14 +103,14 @@ class Checkpointer(Closing):
         name: str,
         region: Region,
         tracking: Literal["opaque", "paged", "immutable"] = "opaque",
-        page_size: int = 4096,
+        page_size: Amount = 4096,
     ) -> None:
         """Include a region, which cannot be closed until the checkpointer is."""
         if tracking not in _TRACKING:
             raise invalid(f"there is no tracking {tracking!r}; use one of {', '.join(_TRACKING)}")
         if not isinstance(region, Region):
             raise invalid("region must be a netpath.Region; make one with Context.register()")
-        arguments = region._handle, _TRACKING[tracking], unsigned("page_size", page_size, 32)
+        arguments = region._handle, _TRACKING[tracking], as_size("page_size", page_size, 32)
         with self._service.in_use([region]) as handle:
             self._numbers[name] = _native.checkpoint_add(handle, c_string("name", name), *arguments)
             self._regions.append(region)
@@ -169,7 +179,9 @@ class Checkpointer(Closing):
             if cause := self._service.call(_native.checkpoint_wait, left):
                 return from_library(*cause)
             if not left:
-                raise WaitTimeoutError(errno.ETIMEDOUT, f"waited {timeout:g} s for a primary to go")
+                raise WaitTimeoutError(
+                    errno.ETIMEDOUT, f"waited {as_seconds(timeout):g} s for a primary to go"
+                )
 
     def close(self) -> None:
         """Wait for the calls in progress, and let go of the regions."""

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native, _streams
-from ._arguments import as_bytes, c_location, c_string, unsigned
+from ._arguments import Amount, as_bytes, as_count, as_size, c_location, c_string
 from ._closing import Closing
 from ._context import Context
 from ._descriptors import all_of
@@ -42,11 +42,12 @@ def chain_keys(
     numbers = integers("tokens", tokens)
     if numbers.ndim != 1 or numbers.max(initial=0) >> np.uint64(32):
         raise invalid("tokens must be a flat list of integers below 2**32")
-    if not unsigned("block_tokens", block_tokens):
+    block_tokens = as_count("block_tokens", block_tokens, 64)
+    if not block_tokens:
         raise invalid("block_tokens must be at least 1")
     start = name_key(model) if parent is None else _join([parent])
     packed = numbers.astype(np.uint32).tobytes()
-    joined = _native.store_chain_keys(start, packed, int(block_tokens))
+    joined = _native.store_chain_keys(start, packed, block_tokens)
     return [joined[at : at + KEY_BYTES] for at in range(0, len(joined), KEY_BYTES)]
 
 
@@ -101,9 +102,9 @@ class Store(Closing):
         context: Context,
         location: str | os.PathLike[str],
         *,
-        capacity: int = 0,
-        dram: int = 0,
-        depth: int = 0,
+        capacity: Amount = 0,
+        dram: Amount = 0,
+        depth: Amount = 0,
         read_only: bool = False,
         existing: bool = False,
         format: bool = False,
@@ -122,9 +123,9 @@ class Store(Closing):
             | _native.STORE_TAKE_OVER * bool(take_over)
             | _native.STORE_SQPOLL * bool(sqpoll)
             | _native.STORE_EVICT * bool(evict),
-            unsigned("depth", depth, 32),
-            unsigned("capacity", capacity),
-            unsigned("dram", dram),
+            as_count("depth", depth),
+            as_size("capacity", capacity),
+            as_size("dram", dram),
         )
 
     @classmethod

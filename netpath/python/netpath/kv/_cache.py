@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._arguments import unsigned
 from .._closing import Closing
 from .._context import Context
 from .._errors import invalid
@@ -25,7 +26,7 @@ class PagedCache(Closing):
     """One contiguous tensor, or Region, for each layer, with blocks along ``block_axis``.
 
     That is 0 for ``[blocks, ...]`` and 1 for ``[2, blocks, ...]``. ``model`` is any text that
-    is equal at two ends only if their caches mean the same.
+    is equal at two ends only if their caches mean the same. A layer may be empty.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class PagedCache(Closing):
     ) -> None:
         if not isinstance(model, str) or not model:
             raise invalid("model must be a str that identifies the model, such as its name")
+        block_axis = unsigned("block_axis", block_axis)
         self._context = context
         with contextlib.ExitStack() as registered:
             self._regions = tuple(
@@ -83,7 +85,7 @@ class PagedCache(Closing):
     def _layout_of(self, region: Region, block_axis: int) -> LayerLayout:
         if region._context is not self._context:
             raise invalid("a layer's region belongs to another context")
-        if not isinstance(block_axis, int) or not 0 <= block_axis < len(region.shape):
+        if block_axis >= (len(region.shape) if region.length else MAX_AXES):
             raise invalid(f"a layer of shape {region.shape} has no axis {block_axis!r}")
         if len(region.shape) > MAX_AXES:
             raise invalid(f"a layer has at most {MAX_AXES} axes; merge some of {region.shape}")
@@ -126,7 +128,10 @@ class PagedCache(Closing):
         tensor = region._buffer().tensor
         if tensor is None:
             tensor = region.as_torch()
-        leading = (slice(None),) * self._layout.layers[layer].block_axis
+        layout = self._layout.layers[layer]
+        if not layout.block_count:
+            return [tensor]
+        leading = (slice(None),) * layout.block_axis
         runs = np.split(block_ids, np.flatnonzero(np.diff(block_ids) != 1) + 1)
         return [
             tensor[(*leading, slice(int(run[0]), int(run[-1]) + 1))] for run in runs if run.size

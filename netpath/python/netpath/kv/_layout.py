@@ -17,6 +17,8 @@ MAX_AXES = 8
 
 @dataclass(frozen=True)
 class LayerLayout:
+    """An empty layer needs no block axis, and has a run of no bytes for any block."""
+
     dtype: str
     shape: tuple[int, ...]
     block_axis: int
@@ -24,7 +26,7 @@ class LayerLayout:
 
     @property
     def block_count(self) -> int:
-        return self.shape[self.block_axis]
+        return self.shape[self.block_axis] if self.block_axis < len(self.shape) else 0
 
     @property
     def block_shape(self) -> tuple[int, ...]:
@@ -32,15 +34,17 @@ class LayerLayout:
 
     @property
     def block_length(self) -> int:
-        return self.length // self.block_count
+        return self.length and self.length // self.block_count
 
     @property
     def run_length(self) -> int:
         """A block has one contiguous run for each index of the axes before the block axis."""
-        return self.block_length // math.prod(self.shape[: self.block_axis])
+        return self.length and self.block_length // math.prod(self.shape[: self.block_axis])
 
     def offsets(self, block_ids: NDArray[np.uint64], piece: int) -> NDArray[np.uint64]:
         """Where each ``piece`` bytes of these blocks start: a row for each, a column a block."""
+        if not self.length:
+            return np.zeros((1, len(block_ids)), np.uint64)
         run = self.run_length
         runs, within = np.divmod(np.arange(0, self.block_length, piece, dtype=np.uint64), run)
         starts: NDArray[np.uint64] = runs * np.uint64(run * self.block_count) + within
@@ -58,9 +62,10 @@ class LayerLayout:
     def from_json(cls, value: Any, length: int) -> LayerLayout:
         match value:
             case [str(dtype), list(shape), int(axis)] if (
-                0 <= axis < len(shape) <= MAX_AXES
-                and all(type(size) is int and size > 0 for size in shape)
-                and length % math.prod(shape) == 0
+                0 <= axis < MAX_AXES
+                and len(shape) <= MAX_AXES
+                and all(type(size) is int and size >= 0 for size in shape)
+                and _fits(shape, axis, length)
             ):
                 return cls(dtype, tuple(shape), axis, length)
         raise malformed("a layer whose shape is impossible or does not fit its key")
@@ -73,7 +78,9 @@ class Layout:
 
     @property
     def block_count(self) -> int:
-        return min(layer.block_count for layer in self.layers)
+        """Empty layers set no limit."""
+        counts = [layer.block_count for layer in self.layers if layer.length]
+        return min(counts) if counts else max(layer.block_count for layer in self.layers)
 
 
 def difference(sender: Layout, receiver: Layout) -> str | None:
@@ -90,12 +97,18 @@ def difference(sender: Layout, receiver: Layout) -> str | None:
         )
     for index, layers in enumerate(zip(sender.layers, receiver.layers, strict=True)):
         ours, theirs = ((each.dtype, each.block_shape, each.block_length) for each in layers)
-        if ours != theirs:
+        if ours != theirs and any(each.length for each in layers):
             return (
                 f"cache mismatch: a block of layer {index} is {_describe(layers[0])} at the sender "
                 f"and {_describe(layers[1])} at the receiver; use the same dtype and block size"
             )
     return None
+
+
+def _fits(shape: list[int], axis: int, length: int) -> bool:
+    if 0 in shape:
+        return not length
+    return axis < len(shape) and length > 0 and length % math.prod(shape) == 0
 
 
 def _describe(layer: LayerLayout) -> str:

@@ -232,7 +232,7 @@ class Incoming(Closing):
             return
         layers = self._landed.values()
         arrival = Arrival(
-            path=self._landed[0].path,
+            path=next((layer.path for layer in layers if layer.path), None),
             bytes=sum(layer.bytes for layer in layers),
             devmem_bytes=sum(layer.devmem_bytes for layer in layers),
             bounced_bytes=sum(layer.bounced_bytes for layer in layers),

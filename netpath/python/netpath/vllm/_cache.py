@@ -39,10 +39,10 @@ def register(
     heads: int,
     block_count: int,
 ) -> Cache:
-    """Each tensor is a layer, with the axes pages, heads, tokens and content."""
+    """Each tensor is a layer, with the axes pages, heads, tokens and content, or is empty."""
     import torch
 
-    named = sorted(tensors.items())
+    named = sorted(each for each in tensors.items() if each[1].numel())
     pages = len(named[0][1]) if named else 0
     if not pages or pages % block_count:
         raise _unsupported(f"it has {pages} pages for {block_count} blocks")

@@ -151,7 +151,7 @@ class NetpathConnector(KVConnectorBase_V1):
 
     def register_kv_caches(self, kv_caches: dict[str, torch.Tensor]) -> None:
         config, settings = self._vllm_config, self._settings
-        device = next(iter(kv_caches.values())).device
+        device = max(kv_caches.values(), key=lambda layer: layer.numel()).device
         self._on_gpu = device.type == "cuda"
         rank, ranks = get_tensor_model_parallel_rank(), config.parallel_config.tensor_parallel_size
         self._monitor = _model.ModelMonitor(config)

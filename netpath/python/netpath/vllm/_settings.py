@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from .._arguments import as_count, as_seconds, as_size
 from .._context import Context
 from .._errors import invalid
 
@@ -51,20 +52,30 @@ class Settings:
 
 
 def _check(name: str, value: Any, default: object) -> Any:
+    """Templates and environment variables make strings of everything, so those are read too."""
+    what = f"{name} in kv_connector_extra_config"
     if isinstance(default, tuple):
-        if isinstance(value, list) and all(isinstance(each, str) and each for each in value):
-            return tuple(value)
+        listed = [value] if isinstance(value, str) else value
+        if isinstance(listed, list | tuple) and all(isinstance(each, str) for each in listed):
+            return tuple(" ".join(listed).replace(",", " ").split())
         wanted = "a list of strings"
+    elif isinstance(default, bool):
+        if (word := str(value).strip().lower()) in ("true", "false"):
+            return word == "true"
+        wanted = "true or false"
+    elif isinstance(default, str):
+        if isinstance(value, str):
+            # The model's name is part of the keys of stored blocks, so it stays as it is.
+            return value if name == "model_id" else value.strip()
+        wanted = "a string"
+    elif isinstance(value, bool):
+        wanted = "a number"
     elif isinstance(default, float):
-        if type(value) in (int, float) and 0 < value <= MAX_SECONDS:
-            return float(value)
-        wanted = f"a number of seconds above 0 and up to {MAX_SECONDS}"
-    elif type(default) is int:
-        if type(value) is int and value >= 0:
-            return value
-        wanted = "an integer of 0 or more"
-    elif type(value) is type(default):
-        return value
+        if 0 < (seconds := as_seconds(value)) <= MAX_SECONDS:
+            return float(seconds)
+        wanted = f"a number of seconds above 0 and up to {MAX_SECONDS}, or a time such as '500ms'"
+    elif name == "pool_size":
+        return as_size(what, value)
     else:
-        wanted = "true or false" if isinstance(default, bool) else "a string"
-    raise invalid(f"{name} in kv_connector_extra_config must be {wanted}, not {value!r}")
+        return as_count(what, value, 16 if name == "port" else 32)
+    raise invalid(f"{what} must be {wanted}, not {value!r}")

@@ -19,6 +19,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .. import _native
 from .._errors import invalid
 from ._tasks import logger
 
@@ -75,13 +76,8 @@ def _sign(params: Mapping[str, Any], key: bytes) -> str:
 
 def signing_key() -> bytes:
     """From the library's secret, or else from one that all of this user's servers share."""
-    secret = os.environb.get(b"NETPATH_SECRET", b"")
-    if not secret and (path := os.environ.get("NETPATH_SECRET_FILE")):
-        try:
-            secret = Path(path).read_bytes()
-        except OSError as error:
-            raise invalid(f"cannot read the secret file {path}: {error.strerror}") from None
-    return _stretch(secret.strip()) if secret else _user_key()
+    secret = _native.read_secret()
+    return _stretch(secret) if secret else _user_key()
 
 
 @functools.cache
