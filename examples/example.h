@@ -113,9 +113,11 @@ static inline const struct netpath_event *await(enum netpath_event_type type)
 
 static inline struct netpath_peer *accept_sender(const char *address)
 {
-	int port = check(netpath_listen(ctx, address, &error));
+	char text[NETPATH_MAX_BLOB];
 
-	warnx("listening on %.*s:%d", (int)(strrchr(address, ':') - address), address, port);
+	check(netpath_listen(ctx, address, &error));
+	if (netpath_address_text(ctx, 0, text, sizeof(text)) > 0)
+		warnx("listening on %s", text);
 	return await(NETPATH_EVENT_PEER_ACCEPTED)->peer;
 }
 

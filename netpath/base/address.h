@@ -4,13 +4,15 @@
 #define NP_ADDRESS_H
 
 #include <arpa/inet.h>
+#include <net/if.h>
 #include <netinet/in.h>
 
 #include "base/error.h"
 
-#define NP_HOST_MAX	 256
-#define NP_ADDRESS_TEXT	 (INET6_ADDRSTRLEN + 8)
-#define NP_MAX_ADDRESSES 8
+#define NP_HOST_MAX	      256
+#define NP_ADDRESS_TEXT	      (INET6_ADDRSTRLEN + IF_NAMESIZE + 8)
+#define NP_MAX_ADDRESSES      8 /* of an interface */
+#define NP_MAX_NAME_ADDRESSES 32
 
 union np_address {
 	struct sockaddr any;
@@ -25,23 +27,38 @@ struct np_host_port {
 };
 
 int np_host_port_parse(struct np_host_port *parsed, const char *text, struct netpath_error *err);
+/* An address for others: its port may be left out, and is then 0. It loses its scope. */
+int np_host_port_parse_advertised(struct np_host_port *parsed, const char *text,
+				  struct netpath_error *err);
 void np_host_port_format(const struct np_host_port *name, char *text, size_t capacity);
 
-/* Blocks. Returns how many of NP_MAX_ADDRESSES it filled in, at least one. */
+/* Fills in @address if the host is one, without a scope. */
+bool np_host_port_is_numeric(const struct np_host_port *name, union np_address *address);
+
+/*
+ * Blocks. Returns how many of NP_MAX_NAME_ADDRESSES it filled in, at least one. They are in the
+ * system's order, except that the families take turns.
+ */
 int np_host_port_resolve(const struct np_host_port *name, union np_address *addresses,
 			 struct netpath_error *err);
 
 /* @ip has 4 or 16 bytes, as @family says. */
 void np_address_init(union np_address *address, int family, const void *ip, u16 port);
+/* False if @given is NULL, or of neither family. */
+bool np_address_read(union np_address *address, const struct sockaddr *given);
 const void *np_address_ip(const union np_address *address, size_t *length);
 socklen_t np_address_size(const union np_address *address);
 u16 np_address_port(const union np_address *address);
 void np_address_set_port(union np_address *address, u16 port);
+/* The interface of a link-local IPv6 address, or 0. No other address has one. */
+int np_address_scope(const union np_address *address);
+void np_address_set_scope(union np_address *address, int ifindex);
 void np_address_name(const union np_address *address, struct np_host_port *name);
 const char *np_address_format(const union np_address *address, char text[NP_ADDRESS_TEXT]);
 
 bool np_address_same_ip(const union np_address *a, const union np_address *b);
 bool np_address_is_loopback(const union np_address *address);
+bool np_address_is_link_local(const union np_address *address); /* and IPv6 */
 bool np_address_is_wildcard(const union np_address *address);
 
 int np_address_local(int fd, union np_address *address);

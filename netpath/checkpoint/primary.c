@@ -353,7 +353,8 @@ static int begin_and_wait(struct netpath_checkpointer *checkpointer, const struc
 			  struct netpath_error *err)
 {
 	struct np_primary *primary = checkpointer->primary;
-	int ret = primary->rpc ? 0 : primary_attach(primary, np_patience_ms(primary->ctx), err);
+	int ret = primary->rpc ? 0 :
+				 primary_attach(primary, np_first_patience_ms(primary->ctx), err);
 
 	if (!ret && !primary->has_heart)
 		ret = np_thread_start(&primary->heart, heartbeat_run, primary, err);

@@ -23,6 +23,9 @@ const char transfer_options_help[] =
 	"  --pool SIZE         receive pool of each queue; default 96M, more for a fast link\n"
 	"  --rx-page SIZE      receive page size; default the largest useful one\n"
 	"  --timeout SECONDS   give up on a peer that makes no progress; default 30\n"
+	"  --wait SECONDS      when connecting, wait this long for the listener to start\n"
+	"  --advertise ADDR    when listening, where peers reach this end, as behind NAT;\n"
+	"                      the port may be left out\n"
 	"  --secret-file FILE  the shared secret; default $NETPATH_SECRET\n"
 	"  --no-auth           use no secret, and trust other users and hosts\n"
 	"  --no-nic-restart    never interrupt the other traffic of a NIC\n"
@@ -41,6 +44,8 @@ static const struct option common[] = {
 	{ "pool", required_argument, NULL, OPTION_POOL },
 	{ "rx-page", required_argument, NULL, OPTION_RX_PAGE },
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT },
+	{ "wait", required_argument, NULL, OPTION_WAIT },
+	{ "advertise", required_argument, NULL, OPTION_ADVERTISE },
 	{ "secret-file", required_argument, NULL, OPTION_SECRET_FILE },
 	{ "no-auth", no_argument, NULL, OPTION_NO_AUTH },
 	{ "no-nic-restart", no_argument, NULL, OPTION_NO_NIC_RESTART },
@@ -110,6 +115,15 @@ static const char *take_common(int option, const char *value, struct transfer_op
 		return NULL;
 	case OPTION_TIMEOUT:
 		return option_parse_timeout(value, &ctx->timeout_ms);
+	case OPTION_WAIT:
+		ctx->connect_wait_ms = 0;
+		return strcmp(value, "0") ? option_parse_timeout(value, &ctx->connect_wait_ms) :
+					    NULL;
+	case OPTION_ADVERTISE:
+		ctx->advertise = value;
+		if (np_host_port_parse_advertised(&(struct np_host_port){}, value, NULL))
+			return "the HOST, HOST:PORT or [IPv6]:PORT that peers connect to";
+		return NULL;
 	case OPTION_SECRET_FILE:
 		options->secret_file = value;
 		return *value ? NULL : "the name of a file";
@@ -188,18 +202,22 @@ int transfer_options_open(struct transfer_options *options, struct netpath_ctx *
 	return netpath_ctx_create(&options->ctx, ctx, err);
 }
 
-void transfer_options_announce(const struct transfer_options *options, const char *address,
-			       int port)
+void transfer_options_announce(const struct transfer_options *options, struct netpath_ctx *ctx,
+			       const char *address)
 {
-	char text[NETPATH_MAX_BLOB];
+	char line[4 * NETPATH_MAX_BLOB], text[NETPATH_MAX_BLOB];
 	struct np_host_port name;
+	size_t length = 0;
 
 	np_host_port_parse(&name, address, NULL);
 	if (name.port && !options->verbose && !isatty(STDERR_FILENO))
 		return;
-	name.port = port;
-	np_host_port_format(&name, text, sizeof(text));
-	fprintf(stderr, "netpath: listening on %s\n", text);
+	/* In one write, since a script may be reading. */
+	for (u32 i = 0;
+	     length < sizeof(line) && netpath_address_text(ctx, i, text, sizeof(text)) > 0; i++)
+		length += snprintf(line + length, sizeof(line) - length, "%s%s", i ? " and " : "",
+				   text);
+	fprintf(stderr, "netpath: listening on %s\n", length ? line : address);
 }
 
 int transfer_options_listen(const struct transfer_options *options, struct netpath_ctx *ctx,
@@ -209,6 +227,6 @@ int transfer_options_listen(const struct transfer_options *options, struct netpa
 
 	if (port < 0)
 		return port;
-	transfer_options_announce(options, address, port);
+	transfer_options_announce(options, ctx, address);
 	return 0;
 }

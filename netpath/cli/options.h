@@ -22,6 +22,8 @@ enum {
 	OPTION_POOL,
 	OPTION_RX_PAGE,
 	OPTION_TIMEOUT,
+	OPTION_WAIT,
+	OPTION_ADVERTISE,
 	OPTION_SECRET_FILE,
 	OPTION_NO_AUTH,
 	OPTION_NO_NIC_RESTART,
@@ -56,9 +58,9 @@ int transfer_options_check_address(const struct command *command, const char *te
 int transfer_options_open(struct transfer_options *options, struct netpath_ctx **ctx,
 			  struct netpath_error *err);
 
-/* Say where @address listens, if someone is watching or could not know the @port. */
-void transfer_options_announce(const struct transfer_options *options, const char *address,
-			       int port);
+/* Say where to connect, if someone is watching or could not know the port of @address. */
+void transfer_options_announce(const struct transfer_options *options, struct netpath_ctx *ctx,
+			       const char *address);
 
 /* Listen, and announce it. */
 int transfer_options_listen(const struct transfer_options *options, struct netpath_ctx *ctx,

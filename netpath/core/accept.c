@@ -177,7 +177,8 @@ static void offer_endpoints(const struct np_listener *listener, int fd, struct n
 		if (!interface->nr_subnets)
 			hello->endpoints[i] = np_listener_late_endpoint(listener, interface);
 		for (int subnet = 0; subnet < interface->nr_subnets; subnet++)
-			if (np_address_same_ip(&interface->subnets[subnet].address, &local))
+			if (np_address_same_ip(&interface->subnets[subnet].address, &local) ||
+			    np_address_scope(&local) == interface->link.ifindex)
 				hello->endpoints[i] =
 					(union np_address){ .v4.sin_family = AF_INET };
 	}

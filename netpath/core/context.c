@@ -47,6 +47,9 @@ static int check_opts(const struct netpath_ctx_opts *opts, struct netpath_error 
 			err, -EINVAL,
 			"a receive page cannot have %u bytes; use a power of two from %ld up", page,
 			sysconf(_SC_PAGESIZE));
+	if (opts->reserved)
+		return np_fail(err, -EINVAL,
+			       "an option is newer than this library; upgrade libnetpath");
 	if (opts->nr_pool_fds && !opts->pool_fds)
 		return np_fail(err, -EINVAL, "nr_pool_fds is set, but pool_fds is NULL");
 	if (at_most(opts->name ? strlen(opts->name) : 0, NETPATH_MAX_NAME, "bytes of name", err) ||
@@ -81,6 +84,7 @@ static void describe_self(struct np_hello *hello, const struct netpath_ctx_opts 
 	randombytes_buf(&hello->instance, sizeof(hello->instance));
 	hello->instance |= 1; /* 0 stands for any */
 	hello->lanes = opts->lanes;
+	hello->advertises = opts->advertise;
 	hello->features = np_path_find(opts->path)->feature;
 	gethostname(host, sizeof(host) - 1);
 	if (opts->name)
@@ -107,10 +111,14 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 		return np_fail(err, -EIO,
 			       "libsodium cannot start; the system has no random source");
 	ctx->generation = np_fork_generation();
+	if (opts->advertise &&
+	    np_host_port_parse_advertised(&ctx->advertised, opts->advertise, err))
+		return -EINVAL;
 	describe_self(&ctx->hello, opts);
 	ctx->no_auth = opts->flags & NETPATH_CTX_NO_AUTH;
 	ctx->trust_imports = opts->flags & NETPATH_CTX_TRUST_IMPORTS;
 	ctx->timeout_ms = opts->timeout_ms;
+	ctx->connect_wait_ms = opts->connect_wait_ms;
 	ctx->max_unread = opts->max_unread;
 	ctx->transport.pools.ctx = ctx;
 	list_init(&ctx->regions);
@@ -220,6 +228,7 @@ int netpath_ctx_get_info(const struct netpath_ctx *ctx, struct netpath_ctx_info 
 		.timeout_ms = ctx->timeout_ms,
 		.lanes = ctx->hello.lanes,
 		.workers = ctx->transport.nr_workers,
+		.connect_wait_ms = ctx->connect_wait_ms,
 	};
 
 	return np_sized_write(result, &info, sizeof(info));

@@ -20,6 +20,8 @@ struct netpath_ctx {
 	bool no_auth;
 	bool trust_imports;
 	u32 timeout_ms;
+	u32 connect_wait_ms;
+	struct np_host_port advertised; /* or an empty host */
 	u64 max_unread; /* 0: the default, and a peer that exceeds it stays */
 
 	struct netpath_queue queue;

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: MIT
 /* Opening the listening sockets. */
+#include <poll.h>
 #include <unistd.h>
 
 #include "base/fork.h"
 #include "base/socket.h"
 #include "core/listener.h"
-#include "session/blob.h"
+#include "core/resolver.h"
 
-static int add_socket(struct np_listener *listener, union np_address *address,
-		      struct netpath_error *err)
+/* For a free port that all addresses of a name have. */
+#define PORT_TRIES 8
+
+/* Takes the result of opening one, and puts its port in @address. */
+static int add_socket(struct np_listener *listener, int fd, union np_address *address)
 {
-	int fd = address == &listener->address ? np_socket_listen(address, err) :
-						 np_socket_listen_early(address, err);
-
 	if (fd < 0)
 		return fd;
 	listener->fds[listener->nr_sockets++] = fd;
@@ -20,55 +21,102 @@ static int add_socket(struct np_listener *listener, union np_address *address,
 	return 0;
 }
 
-/* The listener's own address if the interface has it, else one of the same family. */
-static union np_address pick_address(const struct np_interface *interface,
-				     const union np_address *like)
+bool np_listener_takes(const struct np_listener *listener, const union np_address *address)
+{
+	for (u32 i = 0; i < listener->nr_addresses; i++) {
+		const union np_address *own = &listener->addresses[i];
+
+		if (np_address_is_wildcard(own))
+			return listener->dual_stack || own->any.sa_family == address->any.sa_family;
+		if (np_address_same_ip(own, address) &&
+		    np_address_scope(own) == np_address_scope(address))
+			return true;
+	}
+	return false;
+}
+
+/* One that the listener takes already is best, and then one of its family. */
+static union np_address pick_address(const struct np_listener *listener,
+				     const struct np_interface *interface)
 {
 	const union np_address *best = interface->nr_subnets ? &interface->subnets[0].address :
-							       like;
+							       listener->addresses;
+	int best_score = 0;
 
-	for (int i = interface->nr_subnets; i--;) {
+	for (int i = 0; i < interface->nr_subnets; i++) {
 		const union np_address *address = &interface->subnets[i].address;
+		int score = 2 * np_listener_takes(listener, address) +
+			    (address->any.sa_family == listener->addresses[0].any.sa_family);
 
-		if (np_address_same_ip(address, like))
-			return *address;
-		if (address->any.sa_family == like->any.sa_family)
+		if (score > best_score) {
 			best = address;
+			best_score = score;
+		}
 	}
 	return *best;
 }
 
 static int add_endpoint(struct np_listener *listener, u32 index, struct netpath_error *err)
 {
-	const union np_address *own = &listener->address;
 	union np_address *endpoint = &listener->endpoints[index];
 
-	*endpoint = pick_address(&listener->ctx->transport.interfaces[index], own);
-	if (!np_address_same_ip(endpoint, own) &&
-	    !(np_address_is_wildcard(own) && endpoint->any.sa_family == own->any.sa_family))
-		return add_socket(listener, endpoint, err);
-	np_address_set_port(endpoint, np_address_port(own));
+	*endpoint = pick_address(listener, &listener->ctx->transport.interfaces[index]);
+	if (!np_listener_takes(listener, endpoint))
+		return add_socket(listener, np_socket_listen_early(endpoint, err), endpoint);
+	np_address_set_port(endpoint, np_address_port(listener->addresses));
 	return 0;
 }
 
-static int add_sockets(struct np_listener *listener, const union np_address *address,
-		       struct netpath_error *err)
+/* A name may also have addresses of other hosts, or of a family that is turned off here. */
+static int add_addresses(struct np_listener *listener, const struct np_resolver *found,
+			 struct netpath_error *err)
 {
-	int ret;
+	struct netpath_error why;
+	int ret = 0;
 
-	listener->address = *address;
-	ret = add_socket(listener, &listener->address, err);
-	for (u32 i = 0; i < listener->ctx->transport.nr_interfaces && !ret; i++)
-		ret = add_endpoint(listener, i, err);
-	return ret;
+	for (int i = 0; i < found->count && listener->nr_addresses < NP_MAX_NAME_ADDRESSES; i++) {
+		union np_address address = found->addresses[i];
+
+		if (listener->nr_addresses && np_address_is_wildcard(&address))
+			continue;
+		if (listener->nr_addresses)
+			np_address_set_port(&address, np_address_port(listener->addresses));
+		ret = add_socket(listener, np_socket_listen(&address, &why), &address);
+		if (ret == -EADDRNOTAVAIL || ret == -EAFNOSUPPORT)
+			continue;
+		if (ret)
+			return np_fail(err, ret, "%s", why.message);
+		listener->addresses[listener->nr_addresses++] = address;
+		if (np_address_is_wildcard(&address)) {
+			listener->dual_stack =
+				!np_socket_get(listener->fds[0], IPPROTO_IPV6, IPV6_V6ONLY);
+			break;
+		}
+	}
+	return ret && !listener->nr_addresses ? np_fail(err, ret, "%s", why.message) : 0;
 }
 
 static void close_sockets(struct np_listener *listener)
 {
+	listener->nr_addresses = 0;
 	while (listener->nr_sockets) {
 		np_close(listener->fds[--listener->nr_sockets]);
 		listener->workers[listener->nr_sockets] = NULL;
 	}
+}
+
+static int add_sockets(struct np_listener *listener, const struct np_resolver *found,
+		       struct netpath_error *err)
+{
+	int tries = np_address_port(found->addresses) ? 1 : PORT_TRIES, ret;
+
+	do {
+		close_sockets(listener);
+		ret = add_addresses(listener, found, err);
+	} while (ret == -EADDRINUSE && --tries);
+	for (u32 i = 0; i < listener->ctx->transport.nr_interfaces && !ret; i++)
+		ret = add_endpoint(listener, i, err);
+	return ret;
 }
 
 static int check_exposure(const struct netpath_ctx *ctx, const union np_address *address,
@@ -94,30 +142,46 @@ static int prepare_interface(struct netpath_ctx *ctx, const union np_address *ad
 	if (ctx->transport.nr_interfaces || np_address_is_wildcard(address))
 		return 0;
 	ifindex = np_link_with_address(address);
-	if (ifindex < 0 || np_link_by_index(&link, ifindex, NULL))
+	if (ifindex < 0 || (np_address_scope(address) ?: ifindex) != ifindex ||
+	    np_link_by_index(&link, ifindex, NULL))
 		return 0;
 	return np_path_prepare(&ctx->transport, &link, err);
 }
 
-static int open_sockets(struct np_listener *listener, const char *text, struct netpath_error *err)
+static int open_addresses(struct np_listener *listener, const struct np_resolver *found,
+			  struct netpath_error *err)
 {
-	union np_address addresses[NP_MAX_ADDRESSES];
-	struct netpath_ctx *ctx = listener->ctx;
-	struct np_host_port name;
-	int ret;
+	int ret = 0;
 
-	ret = np_host_port_parse(&name, text, err) ?: np_host_port_resolve(&name, addresses, err);
-	if (ret < 0)
-		return ret;
-	ret = check_exposure(ctx, addresses, err);
+	if (found->count < 0)
+		return np_fail(err, found->count, "%s", found->error.message);
+	for (int i = 0; i < found->count && !ret; i++)
+		ret = check_exposure(listener->ctx, &found->addresses[i], err);
+	for (int i = 0; i < found->count && !ret; i++)
+		ret = prepare_interface(listener->ctx, &found->addresses[i], err);
 	if (!ret)
-		ret = prepare_interface(ctx, addresses, err);
-	if (!ret)
-		ret = add_sockets(listener, addresses, err);
+		ret = add_sockets(listener, found, err);
 	if (ret || np_listener_add_pinned_sockets(listener) || !np_selection_open(listener))
 		return ret;
-	close_sockets(listener);
-	return add_sockets(listener, addresses, err);
+	return add_sockets(listener, found, err);
+}
+
+static int open_sockets(struct np_listener *listener, const char *text, struct netpath_error *err)
+{
+	struct np_peer_address target = {};
+	struct np_resolver *resolver;
+	int ret = np_host_port_parse(&target.name, text, err);
+
+	if (ret)
+		return ret;
+	resolver = np_resolver_start(&target, &listener->ctx->transport);
+	if (!resolver)
+		return np_fail_nomem(err);
+	while (!resolver->resolved)
+		poll(&(struct pollfd){ resolver->fd, POLLIN }, 1, -1);
+	ret = open_addresses(listener, resolver, err);
+	np_resolver_put(resolver);
+	return ret;
 }
 
 int netpath_queue_listen(struct netpath_queue *queue, const char *address,
@@ -136,7 +200,7 @@ int netpath_queue_listen(struct netpath_queue *queue, const char *address,
 		np_listener_close(ctx);
 	pthread_mutex_unlock(&ctx->listen_lock);
 	ret = open_sockets(listener, address, err);
-	port = np_address_port(&listener->address);
+	port = np_address_port(listener->addresses);
 
 	pthread_mutex_lock(&ctx->listen_lock);
 	if (ctx->listener)
@@ -175,26 +239,4 @@ void np_listener_free(struct np_listener *listener)
 	close_sockets(listener);
 	np_selection_close(listener);
 	free(listener);
-}
-
-static void name_listener(const struct np_listener *listener, struct np_host_port *name)
-{
-	np_address_name(&listener->address, name);
-	if (np_address_is_wildcard(&listener->address) && listener->ctx->transport.nr_interfaces)
-		np_address_name(&listener->endpoints[0], name);
-	else if (np_address_is_wildcard(&listener->address))
-		gethostname(name->host, sizeof(name->host) - 1);
-}
-
-int netpath_address_export(struct netpath_ctx *ctx, void *blob, size_t capacity)
-{
-	struct np_peer_address self = { .instance = ctx->hello.instance };
-	const struct np_listener *listener;
-
-	pthread_mutex_lock(&ctx->listen_lock);
-	listener = ctx->listener;
-	if (listener)
-		name_listener(listener, &self.name);
-	pthread_mutex_unlock(&ctx->listen_lock);
-	return listener ? np_address_blob_write(&self, blob, capacity) : -ENOTCONN;
 }

@@ -8,14 +8,17 @@
 
 #include "core/context.h"
 
-#define NP_MAX_LISTEN_ADDRESSES (1 + NETPATH_MAX_INTERFACES)
-#define NP_MAX_SOCKETS		((size_t)NP_MAX_LISTEN_ADDRESSES * NP_MAX_WORKERS)
+#define NP_MAX_LISTEN_ADDRESSES (NP_MAX_NAME_ADDRESSES + NETPATH_MAX_INTERFACES)
+#define NP_MAX_SOCKETS		(NP_MAX_LISTEN_ADDRESSES + (size_t)NP_SELECT_GROUPS * NP_MAX_WORKERS)
 
 struct np_listener {
 	struct netpath_ctx *ctx;
 	struct netpath_queue *queue; /* of the peers that it accepts */
 	bool yields; /* the next netpath_listen() closes it; under the context's listen_lock */
-	union np_address address;
+	/* Those of its name, on one port. A wildcard is alone. */
+	u32 nr_addresses;
+	union np_address addresses[NP_MAX_NAME_ADDRESSES];
+	bool dual_stack; /* the wildcard is IPv6's, and takes IPv4 too */
 	/* Where lanes reach each named interface. */
 	union np_address endpoints[NETPATH_MAX_INTERFACES];
 	u32 nr_sockets;
@@ -36,6 +39,9 @@ struct np_listener {
 
 /* Close the context's listener, if it has one. The caller serialises this with listening. */
 void np_listener_close(struct netpath_ctx *ctx);
+
+/* Whether a connection to @address, at the listener's port, reaches it. */
+bool np_listener_takes(const struct np_listener *listener, const union np_address *address);
 
 /* route.c: give NICs that share a subnet sockets of their own. Returns whether it did. */
 bool np_listener_add_pinned_sockets(struct np_listener *listener);

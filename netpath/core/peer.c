@@ -54,7 +54,8 @@ static const struct np_session_ops session_ops = {
 
 void np_peer_keep_ticking(struct netpath_peer *peer)
 {
-	if (!np_session_needs_ticks(&peer->session) || np_timer_pending(&peer->tick))
+	if (!np_session_needs_ticks(&peer->session) || np_timer_pending(&peer->tick) ||
+	    np_connect_is_waiting(peer))
 		return;
 	peer->last_tick = np_now();
 	np_timer_start(&peer->tick, peer->step.loop, NP_LANE_TICK_MS);
@@ -127,7 +128,7 @@ static void peer_step(struct np_work *work)
 	if (!session->over)
 		return;
 	np_pending_drop_all(&peer->pending);
-	if (!peer->control.open && !peer->resolver && !peer->nr_lanes && list_empty(&peer->held))
+	if (!peer->control.open && !peer->connecting && !peer->nr_lanes && list_empty(&peer->held))
 		report_lost(peer);
 }
 

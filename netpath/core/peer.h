@@ -54,8 +54,7 @@ struct netpath_peer {
 	u64 poll_until; /* the worker looks for the next one until then */
 
 	struct np_host_port name;
-	u64 wanted_instance; /* 0: any */
-	struct np_resolver *resolver; /* while the name is being resolved or tried */
+	struct np_connecting *connecting; /* until the first connection is made or has failed */
 	union np_address address;
 	struct np_hello theirs;
 	struct np_credentials credentials;
@@ -100,6 +99,8 @@ void np_peer_poll_for_request(struct netpath_peer *peer);
 
 /* connect.c */
 void np_connect_step(struct netpath_peer *peer);
+/* For the listener to start. The session gets no ticks meanwhile. */
+bool np_connect_is_waiting(const struct netpath_peer *peer);
 
 /* route.c. Any @index will do: they repeat. */
 u32 np_peer_nr_routes(const struct netpath_peer *peer);

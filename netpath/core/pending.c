@@ -54,6 +54,8 @@ static ssize_t exchange(struct np_pending_conn *conn)
 	ssize_t count;
 
 	if (handshake->out_length) {
+		if (conn->heard && conn->may_answer && !conn->may_answer(conn))
+			return -EAGAIN;
 		count = send(fd, handshake->out, handshake->out_length, MSG_NOSIGNAL);
 		if (count > 0) {
 			handshake->out_length -= count;

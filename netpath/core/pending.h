@@ -15,6 +15,8 @@ struct np_pending_conn {
 	struct list_head node;
 	void *owner;
 	np_pending_done_fn *done;
+	/* Optional. While it says no, nothing is sent once @heard; queue @work to ask again. */
+	bool (*may_answer)(struct np_pending_conn *conn);
 	struct np_worker *worker; /* whose socket accepted it, if any */
 	bool heard; /* the other end has sent something */
 	struct np_watch watch;

@@ -38,6 +38,8 @@ static int interface_to(const struct netpath_peer *peer, const union np_address 
 	const struct np_transport *transport = &peer->ctx->transport;
 	u32 count = transport->nr_interfaces, near = interfaces_near(transport, endpoint), turn = 0;
 
+	if (np_address_scope(endpoint))
+		return np_address_scope(endpoint);
 	if (!count || np_address_is_loopback(endpoint))
 		return 0;
 	if (!near)
@@ -99,7 +101,7 @@ bool np_listener_add_pinned_sockets(struct np_listener *listener)
 union np_address np_listener_late_endpoint(const struct np_listener *listener,
 					   const struct np_interface *interface)
 {
-	const union np_address *own = &listener->address;
+	const union np_address *own = listener->addresses;
 	struct np_subnet subnets[NP_MAX_ADDRESSES];
 	int count =
 		np_address_is_wildcard(own) ? np_link_subnets(interface->link.ifindex, subnets) : 0;

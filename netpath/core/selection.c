@@ -12,8 +12,6 @@
 #include "nic/bpf/loader.h"
 #include "nic/sysfs.h"
 
-_Static_assert(NP_MAX_LISTEN_ADDRESSES <= NP_SELECT_GROUPS, "each address needs a group");
-
 static bool is_loopback(int fd)
 {
 	union np_address address;
@@ -30,11 +28,12 @@ static void explain(const struct np_listener *listener, const struct netpath_err
 static bool is_wanted(const struct np_listener *listener)
 {
 	enum np_bpf_level level;
-	bool has_nic = false;
+	u32 nr_groups = 0;
 
 	for (u32 i = 0; i < listener->nr_sockets; i++)
-		has_nic |= !is_loopback(listener->fds[i]);
-	return has_nic && listener->ctx->transport.nr_workers > 1 && !np_bpf_level(&level, NULL) &&
+		nr_groups += !is_loopback(listener->fds[i]);
+	return nr_groups && nr_groups <= NP_SELECT_GROUPS &&
+	       listener->ctx->transport.nr_workers > 1 && !np_bpf_level(&level, NULL) &&
 	       level >= NP_BPF_GUARD;
 }
 
@@ -58,25 +57,11 @@ static int add_row(struct np_listener *listener, u32 first, int *row, struct net
 
 static bool listens_on(const struct np_listener *listener, const union np_address *address)
 {
-	bool found = np_address_is_wildcard(&listener->address) ||
-		     np_address_same_ip(&listener->address, address);
+	bool found = np_listener_takes(listener, address);
 
 	for (u32 i = 0; i < listener->ctx->transport.nr_interfaces; i++)
 		found |= np_address_same_ip(&listener->endpoints[i], address);
 	return found;
-}
-
-static bool read_address(const struct ifaddrs *entry, union np_address *address)
-{
-	const union np_address *given = (const void *)entry->ifa_addr;
-
-	if (given && given->any.sa_family == AF_INET)
-		address->v4 = given->v4;
-	else if (given && given->any.sa_family == AF_INET6 && !given->v6.sin6_scope_id)
-		address->v6 = given->v6;
-	else
-		return false;
-	return true;
 }
 
 /* An address that is left out only goes without a preference. */
@@ -91,7 +76,8 @@ static void add_addresses(struct np_listener *listener)
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
 		union np_address address;
 
-		if (!read_address(entry, &address) || !listens_on(listener, &address))
+		if (!np_address_read(&address, entry->ifa_addr) || np_address_scope(&address) ||
+		    !listens_on(listener, &address))
 			continue;
 		if (strcmp(link.name, entry->ifa_name) != 0) {
 			if (np_link_by_index(&link,

@@ -158,6 +158,11 @@ typedef void netpath_log_fn(void *data, enum netpath_log_level level, const char
  * @max_unread: bytes of one peer's notifications that may wait to be taken. A peer
  *	that sends more is lost with -ENOBUFS, so none arrives after one that is
  *	missing. By default 4 MiB may wait, and only those that do not fit fail
+ * @advertise: "host", "host:port" or "[v6]:port" at which peers reach the listener, as behind
+ *	NAT. It is exported in place of the listener's own addresses; by default with their port
+ * @connect_wait_ms: how long a new peer tries again while its name does not resolve, or
+ *	nobody answers there. Its timeouts start only then. By default it tries once
+ * @reserved: zero
  */
 struct netpath_ctx_opts {
 	size_t size;
@@ -178,6 +183,9 @@ struct netpath_ctx_opts {
 	netpath_log_fn *log;
 	void *log_data;
 	uint64_t max_unread;
+	const char *advertise;
+	uint32_t connect_wait_ms;
+	uint32_t reserved;
 };
 
 /**
@@ -258,14 +266,14 @@ int netpath_ctx_get_stats(struct netpath_ctx *ctx, struct netpath_ctx_stats *sta
  * @timeout_ms: how long a peer may make no progress
  * @lanes: its wish for payload connections to each peer, each way
  * @workers: threads that move data
- * @reserved: zero
+ * @connect_wait_ms: how long a new peer waits for its listener
  */
 struct netpath_ctx_info {
 	size_t size;
 	uint32_t timeout_ms;
 	uint32_t lanes;
 	uint32_t workers;
-	uint32_t reserved;
+	uint32_t connect_wait_ms;
 };
 
 /**
@@ -605,7 +613,8 @@ void netpath_remote_key_free(struct netpath_remote_key *key);
  * @address: "host:port" or "[v6]:port"; port 0 picks a free one
  * @err: receives the reason for a failure
  *
- * If the address belongs to one interface, that is set up for receiving here.
+ * It takes every address of a name that this host has, on one port. If an address
+ * belongs to one interface, that is set up for receiving here.
  * Without a secret, only local processes of the same user and of root are admitted.
  *
  * Context: Any thread in the context's network namespace; blocks to resolve
@@ -621,12 +630,26 @@ int netpath_listen(struct netpath_ctx *ctx, const char *address, struct netpath_
  * @blob: receives the bytes; NETPATH_MAX_BLOB always suffice
  * @capacity: room in @blob
  *
- * For a wildcard address the blob names the first interface, or else the host.
+ * The blob has the advertised address, or else up to 16 that it listens on. For a
+ * wildcard those are the host's at this moment, and the named interfaces' come first.
  *
- * Context: Any thread; does not block.
- * Return: The length of the blob, -ENOTCONN if it does not listen, or -ENOSPC.
+ * Context: Any thread; for a wildcard, blocks briefly to ask the kernel.
+ * Return: The length of the blob; -ENOTCONN if it does not listen; -EADDRNOTAVAIL if
+ * the host shows no address for the wildcard; or -ENOSPC.
  */
 int netpath_address_export(struct netpath_ctx *ctx, void *blob, size_t capacity);
+
+/**
+ * netpath_address_text() - one of the exported addresses, for netpath_connect()
+ * @ctx: a context that listens
+ * @index: which one, from 0 for the likeliest
+ * @text: receives a string; NETPATH_MAX_BLOB bytes always suffice
+ * @capacity: room in @text
+ *
+ * Context: As netpath_address_export().
+ * Return: The length of the string; -ENOENT past the last; or as netpath_address_export().
+ */
+int netpath_address_text(struct netpath_ctx *ctx, uint32_t index, char *text, size_t capacity);
 
 /**
  * netpath_connect() - start connecting to a peer
@@ -636,7 +659,8 @@ int netpath_address_export(struct netpath_ctx *ctx, void *blob, size_t capacity)
  * @err: receives the reason for a failure
  *
  * NETPATH_EVENT_PEER_CONNECTED or NETPATH_EVENT_PEER_LOST follows. Transfers
- * can be submitted at once.
+ * can be submitted at once. The addresses of a name are raced, 250 ms apart. A
+ * link-local address without "%interface" is looked for on every link.
  *
  * Context: Any thread; does not block.
  * Return: 0, -EINVAL for a malformed address, or -ENOMEM.

@@ -93,6 +93,7 @@ struct address_search {
 	const struct np_subnet *shared;
 	int *sharers;
 	int ifindex;
+	bool link_local;
 	struct np_subnet *subnets;
 	int count;
 };
@@ -107,6 +108,7 @@ static void on_address(const void *header, const struct np_attrs *attrs, void *d
 	if (!ip || (info->ifa_family != AF_INET && info->ifa_family != AF_INET6))
 		return;
 	np_address_init(&subnet.address, info->ifa_family, mnl_attr_get_payload(ip), 0);
+	np_address_set_scope(&subnet.address, (int)info->ifa_index);
 	if (search->wanted) {
 		if (np_address_same_ip(search->wanted, &subnet.address))
 			search->ifindex = (int)info->ifa_index;
@@ -115,7 +117,8 @@ static void on_address(const void *header, const struct np_attrs *attrs, void *d
 		    np_subnet_contains(search->shared, &subnet.address) &&
 		    np_subnet_contains(&subnet, &search->shared->address))
 			search->sharers[search->count++] = (int)info->ifa_index;
-	} else if ((int)info->ifa_index == search->ifindex && info->ifa_scope != RT_SCOPE_LINK &&
+	} else if ((int)info->ifa_index == search->ifindex &&
+		   (info->ifa_scope == RT_SCOPE_LINK) == search->link_local &&
 		   search->count < NP_MAX_ADDRESSES) {
 		search->subnets[search->count++] = subnet;
 	}
@@ -139,7 +142,11 @@ static int search_addresses(struct address_search *search)
 int np_link_subnets(int ifindex, struct np_subnet *subnets)
 {
 	struct address_search search = { .ifindex = ifindex, .subnets = subnets };
+	int ret = search_addresses(&search);
 
+	if (ret || search.count)
+		return ret ?: search.count;
+	search.link_local = true;
 	return search_addresses(&search) ?: search.count;
 }
 

@@ -27,7 +27,7 @@ int np_link_by_index(struct np_link *link, int ifindex, struct netpath_error *er
 int np_link_by_name(struct np_link *link, const char *name, struct netpath_error *err);
 bool np_link_offloads_htb(int ifindex);
 
-/* Fills in up to NP_MAX_ADDRESSES that are not link-local, and returns how many. */
+/* Fills in up to NP_MAX_ADDRESSES, and returns how many. Link-local ones count only if alone. */
 int np_link_subnets(int ifindex, struct np_subnet *subnets);
 bool np_subnet_contains(const struct np_subnet *subnet, const union np_address *address);
 

@@ -169,6 +169,9 @@ int np_link_check_sharing(const struct np_link *link, struct netpath_error *err)
 	int nr_subnets = np_link_subnets(link->ifindex, subnets);
 	bool shares = false;
 
+	/* Every link has that subnet, but a socket is tied to its own. */
+	if (nr_subnets > 0 && np_address_is_link_local(&subnets[0].address))
+		return 0;
 	for (const struct np_subnet *subnet = subnets; subnet < subnets + nr_subnets; subnet++) {
 		int others[NP_MAX_SHARERS],
 			count = np_subnet_sharers(subnet, link->ifindex, others);

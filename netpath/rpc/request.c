@@ -120,6 +120,14 @@ int np_patience_ms(const struct netpath_ctx *ctx)
 	return (int)min_u64(info.timeout_ms, INT32_MAX);
 }
 
+int np_first_patience_ms(const struct netpath_ctx *ctx)
+{
+	struct netpath_ctx_info info = { .size = sizeof(info) };
+
+	netpath_ctx_get_info(ctx, &info);
+	return (int)min_u64((u64)info.connect_wait_ms + info.timeout_ms, INT32_MAX);
+}
+
 int np_service_greet(struct np_rpc *rpc, const struct np_service *service, u32 timeout_ms,
 		     struct netpath_error *err)
 {
@@ -143,7 +151,7 @@ int np_service_connect(struct netpath_ctx *ctx, const char *address,
 	struct netpath_error why;
 
 	*rpc = np_rpc_connect(ctx, address, &why);
-	if (*rpc && !np_service_greet(*rpc, service, np_patience_ms(ctx), &why))
+	if (*rpc && !np_service_greet(*rpc, service, np_first_patience_ms(ctx), &why))
 		return 0;
 	np_rpc_close(*rpc);
 	*rpc = NULL;

@@ -43,6 +43,8 @@ void np_rpc_await(struct np_rpc *rpc);
 
 /* The context's timeout. */
 int np_patience_ms(const struct netpath_ctx *ctx);
+/* For a new connection: that, after its wait for the server to start. */
+int np_first_patience_ms(const struct netpath_ctx *ctx);
 
 /* Fail the connection for a message that could not be parsed. */
 int np_malformed(struct np_rpc *rpc, struct netpath_error *err);

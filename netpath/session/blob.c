@@ -2,16 +2,21 @@
 #include "session/blob.h"
 #include "session/wire.h"
 
-#define BLOB_VERSION	1
+#define KEY_VERSION	1
+#define ADDRESS_VERSION 2
 #define MAGIC_BYTES	3
 #define KEY_MAGIC	"npk"
 #define ADDRESS_MAGIC	"npa"
 #define KEY_FLAG_INLINE 1
 
-static u8 *begin(u8 *draft, const char *magic)
+_Static_assert(MAGIC_BYTES + 10 + NP_MAX_EXPORTED * (3 + sizeof(struct in6_addr)) <=
+		       NETPATH_MAX_BLOB,
+	       "all addresses fit");
+
+static u8 *begin(u8 *draft, const char *magic, int version)
 {
 	np_put_bytes(&draft, magic, MAGIC_BYTES);
-	np_put(&draft, BLOB_VERSION, 1);
+	np_put(&draft, version, 1);
 	return draft;
 }
 
@@ -27,7 +32,7 @@ static int deliver(const u8 *draft, const u8 *end, void *blob, size_t capacity)
 
 int np_key_blob_write(const struct netpath_remote_key *key, void *blob, size_t capacity)
 {
-	u8 draft[NETPATH_MAX_BLOB], *at = begin(draft, KEY_MAGIC);
+	u8 draft[NETPATH_MAX_BLOB], *at = begin(draft, KEY_MAGIC, KEY_VERSION);
 
 	np_put(&at, key->rights, 2);
 	np_put(&at, key->takes_inline ? KEY_FLAG_INLINE : 0, 2);
@@ -38,11 +43,16 @@ int np_key_blob_write(const struct netpath_remote_key *key, void *blob, size_t c
 
 int np_address_blob_write(const struct np_peer_address *address, void *blob, size_t capacity)
 {
-	u8 draft[NETPATH_MAX_BLOB], *at = begin(draft, ADDRESS_MAGIC);
+	u8 draft[NETPATH_MAX_BLOB], *at = begin(draft, ADDRESS_MAGIC, ADDRESS_VERSION);
 
 	np_put(&at, address->instance, 8);
-	np_put(&at, address->name.port, 2);
-	np_put_string(&at, address->name.host);
+	np_put(&at, address->nr_addresses, 1);
+	for (u32 i = 0; i < address->nr_addresses; i++)
+		np_put_address(&at, &address->addresses[i]);
+	if (!address->nr_addresses) {
+		np_put(&at, address->name.port, 2);
+		np_put_string(&at, address->name.host);
+	}
 	return deliver(draft, at, blob, capacity);
 }
 
@@ -53,7 +63,7 @@ static int not_a_blob(const char *what, struct netpath_error *err)
 }
 
 /* Bytes after the known fields are left for additions. */
-static int open_blob(struct np_reader *reader, const char *magic, const char *what,
+static int open_blob(struct np_reader *reader, const char *magic, u32 known, const char *what,
 		     struct netpath_error *err)
 {
 	char found[MAGIC_BYTES];
@@ -63,11 +73,11 @@ static int open_blob(struct np_reader *reader, const char *magic, const char *wh
 	version = np_get(reader, 1);
 	if (reader->bad || memcmp(found, magic, MAGIC_BYTES) != 0)
 		return not_a_blob(what, err);
-	if (version != BLOB_VERSION)
-		return np_fail(
-			err, -EPROTONOSUPPORT,
-			"this %s has version %llu, but only %d is known; upgrade netpath here",
-			what, version, BLOB_VERSION);
+	if (version != known)
+		return np_fail(err, -EPROTONOSUPPORT,
+			       "this %s has version %llu, but only %u is known; upgrade netpath %s",
+			       what, version, known,
+			       version > known ? "here" : "where it was made");
 	return 0;
 }
 
@@ -75,7 +85,7 @@ int np_key_blob_read(struct netpath_remote_key *key, const void *blob, size_t le
 		     struct netpath_error *err)
 {
 	struct np_reader reader = { blob, blob ? length : 0 };
-	int ret = open_blob(&reader, KEY_MAGIC, "key", err);
+	int ret = open_blob(&reader, KEY_MAGIC, KEY_VERSION, "key", err);
 
 	if (ret)
 		return ret;
@@ -90,12 +100,18 @@ int np_address_blob_read(struct np_peer_address *address, const void *blob, size
 			 struct netpath_error *err)
 {
 	struct np_reader reader = { blob, blob ? length : 0 };
-	int ret = open_blob(&reader, ADDRESS_MAGIC, "address", err);
+	int ret = open_blob(&reader, ADDRESS_MAGIC, ADDRESS_VERSION, "address", err);
 
 	if (ret)
 		return ret;
-	address->instance = np_get(&reader, 8);
-	address->name.port = np_get(&reader, 2);
-	np_get_string(&reader, address->name.host, sizeof(address->name.host));
+	*address = (struct np_peer_address){ .instance = np_get(&reader, 8) };
+	address->nr_addresses = np_get(&reader, 1);
+	reader.bad |= address->nr_addresses > NP_MAX_EXPORTED;
+	for (u32 i = 0; i < address->nr_addresses && !reader.bad; i++)
+		np_get_address(&reader, &address->addresses[i]);
+	if (!address->nr_addresses) {
+		address->name.port = np_get(&reader, 2);
+		np_get_string(&reader, address->name.host, sizeof(address->name.host));
+	}
 	return reader.bad ? not_a_blob("address", err) : 0;
 }

@@ -12,9 +12,13 @@ struct netpath_remote_key {
 	bool takes_inline; /* its owner accepts small writes on the control connection */
 };
 
+#define NP_MAX_EXPORTED 16
+
 struct np_peer_address {
-	u64 instance; /* random for each context */
-	struct np_host_port name;
+	u64 instance; /* random for each context; 0 for any */
+	u32 nr_addresses;
+	union np_address addresses[NP_MAX_EXPORTED];
+	struct np_host_port name; /* if there are none */
 };
 
 /* These return the blob's length, or -ENOSPC. */

@@ -135,14 +135,10 @@ static void put_hello(u8 **at, const struct np_hello *hello)
 	np_put(at, hello->lanes, 1);
 	np_put_string(at, hello->name);
 	np_put(at, hello->nr_endpoints, 1);
-	for (u32 i = 0; i < hello->nr_endpoints; i++) {
-		size_t length;
-		const void *ip = np_address_ip(&hello->endpoints[i], &length);
-
-		np_put(at, np_address_port(&hello->endpoints[i]), 2);
-		np_put(at, length, 1);
-		np_put_bytes(at, ip, length);
-	}
+	for (u32 i = 0; i < hello->nr_endpoints; i++)
+		np_put_address(at, &hello->endpoints[i]);
+	np_put(at, hello->advertises, 1);
+	np_put(at, hello->wanted_instance, 8);
 }
 
 static int get_hello(struct np_handshake *handshake, struct np_reader *body)
@@ -161,16 +157,10 @@ static int get_hello(struct np_handshake *handshake, struct np_reader *body)
 			"the handshake asks for %u lanes and %u addresses; the limits are %d and %d",
 			hello->lanes, hello->nr_endpoints, NETPATH_MAX_LANES,
 			NETPATH_MAX_INTERFACES);
-	for (u32 i = 0; i < hello->nr_endpoints; i++) {
-		u16 port = np_get(body, 2);
-		size_t length = np_get(body, 1);
-		const void *ip = np_get_bytes(body, length);
-
-		if (!ip || (length != sizeof(struct in_addr) && length != sizeof(struct in6_addr)))
-			return malformed(handshake);
-		np_address_init(&hello->endpoints[i],
-				length == sizeof(struct in_addr) ? AF_INET : AF_INET6, ip, port);
-	}
+	for (u32 i = 0; i < hello->nr_endpoints; i++)
+		np_get_address(body, &hello->endpoints[i]);
+	hello->advertises = np_get(body, 1);
+	hello->wanted_instance = np_get(body, 8);
 	return body->bad ? malformed(handshake) : 0;
 }
 
@@ -235,6 +225,9 @@ static int on_proof(struct np_handshake *handshake, struct frame *frame)
 
 	if (!check_proof(handshake, &frame->body, "connector", "", 0))
 		return wrong_secret(handshake);
+	if (handshake->theirs.wanted_instance &&
+	    handshake->theirs.wanted_instance != handshake->ours.instance)
+		return np_fail(&handshake->error, -ESTALE, "it was meant for another process");
 	ret = handshake->ops->admit_peer(handshake, &handshake->error);
 	if (ret)
 		return ret;

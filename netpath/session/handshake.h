@@ -28,6 +28,8 @@ struct np_hello {
 	/* From the listener: where lanes connect. A wildcard means the control address. */
 	u32 nr_endpoints;
 	union np_address endpoints[NETPATH_MAX_INTERFACES];
+	bool advertises; /* from the listener: the endpoints may be private */
+	u64 wanted_instance; /* from the connector: the listener's, or 0 for any */
 	u64 features; /* see struct np_path */
 };
 

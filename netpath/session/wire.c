@@ -25,6 +25,7 @@ static const struct {
 	{ -EPROTONOSUPPORT, "the peer speaks another version of the protocol" },
 	{ -EKEYREJECTED, "authentication failed" },
 	{ -EUSERS, "the peer has too many peers" },
+	{ -ESTALE, "the peer has restarted; get its new address and keys" },
 };
 
 u16 np_status_to_wire(int status)
@@ -43,6 +44,30 @@ int np_status_from_wire(u16 code)
 const char *np_status_text(int status)
 {
 	return statuses[np_status_to_wire(status)].text;
+}
+
+void np_put_address(u8 **at, const union np_address *address)
+{
+	size_t length;
+	const void *ip = np_address_ip(address, &length);
+
+	np_put(at, np_address_port(address), 2);
+	np_put(at, length, 1);
+	np_put_bytes(at, ip, length);
+}
+
+void np_get_address(struct np_reader *reader, union np_address *address)
+{
+	u16 port = np_get(reader, 2);
+	size_t length = np_get(reader, 1);
+	const void *ip = np_get_bytes(reader, length);
+
+	if (ip && length == sizeof(struct in_addr))
+		np_address_init(address, AF_INET, ip, port);
+	else if (ip && length == sizeof(struct in6_addr))
+		np_address_init(address, AF_INET6, ip, port);
+	else
+		reader->bad = true;
 }
 
 void np_put_error(u8 **at, const struct netpath_error *err)

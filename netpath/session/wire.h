@@ -3,6 +3,7 @@
 #ifndef NP_WIRE_H
 #define NP_WIRE_H
 
+#include "base/address.h"
 #include "base/codec.h"
 #include "base/error.h"
 
@@ -88,5 +89,8 @@ const char *np_status_text(int status);
 /* A status and a reason, which ends the message. */
 void np_put_error(u8 **at, const struct netpath_error *err);
 void np_get_error(struct np_reader *reader, struct netpath_error *err);
+
+void np_put_address(u8 **at, const union np_address *address);
+void np_get_address(struct np_reader *reader, union np_address *address);
 
 #endif

@@ -46,6 +46,33 @@ TEST(bad_addresses_are_refused)
 	EXPECT_EQ(-EINVAL, np_host_port_parse(&name, NULL, NULL));
 }
 
+TEST(advertised_addresses)
+{
+	static const struct {
+		const char *text;
+		struct np_host_port name;
+	} good[] = {
+		{ "host.example", { "host.example" } },
+		{ "192.0.2.1:7000", { "192.0.2.1", 7000 } },
+		{ "2001:db8::1", { "2001:db8::1" } },
+		{ "[2001:db8::1]", { "2001:db8::1" } },
+		{ "[fe80::1%eth0]:1", { "fe80::1", 1 } },
+	};
+	static const char *const bad[] = { "",	    "0.0.0.0",	     "[::]:1",	"::",
+					   "host:", "host:65536",    ":1",	"a,b",
+					   "a b",   "http://host:1", "192.0.2", "192.0.2.1/24" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(good); i++) {
+		ASSERT_EQ(0, np_host_port_parse_advertised(&name, good[i].text, NULL));
+		EXPECT_STREQ(good[i].name.host, name.host);
+		EXPECT_EQ(good[i].name.port, name.port);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+		EXPECT_EQ(-EINVAL, np_host_port_parse_advertised(&name, bad[i], NULL))
+		TH_LOG("'%s'", bad[i]);
+	}
+}
+
 TEST(host_length)
 {
 	char text[NP_HOST_MAX + sizeof(":1")];
@@ -71,10 +98,13 @@ TEST(loopback_and_wildcard)
 		{ "[::ffff:127.0.0.1]:1", "127.0.0.1:1", true },
 		{ "[::ffff:192.0.2.1]:1", "192.0.2.1:1" },
 		{ "[2001:db8::1]:1", "[2001:db8::1]:1" },
+		{ "[fe80::1%lo]:1", "[fe80::1%lo]:1" },
+		{ "[fe80::1%1]:1", "[fe80::1%lo]:1" },
+		{ "[fe80::1%999999]:1", "[fe80::1%999999]:1" },
 		{ "0.0.0.0:1", "0.0.0.0:1", false, true },
 		{ "[::]:1", "[::]:1", false, true },
 	};
-	union np_address addresses[NP_MAX_ADDRESSES];
+	union np_address addresses[NP_MAX_NAME_ADDRESSES];
 	char text[NP_ADDRESS_TEXT];
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {

@@ -5,7 +5,7 @@
 
 /* Applications store blobs, so these bytes must stay readable. */
 static const u8 key_blob[] = "npk\1\3\0\1\0\x08\x07\x06\x05\x04\x03\x02\x01\0\0\0\0\1\0\0\0";
-static const u8 address_blob[] = "npa\1\x2a\0\0\0\0\0\0\0\x58\x1b\4host";
+static const u8 address_blob[] = "npa\2\x2a\0\0\0\0\0\0\0\0\x58\x1b\4host";
 
 #define KEY_BYTES     (sizeof(key_blob) - 1)
 #define ADDRESS_BYTES (sizeof(address_blob) - 1)
@@ -47,6 +47,24 @@ TEST(longest_host_fits)
 	ASSERT_GT(length, 0);
 	ASSERT_EQ(0, np_address_blob_read(&address, blob, length, NULL));
 	EXPECT_STREQ(longest.name.host, address.name.host);
+}
+
+TEST(most_addresses_fit)
+{
+	struct np_peer_address most = { .nr_addresses = NP_MAX_EXPORTED };
+	int length;
+
+	for (int i = 0; i < NP_MAX_EXPORTED; i++)
+		np_address_init(&most.addresses[i], AF_INET6, (u8[16]){ 0xfd, i }, 7000 + i);
+	length = np_address_blob_write(&most, blob, sizeof(blob));
+	ASSERT_GT(length, 0);
+	ASSERT_EQ(0, np_address_blob_read(&address, blob, length, NULL));
+	ASSERT_EQ(NP_MAX_EXPORTED, address.nr_addresses);
+	EXPECT_EQ(0, memcmp(most.addresses, address.addresses, sizeof(most.addresses)));
+	while (length--)
+		EXPECT_EQ(-EINVAL, np_address_blob_read(&address, blob, length, NULL));
+	blob[12]++;
+	EXPECT_EQ(-EINVAL, np_address_blob_read(&address, blob, sizeof(blob), NULL));
 }
 
 TEST(every_truncation_is_refused)

@@ -66,20 +66,14 @@ static int take_stream(struct cat *cat, struct netpath_error *err)
 	return 0;
 }
 
-static void set_scope(union np_address *address, int ifindex)
-{
-	if (address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr))
-		address->v6.sin6_scope_id = ifindex;
-}
-
 static int find_nic(struct cat *cat, struct netpath_error *err)
 {
 	int ret = np_link_by_name(&cat->link, cat->options.interface, err);
 
 	if (ret)
 		return ret;
-	set_scope(&cat->options.server, cat->link.ifindex);
-	set_scope(&cat->options.client, cat->link.ifindex);
+	np_address_set_scope(&cat->options.server, cat->link.ifindex);
+	np_address_set_scope(&cat->options.client, cat->link.ifindex);
 	return cat->options.role == CAT_SEND ? np_nic_check_tx(&cat->link, err) :
 					       np_nic_check_rx(&cat->link, err);
 }

@@ -102,9 +102,13 @@ void check_link(struct report *report, const struct subject *subject)
 	else if (!np_ethtool_ioctl(&subject->nic, &carrier) && !carrier.data)
 		finding_fix(report_add(report, STATUS_BLOCKED, "%s has no carrier", name),
 			    "check the cable and the port at its other end");
-	else if (!np_link_subnets(link->ifindex, subnets))
+	else if (np_link_subnets(link->ifindex, subnets) <= 0)
 		finding_fix(report_add(report, STATUS_BLOCKED, "%s has no address", name),
 			    "run 'ip address add ADDRESS/PREFIX dev %s'", name);
+	else if (np_address_is_link_local(&subnets[0].address))
+		finding_fix(
+			report_add(report, STATUS_NOTE, "%s has only a link-local address", name),
+			"to reach other links, run 'ip address add ADDRESS/PREFIX dev %s'", name);
 	else
 		report_add(report, STATUS_OK, "%s is up, with an MTU of %u", name, link->mtu);
 }

@@ -65,10 +65,14 @@ static bool copy_entry(const struct np_flow_stats *shared, struct np_flow_stats 
 	return copy->cookie && copy->cookie == __atomic_load_n(&shared->cookie, __ATOMIC_RELAXED);
 }
 
-static void format_address(const union np_address *address, char text[NP_ADDRESS_TEXT])
+/* A scope belongs to the flow's network namespace, which need not be ours. */
+static void format_address(const union np_address *given, char text[NP_ADDRESS_TEXT])
 {
-	if (address->any.sa_family == AF_INET || address->any.sa_family == AF_INET6)
-		np_address_format(address, text);
+	union np_address address = *given;
+
+	np_address_set_scope(&address, 0);
+	if (address.any.sa_family == AF_INET || address.any.sa_family == AF_INET6)
+		np_address_format(&address, text);
 }
 
 static void add_entry(const struct process *process, const struct np_flow_stats *entry)

@@ -76,7 +76,7 @@ static int serve(struct store_call *call, struct netpath_error *err)
 
 	if (ret)
 		return ret;
-	transfer_options_announce(&call->options, call->listen, port);
+	transfer_options_announce(&call->options, call->ctx, call->listen);
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
 	while (!cli_check_interrupted(NULL))
