@@ -12,7 +12,9 @@ WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wvla -Wmissing-prototypes -Wstrict-p
 	    -Wno-unused-parameter -Wno-missing-field-initializers
 NP_CPPFLAGS = -D_GNU_SOURCE -DNP_VERSION='"$(VERSION)"' -Inetpath -Inetpath/include -Ikmod/uapi \
 	      -iquote . -isystem build/bpf -isystem build/cuda $(LIBRARY_CFLAGS) $(CPPFLAGS)
-NP_CFLAGS = -std=gnu11 -pthread -fPIC -fvisibility=hidden $(WARNINGS) $(CFLAGS) $(EXTRA_CFLAGS)
+# As in the kernel: with strict aliasing, GCC 12 turns a loop that empties a list into an endless one.
+NP_CFLAGS = -std=gnu11 -pthread -fPIC -fvisibility=hidden -fno-strict-aliasing $(WARNINGS) \
+	    $(CFLAGS) $(EXTRA_CFLAGS)
 # Looked up on first use, since the same run of make may be installing them.
 LIBRARY_CFLAGS = $(eval LIBRARY_CFLAGS := $(shell pkg-config --cflags $(LIBRARIES)))$(LIBRARY_CFLAGS)
 NP_LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl $(LDLIBS)
