@@ -19,7 +19,7 @@
 #define NP_STATS_FLOWS 4096
 
 /* Changes whenever the layout does, since the reader may be of another release. */
-#define NP_STATS_VERSION 1
+#define NP_STATS_VERSION 2
 
 #define NP_STAT_NONE (~0ULL)
 
@@ -53,11 +53,20 @@ struct np_flow_stats {
 	u64 reserved[2];
 };
 
+/* As in struct netpath_ctx_stats. */
+struct np_failover_stats {
+	u64 failovers;
+	u64 resent_bytes;
+	u64 resumptions;
+	u64 lanes_down;
+};
+
 struct np_shared_stats_layout {
 	u32 version;
 	u32 pid; /* in its own namespace; a child of a raw clone() has the descriptor too */
 	u64 nr_used; /* no later entry was ever on show */
 	u64 nr_unlisted; /* lanes that found the shared statistics full */
+	struct np_failover_stats failover;
 	/* Lanes on different CPUs share no cache line. */
 	_Alignas(64) struct np_flow_stats flows[NP_STATS_FLOWS];
 };

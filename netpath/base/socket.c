@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/fork.h"
@@ -7,6 +9,8 @@
 
 #define SOCKET_FLAGS	 (SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define KEEPALIVE_PROBES 4
+/* Seconds; well below what firewalls and NATs allow an idle connection. */
+#define KEEPALIVE_IDLE 10
 
 int np_socket_set(int fd, int level, int option, int value)
 {
@@ -224,13 +228,24 @@ int np_socket_connect(const union np_address *address, int ifindex)
 
 void np_socket_keep_alive(int fd, u32 timeout_ms)
 {
-	/* Half the time idle and half probing, in the whole seconds that TCP takes. */
-	int half = (int)min_u64(max_u64(timeout_ms / 2000, KEEPALIVE_PROBES), INT16_MAX);
+	/* Up to half the time idle and the rest probing, in the whole seconds that TCP takes. */
+	u32 seconds = max_u64(timeout_ms / 1000, 2);
+	u32 idle = min_u64(seconds / 2, KEEPALIVE_IDLE);
+	u32 probes = min_u64(seconds - idle, KEEPALIVE_PROBES);
 
-	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, half);
-	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, half / KEEPALIVE_PROBES);
-	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, (int)idle);
+	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL,
+		      (int)min_u64((seconds - idle) / probes, INT16_MAX));
+	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, (int)probes);
 	np_socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+bool np_socket_is_empty(int fd, bool output)
+{
+	int bytes = 0;
+
+	ioctl(fd, output ? SIOCOUTQ : SIOCINQ, &bytes);
+	return !bytes;
 }
 
 void np_socket_reroute(int fd)

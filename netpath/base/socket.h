@@ -40,8 +40,16 @@ int np_socket_get(int fd, int level, int option);
 /* The kernel's name for the socket, which is never reused; zero if there is none. */
 u64 np_socket_cookie(int fd);
 
-/* Notice, within about @timeout_ms, an idle peer whose host has vanished. */
+/* Keep firewalls open, and notice within @timeout_ms, or 2 s, that an idle peer's host is gone. */
 void np_socket_keep_alive(int fd, u32 timeout_ms);
+/* Whether all output is acknowledged, or else whether there is nothing to read. */
+bool np_socket_is_empty(int fd, bool output);
+/* Whether @code says that the other host could not be reached, and not that it answered. */
+static inline bool np_error_is_silence(int code)
+{
+	return code == -ETIMEDOUT || code == -EHOSTUNREACH || code == -ENETUNREACH ||
+	       code == -ENETDOWN || code == -EHOSTDOWN || code == -ENODEV || code == -EADDRNOTAVAIL;
+}
 
 /* Drop the socket's cached route. */
 void np_socket_reroute(int fd);

@@ -51,6 +51,8 @@ void outcome_json(const struct outcome *outcome, struct json *json)
 	json_uint(json, "fragments", outcome->stats.fragments);
 	json_uint(json, "tokens_held", outcome->stats.tokens_held);
 	json_uint(json, "credit_stalls", outcome->stats.credit_stalls);
+	json_uint(json, "failovers", outcome->stats.failovers);
+	json_uint(json, "resumptions", outcome->stats.resumptions);
 	json_bool(json, "io_uring", outcome->stats.io_uring);
 }
 

@@ -95,19 +95,35 @@ static struct np_lane_slot *slot_of(struct netpath_peer *peer, struct np_lane_na
 	return &peer->slots[name.to_listener ? NP_RX : NP_TX][name.index];
 }
 
+static int claim(struct netpath_peer *peer, struct np_lane_name name, struct netpath_error *err)
+{
+	struct np_lane_slot *slot;
+
+	if (name.index == NP_CONTROL_INDEX) {
+		if (name.generation <= peer->resume.generation)
+			return np_fail(err, -EALREADY,
+				       "a later connection has resumed the session");
+		peer->resume.generation = name.generation;
+		return 0;
+	}
+	slot = name.index < peer->session.nr_lanes ? slot_of(peer, name) : NULL;
+	if (!slot || slot->claimed || slot->state->generation != name.generation)
+		return np_fail(err, -EKEYREJECTED,
+			       "that lane does not exist, or has connected before");
+	slot->claimed = true;
+	return 0;
+}
+
 static int admit_lane(struct np_handshake *handshake, struct netpath_error *err)
 {
 	struct netpath_peer *peer = lock_peer(ctx_of(handshake), handshake->credentials.id);
-	bool admitted = peer && handshake->lane.index < peer->session.nr_lanes &&
-			!slot_of(peer, handshake->lane)->claimed;
+	int ret;
 
-	if (admitted)
-		slot_of(peer, handshake->lane)->claimed = true;
-	if (peer)
-		unlock_peer(peer);
-	if (admitted)
-		return 0;
-	return np_fail(err, -EKEYREJECTED, "that lane does not exist, or has connected before");
+	if (!peer)
+		return np_fail(err, -EKEYREJECTED, "the session has ended");
+	ret = claim(peer, handshake->lane, err);
+	unlock_peer(peer);
+	return ret;
 }
 
 static const struct np_handshake_ops handshake_ops = {
@@ -115,6 +131,18 @@ static const struct np_handshake_ops handshake_ops = {
 	.find_session = find_session,
 	.admit_lane = admit_lane,
 };
+
+static void join_session(struct netpath_peer *peer, const struct np_pending_conn *conn, int fd)
+{
+	struct np_lane_name name = conn->handshake.lane;
+
+	if (name.index != NP_CONTROL_INDEX)
+		np_peer_add_lane(slot_of(peer, name), name.generation, fd, conn->worker);
+	else if (name.generation == peer->resume.generation)
+		np_resume_take(peer, fd, name.generation);
+	else
+		np_close(fd);
+}
 
 static void take_connection(struct np_pending_conn *conn, int fd)
 {
@@ -135,7 +163,7 @@ static void take_connection(struct np_pending_conn *conn, int fd)
 	if (!peer) {
 		np_close(fd);
 	} else if (handshake->is_lane) {
-		np_peer_add_lane(slot_of(peer, handshake->lane), fd, conn->worker);
+		join_session(peer, conn, fd);
 		unlock_peer(peer);
 	} else {
 		np_peer_lock(peer);

@@ -1,17 +1,15 @@
 // SPDX-License-Identifier: MIT
+#include <linux/tcp.h>
 #include <unistd.h>
 
 #include "base/fork.h"
 #include "base/socket.h"
 #include "core/control.h"
 
-_Static_assert(NP_MAX_MESSAGE <= NP_CIPHER_MAX_CONTENT, "a record holds whole messages");
-
 /* More than the answer to one transfer, and too little to make the socket grow its buffer. */
 #define MUTED_BYTES (8 * KiB)
-
 /* Closing with unread input resets the connection, which could lose our last words. */
-#define LINGER_MS 1000
+#define LINGER_MS 300
 
 static void linger_over(struct np_timer *timer)
 {
@@ -23,128 +21,103 @@ static void linger_over(struct np_timer *timer)
 
 int np_control_init(struct np_control *control, struct np_session *session, struct np_work *work)
 {
-	*control = (struct np_control){ .session = session, .work = work };
+	*control = (struct np_control){ .session = session, .work = work, .next_fd = -1 };
 	np_timer_init(&control->linger, linger_over);
-	control->in.bytes = malloc(NP_CIPHER_MAX_RECORD);
-	control->out.bytes = malloc(NP_CIPHER_MAX_RECORD);
-	return control->in.bytes && control->out.bytes ? 0 : -ENOMEM;
+	return np_records_init(&control->records, session);
 }
 
 void np_control_free(struct np_control *control)
 {
-	free(control->in.bytes);
-	free(control->out.bytes);
-	explicit_bzero(&control->in.cipher, sizeof(control->in.cipher));
-	explicit_bzero(&control->out.cipher, sizeof(control->out.cipher));
+	np_records_free(&control->records);
+}
+
+static struct tcp_info tcp_info_of(const struct np_control *control)
+{
+	struct tcp_info info = {};
+	socklen_t length = sizeof(info);
+
+	getsockopt(control->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &length);
+	return info;
 }
 
 static void lose(struct np_control *control, int code)
 {
-	struct netpath_error err;
+	struct netpath_error *err = &control->loss;
 
+	if (control->broken)
+		return;
 	control->broken = true;
-	if (!code || code == -ECONNRESET || code == -EPIPE)
+	control->hung_up = !code || code == -ECONNRESET || code == -EPIPE;
+	/* TCP has been trying for a while, and that counts toward the deadline. */
+	control->silent_ms = np_error_is_silence(code) ? tcp_info_of(control).tcpi_last_ack_recv :
+							 0;
+	if (control->hung_up)
 		np_error_set(
-			&err, -ECONNRESET,
+			err, -ECONNRESET,
 			"the peer went away without saying why; it may have been killed or cut off, so check it and try again");
 	else if (code == -EFAULT)
 		np_error_set(
-			&err, code,
+			err, code,
 			"a packet of the connection landed in a receive pool; look in 'dmesg' for a reset of the NIC, or for a program that changes RSS");
 	else
-		np_error_set(&err, code, "the connection failed: %s; check the network",
+		np_error_set(err, code, "the connection failed: %s; check the network",
 			     np_strerror(code));
-	np_session_fail(control->session, &err, false);
+	control->session->stall_cause = err;
 }
 
-void np_control_open(struct np_control *control, int fd, const struct np_credentials *credentials)
+void np_control_take(struct np_control *control, int fd)
 {
-	int ret = np_watch_add(&control->watch, fd, control->work);
+	if (control->next_fd >= 0)
+		np_close(control->next_fd);
+	control->next_fd = fd;
+	control->broken = true;
+	control->hung_up = false;
+	control->silent_ms = 0;
+	np_work_queue(control->work);
+}
 
-	np_cipher_init(&control->out.cipher, credentials, control->session->connector);
-	np_cipher_init(&control->in.cipher, credentials, !control->session->connector);
+static void open_next(struct np_control *control)
+{
+	int ret = np_watch_add(&control->watch, control->next_fd, control->work);
+
+	control->next_fd = -1;
 	control->open = !ret;
+	control->broken = control->shut_down = false;
+	control->unacknowledged_ms = 0;
+	control->session->stall_cause = NULL;
+	if (control->nr_connections++)
+		np_records_rewind(&control->records);
 	if (ret) {
-		np_close(fd);
 		lose(control, ret);
+		np_close(control->watch.fd);
 	}
 }
 
-static void submit(struct np_control *control, struct np_control_buffer *buffer, struct iovec iov,
+static void submit(struct np_control *control, struct np_control_io *way, struct iovec iov,
 		   void (*done)(struct np_io *))
 {
-	buffer->iov = iov;
-	buffer->io = (struct np_io){
-		.msg = { .msg_iov = &buffer->iov, .msg_iovlen = 1 },
-		.send = buffer == &control->out,
+	way->iov = iov;
+	way->io = (struct np_io){
+		.msg = { .msg_iov = &way->iov, .msg_iovlen = 1 },
+		.send = way == &control->out,
 		.done = done,
 	};
-	buffer->busy = true;
-	np_watch_submit(&control->watch, &buffer->io);
+	way->busy = true;
+	np_watch_submit(&control->watch, &way->io);
 }
 
-static void finish(struct np_control *control, struct np_control_buffer *buffer)
+static void finish(struct np_control *control, struct np_control_io *way)
 {
-	buffer->busy = false;
-	np_watch_io_done(&control->watch, &buffer->io,
-			 (size_t)buffer->io.result < buffer->iov.iov_len);
-}
-
-/* Give the session every whole record. Returns how many bytes are done with. */
-static size_t open_records(struct np_control *control)
-{
-	struct np_session *session = control->session;
-	struct np_control_buffer *in = &control->in;
-	struct netpath_error err;
-	size_t used = 0;
-
-	while (!session->over) {
-		u8 *record = in->bytes + used;
-		long size = np_cipher_open(&in->cipher, record, in->end - used);
-		size_t length = size - NP_CIPHER_OVERHEAD;
-
-		if (!size)
-			return used;
-		if (size > 0 &&
-		    np_session_input(session, record + NP_CIPHER_HEADER, length) == length) {
-			used += size;
-			continue;
-		}
-		np_error_set(
-			&err, -EPROTO, "%s",
-			size > 0 ?
-				"a control record ends within a message" :
-				"a control record failed authentication: it was changed, repeated or lost on the way; check the network for faults and intruders");
-		np_session_fail(session, &err, true);
-	}
-	return in->end;
-}
-
-/* Fill the empty output buffer with one record, if the session has anything to say. */
-static void seal_record(struct np_control *control)
-{
-	struct np_control_buffer *out = &control->out;
-	size_t length = np_session_output(control->session, out->bytes + NP_CIPHER_HEADER,
-					  NP_CIPHER_MAX_CONTENT);
-
-	out->start = 0;
-	out->end = length ? np_cipher_seal(&out->cipher, out->bytes, length) : 0;
+	way->busy = false;
+	np_watch_io_done(&control->watch, &way->io, (size_t)way->io.result < way->iov.iov_len);
 }
 
 static void take_input(struct np_control *control, int result)
 {
-	struct np_control_buffer *in = &control->in;
-	size_t used;
-
-	if (result <= 0) {
-		if (result != -EAGAIN)
-			lose(control, result);
-		return;
-	}
-	in->end += result;
-	used = open_records(control);
-	in->end -= used;
-	memmove(in->bytes, in->bytes + used, in->end);
+	if (result > 0)
+		np_records_received(&control->records, result);
+	else if (result != -EAGAIN)
+		lose(control, result);
 }
 
 static void control_received(struct np_io *io)
@@ -169,17 +142,28 @@ void np_control_mute(struct np_control *control, bool muted)
 
 bool np_control_receive_now(struct np_control *control)
 {
-	struct np_control_buffer *in = &control->in;
+	struct iovec space = np_records_space(&control->records);
 	ssize_t count;
 
-	if (!control->open || control->broken || in->busy)
+	if (!control->open || control->broken || control->in.busy)
 		return false;
-	count = recv(control->watch.fd, in->bytes + in->end, NP_CIPHER_MAX_RECORD - in->end,
-		     MSG_DONTWAIT);
+	count = recv(control->watch.fd, space.iov_base, space.iov_len, MSG_DONTWAIT);
 	if (count < 0 && errno == EAGAIN)
 		return false;
 	take_input(control, count < 0 ? np_errno() : (int)count);
 	return true;
+}
+
+static void take_result(struct np_control *control, int result)
+{
+	control->has_sent = true;
+	if (result >= 0)
+		np_records_sent(&control->records, result);
+	/* The input may still hold the reason, and will end by itself. */
+	else if (result == -EPIPE || result == -ECONNRESET)
+		control->shut_down = true;
+	else if (result != -EAGAIN)
+		lose(control, result);
 }
 
 static void control_sent(struct np_io *io)
@@ -187,28 +171,19 @@ static void control_sent(struct np_io *io)
 	struct np_control *control = container_of(io, struct np_control, out.io);
 
 	finish(control, &control->out);
-	if (io->result >= 0)
-		control->out.start += io->result;
-	/* The input may still hold the reason, and will end by itself. */
-	else if (io->result == -EPIPE || io->result == -ECONNRESET)
-		control->shut_down = true;
-	else if (io->result != -EAGAIN)
-		lose(control, io->result);
+	take_result(control, io->result);
 }
 
 static void pump_output(struct np_control *control)
 {
-	struct np_control_buffer *out = &control->out;
+	struct iovec output;
 
-	if (out->busy || control->shut_down)
+	if (control->out.busy || control->shut_down)
 		return;
-	if (out->start == out->end)
-		seal_record(control);
-	if (out->start < out->end) {
+	output = np_records_output(&control->records);
+	if (output.iov_len) {
 		if (np_watch_ready(&control->watch, true))
-			submit(control, out,
-			       (struct iovec){ out->bytes + out->start, out->end - out->start },
-			       control_sent);
+			submit(control, &control->out, output, control_sent);
 	} else if (control->session->over) {
 		shutdown(control->watch.fd, SHUT_WR);
 		control->shut_down = true;
@@ -218,49 +193,81 @@ static void pump_output(struct np_control *control)
 bool np_control_is_idle(const struct np_control *control)
 {
 	return control->open && !control->broken && !control->shut_down &&
-	       control->out.start == control->out.end && np_watch_ready(&control->watch, true);
+	       np_records_are_sent(&control->records) && np_watch_ready(&control->watch, true);
 }
 
 /* This keeps the lock: it is one short message, and the loop cannot close the socket meanwhile. */
 bool np_control_send_now(struct np_control *control)
 {
-	struct np_control_buffer *out = &control->out;
+	struct iovec output = np_records_output(&control->records);
 	ssize_t sent;
 
-	seal_record(control);
-	if (!out->end)
+	if (!output.iov_len)
 		return true;
-	sent = send(control->watch.fd, out->bytes, out->end, MSG_DONTWAIT | MSG_NOSIGNAL);
-	/* The loop meets any error again. */
-	out->start = sent > 0 ? sent : 0;
-	return out->start == out->end && out->end <= NP_CIPHER_MAX_RECORD - NP_MAX_MESSAGE;
+	sent = send(control->watch.fd, output.iov_base, output.iov_len,
+		    MSG_DONTWAIT | MSG_NOSIGNAL);
+	take_result(control, sent < 0 ? np_errno() : (int)sent);
+	return np_records_are_sent(&control->records) &&
+	       output.iov_len <= NP_CIPHER_MAX_RECORD - NP_MAX_MESSAGE;
+}
+
+static void pump_both(struct np_control *control)
+{
+	bool has_input = !control->in.busy && np_watch_ready(&control->watch, false);
+
+	/* The input may be a small read, which the next chunk of bulk would hold up. */
+	control->read_first = has_input && control->session->hurried_ms && !control->read_first;
+	if (!control->read_first)
+		pump_output(control);
+	if (has_input)
+		submit(control, &control->in, np_records_space(&control->records),
+		       control_received);
+	if (control->session->over && !np_timer_pending(&control->linger))
+		np_timer_start(&control->linger, control->work->loop, LINGER_MS);
 }
 
 void np_control_pump(struct np_control *control)
 {
-	struct np_control_buffer *in = &control->in;
-
-	if (!control->open)
-		return;
-	if (!control->broken) {
-		bool has_input = !in->busy && np_watch_ready(&control->watch, false);
-
-		/* The input may be a small read, which the next chunk of bulk would hold up. */
-		control->read_first = has_input && control->session->hurried_ms &&
-				      !control->read_first;
-		if (!control->read_first)
-			pump_output(control);
-		if (has_input)
-			submit(control, in,
-			       (struct iovec){ in->bytes + in->end,
-					       NP_CIPHER_MAX_RECORD - in->end },
-			       control_received);
-		if (control->session->over && !np_timer_pending(&control->linger))
-			np_timer_start(&control->linger, control->work->loop, LINGER_MS);
-	} else if (!in->busy && !control->out.busy) {
+	if (control->open && control->broken && !control->in.busy && !control->out.busy) {
 		np_timer_cancel(&control->linger);
 		np_watch_remove(&control->watch);
+		/* Or the kernel would go on repeating what the next connection carries. */
+		np_socket_reset_on_close(control->watch.fd, control->next_fd >= 0);
 		np_close(control->watch.fd);
 		control->open = false;
 	}
+	if (!control->open && control->next_fd >= 0)
+		open_next(control);
+	if (control->open && !control->broken)
+		pump_both(control);
+}
+
+bool np_control_needs_ticks(const struct np_control *control)
+{
+	return control->broken || control->has_sent || control->unacknowledged_ms ||
+	       control->records.owes_acknowledgement;
+}
+
+/* This asks TCP, to tell a network that fails from a peer that is slow or paused. */
+void np_control_tick(struct np_control *control, u32 elapsed_ms, bool ping)
+{
+	struct tcp_info info;
+	bool awaits_answer;
+
+	if (control->broken) {
+		control->silent_ms += elapsed_ms;
+		return;
+	}
+	if (!control->open)
+		return;
+	info = tcp_info_of(control);
+	control->session->round_trip_ms = info.tcpi_rtt / 1000;
+	/* Bytes that wait for a closed window have no answer coming, but its probes do. */
+	awaits_answer = info.tcpi_unacked ||
+			(info.tcpi_notsent_bytes && (info.tcpi_snd_wnd || info.tcpi_probes > 1));
+	control->unacknowledged_ms = awaits_answer ? control->unacknowledged_ms + elapsed_ms : 0;
+	control->silent_ms = min_u64(control->unacknowledged_ms, info.tcpi_last_ack_recv);
+	control->records.empty_due |= control->records.owes_acknowledgement ||
+				      (ping && !control->has_sent && !awaits_answer);
+	control->has_sent = false;
 }

@@ -22,8 +22,12 @@ static void peer_kick(struct np_session *session, struct np_stream *stream)
 
 static void peer_open_lanes(struct np_session *session, enum np_direction direction)
 {
-	np_peer_of(session)->lanes_wanted[direction] = true;
-	np_work_queue(&np_peer_of(session)->step);
+	np_dial_lanes(np_peer_of(session), direction);
+}
+
+static u64 peer_now(struct np_session *session)
+{
+	return np_now();
 }
 
 static void peer_inlined(struct np_session *session, enum np_direction direction, u64 bytes)
@@ -44,6 +48,9 @@ static const struct np_session_ops session_ops = {
 	.wake = peer_wake,
 	.kick = peer_kick,
 	.open_lanes = peer_open_lanes,
+	.close_lane = np_peer_close_lane,
+	.lane_closed = np_peer_lane_closed,
+	.now = peer_now,
 	.complete = np_transfer_completed,
 	.notify = np_transfer_notified,
 	.message = np_message_received,
@@ -54,8 +61,8 @@ static const struct np_session_ops session_ops = {
 
 void np_peer_keep_ticking(struct netpath_peer *peer)
 {
-	if (!np_session_needs_ticks(&peer->session) || np_timer_pending(&peer->tick) ||
-	    np_connect_is_waiting(peer))
+	if (np_timer_pending(&peer->tick) || np_connect_is_waiting(peer) ||
+	    !(np_session_needs_ticks(&peer->session) || np_resume_needs_ticks(peer)))
 		return;
 	peer->last_tick = np_now();
 	np_timer_start(&peer->tick, peer->step.loop, NP_LANE_TICK_MS);
@@ -67,15 +74,18 @@ static void peer_tick(struct np_timer *timer)
 	u64 elapsed_ms = (np_now() - peer->last_tick + NSEC_PER_MSEC / 2) / NSEC_PER_MSEC;
 
 	/* Time for which this process did not run is not the peer's fault. */
-	np_session_tick(&peer->session, min_u64(elapsed_ms, 3ULL * NP_LANE_TICK_MS));
+	elapsed_ms = min_u64(elapsed_ms, 3ULL * NP_LANE_TICK_MS);
+	np_resume_tick(peer, elapsed_ms);
+	np_session_tick(&peer->session, elapsed_ms);
 	np_peer_tick_lanes(peer);
 }
 
-static void grace_over(struct np_timer *timer)
+void np_peer_count_resumption(struct netpath_peer *peer)
 {
-	struct netpath_peer *peer = container_of(timer, struct netpath_peer, grace);
-
-	np_session_fail(&peer->session, &peer->broken, true);
+	np_log(&peer->ctx->transport.log, NETPATH_LOG_WARNING,
+	       "the control connection with %s was lost, and has been resumed", peer->name.host);
+	np_transport_count_failover(&peer->ctx->transport,
+				    (struct np_failover_stats){ .resumptions = 1 });
 }
 
 static void report_lost(struct netpath_peer *peer)
@@ -87,7 +97,7 @@ static void report_lost(struct netpath_peer *peer)
 	peer->lost = true;
 	np_work_cancel(&peer->step);
 	np_timer_cancel(&peer->tick);
-	np_timer_cancel(&peer->grace);
+	np_timer_cancel(&peer->resume.timer);
 	np_session_free(&peer->session);
 
 	peer->lost_event = NULL;
@@ -116,19 +126,16 @@ static void peer_step(struct np_work *work)
 			     "too many notifications were unread; take them sooner, or send fewer");
 		np_session_fail(session, &err, true);
 	}
-	if (peer->control_fd >= 0) {
-		np_control_open(&peer->control, peer->control_fd, &peer->credentials);
-		peer->control_fd = -1;
-	}
 	np_peer_poll_for_request(peer);
 	np_control_pump(&peer->control);
 	np_connect_step(peer);
-	np_dial_step(peer);
+	np_resume_step(peer);
 	np_peer_keep_ticking(peer);
 	if (!session->over)
 		return;
 	np_pending_drop_all(&peer->pending);
-	if (!peer->control.open && !peer->connecting && !peer->nr_lanes && list_empty(&peer->held))
+	if (!peer->control.open && peer->control.next_fd < 0 && !peer->connecting &&
+	    !peer->nr_lanes && list_empty(&peer->held))
 		report_lost(peer);
 }
 
@@ -170,14 +177,18 @@ struct netpath_peer *np_peer_new(struct netpath_ctx *ctx, struct netpath_queue *
 	peer->queue = queue;
 	queue->users++;
 	peer->references = 2; /* its last event's, and the application's */
-	peer->control_fd = -1;
 	list_init(&peer->pending);
 	list_init(&peer->held);
 	np_timer_init(&peer->tick, peer_tick);
-	np_timer_init(&peer->grace, grace_over);
-	for (int direction = NP_TX; direction <= NP_RX; direction++)
-		for (u32 i = 0; i < NETPATH_MAX_LANES; i++)
-			peer->slots[direction][i] = (struct np_lane_slot){ peer, direction, i };
+	np_resume_init(peer);
+	for (int direction = NP_TX; direction <= NP_RX; direction++) {
+		for (u32 i = 0; i < NETPATH_MAX_LANES; i++) {
+			peer->slots[direction][i] =
+				(struct np_lane_slot){ peer, direction, i,
+						       &peer->session.lanes[direction][i] };
+			np_dial_init(&peer->slots[direction][i]);
+		}
+	}
 
 	np_ctx_lock(ctx);
 	np_session_init(&peer->session, &session_ops, &ctx->keys, ++ctx->next_peer_id,
@@ -227,10 +238,9 @@ void np_peer_established(struct netpath_peer *peer, int fd, const struct np_hand
 						NETPATH_EVENT_PEER_ACCEPTED,
 		      peer);
 
-	np_socket_keep_alive(fd, ctx->timeout_ms);
+	np_records_start(&peer->control.records, &peer->credentials);
 	np_session_start(&peer->session, max_u64(ctx->hello.lanes, peer->theirs.lanes));
-	peer->control_fd = fd;
-	np_work_queue(&peer->step);
+	np_resume_take(peer, fd, 0);
 }
 
 void netpath_peer_disconnect(struct netpath_peer *peer)

@@ -19,10 +19,18 @@ struct np_lane_slot {
 	struct netpath_peer *peer;
 	enum np_direction direction;
 	u32 index;
-	bool claimed; /* each lane connects once */
+	struct np_session_lane *state;
+	bool claimed; /* each generation connects once */
 	struct np_lane *lane;
 	bool ready;
 	struct llist_head lent; /* events from the lane's worker, not posted yet */
+
+	bool down; /* it has been lost, and is not back */
+	/* At the connecting end. */
+	struct np_timer redial;
+	u32 pause_ms;
+	u32 nr_refusals;
+	u32 nr_moves;
 };
 
 /* What the lanes of one direction came to; it outlives them. */
@@ -36,6 +44,19 @@ struct np_route {
 	int ifindex; /* 0: whichever routes there */
 };
 
+struct np_resume {
+	u32 generation; /* of the control connection */
+	/* At the connecting end. */
+	u32 nr_routes;
+	u32 next_route;
+	u32 nr_tries;
+	u32 attempts; /* a bit for each route that is being tried */
+	u32 refusals; /* the same for those where nobody knew the session */
+	struct np_timer timer;
+	u32 watch_ms;
+	u64 mark; /* the session's activity at the last tick */
+};
+
 struct netpath_peer {
 	struct netpath_ctx *ctx;
 	struct np_worker *worker;
@@ -47,7 +68,7 @@ struct netpath_peer {
 	struct np_session session;
 	struct list_head held; /* transfers that wait for the memory device */
 	struct np_control control;
-	int control_fd; /* or -1: for @step to open, since only the worker can watch it */
+	struct np_resume resume;
 	struct np_work step; /* runs everything below */
 	bool driven; /* an application's thread takes the session's output, so @step need not */
 	u64 last_request; /* when a small transfer last came from the peer */
@@ -62,14 +83,11 @@ struct netpath_peer {
 
 	struct np_lane_slot slots[2][NETPATH_MAX_LANES];
 	u32 nr_lanes; /* that have not stopped */
-	bool lanes_wanted[2];
 	struct np_path_report paths[2];
 	u32 rx_page_size;
 
 	struct np_timer tick;
 	u64 last_tick;
-	struct np_timer grace; /* for the peer to explain @broken */
-	struct netpath_error broken;
 
 	/* Made in advance, so that reporting cannot fail. */
 	struct np_event *connected_event;
@@ -86,6 +104,7 @@ void np_peer_put(struct netpath_peer *peer);
 /* The control connection @fd, which the peer takes over, has passed @handshake. */
 void np_peer_established(struct netpath_peer *peer, int fd, const struct np_handshake *handshake);
 void np_peer_keep_ticking(struct netpath_peer *peer);
+void np_peer_count_resumption(struct netpath_peer *peer);
 
 /* latency.c */
 /* np_session_submit(), except that a lone short message goes out on the caller's thread. */
@@ -107,11 +126,29 @@ u32 np_peer_nr_routes(const struct netpath_peer *peer);
 struct np_route np_peer_route(const struct netpath_peer *peer, u32 index);
 
 /* dial.c */
-void np_dial_step(struct netpath_peer *peer);
+struct np_pending_conn;
+/* Start a connection that joins the session under @name. */
+int np_dial(struct netpath_peer *peer, const struct np_route *route, struct np_lane_name name,
+	    void (*done)(struct np_pending_conn *conn, int fd), void *owner);
+void np_dial_init(struct np_lane_slot *slot);
+void np_dial_lanes(struct netpath_peer *peer, enum np_direction direction);
+void np_dial_again(struct np_lane_slot *slot, bool was_ready);
+
+/* resume.c */
+void np_resume_init(struct netpath_peer *peer);
+/* @fd is the control connection from now on. The first has generation 0. */
+void np_resume_take(struct netpath_peer *peer, int fd, u32 generation);
+void np_resume_step(struct netpath_peer *peer);
+bool np_resume_needs_ticks(const struct netpath_peer *peer);
+void np_resume_tick(struct netpath_peer *peer, u32 elapsed_ms);
 
 /* peer_lanes.c */
-void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worker);
-void np_peer_lane_broke(struct netpath_peer *peer, const struct netpath_error *err);
+/* Takes over @fd, which is closed if the lane has moved on from @generation. */
+void np_peer_add_lane(struct np_lane_slot *slot, u32 generation, int fd, struct np_worker *worker);
+/* Two of the session's callbacks. */
+void np_peer_close_lane(struct np_session_lane *lane);
+void np_peer_lane_closed(struct np_session_lane *lane, bool was_ready, u64 lost_bytes);
+bool np_peer_has_live_lane(const struct netpath_peer *peer);
 void np_peer_stop_lanes(struct netpath_peer *peer);
 void np_peer_tick_lanes(struct netpath_peer *peer);
 enum netpath_path np_peer_path(struct netpath_peer *peer, enum np_direction direction);

@@ -3,10 +3,8 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/socket.h"
 #include "core/peer.h"
-
-/* A peer that gives up resets its lanes, which can overtake its explanation. */
-#define GRACE_MS 1000
 
 /* One lane that cannot use devmem decides what the direction reports. */
 static void note_path(struct np_lane_slot *slot)
@@ -32,12 +30,24 @@ enum netpath_path np_peer_path(struct netpath_peer *peer, enum np_direction dire
 	return peer->paths[direction].path;
 }
 
+static void set_down(struct np_lane_slot *slot, bool down)
+{
+	if (slot->down != down)
+		np_transport_count_failover(&slot->peer->ctx->transport,
+					    (struct np_failover_stats){ .lanes_down = down ? 1 :
+											     -1 });
+	slot->down = down;
+}
+
 static void lane_ready(struct np_lane_slot *slot)
 {
 	struct netpath_peer *peer = slot->peer;
 	struct np_lane *lane = slot->lane;
 
+	if (slot->state->closing || peer->session.over)
+		return;
 	slot->ready = true;
+	set_down(slot, false);
 	if (lane->stream.share.budget)
 		peer->rx_page_size = lane->stream.share.budget->page_size;
 	np_log(&lane->transport->log, NETPATH_LOG_INFO, "lane %u %s %s uses %s: %s", slot->index,
@@ -46,12 +56,44 @@ static void lane_ready(struct np_lane_slot *slot)
 	np_session_attach(&peer->session, slot->direction, slot->index, &lane->stream);
 }
 
-void np_peer_lane_broke(struct netpath_peer *peer, const struct netpath_error *err)
+void np_peer_close_lane(struct np_session_lane *lane)
 {
-	if (peer->session.over || np_timer_pending(&peer->grace))
-		return;
-	peer->broken = *err;
-	np_timer_start(&peer->grace, peer->step.loop, GRACE_MS);
+	struct np_lane_slot *slot = &np_peer_of(lane->session)->slots[lane->direction][lane->index];
+
+	if (slot->lane)
+		np_lane_stop(slot->lane);
+	else
+		np_session_detach(lane->session, lane->direction, lane->index);
+}
+
+/* Only now is it a failover: a peer that goes away takes its lanes with it, too. */
+void np_peer_lane_closed(struct np_session_lane *lane, bool was_ready, u64 lost_bytes)
+{
+	struct netpath_peer *peer = np_peer_of(lane->session);
+	struct np_lane_slot *slot = &peer->slots[lane->direction][lane->index];
+	struct np_transport *transport = &peer->ctx->transport;
+	bool sends = lane->direction == NP_TX;
+
+	np_log(&transport->log, slot->down ? NETPATH_LOG_INFO : NETPATH_LOG_WARNING,
+	       "lane %u %s %s is down, and will be opened again: %s", lane->index,
+	       sends ? "to" : "from", peer->name.host, np_session_lane_loss(lane)->message);
+	np_transport_count_failover(
+		transport, (struct np_failover_stats){ .failovers = was_ready,
+						       .resent_bytes = sends ? lost_bytes : 0 });
+	set_down(slot, true);
+	slot->claimed = false;
+	if (lane->session->connector)
+		np_dial_again(slot, was_ready);
+}
+
+bool np_peer_has_live_lane(const struct netpath_peer *peer)
+{
+	for (int direction = NP_TX; direction <= NP_RX; direction++)
+		for (u32 i = 0; i < peer->session.nr_lanes; i++)
+			if (peer->slots[direction][i].lane &&
+			    !peer->slots[direction][i].state->closing)
+				return true;
+	return false;
 }
 
 /* On the lane's worker. */
@@ -78,6 +120,7 @@ static void lane_done(struct np_lane_slot *slot)
 	np_session_detach(&peer->session, slot->direction, slot->index);
 	np_lane_release(slot->lane);
 	slot->lane = NULL;
+	slot->ready = false;
 	peer->nr_lanes--;
 	np_work_queue(&peer->step);
 }
@@ -105,7 +148,7 @@ static void lane_news(struct np_signal *signal, u32 news)
 	if (lane->failed)
 		np_session_fail(&peer->session, &lane->failure, true);
 	if (lane->broke)
-		np_peer_lane_broke(peer, &lane->breakage);
+		np_session_lane_lose(slot->state, &lane->breakage);
 	np_session_update(&peer->session, slot->direction, slot->index, &finished);
 	if (news & NP_LANE_DONE)
 		lane_done(slot);
@@ -119,7 +162,7 @@ static int check_path(const struct netpath_peer *peer, struct netpath_error *err
 					 np_path_check_features(theirs, ours, err);
 }
 
-void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worker)
+void np_peer_add_lane(struct np_lane_slot *slot, u32 generation, int fd, struct np_worker *worker)
 {
 	struct netpath_peer *peer = slot->peer;
 	struct np_lane_owner owner = { slot, peer->worker, peer->theirs.name, lane_news,
@@ -128,10 +171,11 @@ void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worke
 
 	if (check_path(peer, &err))
 		np_session_fail(&peer->session, &err, true);
-	if (peer->session.over) {
+	if (peer->session.over || slot->state->closing || slot->state->generation != generation) {
 		np_close(fd);
 		return;
 	}
+	np_socket_keep_alive(fd, peer->ctx->timeout_ms);
 	slot->lane =
 		np_lane_start(&peer->ctx->transport, worker, fd, slot->direction == NP_TX, &owner);
 	if (slot->lane) {
@@ -144,19 +188,26 @@ void np_peer_add_lane(struct np_lane_slot *slot, int fd, struct np_worker *worke
 
 void np_peer_stop_lanes(struct netpath_peer *peer)
 {
-	for (int direction = NP_TX; direction <= NP_RX; direction++)
-		for (u32 i = 0; i < peer->session.nr_lanes; i++)
-			if (peer->slots[direction][i].lane)
-				np_lane_stop(peer->slots[direction][i].lane,
-					     peer->session.error.code);
+	for (int direction = NP_TX; direction <= NP_RX; direction++) {
+		for (u32 i = 0; i < peer->session.nr_lanes; i++) {
+			struct np_lane_slot *slot = &peer->slots[direction][i];
+
+			np_timer_cancel(&slot->redial);
+			set_down(slot, false);
+			if (slot->lane)
+				np_lane_stop(slot->lane);
+		}
+	}
 }
 
 void np_peer_tick_lanes(struct netpath_peer *peer)
 {
-	for (u32 i = 0; i < peer->session.nr_lanes; i++) {
-		const struct np_session_lane *lane = &peer->session.lanes[NP_RX][i];
+	for (int direction = NP_TX; direction <= NP_RX; direction++) {
+		for (u32 i = 0; i < peer->session.nr_lanes; i++) {
+			const struct np_lane_slot *slot = &peer->slots[direction][i];
 
-		if (lane->stream)
-			np_lane_tick(peer->slots[NP_RX][i].lane, lane->stalled_ms);
+			if (slot->state->stream && (direction == NP_RX || slot->state->overdue_ms))
+				np_lane_tick(slot->lane, slot->state->stalled_ms);
+		}
 	}
 }

@@ -57,6 +57,8 @@ static ssize_t exchange(struct np_pending_conn *conn)
 		if (conn->heard && conn->may_answer && !conn->may_answer(conn))
 			return -EAGAIN;
 		count = send(fd, handshake->out, handshake->out_length, MSG_NOSIGNAL);
+		if (count > 0 && conn->once_connected_ms)
+			np_timer_start(&conn->deadline, conn->work.loop, conn->once_connected_ms);
 		if (count > 0) {
 			handshake->out_length -= count;
 			memmove(handshake->out, handshake->out + count, handshake->out_length);
@@ -94,8 +96,11 @@ static void pending_step(struct np_work *work)
 
 static void time_out(struct np_timer *timer)
 {
-	np_pending_fail(container_of(timer, struct np_pending_conn, deadline), -ETIMEDOUT,
-			"the handshake took too long");
+	struct np_pending_conn *conn = container_of(timer, struct np_pending_conn, deadline);
+
+	np_pending_fail(conn, -ETIMEDOUT,
+			conn->once_connected_ms ? "there was no answer" :
+						  "the handshake took too long");
 }
 
 struct np_pending_conn *np_pending_new(struct np_loop *loop, struct list_head *list, int fd,

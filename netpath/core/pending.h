@@ -19,6 +19,7 @@ struct np_pending_conn {
 	bool (*may_answer)(struct np_pending_conn *conn);
 	struct np_worker *worker; /* whose socket accepted it, if any */
 	bool heard; /* the other end has sent something */
+	u32 once_connected_ms; /* or 0: a new deadline for when TCP has connected */
 	struct np_watch watch;
 	struct np_work work;
 	struct np_timer deadline;

@@ -233,6 +233,10 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx);
  * @refused: connections turned away before or during the handshake
  * @peers: peers connected now
  * @io_uring: 1 if the event loop uses io_uring, 0 if epoll
+ * @failovers: times that an open lane was lost, and its peer was not
+ * @resent_bytes: payload that had to be sent again for that
+ * @resumptions: times that a control connection was replaced by a new one
+ * @lanes_down: lanes that are lost or cannot be opened, now
  */
 struct netpath_ctx_stats {
 	size_t size;
@@ -248,6 +252,10 @@ struct netpath_ctx_stats {
 	uint64_t refused;
 	uint32_t peers;
 	uint32_t io_uring;
+	uint64_t failovers;
+	uint64_t resent_bytes;
+	uint64_t resumptions;
+	uint64_t lanes_down;
 };
 
 /**

@@ -50,10 +50,9 @@ static void begin_running(struct np_lane *lane)
 		np_error_set(&err, ret, "cannot watch a lane: %s", np_strerror(ret));
 		np_lane_fail(lane, &err);
 	} else if (!lane->path) {
-		/* A lane that the peer has already reset says nothing about the path. */
-		lane->faulted = true;
+		/* A lane that was reset, or whose link is down, says nothing about the path. */
 		(lane->why.code == -ENOTCONN ? np_lane_lose : np_lane_fail)(lane, &lane->why);
-	} else if (!lane->stop_status && !lane->path->connects) {
+	} else if (!lane->stops && !lane->path->connects) {
 		np_lane_ready(lane);
 	}
 }
@@ -77,11 +76,21 @@ static void finish_stopping(struct np_lane *lane)
 		return;
 
 	np_socket_abort(lane->fd);
+	/* The peer may have all of these chunks, and then they are not sent again. */
+	if (lane->sends && !lane->faulted)
+		np_lane_retire(lane, lane->stream.cursor.bytes);
+	lane->state = NP_LANE_RETIRING;
+}
+
+static void finish_retiring(struct np_lane *lane)
+{
+	if (lane->busy)
+		return;
 	if (lane->watch.work)
 		np_watch_remove(&lane->watch);
 	np_lane_put_bounces(lane);
 	list_del(&lane->waiter.node);
-	np_stream_abandon(&lane->stream, lane->stop_status);
+	np_stream_abandon(&lane->stream);
 	/* No more can arrive, so only what is lent still counts against the pool. */
 	if (lane->stream.share.budget)
 		np_share_review(&lane->stream.share, 0);
@@ -103,6 +112,8 @@ static void run_path(struct np_lane *lane)
 		}
 	}
 	check_hangup(lane);
+	if (lane->broke)
+		return;
 	/* A receiver sleeps for as much as it has granted, so that comes first. */
 	if (!lane->sends && np_stream_publish(&lane->stream))
 		lane->news |= NP_LANE_PUBLISHED;
@@ -123,7 +134,7 @@ static void lane_pump(struct np_work *work)
 		begin_running(lane);
 	if (np_lane_is_live(lane))
 		run_path(lane);
-	if (lane->state == NP_LANE_RUNNING && lane->stop_status)
+	if (lane->state == NP_LANE_RUNNING && lane->stops)
 		lane->state = NP_LANE_STOPPING;
 	if (lane->state == NP_LANE_RUNNING) {
 		if (np_stream_publish(&lane->stream))
@@ -134,6 +145,8 @@ static void lane_pump(struct np_work *work)
 	}
 	if (lane->state == NP_LANE_STOPPING)
 		finish_stopping(lane);
+	if (lane->state == NP_LANE_RETIRING)
+		finish_retiring(lane);
 	if (lane->state == NP_LANE_STOPPED && lane->released && !lane->nr_loans) {
 		lane->state = NP_LANE_DETACHING;
 		np_work_cancel(&lane->pump);
@@ -142,11 +155,29 @@ static void lane_pump(struct np_work *work)
 	}
 }
 
+void np_lane_lose_silent(struct np_lane *lane)
+{
+	struct netpath_error err;
+
+	np_error_set(&err, -ETIMEDOUT, "a data connection on %s went silent; check that link",
+		     lane->stats->interface);
+	np_lane_lose(lane, &err);
+}
+
+/* The receiver has all that was sent, but no acknowledgement comes; or what was sent does not. */
+static void check_silence(struct np_lane *lane)
+{
+	if (np_stream_is_overdue(&lane->stream) && !lane->busy && !lane->path->connects &&
+	    np_socket_is_empty(lane->fd, lane->sends) != lane->sends)
+		np_lane_lose_silent(lane);
+}
+
 static void lane_signalled(struct np_signal *signal, u32 bits)
 {
 	struct np_lane *lane = container_of(signal, struct np_lane, from_owner);
 
 	if (bits & LANE_TICKED && np_lane_is_live(lane)) {
+		check_silence(lane);
 		/* A slow sender may take longer than the deadline to fill a batch. */
 		if (lane->low_water)
 			lane->watch.events |= EPOLLIN;
@@ -224,9 +255,9 @@ void np_lane_tick(struct np_lane *lane, u32 stalled_ms)
 	np_signal_send(&lane->from_owner, LANE_TICKED);
 }
 
-void np_lane_stop(struct np_lane *lane, int status)
+void np_lane_stop(struct np_lane *lane)
 {
-	lane->stop_status = status;
+	lane->stops = true;
 	np_lane_wake(lane);
 }
 

@@ -5,6 +5,7 @@
  *   attaching  the service thread chooses its path and sets that up
  *   running    its pump moves whatever the stream and the socket allow
  *   stopping   it waits until nothing, the kernel included, touches the stream
+ *   retiring   what it did move is checksummed and handed back
  *   stopped    the stream is abandoned, but lent fragments still need the socket
  *   detaching  once its owner has let go too, the service thread undoes the set-up and frees it
  *
@@ -61,7 +62,7 @@ struct np_path_ops {
 	void (*pump)(struct np_lane *lane);
 	/* While stopping: whether the kernel has let go of the stream's memory. */
 	bool (*drained)(struct np_lane *lane);
-	/* Every NP_LANE_TICK_MS while the peer is busy. */
+	/* Every NP_LANE_TICK_MS while the peer is busy; for a sender, only once it has stalled. */
 	void (*tick)(struct np_lane *lane, u32 stalled_ms);
 };
 
@@ -69,6 +70,7 @@ enum np_lane_state {
 	NP_LANE_ATTACHING,
 	NP_LANE_RUNNING,
 	NP_LANE_STOPPING,
+	NP_LANE_RETIRING,
 	NP_LANE_STOPPED,
 	NP_LANE_DETACHING,
 };
@@ -87,12 +89,12 @@ struct np_lane {
 	struct netpath_error fallback;
 	atomic_bool failed;
 	struct netpath_error failure;
-	atomic_bool broke; /* the connection did, and the peer may be about to say why */
+	atomic_bool broke; /* the connection did, which ends only the lane */
 	struct netpath_error breakage;
 	struct np_signal to_owner;
 
 	/* Its owner writes these. */
-	atomic_int stop_status;
+	atomic_bool stops;
 	atomic_uint stalled_ms;
 	struct np_signal from_owner;
 
@@ -145,8 +147,8 @@ struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *
 /* The stream's terms have changed. */
 void np_lane_wake(struct np_lane *lane);
 void np_lane_tick(struct np_lane *lane, u32 stalled_ms);
-/* Chunks that are left fail with @status. */
-void np_lane_stop(struct np_lane *lane, int status);
+/* Chunks that are left come back as abandoned. */
+void np_lane_stop(struct np_lane *lane);
 /* The owner's last call, after NP_LANE_DONE. The lane frees itself. */
 void np_lane_release(struct np_lane *lane);
 
@@ -176,11 +178,13 @@ static inline void np_lane_wake_session(struct np_lane *lane)
 }
 
 void np_lane_ready(struct np_lane *lane);
+/* This ends the peer. */
 void np_lane_fail(struct np_lane *lane, const struct netpath_error *err);
 
-/* Its connection has ended, which gives the peer a moment to say why. */
+/* Its connection is of no more use. What has come is still placed, and the peer goes on. */
 void np_lane_lose(struct np_lane *lane, const struct netpath_error *err);
 
+void np_lane_lose_silent(struct np_lane *lane);
 /* Its socket failed with @result, or was closed if that is 0. */
 void np_lane_broke(struct np_lane *lane, int result);
 
@@ -200,7 +204,7 @@ void np_lane_get_nic_ref(struct np_lane *lane, struct np_nic_ref *nic_ref,
 /* Whether it may still start anything. */
 static inline bool np_lane_is_live(const struct np_lane *lane)
 {
-	return lane->state == NP_LANE_RUNNING && !lane->stop_status && !lane->faulted;
+	return lane->state == NP_LANE_RUNNING && !lane->stops && !lane->faulted && !lane->broke;
 }
 
 /* An operation that counted in lane->busy has ended. */

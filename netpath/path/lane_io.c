@@ -83,7 +83,6 @@ void np_lane_broke(struct np_lane *lane, int result)
 {
 	struct netpath_error err;
 
-	lane->faulted = true;
 	if (result == -EFAULT)
 		np_error_set(
 			&err, result,

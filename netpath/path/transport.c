@@ -243,6 +243,20 @@ void np_transport_revoke(struct np_transport *transport, const struct netpath_ke
 	}
 }
 
+void np_transport_count_failover(struct np_transport *transport, struct np_failover_stats change)
+{
+	struct np_failover_stats *stats = &transport->failover;
+
+	pthread_mutex_lock(&transport->lock);
+	stats->failovers += change.failovers;
+	stats->resent_bytes += change.resent_bytes;
+	stats->resumptions += change.resumptions;
+	stats->lanes_down += change.lanes_down;
+	if (transport->shared_stats.layout)
+		transport->shared_stats.layout->failover = *stats;
+	pthread_mutex_unlock(&transport->lock);
+}
+
 void np_transport_sum_stats(struct np_transport *transport, struct netpath_ctx_stats *sum)
 {
 	for (u32 i = 0; i < transport->nr_workers; i++) {
@@ -262,6 +276,12 @@ void np_transport_sum_stats(struct np_transport *transport, struct netpath_ctx_s
 		sum->peers += stats->peers;
 		np_worker_unlock(worker);
 	}
+	pthread_mutex_lock(&transport->lock);
+	sum->failovers = transport->failover.failovers;
+	sum->resent_bytes = transport->failover.resent_bytes;
+	sum->resumptions = transport->failover.resumptions;
+	sum->lanes_down = transport->failover.lanes_down;
+	pthread_mutex_unlock(&transport->lock);
 	sum->io_uring = np_loop_uses_io_uring(&transport->workers->loop);
 }
 

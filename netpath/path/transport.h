@@ -37,6 +37,7 @@ struct np_transport {
 	 */
 	pthread_mutex_t lock;
 	struct np_shared_stats shared_stats;
+	struct np_failover_stats failover;
 	u32 nr_lanes;
 	pthread_cond_t lanes_gone;
 };
@@ -68,6 +69,8 @@ void np_workers_unlock(struct np_transport *transport);
 /* Wait until no worker touches memory under @key, which has been revoked. */
 void np_transport_revoke(struct np_transport *transport, const struct netpath_key *key);
 
+/* Takes the transport's lock, and may be called under a worker's. */
+void np_transport_count_failover(struct np_transport *transport, struct np_failover_stats change);
 /* Add the workers' counters to @sum. */
 void np_transport_sum_stats(struct np_transport *transport, struct netpath_ctx_stats *sum);
 

@@ -29,21 +29,29 @@ size_t np_cipher_seal(struct np_cipher *cipher, u8 *record, size_t length)
 	return length + NP_CIPHER_OVERHEAD;
 }
 
-long np_cipher_open(struct np_cipher *cipher, u8 *bytes, size_t length)
+long np_cipher_size(const u8 *bytes, size_t length)
 {
 	struct np_reader header = { bytes, length };
 	size_t count = np_get(&header, NP_CIPHER_HEADER);
-	u8 nonce[NONCE_BYTES], *content;
 
 	if (count > NP_CIPHER_MAX_CONTENT)
 		return -EBADMSG;
-	if (length < count + NP_CIPHER_OVERHEAD)
-		return 0;
+	return length < count + NP_CIPHER_OVERHEAD ? 0 : (long)(count + NP_CIPHER_OVERHEAD);
+}
+
+long np_cipher_open(struct np_cipher *cipher, u8 *bytes, size_t length)
+{
+	long size = np_cipher_size(bytes, length);
+	size_t count = size - NP_CIPHER_OVERHEAD;
+	u8 nonce[NONCE_BYTES], *content;
+
+	if (size <= 0)
+		return size;
 	content = bytes + NP_CIPHER_HEADER;
 	next_nonce(cipher, nonce);
 	if (crypto_aead_chacha20poly1305_ietf_decrypt_detached(
 		    content, NULL, content, count, content + count, bytes, NP_CIPHER_HEADER, nonce,
 		    cipher->key))
 		return -EBADMSG;
-	return (long)(count + NP_CIPHER_OVERHEAD);
+	return size;
 }

@@ -27,10 +27,9 @@ struct np_cipher {
 /* The content is the @length bytes at @record + NP_CIPHER_HEADER. Returns the record's size. */
 size_t np_cipher_seal(struct np_cipher *cipher, u8 *record, size_t length);
 
-/*
- * Open the record that @bytes start with, and leave its content after the header. Returns
- * its size, NP_CIPHER_OVERHEAD included; 0 if it is incomplete; or -EBADMSG.
- */
+/* The size of the record that @bytes start with; 0 if it is incomplete; or -EBADMSG. */
+long np_cipher_size(const u8 *bytes, size_t length);
+/* The same, and open it, which leaves its content after the header. */
 long np_cipher_open(struct np_cipher *cipher, u8 *bytes, size_t length);
 
 #endif

@@ -132,8 +132,14 @@ void np_credit_count_siblings(struct np_session *session)
 void np_credit_expect(struct np_session *session)
 {
 	u64 expected = max_u64(session->their_backlog, session->initiator.reads_bytes);
+	u32 nr_usable = 0;
 
-	expected = DIV_ROUND_UP(expected, session->nr_lanes);
+	for (u32 i = 0; i < session->nr_lanes; i++) {
+		const struct np_session_lane *lane = &session->lanes[NP_RX][i];
+
+		nr_usable += !lane->closing && (lane->stream || !lane->generation);
+	}
+	expected = DIV_ROUND_UP(expected, nr_usable ?: 1);
 	for (u32 i = 0; i < session->nr_lanes; i++) {
 		struct np_session_lane *lane = &session->lanes[NP_RX][i];
 
@@ -164,6 +170,8 @@ const char *np_on_release(struct np_session *session, struct np_message *message
 	if (message->body.bad || message->slot >= session->nr_lanes)
 		return "it is malformed";
 	lane = &session->lanes[NP_RX][message->slot];
+	if (lane->closing)
+		return NULL;
 	if (!amount || amount > spare_credit(lane))
 		return "it gives back credit that the lane does not have to spare";
 	lane->released += amount;
@@ -183,12 +191,13 @@ bool np_credit_put(struct np_session_lane *lane, u8 **at)
 	lane->report_due = false;
 	lane->limit = limit;
 	lane->weight_reported = lane->weight_retired;
-	lane->received_reported = lane->stream->report.moved;
+	lane->landed_reported = lane->landed;
 
 	start = np_message_begin(at, NP_MSG_CREDIT, 0, lane->index);
 	np_put(at, lane->limit, 8);
 	np_put(at, lane->weight_reported, 8);
-	np_put(at, lane->received_reported, 8);
+	np_put(at, lane->landed, 8);
+	np_put(at, lane->rate, 4);
 	np_message_end(start, *at);
 	return true;
 }
@@ -199,19 +208,24 @@ const char *np_on_credit(struct np_session *session, struct np_message *message)
 {
 	u64 limit = np_get(&message->body, 8);
 	u64 weight_retired = np_get(&message->body, 8);
-	u64 received = np_get(&message->body, 8);
+	u64 landed = np_get(&message->body, 8);
+	u32 rate = np_get(&message->body, 4);
 	struct np_session_lane *lane;
 
 	if (message->body.bad || message->slot >= session->nr_lanes)
 		return "it is malformed";
 	lane = &session->lanes[NP_TX][message->slot];
 	if (!lane->ready || limit < lane->limit || weight_retired < lane->weight_retired ||
-	    weight_retired > lane->weight_committed || received < lane->received_reported ||
-	    received > lane->committed)
+	    weight_retired > lane->weight_committed || landed < lane->landed ||
+	    landed > lane->committed)
 		return "it takes back credit, or reports what was never sent";
 	lane->limit = limit;
 	lane->weight_retired = weight_retired;
-	lane->received_reported = received;
+	lane->landed = landed;
+	lane->rate = rate;
+	if (lane->notice == NP_NOTICE_SENT)
+		lane->notice = NP_NOTICE_ANSWERED;
+	np_chunks_confirm(lane);
 	np_session_lane_apply_terms(lane);
 	return NULL;
 }
@@ -238,7 +252,7 @@ bool np_credit_put_backlog(struct np_session *session, u8 **at)
 
 bool np_credit_is_hoarded(const struct np_session_lane *lane)
 {
-	return spare_credit(lane) > 2 * ALLOWANCE;
+	return !lane->closing && spare_credit(lane) > 2 * ALLOWANCE;
 }
 
 bool np_credit_put_release(struct np_session_lane *lane, u8 **at)

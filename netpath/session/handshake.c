@@ -6,7 +6,7 @@
 #define MAGIC	     "netpath"
 #define MAGIC_BYTES  sizeof(MAGIC)
 #define PUBLIC_BYTES crypto_scalarmult_BYTES
-#define NAME_BYTES   3
+#define NAME_BYTES   6
 #define PROOF_BYTES  32
 
 #define FRAME_HAS_SECRET 1
@@ -260,14 +260,26 @@ static int stranger(struct np_handshake *handshake)
 	return np_fail(&handshake->error, -EKEYREJECTED, "a data connection belongs to no session");
 }
 
+static void put_lane_name(u8 *name, struct np_lane_name lane)
+{
+	np_put(&name, lane.to_listener, 1);
+	np_put(&name, lane.index, 1);
+	np_put(&name, lane.generation, 4);
+}
+
 static int on_lane_hello(struct np_handshake *handshake, struct frame *frame)
 {
 	const struct np_credentials *credentials;
 	u8 id[NP_SESSION_ID_BYTES], name[NAME_BYTES], *at;
+	struct np_reader fields = { name, sizeof(name) };
+	u64 instance = np_get(&frame->body, 8);
 	int ret;
 
 	np_get_into(&frame->body, id, sizeof(id));
 	np_get_into(&frame->body, name, sizeof(name));
+	if (!frame->body.bad && instance != handshake->ours.instance)
+		return np_fail(&handshake->error, -ESTALE,
+			       "the connection belongs to a session of another process");
 	credentials = handshake->ops->find_session(handshake, id);
 	if (!credentials)
 		return stranger(handshake);
@@ -276,10 +288,9 @@ static int on_lane_hello(struct np_handshake *handshake, struct frame *frame)
 		return stranger(handshake);
 
 	handshake->is_lane = true;
-	handshake->lane = (struct np_lane_name){ name[0], name[1], name[2] };
-	if (handshake->lane.generation)
-		return np_fail(&handshake->error, -EPROTONOSUPPORT,
-			       "the listening end cannot reopen a lane; upgrade it");
+	handshake->lane.to_listener = np_get(&fields, 1);
+	handshake->lane.index = np_get(&fields, 1);
+	handshake->lane.generation = np_get(&fields, 4);
 	ret = handshake->ops->admit_lane(handshake, &handshake->error);
 	if (ret)
 		return ret;
@@ -291,9 +302,9 @@ static int on_lane_hello(struct np_handshake *handshake, struct frame *frame)
 
 static int on_lane_proof(struct np_handshake *handshake, struct frame *frame)
 {
-	const u8 name[NAME_BYTES] = { handshake->lane.to_listener, handshake->lane.index,
-				      handshake->lane.generation };
+	u8 name[NAME_BYTES];
 
+	put_lane_name(name, handshake->lane);
 	if (!check_proof(handshake, &frame->body, "lane listener", name, sizeof(name)))
 		return stranger(handshake);
 	handshake->state = NP_HANDSHAKE_SUCCEEDED;
@@ -413,14 +424,16 @@ void np_handshake_connect(struct np_handshake *handshake, const struct np_secret
 }
 
 void np_handshake_connect_lane(struct np_handshake *handshake,
-			       const struct np_credentials *credentials, struct np_lane_name lane)
+			       const struct np_credentials *credentials, u64 instance,
+			       struct np_lane_name lane)
 {
-	const u8 name[NAME_BYTES] = { lane.to_listener, lane.index, lane.generation };
-	u8 *at;
+	u8 name[NAME_BYTES], *at;
 
+	put_lane_name(name, lane);
 	*handshake =
 		(struct np_handshake){ .is_lane = true, .credentials = *credentials, .lane = lane };
 	at = begin(handshake, LANE_HELLO);
+	np_put(&at, instance, 8);
 	np_put_bytes(&at, credentials->id, sizeof(credentials->id));
 	np_put_bytes(&at, name, sizeof(name));
 	put_proof(handshake, &at, "lane connector", name, sizeof(name));

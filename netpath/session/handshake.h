@@ -4,7 +4,8 @@
  * no I/O. It never asks for more bytes than belong to it.
  *
  * A control handshake agrees on a key by ephemeral X25519, mixed with the shared
- * secret and with all that was said. A lane's handshake proves that it has that key.
+ * secret and with all that was said. Each later connection, be it a lane or a
+ * resumed control connection, proves that it has that key.
  *
  * The caller sends @out, then reads np_handshake_wants() bytes to @in and
  * reports them, until the handshake is over.
@@ -44,10 +45,13 @@ struct np_credentials {
 	u8 key[NP_KEY_BYTES];
 };
 
+/* The index that stands for the control connection, when that is resumed. */
+#define NP_CONTROL_INDEX 255
+
 struct np_lane_name {
 	bool to_listener; /* the way that its payload goes */
 	u8 index;
-	u8 generation; /* how often it was opened before; only 0 is accepted */
+	u32 generation; /* higher than that of any connection that had the place before */
 };
 
 struct np_handshake;
@@ -100,7 +104,8 @@ void np_handshake_listen(struct np_handshake *handshake, const struct np_handsha
 void np_handshake_connect(struct np_handshake *handshake, const struct np_secret *secret,
 			  const struct np_hello *ours);
 void np_handshake_connect_lane(struct np_handshake *handshake,
-			       const struct np_credentials *credentials, struct np_lane_name lane);
+			       const struct np_credentials *credentials, u64 instance,
+			       struct np_lane_name lane);
 
 static inline bool np_handshake_is_over(const struct np_handshake *handshake)
 {

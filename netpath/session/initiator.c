@@ -17,7 +17,7 @@ void np_initiator_init(struct np_initiator *initiator)
 void np_session_submit(struct np_session *session, struct np_transfer *transfer)
 {
 	transfer->op.checksummed = transfer->checksummed;
-	list_init(&transfer->op.urgent);
+	np_operation_init(&transfer->op);
 	list_init(&transfer->asked);
 	list_add_tail(&transfer->node, &session->initiator.transfers);
 	np_announce_enqueue(session, transfer);
@@ -51,6 +51,7 @@ static void complete(struct np_session *session, struct np_transfer *transfer)
 	list_del(&transfer->node);
 	np_announce_dequeue(session, transfer);
 	list_del(&transfer->op.urgent);
+	np_operation_forget_sent(&transfer->op);
 	if (transfer->opened) {
 		initiator->slots[transfer->op.slot] = NULL;
 		initiator->free_slots[initiator->nr_free_slots++] = transfer->op.slot;

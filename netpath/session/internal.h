@@ -26,16 +26,46 @@ static inline u64 np_read_window(const struct np_session *session)
 }
 
 /* session.c */
+void np_operation_urge(struct np_session *session, struct np_operation *op);
+
+/* chunk.c */
+void np_operation_init(struct np_operation *op);
+/* The peer has shown that all its chunks have landed. */
+void np_operation_forget_sent(struct np_operation *op);
 struct np_chunk *np_chunk_new(struct np_operation *op, u32 capacity);
 /* Frees the chunk, and lets its transfer move on. */
 void np_chunk_finish(struct np_session *session, struct np_chunk *chunk);
-void np_operation_urge(struct np_session *session, struct np_operation *op);
+/* Its path has handed it back. */
+void np_chunk_returned(struct np_session_lane *lane, struct np_chunk *chunk);
+/* Free the sent chunks that have landed. */
+void np_chunks_confirm(struct np_session_lane *lane);
+/* It has not landed, and is unfinished again. */
+void np_chunk_orphan(struct np_session_lane *lane, struct np_chunk *chunk);
+struct np_chunk *np_chunk_adopt(struct np_session_lane *lost);
+/* The session is over: finish those that no path has. */
+void np_chunks_abort(struct np_session *session);
+
+/* failover.c */
+np_handler np_on_lane_abort, np_on_lane_closed, np_on_resend, np_on_stalled;
+bool np_failover_put(struct np_session_lane *lane, u8 **at);
+bool np_failover_put_resend(struct np_session *session, u8 **at);
+void np_failover_tick(struct np_session_lane *lane, u32 elapsed_ms);
+
+/* rate.c */
+/* Receiving: bring lane->landed and the rate up to date. */
+void np_rate_measure(struct np_session_lane *lane);
+void np_rate_tick(struct np_session_lane *lane);
+bool np_rate_is_low(const struct np_session_lane *lane);
+/* Sending: whether @length more bytes would land only after the other lanes have done all. */
+bool np_rate_would_lag(const struct np_session_lane *lane, u64 length);
 
 /* lane.c */
 np_handler np_on_want_lanes, np_on_lane_ready;
+void np_session_lane_reset(struct np_session_lane *lane);
 bool np_lanes_put(struct np_session *session, u8 **at);
 /* The lane that should get the next chunk of a class, or NULL if all have enough to do. */
 struct np_session_lane *np_session_lane_pick(struct np_session *session, u32 size_class);
+struct np_session_lane *np_session_lane_pick_to_resend(struct np_session *session);
 /* The lane that the peer commits a chunk of @nr_ranges to, if it may. */
 const char *np_session_lane_admit(struct np_session *session, u32 index, u32 nr_ranges,
 				  struct np_session_lane **lane);
@@ -49,7 +79,8 @@ void np_session_lane_apply_terms(struct np_session_lane *lane);
 /* Whether a lane for sending can take payload. */
 static inline bool np_session_lane_is_open(const struct np_session_lane *lane)
 {
-	return lane->ready && lane->stream && !lane->probe_wanted && !lane->stream->report.proving;
+	return lane->ready && lane->stream && !lane->closing && !lane->probe_wanted &&
+	       !lane->stream->report.proving;
 }
 
 /* probe.c */
@@ -97,6 +128,10 @@ np_handler np_on_write, np_on_write_inline, np_on_read, np_on_end, np_on_cancel;
 bool np_target_put_urgent(struct np_session *session, struct np_operation *op, u8 **at);
 bool np_target_put_reply(struct np_session *session, u32 size_class, u8 **at);
 void np_target_advance(struct np_session *session, struct np_operation *op);
+/* One of its chunks has to be sent again, or has been confirmed. */
+void np_target_reopen(struct np_session *session, struct np_operation *op);
+void np_target_confirmed(struct np_session *session, struct np_operation *op);
 void np_target_abort(struct np_session *session);
+void np_target_free(struct np_session *session);
 
 #endif

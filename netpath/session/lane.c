@@ -13,21 +13,32 @@
 
 #define MIN_MSS 64
 
+void np_session_lane_reset(struct np_session_lane *lane)
+{
+	size_t kept = offsetof(struct np_session_lane, stream);
+
+	memset((char *)lane + kept, 0, sizeof(*lane) - kept);
+	list_init(&lane->chunks);
+}
+
 void np_session_update(struct np_session *session, enum np_direction direction, u32 index,
 		       struct list_head *finished)
 {
 	struct np_session_lane *lane = &session->lanes[direction][index];
+	bool has_finished = !list_empty(finished);
 	struct np_chunk *chunk;
 
 	while ((chunk = list_pop(finished, struct np_chunk, node))) {
-		lane->weight_finished += NP_CHUNK_WEIGHT(chunk->nr_segments);
-		if (direction == NP_RX)
-			lane->weight_retired = lane->weight_finished;
-		session->activity++;
+		session->activity += !chunk->abandoned;
 		if (chunk->is_probe)
 			np_probe_retired(lane, chunk);
 		else
-			np_chunk_finish(session, chunk);
+			np_chunk_returned(lane, chunk);
+	}
+	if (direction == NP_RX && lane->stream) {
+		lane->weight_retired = lane->weight_finished;
+		np_rate_measure(lane);
+		lane->report_due |= has_finished && np_rate_is_low(lane);
 	}
 	session->ops->wake(session);
 }
@@ -50,6 +61,8 @@ void np_session_attach(struct np_session *session, enum np_direction direction, 
 {
 	struct np_session_lane *lane = &session->lanes[direction][index];
 
+	if (lane->closing)
+		return;
 	lane->stream = stream;
 	if (direction == NP_RX) {
 		lane->mss = stream->share.budget ? stream->share.mss : 0;
@@ -57,14 +70,22 @@ void np_session_attach(struct np_session *session, enum np_direction direction, 
 		np_credit_count_siblings(session);
 		np_credit_expect(session);
 	}
-	session->activity++;
+	session->activity += !lane->generation;
 	np_session_lane_apply_terms(lane);
 }
 
 void np_session_detach(struct np_session *session, enum np_direction direction, u32 index)
 {
-	np_probe_free(&session->lanes[direction][index]);
-	session->lanes[direction][index].stream = NULL;
+	struct np_session_lane *lane = &session->lanes[direction][index];
+
+	np_probe_free(lane);
+	lane->stream = NULL;
+	if (session->over)
+		return;
+	lane->closing |= NP_DETACHED;
+	np_credit_count_siblings(session);
+	np_credit_expect(session);
+	session->ops->wake(session);
 }
 
 static void need_lanes(struct np_session *session, enum np_direction direction)
@@ -77,14 +98,22 @@ static void need_lanes(struct np_session *session, enum np_direction direction)
 		session->ops->open_lanes(session, direction);
 }
 
-/* Whether all lanes for sending are up. Asks for them if not. */
+/* Whether a lane for sending is open, and each has had its first try. Asks for them if not. */
 static bool can_send(struct np_session *session)
 {
+	bool any_open = false, any_opening = false;
+
 	need_lanes(session, NP_TX);
-	for (u32 i = 0; i < session->nr_lanes; i++)
-		if (!np_session_lane_is_open(&session->lanes[NP_TX][i]))
-			return false;
-	return true;
+	for (u32 i = 0; i < session->nr_lanes; i++) {
+		const struct np_session_lane *lane = &session->lanes[NP_TX][i];
+
+		if (np_session_lane_is_open(lane))
+			any_open = true;
+		else if (!lane->generation && !lane->closing)
+			any_opening = true;
+	}
+	session->lacks_lane |= !any_open || any_opening;
+	return any_open && !any_opening;
 }
 
 const char *np_on_want_lanes(struct np_session *session, struct np_message *message)
@@ -123,6 +152,25 @@ static void put_lane_ready(struct np_session_lane *lane, u8 **at)
 	lane->ready = true;
 }
 
+static bool put_receiving(struct np_session_lane *lane, u8 **at)
+{
+	if (lane->closing)
+		return np_failover_put(lane, at);
+	if (!lane->stream)
+		return false;
+	if (lane->ready)
+		return np_credit_put(lane, at) || np_probe_put_answer(lane, at);
+	put_lane_ready(lane, at);
+	return true;
+}
+
+static bool put_sending(struct np_session_lane *lane, u8 **at)
+{
+	if (lane->closing || lane->notice == NP_NOTICE_DUE)
+		return np_failover_put(lane, at);
+	return np_probe_put(lane, at) || np_credit_put_release(lane, at);
+}
+
 bool np_lanes_put(struct np_session *session, u8 **at)
 {
 	if (session->lanes_state[NP_TX] == NP_LANES_NEEDED) {
@@ -131,16 +179,8 @@ bool np_lanes_put(struct np_session *session, u8 **at)
 		return true;
 	}
 	for (u32 i = 0; i < session->nr_lanes; i++) {
-		struct np_session_lane *lane = &session->lanes[NP_RX][i];
-
-		if (lane->stream && !lane->ready) {
-			put_lane_ready(lane, at);
-			return true;
-		}
-		if (lane->stream && np_credit_put(lane, at))
-			return true;
-		if (np_probe_put_answer(lane, at) || np_probe_put(&session->lanes[NP_TX][i], at) ||
-		    np_credit_put_release(&session->lanes[NP_TX][i], at))
+		if (put_receiving(&session->lanes[NP_RX][i], at) ||
+		    put_sending(&session->lanes[NP_TX][i], at))
 			return true;
 	}
 	return false;
@@ -154,8 +194,9 @@ bool np_session_lane_has_room(const struct np_session_lane *lane, u32 nr_ranges)
 	return lane->weight_committed - gone + NP_CHUNK_WEIGHT(nr_ranges) <= NP_WINDOW;
 }
 
-struct np_session_lane *np_session_lane_pick(struct np_session *session, u32 size_class)
+static struct np_session_lane *pick(struct np_session *session, u32 size_class)
 {
+	u64 length = size_class ? NP_MAX_CHUNK_BYTES : NP_SMALL_TRANSFER;
 	struct np_session_lane *best = NULL;
 	u64 shortest = UINT64_MAX;
 
@@ -165,12 +206,18 @@ struct np_session_lane *np_session_lane_pick(struct np_session *session, u32 siz
 	for (u32 i = 1; i <= session->nr_lanes; i++) {
 		struct np_session_lane *lane =
 			&session->lanes[NP_TX][(session->last_lane + i) % session->nr_lanes];
-		u64 moved = lane->stream->report.moved, unsent = lane->committed - moved;
-		bool has_its_bulk = session->hurried_ms && moved < lane->bulk_end &&
-				    !lane->stream->pipelined;
+		u64 moved, unsent;
+		bool has_its_bulk;
 
+		if (!np_session_lane_is_open(lane))
+			continue;
+		moved = lane->stream->report.moved;
+		unsent = lane->committed - moved;
+		has_its_bulk = session->hurried_ms && moved < lane->bulk_end &&
+			       !lane->stream->pipelined;
 		if (unsent < min_u64(shortest, LOOKAHEAD) && !(size_class && has_its_bulk) &&
-		    np_session_lane_has_room(lane, NP_MAX_CHUNK_RANGES)) {
+		    np_session_lane_has_room(lane, NP_MAX_CHUNK_RANGES) &&
+		    !np_rate_would_lag(lane, length)) {
 			best = lane;
 			shortest = unsent;
 		}
@@ -182,13 +229,26 @@ struct np_session_lane *np_session_lane_pick(struct np_session *session, u32 siz
 	return best;
 }
 
+struct np_session_lane *np_session_lane_pick(struct np_session *session, u32 size_class)
+{
+	return session->orphans_weight[NP_TX] ? NULL : pick(session, size_class);
+}
+
+/* They have waited long enough, so they pass bulk as small transfers do. */
+struct np_session_lane *np_session_lane_pick_to_resend(struct np_session *session)
+{
+	return pick(session, 0);
+}
+
 const char *np_session_lane_admit(struct np_session *session, u32 index, u32 nr_ranges,
 				  struct np_session_lane **lane)
 {
 	if (index >= session->nr_lanes || !session->lanes[NP_RX][index].ready)
 		return "its lane is not ready";
 	*lane = &session->lanes[NP_RX][index];
-	if ((*lane)->stream->report.proving)
+	if ((*lane)->closing & NP_ABORT_HEARD)
+		return "its lane is closing";
+	if (!(*lane)->closing && (*lane)->stream->report.proving)
 		return "its lane's pool has not been proven";
 	return np_session_lane_has_room(*lane, nr_ranges) ? NULL : "it exceeds the lane's window";
 }
@@ -202,12 +262,22 @@ void np_session_lane_commit(struct np_session_lane *lane, struct np_chunk *chunk
 	lane->committed += chunk->length;
 	lane->demand += np_chunk_credit(chunk, lane->mss);
 	lane->idle_ms = 0;
+	chunk->end = lane->committed;
+	chunk->lane = lane;
+	if (!chunk->is_probe)
+		list_add_tail(&chunk->in_lane, &lane->chunks);
 	if (lane->direction == NP_TX) {
 		session->backlog_told -= min_u64(session->backlog_told, payload);
 	} else {
 		session->their_backlog -= min_u64(session->their_backlog, payload);
 		np_credit_expect(session);
 	}
+	/* The sender announces chunks until it hears that the lane is lost. */
+	if (lane->closing)
+		return;
+	if (lane->direction == NP_RX && !lane->busy_since)
+		np_rate_measure(lane);
+	chunk->on_path = true;
 	llist_add(&chunk->node, &lane->stream->terms.committed);
 	session->ops->kick(session, lane->stream);
 }

@@ -96,6 +96,8 @@ const char *np_on_probe(struct np_session *session, struct np_message *message)
 	    length > NP_MAX_PROBE)
 		return "it is malformed";
 	lane = &session->lanes[NP_RX][message->slot];
+	if (lane->closing)
+		return NULL;
 	if (!lane->ready || lane->probe || !np_session_lane_has_room(lane, 1))
 		return "its lane is not ready for a probe";
 	if (!launch(lane, NULL, length))
@@ -129,6 +131,7 @@ void np_probe_retired(struct np_session_lane *lane, struct np_chunk *chunk)
 {
 	struct np_flight *flight = lane->probe;
 
+	lane->weight_finished += NP_CHUNK_WEIGHT(chunk->nr_segments);
 	flight->retired = true;
 	flight->devmem_bytes = chunk->devmem_bytes;
 	if (lane->direction == NP_TX) {
@@ -167,6 +170,8 @@ const char *np_on_probed(struct np_session *session, struct np_message *message)
 	if (message->body.bad || message->slot >= session->nr_lanes)
 		return "it is malformed";
 	lane = &session->lanes[NP_TX][message->slot];
+	if (lane->closing)
+		return NULL;
 	if (!lane->probe || lane->probe->answered)
 		return "no probe was waiting for an answer";
 	lane->probe_wanted &= !!(answer & NP_WANTS_PROBE);

@@ -19,13 +19,17 @@ void np_session_init(struct np_session *session, const struct np_session_ops *op
 	np_initiator_init(&session->initiator);
 	for (u32 queue = 0; queue < NP_TURNS; queue++)
 		session->turns[queue] = queue;
-	for (int direction = NP_TX; direction <= NP_RX; direction++)
-		for (int index = 0; index < NETPATH_MAX_LANES; index++)
-			session->lanes[direction][index] = (struct np_session_lane){
-				.session = session,
-				.direction = direction,
-				.index = index,
-			};
+	for (int direction = NP_TX; direction <= NP_RX; direction++) {
+		for (int index = 0; index < NETPATH_MAX_LANES; index++) {
+			struct np_session_lane *lane = &session->lanes[direction][index];
+
+			lane->session = session;
+			lane->direction = direction;
+			lane->index = index;
+			list_init(&lane->orphans);
+			np_session_lane_reset(lane);
+		}
+	}
 }
 
 void np_session_start(struct np_session *session, u32 nr_lanes)
@@ -42,6 +46,7 @@ void np_session_fail(struct np_session *session, const struct netpath_error *err
 	session->over = true;
 	session->error = *err;
 	session->bye_due = tell && session->nr_lanes;
+	np_chunks_abort(session);
 	np_initiator_abort(session);
 	np_target_abort(session);
 	session->ops->failed(session);
@@ -62,6 +67,19 @@ void np_session_close(struct np_session *session)
 {
 	/* Not -ECANCELED, which promises that nothing more lands. */
 	end_orderly(session, -ESHUTDOWN, "the connection was closed at this end", true);
+}
+
+void np_session_free(struct np_session *session)
+{
+	free(session->messages.partial);
+	session->messages.partial = NULL;
+	np_target_free(session);
+	for (int direction = NP_TX; direction <= NP_RX; direction++) {
+		for (u32 i = 0; i < session->nr_lanes; i++) {
+			free(session->lanes[direction][i].loss);
+			session->lanes[direction][i].loss = NULL;
+		}
+	}
 }
 
 static const char *on_bye(struct np_session *session, struct np_message *message)
@@ -91,6 +109,13 @@ static void put_bye(struct np_session *session, u8 **at)
 	session->bye_due = false;
 }
 
+/* These go on while nothing gets through, so they must not put the deadline off. */
+static bool is_upkeep(u8 type)
+{
+	return type == NP_MSG_CREDIT || type == NP_MSG_STALLED || type == NP_MSG_LANE_ABORT ||
+	       type == NP_MSG_LANE_CLOSED;
+}
+
 static const char *dispatch(struct np_session *session, struct np_message *message)
 {
 	static np_handler *const handlers[] = {
@@ -114,6 +139,10 @@ static const char *dispatch(struct np_session *session, struct np_message *messa
 		[NP_MSG_MESSAGE_ACK] = np_on_message_ack,
 		[NP_MSG_BACKLOG] = np_on_backlog,
 		[NP_MSG_RELEASE] = np_on_release,
+		[NP_MSG_STALLED] = np_on_stalled,
+		[NP_MSG_LANE_ABORT] = np_on_lane_abort,
+		[NP_MSG_LANE_CLOSED] = np_on_lane_closed,
+		[NP_MSG_RESEND] = np_on_resend,
 	};
 
 	if (message->type >= NP_MSG_OPTIONAL)
@@ -124,7 +153,7 @@ static const char *dispatch(struct np_session *session, struct np_message *messa
 		return "it has unknown flags";
 	if (message->slot >= NP_MAX_TRANSFERS)
 		return "its slot is past the limit of 1024";
-	session->activity++;
+	session->activity += !is_upkeep(message->type);
 	return handlers[message->type](session, message);
 }
 
@@ -199,8 +228,8 @@ static bool put_next(struct np_session *session, u8 **at)
 	}
 	/* Looking for an announcement can be what first needs lanes. */
 	return np_lanes_put(session, at) || put_urgent(session, at) ||
-	       put_announcement(session, at) || np_lanes_put(session, at) ||
-	       np_credit_put_backlog(session, at);
+	       np_failover_put_resend(session, at) || put_announcement(session, at) ||
+	       np_lanes_put(session, at) || np_credit_put_backlog(session, at);
 }
 
 size_t np_session_output(struct np_session *session, u8 *bytes, size_t capacity)
@@ -218,47 +247,4 @@ void np_operation_urge(struct np_session *session, struct np_operation *op)
 	if (list_empty(&op->urgent))
 		list_add_tail(&op->urgent, &session->urgent);
 	session->ops->wake(session);
-}
-
-struct np_chunk *np_chunk_new(struct np_operation *op, u32 capacity)
-{
-	struct np_chunk *chunk = malloc(sizeof(*chunk) + capacity * sizeof(struct np_segment));
-
-	if (!chunk)
-		return NULL;
-	/* Seeding with the chunk's number makes the sum notice chunks that swap places. */
-	*chunk = (struct np_chunk){ .result = &op->result,
-				    .checksummed = op->checksummed,
-				    .number = op->next_number,
-				    .crc = op->next_number };
-	op->next_number++;
-	list_init(&chunk->node);
-	op->nr_chunks++;
-	return chunk;
-}
-
-void np_chunk_finish(struct np_session *session, struct np_chunk *chunk)
-{
-	struct np_operation *op = np_operation_of(chunk);
-
-	/* A run of segments shares a reference. From the end, so that no freed key is compared. */
-	for (u32 i = chunk->nr_segments; i--;) {
-		struct netpath_key *key = chunk->segments[i].key;
-
-		if (!key || (i && key == chunk->segments[i - 1].key))
-			continue;
-		/* A copy that had begun may have run after the key's end. */
-		np_result_fail(&op->result, np_key_status(key));
-		np_key_put(key);
-	}
-	op->result.bytes += chunk->moved;
-	op->result.devmem_bytes += chunk->devmem_bytes;
-	op->result.bounced_bytes += chunk->bounced_bytes;
-	op->digest += chunk->crc;
-	op->nr_chunks--;
-	free(chunk);
-	if (op->remote)
-		np_target_advance(session, op);
-	else
-		np_initiator_advance(session, op);
 }

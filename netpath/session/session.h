@@ -36,6 +36,7 @@ struct np_operation {
 	bool checksummed;
 	u16 slot;
 	u32 nr_chunks; /* unfinished */
+	struct list_head sent; /* finished chunks that the receiver has not confirmed */
 	u32 next_number;
 	u64 digest; /* the sum of its chunks' checksums */
 };
@@ -78,6 +79,7 @@ struct np_transfer {
 };
 
 struct np_session;
+struct np_session_lane;
 
 struct np_session_ops {
 	/* np_session_output() has something. */
@@ -86,6 +88,11 @@ struct np_session_ops {
 	void (*kick)(struct np_session *session, struct np_stream *stream);
 	/* The connecting end should open the lanes of @direction. Asked once. */
 	void (*open_lanes)(struct np_session *session, enum np_direction direction);
+	/* The lane is lost. Its owner must stop its path, if it has one, and then detach it. */
+	void (*close_lane)(struct np_session_lane *lane);
+	/* Both ends have closed it, so the connecting end should open its next generation. */
+	void (*lane_closed)(struct np_session_lane *lane, bool was_ready, u64 lost_bytes);
+	u64 (*now)(struct np_session *session); /* in nanoseconds */
 	/* Exactly once for each submitted transfer, which is the submitter's again. */
 	void (*complete)(struct np_session *session, struct np_transfer *transfer, int status,
 			 const char *reason);
@@ -101,12 +108,37 @@ struct np_session_ops {
 	void (*failed)(struct np_session *session);
 };
 
+/* The steps of closing a lane that is lost; see failover.c. */
+enum np_closing {
+	NP_LOST = 1 << 0,
+	NP_ABORT_SENT = 1 << 1,
+	NP_ABORT_HEARD = 1 << 2,
+	NP_DETACHED = 1 << 3,
+	NP_CLOSED_SENT = 1 << 4,
+	NP_CLOSED_HEARD = 1 << 5,
+};
+
+enum np_stall_notice {
+	NP_NOTICE_NONE,
+	NP_NOTICE_DUE,
+	NP_NOTICE_SENT,
+	NP_NOTICE_ANSWERED,
+};
+
 /* The session's side of one lane. */
 struct np_session_lane {
 	struct np_session *session;
-	struct np_stream *stream; /* NULL until attached */
 	enum np_direction direction;
 	u16 index;
+	u32 generation; /* how often it was lost, or failed to open */
+	u32 nr_setbacks; /* times that it was lost with chunks, since it last finished one */
+	struct netpath_error *loss; /* see np_session_lane_loss() */
+	struct list_head orphans; /* its earlier generations' chunks that are yet to be resent */
+
+	/* From here on, all is of this generation. */
+	struct np_stream *stream; /* NULL unless attached */
+	u32 closing;
+	struct list_head chunks; /* in order; a sender keeps them until they have landed */
 	bool ready; /* LANE_READY has come in, or has gone out */
 	bool report_due; /* receiving: a CREDIT is due, to show progress */
 	bool probe_wanted; /* sending: the receiver has a pool to prove */
@@ -121,7 +153,17 @@ struct np_session_lane {
 	u64 weight_retired; /* at the receiver */
 	u64 weight_reported;
 	u64 weight_finished; /* at this end */
-	u64 received_reported;
+	u64 landed; /* bytes, as far as this end knows */
+	u64 landed_reported;
+
+	u32 rate; /* kB/s while it has chunks, as the receiver measures it; 0 if unknown */
+	u64 busy_since; /* receiving: or 0 */
+	u64 sample_ns;
+	u64 sample_from;
+
+	enum np_stall_notice notice; /* sending: of this stall */
+	u64 sent_there; /* receiving: what the last STALLED said */
+	u32 overdue_ms;
 	u64 mark; /* progress at the last tick */
 	u32 stalled_ms;
 	u32 idle_ms; /* sending: since it last had a chunk */
@@ -149,7 +191,7 @@ struct np_initiator {
 
 struct np_target {
 	struct np_request *slots[NP_MAX_TRANSFERS];
-	u32 nr_requests;
+	u32 nr_requests; /* that have not been answered */
 	struct list_head replies[NP_SIZE_CLASSES]; /* requests with chunks to answer */
 	u64 replies_weight;
 };
@@ -197,6 +239,11 @@ struct np_session {
 	struct list_head urgent;
 	u8 turns[NP_TURNS]; /* who announces next; the longest unserved comes first */
 	u32 last_lane;
+	bool lacks_lane; /* since the last tick, something has found none open to send on */
+	u64 orphans_weight[2];
+	u32 nr_resending; /* chunks that were lost, and have not landed since */
+	u64 nr_confirmed;
+	const struct np_session_lane *last_lost;
 	u32 nr_probes;
 	u32 hurried_ms; /* small transfers are about, so lanes are kept short for this long */
 
@@ -205,7 +252,11 @@ struct np_session {
 	u64 backlog_told; /* what the peer takes it to be */
 	u64 their_backlog;
 
-	u64 activity; /* messages and lane progress */
+	/* Its owner keeps these two current. */
+	u32 round_trip_ms;
+	const struct netpath_error *stall_cause; /* or NULL: what to report if a stall lasts */
+
+	u64 activity; /* messages of transfers, and lane progress */
 	u64 mark;
 	u32 stalled_ms;
 	u64 opening_mark; /* the same for the lanes that it waits to send on */
@@ -241,13 +292,17 @@ void np_session_attach(struct np_session *session, enum np_direction direction, 
 		       struct np_stream *stream);
 void np_session_detach(struct np_session *session, enum np_direction direction, u32 index);
 
+/* Its connection has failed, or could not be made. Only the first call of a generation counts. */
+void np_session_lane_lose(struct np_session_lane *lane, const struct netpath_error *why);
+/* Why it was last lost. */
+const struct netpath_error *np_session_lane_loss(const struct np_session_lane *lane);
 /* Its path has published. @finished is what the owner has taken from the stream's report. */
 void np_session_update(struct np_session *session, enum np_direction direction, u32 index,
 		       struct list_head *finished);
 
 /* Whether it waits for the peer, so that its deadline runs. */
 bool np_session_is_busy(const struct np_session *session);
-/* For that deadline, to show the peer its progress, or to give back credit. */
+/* For that deadline, to show the peer its progress, to watch a lane, or to give back credit. */
 bool np_session_needs_ticks(const struct np_session *session);
 void np_session_tick(struct np_session *session, u32 elapsed_ms);
 

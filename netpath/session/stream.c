@@ -3,7 +3,8 @@
 
 void np_stream_init(struct np_stream *stream, bool sends)
 {
-	*stream = (struct np_stream){ .sends = sends, .terms.nr_ticks = 1 };
+	*stream = (struct np_stream){ .sends = sends,
+				      .terms = { .nr_ticks = 1, .overdue_at = NP_UNLIMITED } };
 	list_init(&stream->chunks);
 }
 
@@ -24,7 +25,6 @@ void np_stream_pull(struct np_stream *stream)
 	while ((chunk = list_pop(&batch, struct np_chunk, node))) {
 		stream->committed += chunk->length;
 		stream->demand += np_chunk_credit(chunk, stream->mss);
-		chunk->end = stream->committed;
 		if (!chunk->number && chunk->length <= NP_SMALL_TRANSFER)
 			stream->small_end = chunk->end;
 		list_add_tail(&chunk->node, &stream->chunks);
@@ -57,7 +57,18 @@ void np_stream_finish(struct np_stream *stream, struct np_chunk *chunk)
 	stream->has_news = true;
 }
 
-static void locate(struct np_chunk *chunk, const struct np_segment *segment, struct np_piece *piece)
+/* Memory can be written twice, but the application must get each fragment only once. */
+static void locate_lent(const struct np_chunk *chunk, u64 position, struct np_piece *piece)
+{
+	u64 fresh = chunk->end - chunk->length + chunk->landed_before;
+
+	piece->type = position < fresh ? NP_PIECE_VOID : NP_PIECE_LENT;
+	if (position < fresh)
+		piece->length = min_u64(piece->length, fresh - position);
+}
+
+static void locate(struct np_chunk *chunk, const struct np_segment *segment, u64 position,
+		   struct np_piece *piece)
 {
 	struct np_extent extent;
 
@@ -67,7 +78,7 @@ static void locate(struct np_chunk *chunk, const struct np_segment *segment, str
 	if (chunk->result->status && !chunk->must_send) {
 		piece->type = NP_PIECE_VOID;
 	} else if (!segment->region) {
-		piece->type = NP_PIECE_LENT;
+		locate_lent(chunk, position, piece);
 	} else {
 		extent = np_region_find(segment->region, piece->offset);
 		piece->type = NP_PIECE_MEMORY;
@@ -99,7 +110,7 @@ bool np_cursor_next(const struct np_stream *stream, struct np_cursor *cursor, u6
 		.key = segment->key,
 		.chunk = chunk,
 	};
-	locate(chunk, segment, piece);
+	locate(chunk, segment, cursor->bytes, piece);
 
 	cursor->credit = credit + piece->length;
 	cursor->bytes += piece->length;
@@ -158,14 +169,15 @@ struct np_chunk *np_stream_pop_retired(struct np_stream *stream)
 	return chunk;
 }
 
-void np_stream_abandon(struct np_stream *stream, int status)
+void np_stream_abandon(struct np_stream *stream)
 {
 	struct np_chunk *chunk;
 
 	np_stream_pull(stream);
 	stream->cursor.chunk = NULL;
+	stream->report.retired = stream->retired;
 	while ((chunk = list_pop(&stream->chunks, struct np_chunk, node))) {
-		np_result_fail(chunk->result, status);
+		chunk->abandoned = true;
 		np_stream_finish(stream, chunk);
 	}
 }

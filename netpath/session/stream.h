@@ -37,6 +37,13 @@ struct np_segment {
 };
 
 struct np_chunk {
+	/* The session's, also while a path has the chunk. */
+	struct np_session_lane *lane; /* or NULL: the one that it is committed to */
+	struct list_head in_lane;
+	struct list_head in_operation; /* once it is sent, and only kept for sending again */
+	bool on_path;
+	bool was_lost; /* with a lane */
+
 	struct list_head node;
 	struct np_result *result;
 	/* A write's source is sent whole even after a failure; see np_cursor_next(). */
@@ -44,9 +51,11 @@ struct np_chunk {
 	bool checksummed;
 	bool is_probe; /* not payload, and of no transfer */
 	bool held; /* it goes back only with a second np_stream_finish(), by its holder */
-	u32 number; /* in its transfer. With the slot it names the chunk, on whichever lane */
+	bool abandoned; /* its path stopped before it was through with it */
+	u32 number; /* in its transfer */
 	u32 crc; /* the seed, then the result */
 	u32 length;
+	u32 landed_before; /* on a lane that was lost */
 	u32 moved;
 	u32 devmem_bytes;
 	u32 bounced_bytes;
@@ -107,6 +116,8 @@ struct np_stream_terms {
 	_Atomic u64 released; /* receiving: credit that the sender has given back */
 	atomic_uint nr_ticks; /* receiving: pages that other lanes held may be free by now */
 	atomic_uint nr_siblings; /* receiving: the peer's lanes in this pool */
+	/* If the cursor is still here, the other end has done its part long ago. */
+	_Atomic u64 overdue_at;
 };
 
 /* What the path writes. */
@@ -228,8 +239,14 @@ u64 np_stream_advance(struct np_stream *stream, u64 bytes, bool devmem, bool bou
 /* Take off the first chunk if it lies wholly below stream->retired. */
 struct np_chunk *np_stream_pop_retired(struct np_stream *stream);
 
-/* Hand back every chunk, failed with @status. Nothing may touch their memory any more. */
-void np_stream_abandon(struct np_stream *stream, int status);
+/* Hand back every chunk. Nothing may touch their memory any more. */
+void np_stream_abandon(struct np_stream *stream);
+
+/* Unless the path itself is what holds the stream up, its connection is dead. */
+static inline bool np_stream_is_overdue(const struct np_stream *stream)
+{
+	return stream->terms.overdue_at == stream->cursor.bytes && !stream->report.stall_cause;
+}
 
 static inline void np_stream_show_credit(const struct np_stream *stream)
 {

@@ -9,12 +9,23 @@ struct np_request {
 	struct list_head queued; /* while it has any */
 	bool ended;
 	bool stop_sent;
-	bool settled; /* its status is final, and only DONE is left to send */
+	bool settled; /* only DONE is left to send */
+	bool answered; /* that has gone out, and it stays only for its unconfirmed chunks */
 	u64 expected_digest;
 	bool notifies;
 	size_t notification_length;
 	void *notification;
 };
+
+static void free_request(struct np_session *session, struct np_request *request)
+{
+	list_del(&request->op.urgent);
+	session->target.slots[request->op.slot] = NULL;
+	session->target.nr_requests -= !request->answered;
+	np_operation_forget_sent(&request->op);
+	free(request->notification);
+	free(request);
+}
 
 static const char *open_request(struct np_session *session, const struct np_message *message,
 				struct np_request **found)
@@ -22,6 +33,11 @@ static const char *open_request(struct np_session *session, const struct np_mess
 	struct np_request *request = session->target.slots[message->slot];
 	bool checksummed = message->flags & NP_FLAG_CHECKSUM;
 
+	/* An initiator uses a slot again only once all has landed. */
+	if (request && request->answered) {
+		free_request(session, request);
+		request = NULL;
+	}
 	if (!request) {
 		request = calloc(1, sizeof(*request));
 		if (!request)
@@ -30,7 +46,7 @@ static const char *open_request(struct np_session *session, const struct np_mess
 						     .checksummed = checksummed,
 						     .slot = message->slot };
 		request->moved = NP_RX;
-		list_init(&request->op.urgent);
+		np_operation_init(&request->op);
 		list_init(&request->replies);
 		list_init(&request->queued);
 		session->target.slots[message->slot] = request;
@@ -40,15 +56,6 @@ static const char *open_request(struct np_session *session, const struct np_mess
 	if (request->ended)
 		return "its transfer has ended";
 	return request->op.checksummed == checksummed ? NULL : "its flags changed midway";
-}
-
-static void free_request(struct np_session *session, struct np_request *request)
-{
-	list_del(&request->op.urgent);
-	session->target.slots[request->op.slot] = NULL;
-	session->target.nr_requests--;
-	free(request->notification);
-	free(request);
 }
 
 static void settle(struct np_session *session, struct np_request *request)
@@ -62,6 +69,7 @@ static void settle(struct np_session *session, struct np_request *request)
 		op->result.status = session->ops->notify(session, request->notification,
 							 request->notification_length, &op->result,
 							 request->moved);
+	request->notifies = false;
 }
 
 void np_target_advance(struct np_session *session, struct np_operation *op)
@@ -100,8 +108,30 @@ bool np_target_put_urgent(struct np_session *session, struct np_operation *op, u
 	start = np_message_begin(at, NP_MSG_DONE, 0, op->slot);
 	np_put(at, np_status_to_wire(op->result.status), 2);
 	np_message_end(start, *at);
-	free_request(session, request);
+	request->answered = true;
+	session->target.nr_requests--;
+	np_target_confirmed(session, op);
 	return true;
+}
+
+void np_target_confirmed(struct np_session *session, struct np_operation *op)
+{
+	struct np_request *request = container_of(op, struct np_request, op);
+
+	if (request->answered && list_empty(&op->sent))
+		free_request(session, request);
+}
+
+void np_target_reopen(struct np_session *session, struct np_operation *op)
+{
+	struct np_request *request = container_of(op, struct np_request, op);
+
+	if (!request->settled)
+		return;
+	list_del(&op->urgent);
+	session->target.nr_requests += request->answered;
+	request->settled = false;
+	request->answered = false;
 }
 
 /* A refused range keeps its length, since its bytes still have to be discarded. */
@@ -356,10 +386,8 @@ void np_target_abort(struct np_session *session)
 	}
 }
 
-void np_session_free(struct np_session *session)
+void np_target_free(struct np_session *session)
 {
-	free(session->messages.partial);
-	session->messages.partial = NULL;
 	for (u32 slot = 0; session->target.nr_requests && slot < NP_MAX_TRANSFERS; slot++)
 		if (session->target.slots[slot])
 			free_request(session, session->target.slots[slot]);

@@ -26,6 +26,7 @@ static const struct {
 	{ -EKEYREJECTED, "authentication failed" },
 	{ -EUSERS, "the peer has too many peers" },
 	{ -ESTALE, "the peer has restarted; get its new address and keys" },
+	{ -EALREADY, "a later connection has taken its place" },
 };
 
 u16 np_status_to_wire(int status)

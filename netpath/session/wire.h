@@ -49,6 +49,10 @@ enum np_message_type {
 	NP_MSG_MESSAGE_ACK,
 	NP_MSG_BACKLOG,
 	NP_MSG_RELEASE,
+	NP_MSG_STALLED,
+	NP_MSG_LANE_ABORT,
+	NP_MSG_LANE_CLOSED,
+	NP_MSG_RESEND,
 	NP_MSG_OPTIONAL = 0x80, /* from here on, unknown types are skipped */
 };
 

@@ -106,7 +106,7 @@ static void refuse_lane(const struct np_credentials *credentials, struct np_lane
 	struct np_handshake handshake;
 	int fd = dial();
 
-	np_handshake_connect_lane(&handshake, credentials, name);
+	np_handshake_connect_lane(&handshake, credentials, server->ctx->hello.instance, name);
 	CHECK_EQ(shake_hands(fd, &handshake), -EKEYREJECTED);
 	expect_hangup(fd, 1000);
 }

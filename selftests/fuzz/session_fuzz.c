@@ -89,11 +89,18 @@ static void revoke_key(struct sim_end *end, struct np_reader *script)
 	sim_job_revoke(jobs[np_get(script, 1) % NR_JOBS]);
 }
 
+static void break_lane(struct sim_end *end, struct np_reader *script)
+{
+	u8 which = np_get(script, 1);
+
+	sim_lane_break(&end->lanes[which & 1][which >> 1 & 1]);
+}
+
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 {
 	static void (*const actions[])(struct sim_end *, struct np_reader *) = {
-		forge_bytes, forge_message, forge_chunk, step_control,
-		step_lanes,  tick,	    cancel,	 revoke_key,
+		forge_bytes, forge_message, forge_chunk, step_control, step_lanes,
+		tick,	     cancel,	    revoke_key,	 break_lane,
 	};
 	struct np_reader script = { data, size };
 	struct sim_node nodes[2];

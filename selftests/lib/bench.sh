@@ -35,7 +35,7 @@ measures() {
 	# One run of jq, which is slow to start in the VM.
 	printf '[%s, %s]' "$(<"$tmp/client.out")" "$(<"$tmp/server.out")" >"$tmp/both.out"
 	expect_json both "map(del(.path_reason, .peer, .rx_page_size, .fragments, .tokens_held,
-		.credit_stalls)) | .[0] == .[1] and (.[0] | ($1) and ($accounting) and .verified and
+		.credit_stalls, .failovers, .resumptions)) | .[0] == .[1] and (.[0] | ($1) and ($accounting) and .verified and
 		(.bytes_per_second * .seconds / .bytes - 1 | fabs) < 0.05 and
 		.cpu_seconds_per_gib.client > 0 and .cpu_seconds_per_gib.server > 0 and
 		([0, .latency_us[], .seconds * 1e6 + 1] | length == 7 and .[1] > 0 and . == sort))"

@@ -64,7 +64,7 @@ void pair_start_control(struct handshake_pair *pair)
 void pair_start_lane(struct handshake_pair *pair, const struct np_credentials *credentials,
 		     struct np_lane_name lane)
 {
-	np_handshake_connect_lane(&pair->connector, credentials, lane);
+	np_handshake_connect_lane(&pair->connector, credentials, pair->hellos[1].instance, lane);
 	start_listener(pair);
 }
 

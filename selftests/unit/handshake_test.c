@@ -201,17 +201,21 @@ TEST(a_stranger_hears_nothing_that_depends_on_the_secret)
 	EXPECT_EQ(0, memcmp(heard[0], heard[1], sizeof(heard[0])));
 }
 
-TEST(lane_of_a_later_generation)
+TEST(lane_proves_its_generation)
 {
 	ASSERT_TRUE(establish());
 	pair_start_lane(&pair, &pair.session, (struct np_lane_name){ true, 0, 1 });
-	EXPECT_BOTH_FAIL(&pair, -EPROTONOSUPPORT);
-
-	/* The proof covers it. */
-	pair_start_lane(&pair, &pair.session, (struct np_lane_name){ true, 0, 1 });
-	pair.connector.out[NP_PREAMBLE_BYTES + NP_SESSION_ID_BYTES + 2] = 0;
+	pair.connector.out[NP_PREAMBLE_BYTES + 8 + NP_SESSION_ID_BYTES + 2] = 0;
 	EXPECT_BOTH_FAIL(&pair, -EKEYREJECTED);
 	EXPECT_FALSE(pair.claimed[true][0]);
+}
+
+TEST(lane_reaches_another_process)
+{
+	ASSERT_TRUE(establish());
+	pair_start_lane(&pair, &pair.session, (struct np_lane_name){ true, 0 });
+	pair.listener.ours.instance++;
+	EXPECT_BOTH_FAIL(&pair, -ESTALE);
 }
 
 TEST(lane_takes_no_byte_of_payload)

@@ -59,6 +59,7 @@ static void forge_credit(struct sim_end *end, u64 limit, u64 weight, u64 receive
 	np_put(&at, limit, 8);
 	np_put(&at, weight, 8);
 	np_put(&at, received, 8);
+	np_put(&at, 0, 4);
 	sim_forge(end, NP_MSG_CREDIT, 0, 0, body, at);
 }
 

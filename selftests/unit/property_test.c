@@ -16,6 +16,9 @@
 #define MAX_JOBS      400
 #define ROUNDS	      40
 #define ROUND_STEPS   1500
+#define TICK_MS	      100
+/* More than the longest patience with a silent lane. */
+#define QUIET_TICKS 300
 
 enum action {
 	PULL,
@@ -33,6 +36,7 @@ struct climate {
 	u32 hoarder_odds;
 	u32 trouble_odds; /* of a cancel, revocation or refusal; 0 for never */
 	bool disconnects;
+	bool outages; /* lanes and control connections are lost, and time passes */
 };
 
 struct world {
@@ -69,6 +73,10 @@ static void build(struct world *world)
 		link->noisy = climate->trouble_odds && sim_one_in(3);
 		link->ends[!hub_connects].hoards = i && sim_one_in(climate->hoarder_odds);
 		world->links[i] = link;
+		if (!climate->outages)
+			continue;
+		sim_link_make_resumable(link);
+		link->ends[0].session.timeout_ms = link->ends[1].session.timeout_ms = UINT32_MAX;
 	}
 }
 
@@ -129,10 +137,28 @@ static void disconnect(struct world *world)
 		sim_kill(end);
 }
 
+static void cause_outage(struct sim_end *end)
+{
+	struct sim_lane *lane = &end->lanes[sim_below(2)][sim_below(end->link->nr_lanes)];
+
+	if (end->session.over || end->peer->session.over || !end->session.nr_lanes ||
+	    !end->peer->session.nr_lanes)
+		return;
+	if (sim_one_in(3))
+		sim_link_resume(end->link);
+	else if (sim_one_in(3))
+		sim_lane_silence(lane);
+	else
+		sim_lane_break(lane);
+}
+
 /* No deadline runs, but some lanes seem to have been idle for long, and give back credit. */
 static void tick(struct sim_end *end)
 {
-	np_session_tick(&end->session, 0);
+	if (end->link->resumable)
+		sim_link_tick(end->link, sim_below(TICK_MS));
+	else
+		np_session_tick(&end->session, 0);
 	if (sim_one_in(8))
 		end->session.lanes[NP_TX][sim_below(end->link->nr_lanes)].idle_ms = UINT32_MAX;
 }
@@ -171,6 +197,8 @@ static void play_round(struct world *world)
 			if (trouble(world))
 				disturb(world);
 		}
+		if (world->climate->outages && sim_one_in(300))
+			cause_outage(end);
 		if (sim_one_in(64) && trouble(world))
 			disturb(world);
 		if (!(rare >> action & 1) || sim_one_in(64))
@@ -178,16 +206,29 @@ static void play_round(struct world *world)
 	}
 }
 
-/* Only a pool may need a tick, to hand on what another lane gave back. */
+static u32 nr_unfinished(const struct sim_link *link)
+{
+	return link->ends[0].nr_unfinished + link->ends[1].nr_unfinished;
+}
+
+/* Only a pool may need a tick, to hand on what another lane gave back; and an outage. */
 static void settle(struct world *world)
 {
-	for (int quiet = 0; quiet < 2;) {
+	const struct climate *climate = world->climate;
+
+	for (int quiet = 0; quiet < (climate->outages ? QUIET_TICKS : 2);) {
 		bool moved = false;
 
 		for (u32 i = 0; i < world->nr_links; i++) {
-			if (quiet && world->climate->max_pages)
-				sim_link_tick(world->links[i], 0);
-			moved |= sim_link_settle(world->links[i]);
+			struct sim_link *link = world->links[i];
+			u32 before = nr_unfinished(link) + link->ends[0].nr_failovers;
+
+			if (climate->outages)
+				sim_link_tick(link, TICK_MS);
+			else if (quiet && climate->max_pages)
+				sim_link_tick(link, 0);
+			moved |= sim_link_settle(link) && !climate->outages;
+			moved |= before != nr_unfinished(link) + link->ends[0].nr_failovers;
 		}
 		quiet = moved ? 0 : quiet + 1;
 	}
@@ -295,6 +336,26 @@ FIXTURE_VARIANT_ADD(sessions, disconnecting){
 	  .hoarder_odds = 4,
 	  .trouble_odds = 8,
 	  .disconnects = true },
+};
+
+FIXTURE_VARIANT_ADD(sessions, losing_connections){
+	{ .max_peers = 3,
+	  .max_pages = 1024,
+	  .max_length = 4 * MiB,
+	  .lent_odds = 3,
+	  .hoarder_odds = 8,
+	  .trouble_odds = 8,
+	  .outages = true },
+};
+
+FIXTURE_VARIANT_ADD(sessions, losing_connections_and_peers){
+	{ .max_peers = 4,
+	  .max_length = 2 * MiB,
+	  .lent_odds = 3,
+	  .hoarder_odds = 8,
+	  .trouble_odds = 4,
+	  .disconnects = true,
+	  .outages = true },
 };
 
 FIXTURE_SETUP(sessions)

@@ -9,7 +9,7 @@
 #ifndef SIM_H
 #define SIM_H
 
-#include "session/session.h"
+#include "session/records.h"
 
 #define SIM_PAGE_SIZE  4096
 #define SIM_TIMEOUT_MS 1000
@@ -29,7 +29,11 @@ struct sim_lane {
 	struct sim_lane *far;
 	enum np_direction direction;
 	u32 index;
+	u32 generation;
+	bool wanted; /* the connecting end should dial it */
 	bool connected;
+	bool dead; /* nothing gets through, and nobody is told */
+	bool stops;
 	bool attached;
 	bool stopped;
 	bool kicked; /* its path should pull and publish */
@@ -46,6 +50,7 @@ struct sim_lane {
 
 struct sim_end {
 	struct np_session session;
+	struct np_records records; /* if the link is resumable */
 	struct sim_link *link;
 	struct sim_node *node;
 	struct sim_end *peer;
@@ -61,12 +66,15 @@ struct sim_end {
 	u32 nr_jobs;
 	u32 nr_unfinished;
 	u32 last_notified;
+	u32 nr_failovers;
 };
 
 struct sim_link {
 	struct sim_end ends[2]; /* the first one connected */
 	u32 nr_lanes;
 	u32 mss;
+	u64 now;
+	bool resumable; /* its pipes carry records, and not bare messages */
 	bool noisy; /* it corrupts some checksummed payload */
 	bool forged; /* an end got messages that its peer never sent */
 };
@@ -95,6 +103,10 @@ void sim_node_free(struct sim_node *node);
 struct sim_link *sim_link_new(struct sim_node *connector, struct sim_node *listener, u32 nr_lanes,
 			      u32 mss);
 void sim_link_start(struct sim_link *link);
+/* Before it starts. */
+void sim_link_make_resumable(struct sim_link *link);
+/* Lose all that is in the pipes, and go on as over a new connection. */
+void sim_link_resume(struct sim_link *link);
 /* Take every step once; or until none is left. */
 bool sim_link_step(struct sim_link *link);
 bool sim_link_settle(struct sim_link *link);
@@ -120,10 +132,13 @@ static inline u8 *sim_consumer_of(const struct netpath_key *key)
 	return (u8 *)(uintptr_t)key->user_data; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-#define SIM_LANE_STEPS 10
+#define SIM_LANE_STEPS 12
 
 void sim_lane_init(struct sim_end *end, enum np_direction direction, u32 index);
 bool sim_lane_step(struct sim_lane *lane, u32 step);
+/* Its connection, or the try to make one, fails: so that this end knows, or in silence. */
+void sim_lane_break(struct sim_lane *lane);
+void sim_lane_silence(struct sim_lane *lane);
 /* Finish the copies and checksums that have started, as revoking a key does. */
 void sim_lane_barrier(struct sim_lane *lane);
 

@@ -4,6 +4,7 @@
  * MSS, with its chunk, after eight segments and with the credit, and however
  * short it is, it takes whole pages from the moment that it is sent.
  */
+#include <sodium.h>
 #include <zlib.h>
 
 #include "unit/sim.h"
@@ -38,16 +39,82 @@ void sim_lane_init(struct sim_end *end, enum np_direction direction, u32 index)
 	list_init(&lane->summing);
 }
 
+static struct np_session_lane *state_of(const struct sim_lane *lane)
+{
+	return &lane->end->session.lanes[lane->direction][lane->index];
+}
+
 static bool is_running(const struct sim_lane *lane, enum np_direction direction)
 {
-	return lane->direction == direction && lane->attached && !lane->end->session.over;
+	return lane->direction == direction && lane->attached && !lane->stops &&
+	       !lane->end->session.over;
+}
+
+/* What is lent keeps the old share, so here the next generation waits for that. */
+static bool renew(struct sim_lane *lane)
+{
+	struct sim_lane fresh = { .generation = state_of(lane)->generation,
+				  .wanted = lane->wanted,
+				  .frozen = lane->frozen };
+	struct sim_end *end = lane->end;
+	enum np_direction direction = lane->direction;
+	u32 index = lane->index;
+
+	if (lane->generation == fresh.generation || !list_empty(&lane->loans) || end->session.over)
+		return false;
+	sim_check(lane->stopped, "a lane was closed while its path ran");
+	*lane = fresh;
+	sim_lane_init(end, direction, index);
+	lane->stops = state_of(lane)->closing;
+	return true;
+}
+
+static void dial(struct sim_lane *lane)
+{
+	struct sim_lane *far = lane->far;
+
+	if (!lane->wanted || lane->connected || lane->stops || lane->stopped)
+		return;
+	sim_check(state_of(far)->generation >= lane->generation || lane->end->link->forged,
+		  "a lane was dialled before the listener was ready for it");
+	if (far->generation == lane->generation && !far->stopped)
+		lane->connected = far->connected = true;
+}
+
+void sim_lane_break(struct sim_lane *lane)
+{
+	const struct netpath_error err = { -ECONNRESET, "a data connection failed" };
+
+	if ((lane->connected || lane->wanted) && lane->generation == state_of(lane)->generation)
+		np_session_lane_lose(state_of(lane), &err);
+}
+
+void sim_lane_silence(struct sim_lane *lane)
+{
+	if (lane->connected && lane->far->generation == lane->generation)
+		lane->dead = lane->far->dead = true;
+}
+
+static bool check_silence(struct sim_lane *lane)
+{
+	const struct np_stream *stream = &lane->stream;
+	bool is_blocked = stream->sends ? lane->dead && stream->retired < stream->cursor.bytes :
+					  list_empty(&lane->wire);
+
+	if (!is_running(lane, lane->direction) || !is_blocked || !np_stream_is_overdue(stream))
+		return false;
+	sim_check(lane->dead || lane->end->link->forged, "a lane that works was taken for dead");
+	sim_lane_break(lane);
+	return true;
 }
 
 static bool attach(struct sim_lane *lane)
 {
 	struct sim_end *end = lane->end;
 
-	if (!lane->connected || lane->attached || !end->session.nr_lanes || end->session.over)
+	dial(lane);
+	if (!lane->connected || lane->attached || lane->stops || !end->session.nr_lanes ||
+	    end->session.over)
 		return false;
 	/* A lane that the pool has no room for does without it, as on the auto path. */
 	if (lane->direction == NP_RX && end->node->budget.pages)
@@ -99,7 +166,7 @@ static void transmit(struct sim_lane *lane, const u8 *bytes, u32 length)
 	struct sim_node *node = far->end->node;
 	struct packet *packet;
 
-	if (far->stopped)
+	if (far->stopped || lane->dead || far->generation != lane->generation)
 		return;
 	packet = add_packet(&far->wire, bytes, length);
 	far->wire_bytes += length;
@@ -172,7 +239,8 @@ static void retire(struct sim_lane *lane, u64 position)
 
 static bool release_source(struct sim_lane *lane)
 {
-	if (!is_running(lane, NP_TX) || lane->stream.retired == lane->stream.cursor.bytes)
+	if (!is_running(lane, NP_TX) || lane->stream.retired == lane->stream.cursor.bytes ||
+	    (lane->dead && lane->stream.mss))
 		return false;
 	retire(lane, lane->stream.cursor.bytes);
 	return true;
@@ -226,6 +294,8 @@ static bool place(struct sim_lane *lane)
 	if (!part)
 		return false;
 	position = lane->stream.retired + part->length;
+	sim_check(!part->lent || lane->end->link->forged || sodium_is_zero(part->to, part->length),
+		  "a fragment was lent twice");
 	if (part->to)
 		memcpy(part->to, part->bytes, part->length);
 	if (part->lent)
@@ -280,15 +350,17 @@ static bool stop(struct sim_lane *lane)
 	struct np_session *session = &lane->end->session;
 	struct packet *packet;
 
-	if (!session->over || lane->stopped)
+	if (!(session->over || lane->stops) || lane->stopped)
 		return false;
+	if (lane->stream.sends)
+		retire(lane, lane->stream.cursor.bytes);
 	sim_lane_barrier(lane);
 	while ((packet = list_pop(&lane->wire, struct packet, node))) {
 		lane->end->node->pages_out -= packet->pages;
 		free(packet);
 	}
 	lane->stopped = true;
-	np_stream_abandon(&lane->stream, session->error.code);
+	np_stream_abandon(&lane->stream);
 	lane->published = true;
 	update_session(lane);
 	np_session_detach(session, lane->direction, lane->index);
@@ -302,7 +374,8 @@ bool sim_lane_step(struct sim_lane *lane, u32 step)
 	static bool (*const steps[SIM_LANE_STEPS])(struct sim_lane *) = {
 		attach, pull_and_publish, send_packet, release_source, receive,
 		place,	return_loan,	  checksum,    update_session, stop,
+		renew,	check_silence,
 	};
 
-	return (!lane->frozen || lane->end->session.over) && steps[step](lane);
+	return (!lane->frozen || lane->stops || lane->end->session.over) && steps[step](lane);
 }

@@ -23,10 +23,29 @@ static void open_lanes(struct np_session *session, enum np_direction direction)
 	for (u32 i = 0; i < session->nr_lanes; i++) {
 		struct sim_lane *lane = &end_of(session)->lanes[direction][i];
 
-		sim_check(!lane->connected, "a lane was opened twice");
-		lane->connected = true;
-		lane->far->connected = true;
+		sim_check(!lane->wanted, "a lane was opened twice");
+		lane->wanted = true;
 	}
+}
+
+static void close_lane(struct np_session_lane *lane)
+{
+	struct sim_lane *path = &end_of(lane->session)->lanes[lane->direction][lane->index];
+
+	if (path->generation == lane->generation && !path->stopped)
+		path->stops = true;
+	else
+		np_session_detach(lane->session, lane->direction, lane->index);
+}
+
+static void lane_closed(struct np_session_lane *lane, bool was_ready, u64 lost_bytes)
+{
+	end_of(lane->session)->nr_failovers += was_ready;
+}
+
+static u64 now(struct np_session *session)
+{
+	return end_of(session)->link->now;
 }
 
 static void complete(struct np_session *session, struct np_transfer *transfer, int status,
@@ -60,6 +79,9 @@ static const struct np_session_ops session_ops = {
 	.wake = wake,
 	.kick = kick,
 	.open_lanes = open_lanes,
+	.close_lane = close_lane,
+	.lane_closed = lane_closed,
+	.now = now,
 	.complete = complete,
 	.notify = notify,
 	.message = message,
@@ -90,6 +112,7 @@ struct sim_link *sim_link_new(struct sim_node *connector, struct sim_node *liste
 
 	link->nr_lanes = nr_lanes;
 	link->mss = mss;
+	link->now = 1;
 	for (int side = 0; side < 2; side++) {
 		struct sim_end *end = &link->ends[side];
 
@@ -114,6 +137,48 @@ void sim_link_start(struct sim_link *link)
 			np_session_start(&link->ends[side].session, link->nr_lanes);
 }
 
+void sim_link_make_resumable(struct sim_link *link)
+{
+	link->resumable = true;
+	for (struct sim_end *end = link->ends; end < link->ends + 2; end++) {
+		sim_check(!np_records_init(&end->records, &end->session), "out of memory");
+		np_records_start(&end->records, &(struct np_credentials){});
+	}
+}
+
+void sim_link_resume(struct sim_link *link)
+{
+	for (struct sim_end *end = link->ends; end < link->ends + 2; end++) {
+		end->pipe_length = 0;
+		end->woken = true;
+		np_records_rewind(&end->records);
+	}
+}
+
+static size_t pull_record(struct sim_end *end, u8 *bytes, size_t capacity)
+{
+	struct iovec output = np_records_output(&end->records);
+	size_t length = min_u64(output.iov_len, sim_size(capacity));
+
+	if (length) {
+		memcpy(bytes, output.iov_base, length);
+		np_records_sent(&end->records, length);
+	}
+	return length;
+}
+
+static size_t deliver_records(struct sim_end *to, const u8 *bytes, size_t length)
+{
+	struct iovec space = np_records_space(&to->records);
+
+	length = min_u64(length, space.iov_len);
+	sim_check(length, "a whole record was left unread");
+	memcpy(space.iov_base, bytes, length);
+	np_records_received(&to->records, length);
+	to->woken = true;
+	return length;
+}
+
 bool sim_pull(struct sim_end *end, size_t capacity)
 {
 	size_t length;
@@ -123,7 +188,10 @@ bool sim_pull(struct sim_end *end, size_t capacity)
 	end->pipe = np_grow(end->pipe, &end->pipe_capacity, end->pipe_length + capacity, 1);
 	sim_check(end->pipe, "out of memory");
 	end->woken = false;
-	length = np_session_output(&end->session, end->pipe + end->pipe_length, capacity);
+	if (end->link->resumable)
+		length = pull_record(end, end->pipe + end->pipe_length, capacity);
+	else
+		length = np_session_output(&end->session, end->pipe + end->pipe_length, capacity);
 	sim_check(length <= capacity, "the output overran its buffer");
 	end->pipe_length += length;
 	end->woken |= length;
@@ -150,7 +218,11 @@ bool sim_deliver(struct sim_end *end, size_t max)
 		return true;
 	}
 	end->pipe_delivered += min_u64(max, end->pipe_length - end->pipe_delivered);
-	used = np_session_input(far, end->pipe, end->pipe_delivered);
+	if (end->link->resumable)
+		end->pipe_delivered = used =
+			deliver_records(end->peer, end->pipe, end->pipe_delivered);
+	else
+		used = np_session_input(far, end->pipe, end->pipe_delivered);
 	end->pipe_delivered -= used;
 	end->pipe_length -= used;
 	if (used)
@@ -214,6 +286,7 @@ bool sim_link_settle(struct sim_link *link)
 
 void sim_link_tick(struct sim_link *link, u32 elapsed_ms)
 {
+	link->now += elapsed_ms * NSEC_PER_MSEC;
 	for (int side = 0; side < 2; side++)
 		if (np_session_needs_ticks(&link->ends[side].session))
 			np_session_tick(&link->ends[side].session, elapsed_ms);
@@ -238,6 +311,8 @@ void sim_link_free(struct sim_link *link)
 		while ((job = list_pop(&end->jobs, struct sim_job, node)))
 			sim_job_free(job);
 		free(end->pipe);
+		if (link->resumable)
+			np_records_free(&end->records);
 	}
 	free(link);
 }

@@ -255,7 +255,6 @@ static void report_dry_pool(struct receiver *receiver)
 	if (receiver->steering == RESTING) {
 		lane->worker->stats.unsteers++;
 		np_stat_add(&lane->stats->unsteers, 1);
-		return;
 	}
 	if (!receiver->dryness.code)
 		np_error_set(

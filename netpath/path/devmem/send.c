@@ -403,6 +403,15 @@ static void devmem_tx_pump(struct np_lane *lane)
 		send_in_place(sender, &piece);
 }
 
+/* Without a route no send gets as far as the socket, which therefore looks idle. */
+static void devmem_tx_tick(struct np_lane *lane, u32 stalled_ms)
+{
+	const struct sender *sender = lane->path_data;
+
+	if (np_stream_is_overdue(&lane->stream) && np_error_is_silence(sender->last_result))
+		np_lane_lose_silent(lane);
+}
+
 /* close() would go on sending and hide the completions, so reset and collect them. */
 static bool devmem_tx_drained(struct np_lane *lane)
 {
@@ -428,4 +437,5 @@ const struct np_path_ops np_devmem_sender = {
 	.detach = devmem_tx_detach,
 	.pump = devmem_tx_pump,
 	.drained = devmem_tx_drained,
+	.tick = devmem_tx_tick,
 };

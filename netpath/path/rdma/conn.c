@@ -242,7 +242,6 @@ bool np_rdma_completed(struct np_rdma_conn *conn, const struct dmaplane_cqe *cqe
 			     conn->state == NP_RDMA_UP ? "an RDMA connection failed" :
 							 "cannot connect by RDMA",
 			     np_strerror(cqe->result));
-		lane->faulted = true;
 		np_lane_lose(lane, &err);
 	}
 	return np_lane_is_live(lane);

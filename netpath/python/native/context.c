@@ -57,7 +57,9 @@ static PyObject *py_ctx_get_stats(PyObject *module, PyObject *args)
 			       COUNTER(stats, fragments), COUNTER(stats, tokens_held),
 			       COUNTER(stats, credit_stalls), COUNTER(stats, unsteers),
 			       COUNTER(stats, transfers), COUNTER(stats, refused),
-			       COUNTER(stats, peers), COUNTER(stats, io_uring), NULL);
+			       COUNTER(stats, peers), COUNTER(stats, io_uring),
+			       COUNTER(stats, failovers), COUNTER(stats, resent_bytes),
+			       COUNTER(stats, resumptions), COUNTER(stats, lanes_down), NULL);
 }
 
 static PyObject *py_region_alloc(PyObject *module, PyObject *args)

@@ -50,6 +50,10 @@ class Stats:
     refused: int
     peers: int
     io_uring: int
+    failovers: int
+    resent_bytes: int
+    resumptions: int
+    lanes_down: int
 
 
 class Context(Closing):
