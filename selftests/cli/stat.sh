@@ -46,7 +46,7 @@ shows_both_ends() {
 names_are_kept() {
 	forge cookie 1
 	run_stat --json --interval 0
-	expect_stat "keys == [\"flows\", \"missing\", \"queues\"] and (of($forger_pid)"' |
+	expect_stat "keys == [\"contexts\", \"flows\", \"missing\", \"queues\"] and (of($forger_pid)"' |
 		keys == ["bytes_per_second", "direction", "flow", "ifindex", "interface", "kernel",
 			"library", "local", "netns", "path", "peer", "pid", "process", "queue", "remote"] and
 		(.kernel | keys) == ["fragments_handed_out", "fragments_returned", "granted_bytes",

@@ -47,3 +47,13 @@ const struct figure queue_figures[NR_QUEUE_FIGURES] = {
 	[QUEUE_STRANGER_BYTES] = { "stranger_bytes", COUNTER,
 				   "The bytes of those packets, with their headers." },
 };
+
+const struct figure context_figures[NR_CONTEXT_FIGURES] = {
+	[CONTEXT_FAILOVERS] = { "failovers", COUNTER,
+				"Times that a lane was lost, and its peer was not." },
+	[CONTEXT_RESENT_BYTES] = { "resent_bytes", COUNTER,
+				   "Payload that was sent again for that." },
+	[CONTEXT_RESUMPTIONS] = { "resumptions", COUNTER,
+				  "Times that a control connection was replaced." },
+	[CONTEXT_LANES_DOWN] = { "lanes_down", GAUGE, "Lanes that are lost or cannot be opened." },
+};

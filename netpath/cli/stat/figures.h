@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The numbers that flows and queues have, and their names in JSON and Prometheus. */
+/* The numbers that flows, queues and contexts have, and their names in JSON and Prometheus. */
 #ifndef NP_STAT_FIGURES_H
 #define NP_STAT_FIGURES_H
 
@@ -42,6 +42,14 @@ enum queue_figure {
 	NR_QUEUE_FIGURES
 };
 
+enum context_figure {
+	CONTEXT_FAILOVERS,
+	CONTEXT_RESENT_BYTES,
+	CONTEXT_RESUMPTIONS,
+	CONTEXT_LANES_DOWN,
+	NR_CONTEXT_FIGURES
+};
+
 struct figure {
 	const char *name; /* a released interface */
 	bool counter; /* it never goes down */
@@ -49,6 +57,7 @@ struct figure {
 };
 
 extern const struct figure flow_figures[NR_FLOW_FIGURES], queue_figures[NR_QUEUE_FIGURES];
+extern const struct figure context_figures[NR_CONTEXT_FIGURES];
 
 /* The time in seconds that holds in @bucket of the histogram stay under; the last has none. */
 static inline double hold_bucket_seconds(u32 bucket)

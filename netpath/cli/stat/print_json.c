@@ -112,6 +112,17 @@ static void put_queue(struct json *json, const struct queue *queue)
 	json_close(json, '}');
 }
 
+static void put_context(struct json *json, const struct context *context)
+{
+	json_open(json, NULL, '{');
+	json_uint(json, "pid", context->pid);
+	put_text(json, "process", context->process);
+	json_uint(json, "context", context->id);
+	for (size_t i = 0; i < NR_CONTEXT_FIGURES; i++)
+		json_uint(json, context_figures[i].name, context->figures[i]);
+	json_close(json, '}');
+}
+
 static void put_missing(struct json *json, enum source source, struct netpath_error why)
 {
 	char *fix = strstr(why.message, "; ");
@@ -137,6 +148,10 @@ void print_json(const struct snapshot *snapshot)
 	json_open(&json, "queues", '[');
 	for (size_t i = 0; i < snapshot->nr_queues; i++)
 		put_queue(&json, &snapshot->queues[i]);
+	json_close(&json, ']');
+	json_open(&json, "contexts", '[');
+	for (size_t i = 0; i < snapshot->nr_contexts; i++)
+		put_context(&json, &snapshot->contexts[i]);
 	json_close(&json, ']');
 	json_open(&json, "missing", '[');
 	for (enum source source = 0; source < NR_SOURCES; source++)

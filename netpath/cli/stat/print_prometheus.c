@@ -135,6 +135,21 @@ static void put_queues(const struct queue *queues, size_t count)
 	}
 }
 
+static void put_contexts(const struct context *contexts, size_t count)
+{
+	char metric[METRIC_TEXT];
+
+	for (size_t figure = 0; figure < NR_CONTEXT_FIGURES; figure++) {
+		put_figure_family(metric, "context", &context_figures[figure]);
+		for (size_t i = 0; i < count; i++) {
+			printf("%s{pid=\"%u\",context=\"%u\"", metric, contexts[i].pid,
+			       contexts[i].id);
+			put_label("process", contexts[i].process);
+			end_sample(contexts[i].figures[figure]);
+		}
+	}
+}
+
 static void put_sources(const struct netpath_error *missing)
 {
 	char text[sizeof(missing->message)];
@@ -156,5 +171,6 @@ void print_prometheus(const struct snapshot *snapshot)
 {
 	put_flows(snapshot->flows, snapshot->nr_flows);
 	put_queues(snapshot->queues, snapshot->nr_queues);
+	put_contexts(snapshot->contexts, snapshot->nr_contexts);
 	put_sources(snapshot->missing);
 }

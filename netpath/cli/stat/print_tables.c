@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The flows, the kernel's own account of those that receive with devmem, and their queues. */
+/* The flows, the kernel's account of those that receive with devmem, their queues, and failovers. */
 #include "cli/stat/grid.h"
 #include "cli/stat/print.h"
 
@@ -7,6 +7,7 @@ enum {
 	FLOWS,
 	KERNEL,
 	QUEUES,
+	FAILOVERS,
 	NR_GRIDS
 };
 
@@ -122,6 +123,21 @@ static void add_queue(struct grid *grid, const struct queue *queue)
 	add_name(grid, queue->stranger_remote);
 }
 
+static void add_failovers(struct grid *grid, const struct context *context)
+{
+	const u64 *figures = context->figures;
+
+	if (!figures[CONTEXT_FAILOVERS] && !figures[CONTEXT_RESUMPTIONS] &&
+	    !figures[CONTEXT_LANES_DOWN])
+		return;
+	add_count(grid, context->pid);
+	add_name(grid, context->process);
+	add_count(grid, figures[CONTEXT_LANES_DOWN]);
+	add_count(grid, figures[CONTEXT_FAILOVERS]);
+	add_size(grid, figures[CONTEXT_RESENT_BYTES], "");
+	add_count(grid, figures[CONTEXT_RESUMPTIONS]);
+}
+
 /* Among idle flows a leak comes first. Adding one makes UNKNOWN the least. */
 static int compare_flows(const void *first, const void *second, void *flows)
 {
@@ -155,6 +171,8 @@ static int fill(struct grid grids[NR_GRIDS], const struct snapshot *snapshot)
 	free(order);
 	for (size_t i = 0; i < snapshot->nr_queues; i++)
 		add_queue(&grids[QUEUES], &snapshot->queues[i]);
+	for (size_t i = 0; i < snapshot->nr_contexts; i++)
+		add_failovers(&grids[FAILOVERS], &snapshot->contexts[i]);
 	for (size_t i = 0; i < NR_GRIDS; i++)
 		if (grids[i].out_of_memory)
 			return -ENOMEM;
@@ -217,6 +235,8 @@ int print_tables(FILE *to, const struct snapshot *snapshot, size_t height)
 			       ">HOLD-MAX" } },
 		[QUEUES] = { { "QUEUE", ">NETNS", ">DROPS", ">STRANGERS", ">THEIR-BYTES",
 			       "LAST-STRANGER" } },
+		[FAILOVERS] = { { ">PID", "PROCESS", ">LANES-DOWN", ">FAILOVERS", ">RESENT",
+				  ">RESUMPTIONS" } },
 	};
 	int ret = fill(grids, snapshot);
 	size_t max_lines = fit(grids, snapshot, height);

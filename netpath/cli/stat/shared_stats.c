@@ -24,6 +24,7 @@ struct process {
 	struct netpath_error *err;
 	int directory; /* in /proc; it never comes to mean another process */
 	u32 pid;
+	u32 descriptor; /* the one that is being read */
 	u32 inner_pid; /* in its own namespace; zero until it has been read */
 	char name[16];
 };
@@ -102,6 +103,21 @@ static void add_entry(const struct process *process, const struct np_flow_stats 
 	flow->figures[LIBRARY_UNSTEERS] = entry->unsteers;
 }
 
+static void add_context(const struct process *process, const struct np_failover_stats *stats)
+{
+	struct context context = {
+		.pid = process->pid,
+		.id = process->descriptor,
+		.figures = { [CONTEXT_FAILOVERS] = stats->failovers,
+			     [CONTEXT_RESENT_BYTES] = stats->resent_bytes,
+			     [CONTEXT_RESUMPTIONS] = stats->resumptions,
+			     [CONTEXT_LANES_DOWN] = stats->lanes_down },
+	};
+
+	memcpy(context.process, process->name, sizeof(context.process));
+	snapshot_add_context(process->snapshot, &context);
+}
+
 static void add_entries(struct process *process, const struct np_shared_stats_layout *shared_stats)
 {
 	u64 count =
@@ -112,6 +128,7 @@ static void add_entries(struct process *process, const struct np_shared_stats_la
 		read_identity(process);
 	if (shared_stats->pid != process->inner_pid)
 		return;
+	add_context(process, &shared_stats->failover);
 	for (u64 i = 0; i < count; i++)
 		if (copy_entry(&shared_stats->flows[i], &entry))
 			add_entry(process, &entry);
@@ -174,6 +191,7 @@ static int read_descriptor(struct process *process, int directory, const char *n
 		return errno == EACCES ? -EACCES : 0;
 	fd = strcmp(link, STATS_LINK) ? -1 : open_memory_file(directory, name);
 	if (fd >= 0) {
+		process->descriptor = strtoul(name, NULL, 10);
 		read_stats_file(process, fd);
 		close(fd);
 	}

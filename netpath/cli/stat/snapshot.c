@@ -10,6 +10,7 @@ void snapshot_free(struct snapshot *snapshot)
 {
 	free(snapshot->flows);
 	free(snapshot->queues);
+	free(snapshot->contexts);
 	*snapshot = (struct snapshot){};
 }
 
@@ -33,6 +34,19 @@ struct flow *snapshot_add_flow(struct snapshot *snapshot, enum source source, u6
 	for (size_t i = 0; i < NR_FLOW_FIGURES; i++)
 		flow->figures[i] = UNKNOWN;
 	return flow;
+}
+
+void snapshot_add_context(struct snapshot *snapshot, const struct context *context)
+{
+	struct context *contexts = np_grow(snapshot->contexts, &snapshot->contexts_capacity,
+					   snapshot->nr_contexts + 1, sizeof(*contexts));
+
+	if (!contexts) {
+		snapshot->out_of_memory = true;
+		return;
+	}
+	snapshot->contexts = contexts;
+	contexts[snapshot->nr_contexts++] = *context;
 }
 
 struct queue *snapshot_queue(struct snapshot *snapshot, const struct place *place)

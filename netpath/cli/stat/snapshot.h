@@ -58,6 +58,14 @@ struct queue {
 	char stranger_remote[NP_ADDRESS_TEXT];
 };
 
+/* Its figures outlast its flows. */
+struct context {
+	u32 pid;
+	u32 id; /* in that process: the descriptor of its shared statistics */
+	char process[16];
+	u64 figures[NR_CONTEXT_FIGURES];
+};
+
 /* Starts out zeroed. */
 struct snapshot {
 	u64 taken_at;
@@ -67,6 +75,9 @@ struct snapshot {
 	struct queue *queues;
 	size_t nr_queues;
 	size_t queues_capacity;
+	struct context *contexts;
+	size_t nr_contexts;
+	size_t contexts_capacity;
 	struct netpath_error missing[NR_SOURCES]; /* "cause; fix", if the code is not zero */
 	bool out_of_memory;
 };
@@ -78,6 +89,7 @@ struct flow *snapshot_add_flow(struct snapshot *snapshot, enum source source, u6
 /* The one at @place, which is added if it is new. */
 struct queue *snapshot_queue(struct snapshot *snapshot, const struct place *place);
 
+void snapshot_add_context(struct snapshot *snapshot, const struct context *context);
 void snapshot_sort(struct snapshot *snapshot);
 /* Among the first @count flows, which are sorted: the first with @cookie, or NULL. */
 const struct flow *snapshot_find(const struct snapshot *snapshot, size_t count, u64 cookie);
