@@ -178,6 +178,10 @@ static void simnic_setup(struct net_device *dev)
 	/* Receive checksumming is fixed: nothing else can check device memory. */
 	dev->hw_features = SIMNIC_FEATURES | simnic_default_profile->features;
 	dev->features = dev->hw_features | NETIF_F_RXCSUM | NETIF_F_HIGHDMA;
+
+	/* So is the offload of one VLAN tag, which the parser therefore never sees. */
+	dev->features |= NETIF_F_HW_VLAN_CTAG_TX | NETIF_F_HW_VLAN_CTAG_RX;
+	dev->vlan_features = SIMNIC_FEATURES | NETIF_F_HIGHDMA;
 }
 
 struct simnic *simnic_create(struct device *parent, unsigned int port)

@@ -350,6 +350,7 @@ static struct sk_buff *simnic_rx_build(struct simnic_rxq *rxq, const struct simn
 
 	if (hdr_len)
 		simnic_rx_finish_tcp(skb, pkt, frame);
+	__vlan_hwaccel_copy_tag(skb, pkt->skb);
 	return skb;
 
 err_free:

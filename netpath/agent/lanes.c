@@ -8,6 +8,7 @@
 #include "agent/agent.h"
 #include "base/netns.h"
 #include "base/socket.h"
+#include "nic/port.h"
 #include "nic/routing.h"
 
 struct lane {
@@ -27,11 +28,14 @@ static int not_established(struct netpath_error *err)
 /* Root in a namespace can make a socket with any addresses, but is sent only its own. */
 static bool receives_from_nic(struct client *client, int fd, const union np_address *local)
 {
+	struct np_link link;
+
 	if (client->container)
 		return container_has_address(client->container, local);
 	return np_link_with_address(local) >= 0 &&
-	       np_link_of_socket(fd) ==
-		       np_local_control_of(client->control)->nic.ethtool.link.ifindex;
+	       !np_link_by_index(&link, np_link_of_socket(fd), NULL) &&
+	       np_link_lies_on(&link,
+			       np_local_control_of(client->control)->nic.ethtool.link.ifindex);
 }
 
 /* All that counts is read once, into @connection, and then confirmed by the kernel as a whole. */

@@ -4,6 +4,7 @@
 
 #include "agent/agent.h"
 #include "base/netns.h"
+#include "nic/port.h"
 
 /* A worker that restarts should find the queues of the one before it free. */
 #define CLOSING_WAIT (5 * NSEC_PER_SEC)
@@ -13,11 +14,13 @@ static int find_nic(const struct agent *agent, u32 ifindex, struct np_link *link
 {
 	int ret = np_link_by_index(link, (int)ifindex, err);
 	bool served = !agent->nr_nics;
+	struct np_link named;
 
 	if (ret)
 		return ret;
-	for (u32 i = 0; i < agent->nr_nics; i++)
-		served |= !strcmp(agent->nics[i], link->name);
+	for (u32 i = 0; i < agent->nr_nics && !served; i++)
+		served = !np_link_by_name(&named, agent->nics[i], NULL) &&
+			 np_link_lies_on(&named, link->ifindex);
 	if (!served)
 		return np_fail(err, NP_AGENT_FOREIGN,
 			       "the agent does not serve %s; start it with --dev %s", link->name,

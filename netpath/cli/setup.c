@@ -8,6 +8,7 @@
 #include "memory/memory.h"
 #include "nic/budget.h"
 #include "nic/nic.h"
+#include "nic/port.h"
 
 struct setup {
 	u64 nr_queues; /* 0 if not given */
@@ -78,19 +79,15 @@ static int set_up(struct setup *setup, struct netpath_error *err)
 	return ret ?: cli_check_interrupted(err) ?: np_nic_reserve(nic, count, err);
 }
 
-static int change_nic(struct setup *setup, const char *name, struct netpath_error *err)
+static int change_nic(struct setup *setup, const struct np_link *port, struct netpath_error *err)
 {
 	struct np_nic *nic = &setup->nic;
-	struct np_link link;
 	int ret;
 
-	ret = np_link_by_name(&link, name, err);
-	if (ret)
-		return ret;
 	if (np_probe_kernel(true) == -EPERM)
 		return np_fail(err, -EPERM, "changing %s needs CAP_NET_ADMIN; run this as root",
-			       link.name);
-	ret = np_nic_open(nic, &link, true, err);
+			       port->name);
+	ret = np_nic_open(nic, port, true, err);
 	if (ret)
 		return ret;
 	setup->was_set_up = np_journal_is_set_up(&nic->journal);
@@ -99,20 +96,35 @@ static int change_nic(struct setup *setup, const char *name, struct netpath_erro
 	return np_nic_close(nic, ret ? NULL : err) && !ret ? err->code : ret;
 }
 
-static void print_json(const struct setup *setup)
+static void put_port(struct json *json, const struct setup *setup)
 {
 	const struct np_journal *journal = &setup->nic.journal;
+
+	json_string(json, "interface", setup->nic.ethtool.link.name);
+	json_bool(json, "set_up", !setup->undo);
+	json_open(json, "queues", '[');
+	for (u32 queue = 0; queue < NP_MAX_QUEUES; queue++)
+		if (journal->reserved[queue])
+			json_uint(json, NULL, queue);
+	json_close(json, ']');
+	json_bool(json, "in_use", np_record_has_claims(&journal->record));
+}
+
+static void print_json(const struct setup *setups, int count)
+{
 	struct json json = {};
 
 	json_open(&json, NULL, '{');
-	json_string(&json, "interface", setup->nic.ethtool.link.name);
-	json_bool(&json, "set_up", !setup->undo);
-	json_open(&json, "queues", '[');
-	for (u32 queue = 0; queue < NP_MAX_QUEUES; queue++)
-		if (journal->reserved[queue])
-			json_uint(&json, NULL, queue);
-	json_close(&json, ']');
-	json_bool(&json, "in_use", np_record_has_claims(&journal->record));
+	put_port(&json, setups);
+	if (count > 1) {
+		json_open(&json, "backups", '[');
+		for (int i = 1; i < count; i++) {
+			json_open(&json, NULL, '{');
+			put_port(&json, &setups[i]);
+			json_close(&json, '}');
+		}
+		json_close(&json, ']');
+	}
 	json_close(&json, '}');
 }
 
@@ -136,6 +148,14 @@ static void print_text(const struct setup *setup)
 		       name);
 	else
 		printf("netpath's changes to %s are undone\n", name);
+}
+
+static void print_note(const struct netpath_error *note)
+{
+	char text[NETPATH_MAX_TEXT];
+
+	np_copy_printable(text, sizeof(text), note->message, strlen(note->message));
+	puts(text);
 }
 
 static int parse_options(struct setup *setup, int argc, char **argv)
@@ -186,16 +206,28 @@ static int parse_options(struct setup *setup, int argc, char **argv)
 
 static int setup_run(int argc, char **argv)
 {
-	static struct setup setup;
-	int status = parse_options(&setup, argc, argv);
+	static struct setup options, setups[NP_MAX_PORTS];
+	int status = parse_options(&options, argc, argv), count;
+	struct np_link link, ports[NP_MAX_PORTS];
 	struct netpath_error err;
 
 	if (status != OPTIONS_PARSED)
 		return status;
 	cli_catch_signals();
-	if (change_nic(&setup, argv[optind], &err))
-		return cli_failure(&err, setup.json);
-	(setup.json ? print_json : print_text)(&setup);
+	count = np_link_by_name(&link, argv[optind], &err) ?: np_link_ports(&link, ports, &err);
+	if (count < 0)
+		return cli_failure(&err, options.json);
+	for (int i = 0; i < count; i++) {
+		setups[i] = options;
+		if (change_nic(&setups[i], &ports[i], &err))
+			return cli_failure(&err, options.json);
+		if (!options.json)
+			print_text(&setups[i]);
+	}
+	if (options.json)
+		print_json(setups, count);
+	else if (!options.undo && link.kind != NP_LINK_PORT && np_probe_tx(&link, &err))
+		print_note(&err);
 	return EXIT_SUCCESS;
 }
 
@@ -207,7 +239,8 @@ const struct command setup_command = {
 		"\n"
 		"Turn on what devmem TCP needs, try a bind, and keep the NIC so until a reboot.\n"
 		"From then on the default path receives on it with devmem. Both this and --undo\n"
-		"can restart the NIC, and need CAP_NET_ADMIN.\n"
+		"can restart the NIC, and need CAP_NET_ADMIN. For a VLAN or an active-backup bond\n"
+		"they act on the ports beneath.\n"
 		"\n"
 		"  --queues N   receive queues to keep other traffic off; default 1, or as many\n"
 		"               as before. Each receiver takes one, or its --queues\n"

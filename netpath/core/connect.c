@@ -93,7 +93,7 @@ static bool is_on_named_subnet(const struct np_transport *transport,
 			       const union np_address *address)
 {
 	for (u32 i = 0; i < transport->nr_interfaces; i++)
-		if (np_interface_reaches(&transport->interfaces[i], address))
+		if (np_interface_subnet(&transport->interfaces[i], address))
 			return true;
 	return false;
 }

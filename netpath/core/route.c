@@ -27,7 +27,7 @@ static u32 interfaces_near(const struct np_transport *transport, const union np_
 	u32 near = 0;
 
 	for (u32 i = 0; i < transport->nr_interfaces; i++)
-		near |= (u32)np_interface_reaches(&transport->interfaces[i], endpoint) << i;
+		near |= (u32) !!np_interface_subnet(&transport->interfaces[i], endpoint) << i;
 	return near;
 }
 
@@ -42,8 +42,12 @@ static int interface_to(const struct netpath_peer *peer, const union np_address 
 		return np_address_scope(endpoint);
 	if (!count || np_address_is_loopback(endpoint))
 		return 0;
-	if (!near)
-		return transport->interfaces[index % count].link.ifindex;
+	if (!near) {
+		const struct np_interface *interface = &transport->interfaces[index % count];
+
+		return interface->nr_subnets ? interface->subnets->ifindex :
+					       interface->link.ifindex;
+	}
 	for (u32 i = index % (count * (peer->theirs.nr_endpoints ?: 1)); i--;) {
 		union np_address earlier = endpoint_of(peer, i);
 
@@ -51,7 +55,7 @@ static int interface_to(const struct netpath_peer *peer, const union np_address 
 	}
 	for (turn %= __builtin_popcount(near); turn; turn--)
 		near &= near - 1;
-	return transport->interfaces[__builtin_ctz(near)].link.ifindex;
+	return np_interface_subnet(&transport->interfaces[__builtin_ctz(near)], endpoint)->ifindex;
 }
 
 struct np_route np_peer_route(const struct netpath_peer *peer, u32 index)

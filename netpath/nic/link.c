@@ -7,8 +7,29 @@
 #include "nic/link.h"
 #include "nic/netlink.h"
 
+#include <linux/if_bonding.h>
 #include <linux/if_link.h>
 #include <linux/rtnetlink.h>
+
+static void read_stacking(struct np_link *link, const struct np_attrs *attrs)
+{
+	struct np_attrs info, data;
+	const char *kind;
+
+	np_attrs_nested(attrs->at[IFLA_LINKINFO], &info);
+	kind = info.at[IFLA_INFO_KIND] ? mnl_attr_get_str(info.at[IFLA_INFO_KIND]) : "";
+	if (!strcmp(kind, "vlan")) {
+		link->kind = NP_LINK_VLAN;
+		link->lower = attrs->at[IFLA_LINK_NETNSID] ? 0 :
+							     (int)np_attr_uint(attrs, IFLA_LINK);
+	} else if (!strcmp(kind, "bond")) {
+		np_attrs_nested(info.at[IFLA_INFO_DATA], &data);
+		link->kind = np_attr_uint(&data, IFLA_BOND_MODE) == BOND_MODE_ACTIVEBACKUP ?
+				     NP_LINK_BACKUP_BOND :
+				     NP_LINK_SPREADING_BOND;
+		link->lower = (int)np_attr_uint(&data, IFLA_BOND_ACTIVE_SLAVE);
+	}
+}
 
 static void on_link(const void *header, const struct np_attrs *attrs, void *data)
 {
@@ -19,6 +40,7 @@ static void on_link(const void *header, const struct np_attrs *attrs, void *data
 	np_attrs_nested(attrs->at[IFLA_XDP], &xdp);
 	*link = (struct np_link){
 		.ifindex = info->ifi_index,
+		.master = (int)np_attr_uint(attrs, IFLA_MASTER),
 		.mtu = np_attr_uint(attrs, IFLA_MTU),
 		.up = info->ifi_flags & IFF_UP,
 		.running = info->ifi_flags & IFF_RUNNING,
@@ -26,6 +48,7 @@ static void on_link(const void *header, const struct np_attrs *attrs, void *data
 		.has_xdp = np_attr_uint(&xdp, IFLA_XDP_ATTACHED) != XDP_ATTACHED_NONE,
 		.netns_immutable = np_attr_uint(attrs, NP_IFLA_NETNS_IMMUTABLE),
 	};
+	read_stacking(link, attrs);
 	if (attrs->at[IFLA_IFNAME])
 		snprintf(link->name, sizeof(link->name), "%s",
 			 mnl_attr_get_str(attrs->at[IFLA_IFNAME]));
@@ -57,6 +80,44 @@ int np_link_by_name(struct np_link *link, const char *name, struct netpath_error
 		return np_fail(err, -ENODEV, "there is no interface '%.64s'; 'ip link' lists them",
 			       name);
 	return np_link_by_index(link, ifindex, err);
+}
+
+struct link_list {
+	struct np_link *links;
+	size_t count;
+	size_t capacity;
+	int result;
+};
+
+static void on_any_link(const void *header, const struct np_attrs *attrs, void *data)
+{
+	struct link_list *list = data;
+	struct np_link *links =
+		np_grow(list->links, &list->capacity, list->count + 1, sizeof(*links));
+
+	if (!links) {
+		list->result = -ENOMEM;
+		return;
+	}
+	list->links = links;
+	on_link(header, attrs, &links[list->count++]);
+}
+
+int np_links_list(struct np_link **links)
+{
+	struct link_list list = {};
+	struct ifinfomsg info = {};
+	struct np_netlink nl;
+	int ret;
+
+	ret = np_netlink_open(&nl, NULL);
+	if (!ret) {
+		np_netlink_request(&nl, RTM_GETLINK, NLM_F_DUMP, &info, sizeof(info));
+		ret = np_netlink_run(&nl, sizeof(info), on_any_link, &list);
+		np_netlink_close(&nl);
+	}
+	*links = list.links;
+	return ret ?: list.result ?: (int)list.count;
 }
 
 struct htb_search {
@@ -103,7 +164,8 @@ static void on_address(const void *header, const struct np_attrs *attrs, void *d
 	const struct nlattr *ip = attrs->at[IFA_LOCAL] ?: attrs->at[IFA_ADDRESS];
 	struct address_search *search = data;
 	const struct ifaddrmsg *info = header;
-	struct np_subnet subnet = { .prefix_length = info->ifa_prefixlen };
+	struct np_subnet subnet = { .prefix_length = info->ifa_prefixlen,
+				    .ifindex = (int)info->ifa_index };
 
 	if (!ip || (info->ifa_family != AF_INET && info->ifa_family != AF_INET6))
 		return;

@@ -7,8 +7,18 @@
 
 #include "base/address.h"
 
+enum np_link_kind {
+	NP_LINK_PORT, /* or anything else that is not looked into */
+	NP_LINK_VLAN,
+	NP_LINK_BACKUP_BOND,
+	NP_LINK_SPREADING_BOND, /* in any mode but active-backup */
+};
+
 struct np_link {
 	int ifindex;
+	enum np_link_kind kind;
+	int lower; /* a VLAN's parent in this namespace, or a bond's active port; else 0 */
+	int master;
 	char name[IF_NAMESIZE];
 	u32 mtu;
 	bool up;
@@ -21,10 +31,13 @@ struct np_link {
 struct np_subnet {
 	union np_address address;
 	u8 prefix_length;
+	int ifindex;
 };
 
 int np_link_by_index(struct np_link *link, int ifindex, struct netpath_error *err);
 int np_link_by_name(struct np_link *link, const char *name, struct netpath_error *err);
+/* Returns how many there are. The caller frees @links in any case. */
+int np_links_list(struct np_link **links);
 bool np_link_offloads_htb(int ifindex);
 
 /* Fills in up to NP_MAX_ADDRESSES, and returns how many. Link-local ones count only if alone. */

@@ -178,6 +178,12 @@ static int probe(const struct np_link *link, bool rx, struct netpath_error *err)
 	ret = bind_dmabuf(&binding, &bind, err);
 	if (ret == -EOPNOTSUPP && np_probe_kernel(rx) == -EOPNOTSUPP)
 		return kernel_too_old(rx, err);
+	/* The device that the route names must have the binding, and only NICs and netkit can. */
+	if (ret == -EOPNOTSUPP && !rx && link->kind != NP_LINK_PORT)
+		return np_fail(
+			err, ret,
+			"%s is a %s, and the kernel cannot send with devmem TCP through one, whatever NIC is beneath; send with the auto path, or from an address on the NIC itself",
+			link->name, link->kind == NP_LINK_VLAN ? "VLAN" : "bond");
 	return ret == -EBADF ? 0 : ret;
 }
 

@@ -78,25 +78,31 @@ static int get_memory(struct np_pools *pools, struct np_pool *pool, struct netpa
 {
 	if (!pools->nr_supplied)
 		return allocate(pools, pool, err);
-	for (u32 i = 0; i < pools->nr_supplied; i++) {
+	pthread_mutex_lock(&pools->lock);
+	for (u32 i = 0; i < pools->nr_supplied && !pool->region; i++) {
 		pool->region = pools->supplied[i];
 		pools->supplied[i] = NULL;
-		if (pool->region)
-			return 0;
 	}
+	pthread_mutex_unlock(&pools->lock);
+	if (pool->region)
+		return 0;
 	return np_fail(err, -EINVAL, "the %u supplied pools are too few; supply one for each queue",
 		       pools->nr_supplied);
 }
 
 static void put_memory(struct np_pools *pools, struct np_pool *pool)
 {
-	for (u32 i = 0; i < pools->nr_supplied; i++) {
-		if (!pools->supplied[i]) {
-			pools->supplied[i] = pool->region;
-			return;
-		}
+	struct netpath_region **slot = pools->supplied;
+
+	if (!pools->nr_supplied) {
+		np_region_free(pool->region);
+		return;
 	}
-	np_region_free(pool->region);
+	pthread_mutex_lock(&pools->lock);
+	while (*slot)
+		slot++;
+	*slot = pool->region;
+	pthread_mutex_unlock(&pools->lock);
 }
 
 static struct np_pool_fit fit_of(const struct np_pool *pool, u64 page_size, u64 packets)
@@ -255,6 +261,7 @@ static struct np_rx_nic *find_nic(struct np_pools *pools, int ifindex)
 	nic = calloc(1, sizeof(*nic));
 	if (nic) {
 		nic->ifindex = ifindex;
+		pthread_mutex_init(&nic->lock, NULL);
 		list_add_tail(&nic->node, &pools->nics);
 	}
 	return nic;
@@ -268,11 +275,13 @@ int np_pools_get(struct np_pools *pools, const struct np_link *link, struct np_r
 
 	pthread_mutex_lock(&pools->lock);
 	nic = find_nic(pools, link->ifindex);
-	if (!nic)
-		ret = np_fail_nomem(err);
-	else if (!nic->nr_pools && (np_now() < nic->retry_at || open_nic(pools, nic, link)))
-		ret = np_fail(err, nic->failure.code, "%s", nic->failure.message);
 	pthread_mutex_unlock(&pools->lock);
+	if (!nic)
+		return np_fail_nomem(err);
+	pthread_mutex_lock(&nic->lock);
+	if (!nic->nr_pools && (np_now() < nic->retry_at || open_nic(pools, nic, link)))
+		ret = np_fail(err, nic->failure.code, "%s", nic->failure.message);
+	pthread_mutex_unlock(&nic->lock);
 	*found = nic;
 	return ret;
 }
@@ -288,14 +297,14 @@ int np_rx_nic_revive(struct np_pools *pools, struct np_rx_nic *nic, struct netpa
 {
 	int ret = 0;
 
-	pthread_mutex_lock(&pools->lock);
+	pthread_mutex_lock(&nic->lock);
 	if (nic->control->ops->is_lost(nic->control)) {
 		close_nic(pools, nic);
 		nic->retry_at = 0;
 		if (open_nic(pools, nic, &nic->link))
 			ret = np_fail(err, nic->failure.code, "%s", nic->failure.message);
 	}
-	pthread_mutex_unlock(&pools->lock);
+	pthread_mutex_unlock(&nic->lock);
 	return ret;
 }
 
@@ -314,36 +323,35 @@ void np_pools_free(struct np_pools *pools)
 	np_bpf_state_free(&pools->bpf_state);
 }
 
-int np_pool_add_flow(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane, int fd,
+int np_pool_add_flow(struct np_pool *pool, struct np_nic_flow *lane, int fd,
 		     struct netpath_error *err)
 {
 	struct np_nic_control *control = pool->nic->control;
 	int ret;
 
-	pthread_mutex_lock(&pools->lock);
+	pthread_mutex_lock(&pool->nic->lock);
 	ret = control->ops->add_lane(control, lane, fd, pool->queue, err);
-	pthread_mutex_unlock(&pools->lock);
+	pthread_mutex_unlock(&pool->nic->lock);
 	return ret;
 }
 
-void np_pool_remove_flow(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane)
+void np_pool_remove_flow(struct np_pool *pool, struct np_nic_flow *lane)
 {
 	struct np_nic_control *control = pool->nic->control;
 
-	pthread_mutex_lock(&pools->lock);
+	pthread_mutex_lock(&pool->nic->lock);
 	control->ops->remove_lane(control, lane);
-	pthread_mutex_unlock(&pools->lock);
+	pthread_mutex_unlock(&pool->nic->lock);
 }
 
-int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane,
-		  struct netpath_error *err)
+int np_pool_steer(struct np_pool *pool, struct np_nic_flow *lane, struct netpath_error *err)
 {
 	struct np_nic_control *control = pool->nic->control;
 	int ret;
 
-	pthread_mutex_lock(&pools->lock);
+	pthread_mutex_lock(&pool->nic->lock);
 	ret = control->ops->steer(control, lane, err);
-	pthread_mutex_unlock(&pools->lock);
+	pthread_mutex_unlock(&pool->nic->lock);
 	return ret;
 }
 
@@ -352,31 +360,30 @@ void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_nic
 	struct np_nic_control *control = pool->nic->control;
 	struct netpath_error err;
 
-	pthread_mutex_lock(&pools->lock);
+	pthread_mutex_lock(&pool->nic->lock);
 	if (control->ops->unsteer(control, lane, &err))
 		np_log(pools->log, NETPATH_LOG_WARNING, "%s", err.message);
-	pthread_mutex_unlock(&pools->lock);
+	pthread_mutex_unlock(&pool->nic->lock);
 }
 
-int np_pool_check(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane,
-		  struct netpath_error *err)
+int np_pool_check(struct np_pool *pool, struct np_nic_flow *lane, struct netpath_error *err)
 {
 	struct np_nic_control *control = pool->nic->control;
 	int ret;
 
-	pthread_mutex_lock(&pools->lock);
+	pthread_mutex_lock(&pool->nic->lock);
 	ret = control->ops->check_lane(control, lane, err);
-	pthread_mutex_unlock(&pools->lock);
+	pthread_mutex_unlock(&pool->nic->lock);
 	return ret;
 }
 
-int np_pool_alloc_failures(struct np_pools *pools, struct np_pool *pool, u64 *count)
+int np_pool_alloc_failures(struct np_pool *pool, u64 *count)
 {
 	struct np_nic_control *control = pool->nic->control;
 	int ret;
 
-	pthread_mutex_lock(&pools->lock);
+	pthread_mutex_lock(&pool->nic->lock);
 	ret = control->ops->alloc_failures(control, pool->queue, count);
-	pthread_mutex_unlock(&pools->lock);
+	pthread_mutex_unlock(&pool->nic->lock);
 	return ret;
 }

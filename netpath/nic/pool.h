@@ -22,13 +22,14 @@ struct np_pool {
 	struct np_budget budget;
 	atomic_bool proven; /* a probe has read back from it */
 	u64 workers; /* a bit for each whose pool it is; under the transport's lock */
-	u64 no_waiting_until; /* the service thread's: lanes found it full, and it stayed so */
+	u64 no_waiting_until; /* its NIC's thread's: lanes found it full, and it stayed so */
 };
 
 /* A NIC that was set up for receiving, or the reason why that failed. */
 struct np_rx_nic {
 	struct list_head node;
 	int ifindex;
+	pthread_mutex_t lock; /* guards the rest while it is set up, and serialises work on it */
 	struct netpath_error failure;
 	u64 retry_at;
 	struct np_link link;
@@ -48,10 +49,10 @@ struct np_pools {
 	u32 page_size;
 	struct np_consent consent;
 	u32 nr_supplied;
-
-	pthread_mutex_t lock; /* guards what follows, and serialises work on the NICs */
-	struct list_head nics;
 	struct np_bpf_state bpf_state;
+
+	pthread_mutex_t lock; /* guards what follows, and nests inside a NIC's */
+	struct list_head nics;
 	struct netpath_region **supplied; /* NULL where a pool has taken one */
 };
 
@@ -70,19 +71,17 @@ int np_pools_prepare(struct np_pools *pools, const struct np_link *link, struct 
 int np_rx_nic_revive(struct np_pools *pools, struct np_rx_nic *nic, struct netpath_error *err);
 
 /* A lane is known to BPF from before it is steered until after it is unsteered. */
-int np_pool_add_flow(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane, int fd,
+int np_pool_add_flow(struct np_pool *pool, struct np_nic_flow *lane, int fd,
 		     struct netpath_error *err);
-void np_pool_remove_flow(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane);
+void np_pool_remove_flow(struct np_pool *pool, struct np_nic_flow *lane);
 
-int np_pool_steer(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane,
-		  struct netpath_error *err);
+int np_pool_steer(struct np_pool *pool, struct np_nic_flow *lane, struct netpath_error *err);
 void np_pool_unsteer(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane);
 
 /* Fails with the cause if a steered lane no longer reaches the pool. */
-int np_pool_check(struct np_pools *pools, struct np_pool *pool, struct np_nic_flow *lane,
-		  struct netpath_error *err);
+int np_pool_check(struct np_pool *pool, struct np_nic_flow *lane, struct netpath_error *err);
 
 /* How often the NIC found the pool empty; fails if its driver does not say. */
-int np_pool_alloc_failures(struct np_pools *pools, struct np_pool *pool, u64 *count);
+int np_pool_alloc_failures(struct np_pool *pool, u64 *count);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "base/fork.h"
 #include "nic/ethtool.h"
+#include "nic/port.h"
 #include "nic/sysfs.h"
 
 static int open_file(const char *directory, const char *name, int flags)
@@ -76,8 +77,11 @@ int np_link_numa_node(const struct np_link *link)
 	struct ethtool_drvinfo driver;
 	struct np_ethtool nic;
 	int node = NP_NO_NODE;
+	struct np_link port;
 	char path[128];
 
+	if (!np_link_port(link, &port, NULL))
+		link = &port;
 	/* Go by the bus first: /sys/class/net may show another namespace. */
 	if (!np_ethtool_open(&nic, link, NULL)) {
 		if (!np_ethtool_driver(&nic, &driver) && driver.bus_info[0])

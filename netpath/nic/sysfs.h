@@ -19,7 +19,7 @@ int np_sysfs_write(const char *directory, const char *name, const char *text);
 /* The directory of @link. It is empty, which no read finds, if /sys shows another namespace. */
 void np_sysfs_find_link(const struct np_link *link, char *directory, size_t size);
 
-/* The node of its PCI device, or NP_NO_NODE. */
+/* The node of its port's PCI device, or NP_NO_NODE. */
 int np_link_numa_node(const struct np_link *link);
 
 #endif

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include "nic/tx_binding.h"
 
+struct np_tx_nic {
+	struct np_tx_nic *next;
+	struct np_link link;
+	struct np_loop *service; /* it alone binds to this NIC, in the context's namespace */
+};
+
 struct np_tx_binding *np_tx_binding_find(const struct np_buffer *buffer, int ifindex)
 {
 	for (struct np_buffer_binding *at = buffer->bindings; at; at = at->next) {
@@ -32,21 +38,27 @@ struct np_tx_binding *np_tx_binding_get(struct np_buffer *buffer, const struct n
 	tx->bound = (struct np_buffer_binding){ buffer->bindings, tx_binding_release };
 	tx->ifindex = link->ifindex;
 	np_bind_tx(&tx->binding, link, buffer->dmabuf, &tx->failure);
-	buffer->bindings = &tx->bound;
+	while (!atomic_compare_exchange_weak(&buffer->bindings, &tx->bound.next, &tx->bound))
+		;
 	return tx;
 }
 
-void np_tx_nics_init(struct np_tx_nics *nics, struct np_loop *service)
+void np_tx_nics_init(struct np_tx_nics *nics)
 {
-	*nics = (struct np_tx_nics){ .service = service };
-	pthread_mutex_init(&nics->lock, NULL);
+	*nics = (struct np_tx_nics){};
+	pthread_rwlock_init(&nics->lock, NULL);
 	list_init(&nics->regions);
 }
 
 void np_tx_nics_free(struct np_tx_nics *nics)
 {
-	free(nics->links);
-	pthread_mutex_destroy(&nics->lock);
+	struct np_tx_nic *nic;
+
+	while ((nic = nics->first)) {
+		nics->first = nic->next;
+		free(nic);
+	}
+	pthread_rwlock_destroy(&nics->lock);
 }
 
 static int bind_region(struct netpath_region *region, const struct np_link *link)
@@ -57,65 +69,58 @@ static int bind_region(struct netpath_region *region, const struct np_link *link
 	return 0;
 }
 
-static int add_link(struct np_tx_nics *nics, const struct np_link *link)
+int np_tx_nics_add_link(struct np_tx_nics *nics, const struct np_link *link,
+			struct np_loop *service)
 {
 	struct netpath_region *region;
-	struct np_link *links;
+	struct np_tx_nic *nic;
+	int ret = 0;
 
-	for (size_t i = 0; i < nics->nr_links; i++)
-		if (nics->links[i].ifindex == link->ifindex)
+	for (nic = nics->first; nic; nic = nic->next)
+		if (nic->link.ifindex == link->ifindex)
 			return 0;
-	links = np_grow(nics->links, &nics->capacity, nics->nr_links + 1, sizeof(*links));
-	if (!links)
+	nic = malloc(sizeof(*nic));
+	if (!nic)
 		return -ENOMEM;
-	nics->links = links;
+	*nic = (struct np_tx_nic){ nics->first, *link, service };
+
+	/* A region that is added meanwhile is either on the list, or finds this NIC. */
+	pthread_rwlock_rdlock(&nics->lock);
 	list_for_each_entry(region, &nics->regions, tx_node)
-		if (bind_region(region, link))
-			return -ENOMEM;
-	links[nics->nr_links++] = *link;
-	return 0;
-}
-
-int np_tx_nics_add_link(struct np_tx_nics *nics, const struct np_link *link)
-{
-	int ret;
-
-	pthread_mutex_lock(&nics->lock);
-	ret = add_link(nics, link);
-	pthread_mutex_unlock(&nics->lock);
+		ret = ret ?: bind_region(region, link);
+	while (!ret && !atomic_compare_exchange_weak(&nics->first, &nic->next, nic))
+		;
+	pthread_rwlock_unlock(&nics->lock);
+	if (ret)
+		free(nic);
 	return ret;
 }
 
 struct bind_request {
-	struct np_tx_nics *nics;
 	struct netpath_region *region;
+	const struct np_tx_nic *nic;
 	int result;
 };
 
-static void bind_to_all(void *data)
+static void run_bind_request(void *data)
 {
 	struct bind_request *request = data;
-	struct np_tx_nics *nics = request->nics;
 
-	pthread_mutex_lock(&nics->lock);
-	for (size_t i = 0; i < nics->nr_links && !request->result; i++)
-		request->result = bind_region(request->region, &nics->links[i]);
-	pthread_mutex_unlock(&nics->lock);
+	request->result = bind_region(request->region, &request->nic->link);
 }
 
 int np_tx_nics_add_region(struct np_tx_nics *nics, struct netpath_region *region)
 {
-	struct bind_request request = { nics, region };
-	bool has_links;
+	struct bind_request request = { region };
 
 	if (region->buffers->dmabuf < 0)
 		return 0;
-	pthread_mutex_lock(&nics->lock);
+	pthread_rwlock_wrlock(&nics->lock);
 	list_add_tail(&region->tx_node, &nics->regions);
-	has_links = nics->nr_links;
-	pthread_mutex_unlock(&nics->lock);
-	if (has_links)
-		np_loop_run(nics->service, bind_to_all, &request);
+	request.nic = nics->first;
+	pthread_rwlock_unlock(&nics->lock);
+	for (; request.nic && !request.result; request.nic = request.nic->next)
+		np_loop_run(request.nic->service, run_bind_request, &request);
 	if (request.result)
 		np_tx_nics_remove_region(nics, region);
 	return request.result;
@@ -125,7 +130,7 @@ void np_tx_nics_remove_region(struct np_tx_nics *nics, struct netpath_region *re
 {
 	if (region->buffers->dmabuf < 0)
 		return;
-	pthread_mutex_lock(&nics->lock);
+	pthread_rwlock_wrlock(&nics->lock);
 	list_del(&region->tx_node);
-	pthread_mutex_unlock(&nics->lock);
+	pthread_rwlock_unlock(&nics->lock);
 }

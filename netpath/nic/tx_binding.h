@@ -23,25 +23,23 @@ struct np_tx_binding *np_tx_binding_find(const struct np_buffer *buffer, int ifi
 
 /*
  * Bind it to @link, unless that has been tried. Returns NULL only for lack of memory.
- * Blocks, and the caller serialises it for each buffer.
+ * Blocks, and the caller serialises it for each NIC.
  */
 struct np_tx_binding *np_tx_binding_get(struct np_buffer *buffer, const struct np_link *link);
 
 /* A context's NICs that send by devmem, and its regions that they could send from. */
 struct np_tx_nics {
-	struct np_loop *service; /* it binds, since it is in the context's network namespace */
-	pthread_mutex_t lock; /* guards the rest, and is held while binding */
+	pthread_rwlock_t lock; /* guards @regions; each new NIC holds it to read while binding */
 	struct list_head regions;
-	struct np_link *links;
-	size_t nr_links;
-	size_t capacity;
+	struct np_tx_nic *_Atomic first; /* only grows, so it is read with no lock */
 };
 
 /* These block, and are called with no lock held. They fail only for lack of memory. */
-void np_tx_nics_init(struct np_tx_nics *nics, struct np_loop *service);
+void np_tx_nics_init(struct np_tx_nics *nics);
 void np_tx_nics_free(struct np_tx_nics *nics);
-/* On the service thread. */
-int np_tx_nics_add_link(struct np_tx_nics *nics, const struct np_link *link);
+/* On @service, which from then on binds all regions to that NIC. */
+int np_tx_nics_add_link(struct np_tx_nics *nics, const struct np_link *link,
+			struct np_loop *service);
 /* On any other. Both do nothing for a region that has no dma-buf. */
 int np_tx_nics_add_region(struct np_tx_nics *nics, struct netpath_region *region);
 void np_tx_nics_remove_region(struct np_tx_nics *nics, struct netpath_region *region);

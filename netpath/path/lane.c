@@ -151,7 +151,7 @@ static void lane_pump(struct np_work *work)
 		lane->state = NP_LANE_DETACHING;
 		np_work_cancel(&lane->pump);
 		lane->service_call = (struct np_call){ .run = lane_detach };
-		np_call_post(&lane->transport->service, &lane->service_call, NULL);
+		np_call_post(lane->service, &lane->service_call, NULL);
 	}
 }
 
@@ -202,7 +202,8 @@ static void lane_attach(struct np_call *call)
 {
 	struct np_lane *lane = container_of(call, struct np_lane, service_call);
 
-	lane->path = np_path_attach(lane);
+	if (!np_path_attach(lane))
+		return;
 	np_lane_find_worker(lane);
 	lane->bounce_pool = lane->bounce_pool ?: &lane->worker->bounce_pool;
 	np_work_init(&lane->pump, &lane->worker->loop, lane_pump);
@@ -239,8 +240,9 @@ struct np_lane *np_lane_start(struct np_transport *transport, struct np_worker *
 		np_worker_add_lane(worker);
 	pthread_mutex_unlock(&transport->lock);
 
+	lane->service = &transport->service;
 	lane->service_call = (struct np_call){ .run = lane_attach };
-	np_call_post(&transport->service, &lane->service_call, NULL);
+	np_call_post(lane->service, &lane->service_call, NULL);
 	return lane;
 }
 

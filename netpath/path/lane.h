@@ -2,12 +2,12 @@
 /*
  * A lane moves one stream, one way, over one connection, on one worker.
  *
- *   attaching  the service thread chooses its path and sets that up
+ *   attaching  the service thread finds its NIC, and the lane's own service sets its path up
  *   running    its pump moves whatever the stream and the socket allow
  *   stopping   it waits until nothing, the kernel included, touches the stream
  *   retiring   what it did move is checksummed and handed back
  *   stopped    the stream is abandoned, but lent fragments still need the socket
- *   detaching  once its owner has let go too, the service thread undoes the set-up and frees it
+ *   detaching  once its owner has let go too, its service undoes the set-up and frees it
  *
  * Its owner is a session, which may run on another worker. The two share the stream and
  * signal each other. Unless a comment says otherwise, all here is under the lane's worker's lock.
@@ -21,6 +21,9 @@
 #define NP_LANE_IOVECS	 512
 #define NP_LANE_IO_BYTES (2 * MiB)
 #define NP_LANE_TICK_MS	 100
+
+/* From a path's attach: it has to wait for other lanes, so call it again in a moment. */
+#define NP_ATTACH_LATER 1
 
 struct np_lane;
 
@@ -55,7 +58,9 @@ struct np_lane_owner {
 struct np_path_ops {
 	enum netpath_path path;
 	bool connects; /* its pump has more to set up, and then calls np_lane_ready() */
-	/* These two block, on the service thread, with no lock held. */
+	/* For a path whose set-up is slow: the NIC that it would set up. On the service thread. */
+	int (*find_nic)(struct np_lane *lane, struct np_link *nic, struct netpath_error *err);
+	/* These two block, on the lane's service, with no lock held. @link is that NIC, if any. */
 	int (*attach)(struct np_lane *lane, const struct np_link *link, struct netpath_error *err);
 	void (*detach)(struct np_lane *lane);
 	/* Start whatever can be started. */
@@ -106,7 +111,12 @@ struct np_lane {
 	struct np_worker *worker;
 	struct np_work pump;
 	struct np_watch watch;
+	struct np_link link; /* by which it sends, as it was when it began to attach */
+	struct np_link nic; /* that, or the port beneath */
+	struct np_loop *service; /* for calls that block: that of its NIC, or the transport's */
 	struct np_call service_call;
+	struct np_timer attach_retry; /* on its service */
+	u64 waiting_since; /* when its attach was first put off */
 	bool faulted;
 	u32 busy; /* operations that will call back */
 	u32 nr_loans;

@@ -5,7 +5,7 @@
 
 #include "path/lane.h"
 
-/* While it is attaching: blocks, on the service thread, with no lock held. */
+/* While it is attaching: blocks, on the lane's service, with no lock held. */
 void np_lane_stats_describe(struct np_lane *lane, const struct np_link *link);
 
 /* It is ready, so put it on show until it is freed. */

@@ -8,6 +8,8 @@
 #include "path/rdma/rdma.h"
 #include "path/tcp/tcp.h"
 
+#define ATTACH_RETRY_MS 20
+
 static const struct np_path paths[] = {
 	[NETPATH_PATH_AUTO] = {
 		.name = "auto",
@@ -87,7 +89,7 @@ int np_path_prepare(struct np_transport *transport, const struct np_link *link,
 	ret = transport->path->prepare(transport, link, &why);
 	if (!ret || !np_path_is_strict(transport, false))
 		return 0;
-	if (link->up || !has_interface_up(transport))
+	if ((link->up && ret != -ENETDOWN) || !has_interface_up(transport))
 		return np_fail(err, ret, "%s", why.message);
 	np_log(&transport->log, NETPATH_LOG_WARNING,
 	       "%s is down, and will be set up for its first lane", link->name);
@@ -100,25 +102,34 @@ int np_path_prepare(struct np_transport *transport, const struct np_link *link,
  */
 static void pin_accepted(const struct np_lane *lane)
 {
-	const struct np_interface *interface;
+	int arrival = np_socket_arrival(lane->fd);
 	union np_address local;
 
-	interface = np_transport_interface(lane->transport, np_socket_arrival(lane->fd));
-	if (interface && !np_address_local(lane->fd, &local) &&
-	    np_interface_reaches(interface, &local))
-		np_socket_pin(lane->fd, interface->link.ifindex);
+	if (!np_address_local(lane->fd, &local) &&
+	    np_transport_has_subnet(lane->transport, arrival, &local))
+		np_socket_pin(lane->fd, arrival);
 }
 
-static int find_link(struct np_lane *lane, struct np_link *link, struct netpath_error *err)
+static int find_nic(struct np_lane *lane, const struct np_path_ops *ops, struct netpath_error *err)
 {
-	int ifindex;
+	struct np_link nic;
+	int ifindex, ret;
 
 	pin_accepted(lane);
 	ifindex = np_link_of_socket(lane->fd);
 	if (ifindex < 0)
 		return np_fail(err, ifindex, "cannot find the interface that leads to the peer: %s",
 			       np_strerror(ifindex));
-	return np_link_by_index(link, ifindex, err);
+	ret = np_link_by_index(&lane->link, ifindex, err);
+	lane->nic = lane->link;
+	if (ret || !ops->find_nic)
+		return ret;
+	ret = ops->find_nic(lane, &nic, err);
+	if (ret)
+		return ret;
+	lane->nic = nic;
+	lane->service = np_transport_nic_service(lane->transport, nic.ifindex, lane->sends);
+	return 0;
 }
 
 static const struct np_path_ops *ops_for(const struct np_path *path, const struct np_lane *lane)
@@ -126,26 +137,49 @@ static const struct np_path_ops *ops_for(const struct np_path *path, const struc
 	return lane->sends ? path->sender : path->receiver;
 }
 
-const struct np_path_ops *np_path_attach(struct np_lane *lane)
+static void attach_retry_due(struct np_timer *timer)
+{
+	struct np_lane *lane = container_of(timer, struct np_lane, attach_retry);
+
+	np_call_post(lane->service, &lane->service_call, NULL);
+}
+
+static void attach_later(struct np_lane *lane)
+{
+	np_timer_init(&lane->attach_retry, attach_retry_due);
+	pthread_mutex_lock(&lane->service->lock);
+	np_timer_start(&lane->attach_retry, lane->service, ATTACH_RETRY_MS);
+	pthread_mutex_unlock(&lane->service->lock);
+}
+
+bool np_path_attach(struct np_lane *lane)
 {
 	const struct np_path_ops *ops = ops_for(lane->transport->path, lane);
-	struct np_link link;
-	int ret;
+	const struct np_loop *here = lane->service;
+	int ret = lane->link.ifindex ? 0 : find_nic(lane, ops, &lane->why);
 
-	ret = find_link(lane, &link, &lane->why);
-	if (!ret) {
-		lane->node = np_link_numa_node(&link);
-		np_lane_stats_describe(lane, &link);
-		ret = ops->attach(lane, &link, &lane->why);
+	if (lane->service != here) {
+		np_call_post(lane->service, &lane->service_call, NULL);
+		return false;
+	}
+	if (lane->nic.ifindex && !lane->waiting_since) {
+		lane->node = np_link_numa_node(&lane->nic);
+		np_lane_stats_describe(lane, &lane->nic);
 	}
 	if (!ret)
-		return ops;
-	/* A link that has just gone down says nothing about the path: the lane is lost. */
-	if (ret == -ENETDOWN || ret == -ENETUNREACH) {
-		lane->why.code = -ENOTCONN;
-		return NULL;
+		ret = ops->attach(lane, &lane->nic, &lane->why);
+	if (ret == NP_ATTACH_LATER) {
+		lane->waiting_since = lane->waiting_since ?: np_now();
+		attach_later(lane);
+		return false;
 	}
-	if (np_path_is_strict(lane->transport, lane->sends))
-		return NULL;
-	return ops_for(&paths[NETPATH_PATH_TCP], lane);
+
+	if (!ret)
+		lane->path = ops;
+	/* A link that has just gone down says nothing about the path: the lane is lost. */
+	else if (ret == -ENETDOWN || ret == -ENETUNREACH)
+		lane->why.code = -ENOTCONN;
+	else if (!np_path_is_strict(lane->transport, lane->sends))
+		lane->path = ops_for(&paths[NETPATH_PATH_TCP], lane);
+	return true;
 }

@@ -39,9 +39,9 @@ int np_path_prepare(struct np_transport *transport, const struct np_link *link,
 		    struct netpath_error *err);
 
 /*
- * Attach @lane to the wanted path, or else to tcp. Returns NULL if a strict path fails,
- * or the link does.
+ * From its service call: give @lane the wanted path, or else tcp. It gets none if a strict path
+ * fails, or the link does. Returns false if that call will run again, perhaps on another thread.
  */
-const struct np_path_ops *np_path_attach(struct np_lane *lane);
+bool np_path_attach(struct np_lane *lane);
 
 #endif

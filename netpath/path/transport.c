@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "base/parse.h"
+#include "nic/port.h"
 #include "nic/routing.h"
 #include "nic/sysfs.h"
 #include "path/path.h"
@@ -9,6 +10,13 @@
 /* The workers divide these between them, but each gets enough to keep two lanes busy. */
 #define CONTEXT_BOUNCES 16
 #define WORKER_BOUNCES	4
+
+struct nic_service {
+	struct list_head node;
+	int ifindex;
+	bool sends;
+	struct np_loop loop;
+};
 
 static int has_no_address(const struct np_link *link, struct netpath_error *err)
 {
@@ -30,7 +38,7 @@ static int add_interface(struct np_transport *transport, const char *name,
 	for (u32 i = 0; i < transport->nr_interfaces; i++)
 		if (transport->interfaces[i].link.ifindex == interface->link.ifindex)
 			return np_fail(err, -EINVAL, "interface %s is named twice", name);
-	interface->nr_subnets = np_link_subnets(interface->link.ifindex, interface->subnets);
+	interface->nr_subnets = np_link_subnets_above(interface->link.ifindex, interface->subnets);
 	/* A link that is down has lost its IPv6 addresses, and may have had no lease yet. */
 	if (interface->nr_subnets < 0 || (!interface->nr_subnets && interface->link.running))
 		return has_no_address(&interface->link, err);
@@ -61,12 +69,13 @@ int np_transport_add_interfaces(struct np_transport *transport, const char *list
 	return has_no_address(&transport->interfaces->link, err);
 }
 
-bool np_interface_reaches(const struct np_interface *interface, const union np_address *address)
+const struct np_subnet *np_interface_subnet(const struct np_interface *interface,
+					    const union np_address *address)
 {
 	for (int i = 0; i < interface->nr_subnets; i++)
 		if (np_subnet_contains(&interface->subnets[i], address))
-			return true;
-	return false;
+			return &interface->subnets[i];
+	return NULL;
 }
 
 /* One setting usually spoils all NICs of a subnet, so the first stands for the rest. */
@@ -115,6 +124,7 @@ static int start_workers(struct np_transport *transport, const struct netpath_ct
 	for (u32 i = 0; i < opts->workers && !ret; i++) {
 		struct np_worker *worker = &transport->workers[i];
 
+		pthread_mutex_init(&worker->gather_area.making, NULL);
 		np_barrier_init(&worker->barrier);
 		np_bounce_pool_init(&worker->bounce_pool, &transport->device, &transport->device,
 				    BOUNCE_BYTES, nr_bounces);
@@ -141,7 +151,8 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 	transport->send_only = opts->flags & NETPATH_CTX_SEND_ONLY;
 	pthread_mutex_init(&transport->lock, NULL);
 	pthread_cond_init(&transport->lanes_gone, NULL);
-	np_tx_nics_init(&transport->tx_nics, &transport->service);
+	list_init(&transport->nic_services);
+	np_tx_nics_init(&transport->tx_nics);
 
 	ret = np_device_open(&transport->device, opts->memory, err);
 	if (ret)
@@ -173,6 +184,25 @@ err_stop_workers:
 	return ret;
 }
 
+/* A new thread inherits the service thread's network namespace, which is the context's. */
+struct np_loop *np_transport_nic_service(struct np_transport *transport, int ifindex, bool sends)
+{
+	struct nic_service *service;
+
+	list_for_each_entry(service, &transport->nic_services, node)
+		if (service->ifindex == ifindex && service->sends == sends)
+			return &service->loop;
+	service = calloc(1, sizeof(*service));
+	if (!service || np_loop_start(&service->loop, "netpath-nic", false, NULL)) {
+		free(service);
+		return &transport->service;
+	}
+	service->ifindex = ifindex;
+	service->sends = sends;
+	list_add_tail(&service->node, &transport->nic_services);
+	return &service->loop;
+}
+
 static void free_pools(void *pools)
 {
 	np_pools_free(pools);
@@ -180,28 +210,45 @@ static void free_pools(void *pools)
 
 void np_transport_stop(struct np_transport *transport)
 {
+	struct nic_service *service;
+
 	if (transport->path->stop)
 		transport->path->stop(transport);
 	/* Netlink finds a NIC in the thread's network namespace, and the caller may be in another. */
 	np_loop_run(&transport->service, free_pools, &transport->pools);
 	np_loop_stop(&transport->service);
+	list_for_each_entry(service, &transport->nic_services, node)
+		np_loop_stop(&service->loop);
 	stop_workers(transport);
+	while ((service = list_pop(&transport->nic_services, struct nic_service, node))) {
+		np_loop_free(&service->loop);
+		free(service);
+	}
 	np_loop_free(&transport->service);
 	np_tx_nics_free(&transport->tx_nics);
 }
 
-const struct np_interface *np_transport_interface(const struct np_transport *transport, int ifindex)
+bool np_transport_has_subnet(const struct np_transport *transport, int ifindex,
+			     const union np_address *address)
 {
-	for (u32 i = 0; i < transport->nr_interfaces; i++)
-		if (transport->interfaces[i].link.ifindex == ifindex)
-			return &transport->interfaces[i];
-	return NULL;
+	for (u32 i = 0; i < transport->nr_interfaces; i++) {
+		const struct np_subnet *subnet =
+			np_interface_subnet(&transport->interfaces[i], address);
+
+		if (subnet && subnet->ifindex == ifindex)
+			return true;
+	}
+	return false;
 }
 
 int np_transport_check_link(const struct np_transport *transport, const struct np_link *link,
 			    struct netpath_error *err)
 {
-	if (!transport->nr_interfaces || np_transport_interface(transport, link->ifindex))
+	bool named = !transport->nr_interfaces;
+
+	for (u32 i = 0; i < transport->nr_interfaces && !named; i++)
+		named = np_link_lies_on(link, transport->interfaces[i].link.ifindex);
+	if (named)
 		return 0;
 	return np_fail(
 		err, -ENODEV,

@@ -12,7 +12,7 @@ struct np_interface {
 	struct np_link link;
 	int node;
 	int nr_subnets; /* 0 only if it was down at the start */
-	struct np_subnet subnets[NP_MAX_ADDRESSES];
+	struct np_subnet subnets[NP_MAX_ADDRESSES]; /* also of the VLANs and bonds on it */
 };
 
 struct np_transport {
@@ -27,7 +27,8 @@ struct np_transport {
 
 	struct np_worker *workers;
 	u32 nr_workers;
-	struct np_loop service; /* for calls that block */
+	struct np_loop service; /* for calls that block only briefly */
+	struct list_head nic_services; /* the service thread's */
 	struct np_tx_nics tx_nics;
 	struct np_pools pools;
 
@@ -51,16 +52,23 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 		       struct netpath_error *err);
 void np_transport_stop(struct np_transport *transport);
 
-/* NULL unless it was named. */
-const struct np_interface *np_transport_interface(const struct np_transport *transport,
-						  int ifindex);
+/* Its subnet that holds @address, or NULL. */
+const struct np_subnet *np_interface_subnet(const struct np_interface *interface,
+					    const union np_address *address);
 
-/* Whether @address is on one of its subnets. */
-bool np_interface_reaches(const struct np_interface *interface, const union np_address *address);
+/* Whether @ifindex is named, or lies on a named interface, and is on the subnet of @address. */
+bool np_transport_has_subnet(const struct np_transport *transport, int ifindex,
+			     const union np_address *address);
 
 /* Whether payload may use @link, or why not. */
 int np_transport_check_link(const struct np_transport *transport, const struct np_link *link,
 			    struct netpath_error *err);
+
+/*
+ * On the service thread: the thread that does all that is slow for one direction of a NIC. A
+ * lane that waits there needs the same set-up itself. Without one, it is the service thread.
+ */
+struct np_loop *np_transport_nic_service(struct np_transport *transport, int ifindex, bool sends);
 
 /* Hold every worker still. No worker may call this. */
 void np_workers_lock(struct np_transport *transport);

@@ -298,6 +298,75 @@ static void dry_pool(void)
 	stop();
 }
 
+/* The server's receiving lane from the first client, once that is at the thread of its NIC. */
+static struct np_lane *await_attaching_lane(void)
+{
+	u64 deadline = np_now() + WAIT_MS * NSEC_PER_MSEC;
+	struct np_lane *lane;
+
+	write_area(client, &here, &there, NULL);
+	for (;;) {
+		rig_freeze(server->ctx);
+		lane = server->peer->slots[NP_RX][0].lane;
+		rig_thaw(server->ctx);
+		if (lane && __atomic_load_n(&lane->stats->ifindex, __ATOMIC_RELAXED))
+			return lane;
+		CHECK(np_retry_until(deadline));
+	}
+}
+
+static void check_write_arrives(void)
+{
+	CHECK_OK(next_status(client, COMPLETION));
+	CHECK(area_holds(&there, 0, there.length, 1, 0));
+	CHECK_EQ(stats_of(server).bounced_bytes, 0);
+	stop();
+}
+
+static void stuck_nic_delays_no_other_peer(void)
+{
+	struct rig other;
+	struct area copy;
+
+	start(256 * KiB, true, 1);
+	pthread_mutex_lock(&pool->nic->lock);
+	await_attaching_lane();
+
+	other = rig;
+	other.client.ctx = NULL;
+	rig_connect(&other);
+	copy = area_new(&other.client, there.length, 2);
+	read_area(&other.client, &copy, &there, NULL);
+	CHECK_OK(next_status(&other.client, COMPLETION));
+	CHECK(area_holds(&copy, 0, copy.length, 0, 0));
+	area_free(&copy);
+	netpath_ctx_destroy(other.client.ctx);
+	next_status(server, PEER_LOST);
+
+	pthread_mutex_unlock(&pool->nic->lock);
+	check_write_arrives();
+}
+
+static void make_room(void *waiting)
+{
+	const struct np_lane *lane = waiting;
+
+	CHECK(lane->waiting_since && !lane->path && !lane->why.code);
+	pool->budget.usage = (struct np_usage){};
+}
+
+/* The room is made by the very thread that attaches the lane. */
+static void waiting_lane_holds_no_thread(void)
+{
+	struct np_lane *lane;
+
+	start(256 * KiB, true, 1);
+	pool->budget.usage = (struct np_usage){ .excess = pool->budget.pages };
+	lane = await_attaching_lane();
+	np_loop_run(lane->service, make_room, lane);
+	check_write_arrives();
+}
+
 static void pool_has_no_mapping(void)
 {
 	struct netpath_extent extent;
@@ -330,6 +399,9 @@ static const struct test_case cases[] = {
 	{ "on auto a lane leaves a dry pool, and returns", dry_pool, true },
 	{ "on devmem it waits for a dry pool", strict_lane_waits, true },
 	{ "and names a dry pool when it gives up", strict_lane_gives_up, true },
+	{ "a NIC whose set-up is stuck delays no other peer", stuck_nic_delays_no_other_peer,
+	  true },
+	{ "nor does a lane that waits for room", waiting_lane_holds_no_thread, true },
 	{ "a pool in the BAR cannot be mapped", pool_has_no_mapping, true },
 };
 

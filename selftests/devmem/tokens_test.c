@@ -49,10 +49,10 @@ static void start(void)
 	rig_enter(SERVER);
 	await(listener, POLLIN);
 	receiver = np_socket_accept(listener);
-	CHECK_OK(np_pool_add_flow(&pools, pool, &lane, receiver, &rig_error));
+	CHECK_OK(np_pool_add_flow(pool, &lane, receiver, &rig_error));
 	if (lane.bpf.grant)
 		lane.bpf.grant->granted = STREAM_BYTES;
-	CHECK_OK(np_pool_steer(&pools, pool, &lane, &rig_error));
+	CHECK_OK(np_pool_steer(pool, &lane, &rig_error));
 
 	pattern_fill(stream, 1, 0, sizeof(stream));
 	for (size_t sent = 0; sent < sizeof(stream);) {
@@ -70,7 +70,7 @@ static void stop(void)
 	close(sender);
 	close(receiver);
 	np_pool_unsteer(&pools, pool, &lane);
-	np_pool_remove_flow(&pools, pool, &lane);
+	np_pool_remove_flow(pool, &lane);
 	np_pools_free(&pools);
 	np_device_close(&device);
 }

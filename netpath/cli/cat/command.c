@@ -8,6 +8,7 @@
 #include "cli/json.h"
 #include "cli/options.h"
 #include "nic/nic.h"
+#include "nic/port.h"
 
 static const char help[] =
 	"usage: netpath cat -f IFACE -l -s IP -p PORT [OPTION...]   receive to standard output\n"
@@ -74,8 +75,9 @@ static int find_nic(struct cat *cat, struct netpath_error *err)
 		return ret;
 	np_address_set_scope(&cat->options.server, cat->link.ifindex);
 	np_address_set_scope(&cat->options.client, cat->link.ifindex);
-	return cat->options.role == CAT_SEND ? np_nic_check_tx(&cat->link, err) :
-					       np_nic_check_rx(&cat->link, err);
+	if (cat->options.role == CAT_SEND)
+		return np_nic_check_tx(&cat->link, err);
+	return np_link_port(&cat->link, &cat->link, err) ?: np_nic_check_rx(&cat->link, err);
 }
 
 static int play_role(struct cat *cat, struct netpath_error *err)

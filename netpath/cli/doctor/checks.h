@@ -20,6 +20,8 @@ struct provider {
 
 /* What several checks need to know about an interface. */
 struct subject {
+	const struct np_link *link; /* the interface itself; all else is about its port */
+	struct netpath_error no_port; /* if its code is set, @nic is the interface too */
 	const char *name;
 	struct np_ethtool nic;
 	struct ethtool_drvinfo driver;
@@ -62,7 +64,7 @@ size_t gpus_find(struct np_gpu_info gpus[MAX_GPUS]);
 check_fn check_orphans, fix_orphans;
 
 /* nic.c */
-check_fn check_driver, check_setup, check_link, check_subnet;
+check_fn check_driver, check_ports, check_setup, check_link, check_subnet;
 check_fn check_header_split, check_threshold, check_xdp;
 /* For a setting that the first receiver would make. */
 void advise_setup(struct finding *finding, const struct subject *subject);

@@ -35,6 +35,7 @@ static const struct check host_checks[] = {
 /* Those that affect neither direction run whatever the driver can do. */
 static const struct check interface_checks[] = {
 	{ "driver", NEITHER, check_driver },
+	{ "ports", NEITHER, check_ports },
 	{ "leftovers", NEITHER, check_leftovers, fix_leftovers },
 	{ "subnet", NEITHER, check_subnet },
 	{ "setup", RECEIVE, check_setup },

@@ -2,6 +2,7 @@
 /* The driver, the link, and what the kernel demands before it binds a receive queue. */
 #include "cli/doctor/checks.h"
 #include "nic/agent.h"
+#include "nic/port.h"
 #include "nic/routing.h"
 
 static const char *driver_name(const struct subject *subject)
@@ -13,7 +14,7 @@ static struct finding *judge_sending(struct report *report, const struct subject
 {
 	struct netpath_error err;
 
-	if (np_probe_tx(&subject->nic.link, &err))
+	if (np_probe_tx(subject->link, &err))
 		return report_error(report, STATUS_BLOCKED, &err);
 	return report_add(report, STATUS_OK, "%s takes dma-bufs for sending", driver_name(subject));
 }
@@ -27,6 +28,8 @@ static struct finding *judge_receiving(struct report *report, const struct subje
 	bool leased;
 	int answer;
 
+	if (subject->no_port.code)
+		return report_error(report, STATUS_BLOCKED, &subject->no_port);
 	answer = agent_probe(&subject->nic.link, &leased, &refusal);
 	if (leased)
 		return report_add(report, STATUS_OK,
@@ -58,6 +61,25 @@ void check_driver(struct report *report, const struct subject *subject)
 {
 	judge_sending(report, subject)->affects = SEND;
 	judge_receiving(report, subject)->affects = RECEIVE;
+}
+
+/* The checks that follow are about the first port, and each backup has a report of its own. */
+void check_ports(struct report *report, const struct subject *subject)
+{
+	const char *name = subject->link->name;
+	struct np_link ports[NP_MAX_PORTS];
+	int count;
+
+	if (subject->link->kind == NP_LINK_PORT)
+		return;
+	count = np_link_ports(subject->link, ports, NULL);
+	report->affects = RECEIVE;
+	if (count > 0)
+		report_add(report, STATUS_OK, "%s receives on %s", name, ports->name);
+	for (int i = 1; i < count; i++)
+		finding_fix(report_add(report, STATUS_NOTE, "after a failover %s receives on %s",
+				       name, ports[i].name),
+			    "check it with 'netpath doctor %s'", ports[i].name);
 }
 
 void check_setup(struct report *report, const struct subject *subject)
@@ -92,17 +114,17 @@ void advise_setup(struct finding *finding, const struct subject *subject)
 void check_link(struct report *report, const struct subject *subject)
 {
 	struct ethtool_value carrier = { .cmd = ETHTOOL_GLINK };
-	const struct np_link *link = &subject->nic.link;
+	const struct np_link *link = subject->link;
 	struct np_subnet subnets[NP_MAX_ADDRESSES];
-	const char *name = subject->name;
+	const char *name = link->name;
 
 	if (!link->up)
 		finding_fix(report_add(report, STATUS_BLOCKED, "%s is down", name),
 			    "run 'ip link set %s up'", name);
 	else if (!np_ethtool_ioctl(&subject->nic, &carrier) && !carrier.data)
-		finding_fix(report_add(report, STATUS_BLOCKED, "%s has no carrier", name),
+		finding_fix(report_add(report, STATUS_BLOCKED, "%s has no carrier", subject->name),
 			    "check the cable and the port at its other end");
-	else if (np_link_subnets(link->ifindex, subnets) <= 0)
+	else if (np_link_subnets_above(link->ifindex, subnets) <= 0)
 		finding_fix(report_add(report, STATUS_BLOCKED, "%s has no address", name),
 			    "run 'ip address add ADDRESS/PREFIX dev %s'", name);
 	else if (np_address_is_link_local(&subnets[0].address))
@@ -116,7 +138,7 @@ void check_link(struct report *report, const struct subject *subject)
 /* This matters to the tcp path too, so it runs whatever the driver can do. */
 void check_subnet(struct report *report, const struct subject *subject)
 {
-	const struct np_link *link = &report->section->link;
+	const struct np_link *link = subject->link;
 	struct netpath_error err;
 	int ret = np_link_check_sharing(link, &err);
 

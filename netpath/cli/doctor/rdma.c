@@ -34,7 +34,7 @@ void check_rdma(struct report *report, const struct subject *subject)
 	/* check_memory() reports a missing module. */
 	if (!host_has_rdma() || np_device_open(&device, np_memory_dmaplane.name, NULL))
 		return;
-	if (probe(device.dmaplane, &subject->nic.link, &err))
+	if (probe(device.dmaplane, subject->link, &err))
 		report_error(report, STATUS_NOTE, &err);
 	else
 		report_add(report, STATUS_OK, "the rdma path can use this interface");

@@ -27,7 +27,7 @@ void check_read_back(struct report *report, const struct subject *subject)
 		.options.ctx = { .size = sizeof(struct netpath_ctx_opts),
 				 .path = NETPATH_PATH_DEVMEM,
 				 .memory = report->read_back_memory,
-				 .interfaces = subject->name },
+				 .interfaces = subject->link->name },
 		.address = report->read_back_peer,
 		.plan = { .region = BYTES, .bytes = BYTES, .read = true, .verify = true },
 	};

@@ -10,6 +10,7 @@
 
 #include "agent/namespace.h"
 #include "cli/doctor/checks.h"
+#include "nic/port.h"
 #include "nic/sysfs.h"
 
 #define PCI_DEVICES "/sys/bus/pci/devices"
@@ -89,21 +90,26 @@ static void find_gpus(struct subject *subject)
 
 int subject_open(struct subject *subject, const struct np_link *link, struct netpath_error *err)
 {
+	struct np_link ports[NP_MAX_PORTS];
 	bool leased;
 	int ret;
 
 	memset(subject, 0, sizeof(*subject));
+	subject->link = link;
+	if (np_link_ports(link, ports, &subject->no_port) > 0)
+		link = ports;
 	ret = np_ethtool_open(&subject->nic, link, err);
 	if (ret)
 		return ret;
 	subject->name = subject->nic.link.name;
 	np_ethtool_driver(&subject->nic, &subject->driver);
 	subject->traits = np_driver_find(&subject->nic);
-	if (np_probe_tx(link, NULL) != -EOPNOTSUPP)
+	if (np_probe_tx(subject->link, NULL) != -EOPNOTSUPP)
 		subject->possible |= SEND;
 	/* The settings behind a leased queue are the NIC's, on the host. */
 	subject->served = !agent_probe(link, &leased, NULL);
-	if (!leased && np_check_driver_rx(&subject->nic, NULL) != -EOPNOTSUPP)
+	if (!leased && !subject->no_port.code &&
+	    np_check_driver_rx(&subject->nic, NULL) != -EOPNOTSUPP)
 		subject->possible |= RECEIVE;
 	usage_read(&subject->usage, namespace_cookie(), link->ifindex);
 	find_in_sysfs(subject);

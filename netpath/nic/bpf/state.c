@@ -5,6 +5,7 @@ int np_bpf_state_init(struct np_bpf_state *bpf_state, const struct np_log *log,
 		      struct netpath_error *err)
 {
 	*bpf_state = (struct np_bpf_state){ .log = log };
+	pthread_mutex_init(&bpf_state->lock, NULL);
 	return np_bpf_level(&bpf_state->level, err);
 }
 
@@ -17,11 +18,13 @@ static void start_tracer(struct np_bpf_state *bpf_state, bool every_socket)
 {
 	struct netpath_error err;
 
-	if (bpf_state->level < NP_BPF_ALL || bpf_state->tracer ||
-	    !np_tracer_open(&bpf_state->tracer, every_socket, &err))
-		return;
-	np_log(bpf_state->log, NETPATH_LOG_INFO, "tokens are not traced: %s", err.message);
-	bpf_state->level = NP_BPF_GUARD;
+	pthread_mutex_lock(&bpf_state->lock);
+	if (bpf_state->level >= NP_BPF_ALL && !bpf_state->tracer &&
+	    np_tracer_open(&bpf_state->tracer, every_socket, &err)) {
+		np_log(bpf_state->log, NETPATH_LOG_INFO, "tokens are not traced: %s", err.message);
+		bpf_state->level = NP_BPF_GUARD;
+	}
+	pthread_mutex_unlock(&bpf_state->lock);
 }
 
 void np_bpf_state_trace_all(struct np_bpf_state *bpf_state)

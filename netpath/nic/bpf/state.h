@@ -7,6 +7,8 @@
 #ifndef NP_BPF_STATE_H
 #define NP_BPF_STATE_H
 
+#include <pthread.h>
+
 #include "nic/bpf/guard.h"
 #include "nic/bpf/loader.h"
 #include "nic/bpf/tracer.h"
@@ -15,6 +17,7 @@
 /* One for each context. */
 struct np_bpf_state {
 	const struct np_log *log;
+	pthread_mutex_t lock; /* for the first NIC, which settles the rest */
 	enum np_bpf_level level;
 	struct np_tracer *tracer; /* opened with the first NIC */
 };
@@ -36,7 +39,7 @@ int np_bpf_state_init(struct np_bpf_state *bpf_state, const struct np_log *log,
 		      struct netpath_error *err);
 void np_bpf_state_free(struct np_bpf_state *bpf_state);
 
-/* Trace every socket of the host from now on. After this, threads may share @bpf_state. */
+/* Trace every socket of the host from now on. */
 void np_bpf_state_trace_all(struct np_bpf_state *bpf_state);
 
 void np_bpf_nic_start(struct np_bpf_nic *bpf_nic, struct np_bpf_state *bpf_state,

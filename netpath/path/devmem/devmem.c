@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
+#include "nic/port.h"
 #include "path/devmem/devmem.h"
+#include "path/path.h"
 
 static int check_memory(const struct np_transport *transport, bool sends, struct netpath_error *err)
 {
@@ -13,19 +15,45 @@ int np_devmem_start(struct np_transport *transport, struct netpath_error *err)
 	return check_memory(transport, true, err);
 }
 
-int np_devmem_check(const struct np_transport *transport, const struct np_link *link, bool sends,
-		    struct netpath_error *err)
+static int check_use(const struct np_transport *transport, const struct np_link *link, bool sends,
+		     struct netpath_error *err)
 {
 	if (!sends && transport->send_only)
 		return np_fail(err, -EOPNOTSUPP, "this end was set up only for sending");
 	return np_transport_check_link(transport, link, err) ?: check_memory(transport, sends, err);
 }
 
+int np_devmem_find_nic(struct np_lane *lane, struct np_link *nic, struct netpath_error *err)
+{
+	int ret = check_use(lane->transport, &lane->link, lane->sends, err);
+
+	*nic = lane->link;
+	return ret || lane->sends ? ret : np_link_port(&lane->link, nic, err);
+}
+
+/*
+ * A bond's backups are set up too. That can take a port's link down, which must not happen
+ * just when the bond has turned to it. Supplied pools are kept for the ports that need them.
+ */
 int np_devmem_prepare(struct np_transport *transport, const struct np_link *link,
 		      struct netpath_error *err)
 {
-	return np_devmem_check(transport, link, false, err) ?:
-		       np_pools_prepare(&transport->pools, link, err);
+	struct np_link ports[NP_MAX_PORTS];
+	struct netpath_error why;
+	int count, ret;
+
+	count = check_use(transport, link, false, err) ?: np_link_ports(link, ports, err);
+	if (count < 0)
+		return count;
+	ret = np_pools_prepare(&transport->pools, ports, err);
+	for (int i = 1; i < count && !ret && !transport->pools.nr_supplied; i++)
+		if (np_pools_prepare(&transport->pools, &ports[i], &why))
+			np_log(&transport->log,
+			       np_path_is_strict(transport, false) ? NETPATH_LOG_WARNING :
+								     NETPATH_LOG_INFO,
+			       "a backup port of %s is not ready for devmem: %s", link->name,
+			       why.message);
+	return ret;
 }
 
 int np_devmem_dma_is_lost(const struct np_link *link, bool sends, struct netpath_error *err)

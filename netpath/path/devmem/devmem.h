@@ -11,9 +11,8 @@ int np_devmem_start(struct np_transport *transport, struct netpath_error *err);
 int np_devmem_prepare(struct np_transport *transport, const struct np_link *link,
 		      struct netpath_error *err);
 
-/* Whether the context can use devmem for this direction on @link, or why not. */
-int np_devmem_check(const struct np_transport *transport, const struct np_link *link, bool sends,
-		    struct netpath_error *err);
+/* Fails if the context cannot use devmem for @lane, as far as that shows without the NIC. */
+int np_devmem_find_nic(struct np_lane *lane, struct np_link *nic, struct netpath_error *err);
 
 /* Why payload cannot pass between @link and memory. */
 int np_devmem_dma_is_lost(const struct np_link *link, bool sends, struct netpath_error *err);

@@ -39,14 +39,17 @@ void np_gather_area_free(struct np_gather_area *area)
 int np_gather_init(struct np_gather *gather, struct np_lane *lane, const struct np_link *link,
 		   struct netpath_error *err)
 {
+	struct np_gather_area *area = &lane->worker->gather_area;
 	struct np_buffer *buffer;
 	struct np_tx_binding *tx;
 	int ret;
 
-	ret = make_area(&lane->worker->gather_area, lane->transport, err);
+	pthread_mutex_lock(&area->making);
+	ret = make_area(area, lane->transport, err);
+	pthread_mutex_unlock(&area->making);
 	if (ret)
 		return ret;
-	buffer = lane->worker->gather_area.region->buffers;
+	buffer = area->region->buffers;
 	tx = np_tx_binding_get(buffer, link);
 	if (!tx)
 		return np_fail_nomem(err);

@@ -24,8 +24,9 @@
 struct np_lane;
 struct np_piece;
 
-/* A worker's. The service thread makes it, for the first lane that needs it. */
+/* A worker's. The first lane that needs it makes it, while attaching. */
 struct np_gather_area {
+	pthread_mutex_t making;
 	struct netpath_region *region;
 	u32 free; /* a bit for each slot */
 };

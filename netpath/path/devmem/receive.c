@@ -8,12 +8,14 @@
  *   RESTING    without a rule, until a second has passed and the lane is moving
  *   RULE_LOST  someone else deleted it; a strict lane fails
  *   UNFIT      without a rule for good, since the pool failed its proof; a strict lane fails
+ *   MOVED      its bond has turned to another port, so the lane ends, to be opened there
  *
  * Until a probe has read back from its pool, a new lane asks for probes and gets no payload.
  */
 #include <netinet/tcp.h>
 
 #include "base/socket.h"
+#include "nic/port.h"
 #include "path/devmem/devmem.h"
 #include "path/devmem/pool_choice.h"
 #include "path/path.h"
@@ -42,6 +44,7 @@ enum steering {
 	RESTING,
 	RULE_LOST,
 	UNFIT,
+	MOVED,
 };
 
 struct receiver {
@@ -56,11 +59,11 @@ struct receiver {
 	bool stalled; /* there has been no progress since the last check of the pool */
 	struct netpath_error dryness;
 
-	/* While @servicing, these belong to the service thread. */
+	/* While @servicing, these belong to the lane's service. */
 	bool servicing;
 	struct np_call call;
 	enum steering outcome;
-	struct netpath_error loss; /* why the outcome is RULE_LOST or UNFIT */
+	struct netpath_error loss; /* why the outcome is RULE_LOST, UNFIT or MOVED */
 	u64 alloc_failures; /* at the last check of this stall, or NOT_COUNTED */
 };
 
@@ -83,23 +86,27 @@ static int try_pools(struct receiver *receiver, struct np_rx_nic *nic, u32 mss)
 static int join_pool(struct receiver *receiver, struct np_rx_nic *nic, struct netpath_error *err)
 {
 	int mss = np_socket_get(receiver->lane->fd, IPPROTO_TCP, TCP_MAXSEG);
-	u64 deadline = np_now() + JOIN_WAIT;
-	int ret;
+	const struct np_lane *lane = receiver->lane;
+	int ret = try_pools(receiver, nic, mss > 64 ? mss : 64);
+	u64 now = np_now();
 
-	/* Lanes can come faster than those before them use up their credit. */
-	while ((ret = try_pools(receiver, nic, mss > 64 ? mss : 64)) == -EAGAIN &&
-	       np_now() >= receiver->pool->no_waiting_until)
-		if (!np_retry_until(deadline))
-			receiver->pool->no_waiting_until = deadline + 10 * JOIN_WAIT;
 	if (!ret)
 		return 0;
+	if (lane->stop_status)
+		return np_fail(err, -ENOTCONN, "a data connection was closed");
+	/* Lanes can come faster than those before them use up their credit. */
+	if (ret == -EAGAIN && (lane->waiting_since ?: now) >= receiver->pool->no_waiting_until) {
+		if (now < (lane->waiting_since ?: now) + JOIN_WAIT)
+			return NP_ATTACH_LATER;
+		receiver->pool->no_waiting_until = now + 10 * JOIN_WAIT;
+	}
 	return np_fail(
 		err, -ENOBUFS,
 		"the receive pool of %s has no room for another lane; use a larger pool or smaller pages",
 		nic->link.name);
 }
 
-/* Only this thread adds lanes, so a NIC that has none stays so while it is revived. */
+/* Only this thread adds lanes to it, so a NIC that has none stays so while it is revived. */
 static int get_nic(struct np_transport *transport, const struct np_link *link,
 		   struct np_rx_nic **nic, struct netpath_error *err)
 {
@@ -156,9 +163,6 @@ static int devmem_rx_attach(struct np_lane *lane, const struct np_link *link,
 	struct np_rx_nic *nic;
 	int ret;
 
-	ret = np_devmem_check(transport, link, false, err);
-	if (ret)
-		return ret;
 	receiver = calloc(1, sizeof(*receiver));
 	if (!receiver)
 		return np_fail_nomem(err);
@@ -168,10 +172,10 @@ static int devmem_rx_attach(struct np_lane *lane, const struct np_link *link,
 	ret = get_nic(transport, link, &nic, err) ?: join_pool(receiver, nic, err);
 	if (ret)
 		goto err_free;
-	ret = np_pool_add_flow(&transport->pools, receiver->pool, &receiver->flow, lane->fd, err);
+	ret = np_pool_add_flow(receiver->pool, &receiver->flow, lane->fd, err);
 	if (ret)
 		goto err_leave_pool;
-	ret = np_pool_steer(&transport->pools, receiver->pool, &receiver->flow, err);
+	ret = np_pool_steer(receiver->pool, &receiver->flow, err);
 	if (ret)
 		goto err_forget;
 
@@ -185,7 +189,7 @@ static int devmem_rx_attach(struct np_lane *lane, const struct np_link *link,
 	return 0;
 
 err_forget:
-	np_pool_remove_flow(&transport->pools, receiver->pool, &receiver->flow);
+	np_pool_remove_flow(receiver->pool, &receiver->flow);
 err_leave_pool:
 	pthread_mutex_lock(&transport->lock);
 	np_share_leave(&lane->stream.share);
@@ -202,16 +206,30 @@ static void devmem_rx_detach(struct np_lane *lane)
 
 	if (receiver->steering != RESTING && receiver->steering != UNFIT)
 		np_pool_unsteer(&lane->transport->pools, receiver->pool, &receiver->flow);
-	np_pool_remove_flow(&lane->transport->pools, receiver->pool, &receiver->flow);
+	np_pool_remove_flow(receiver->pool, &receiver->flow);
 	free(receiver);
+}
+
+static bool has_moved(struct receiver *receiver)
+{
+	const struct np_lane *lane = receiver->lane;
+	struct np_link link, port;
+
+	if (lane->link.kind == NP_LINK_PORT || np_link_by_index(&link, lane->link.ifindex, NULL) ||
+	    np_link_port(&link, &port, NULL) || port.ifindex == lane->nic.ifindex)
+		return false;
+	np_error_set(&receiver->loss, -ENETRESET, "%s has failed over from %s to %s", link.name,
+		     lane->nic.name, port.name);
+	return true;
 }
 
 static void run_rule_check(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
-	if (np_pool_check(&receiver->lane->transport->pools, receiver->pool, &receiver->flow,
-			  &receiver->loss))
+	if (has_moved(receiver))
+		receiver->outcome = MOVED;
+	else if (np_pool_check(receiver->pool, &receiver->flow, &receiver->loss))
 		receiver->outcome = RULE_LOST;
 }
 
@@ -224,8 +242,7 @@ static void run_dry_check(struct np_call *call)
 	/* mlx5 refills a ring only when it polls, and an empty one raises no interrupt. */
 	np_socket_poll_nic(lane->fd);
 	/* A link that is down has no statistics, and a new ring may count from 0. */
-	if (np_pool_alloc_failures(&lane->transport->pools, receiver->pool,
-				   &receiver->alloc_failures))
+	if (np_pool_alloc_failures(receiver->pool, &receiver->alloc_failures))
 		receiver->alloc_failures = NOT_COUNTED;
 	else if (receiver->alloc_failures > before)
 		receiver->outcome = np_path_is_strict(lane->transport, false) ? STARVED : RESTING;
@@ -238,8 +255,7 @@ static void run_resteer(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
-	if (!np_pool_steer(&receiver->lane->transport->pools, receiver->pool, &receiver->flow,
-			   NULL))
+	if (!np_pool_steer(receiver->pool, &receiver->flow, NULL))
 		receiver->outcome = STEERED;
 }
 
@@ -274,7 +290,9 @@ static void service_done(struct np_call *call)
 	receiver->steering = receiver->outcome;
 	receiver->next_check =
 		np_now() + (receiver->steering == RESTING ? DRY_REST : RULE_CHECK_INTERVAL);
-	if (changed && (receiver->steering == RULE_LOST || receiver->steering == UNFIT))
+	if (receiver->steering == MOVED)
+		np_lane_lose(lane, &receiver->loss);
+	else if (changed && (receiver->steering == RULE_LOST || receiver->steering == UNFIT))
 		np_lane_fall_back(lane, &receiver->loss);
 	else if (changed && receiver->steering != STEERED)
 		report_dry_pool(receiver);
@@ -287,8 +305,7 @@ static void start_service(struct receiver *receiver, void (*run)(struct np_call 
 	receiver->outcome = receiver->steering;
 	receiver->call = (struct np_call){ .run = run, .done = service_done };
 	receiver->lane->busy++;
-	np_call_post(&receiver->lane->transport->service, &receiver->call,
-		     &receiver->lane->worker->loop);
+	np_call_post(receiver->lane->service, &receiver->call, &receiver->lane->worker->loop);
 }
 
 static bool has_rule(const struct receiver *receiver)
@@ -300,6 +317,10 @@ static void run_leave(struct np_call *call)
 {
 	struct receiver *receiver = container_of(call, struct receiver, call);
 
+	if (receiver->outcome != RESTING && has_moved(receiver)) {
+		receiver->outcome = MOVED;
+		return;
+	}
 	if (receiver->outcome != RESTING)
 		np_pool_unsteer(&receiver->lane->transport->pools, receiver->pool, &receiver->flow);
 	receiver->outcome = UNFIT;
@@ -358,7 +379,7 @@ static void devmem_rx_tick(struct np_lane *lane, u32 stalled_ms)
 	}
 }
 
-/* Payload outside the pool means a failed split, or a rule that is gone. */
+/* Payload outside the pool means a failed split, a rule that is gone, or another port. */
 static void saw_host_bytes(struct receiver *receiver)
 {
 	struct np_lane *lane = receiver->lane;
@@ -473,6 +494,7 @@ static bool devmem_rx_drained(struct np_lane *lane)
 
 const struct np_path_ops np_devmem_receiver = {
 	.path = NETPATH_PATH_DEVMEM,
+	.find_nic = np_devmem_find_nic,
 	.attach = devmem_rx_attach,
 	.detach = devmem_rx_detach,
 	.pump = devmem_rx_pump,

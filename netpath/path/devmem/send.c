@@ -73,7 +73,7 @@ static int devmem_tx_attach(struct np_lane *lane, const struct np_link *link,
 	struct sender *sender;
 	int ret;
 
-	ret = np_devmem_check(lane->transport, link, true, err) ?: np_nic_check_tx(link, err);
+	ret = np_nic_check_tx(link, err);
 	if (ret)
 		return ret;
 	ret = np_socket_set(lane->fd, SOL_SOCKET, SO_ZEROCOPY, 1);
@@ -83,8 +83,8 @@ static int devmem_tx_attach(struct np_lane *lane, const struct np_link *link,
 	np_socket_reset_on_close(lane->fd, true);
 
 	np_lane_find_worker(lane);
-	sender = np_tx_nics_add_link(&lane->transport->tx_nics, link) ? NULL :
-									calloc(1, sizeof(*sender));
+	ret = np_tx_nics_add_link(&lane->transport->tx_nics, link, lane->service);
+	sender = ret ? NULL : calloc(1, sizeof(*sender));
 	if (!sender)
 		return np_fail_nomem(err);
 	sender->lane = lane;
@@ -433,6 +433,7 @@ static bool devmem_tx_drained(struct np_lane *lane)
 
 const struct np_path_ops np_devmem_sender = {
 	.path = NETPATH_PATH_DEVMEM,
+	.find_nic = np_devmem_find_nic,
 	.attach = devmem_tx_attach,
 	.detach = devmem_tx_detach,
 	.pump = devmem_tx_pump,
