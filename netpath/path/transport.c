@@ -88,7 +88,7 @@ static void warn_of_interfaces(const struct np_transport *transport)
 
 		if (!interface->nr_subnets)
 			np_log(&transport->log, NETPATH_LOG_WARNING,
-			       "%s is down and has no address, so it takes lanes only from peers that connect to a wildcard address once it has one; give it one first, or set net.ipv6.conf.all.keep_addr_on_down",
+			       "%s is down and has no address, so only a listener on a wildcard address will take lanes on it; give it an address first, or set net.ipv6.conf.all.keep_addr_on_down",
 			       interface->link.name);
 		if (!why.code && np_link_check_sharing(&interface->link, &why) < 0)
 			np_log(&transport->log, NETPATH_LOG_WARNING, "%s", why.message);

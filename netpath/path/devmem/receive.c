@@ -92,7 +92,7 @@ static int join_pool(struct receiver *receiver, struct np_rx_nic *nic, struct ne
 
 	if (!ret)
 		return 0;
-	if (lane->stop_status)
+	if (lane->stops)
 		return np_fail(err, -ENOTCONN, "a data connection was closed");
 	/* Lanes can come faster than those before them use up their credit. */
 	if (ret == -EAGAIN && (lane->waiting_since ?: now) >= receiver->pool->no_waiting_until) {
