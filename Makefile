@@ -62,13 +62,14 @@ docs            the manual, in build/docs/html
 test            test-native, test-python and the core of test-vm, and their totals
 test-more       the rest of what CI tests: sanitizers, fuzzers, test-vm, test-drivers, installing,
                 debug and soak
-test-long       what is too slow for CI: more of test-drivers, test-vm and test-sanitize,
-                and test-kernel-drivers
+test-long       the repeats that are too slow for CI: more of test-drivers, test-vm and
+                test-sanitize, and test-kernel-drivers
 test-native     the suites that need no VM
-test-sanitize   the same under ASan with UBSan, and under TSan
+test-sanitize   the same under ASan with UBSan, and at the same time under TSan
 test-fuzz       the fuzzers, for FUZZ_SECONDS each
 test-python     the Python package, and inference natively and through the VM
-test-vm         the suites that need the VM; SUITES=... picks some; takes NIC and IOMMU too
+test-vm         the suites that need the VM; SUITES=... picks some; takes NIC and IOMMU too,
+                and NETPATH_LONG=1 for their repeats
 test-drivers    transfers and setting up, on Debian's gve and mlx5 drivers
 test-kernel-drivers
                 all of the kernel's driver tests that apply to simnic

@@ -11,14 +11,19 @@ CORE_VM_SUITES = $(call in_dirs,simnic dmaplane rdma cuda,*_test.c) $(wildcard s
 	$(patsubst %,selftests/%_test.c,devmem/memory devmem/tokens devmem/rdma bpf/guard \
 		engine/served engine/standby) selftests/devmem/examples.sh selftests/drivers/kernel_devmem.sh
 # On each vendor's driver: a short set for CI, and all that needs no switch of simnic.
-DRIVER_SUITES = $(wildcard selftests/drivers/*.sh) selftests/drivers/vendor/nic.sh
-LONG_DRIVER_SUITES = $(DRIVER_SUITES) selftests/bpf/agent.sh \
+DRIVER_SUITES = $(filter-out %/kernel_devmem.sh,$(wildcard selftests/drivers/*.sh)) \
+	selftests/drivers/vendor/nic.sh
+LONG_DRIVER_SUITES = selftests/drivers/kernel_devmem.sh $(DRIVER_SUITES) selftests/bpf/agent.sh \
 	$(patsubst %,selftests/%_test.c,engine/transfer engine/safety bpf/agent)
 # On simnic: what CI runs on those drivers or natively instead, and what it runs only in part.
 SLOW_VM_SUITES := selftests/drivers/transfers.sh $(patsubst %,selftests/engine/%_test.c,transfer peer lend)
 LONG_VM_SUITES := $(SLOW_VM_SUITES) selftests/devmem/files.sh
+# These repeat more with NETPATH_LONG. They have a VM of their own, for its time limit.
+REPEATING_VM_SUITES := $(patsubst %,selftests/devmem/%.sh,failures nic) \
+	$(patsubst %,selftests/engine/%_test.c,guard safety)
 # CI runs these natively, but not again under each sanitizer.
 SLOW_SANITIZED_SUITES := selftests/engine/transfer_test.c $(wildcard selftests/net/*.sh)
+QUICK_SANITIZED_SUITES = $(filter-out $(SLOW_SANITIZED_SUITES),$(call suite_sources,$(NATIVE_DIRS)))
 VENDOR_NICS := gve mlx5
 SHORT_DRIVER_TESTS := $(VENDOR_NICS:%=test-short-%) test-stable-gve
 # On the debug kernel: its own suites, and those of the others that are quick there.
@@ -44,7 +49,7 @@ TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests -isystem $(
 .PHONY: guest native-programs vm-programs test-deps demo
 .PHONY: test test-native test-sanitize test-fuzz test-vm test-debug
 .PHONY: test-more test-vm-core test-vm-rest test-drivers test-long test-long-simnic
-.PHONY: test-sanitize-quick test-sanitize-slow
+.PHONY: test-sanitize-quick test-sanitize-slow test-long-repeats run-asan run-tsan
 
 $(GUEST_STAMP):
 	@selftests/vm/build-guest
@@ -107,26 +112,38 @@ test-deps:
 demo:
 	@selftests/vm/run $(VM_OPTIONS) selftests/vm/demo
 
-# run_native OUTPUT, FLAGS
-run_native = $(MAKE) -s -j$(JOBS) O=$(1) EXTRA_CFLAGS='-Werror $(2)' native-programs && \
-	KSRC='$(KSRC)' BUILD=$(1) $(3) selftests/run-suites $(call suites,$(NATIVE_DIRS),$(1))
+# build_native OUTPUT, FLAGS
+build_native = $(MAKE) -s -j$(JOBS) O=$(1) EXTRA_CFLAGS='-Werror $(2)' native-programs
+# run_native OUTPUT, SOURCES[, WRAPPER]
+run_native = MAKEFLAGS= KSRC='$(KSRC)' BUILD=$(1) $(3) selftests/run-suites \
+	$(patsubst %.c,$(1)/%,$(or $(2),$(call suite_sources,$(NATIVE_DIRS))))
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 test-native: test-deps
+	@$(call build_native,build)
 	@$(call run_native,build)
 
-# Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
+# The suites mostly wait for deadlines, so both sanitizers run at once.
 test-sanitize: test-deps
-	@status=0; \
-	$(call run_native,build/asan,$(ASAN),setarch -R) || status=1; \
-	$(call run_native,build/tsan,-fsanitize=thread,TSAN_OPTIONS=halt_on_error=1 setarch -R) || status=1; \
-	exit $$status
+	@$(call build_native,build/asan,$(ASAN))
+	@$(call build_native,build/tsan,-fsanitize=thread)
+	@$(MAKE) -k -j2 -Otarget run-asan run-tsan
 
+# Older sanitizer runtimes cannot cope with the address randomisation of newer kernels.
+run-asan:
+	@$(call run_native,build/asan,,setarch -R)
+
+run-tsan:
+	@$(call run_native,build/tsan,$(TSAN_SUITES),TSAN_OPTIONS=halt_on_error=1 setarch -R)
+
+# The scripts run under TSan only in the slow set.
 test-sanitize-quick:
-	@$(MAKE) test-sanitize SUITES='$(filter-out $(SLOW_SANITIZED_SUITES),$(call suite_sources,$(NATIVE_DIRS)))'
+	@$(MAKE) test-sanitize SUITES='$(QUICK_SANITIZED_SUITES)' \
+		TSAN_SUITES='$(filter %.c,$(QUICK_SANITIZED_SUITES))'
 
 test-sanitize-slow:
-	@$(MAKE) test-sanitize SUITES='$(SLOW_SANITIZED_SUITES)'
+	@$(MAKE) test-sanitize SUITES='$(SLOW_SANITIZED_SUITES)' \
+		TSAN_SUITES='$(SLOW_SANITIZED_SUITES) $(filter %.sh,$(QUICK_SANITIZED_SUITES))'
 
 test-fuzz: test-deps
 	@$(INSTALL_PACKAGES) $(FUZZ_PACKAGES)
@@ -141,7 +158,7 @@ run_vm = mkdir -p build && progress=$$(mktemp build/progress.XXXXXX) && trap 'rm
 	NETPATH_VM_REPEATABLE=1 NETPATH_VM_TARGETS='modules guest-vm-programs' NETPATH_VM_TIMEOUT=$(VM_SECONDS) \
 	SUITES='$(2)' selftests/vm/run $(VM_OPTIONS) $(1) env BUILD=build/guest \
 	NETPATH_CASES='$(NETPATH_CASES)' NETPATH_SEED=$(NETPATH_SEED) NETPATH_SECONDS=$(NETPATH_SECONDS) \
-	NETPATH_PROGRESS=$$progress $(3) \
+	NETPATH_PROGRESS=$$progress NETPATH_LONG=$(NETPATH_LONG) $(3) \
 	NETPATH_BPF=guard NETPATH_TALLY=$(NETPATH_TALLY) selftests/run-suites \
 	$(patsubst %.c,build/guest/%,$(2))
 
@@ -161,13 +178,16 @@ test-short-%:
 	@$(call run_vm,--nic $*,$(DRIVER_SUITES))
 
 test-long-%:
-	@$(call run_vm,--nic $*,$(LONG_DRIVER_SUITES) $(wildcard selftests/drivers/vendor/$*_model.sh))
+	@$(call run_vm,--nic $*,$(LONG_DRIVER_SUITES) $(wildcard selftests/drivers/vendor/$*_model.sh),NETPATH_LONG=1)
 
 test-long-simnic:
 	@$(call run_vm,,$(LONG_VM_SUITES),NETPATH_LONG=1)
 
+test-long-repeats:
+	@$(call run_vm,,$(REPEATING_VM_SUITES),NETPATH_LONG=1)
+
 test-iommu-%:
-	@$(call run_vm,--nic $* --iommu,selftests/drivers/transfers.sh)
+	@$(call run_vm,--nic $* --iommu,selftests/drivers/transfers.sh,NETPATH_LONG=1)
 
 test-stable-%:
 	@$(call run_vm,--stable --nic $*,selftests/drivers/vendor/stable.sh)
@@ -184,4 +204,4 @@ test-more:
 
 test-long:
 	@selftests/run-all $(foreach kind,long iommu stable,$(VENDOR_NICS:%=test-$(kind)-%)) \
-		test-stable-virtio test-long-simnic test-kernel-drivers test-sanitize-slow
+		test-stable-virtio test-long-simnic test-long-repeats test-kernel-drivers test-sanitize-slow

@@ -157,4 +157,5 @@ run_case "a lack of descriptors is named" too_few_descriptors
 run_case "a report that cannot be written is an error" lost_report
 run_case "outside text is escaped in JSON" text_stays_text
 run_file_cases
+run_slow_file_cases
 finish

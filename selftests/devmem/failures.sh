@@ -114,6 +114,8 @@ link_flap() {
 }
 
 run_file_cases
+[[ -z ${NETPATH_LONG-} ]] || run_slow_file_cases
+run_case "a receiver killed twice starts each time" restarted_receiver 2
 run_case "a full disk is reported before the transfer" full_disk file
 run_case "a full disk is reported during the transfer" full_disk pipe
 run_case "auto bounces once its rule is deleted" rule_deleted_auto

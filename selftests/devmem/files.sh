@@ -41,8 +41,8 @@ impair() {
 	"${in_b[@]}" tc qdisc add dev sim0 root netem loss 1%
 }
 
-# all_sizes HOST MTU MODE
-all_sizes() {
+# files_arrive HOST MTU MODE
+files_arrive() {
 	local size failures
 
 	host=$1
@@ -55,6 +55,8 @@ all_sizes() {
 	failures=$(simnic_count alloc_fail)
 
 	for size in "${sizes[@]}"; do
+		# Each file costs seconds, however small. The large one ends in a short packet too.
+		[[ ${NETPATH_LONG-} || $3 == coalesced || $size == "$large" ]] || continue
 		send_file "$files/$size" "${devmem[@]}"
 		expect_zero_copy send "$size"
 		expect_number recv tokens_held 0
@@ -150,15 +152,15 @@ for mode in coalesced uncoalesced packed "uncoalesced, packed" "failed splits" n
 		[[ ${NETPATH_LONG-} || $pair == $((turn % 4)) ]] || continue
 		mtu=$((pair < 2 ? 1500 : 9000))
 		if ((pair % 2)); then
-			run_case "all sizes, IPv6, MTU $mtu, $mode" all_sizes '[2001:db8::2]' $mtu "$mode"
+			run_case "files, IPv6, MTU $mtu, $mode" files_arrive '[2001:db8::2]' $mtu "$mode"
 		else
-			run_case "all sizes, IPv4, MTU $mtu, $mode" all_sizes 192.0.2.2 $mtu "$mode"
+			run_case "files, IPv4, MTU $mtu, $mode" files_arrive 192.0.2.2 $mtu "$mode"
 		fi
 	done
 	turn=$((turn + 1))
 done
-run_case "all sizes with every fault at once" \
-	all_sizes 192.0.2.2 1500 "uncoalesced, packed, failed splits, netem"
+run_long_case "files with every fault at once" \
+	files_arrive 192.0.2.2 1500 "uncoalesced, packed, failed splits, netem"
 for memory in udmabuf dmaplane dmaplane:1 bar:0; do
 	run_case "$memory memory, with checksums" memory_kind $memory
 done

@@ -280,8 +280,12 @@ run_case "mlx5 is set up and restored" set_up_and_restored mlx5 "ntuple=0 gro=1"
 run_case "gve is set up and restored" set_up_and_restored gve "ntuple=1 gro=1"
 run_case "bnxt is set up and restored" set_up_and_restored bnxt "ntuple=1 gro=1"
 run_case "fbnic is set up and restored" set_up_and_restored fbnic "ntuple=1 gro=0"
-for profile in generic mlx5 gve bnxt fbnic; do
+# On the first netpath picks a rule's location, and on the second the driver does.
+for profile in mlx5 bnxt; do
 	run_case "$profile with a full rule table" full_rule_table $profile
+done
+for profile in generic gve fbnic; do
+	run_long_case "$profile with a full rule table" full_rule_table $profile
 done
 run_case "fbnic with no room for a source address gets no wider rule" full_source_table
 run_case "the administrator's settings survive" administrator_settings_survive

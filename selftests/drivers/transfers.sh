@@ -207,7 +207,9 @@ outages=(lose_everything flap_receiver flap_sender)
 [[ $NETPATH_NIC == simnic ]] || outages+=(unplug)
 
 run_case "64 MiB go from BAR to BAR" large_transfer
-run_case "scattered blocks arrive at the standard MTU" scattered $standard_mtu 0
+# CI tries both MTUs only on gve, which limits the fragments of a packet.
+[[ $NETPATH_NIC != gve && -z ${NETPATH_LONG-} ]] ||
+	run_case "scattered blocks arrive at the standard MTU" scattered $standard_mtu 0
 run_case "scattered blocks arrive at the jumbo MTU" scattered $jumbo_mtu 1
 run_case "devmem survives a stall, and a link flap at each end" survives devmem "${outages[@]}"
 run_case "devmem survives a ring resize at each end" survives devmem resize_receiver resize_sender

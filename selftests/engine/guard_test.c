@@ -276,4 +276,4 @@ static const struct test_case cases[] = {
 	{ "a peer that exceeds max_unread is lost", notifications_without_gaps, true },
 };
 
-RIG_MAIN(cases)
+RIG_MAIN_IN(cases, .slow_in_vm = true)

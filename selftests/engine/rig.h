@@ -54,6 +54,7 @@ struct scope {
 	enum netpath_path path;
 	bool gpu;
 	bool once; /* only the first */
+	bool slow_in_vm; /* there only those that run every case, unless NETPATH_LONG is set */
 };
 
 int rig_main(struct scope scope, const struct test_case *cases, size_t count);

@@ -85,6 +85,10 @@ static bool in_scope(struct scope scope)
 {
 	bool on_gpu = !strcmp(variant->memory, "cuda");
 
+#ifdef IN_VM
+	if (scope.slow_in_vm && !*(getenv("NETPATH_LONG") ?: ""))
+		return variant->every_case;
+#endif
 	if (scope.once)
 		return variant == variants;
 	if (scope.gpu)

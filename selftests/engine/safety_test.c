@@ -379,4 +379,4 @@ static const struct test_case cases[] = {
 	{ "a context can be destroyed under load", destroy_with_transfers },
 };
 
-RIG_MAIN(cases)
+RIG_MAIN_IN(cases, .slow_in_vm = true)

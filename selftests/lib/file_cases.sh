@@ -83,11 +83,12 @@ slow_source() {
 	cmp "$tmp/out/file" <(head -c 6M /dev/zero && echo last)
 }
 
+# restarted_receiver TIMES
 restarted_receiver() {
 	local round started
 
 	mark_state
-	for round in {1..20}; do
+	for ((round = 1; round <= $1; round++)); do
 		started=$SECONDS
 		start_recv "$tmp/file" "${path_options[@]}" --verbose
 		((SECONDS - started <= 5)) || fail "start $round took $((SECONDS - started)) s"
@@ -105,14 +106,18 @@ restarted_receiver() {
 	expect_state
 }
 
-run_file_cases() {
+# What is the same on every path, or takes minutes in the VM.
+run_slow_file_cases() {
 	run_case "a missing file is reported" missing_file
 	run_case "a refused connection is reported" refused_connection
+	run_case "a source slower than the timeout succeeds" slow_source
+	run_case "a receiver killed 20 times starts each time" restarted_receiver 20
+}
+
+run_file_cases() {
 	run_case "a sender killed midway leaves no file" killed send recv
 	run_case "a receiver killed midway leaves no file" killed recv send
 	run_case "SIGTERM ends the receiver cleanly" interrupted
 	run_case "a stopped receiver fails the sender in time" stopped recv send
 	run_case "a stopped sender fails the receiver in time" stopped send recv
-	run_case "a source slower than the timeout succeeds" slow_source
-	run_case "a receiver killed 20 times starts each time" restarted_receiver
 }

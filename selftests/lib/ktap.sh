@@ -95,6 +95,11 @@ run_case() {
 	rm -rf "$tmp" "$log"
 }
 
+# A slow repeat of another case, which CI has no time for. "make test-long" sets NETPATH_LONG.
+run_long_case() {
+	[[ -z ${NETPATH_LONG-} ]] || run_case "$@"
+}
+
 finish() {
 	ktap_set_plan $((KTAP_TESTNO - 1))
 	ktap_finished
