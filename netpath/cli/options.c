@@ -84,6 +84,16 @@ const char *option_parse_timeout(const char *text, u32 *timeout_ms)
 	return NULL;
 }
 
+const char *option_parse_delay(const char *text, u32 *delay_ms)
+{
+	double seconds;
+
+	*delay_ms = 0;
+	if (np_parse_duration(text, &seconds) && seconds == 0)
+		return NULL;
+	return option_parse_timeout(text, delay_ms);
+}
+
 static const char *take_common(int option, const char *value, struct transfer_options *options)
 {
 	struct netpath_ctx_opts *ctx = &options->ctx;
@@ -116,9 +126,7 @@ static const char *take_common(int option, const char *value, struct transfer_op
 	case OPTION_TIMEOUT:
 		return option_parse_timeout(value, &ctx->timeout_ms);
 	case OPTION_WAIT:
-		ctx->connect_wait_ms = 0;
-		return strcmp(value, "0") ? option_parse_timeout(value, &ctx->connect_wait_ms) :
-					    NULL;
+		return option_parse_delay(value, &ctx->connect_wait_ms);
 	case OPTION_ADVERTISE:
 		ctx->advertise = value;
 		if (np_host_port_parse_advertised(&(struct np_host_port){}, value, NULL))

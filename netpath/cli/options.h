@@ -50,6 +50,8 @@ int transfer_options_parse(const struct command *command, int argc, char **argv,
 
 /* The value of --timeout. Returns NULL, or what it should be. */
 const char *option_parse_timeout(const char *text, u32 *timeout_ms);
+/* The same, where 0 is allowed too. */
+const char *option_parse_delay(const char *text, u32 *delay_ms);
 
 /* Returns OPTIONS_PARSED if @text is an address, or else reports a usage error. */
 int transfer_options_check_address(const struct command *command, const char *text);

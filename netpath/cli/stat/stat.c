@@ -63,16 +63,12 @@ static int stat_run(int argc, char **argv)
 
 	while ((option = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
 		const char *expected;
-		double seconds;
 
 		switch (option) {
 		case 'h':
 			return cli_help(&stat_command);
 		case OPTION_INTERVAL:
-			interval_ms = 0;
-			expected = !np_parse_duration(optarg, &seconds) || seconds > 0 ?
-					   option_parse_timeout(optarg, &interval_ms) :
-					   NULL;
+			expected = option_parse_delay(optarg, &interval_ms);
 			if (expected)
 				return cli_usage_error(&stat_command,
 						       "--interval takes 0 or %s, not '%s'",
