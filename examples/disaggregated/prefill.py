@@ -59,8 +59,8 @@ def main() -> int:
     model = Model(options.model, options.device, options.dtype)
     with shared.open_context(options, model, send_only=True) as context:
         cache = shared.make_cache(context, model, options.cache_tokens)
-        port = context.listen(options.listen)
-        print(f"listening on {options.listen.rpartition(':')[0]}:{port}", flush=True)
+        context.listen(options.listen)
+        print(f"listening on {context.addresses()[0]}", flush=True)
         while True:
             peer = context.accept(options.timeout if options.once else None)
             status = 0

@@ -39,6 +39,8 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
         help="where a CPU model's cache lies (host)",
     )
     add("--timeout", type=positive, default=300, help="seconds to wait for the other end (300)")
+    add("--wait", type=positive, help="seconds for which to try again if nobody listens yet")
+    add("--advertise", metavar="ADDR", help="where the other end reaches this one, as behind NAT")
     add("--no-auth", action="store_true", help="go beyond loopback without NETPATH_SECRET")
     return parser
 
@@ -63,7 +65,14 @@ def open_context(options: argparse.Namespace, model: Model, send_only: bool) -> 
     if on_gpu and options.mem:
         raise ValueError("a GPU model's cache lies on its GPU; leave --mem out")
     memory = str(model.device) if on_gpu else options.mem or "host"
-    return netpath.Context(memory, path=options.path, no_auth=options.no_auth, send_only=send_only)
+    return netpath.Context(
+        memory,
+        path=options.path,
+        no_auth=options.no_auth,
+        send_only=send_only,
+        connect_wait=options.wait,
+        advertise=options.advertise,
+    )
 
 
 def make_cache(context: netpath.Context, model: Model, tokens: int) -> netpath.kv.PagedCache:

@@ -141,6 +141,14 @@ refuses_host_bytes() {
 	expect_message recv "ordinary bytes at offset 0 .* -L forbids.* drop -c"
 }
 
+late_listener() {
+	start_sender "$files/random" --wait 60
+	sleep 0.5
+	start recv "${in_b[@]}" "$netpath" cat -f sim0 -l -s "$host" -p $port --pool 8M
+	finish_with send 0
+	received "$files/random"
+}
+
 only_binds() {
 	expect_failure "header split is off" "${in_b[@]}" "$netpath" cat -f sim0 -n --pool 4M
 	defer "${in_b[@]}" ethtool -G sim0 tcp-data-split auto
@@ -257,6 +265,7 @@ run_case "writes that miss the pool end the stream" lost_writes_fail udmabuf
 run_case "they do in a BAR as well" lost_writes_fail bar
 run_case "-L refuses bytes in host memory" refuses_host_bytes
 run_case "once connected, the rule takes no other sender" steers_only_its_sender
+run_case "--wait lets the sender start first" late_listener
 run_case "-n only binds" only_binds
 run_case "-b sets the page size" large_pages
 run_case "a stalled listener does not empty its pool" pool_never_runs_dry

@@ -126,7 +126,7 @@ class Server(contextlib.ExitStack):
         for rank, tensors in enumerate(self.tensors):
             shape = {"rank": rank, "ranks": ranks, "heads": heads, "block_count": BLOCKS}
             named = {f"layer {index:03}": tensor for index, tensor in enumerate(tensors)}
-            context = self.enter_context(settings.create_context("host"))
+            context = self.enter_context(settings.create_context("host", rank))
             cache = _cache.register(context, named, {"model": model}, **shape)
             self.workers.append(
                 self.enter_context(Worker(cache, settings, settings.listen_address(rank)))

@@ -31,6 +31,7 @@ struct cat_options {
 	u64 first_queue; /* or NP_ANY_QUEUE */
 	u64 nr_queues;
 	u32 timeout_ms; /* for what the peer owes: a handshake, room for data */
+	u32 wait_ms; /* for the listener to start */
 	u32 idle_ms; /* for what it does not: a connection, more data; 0 is for ever */
 	bool skip_setup;
 	bool devmem_only;

@@ -36,6 +36,7 @@ static const char help[] =
 	"  -n                 only bind: leave header split, RSS and rules alone\n"
 	"  -L                 fail if any byte misses the dma-buf\n"
 	"Sending:\n"
+	"  --wait SECONDS     wait this long for the listener to start\n"
 	"  -z SIZE            split each send into chunks of at most SIZE\n"
 	"\n" CLI_UNITS_HELP;
 

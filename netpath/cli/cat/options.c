@@ -20,6 +20,7 @@ static const struct option long_options[] = {
 	{ "mem", required_argument, NULL, OPTION_MEM },
 	{ "pool", required_argument, NULL, OPTION_POOL },
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT },
+	{ "wait", required_argument, NULL, OPTION_WAIT },
 	{ "json", no_argument, NULL, OPTION_JSON },
 	{ "help", no_argument, NULL, 'h' },
 	{},
@@ -101,6 +102,8 @@ static const char *take(int option, const char *value, struct cat_options *optio
 		    options->pool_size > MAX_POOL)
 			return "a size up to 1024G, such as 64M";
 		return NULL;
+	case OPTION_WAIT:
+		return option_parse_delay(value, &options->wait_ms);
 	case OPTION_TIMEOUT:
 		return option_parse_timeout(value, &options->idle_ms);
 	default:

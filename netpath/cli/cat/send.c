@@ -63,6 +63,28 @@ static int socket_error(int fd)
 	return -abs(np_socket_get(fd, SOL_SOCKET, SO_ERROR));
 }
 
+static int connect_patiently(const struct sender *tx, struct netpath_error *err)
+{
+	const struct cat_options *options = &tx->cat->options;
+	u64 wait_until = np_now() + options->wait_ms * NSEC_PER_MSEC;
+
+	for (;;) {
+		int ret = start_connecting(tx);
+
+		if (!ret)
+			ret = cat_wait(tx->fd, POLLOUT, options->timeout_ms, err) ?:
+				      socket_error(tx->fd);
+		if (!ret || ret == -EINTR || np_now() >= wait_until)
+			return ret;
+		/* Disconnecting makes the socket usable again, but leaves an error on it. */
+		np_socket_abort(tx->fd);
+		socket_error(tx->fd);
+		ret = cat_poll(NULL, 0, err);
+		if (ret)
+			return ret;
+	}
+}
+
 static int connect_to_server(struct sender *tx, struct netpath_error *err)
 {
 	struct cat *cat = tx->cat;
@@ -74,9 +96,7 @@ static int connect_to_server(struct sender *tx, struct netpath_error *err)
 			err, -EOPNOTSUPP,
 			"%s is on this host, and loopback cannot carry devmem TCP; give -s the listener's address on another",
 			cat->totals.peer);
-	ret = start_connecting(tx)					      ?:
-		      cat_wait(tx->fd, POLLOUT, cat->options.timeout_ms, err) ?:
-										socket_error(tx->fd);
+	ret = connect_patiently(tx, err);
 	if (ret && ret != -EINTR)
 		return np_fail(err, ret, "cannot connect to %s through %s: %s; %s",
 			       cat->totals.peer, cat->link.name, np_strerror(ret),

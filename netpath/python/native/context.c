@@ -15,9 +15,23 @@ static void log_to_python(void *log, enum netpath_log_level level, const char *m
 
 static PyObject *py_ctx_create(PyObject *module, PyObject *args, PyObject *keywords)
 {
-	static char *names[] = { "log",	       "flags",	    "path",	    "name",	  "memory",
-				 "interfaces", "secret",    "lanes",	    "queues",	  "workers",
-				 "timeout_ms", "pool_size", "rx_page_size", "max_unread", NULL };
+	static char *names[] = { "log",
+				 "flags",
+				 "path",
+				 "name",
+				 "memory",
+				 "interfaces",
+				 "secret",
+				 "lanes",
+				 "queues",
+				 "workers",
+				 "timeout_ms",
+				 "pool_size",
+				 "rx_page_size",
+				 "max_unread",
+				 "advertise",
+				 "connect_wait_ms",
+				 NULL };
 	struct netpath_ctx_opts opts = { .size = sizeof(opts), .log = log_to_python };
 	struct netpath_ctx *ctx = NULL;
 	struct netpath_error err;
@@ -25,10 +39,11 @@ static PyObject *py_ctx_create(PyObject *module, PyObject *args, PyObject *keywo
 	int ret;
 
 	if (!PyArg_ParseTupleAndKeywords(
-		    args, keywords, "OIIz#z#z#z#IIIIKIK", names, &opts.log_data, &opts.flags,
+		    args, keywords, "OIIz#z#z#z#IIIIKIKz#I", names, &opts.log_data, &opts.flags,
 		    &opts.path, &opts.name, &length, &opts.memory, &length, &opts.interfaces,
 		    &length, &opts.secret, &length, &opts.lanes, &opts.queues, &opts.workers,
-		    &opts.timeout_ms, &opts.pool_size, &opts.rx_page_size, &opts.max_unread))
+		    &opts.timeout_ms, &opts.pool_size, &opts.rx_page_size, &opts.max_unread,
+		    &opts.advertise, &length, &opts.connect_wait_ms))
 		return NULL;
 	WITHOUT_GIL(ret = netpath_ctx_create(&opts, &ctx, &err));
 	return native_handle(ret, ctx, &err);
@@ -207,6 +222,15 @@ static PyObject *py_listen(PyObject *module, PyObject *args)
 	return native_number(ret, &err);
 }
 
+static PyObject *raise_no_address(int code)
+{
+	if (code == -ENOTCONN)
+		return native_raise(-EINVAL, "the context does not listen; call listen() first");
+	return native_raise(
+		code,
+		"this host has no address to hand out; bring an interface up, or set advertise");
+}
+
 static PyObject *py_address_export(PyObject *module, PyObject *args)
 {
 	char blob[NETPATH_MAX_BLOB];
@@ -216,7 +240,22 @@ static PyObject *py_address_export(PyObject *module, PyObject *args)
 	if (!PyArg_ParseTuple(args, "O&", POINTER(ctx)))
 		return NULL;
 	WITHOUT_GIL(ret = netpath_address_export(ctx, blob, sizeof(blob)));
-	return PyBytes_FromStringAndSize(blob, ret < 0 ? 0 : ret);
+	return ret < 0 ? raise_no_address(ret) : PyBytes_FromStringAndSize(blob, ret);
+}
+
+static PyObject *py_address_text(PyObject *module, PyObject *args)
+{
+	char text[NETPATH_MAX_BLOB];
+	struct netpath_ctx *ctx;
+	unsigned int index;
+	int ret;
+
+	if (!PyArg_ParseTuple(args, "O&I", POINTER(ctx), &index))
+		return NULL;
+	WITHOUT_GIL(ret = netpath_address_text(ctx, index, text, sizeof(text)));
+	if (ret == -ENOENT)
+		return native_none();
+	return ret < 0 ? raise_no_address(ret) : PyUnicode_FromStringAndSize(text, ret);
 }
 
 static PyObject *py_connect(PyObject *module, PyObject *args)
@@ -293,6 +332,7 @@ PyMethodDef native_context_functions[] = {
 	FUNCTION(remote_key_free),
 	FUNCTION(listen),
 	FUNCTION(address_export),
+	FUNCTION(address_text),
 	FUNCTION(connect),
 	FUNCTION(peer_disconnect),
 	FUNCTION(peer_close),

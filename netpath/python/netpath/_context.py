@@ -14,7 +14,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import Amount, as_bytes, as_count, as_size, c_string, milliseconds, unsigned
+from ._arguments import (
+    Amount,
+    as_bytes,
+    as_count,
+    as_seconds,
+    as_size,
+    c_string,
+    milliseconds,
+    unsigned,
+)
 from ._buffer import Buffer, buffer_of
 from ._closing import Closing
 from ._dtypes import ITEM_SIZES, name_of
@@ -60,7 +69,9 @@ class Context(Closing):
     """One memory device, and the threads that move its data. Any thread may use it.
 
     ``memory`` is "host", "cuda[:N]", "udmabuf", "dmaplane[:NODE]" or "bar[:PROVIDER]".
-    ``timeout`` is the seconds for which a peer may make no progress. The other options are
+    ``timeout`` is the seconds for which a peer may make no progress, and ``connect_wait``
+    those for which a new one waits for its listener to start. ``advertise`` is the "host" or
+    "host:port" at which peers reach this context, as behind NAT. The other options are
     those of struct netpath_ctx_opts, where 0 and None mean the default.
     """
 
@@ -73,6 +84,8 @@ class Context(Closing):
         interfaces: str | Sequence[str] | None = None,
         secret: str | None = None,
         timeout: float | None = None,
+        connect_wait: float | None = None,
+        advertise: str | None = None,
         lanes: Amount = 0,
         queues: Amount = 0,
         workers: Amount = 0,
@@ -110,6 +123,8 @@ class Context(Closing):
             queues=as_count("queues", queues),
             workers=as_count("workers", workers),
             timeout_ms=milliseconds("timeout", timeout),
+            connect_wait_ms=_wait_ms(connect_wait),
+            advertise=c_string("advertise", advertise or None),
             pool_size=as_size("pool_size", pool_size),
             rx_page_size=as_size("rx_page_size", rx_page_size, 32),
         )
@@ -171,6 +186,14 @@ class Context(Closing):
         with self._engine.lock:
             self._check_listening()
             return _native.address_export(self._engine.handle())
+
+    def addresses(self) -> list[str]:
+        """Where it listens or serves, as a peer on another host would write it. Best first."""
+        found: list[str] = []
+        with self._engine.lock:
+            while address := _native.address_text(self._engine.handle(), len(found)):
+                found.append(address)
+        return found
 
     def accept(self, timeout: float | None = None) -> Peer:
         """Wait for a peer to connect."""
@@ -295,6 +318,10 @@ class Context(Closing):
         elif kind == _native.EVENT_PEER_LOST:
             peer._lose(code or errno.ECONNRESET, text(reason))
             peer._release()
+
+
+def _wait_ms(wait: float | None) -> int:
+    return 0 if wait is None or as_seconds(wait) == 0 else milliseconds("connect_wait", wait)
 
 
 def _vacate(engine: Engine, reference: weakref.ref[Region]) -> None:

@@ -155,8 +155,9 @@ class NetpathConnector(KVConnectorBase_V1):
         self._on_gpu = device.type == "cuda"
         rank, ranks = get_tensor_model_parallel_rank(), config.parallel_config.tensor_parallel_size
         self._monitor = _model.ModelMonitor(config)
+        worker = config.parallel_config.data_parallel_index * ranks + rank
         cache = _cache.register(
-            settings.create_context(f"cuda:{device.index}" if self._on_gpu else "host"),
+            settings.create_context(f"cuda:{device.index}" if self._on_gpu else "host", worker),
             kv_caches,
             _model.configuration(config, kv_caches) | {"model_id": settings.model_id},
             rank=rank,
@@ -166,11 +167,9 @@ class NetpathConnector(KVConnectorBase_V1):
             else config.model_config.get_total_num_kv_heads(),
             block_count=self._kv_cache_config.num_blocks,
         )
-        listen = None
-        if self._kv_transfer_config.is_kv_producer:
-            listen = settings.listen_address(
-                config.parallel_config.data_parallel_index * ranks + rank
-            )
+        listen = (
+            settings.listen_address(worker) if self._kv_transfer_config.is_kv_producer else None
+        )
         self._side = self._worker = Worker(cache, settings, listen)
 
     def get_handshake_metadata(self) -> _Handshake:

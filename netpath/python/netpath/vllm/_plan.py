@@ -36,6 +36,7 @@ class WorkerInfo:
     """From each worker, once. ``address`` is empty if it does not prefill."""
 
     address: bytes
+    host: str  # the first that the address holds
     port: int
     fingerprint: str
     shard_count: int

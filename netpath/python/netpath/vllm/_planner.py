@@ -306,6 +306,6 @@ class Planner(Closing):
             "remote_engine_id": self._engine.name,
             "remote_request_id": request.request_id,
             "remote_block_ids": [block_ids],
-            "remote_host": self._settings.host,
+            "remote_host": self._workers[0].host,
             "remote_port": self._workers[0].port,
         }

@@ -30,6 +30,19 @@ class Settings:
     queues: int = 0
     pool_size: int = 0
     no_auth: bool = False
+    advertise_host: str = ""
+    advertise_port: int = 0
+
+    def __post_init__(self) -> None:
+        if self.advertise_port and not (self.advertise_host and self.port):
+            raise invalid(
+                "advertise_port in kv_connector_extra_config needs advertise_host, "
+                "and the port that it leads to"
+            )
+        if self.advertise_host.count(":") == 1 or "]:" in self.advertise_host:
+            raise invalid(
+                "advertise_host in kv_connector_extra_config takes no port; use advertise_port"
+            )
 
     @classmethod
     def parse(cls, config: Mapping[str, object]) -> Settings:
@@ -41,14 +54,20 @@ class Settings:
             )
         return cls(**{name: _check(name, value, defaults[name]) for name, value in config.items()})
 
-    def create_context(self, memory: str, **overrides: object) -> Context:
+    def create_context(self, memory: str, worker: int = 0, **overrides: object) -> Context:
         options: dict[str, Any] = {name: getattr(self, name) for name in _CONTEXT_OPTIONS}
+        if self.advertise_host:
+            options["advertise"] = _address(self.advertise_host, self.advertise_port, worker)
         return Context(memory, timeout=self.timeout, **(options | overrides))
 
     def listen_address(self, worker: int) -> str:
         """Where this worker, counted over all ranks of a server, listens."""
-        host = f"[{self.host.strip('[]')}]" if ":" in self.host else self.host
-        return f"{host}:{self.port and self.port + worker}"
+        return _address(self.host, self.port, worker)
+
+
+def _address(host: str, first_port: int, worker: int) -> str:
+    host = f"[{host.strip('[]')}]" if ":" in host else host
+    return f"{host}:{first_port and first_port + worker}"
 
 
 def _check(name: str, value: Any, default: object) -> Any:
@@ -77,5 +96,5 @@ def _check(name: str, value: Any, default: object) -> Any:
     elif name == "pool_size":
         return as_size(what, value)
     else:
-        return as_count(what, value, 16 if name == "port" else 32)
+        return as_count(what, value, 16 if name.endswith("port") else 32)
     raise invalid(f"{what} must be {wanted}, not {value!r}")

@@ -20,9 +20,14 @@ class Worker(Closing):
 
     def __init__(self, cache: Cache, settings: Settings, listen: str | None) -> None:
         context, layout = cache.context, cache.layout
-        port = context.listen(listen) if listen else 0
-        address = context.export() if listen else b""
-        self.info = WorkerInfo(address, port, layout.fingerprint(), layout.shard_count)
+        address, host, port = b"", "", "0"
+        if listen:
+            context.listen(listen)
+            address = context.export()
+            host, port = context.addresses()[0].rsplit(":", 1)
+        self.info = WorkerInfo(
+            address, host.strip("[]"), int(port), layout.fingerprint(), layout.shard_count
+        )
         self.progress = ProgressTracker()
         self._cache = cache
         self._traffic = context.stats()
