@@ -301,6 +301,7 @@ struct loop_launch {
 	struct np_loop *loop;
 	const char *name;
 	bool allow_io_uring;
+	np_flag_t _Atomic *interrupt;
 	int result;
 	sem_t launched;
 };
@@ -325,6 +326,7 @@ static void *loop_thread(void *data)
 	int ret = -EPERM;
 
 	pthread_setname_np(pthread_self(), launch->name);
+	np_interrupt_follow(launch->interrupt);
 	/* A ring belongs to the thread that made it. */
 	if (launch->allow_io_uring)
 		ret = open_backend(loop, &np_backend_uring);
@@ -349,6 +351,7 @@ static int launch_thread(struct np_loop *loop, const char *name, bool allow_io_u
 {
 	struct loop_launch launch = { .loop = loop,
 				      .name = name,
+				      .interrupt = np_interrupt_followed() ?: &loop->interrupt,
 				      .allow_io_uring = allow_io_uring };
 	int ret;
 

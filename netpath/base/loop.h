@@ -23,6 +23,7 @@
 #include <sys/socket.h>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/llist.h"
 
 struct np_loop;
@@ -79,6 +80,8 @@ struct np_io {
 };
 
 struct np_loop {
+	/* The flag of its thread, and of the loops that it starts, from a caller that outlasts them. */
+	np_flag_t _Atomic interrupt;
 	pthread_mutex_t lock;
 	pthread_t thread;
 	const struct np_backend *backend;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "base/socket.h"
 
 #define SOCKET_FLAGS	 (SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -45,7 +46,7 @@ static int bind_patiently(int fd, const union np_address *address)
 	np_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	do {
 		ret = bind(fd, &address->any, np_address_size(address)) ? np_errno() : 0;
-	} while (ret == -EADDRINUSE && np_retry_until(deadline));
+	} while (ret == -EADDRINUSE && !np_interrupted(NULL) && np_retry_until(deadline));
 	return ret;
 }
 

@@ -85,6 +85,12 @@ void netpath_checkpoint_close(struct netpath_checkpointer *checkpointer)
 	free(checkpointer);
 }
 
+/* Another thread's commit can hold it for as long as a standby is silent. */
+static int lock(struct netpath_checkpointer *checkpointer, struct netpath_error *err)
+{
+	return np_lock_interruptibly(&checkpointer->lock, err);
+}
+
 static int unlock(struct netpath_checkpointer *checkpointer, int ret)
 {
 	pthread_mutex_unlock(&checkpointer->lock);
@@ -130,7 +136,8 @@ int netpath_checkpoint_add(struct netpath_checkpointer *checkpointer, const char
 	if (!netpath_region_can_copy(region))
 		return np_fail(err, -EOPNOTSUPP,
 			       "the region cannot be copied, since its dma-buf refuses mmap()");
-	pthread_mutex_lock(&checkpointer->lock);
+	if (lock(checkpointer, err))
+		return -EINTR;
 	return unlock(checkpointer,
 		      add(checkpointer, name, region, tracking, page_size ?: DEFAULT_PAGE, err));
 }
@@ -140,7 +147,8 @@ int netpath_checkpoint_mark(struct netpath_checkpointer *checkpointer, uint32_t 
 {
 	if (count && !pages)
 		return np_fail(err, -EINVAL, "the pages are NULL");
-	pthread_mutex_lock(&checkpointer->lock);
+	if (lock(checkpointer, err))
+		return -EINTR;
 	if (region >= checkpointer->layout.count)
 		return unlock(checkpointer,
 			      np_fail(err, -EINVAL, "no region %u was added", region));
@@ -162,9 +170,9 @@ int netpath_checkpoint_commit(struct netpath_checkpointer *checkpointer, uint64_
 	struct netpath_checkpoint_info ours = {};
 	int ret = deliver(info, &ours, err);
 
+	ret = ret ?: lock(checkpointer, err);
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&checkpointer->lock);
 	return unlock(checkpointer, np_checkpointer_commit(checkpointer, epoch, &ours, err)) ?:
 		       deliver(info, &ours, err);
 }
@@ -194,9 +202,9 @@ static int lock_checkpoint(struct netpath_checkpointer *checkpointer, u64 epoch,
 {
 	int ret = np_checkpointer_check_local(checkpointer, err);
 
+	ret = ret ?: lock(checkpointer, err);
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&checkpointer->lock);
 	ret = np_checkpoint_log_find(checkpointer->log, epoch, checkpoint, err);
 	return ret ? unlock(checkpointer, ret) : 0;
 }
@@ -208,9 +216,9 @@ int netpath_checkpoint_restore(struct netpath_checkpointer *checkpointer, uint64
 	int ret = deliver(info, &ours, err) ?: np_checkpointer_check_local(checkpointer, err);
 	struct np_checkpoint *checkpoint;
 
+	ret = ret ?: lock(checkpointer, err);
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&checkpointer->lock);
 	np_standby_stop(checkpointer);
 	ret = np_checkpoint_log_find(checkpointer->log, epoch, &checkpoint, err);
 	if (ret)
@@ -234,9 +242,9 @@ int netpath_checkpoint_compact(struct netpath_checkpointer *checkpointer, struct
 {
 	int ret = np_checkpointer_check_local(checkpointer, err);
 
+	ret = ret ?: lock(checkpointer, err);
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&checkpointer->lock);
 	return unlock(checkpointer, np_checkpoint_log_compact(checkpointer->log, err));
 }
 
@@ -249,9 +257,9 @@ int netpath_checkpoint_get_next(struct netpath_checkpointer *checkpointer, uint6
 	struct np_checkpoint *none;
 	size_t index;
 
+	ret = ret ?: lock(checkpointer, err);
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&checkpointer->lock);
 	if (!log->count)
 		return unlock(checkpointer, np_checkpoint_log_find(log, from, &none, err));
 	index = np_checkpoint_log_seek(log, from);

@@ -60,6 +60,7 @@ struct netpath_checkpointer {
 	u64 base; /* the id that the marks and the scans start from; 0 if none */
 	u64 next_epoch; /* the lowest that a commit may have */
 	bool has_restored; /* so it may replace the later checkpoints */
+	bool half_restored; /* by an interrupt, so its caller may not have seen the error */
 	bool begun;
 	struct np_pack pack;
 };

@@ -77,6 +77,9 @@ static int check(const struct netpath_checkpointer *checkpointer, u64 epoch,
 	if (checkpointer->standby.serving)
 		return np_fail(err, -EBUSY,
 			       "a standby cannot commit; take over by restoring first");
+	if (checkpointer->half_restored)
+		return np_fail(err, -ENOTRECOVERABLE,
+			       "an interrupt left the regions partly restored; restore again");
 	if (!checkpointer->layout.count)
 		return np_fail(err, -EINVAL, "there is nothing to checkpoint; add a region first");
 	if (epoch < checkpointer->next_epoch || epoch == NETPATH_CHECKPOINT_LATEST)
@@ -90,7 +93,7 @@ int np_checkpointer_commit(struct netpath_checkpointer *checkpointer, u64 epoch,
 {
 	u64 started = np_now(), scan_ns, bytes = 0;
 	u32 count = checkpointer->layout.count;
-	int ret = check(checkpointer, epoch, err);
+	int ret = check(checkpointer, epoch, err) ?: np_interrupted(err);
 	struct netpath_error why;
 	struct np_stamp stamp;
 
@@ -166,7 +169,7 @@ static int disk_pages(struct netpath_checkpointer *checkpointer, bool more,
 				   range->offset, range->length);
 		at += range->length;
 	}
-	ret = np_disk_bounce_copy(&log->bounce, false, err);
+	ret = np_disk_bounce_copy(&log->bounce, false, err) ?: np_interrupted(err);
 	if (ret)
 		np_transaction_abort(log);
 	return ret ?: np_transaction_pages(log, pack, log->bounce.bytes, err);

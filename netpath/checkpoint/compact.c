@@ -170,7 +170,7 @@ void np_checkpoint_log_tidy(struct np_checkpoint_log *log)
 	if (size <= bytes || size - bytes < slack)
 		return;
 	log->compact_above = 0;
-	if (!np_checkpoint_log_compact(log, &why))
+	if (!np_checkpoint_log_compact(log, &why) || why.code == -EINTR)
 		return;
 	/* After damage, the next checkpoint is a full copy. */
 	if (why.code != -EBADMSG)

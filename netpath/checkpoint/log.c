@@ -108,6 +108,9 @@ int np_checkpoint_log_reload(struct np_checkpoint_log *log, struct netpath_error
 			ret = load_commit(log, &record, first, err);
 		else
 			ret = np_transaction_note(log, &record, err);
+		/* An open log needs all its checkpoints. */
+		if (!ret && !log->is_open)
+			ret = np_interrupted(err);
 		if (ret && ret != -EBADMSG)
 			break;
 		if (!ret && record.type == NP_RECORD_COMMIT)
@@ -198,6 +201,7 @@ int np_checkpoint_log_open(struct netpath_ctx *ctx, const char *path,
 			     log->file.name);
 	if (!log->read_only)
 		np_disk_log_abort(&log->disk);
+	log->is_open = true;
 	*opened = log;
 	return 0;
 }

@@ -3,6 +3,7 @@
 #ifndef NP_CHECKPOINT_LOG_H
 #define NP_CHECKPOINT_LOG_H
 
+#include "base/interrupt.h"
 #include "checkpoint/format.h"
 #include "disk/bounce.h"
 
@@ -36,6 +37,7 @@ struct np_checkpoint_log {
 	struct np_disk_log disk;
 	struct np_tenure tenure;
 	struct netpath_ctx *ctx;
+	bool is_open;
 	bool read_only;
 	u32 keep;
 	u64 slack;

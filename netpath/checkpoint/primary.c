@@ -159,7 +159,8 @@ static void pages_written(void *data, const struct netpath_event *event)
 	if (event->type != NETPATH_EVENT_COMPLETION)
 		return;
 	primary->link.nr_writing--;
-	if (event->status)
+	/* Hanging up fails the writes that are left. */
+	if (event->status && primary->rpc)
 		np_rpc_fail(primary->rpc, event->status, event->reason);
 }
 
@@ -369,10 +370,12 @@ static int standby_begin(struct netpath_checkpointer *checkpointer, const struct
 			 struct netpath_error *err)
 {
 	struct np_primary *primary = checkpointer->primary;
+	/* The heart holds it while it connects. */
+	int ret = np_lock_interruptibly(&primary->rpc_lock, err);
 	bool was_connected;
-	int ret = 0;
 
-	pthread_mutex_lock(&primary->rpc_lock);
+	if (ret)
+		return ret;
 	was_connected = primary->rpc;
 	if (primary->link.in_step)
 		send_begin(checkpointer, stamp);
@@ -410,7 +413,7 @@ static int end_transaction(struct netpath_checkpointer *checkpointer, int ret,
 		attach_again(primary);
 	if (primary->replaced.code)
 		return np_fail(err, primary->replaced.code, "%s", primary->replaced.message);
-	return ret && ret != -ETIMEDOUT && !checkpointer->begun ? -ERESTART : ret;
+	return ret && ret != -ETIMEDOUT && ret != -EINTR && !checkpointer->begun ? -ERESTART : ret;
 }
 
 static void grow(struct np_primary *primary)

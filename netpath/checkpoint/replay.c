@@ -21,8 +21,9 @@ static void mark_damaged(struct np_checkpoint_log *log, struct np_checkpoint *ch
 int np_checkpoint_log_read(struct np_checkpoint_log *log, struct np_checkpoint *checkpoint,
 			   size_t record, struct netpath_error *err)
 {
-	int ret = np_read_pages(&log->disk, &checkpoint->records[record], checkpoint->layout,
-				log->bounce.bytes, &log->pack, err);
+	int ret = np_interrupted(err) ?:
+					np_read_pages(&log->disk, &checkpoint->records[record],
+						      checkpoint->layout, log->bounce.bytes, &log->pack, err);
 
 	if (ret != -EBADMSG)
 		return ret;

@@ -126,6 +126,7 @@ static int restore(struct netpath_checkpointer *checkpointer, struct restorer *r
 	checkpointer->base = 0;
 	ret = read_once ? put_gathered(restorer, checkpoint->layout->count, &why) :
 			  np_checkpoint_log_replay(log, checkpoint, &restorer->visitor, &why);
+	checkpointer->half_restored = ret == -EINTR || (ret && checkpointer->half_restored);
 	if (ret)
 		return np_fail(err, -ENOTRECOVERABLE,
 			       "the regions are only partly restored; restore again. %s",

@@ -385,7 +385,9 @@ int netpath_checkpoint_serve(struct netpath_checkpointer *checkpointer, const ch
 	if (ret)
 		return ret;
 	np_standby_reap(checkpointer);
-	pthread_mutex_lock(&checkpointer->lock);
+	ret = np_lock_interruptibly(&checkpointer->lock, err);
+	if (ret)
+		return ret;
 	ret = start(checkpointer, address, err);
 	pthread_mutex_unlock(&checkpointer->lock);
 	return ret;

@@ -12,6 +12,7 @@
  * A thread of its own keeps the time, so a busy disk does not matter. It counts its
  * ticks and not the clock, so a pause of this process counts as only one.
  */
+#include "base/interrupt.h"
 #include "base/thread.h"
 #include "checkpoint/checkpointer.h"
 
@@ -186,12 +187,15 @@ int netpath_checkpoint_wait(struct netpath_checkpointer *checkpointer, int timeo
 {
 	u64 deadline = timeout_ms < 0 ? INT64_MAX : np_now() + timeout_ms * NSEC_PER_MSEC;
 	struct np_watchdog *dog = &checkpointer->standby.watchdog;
+	u64 slice = np_interrupt_flag() ? NP_INTERRUPT_SLICE_MS * NSEC_PER_MSEC : INT64_MAX;
 	int ret = -EAGAIN;
 
 	pthread_mutex_lock(&dog->lock);
 	while (dog->state != NP_NOT_SERVING && dog->state != NP_PRIMARY_GONE &&
-	       wait_until(dog, deadline))
-		;
+	       np_now() < deadline && ret == -EAGAIN) {
+		wait_until(dog, min_u64(deadline, np_now() + slice));
+		ret = np_interrupted(cause) ?: -EAGAIN;
+	}
 	if (dog->state == NP_NOT_SERVING)
 		ret = np_fail(cause, -ENOTCONN, "the checkpointer is no standby; serve first");
 	if (dog->state == NP_PRIMARY_GONE)

@@ -36,7 +36,7 @@ int cli_bad_option(const struct command *command, int option, char **argv);
 /* Print @err as the one message of a failure; with @json also as an object on stdout. */
 int cli_failure(const struct netpath_error *err, bool json);
 
-/* SIGINT, SIGTERM and SIGHUP only set a flag, so that the NIC gets restored. */
+/* SIGINT, SIGTERM and SIGHUP only set a flag, so that the NIC gets restored. The library sees it. */
 void cli_catch_signals(void);
 int cli_check_interrupted(struct netpath_error *err);
 

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
+#include "base/interrupt.h"
 #include "cli/rpc.h"
 
-#define POLL_MS	   100 /* how soon a signal is noticed */
-#define PING_AFTER (500 * NSEC_PER_MSEC)
-#define FAREWELL   (3 * NSEC_PER_SEC)
+#define POLL_MS		    100 /* how soon a signal is noticed */
+#define PING_AFTER	    (500 * NSEC_PER_MSEC)
+#define FAREWELL	    (3 * NSEC_PER_SEC)
+#define HURRIED_FAREWELL_MS 300
 
 static int64_t send_tagged(struct netpath_peer *peer, u64 tag, const void *body, size_t length,
 			   struct netpath_error *err)
@@ -172,7 +174,8 @@ void cli_rpc_close(struct cli_rpc *rpc, const struct netpath_error *failure)
 	if (failure && rpc->peer)
 		rpc->last_sent = rpc->failed_remotely ? 0 : send_error(rpc->peer, failure->message);
 	/* Messages arrive in order, so the completion of the last covers all before it. */
-	while (rpc->last_sent > 0 && np_now() < deadline)
+	while (rpc->last_sent > 0 && np_now() < deadline &&
+	       !np_interrupted_for(HURRIED_FAREWELL_MS, NULL))
 		next_event(rpc, POLL_MS);
 	netpath_event_free(rpc->event);
 	netpath_ctx_destroy(rpc->ctx);

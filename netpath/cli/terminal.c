@@ -22,6 +22,7 @@ void cli_catch_signals(void)
 	/* No SA_RESTART, so that waits end; a second Ctrl-C kills. */
 	struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESETHAND };
 
+	netpath_interrupt_on(&interrupted);
 	sigaction(SIGINT, &action, NULL);
 	/* timeout(1) sends its signal twice. */
 	action.sa_flags = 0;
@@ -41,8 +42,12 @@ int cli_check_interrupted(struct netpath_error *err)
 
 int cli_failure(const struct netpath_error *err, bool json)
 {
+	struct netpath_error named;
 	struct json object = {};
 
+	/* The library does not know which signal it was. */
+	if (err->code == -EINTR && cli_check_interrupted(&named))
+		err = &named;
 	cli_progress_clear();
 	fprintf(stderr, "netpath: %s\n", err->message);
 	if (json) {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "core/defaults.h"
 #include "core/listener.h"
 #include "core/peer.h"
@@ -168,6 +169,8 @@ int netpath_ctx_create(const struct netpath_ctx_opts *given, struct netpath_ctx 
 
 	for (u32 i = 0; i < ctx->transport.nr_interfaces && !ret; i++)
 		ret = np_path_prepare(&ctx->transport, &ctx->transport.interfaces[i].link, err);
+	/* The auto path takes any failure for a reason to use tcp. */
+	ret = ret ?: np_interrupted(err);
 	if (ret)
 		netpath_ctx_destroy(ctx);
 	else
@@ -202,6 +205,8 @@ void netpath_ctx_destroy(struct netpath_ctx *ctx)
 
 	if (!ctx || ctx->generation != np_fork_generation())
 		return;
+	/* It may be waiting for an agent that has stopped. */
+	ctx->transport.service.interrupt = np_interrupt_flag();
 	quiesce(ctx);
 	while ((peer = list_pop(&ctx->peers, struct netpath_peer, node)))
 		np_peer_free(peer);

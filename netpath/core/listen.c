@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "base/socket.h"
 #include "core/listener.h"
 #include "core/resolver.h"
@@ -177,9 +178,11 @@ static int open_sockets(struct np_listener *listener, const char *text, struct n
 	resolver = np_resolver_start(&target, &listener->ctx->transport);
 	if (!resolver)
 		return np_fail_nomem(err);
-	while (!resolver->resolved)
-		poll(&(struct pollfd){ resolver->fd, POLLIN }, 1, -1);
-	ret = open_addresses(listener, resolver, err);
+	while (!resolver->resolved && !ret) {
+		poll(&(struct pollfd){ resolver->fd, POLLIN }, 1, NP_INTERRUPT_SLICE_MS);
+		ret = np_interrupted(err);
+	}
+	ret = ret ?: open_addresses(listener, resolver, err);
 	np_resolver_put(resolver);
 	return ret;
 }

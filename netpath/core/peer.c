@@ -3,6 +3,7 @@
 #include <linux/tcp.h>
 #include <stdio.h>
 
+#include "base/interrupt.h"
 #include "base/socket.h"
 #include "core/pending.h"
 #include "core/submission.h"
@@ -247,6 +248,9 @@ void netpath_peer_disconnect(struct netpath_peer *peer)
 {
 	np_peer_lock(peer);
 	np_session_close(&peer->session);
+	/* An interrupted caller does not linger for a silent peer. */
+	if (peer->control.open && np_interrupted(NULL))
+		np_timer_start(&peer->control.linger, &peer->worker->loop, NP_INTERRUPT_SLICE_MS);
 	np_peer_unlock(peer);
 }
 

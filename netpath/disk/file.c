@@ -10,6 +10,7 @@
 #include <xxhash.h>
 
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "disk/file.h"
 
 /* Where the library has them, this picks the widest vectors of the CPU at hand. */
@@ -71,7 +72,7 @@ static int open_path(struct np_file *file, const char *path, enum np_file_mode m
 			       file->name);
 	do
 		fd = try_open(path, mode, file->is_device);
-	while (fd == -EBUSY && np_retry_until(deadline));
+	while (fd == -EBUSY && !np_interrupted(NULL) && np_retry_until(deadline));
 	if (fd == -EBUSY)
 		return np_fail(err, fd, "%s %shas another writer; stop that first", file->name,
 			       file->is_device ? "is mounted or " : "");

@@ -97,6 +97,23 @@ const char *netpath_path_name(enum netpath_path path);
  */
 const char *netpath_version(void);
 
+/**
+ * netpath_interrupt_on() - name the flag that cuts this thread's long calls short
+ * @flag: an int or a sig_atomic_t, which a signal handler or another thread sets; or NULL
+ *
+ * While *@flag is not 0, a call that would wait or work for long fails with -EINTR within
+ * half a second, and then touches no memory of the caller's. Those are creating a context,
+ * listening, netpath_scanner_run(), and the calls on stores and checkpointers. A put, a delete
+ * or a commit may have taken effect, each block and checkpoint wholly or not at all.
+ *
+ * Calls that close or revoke still do all their work, but wait only briefly for a silent peer.
+ * Waits for events go on; give them a timeout, or use netpath_queue_wake().
+ *
+ * Context: Any thread; does not block.
+ * Return: The flag that the thread had before, or NULL.
+ */
+const volatile int *netpath_interrupt_on(const volatile int *flag);
+
 /* Contexts */
 
 enum netpath_log_level {
@@ -437,7 +454,7 @@ uint64_t netpath_region_device_address(const struct netpath_region *region);
  * @region: the region
  * @offset: the byte
  * @extent: receives the range from there to the end of its extent. The region
- *	keeps the descriptor
+ *	keeps the descriptor, and a forked child gets only a dup() of it
  *
  * Context: Any thread; does not block.
  * Return: 0; -ERANGE past the end; -EOPNOTSUPP for memory that is not exported.

@@ -205,7 +205,8 @@ int netpath_checkpoint_commit(struct netpath_checkpointer *checkpointer, uint64_
  * -EINVAL if it lacks a region or has another length for it; -EAGAIN if a writer
  * has compacted the log since this reader opened it; -ENOMEM; or the disk's error.
  * After all of those the regions are untouched. -ENOTRECOVERABLE if the disk or the
- * device fails between the check and the end of the copy.
+ * device fails between the check and the end of the copy, or an interrupt comes then. After
+ * such an interrupt, commits fail in the same way until a restore has succeeded.
  */
 int netpath_checkpoint_restore(struct netpath_checkpointer *checkpointer, uint64_t epoch,
 			       struct netpath_checkpoint_info *info, struct netpath_error *err);
@@ -307,7 +308,7 @@ int netpath_checkpoint_serve(struct netpath_checkpointer *checkpointer, const ch
  * tells whether it had finished.
  *
  * Context: Any thread; blocks.
- * Return: 0; -EAGAIN if it is still there or has not come yet; or -ENOTCONN if
+ * Return: 0; -EAGAIN if it is still there or has not come yet; -EINTR; or -ENOTCONN if
  * the handle is not serving.
  */
 int netpath_checkpoint_wait(struct netpath_checkpointer *checkpointer, int timeout_ms,

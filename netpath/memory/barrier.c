@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "base/interrupt.h"
 #include "memory/barrier.h"
 #include "memory/key.h"
 
@@ -78,11 +79,12 @@ static bool has_nic_ref(const struct np_barrier *barrier, const struct netpath_k
 
 u64 np_barrier_begin(struct np_barrier *barrier, const struct netpath_key *key)
 {
+	u32 grace_ms = np_interrupted(NULL) ? NP_INTERRUPT_SLICE_MS : NP_NIC_REF_GRACE_MS;
 	struct np_nic_ref *nic_ref;
 
 	list_for_each_entry(nic_ref, &barrier->nic_refs, node)
 		if (nic_ref->key == key && np_key_allows_nic_ref(key))
-			np_timer_start(&nic_ref->overdue, nic_ref->loop, NP_NIC_REF_GRACE_MS);
+			np_timer_start(&nic_ref->overdue, nic_ref->loop, grace_ms);
 	return barrier->epoch;
 }
 

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT
 /* The scan on the host. glibc's memcmp() uses the widest vectors that the CPU has. */
+#include "base/interrupt.h"
 #include "memory/scan.h"
 
 /* Small pages are compared in groups of about this size first. */
 #define GROUP_BYTES (16 * KiB)
 /* Memory that the CPU cannot read well is fetched in pieces of about this size. */
 #define PIECE_BYTES MiB
+/* Other memory is compared in steps of about this size, between which a scan can be interrupted. */
+#define STEP_BYTES (64 * MiB)
 
 static struct np_device host = { .ops = &np_memory_host, .dmaplane = -1 };
 
@@ -84,22 +87,21 @@ static void compare(struct np_scan *scan, const char *now, u64 offset, u64 lengt
 int np_scan_run(struct np_scan *scan, struct netpath_error *err)
 {
 	struct netpath_region *region = scan->region;
-	char *piece;
+	u64 step = piece_size(scan) ?: round_up_u64(STEP_BYTES, scan->page_size);
 
 	if (scan->on_device)
 		return scan->device->ops->scan(scan, err);
-	if (region->direct) {
-		compare(scan, np_region_addr(region), 0, region->length);
-		return 0;
-	}
-	piece = np_region_addr(scan->copy) + region->length;
-	for (u64 at = 0; at < region->length; at += piece_size(scan)) {
-		u64 size = min_u64(region->length - at, piece_size(scan));
-		int ret = np_region_exchange(region, scan->device, at, piece, size, false, err);
+	for (u64 at = 0; at < region->length; at += step) {
+		char *now = region->direct ? np_region_addr(region) + at :
+					     np_region_addr(scan->copy) + region->length;
+		u64 size = min_u64(region->length - at, step);
+		int ret = np_interrupted(err);
 
+		if (!ret && !region->direct)
+			ret = np_region_exchange(region, scan->device, at, now, size, false, err);
 		if (ret)
 			return ret;
-		compare(scan, piece, at, size);
+		compare(scan, now, at, size);
 	}
 	return 0;
 }

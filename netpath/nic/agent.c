@@ -3,10 +3,13 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "nic/agent.h"
 
 /* An answer can take a restart of the NIC. */
 #define PATIENCE_S 30
+/* After an interrupt. The agent undoes the changes of a worker that leaves without waiting. */
+#define GRACE_MS 400
 
 #define MAX_ERRNO 4095
 
@@ -101,7 +104,9 @@ static int lose(struct np_agent *agent, int code, struct netpath_error *err)
 	struct netpath_error *loss = &agent->loss;
 
 	shutdown(agent->fd, SHUT_RDWR);
-	if (code == -ETIMEDOUT)
+	if (code == -EINTR)
+		np_error_set(loss, code, "a wait for the agent was interrupted");
+	else if (code == -ETIMEDOUT)
 		np_error_set(loss, code,
 			     "the agent did not answer in %d s; resume or restart 'netpath agent'",
 			     PATIENCE_S);
@@ -121,9 +126,12 @@ static int await_reply(struct np_agent *agent, struct np_agent_reply *reply, int
 	struct pollfd readable = { .fd = agent->fd, .events = POLLIN };
 	u64 deadline = np_now() + PATIENCE_S * NSEC_PER_SEC;
 
-	for (u64 now; (now = np_now()) < deadline;)
-		if (poll(&readable, 1, (int)DIV_ROUND_UP(deadline - now, NSEC_PER_MSEC)) > 0)
+	while (np_now() < deadline) {
+		if (poll(&readable, 1, NP_INTERRUPT_SLICE_MS) > 0)
 			return np_agent_receive(agent->fd, reply, sizeof(*reply), got);
+		if (np_interrupted_for(GRACE_MS, NULL))
+			return -EINTR;
+	}
 	return -ETIMEDOUT;
 }
 

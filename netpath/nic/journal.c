@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "nic/journal.h"
 
 #define JOURNAL_VERSION 1
@@ -141,12 +142,17 @@ int np_journal_lock(struct np_journal *journal, struct netpath_error *err)
 	char path[PATH_SIZE];
 	int ret;
 
-	while (!lock_byte(journal, 0, F_WRLCK))
+	while (!lock_byte(journal, 0, F_WRLCK)) {
+		/* Whoever may have changed the NIC waits for the chance to restore it. */
+		if (!journal->was_locked && np_interrupted(err))
+			return -EINTR;
 		if (!np_retry_until(deadline))
 			return np_fail(
 				err, -ETIMEDOUT,
 				"another process does not let go of %s.lock; resume or end it",
 				journal->path);
+	}
+	journal->was_locked = true;
 
 	read_setup(journal);
 	journal->record = (struct np_record){ .version = JOURNAL_VERSION };

@@ -54,6 +54,7 @@ static inline bool np_record_has_claims(const struct np_record *record)
 struct np_journal {
 	char path[NP_JOURNAL_PATH];
 	int lock_fd;
+	bool was_locked;
 	/* Valid while the journal is locked. */
 	struct np_record record;
 	struct np_rule *rules;

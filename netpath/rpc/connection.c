@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT
+#include "base/interrupt.h"
 #include "rpc/connection.h"
 
 #define EVENT_BATCH 32
+/* After an interrupt, so that a quick request does not cost its connection. */
+#define GRACE_MS 100
 /* The user_data of a ping, which no pointer has. */
 #define PING UINT64_MAX
 
@@ -24,7 +27,7 @@ static struct np_rpc *new_connection(struct netpath_ctx *ctx, struct netpath_err
 struct np_rpc *np_rpc_connect(struct netpath_ctx *ctx, const char *address,
 			      struct netpath_error *err)
 {
-	struct np_rpc *rpc = new_connection(ctx, err);
+	struct np_rpc *rpc = np_interrupted(err) ? NULL : new_connection(ctx, err);
 
 	if (!rpc || !netpath_queue_connect(rpc->queue, address, &rpc->peer, err))
 		return rpc;
@@ -143,10 +146,31 @@ static void take_in(struct np_rpc *rpc, struct netpath_event *event)
 	netpath_event_free(event);
 }
 
+/* An interrupt fails the connection, whose last events then end every wait. */
+static int poll_events(struct np_rpc *rpc, struct netpath_event **events, int timeout_ms)
+{
+	struct netpath_error why;
+
+	if (!np_interrupt_flag())
+		return netpath_queue_poll(rpc->queue, events, EVENT_BATCH, timeout_ms);
+	for (;;) {
+		int slice = (int)min_u64((u32)timeout_ms, NP_INTERRUPT_SLICE_MS), count;
+
+		if (!rpc->interrupted && np_interrupted_for(GRACE_MS, &why)) {
+			rpc->interrupted = true;
+			np_rpc_fail(rpc, why.code, why.message);
+		}
+		count = netpath_queue_poll(rpc->queue, events, EVENT_BATCH, slice);
+		if (count || slice == timeout_ms)
+			return count;
+		timeout_ms -= timeout_ms < 0 ? 0 : slice;
+	}
+}
+
 bool np_rpc_wait(struct np_rpc *rpc, int timeout_ms)
 {
 	struct netpath_event *events[EVENT_BATCH];
-	int count = rpc->lost ? 0 : netpath_queue_poll(rpc->queue, events, EVENT_BATCH, timeout_ms);
+	int count = rpc->lost ? 0 : poll_events(rpc, events, timeout_ms);
 
 	for (int i = 0; i < count; i++)
 		take_in(rpc, events[i]);

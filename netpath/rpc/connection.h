@@ -36,6 +36,7 @@ struct np_rpc {
 	u64 type; /* of the outbox */
 	struct np_bytes outbox;
 	u64 round_trip; /* in ns: the least that a message has taken, relays included; or 0 */
+	bool interrupted;
 	bool lost; /* the peer's last event has been taken */
 	bool orderly; /* and said that one end closed it on purpose */
 	struct netpath_error failure; /* once its code is set, nothing more is sent or arrives */

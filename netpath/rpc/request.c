@@ -155,6 +155,8 @@ int np_service_connect(struct netpath_ctx *ctx, const char *address,
 		return 0;
 	np_rpc_close(*rpc);
 	*rpc = NULL;
+	if (why.code == -EINTR)
+		return np_fail(err, why.code, "%s", why.message);
 	return np_fail(err, why.code < 0 ? why.code : -EIO, "no %s at %s: %s", service->name,
 		       address, why.message);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public calls on a store of either kind. */
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "base/thread.h"
 #include "store/store.h"
 
@@ -129,7 +130,8 @@ static int64_t count_keys(struct netpath_store *store, enum np_store_op op,
 		return np_fail(err, -EINVAL, "the keys are NULL");
 	for (size_t done = 0; done < count; done += NP_BATCH_BLOCKS) {
 		size_t size = min_u64(count - done, NP_BATCH_BLOCKS);
-		int64_t found = store->ops->count(store, op, keys + done, size, err);
+		int64_t found = np_interrupted(err) ?:
+					store->ops->count(store, op, keys + done, size, err);
 
 		if (found < 0)
 			return found;
@@ -156,6 +158,7 @@ struct inquiry {
 	struct netpath_store *store;
 	const struct netpath_store_key *keys;
 	size_t count;
+	np_flag_t interrupt;
 	pthread_t thread;
 	bool threaded;
 	int64_t prefix;
@@ -166,6 +169,7 @@ static void *inquire(void *data)
 {
 	struct inquiry *inquiry = data;
 
+	netpath_interrupt_on(inquiry->interrupt);
 	inquiry->prefix =
 		netpath_store_prefix(inquiry->store, inquiry->keys, inquiry->count, &inquiry->err);
 	return NULL;
@@ -185,7 +189,7 @@ int64_t netpath_store_longest_prefix(struct netpath_store *const *stores, size_t
 	if (!all)
 		return np_fail_nomem(err);
 	for (size_t i = 0; i < nr_stores; i++) {
-		all[i] = (struct inquiry){ stores[i], keys, count };
+		all[i] = (struct inquiry){ stores[i], keys, count, np_interrupt_flag() };
 		all[i].threaded = i && !np_thread_start(&all[i].thread, inquire, &all[i], NULL);
 	}
 	*best = 0;
@@ -201,7 +205,7 @@ int64_t netpath_store_longest_prefix(struct netpath_store *const *stores, size_t
 	if (prefix < 0 && err)
 		*err = all->err;
 	free(all);
-	return prefix;
+	return np_interrupted(err) ?: prefix;
 }
 
 int64_t netpath_store_list(struct netpath_store *store, const struct netpath_store_key *after,

@@ -2,6 +2,7 @@
 /* Batches of blocks: cutting a call into them, and their failures. */
 #include <sodium.h>
 
+#include "base/interrupt.h"
 #include "store/store.h"
 
 /* A miss is routine, and must not hide damage; nor that a dead disk or server. */
@@ -58,9 +59,10 @@ bool np_batch_start(struct np_store_call *call, struct np_block_batch *batch)
 		*batch = (struct np_block_batch){ all->op, all->flags, all->blocks + call->started,
 						  batch_size(all, call->started) };
 		call->started += batch->count;
-		if (!call->fatal.code)
+		if (!call->fatal.code && !np_interrupted(&call->fatal))
 			return true;
 		np_blocks_fail(batch, &call->fatal);
+		note_failure(&call->all.failure, &batch->failure);
 	}
 	return false;
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "base/codec.h"
+#include "base/interrupt.h"
 #include "store/catalog.h"
 
 #define RECORD_BYTES   (256 * KiB)
@@ -109,7 +110,8 @@ int np_catalog_replay(struct np_catalog *catalog, struct netpath_error *err)
 		lose_records(catalog, cursor.lost);
 		if (!ret)
 			break;
-		ret = np_disk_log_read(&catalog->log, &record, catalog->record, err);
+		ret = np_interrupted(err) ?:
+			      np_disk_log_read(&catalog->log, &record, catalog->record, err);
 		if (ret && ret != -EBADMSG)
 			break;
 		lose_records(catalog, ret || !replay_changes(catalog, &record));

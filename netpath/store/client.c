@@ -57,9 +57,12 @@ static int take_connection(struct netpath_store *store, struct np_rpc **rpc,
 			   struct netpath_error *err)
 {
 	struct client *client = client_of(store);
-	int ret;
+	void *idle;
+	int ret = np_object_pool_take(&client->connections, &idle, err);
 
-	*rpc = np_object_pool_take(&client->connections);
+	if (ret)
+		return ret;
+	*rpc = idle;
 	if (*rpc && !np_rpc_poll(*rpc, NULL))
 		return 0;
 	np_rpc_close(*rpc);
@@ -74,6 +77,8 @@ static int explain_loss(struct netpath_store *store, struct np_rpc *rpc, struct 
 	struct netpath_error why;
 	int ret = np_malformed(rpc, &why);
 
+	if (ret == -EINTR)
+		return np_fail(err, ret, "%s", why.message);
 	return np_fail(err, ret, "lost the store at %s: %s", client_of(store)->address,
 		       why.message);
 }
@@ -416,6 +421,9 @@ static void client_close(struct netpath_store *store)
 {
 	struct client *client = client_of(store);
 
+	/* All first, so that they linger at the same time. */
+	for (u32 i = 0; i < client->connections.nr_idle; i++)
+		netpath_peer_disconnect(((struct np_rpc *)client->connections.idle[i])->peer);
 	for (u32 i = 0; i < client->connections.nr_idle; i++)
 		np_rpc_close(client->connections.idle[i]);
 	free(client);

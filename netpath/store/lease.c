@@ -8,6 +8,7 @@
 
 #include "base/codec.h"
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "base/thread.h"
 #include "store/lease.h"
 
@@ -91,7 +92,8 @@ static int watch(const struct np_disk_log *log, u64 pulse_at)
 	u64 deadline = np_now() + SILENCE_MS * NSEC_PER_MSEC;
 
 	while (!ret && np_retry_until(deadline))
-		ret = np_file_read(log->file, next, NP_SECTOR, pulse_at) ?:
+		ret = np_interrupted(NULL)					 ?:
+			      np_file_read(log->file, next, NP_SECTOR, pulse_at) ?:
 			      memcmp(first, next, NP_SECTOR) != 0 || np_disk_log_was_committed(log);
 	return ret;
 }
@@ -113,6 +115,8 @@ int np_lease_ask(struct np_lease *lease, const struct np_disk_log *log, u64 data
 			lease->device->name, is_namesake ? "a second " : "", holder.name);
 	/* Either this host before a reboot, or its clone. */
 	ret = watch(log, np_pulse_at(data_start));
+	if (ret == -EINTR)
+		return np_fail(err, ret, "the call was interrupted");
 	if (ret < 0)
 		return np_file_fail(lease->device, ret, "read", err);
 	if (ret)
@@ -197,7 +201,7 @@ int np_lease_take(struct np_lease *lease, struct np_disk_log *log, u64 data_star
 	lease->held = !ret;
 	deadline = np_now() + TRUST_MS * NSEC_PER_MSEC * 3 / 2;
 	while (!ret && lease->contested && np_retry_until(deadline))
-		;
+		ret = np_interrupted(err);
 	ret = ret ?: np_lease_renew(lease, err);
 	if (ret) {
 		stop_beating(lease);

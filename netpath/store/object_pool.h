@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "base/util.h"
+#include "base/interrupt.h"
 
 #define NP_OBJECT_POOL_SIZE 4
 
@@ -21,18 +21,22 @@ struct np_object_pool {
 	((struct np_object_pool){ .lock = PTHREAD_MUTEX_INITIALIZER, \
 				  .returned = PTHREAD_COND_INITIALIZER })
 
-/* Waits for a turn. NULL means that the caller makes a new one. */
-static inline void *np_object_pool_take(struct np_object_pool *pool)
+/* Waits for a turn, unless it is interrupted. With a NULL @object the caller makes a new one. */
+static inline int np_object_pool_take(struct np_object_pool *pool, void **object,
+				      struct netpath_error *err)
 {
-	void *object;
+	int ret = np_interrupted(err);
 
+	*object = NULL;
 	pthread_mutex_lock(&pool->lock);
-	while (pool->nr_taken == NP_OBJECT_POOL_SIZE)
-		pthread_cond_wait(&pool->returned, &pool->lock);
-	pool->nr_taken++;
-	object = pool->nr_idle ? pool->idle[--pool->nr_idle] : NULL;
+	while (!ret && pool->nr_taken == NP_OBJECT_POOL_SIZE)
+		ret = np_wait_interruptibly(&pool->returned, &pool->lock, err);
+	if (!ret) {
+		pool->nr_taken++;
+		*object = pool->nr_idle ? pool->idle[--pool->nr_idle] : NULL;
+	}
 	pthread_mutex_unlock(&pool->lock);
-	return object;
+	return ret;
 }
 
 /* Ends every turn, also one that leaves nothing to return. */

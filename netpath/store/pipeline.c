@@ -116,9 +116,13 @@ static int new_pipeline(struct np_volume *volume, struct pipeline **made, struct
 
 int np_pipelines_prepare(struct np_volume *volume, struct netpath_error *err)
 {
-	struct pipeline *pipeline = np_object_pool_take(&volume->pipelines);
-	int ret = new_pipeline(volume, &pipeline, err);
+	struct pipeline *pipeline = NULL;
+	void *none;
+	int ret = np_object_pool_take(&volume->pipelines, &none, err);
 
+	if (ret)
+		return ret;
+	ret = new_pipeline(volume, &pipeline, err);
 	if (!ret) {
 		volume->stats.io_uring = pipeline->queue.has_ring;
 		volume->stats.registered_buffers = pipeline->queue.registered;
@@ -365,10 +369,14 @@ static void run_flow(struct flow *flow)
 		-ENOMEM, "the store has no memory for a bounce buffer"
 	};
 	struct pipeline *pipeline = flow->pipeline;
+	struct netpath_error why;
 
 	for (;;) {
 		bool has_op = !list_empty(&pipeline->idle_ops);
 
+		/* No further piece starts, and those in flight finish as usual. */
+		if (np_interrupted(&why))
+			np_blocks_fail(flow->batch, &why);
 		if (has_op && !list_empty(&flow->ready)) {
 			start_disk_op(flow);
 		} else if (has_op && take_buffer(flow)) {
@@ -392,6 +400,7 @@ void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, str
 	bool wanted[NP_BATCH_BLOCKS];
 	struct flow flow = { volume, NULL, batch, io, entries, { batch, wanted } };
 	struct netpath_error why;
+	void *idle;
 
 	for (size_t i = 0; i < batch->count; i++)
 		wanted[i] = entries[i];
@@ -399,7 +408,11 @@ void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, str
 		return;
 	list_init(&flow.ready);
 	list_init(&flow.unplaced);
-	flow.pipeline = np_object_pool_take(&volume->pipelines);
+	if (np_object_pool_take(&volume->pipelines, &idle, &why)) {
+		np_blocks_fail(batch, &why);
+		return;
+	}
+	flow.pipeline = idle;
 	if (flow.pipeline || !new_pipeline(volume, &flow.pipeline, &why)) {
 		flow.io = io ?: &flow.pipeline->local;
 		run_flow(&flow);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Adding blocks to a volume, and removing them. */
+#include "base/interrupt.h"
 #include "store/volume.h"
 
 /* Whether the block is to be written. Adds what is stored under its key to @held. */
@@ -229,7 +230,10 @@ void np_volume_put(struct np_volume *volume, struct np_block_batch *batch, struc
 {
 	struct netpath_error why;
 
-	pthread_mutex_lock(&volume->write_lock);
+	if (np_lock_interruptibly(&volume->write_lock, &why)) {
+		np_blocks_fail(batch, &why);
+		return;
+	}
 	if (put(volume, batch, io, entries, &why))
 		np_blocks_fail(batch, &why);
 	settle(volume, batch, entries);
@@ -259,9 +263,10 @@ int64_t np_volume_delete(struct np_volume *volume, const struct netpath_store_ke
 {
 	struct np_entry *removed[NP_BATCH_BLOCKS + 1] = {};
 	int64_t found;
-	int ret = 0;
+	int ret = np_lock_interruptibly(&volume->write_lock, err);
 
-	pthread_mutex_lock(&volume->write_lock);
+	if (ret)
+		return ret;
 	found = np_volume_begin_write(volume, err) ?: take_out(volume, keys, count, removed, err);
 	if (found >= 0)
 		ret = np_room_commit(volume, err);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A change of a volume's capacity. */
+#include "base/interrupt.h"
 #include "store/volume.h"
 
 int np_resize_check(struct np_volume *volume, struct netpath_error *err)
@@ -85,8 +86,9 @@ static int compact(struct np_volume *volume, struct netpath_error *err)
 	np_space_cut(&index->tables, volume->opts.capacity);
 	entry = np_index_after(index, NULL);
 	np_tables_unlock(&index->tables, NULL);
-	while (entry)
+	while (entry && !np_interrupted(NULL))
 		entry = move_block(volume, entry, buffer, &any);
+	free(entry);
 	free(buffer);
 	if (any && !np_file_sync(volume->data))
 		np_catalog_rewrite(&volume->catalog, NULL);

@@ -116,6 +116,19 @@ slow_name_times_out() {
 	expect_message send "no answer for 0.2 s"
 }
 
+asks_name_server() {
+	[[ $(on a ss -Hun dport 53) ]]
+}
+
+slow_name_is_interrupted() {
+	silent_name_server
+	start_on a recv "$netpath" recv --listen worker.test:7000 "$tmp/received"
+	wait_for 10 asks_name_server
+	kill -TERM "$recv_pid"
+	finish_with recv 1 5
+	expect_message recv "interrupted by SIGTERM"
+}
+
 run_case "silent addresses of a name do not use up the deadline" silent_addresses
 run_case "nor does one that connects and then says nothing" stopped_listener
 run_case "two addresses of one listener make one peer" no_stray_peer
@@ -126,4 +139,5 @@ run_case "a port that is taken at one address is an error" taken_at_one_address
 run_case "no address of a name is exposed without a secret" exposure
 run_case "a silent name server delays no other peer, and no exit" slow_names_delay_nothing
 run_case "a look-up counts against the timeout" slow_name_times_out
+run_case "a signal ends a listener's look-up" slow_name_is_interrupted
 finish

@@ -81,7 +81,9 @@ def test_closing_in_another_thread_ends_every_task(remote, what):
 
 def test_neither_a_loop_nor_a_context_leaves_descriptors_in_the_other(pair):
     async def talk(pair):
-        await asyncio.gather(pair.to_a.receive_async(), pair.to_b.notify(b""))
+        receiving = asyncio.ensure_future(pair.to_a.receive_async())
+        await asyncio.sleep(0)  # so that it has to wait
+        await asyncio.gather(receiving, pair.to_b.notify(b""))
 
     async def outlive_a_context():
         with Pair() as own:

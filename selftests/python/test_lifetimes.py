@@ -194,6 +194,47 @@ def test_a_child_process_cannot_use_or_harm_a_context():
     assert run_script(source, **POISON).split() == ["True", "True", "True", "3", "0", "4"]
 
 
+def test_a_child_process_holds_nothing_but_its_views(tmp_path):
+    source = """
+        import asyncio, gc, netpath, os, support, sys
+
+        def descriptors():
+            return len(os.listdir("/proc/self/fd"))
+
+        def open_all(context):
+            place = os.environ["AT"]
+            return netpath.Store(context, place), netpath.Checkpointer(context, place + "/log")
+
+        loop = asyncio.new_event_loop()
+        before, pair = descriptors(), support.Pair()
+        store, log = open_all(pair.a)
+        view = pair.a.allocate(8).as_numpy()
+        view[:] = 7
+        loop.run_until_complete(asyncio.ensure_future(pair.to_b.notify(b""), loop=loop))
+        wait, go = os.pipe()
+        if not os.fork():
+            print(descriptors() - 2 - before, view.sum())
+            for attempt in (store.stats, log.checkpoints, lambda: open_all(pair.a)):
+                try:
+                    attempt()
+                except netpath.ClosedError as error:
+                    print("fork()" in str(error))
+            store.close()
+            del log, pair
+            gc.collect()
+            os.read(wait, 1)
+            sys.exit()
+        pair.close()
+        with netpath.Context() as again:
+            open_all(again)
+            again.listen(pair.address)
+        os.write(go, b".")
+        print(os.wait()[1])
+    """
+    printed = run_script(source, AT=os.fspath(tmp_path), **POISON)
+    assert printed.split() == ["0", "56", "True", "True", "True", "0"]
+
+
 def test_a_signal_handler_can_close_the_context_in_any_call():
     source = """
         import netpath, signal, support

@@ -84,6 +84,19 @@ static PyObject *py_holds(PyObject *module, PyObject *args)
 	return PyBool_FromLong(native_holds(conditions));
 }
 
+static PyObject *py_interruptibly(PyObject *module, PyObject *args)
+{
+	const volatile int *earlier;
+	PyObject *flag, *work, *result;
+
+	if (!PyArg_ParseTuple(args, "YO", &flag, &work))
+		return NULL;
+	earlier = netpath_interrupt_on((int *)PyByteArray_AsString(flag));
+	result = PyObject_CallNoArgs(work);
+	netpath_interrupt_on(earlier);
+	return result;
+}
+
 /* One member of every struct in a table: a constant, or a strided matrix. */
 struct member {
 	const char *start;
@@ -176,7 +189,8 @@ static int exec_module(PyObject *module)
 static struct PyModuleDef definition = {
 	PyModuleDef_HEAD_INIT,
 	.m_name = "netpath._native",
-	.m_methods = (PyMethodDef[]){ FUNCTION(holds), FUNCTION(table), {} },
+	.m_methods =
+		(PyMethodDef[]){ FUNCTION(holds), FUNCTION(interruptibly), FUNCTION(table), {} },
 	.m_slots = (PyModuleDef_Slot[]){ { Py_mod_exec, exec_module }, {} },
 };
 

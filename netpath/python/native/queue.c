@@ -112,6 +112,15 @@ static PyObject *operation_cancel(PyObject *self, PyObject *unused)
 	return native_none();
 }
 
+static PyObject *operation_disconnect(PyObject *self, PyObject *unused)
+{
+	struct operation *operation = (void *)self;
+
+	if (!operation->finished)
+		WITHOUT_GIL(netpath_peer_disconnect(operation->peer));
+	return native_none();
+}
+
 /* Returns a borrowed reference. A peer's events can come before Python knows of it. */
 static struct inbox *find_inbox(struct queue *queue, PyObject *peer)
 {
@@ -447,7 +456,11 @@ static PyMemberDef operation_members[] = {
 	MEMBER(operation, finished, T_BOOL), {},
 };
 
-static PyMethodDef operation_methods[] = { { "cancel", operation_cancel, METH_NOARGS }, {} };
+static PyMethodDef operation_methods[] = {
+	{ "cancel", operation_cancel, METH_NOARGS },
+	{ "disconnect", operation_disconnect, METH_NOARGS },
+	{},
+};
 
 static PyMemberDef inbox_members[] = {
 	MEMBER(inbox, notifications, T_OBJECT),

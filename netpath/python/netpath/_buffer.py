@@ -30,6 +30,7 @@ class Buffer:
     cuda_device: int | None = None
     read_only: bool = False
     origin: object = None  # the object through which the caller could move it
+    allocated: bool = False  # by Context.allocate()
 
     def as_numpy(self) -> NDArray[Any]:
         if self.cuda_device is not None:

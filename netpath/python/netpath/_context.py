@@ -174,12 +174,16 @@ class Context(Closing):
     def listen(self, address: str) -> int:
         """Take connections at "host:port" or "[v6]:port". Returns the port; 0 picks one."""
         encoded = c_string("address", address or "")
-        with self._engine.slow_lock:
-            port = _native.listen(self._engine.handle(), encoded)
-            self._listening = True
-        # Peers come and go, whether or not they are accepted.
-        self._engine.start_reaper()
-        return port
+
+        def start() -> int:
+            with self._engine.slow_lock:
+                port = _native.listen(self._engine.handle(), encoded)
+                self._listening = True
+            # Peers come and go, whether or not they are accepted.
+            self._engine.start_reaper()
+            return port
+
+        return self._engine.run(start)
 
     def export(self) -> bytes:
         """Serialise where, and who, this context is. A peer passes the bytes to connect()."""
@@ -352,7 +356,7 @@ def _map(fd: int, offset: int, length: int, shape: tuple[int, ...], dtype: str) 
         raise OutOfMemoryError(
             error.errno, f"cannot map {length} bytes: {error.strerror}; ask for less"
         ) from None
-    return Buffer(mapping.address, length, shape, dtype, owner=mapping)
+    return Buffer(mapping.address, length, shape, dtype, owner=mapping, allocated=True)
 
 
 def _map_region(handle: int, length: int, shape: tuple[int, ...], dtype: str) -> Buffer:

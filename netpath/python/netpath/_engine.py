@@ -14,23 +14,24 @@ objects only weakly, so they can be collected in any order.
 
 from __future__ import annotations
 
-import _thread
 import asyncio
 import atexit
+import concurrent.futures.thread  # noqa: F401 (see _before_threads_are_joined)
 import contextlib
 import errno
 import logging
 import math
 import os
-import signal
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from . import _native
 from ._arguments import as_seconds, deadline_of
+from ._calls import FORKED, SLICE_MS, Calls, in_a_hurry, start_thread
 from ._errors import WaitTimeoutError, closed, text
 from ._watcher import Watcher
 
@@ -43,8 +44,8 @@ T = TypeVar("T")
 
 # Of a peer's notifications: here, and as much again in the library, while nobody polls.
 MAX_UNREAD_BYTES = 64 << 20
-# A wait in the library notices no signal.
-SLICE_MS = 100
+# For transfers to end by themselves, when their memory is wanted back in a hurry.
+_GRACE_SECONDS = 0.1
 _REAP_SECONDS = 0.02
 
 logger = logging.getLogger("netpath")
@@ -59,6 +60,9 @@ def _log(level: int, message: bytes) -> None:
 class Reader(Protocol):
     def _catch_up(self) -> None:
         """Take a peer's messages, so that it need not wait for the application."""
+
+    def _disown(self) -> None:
+        """In a forked child, replace the locks."""
 
 
 class Engine:
@@ -80,12 +84,15 @@ class Engine:
         self.refusal: str | None = None  # why no call may start
         self.stopped = False  # nothing touches registered memory any more
         self.forked = False
+        self.in_background = False  # no exit waits for what other threads do with it
+        self.calls = Calls()
         self._handle_event = weakref.WeakMethod(handle_event)
         self._handling = False
         self._reaping = False
         self._closing = threading.RLock()
         self._watchers: weakref.WeakValueDictionary[int, Watcher] = weakref.WeakValueDictionary()
-        self._handle = _native.ctx_create(log=_log, max_unread=MAX_UNREAD_BYTES, **options)
+        self._handle = 0
+        self._create(options)
         self.queue = _native.Queue(self._handle, MAX_UNREAD_BYTES)
         _running.add(self)
         # At exit _close_all() does it, and waits.
@@ -97,6 +104,29 @@ class Engine:
             raise closed(self.refusal)
         return self._handle
 
+    def run(self, work: Callable[[], T], users: Sequence[object] = (), hurry: bool = False) -> T:
+        """Make a long call; see _calls.py."""
+        # A helper could not take the locks.
+        if self._holds(self.slow_lock, self.lock):
+            return self.calls.run_here(work, users, hurry)
+        return self.calls.run(work, users, hurry)
+
+    def drain(
+        self,
+        poll: Callable[[], object],
+        operations: Callable[[], Iterable[_native.Operation]],
+        what: str,
+    ) -> None:
+        """Wait for cancelled ``operations``. In a hurry, disconnect the peers that stall them."""
+        if in_a_hurry():
+            with contextlib.suppress(WaitTimeoutError):
+                self.wait(poll, _GRACE_SECONDS, what)
+                return
+            with self.lock:
+                for operation in () if self.refusal else operations():
+                    self.calls.run_here(operation.disconnect, hurry=True)
+        self.wait(poll, None, what)
+
     def wait(self, poll: Callable[[], T | None], timeout: float | None, what: str) -> T:
         deadline = None if timeout is None else deadline_of(timeout)
         left = SLICE_MS
@@ -107,6 +137,7 @@ class Engine:
                 self.handle_events()
             if (result := poll()) is not None:
                 return result
+            self._check_dismissal()
             if not left:
                 waited = f"waited {as_seconds(timeout):g} s for {what}"
                 raise WaitTimeoutError(errno.ETIMEDOUT, waited)
@@ -124,6 +155,7 @@ class Engine:
         """Poll after each change that makes ``ready`` true, and at least ``every`` seconds."""
         loop = asyncio.get_running_loop()
         while (result := poll()) is None:
+            self._check_dismissal()
             watcher = self._watchers.get(id(loop))
             if not watcher:
                 watcher = self._watchers[id(loop)] = Watcher(self, loop)
@@ -160,14 +192,15 @@ class Engine:
         """Takes no lock, since the collector can call it anywhere."""
         if not self._reaping:
             self._reaping = True
-            _start_thread(self._reap)
+            start_thread(self._reap)
 
     def close(self) -> None:
         if self.forked:
             return
-        locks: tuple[Any, ...] = (self._closing, self.slow_lock, self.lock)
+        if in_a_hurry():
+            self.calls.hurry()
         # A signal handler or a finalizer has interrupted a call that uses the handle.
-        if any(lock._is_owned() for lock in locks):
+        if self._holds(self._closing, self.slow_lock, self.lock):
             self._close_later()
             return
         self.refusal = self.refusal or "the context is closed"
@@ -175,15 +208,43 @@ class Engine:
             with self._closing:
                 if not self.stopped:
                     self._destroy()
-        except KeyboardInterrupt:
-            _start_thread(self.close)
+        except (KeyboardInterrupt, SystemExit):
+            self.calls.hurry()
+            start_thread(self.close)
             raise
+
+    def _check_dismissal(self) -> None:
+        # Once the context is closing, every wait ends by itself.
+        if self.calls.dismissed and not self.refusal:
+            raise closed("the process is exiting")
+
+    @staticmethod
+    def _holds(*locks: Any) -> bool:
+        return any(lock._is_owned() for lock in locks)
+
+    def _create(self, options: dict[str, Any]) -> None:
+        def create() -> None:
+            self._handle = _native.ctx_create(log=_log, max_unread=MAX_UNREAD_BYTES, **options)
+
+        # The library takes the CUDA context of the thread that calls it.
+        on_gpu = (options["memory"] or b"").startswith(b"cuda")
+        try:
+            (self.calls.run_here if on_gpu else self.calls.run)(create)
+        except BaseException:
+            self.calls.close()
+            self.calls.run_here(self._free, hurry=True)
+            raise
+
+    def _free(self) -> None:
+        handle, self._handle = self._handle, 0
+        _native.ctx_destroy(handle)
 
     def _close_later(self, reason: str = "the context is closed") -> None:
         """Takes no lock, since the collector can call it anywhere."""
         if not self.refusal:
             self.refusal = reason
-            _start_thread(self.close)
+            # If there is no thread for it, _close_all() does it.
+            start_thread(self.close)
 
     def _destroy(self) -> None:
         """Each step can be repeated after an interrupt."""
@@ -198,8 +259,8 @@ class Engine:
         self.handle_events()
         for inbox in self.queue.inboxes.values():
             free_held(inbox)
-        handle, self._handle = self._handle, 0
-        _native.ctx_destroy(handle)
+        self.run(self._free)
+        self.calls.close()
         self._unpin()
         self.buffers.clear()
         self.stopped = True
@@ -237,11 +298,19 @@ class Engine:
     def _disown(self) -> None:
         """The threads did not come along, and may have held the locks."""
         self.forked = self.stopped = True
-        self.refusal = "a context does not survive fork(); create one in the child process"
+        self.refusal = FORKED
         self.slow_lock = threading.RLock()
         self.lock = threading.RLock()
         self.queue = _native.Queue(0, 0)
+        self.calls.disown()
+        for reader in self.readers:
+            reader._disown()
+        for watcher in self._watchers.values():
+            watcher._disown()
         self._unpin()
+        # What allocate() has mapped stays only if the application has a view of it. The rest is
+        # not freed, since a framework could call CUDA for that.
+        self.buffers = {key: each for key, each in self.buffers.items() if not each.allocated}
 
 
 def free_held(inbox: _native.Inbox) -> None:
@@ -249,24 +318,27 @@ def free_held(inbox: _native.Inbox) -> None:
         _native.event_free(inbox.held.popleft())
 
 
-def _start_thread(function: Callable[[], None]) -> None:
-    """Not with threading, whose locks the collector may have interrupted."""
-
-    def run() -> None:
-        # A signal that came to this thread would not interrupt the main thread's system call.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGALRM})
-        function()
-
-    # The interpreter refuses threads as it exits, and then _close_all() does their work.
-    with contextlib.suppress(RuntimeError):
-        _thread.start_new_thread(run, ())
-
-
 @atexit.register
 def _close_all() -> None:
     """Restore the NICs, and stop the threads before the interpreter frees the memory."""
-    for engine in list(_running):
+    engines = list(_running)
+    # Exit waits for no call of another thread, and only briefly for a silent peer.
+    for engine in engines:
+        engine.calls.hurry()
+    for engine in engines:
         engine.close()
+
+
+def _before_threads_are_joined() -> None:
+    """Ctrl-C reaches only the main thread, so end the waits of the others.
+
+    These hooks run newest first, so this one precedes that of concurrent.futures.
+    """
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    for engine in list(_running):
+        if interrupted or engine.in_background:
+            engine.calls.dismiss()
+            engine.queue.wake()
 
 
 def _disown_all() -> None:
@@ -275,3 +347,5 @@ def _disown_all() -> None:
 
 
 os.register_at_fork(after_in_child=_disown_all)
+with contextlib.suppress(RuntimeError):  # imported during the exit
+    threading._register_atexit(_before_threads_are_joined)  # type: ignore[attr-defined]

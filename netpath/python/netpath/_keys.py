@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._arguments import as_bytes
+from ._calls import in_a_hurry
 from ._closing import Closing, when_collected
 
 if TYPE_CHECKING:
@@ -29,10 +30,17 @@ class Key(Closing):
         """Revoke the key. Once this returns nothing lands under it, whatever the peer does."""
         engine = self._region._engine
         with engine.slow_lock:
-            handle, self._handle = self._handle, 0
-            if not engine.refusal:
-                _native.key_revoke(handle)
-            self._region._keys.discard(self)
+            # It waits for a second at most, so it needs no helper.
+            if in_a_hurry():
+                engine.calls.run_here(self._revoke, hurry=True)
+            else:
+                self._revoke()
+
+    def _revoke(self) -> None:
+        handle, self._handle = self._handle, 0
+        if not self._region._engine.refusal:
+            _native.key_revoke(handle)
+        self._region._keys.discard(self)
 
 
 class RemoteKey:

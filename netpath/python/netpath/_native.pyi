@@ -3,8 +3,9 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TypeAlias, final
+from typing import TypeAlias, TypeVar, final
 
+_T = TypeVar("_T")
 # path, bytes, devmem_bytes, bounced_bytes, and the seconds or the data
 _Result: TypeAlias = tuple[str | None, int, int, int, float]
 _Notification: TypeAlias = tuple[str | None, int, int, int, bytes]
@@ -65,6 +66,8 @@ class Operation:
     result: _Result | None
     failure: tuple[int, bytes | None] | None  # with no reason if a pin did not hold
     def cancel(self) -> None: ...
+    def disconnect(self) -> None:
+        """Disconnect its peer, unless it has finished."""
 
 @final
 class Inbox:
@@ -106,6 +109,9 @@ class Queue:
         """Stop using the context. From then on wait() only sleeps."""
 
 def holds(conditions: bytearray, /) -> bool: ...
+def interruptibly(flag: bytearray, work: Callable[[], _T], /) -> _T:
+    """Call ``work`` with netpath_interrupt_on() of the int in ``flag``."""
+
 def table(rows: int, columns: int, members: tuple[int | tuple[int, ...], ...], /) -> bytes:
     """Structs of 64-bit members. Each is a constant, or a matrix's address and two strides."""
 

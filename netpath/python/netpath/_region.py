@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._arguments import milliseconds, unsigned
 from ._buffer import Buffer, buffer_of
+from ._calls import in_a_hurry
 from ._closing import Closing
 from ._errors import AccessError, ArgumentError, BusyError, UnsupportedError, closed, invalid, moved
 from ._integers import integers
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from ._context import Context
     from ._peer import Peer
     from ._service import Service
+
+# Signal handlers run between the steps of a long copy.
+_COPY_STEP = 64 << 20
 
 
 class Region(Closing):
@@ -162,7 +166,9 @@ class Region(Closing):
                     transfer.cancel()
         for key in keys:
             key.close()
-        self._engine.wait(poll, None, "the region's transfers")
+        if self._service_calls and in_a_hurry():
+            self._engine.calls.interrupt(self)
+        self._engine.drain(poll, self._transfers, "the region's transfers")
 
     def _vacate(self) -> None:
         """close(), for a tensor that frees its memory once this returns."""
@@ -207,8 +213,12 @@ class Region(Closing):
 
     def _copy(self, offset: int, host: Buffer, *, put: bool) -> None:
         offset = unsigned("offset", offset)
+        # One that does not fit is refused whole.
+        step = _COPY_STEP if offset + host.length <= self._length else host.length
         with self._engine.slow_lock:
-            _native.region_copy(self._live(), offset, host.address, host.length, put)
+            for at in range(0, host.length or 1, step or 1):
+                length = min(host.length - at, step)
+                _native.region_copy(self._live(), offset + at, host.address + at, length, put)
 
     def _try_destroy(self) -> bool | None:
         engine = self._engine

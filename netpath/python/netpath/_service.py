@@ -8,7 +8,8 @@ import errno
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ._errors import DiskFullError, OutOfMemoryError, closed, invalid, moved
+from ._calls import in_a_hurry
+from ._errors import DiskFullError, Error, closed, invalid, moved
 
 if TYPE_CHECKING:
     from ._engine import Engine
@@ -33,9 +34,20 @@ class Service:
         self._free = free
         self._closed = False
         self._calls = 0
-        with engine.slow_lock, _naming_a_full_disk():
-            self._handle = create(engine.handle(), *arguments)
-            engine.services.add(self)
+        self._handle = 0
+
+        def start() -> None:
+            with engine.slow_lock:
+                self._handle = create(engine.handle(), *arguments)
+                engine.services.add(self)
+
+        try:
+            self.run(start, ())
+        except BaseException:
+            # It may have opened just as an interrupt came.
+            if self._handle:
+                self.close()
+            raise
 
     @property
     def closed(self) -> bool:
@@ -43,7 +55,7 @@ class Service:
 
     @contextlib.contextmanager
     def in_use(self, regions: Sequence[Region] = ()) -> Iterator[int]:
-        """Give the handle. Neither it nor the regions are freed meanwhile."""
+        """Give the handle, within run(). Neither it nor the regions are freed meanwhile."""
         engine = self.engine
         with engine.lock:
             engine.handle()
@@ -55,8 +67,7 @@ class Service:
                 region._live()
             self._count(regions, 1)
         try:
-            with _naming_a_full_disk():
-                yield self._handle
+            yield self._handle
             with engine.lock:
                 if not all(region._pin.holds() for region in regions):
                     raise moved()
@@ -66,14 +77,37 @@ class Service:
             if self._closed or any(region._closed for region in regions):
                 engine.queue.wake()
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        with self.in_use() as handle:
-            return function(handle, *arguments)
+    def call(
+        self, function: Callable[..., T], *arguments: Any, regions: Sequence[Region] = ()
+    ) -> T:
+        """Call ``function`` with the handle and ``arguments``, perhaps in another thread."""
+
+        def work() -> T:
+            with self.in_use(regions) as handle:
+                return function(handle, *arguments)
+
+        return self.run(work, regions)
 
     def close(self) -> None:
-        with self.engine.lock:
+        engine, hurry = self.engine, in_a_hurry()
+        with engine.lock:
             self._closed = True
-        self.engine.wait(self._try_free, None, "calls in progress")
+        if hurry:
+            engine.calls.interrupt(self)
+        engine.wait(lambda: engine.run(self._try_free, (), hurry), None, "calls in progress")
+
+    def run(self, work: Callable[[], T], users: Sequence[object]) -> T:
+        """Closing this service or one of ``users`` in a hurry interrupts it."""
+        try:
+            return self.engine.run(work, (self, *users))
+        except Error as error:
+            if error.errno == errno.ENOSPC:
+                raise DiskFullError(error.errno, error.strerror) from None
+            if error.errno == errno.EINTR:
+                raise closed(
+                    f"the call was cut short, since the {self._what} or a region is being closed"
+                ) from None
+            raise
 
     def _count(self, regions: Sequence[Region], change: int) -> None:
         self._calls += change
@@ -90,13 +124,3 @@ class Service:
             self._free(handle)
             self.engine.services.discard(self)
             return True
-
-
-@contextlib.contextmanager
-def _naming_a_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except OutOfMemoryError as error:
-        if error.errno != errno.ENOSPC:
-            raise
-        raise DiskFullError(error.errno, error.strerror) from None

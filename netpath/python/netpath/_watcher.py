@@ -25,8 +25,8 @@ class Watcher:
         self._loop = loop
         self._waiters: dict[asyncio.Future[None], Callable[[], object] | None] = {}
         self._fds: list[int] = []
-        finalizer = weakref.finalize(self, _close, engine.queue.doorbells, self._fds)
-        finalizer.atexit = False  # type: ignore[misc]
+        self._finalizer = weakref.finalize(self, _close, engine.queue.doorbells, self._fds)
+        self._finalizer.atexit = False  # type: ignore[misc]
         # It starts rung, for what has changed since the first waiter polled.
         self._doorbell = os.eventfd(1, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._fds.append(self._doorbell)
@@ -49,6 +49,10 @@ class Watcher:
             if timer:
                 timer.cancel()
 
+    def _disown(self) -> None:
+        """In a forked child. The loop is left alone, since it shares its epoll with the parent."""
+        self._finalizer()
+
     def _on_readable(self) -> None:
         engine = self._engine
         engine.progress()
@@ -58,7 +62,7 @@ class Watcher:
             for fd in self._fds if engine.stopped else self._fds[1:]:
                 self._loop.remove_reader(fd)
         for future, ready in self._waiters.items():
-            if not ready or engine.refusal or ready():
+            if not ready or engine.refusal or engine.calls.dismissed or ready():
                 _resolve(future)
 
 

@@ -26,9 +26,9 @@ from ._arguments import (
     milliseconds,
     unsigned,
 )
+from ._calls import SLICE_MS
 from ._closing import Closing
 from ._context import Context
-from ._engine import SLICE_MS
 from ._errors import Error, NotFoundError, WaitTimeoutError, from_library, invalid
 from ._integers import integers
 from ._region import Region
@@ -111,10 +111,13 @@ class Checkpointer(Closing):
         if not isinstance(region, Region):
             raise invalid("region must be a netpath.Region; make one with Context.register()")
         arguments = region._handle, _TRACKING[tracking], as_size("page_size", page_size, 32)
-        with self._service.in_use([region]) as handle:
+
+        def add(handle: int) -> None:
             self._numbers[name] = _native.checkpoint_add(handle, c_string("name", name), *arguments)
             self._regions.append(region)
             region._checkpointers.append(self._service)
+
+        self._service.call(add, regions=[region])
 
     def mark(self, name: str, pages: ArrayLike) -> None:
         """Say which pages of a paged region have changed."""
@@ -202,9 +205,9 @@ class Checkpointer(Closing):
         )
 
     def _move(self, function: Callable[[int, int], _native._Checkpoint], epoch: int) -> Checkpoint:
-        with self._service.in_use(self._regions) as handle:
-            _streams.finish(self._regions)
-            return Checkpoint(*function(handle, epoch))
+        regions = list(self._regions)
+        _streams.finish(regions)
+        return Checkpoint(*self._service.call(function, epoch, regions=regions))
 
 
 def _epoch(epoch: int | None) -> int:

@@ -143,9 +143,8 @@ class Store(Closing):
         """Store a block under each key, durably, once the current CUDA stream has finished."""
         flags = 0 if replace else _native.STORE_PUT_IF_ABSENT
         joined = _join_for(keys, spans)
-        with self._service.in_use(spans._regions) as handle:
-            _streams.finish(spans._regions)
-            _native.store_put(handle, joined, spans._table, flags)
+        _streams.finish(spans._regions)
+        self._service.call(_native.store_put, joined, spans._table, flags, regions=spans._regions)
 
     def get(self, keys: Sequence[bytes], spans: Spans) -> Loaded:
         """Load the block under each key. A missing or damaged one raises nothing."""
@@ -200,9 +199,8 @@ class Store(Closing):
         spans: bytes | None,
         regions: Sequence[Region],
     ) -> Loaded:
-        with self._service.in_use(regions) as handle:
-            _streams.finish(regions)
-            codes, length = function(handle, keys, spans)
+        _streams.finish(regions)
+        codes, length = self._service.call(function, keys, spans, regions=regions)
         status = np.frombuffer(codes, np.uint8)
         return Loaded(status == 0, status == errno.EBADMSG, length)
 
@@ -215,10 +213,16 @@ def longest_prefix(stores: Sequence[Store], keys: Sequence[bytes]) -> tuple[Stor
     joined = _join(keys)
     if not stores:
         return None, 0
-    with contextlib.ExitStack() as using, contextlib.suppress(PeerLostError):
-        asked = all_of("stores", Store, stores)
-        handles = [using.enter_context(store._service.in_use()) for store in asked]
-        best, length = _native.store_longest_prefix(np.array(handles, np.uintp).tobytes(), joined)
+    asked = all_of("stores", Store, stores)
+    services = [store._service for store in asked]
+
+    def ask() -> tuple[int, int]:
+        with contextlib.ExitStack() as using:
+            handles = [using.enter_context(service.in_use()) for service in services]
+            return _native.store_longest_prefix(np.array(handles, np.uintp).tobytes(), joined)
+
+    with contextlib.suppress(PeerLostError):
+        best, length = services[0].run(ask, services)
         if length:
             return asked[best], length
     return None, 0

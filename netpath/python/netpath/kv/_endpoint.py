@@ -114,6 +114,10 @@ class Endpoint(Closing):
     async def _wait_async(self, poll: Callable[[], T | None]) -> T:
         return await self._engine.wait_async(lambda: self._poll(poll), every=PROBE_SECONDS)
 
+    def _disown(self) -> None:
+        self._lock = threading.RLock()
+        self._cache._reserved_lock = threading.Lock()
+
     def _wake(self) -> None:
         self._engine.queue.wake()
 

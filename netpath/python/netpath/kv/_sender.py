@@ -227,7 +227,13 @@ class Outgoing(Closing):
             self.abort(reason)
             if unreported and self._failure:
                 logger.error("a request that nobody waited for failed: %s", self._failure.strerror)
-        for transfer in filter(None, [*self._transfers, self._abort]):
+        transfers = list(filter(None, [*self._transfers, self._abort]))
+        self._sender._engine.drain(
+            lambda: all(each.done() for each in transfers) or None,
+            lambda: [each._operation for each in transfers],
+            "the request's transfers",
+        )
+        for transfer in transfers:
             with contextlib.suppress(Error):
                 transfer.wait()
 

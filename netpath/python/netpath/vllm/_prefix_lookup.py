@@ -52,6 +52,7 @@ class PrefixLookup:
         self._on_failure = on_failure
         # Only keys pass through it, so it takes neither a GPU nor a NIC's queues.
         self._context = settings.create_context("host", path="tcp", queues=0, pool_size=0)
+        self._context._engine.in_background = True
         # Threads for each server, so that one that hangs cannot take them all.
         self._servers = {
             StoreServer(self._context, address): ThreadPoolExecutor(2, "netpath-lookup")
@@ -70,6 +71,7 @@ class PrefixLookup:
         return PendingLookup(first, keys, answers, self._timeout, self._on_failure)
 
     def close(self) -> None:
+        self._context._engine.calls.hurry()
         for threads in self._servers.values():
             threads.shutdown(cancel_futures=True)
         self._context.close()

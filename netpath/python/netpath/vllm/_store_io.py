@@ -26,6 +26,7 @@ class StoreIO:
         # Each store twice, so that one which refuses saves still serves loads.
         self._sources = {address: StoreServer(cache.context, address) for address in addresses}
         self._targets = [StoreServer(cache.context, address) for address in addresses]
+        cache.context._engine.in_background = True
         # Apart, since a request waits for a load and none for a save.
         self._loaders = ThreadPoolExecutor(4, "netpath-load")
         self._savers = ThreadPoolExecutor(1, "netpath-save")
@@ -49,6 +50,8 @@ class StoreIO:
         self._progress.unpin(request)
 
     def close(self) -> None:
+        """Loads and saves in progress fail, so that a stalled store holds up no exit."""
+        self._cache.context._engine.calls.hurry()
         self._loaders.shutdown(cancel_futures=True)
         self._savers.shutdown(cancel_futures=True)
 

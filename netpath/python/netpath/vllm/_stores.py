@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from .. import store
 from .._context import Context
+from .._errors import ClosedError
 from ._tasks import logger
 
 REST_SECONDS = 10.0
@@ -31,7 +32,7 @@ class StoreServer:
         return time.monotonic() < self._rests_until
 
     def rest(self, reason: object) -> None:
-        if not self.resting:
+        if not self.resting and not isinstance(reason, ClosedError):
             logger.warning(
                 "leaving the store at %s alone for %g s: %s", self.address, REST_SECONDS, reason
             )

@@ -1,0 +1,69 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# A signal ends each command while its other end is stopped.
+
+# shellcheck source=selftests/lib/command.sh
+. "$(dirname "$0")/../lib/command.sh"
+
+# The promise is a second. The commands would wait for ten minutes, so this allows for a busy machine.
+prompt=3
+patient=(--timeout 600)
+
+interrupt() {
+	local pid=${1}_pid
+
+	kill -TERM "${!pid}"
+	finish_with "$1" 1 $prompt
+	expect_message "$1" "interrupted by SIGTERM"
+}
+
+is_connected() {
+	[[ $(ss -Htn state established dport "${address##*:}") ]]
+}
+
+stopped_store() {
+	local action
+
+	start server "$netpath" store serve --dir "$tmp/kv" --capacity 64M --listen "$host:0"
+	wait_until_listening server
+	kill -STOP "${server_pid:?}"
+	defer kill -CONT "$server_pid"
+	for action in "put key $0" "get key -" "delete key" ls stat check; do
+		# shellcheck disable=SC2086 # an action is several words
+		start client "$netpath" store $action --connect "$address" "${patient[@]}"
+		wait_for 30 is_connected
+		interrupt client
+	done
+}
+
+# stopped_end STOPPED INTERRUPTED
+stopped_end() {
+	local pid=${1}_pid
+
+	start_recv /dev/stderr "${patient[@]}"
+	start_piped_send "${patient[@]}"
+	echo started >&8
+	wait_for 30 grep -q started "$tmp/recv.err"
+	kill -STOP "${!pid}"
+	defer kill -CONT "${!pid}"
+	pid=${2}_pid
+	kill -TERM "${!pid}"
+	finish_with "$2" 1 $prompt
+}
+
+stopped_bench() {
+	start server "$netpath" bench --listen "$host:0" "${patient[@]}"
+	wait_until_listening server
+	start client "$netpath" bench --bytes 1000G "${patient[@]}" "$address"
+	wait_for 30 is_connected
+	sleep 0.2
+	kill -STOP "${server_pid:?}"
+	defer kill -CONT "$server_pid"
+	interrupt client
+}
+
+run_case "a store's client, while the server is stopped" stopped_store
+run_case "send, while recv is stopped" stopped_end recv send
+run_case "recv, while send is stopped" stopped_end send recv
+run_case "bench, while its server is stopped" stopped_bench
+finish
