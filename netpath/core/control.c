@@ -238,6 +238,9 @@ void np_control_pump(struct np_control *control)
 	}
 	if (!control->open && control->next_fd >= 0)
 		open_next(control);
+	/* io_uring reports a socket that was disconnected here as no more than an error. */
+	if (control->watch.events & EPOLLERR)
+		control->watch.events = (control->watch.events & ~EPOLLERR) | EPOLLIN;
 	if (control->open && !control->broken)
 		pump_both(control);
 }
@@ -261,7 +264,8 @@ void np_control_tick(struct np_control *control, u32 elapsed_ms, bool ping)
 	if (!control->open)
 		return;
 	info = tcp_info_of(control);
-	control->session->round_trip_ms = info.tcpi_rtt / 1000;
+	/* A queue delays answers, but does not make them stop. */
+	control->session->round_trip_ms = min_u64(info.tcpi_min_rtt, info.tcpi_rtt) / 1000;
 	/* Bytes that wait for a closed window have no answer coming, but its probes do. */
 	awaits_answer = info.tcpi_unacked ||
 			(info.tcpi_notsent_bytes && (info.tcpi_snd_wnd || info.tcpi_probes > 1));

@@ -17,9 +17,11 @@
  */
 #include "session/internal.h"
 
-/* Together, time for TCP to repeat a segment twice, and for a dry pool to be recognised. */
-#define NOTICE_MS     300
-#define OVERDUE_MS    600
+#define NOTICE_MS 300
+/* Time for TCP to repeat a segment twice, and for a dry pool to be recognised. */
+#define SILENCE_MS 900
+/* Of that, after the notice: bytes that were sent before it have had their chance by then. */
+#define OVERDUE_MS    200
 #define MAX_DOUBLINGS 5
 
 static bool has_passed(const struct np_session_lane *lane, u32 steps)
@@ -247,9 +249,10 @@ static bool other_end_is_through(const struct np_session_lane *lane, u64 moved)
 void np_failover_tick(struct np_session_lane *lane, u32 elapsed_ms)
 {
 	/* A link can be that slow, and each loss starts a chunk over. */
-	u64 patience_ms = (OVERDUE_MS + 4ULL * lane->session->round_trip_ms)
-			  << min_u64(lane->nr_setbacks, MAX_DOUBLINGS);
+	u32 doublings = min_u64(lane->nr_setbacks, MAX_DOUBLINGS);
+	u64 allowance_ms = 4ULL * lane->session->round_trip_ms;
 	u64 moved = lane->stream->report.moved;
+	bool overdue;
 
 	if (!lane->stalled_ms)
 		lane->notice = NP_NOTICE_NONE;
@@ -259,5 +262,7 @@ void np_failover_tick(struct np_session_lane *lane, u32 elapsed_ms)
 		lane->overdue_ms += elapsed_ms;
 	else
 		lane->overdue_ms = 0;
-	lane->stream->terms.overdue_at = lane->overdue_ms >= patience_ms ? moved : NP_UNLIMITED;
+	overdue = lane->overdue_ms >= OVERDUE_MS + allowance_ms &&
+		  lane->stalled_ms >= (SILENCE_MS + allowance_ms) << doublings;
+	lane->stream->terms.overdue_at = overdue ? moved : NP_UNLIMITED;
 }
