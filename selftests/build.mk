@@ -16,7 +16,8 @@ DRIVER_SUITES = $(filter-out %/kernel_devmem.sh,$(wildcard selftests/drivers/*.s
 LONG_DRIVER_SUITES = selftests/drivers/kernel_devmem.sh $(DRIVER_SUITES) selftests/bpf/agent.sh \
 	$(patsubst %,selftests/%_test.c,engine/transfer engine/safety bpf/agent)
 # On simnic: what CI runs on those drivers or natively instead, and what it runs only in part.
-SLOW_VM_SUITES := selftests/drivers/transfers.sh $(patsubst %,selftests/engine/%_test.c,transfer peer lend)
+SLOW_VM_SUITES := selftests/drivers/transfers.sh selftests/devmem/failover.sh \
+	$(patsubst %,selftests/engine/%_test.c,transfer peer lend failover)
 LONG_VM_SUITES := $(SLOW_VM_SUITES) selftests/devmem/files.sh
 # These repeat more with NETPATH_LONG. They have a VM of their own, for its time limit.
 REPEATING_VM_SUITES := $(patsubst %,selftests/devmem/%.sh,failures nic) \

@@ -1162,7 +1162,8 @@ int netpath_queue_listen(struct netpath_queue *queue, const char *address,
  * @queue: the queue
  * @flags: NETPATH_UNLISTEN_*
  *
- * Peers that were accepted stay, but can open no more lanes. The context can listen again.
+ * Peers that were accepted stay, but can open no more lanes, nor replace a connection that
+ * is lost. The context can listen again.
  *
  * Context: Any thread; blocks until the sockets are closed.
  */

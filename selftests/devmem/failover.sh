@@ -28,6 +28,11 @@ unmute() {
 	impair "$1" loss 0%
 }
 
+# All of a write lands, but its sender never hears so from TCP.
+half_mute() {
+	tc -n b qdisc replace dev "$1" root netem loss 100%
+}
+
 over_two_links() {
 	defer selftests/vm/net-setup
 	selftests/vm/net-setup 2
@@ -38,7 +43,8 @@ over_two_links() {
 
 run_case "writes outlive the first NIC going down" over_two_links loses_nic 0 take_down bring_back 64
 run_case "reads outlive the first NIC going silent" over_two_links loses_nic 0 mute unmute 64 --read
-run_case "writes outlive the second NIC going silent" over_two_links loses_nic 1 mute unmute 64
+run_case "writes outlive the second NIC losing what comes back" \
+	over_two_links loses_nic 1 half_mute unmute 64
 run_case "reads outlive the second NIC going down" \
 	over_two_links loses_nic 1 take_down bring_back 64 --read
 finish

@@ -349,9 +349,10 @@ TEST_F(pair, bye_needs_a_status_to_be_orderly)
 TEST(statuses_keep_their_codes)
 {
 	static const int statuses[] = {
-		0,	 -EREMOTEIO, -ECANCELED,       -ENOKEY,	      -EKEYREVOKED, -EKEYEXPIRED,
-		-EACCES, -ERANGE,    -EBADMSG,	       -ENOBUFS,      -EOPNOTSUPP,  -ENOMEM,
-		-EPROTO, -ETIMEDOUT, -EPROTONOSUPPORT, -EKEYREJECTED, -EUSERS
+		0,	  -EREMOTEIO, -ECANCELED,	-ENOKEY,       -EKEYREVOKED, -EKEYEXPIRED,
+		-EACCES,  -ERANGE,    -EBADMSG,		-ENOBUFS,      -EOPNOTSUPP,  -ENOMEM,
+		-EPROTO,  -ETIMEDOUT, -EPROTONOSUPPORT, -EKEYREJECTED, -EUSERS,	     -ESTALE,
+		-EALREADY
 	};
 
 	for (size_t code = 0; code < ARRAY_SIZE(statuses); code++) {
