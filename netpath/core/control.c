@@ -9,7 +9,8 @@
 /* More than the answer to one transfer, and too little to make the socket grow its buffer. */
 #define MUTED_BYTES (8 * KiB)
 /* Closing with unread input resets the connection, which could lose our last words. */
-#define LINGER_MS 300
+#define LINGER_MS    300
+#define FORGOTTEN_MS 1000
 
 static void linger_over(struct np_timer *timer)
 {
@@ -40,18 +41,29 @@ static struct tcp_info tcp_info_of(const struct np_control *control)
 	return info;
 }
 
+/* A reset that answers what we sent, after a silence, is of a connection that was long gone. */
+static bool was_forgotten(const struct tcp_info *info)
+{
+	return info->tcpi_last_ack_recv >= FORGOTTEN_MS &&
+	       (info->tcpi_probes || info->tcpi_last_data_sent < info->tcpi_last_ack_recv);
+}
+
 static void lose(struct np_control *control, int code)
 {
+	bool closed = !code || code == -ECONNRESET || code == -EPIPE;
 	struct netpath_error *err = &control->loss;
+	struct tcp_info info;
 
 	if (control->broken)
 		return;
+	info = tcp_info_of(control);
 	control->broken = true;
-	control->hung_up = !code || code == -ECONNRESET || code == -EPIPE;
-	/* TCP has been trying for a while, and that counts toward the deadline. */
-	control->silent_ms = np_error_is_silence(code) ? tcp_info_of(control).tcpi_last_ack_recv :
-							 0;
-	if (control->hung_up)
+	control->hung_up = closed && !was_forgotten(&info);
+	/* The time for which TCP has heard nothing counts toward the deadline. */
+	control->silent_ms = np_error_is_silence(code) || (closed && !control->hung_up) ?
+				     info.tcpi_last_ack_recv :
+				     0;
+	if (closed)
 		np_error_set(
 			err, -ECONNRESET,
 			"the peer went away without saying why; it may have been killed or cut off, so check it and try again");

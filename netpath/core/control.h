@@ -34,7 +34,7 @@ struct np_control {
 	bool has_sent; /* since the last tick */
 	u32 unacknowledged_ms; /* for how long the ticks have found bytes in the socket */
 	u32 silent_ms; /* for how long the other host has not answered, or it has been broken */
-	bool hung_up; /* the other host broke it */
+	bool hung_up; /* the other end has closed or reset it just now */
 	struct netpath_error loss;
 };
 

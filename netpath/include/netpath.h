@@ -101,7 +101,7 @@ const char *netpath_version(void);
  * netpath_interrupt_on() - name the flag that cuts this thread's long calls short
  * @flag: an int or a sig_atomic_t, which a signal handler or another thread sets; or NULL
  *
- * While *@flag is not 0, a call that would wait or work for long fails with -EINTR within
+ * While the flag is not 0, a call that would wait or work for long fails with -EINTR within
  * half a second, and then touches no memory of the caller's. Those are creating a context,
  * listening, netpath_scanner_run(), and the calls on stores and checkpointers. A put, a delete
  * or a commit may have taken effect, each block and checkpoint wholly or not at all.

@@ -16,6 +16,19 @@ static void deafen(int fd)
 	CHECK(!setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program)));
 }
 
+static void undeafen(int fd)
+{
+	CHECK_OK(np_socket_set(fd, SOL_SOCKET, SO_DETACH_FILTER, 0));
+}
+
+static void harm_listener(void (*harm)(int fd))
+{
+	const struct np_listener *listener = server->ctx->listener;
+
+	for (u32 i = 0; i < listener->nr_sockets; i++)
+		harm(listener->fds[i]);
+}
+
 static void harm_control(struct end *end, void (*harm)(int fd))
 {
 	np_peer_lock(end->peer);
@@ -138,19 +151,39 @@ static void silent_control(void)
 	pair_stop();
 }
 
+static void hasten(int fd)
+{
+	np_socket_keep_alive(fd, 0);
+}
+
+/* The client's TCP gives up in an outage. The reset that the server gets later is no death. */
+static void late_reset(void)
+{
+	pair_start(KiB);
+	harm_listener(deafen);
+	harm_control(server, deafen);
+	harm_control(client, hasten);
+	sleep_ms(2300);
+	harm_control(server, undeafen);
+	CHECK_OK(netpath_send(server->peer, "", 0, NULL, &rig_error));
+	expect_no_event(server, 1300);
+	harm_listener(undeafen);
+	CHECK_OK(next_status(client, NETPATH_EVENT_MESSAGE));
+	CHECK_OK(next_status(server, COMPLETION));
+	CHECK_EQ(stats_of(server).resumptions, 1);
+	pair_stop();
+}
+
 /* As if each host had vanished for the other, while neither has a transfer open. */
 static void idle_peer_is_lost_in_time(void)
 {
-	const struct np_listener *listener;
 	u64 began;
 
 	rig_init(&rig);
 	client->opts.timeout_ms = server->opts.timeout_ms = 3000;
 	pair_start(MiB);
 	pair_check_alive();
-	listener = server->ctx->listener;
-	for (u32 i = 0; i < listener->nr_sockets; i++)
-		deafen(listener->fds[i]);
+	harm_listener(deafen);
 	harm_control(server, deafen);
 	harm_control(client, deafen);
 	began = np_now();
@@ -165,6 +198,7 @@ static const struct test_case cases[] = {
 	{ "no fragment is lent twice", lent_once, .costly = true },
 	{ "messages arrive once and in order", messages_once_and_in_order },
 	{ "a silent control connection is replaced", silent_control, .costly = true },
+	{ "a reset after an outage does not end the peer", late_reset, .costly = true },
 	{ "an idle peer whose host is gone is lost by the deadline", idle_peer_is_lost_in_time,
 	  .costly = true },
 };
