@@ -179,6 +179,8 @@ run_case "a floating address is advertised" floating 10.0.0.5:7000 203.0.113.9 2
 run_case "so are a name and a port" floating 0.0.0.0:7000 public:80 public:80
 run_case "lanes pass NAT although interfaces are named" \
 	floating 10.0.0.5:7000 203.0.113.9:80 203.0.113.9:80 INTERFACES=eth1,eth0
+run_case "also if only the private one is" \
+	floating 10.0.0.5:7000 203.0.113.9:80 203.0.113.9:80 INTERFACES=eth1
 run_case "the commands and the store advertise" commands_advertise
 run_case "a subnet that both ends name is used beside NAT" shared_fabric
 finish
