@@ -62,6 +62,18 @@ gives_up() {
 	expect_message send "$1"
 }
 
+interrupted() {
+	network
+	start_send "$tmp/file" --wait 60
+	start_on a put "$netpath" store put --connect "$address" --wait 60 block "$tmp/file"
+	sleep 0.5
+	kill "$send_pid" "${put_pid:?}"
+	finish_with send 1 5
+	finish_with put 1 5
+	expect_message send "interrupted"
+	expect_message put "interrupted"
+}
+
 run_case "a sender waits for its receiver's name" unknown_name
 run_case "and for one address while another is silent" refused_beside_silence
 run_case "a store's client waits for its server" store_client
@@ -70,4 +82,5 @@ run_case "the wait ends in the last refusal" gives_up "Connection refused" 192.0
 run_case "or in the name's error" gives_up "cannot resolve 'peer'" peer:7000 --wait 0.2
 run_case "or in the timeout" gives_up "no answer" 192.0.2.2:7001 --wait 0.2 --timeout 0.2
 run_case "a wrong secret ends the wait" gives_up "different secrets" 192.0.2.2:7002 --wait 60
+run_case "and so does a signal" interrupted
 finish
