@@ -151,6 +151,28 @@ static void silent_control(void)
 	pair_stop();
 }
 
+static bool is_at_rest(const struct np_control *control)
+{
+	return !np_control_needs_ticks(control);
+}
+
+static bool is_broken(const struct np_control *control)
+{
+	return control->broken;
+}
+
+static void wait_until(struct end *end, bool (*holds)(const struct np_control *))
+{
+	u64 deadline = np_now() + WAIT_MS * NSEC_PER_MSEC;
+
+	for (bool held = false; !held; sleep_ms(10)) {
+		CHECK(np_now() < deadline);
+		np_peer_lock(end->peer);
+		held = holds(&end->peer->control);
+		np_peer_unlock(end->peer);
+	}
+}
+
 static void hasten(int fd)
 {
 	np_socket_keep_alive(fd, 0);
@@ -160,10 +182,13 @@ static void hasten(int fd)
 static void late_reset(void)
 {
 	pair_start(KiB);
+	pair_check_alive();
+	wait_until(client, is_at_rest);
+	wait_until(server, is_at_rest);
 	harm_listener(deafen);
 	harm_control(server, deafen);
 	harm_control(client, hasten);
-	sleep_ms(2300);
+	wait_until(client, is_broken);
 	harm_control(server, undeafen);
 	CHECK_OK(netpath_send(server->peer, "", 0, NULL, &rig_error));
 	expect_no_event(server, 1300);
