@@ -15,27 +15,31 @@ from support import LIMIT, run_script
 PROMPT = 5
 
 SERVER = f"""
-import netpath, sys
+import netpath, netpath.kv, sys
 store = netpath.Store(netpath.Context(timeout={LIMIT}), sys.argv[1], capacity=64 << 20)
 standby = netpath.Checkpointer(netpath.Context(timeout={LIMIT}), silence={LIMIT})
 context = netpath.Context(timeout={LIMIT})
 key = context.allocate(64 << 20).create_key(read=True, write=True)
 ports = [each("127.0.0.1:0") for each in (store.serve, standby.serve, context.listen)]
 print(*ports, key.export().hex(), flush=True)
+cache = netpath.kv.PagedCache(context, [context.allocate((64, 1 << 20))], model="m")
+incoming = netpath.kv.Receiver(context.accept(), cache).request(range(64))
 sys.stdin.read()
 """
 
 CLIENT = f"""
-import asyncio, concurrent.futures, netpath, os, signal, sys, threading
+import asyncio, concurrent.futures, netpath, netpath.kv, os, signal, sys, threading
 signal.signal(signal.SIGINT, signal.default_int_handler)
 server, *ports, blob = sys.argv[1:]
 at_store, at_standby, at_peer = (f"127.0.0.1:{{port}}" for port in ports)
 context = netpath.Context(timeout={LIMIT})
-region, big = context.allocate(1 << 20), context.allocate(64 << 20)
+region, big = context.allocate(1 << 20), context.allocate((64, 1 << 20))
 keys, spans = [netpath.store.name_key("k")], netpath.Spans(region)
 store = netpath.Store.connect(context, at_store)
 log = netpath.Checkpointer.connect(context, at_standby)
-peer = context.connect(at_peer)
+cache = netpath.kv.PagedCache(context, [big], model="m")
+sender = netpath.kv.Sender(context.connect(at_peer), cache)
+outgoing, peer = sender.accept(), context.connect(at_peer)
 ranges = netpath.Descriptors(big, netpath.RemoteKey(bytes.fromhex(blob)))
 store.put(keys, spans)
 log.add("region", region)
@@ -59,6 +63,7 @@ STALLS = {
     "commit": "with log: log.commit(2)",
     "behind others": "[beside(log.commit, 2) for _ in range(2)]\nwith log: log.commit(3)",
     "region": "with big: peer.write(ranges).wait()",
+    "kv": "with sender, outgoing: outgoing.send_layer(0, range(64)), outgoing.finish()",
     "asyncio": "asyncio.run(write())",
     "pool": "concurrent.futures.ThreadPoolExecutor().submit(store.stats)\n"
     "threading.Thread(target=peer.receive).start()\nsignal.pause()",

@@ -3,10 +3,11 @@
 
 import contextlib
 import socket
+import time
 
 import pytest
 from serving import BLOCK, Clock, Server, make_adapter, make_image, make_request
-from support import LIMIT
+from support import LIMIT, run_script
 
 import netpath
 from netpath.vllm._identity import adapter_digest
@@ -274,8 +275,7 @@ def test_a_silent_store_delays_one_lookup_and_the_next_store_serves(store, clock
         save(server, PROMPT)
     silent = socket.create_server(("127.0.0.1", 0))
     stores = [f"127.0.0.1:{silent.getsockname()[1]}", store.address]
-    # The socket closes first, which ends the lookup that the server would wait for.
-    with Server(stores=stores, lookup_timeout=2) as server, silent:
+    with silent, Server(stores=stores, lookup_timeout=2) as server:
         request = make_request(PROMPT)
         server.planner.add(request)
         assert server.planner.match(request, 0) is None
@@ -286,6 +286,25 @@ def test_a_silent_store_delays_one_lookup_and_the_next_store_serves(store, clock
         server.wait_received(request)
         assert server.load(make_request(PROMPT)) == 4 * BLOCK
         assert server.failures == ["lookup"]
+
+
+def test_a_silent_store_holds_up_neither_shutdown_nor_exit():
+    source = """
+        import serving, socket, sys
+
+        silent = socket.create_server(("127.0.0.1", 0))
+        stores = [f"127.0.0.1:{silent.getsockname()[1]}"]
+        servers = [serving.Server(stores=stores) for _ in range(2)]
+        for server in servers:
+            server.generate(serving.make_request(range(100)))
+            server.step()
+        saves = [silent.accept() for _ in servers]
+        servers[0].close()
+        sys.exit()
+    """
+    started = time.monotonic()
+    run_script(source)
+    assert time.monotonic() - started < 25  # either save would wait for longer
 
 
 def test_a_store_that_was_down_is_used_again_after_its_rest(tmp_path, clock):

@@ -108,8 +108,8 @@ class Calls:
 
     @property
     def dismissed(self) -> bool:
-        """Whether this thread is to wait no more."""
-        return self._dismissed and not _is_main()
+        """Whether this thread is to wait no more. A daemon holds up no exit."""
+        return self._dismissed and not _is_main() and not threading.current_thread().daemon
 
     def dismiss(self) -> None:
         """As hurry(), but the main thread, which calls it, can still run its exit handlers."""
