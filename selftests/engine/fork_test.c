@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,6 +23,15 @@ struct holdings {
 	u32 shared_mappings;
 };
 
+/* Other libraries, and the dynamic loader, briefly read files of their own. */
+static bool counts(int fd)
+{
+	struct stat status;
+
+	return !fstat(fd, &status) &&
+	       !(S_ISREG(status.st_mode) && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY);
+}
+
 /* With no malloc(), whose lock a sanitizer may leave held in a child. */
 static struct holdings holdings(void)
 {
@@ -38,7 +48,7 @@ static struct holdings holdings(void)
 	for (const char *line = maps; *line; line = strchr(line, '\n') + 1)
 		held.shared_mappings += strchr(line, ' ')[4] == 's';
 	for (fd = 0; fd < MAX_FDS; fd++)
-		held.descriptors += fcntl(fd, F_GETFD) >= 0;
+		held.descriptors += counts(fd);
 	return held;
 }
 

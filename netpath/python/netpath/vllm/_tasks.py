@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import logging
 import threading
 from collections.abc import Callable, Coroutine
@@ -19,6 +20,8 @@ class Tasks:
         self._running: set[asyncio.Task[None]] = set()  # the loop's own references are weak
         self._thread = threading.Thread(target=self._run, name="netpath-vllm", daemon=True)
         self._thread.start()
+        # Before the contexts are closed under its tasks.
+        atexit.register(self.close)
 
     def call(self, function: Callable[..., object], *arguments: object) -> None:
         """From any thread."""
@@ -32,6 +35,7 @@ class Tasks:
         return task
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         if self._thread.is_alive():
             self.call(self._loop.stop)
             self._thread.join()
