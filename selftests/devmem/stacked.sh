@@ -37,7 +37,9 @@ add_vlans() {
 	add_vlan b "$2" 2
 }
 
+# It stays for the cases that follow.
 add_bond() {
+	! ip -n b link show bond0 &>/dev/null || return 0
 	in_namespace a 'link add br0 up type bridge' 'link set sim0 master br0' \
 		'link set sim1 master br0' 'address flush dev sim0' 'address flush dev sim1' \
 		'address add 192.0.2.1/24 dev br0'
@@ -91,7 +93,6 @@ sending_is_ruled_out() {
 		nic.send.blocked == [\"driver\"] and nic.receive.verdict == \"ready\""
 }
 
-# The cases from here on share the bond.
 on_a_bond() {
 	add_bond
 	host=192.0.2.2
@@ -104,6 +105,7 @@ on_a_bond() {
 }
 
 through_the_agent() {
+	add_bond
 	add_vlans br0 bond0
 	prepare_host
 	start_agent --dev v5
@@ -111,6 +113,34 @@ through_the_agent() {
 	at_receiver+=("${as_worker[@]}")
 	received_on sim0
 	stop_agent
+}
+
+has_rules_on() {
+	[[ $("${in_b[@]}" ethtool -n "$1") == *Filter:* ]]
+}
+
+has_no_rules() {
+	! has_rules
+}
+
+follows_a_failover() {
+	add_bond
+	add_vlans br0 bond0
+	random_file "$tmp/whole" 12M
+	start_recv "$tmp/moved" --path devmem
+	wait_for 10 turn_to sim0
+	start_piped_send --timeout 60
+	timeout 60 head -c 6M "$tmp/whole" >&8
+	wait_for 20 has_rules
+	turn_to sim1
+	timeout 60 tail -c 6M "$tmp/whole" >&8
+	wait_for 20 has_rules_on sim1
+	wait_for 20 has_no_rules
+	exec 8>&-
+	finish_with send 0
+	finish_with recv 0
+	cmp "$tmp/whole" "$tmp/moved"
+	expect_json recv '.path == "devmem" and .devmem_bytes > .bytes / 2'
 }
 
 other_modes_are_named() {
@@ -123,6 +153,7 @@ other_modes_are_named() {
 on_one_subnet() {
 	local namespace number=0
 
+	add_bond
 	in_namespace a 'link delete br0'
 	in_namespace b 'link delete bond0'
 	for namespace in a b; do
@@ -139,10 +170,11 @@ on_one_subnet() {
 	ip -n b link set sim1 up
 	start client "${in_a[@]}" "$netpath" bench --json --no-auth "${devmem[@]}" --dev sim0,sim1 \
 		--lanes 2 --read --verify --region 4M --bytes 8M "$address"
-	wait_for 20 has_sent sim1
 	finish_with client 0
 	finish_with server 0
 	expect_zero_copy client server
+	has_sent sim0
+	has_sent sim1
 }
 
 has_sent() {
@@ -157,6 +189,7 @@ run_case "also if the port is what was named" by_the_name_of_its_port
 run_case "the sender and the doctor say why a VLAN cannot send" sending_is_ruled_out
 run_case "setup hands over a bond's ports, and the active one receives" on_a_bond
 run_case "the agent serves a VLAN on a bond" through_the_agent
+run_case "a lane follows its bond to the other port" follows_a_failover
 run_case "a bond in another mode is named as the cause" other_modes_are_named
 run_case "two NICs on one subnet both send, though one was down at first" on_one_subnet
 selftests/vm/net-setup

@@ -154,9 +154,43 @@ stay_on_their_nics() {
 	two_subnets 192.0.2. 198.51.100. 24
 	ip -n b route add default via 192.0.2.1
 	start_recv /dev/null
-	start_piped_send
+	start_piped_send --timeout 10
 	head -c 16M /dev/zero >&8
 	wait_for 5 lanes_are_bound
+	exec 8>&-
+	finish_with send 0
+	finish_with recv 0
+}
+
+# The control connection has to be opened again, past the NIC that the routes prefer.
+# first_is_lost HOST
+first_is_lost() {
+	one_subnet 192.0.2. 24
+	random_file "$tmp/file" 32M
+	start_recv "$tmp/received"
+	start_piped_send --timeout 10
+	head -c 16M "$tmp/file" >&8
+	ip -n s link set "$1-eth0" nomaster
+	tail -c 16M "$tmp/file" >&8
+	exec 8>&-
+	finish_with send 0
+	finish_with recv 0
+	cmp "$tmp/file" "$tmp/received"
+}
+
+feeds_second_nic() {
+	head -c 8M /dev/zero >&8
+	(($(bytes_through a eth1 tx) > 2 * MiB))
+}
+
+joins_a_running_peer() {
+	two_subnets 192.0.2. 198.51.100. 24
+	ip -n a link set eth1 down
+	start_recv /dev/null
+	start_piped_send --timeout 10
+	head -c 16M /dev/zero >&8
+	ip -n a link set eth1 up
+	wait_for 10 feeds_second_nic
 	exec 8>&-
 	finish_with send 0
 	finish_with recv 0
@@ -176,6 +210,10 @@ leaves_by_another() {
 	carried_nothing b eth0 tx
 }
 
+is_settled() {
+	[[ -z $(ip -n "$1" -6 address show tentative) ]]
+}
+
 # comes_up_later DOWN PREFIX PREFIX LENGTH: DOWN is the host whose eth1 is.
 comes_up_later() {
 	two_subnets "${@:2}"
@@ -183,7 +221,7 @@ comes_up_later() {
 	ip -n "$1" link set eth1 down
 	if [[ $2 == *:* ]]; then
 		# Without a carrier it stays tentative.
-		on b sysctl -q net.ipv6.conf.eth1.accept_dad=1 net.ipv6.conf.eth1.dad_transmits=0
+		on b sysctl -q net.ipv6.conf.eth1.{accept_dad=1,dad_transmits=0,router_solicitation_delay=0}
 		ip -n b address delete "${3}2/$4" dev eth1
 		ip -n b address add "${3}2/$4" dev eth1
 	fi
@@ -191,6 +229,7 @@ comes_up_later() {
 	ip -n "$1" link set eth1 up
 	wait_for 5 is_running a eth1
 	wait_for 5 is_running b eth1
+	wait_for 5 is_settled b
 	start_client --verify --bytes 16M --region 8M
 	both_finish_with 0
 	carried b eth1 rx
@@ -216,6 +255,8 @@ run_case "so they do with IPv6" both_carry 2001:db8:: 64
 run_case "so they do after a wildcard listen" on_a_wildcard
 run_case "so they do with source routing and strict filters" with_source_routing
 run_case "the second is reached while the first loses everything" second_alone
+run_case "a file outlives the listener's first NIC" first_is_lost b
+run_case "and the connecting end's" first_is_lost a
 run_case "such a host reaches itself" on_one_host
 run_case "ARP flux is named, with its cure" setting_is_named 'ARP flux' arp_ignore=0 arp_announce=0
 run_case "strict rp_filter is named, with its cure" setting_is_named rp_filter rp_filter=1
@@ -226,5 +267,6 @@ run_case "a more specific route is obeyed" leaves_by_another route add 192.0.2.1
 run_case "a routing rule is obeyed" leaves_by_another rule add from 192.0.2.2 table 101
 run_case "a NIC that is down at the start is used later" comes_up_later b 192.0.2. 198.51.100. 24
 run_case "so is one with IPv6 and no carrier" comes_up_later a 2001:db8:: 2001:db8:1:: 64
+run_case "so is the connecting end's, by a peer that is running" joins_a_running_peer
 run_case "so is one that has no address yet" gets_its_address_later
 finish
