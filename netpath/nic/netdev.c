@@ -167,6 +167,7 @@ int np_probe_kernel(bool rx)
 static int probe(const struct np_link *link, bool rx, struct netpath_error *err)
 {
 	struct bind_request bind = { .link = link, .rx = rx, .dmabuf = -1 };
+	const char *kind = link->kind == NP_LINK_VLAN ? "VLAN" : "bond";
 	struct np_binding binding;
 	int ret;
 
@@ -175,6 +176,10 @@ static int probe(const struct np_link *link, bool rx, struct netpath_error *err)
 			err, -EOPNOTSUPP,
 			"%s is the loopback interface, which cannot carry devmem TCP; use a NIC's address, or the tcp path",
 			link->name);
+	if (rx && link->kind != NP_LINK_PORT)
+		return np_fail(err, -EOPNOTSUPP,
+			       "%s is a %s, which has no queues to bind; name the port beneath it",
+			       link->name, kind);
 	ret = bind_dmabuf(&binding, &bind, err);
 	if (ret == -EOPNOTSUPP && np_probe_kernel(rx) == -EOPNOTSUPP)
 		return kernel_too_old(rx, err);
@@ -183,7 +188,7 @@ static int probe(const struct np_link *link, bool rx, struct netpath_error *err)
 		return np_fail(
 			err, ret,
 			"%s is a %s, and the kernel cannot send with devmem TCP through one, whatever NIC is beneath; send with the auto path, or from an address on the NIC itself",
-			link->name, link->kind == NP_LINK_VLAN ? "VLAN" : "bond");
+			link->name, kind);
 	return ret == -EBADF ? 0 : ret;
 }
 
