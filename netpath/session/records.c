@@ -194,24 +194,23 @@ static long open_record(struct np_records *records, u8 *bytes, size_t length)
 
 void np_records_received(struct np_records *records, size_t length)
 {
-	u8 *at = records->input;
+	size_t used = 0, end = records->input_length + length;
 	long size = 1;
 
-	for (length += records->input_length; size > 0 && !records->session->over;) {
+	while (size > 0 && !records->session->over) {
+		struct np_reader input = { records->input + used, end - used };
+
 		if (records->awaits_preamble)
-			size = take_preamble(records, (struct np_reader){ at, length });
+			size = take_preamble(records, input);
 		else if (records->nr_repeats)
-			size = skip_record(records, (struct np_reader){ at, length });
+			size = skip_record(records, input);
 		else
-			size = open_record(records, at, length);
-		if (size > 0) {
-			at += size;
-			length -= size;
-		}
+			size = open_record(records, records->input + used, input.left);
+		used += size > 0 ? size : 0;
 	}
 	if (size < 0)
 		fail(records, -EPROTO,
 		     "a control record failed authentication: it was changed, repeated or lost on the way; check the network for faults and intruders");
-	records->input_length = records->session->over ? 0 : length;
-	memmove(records->input, at, records->input_length);
+	records->input_length = records->session->over ? 0 : end - used;
+	memmove(records->input, records->input + used, records->input_length);
 }

@@ -60,7 +60,10 @@ TEST(most_addresses_fit)
 	ASSERT_GT(length, 0);
 	ASSERT_EQ(0, np_address_blob_read(&address, blob, length, NULL));
 	ASSERT_EQ(NP_MAX_EXPORTED, address.nr_addresses);
-	EXPECT_EQ(0, memcmp(most.addresses, address.addresses, sizeof(most.addresses)));
+	for (int i = 0; i < NP_MAX_EXPORTED; i++) {
+		EXPECT_TRUE(np_address_same_ip(&most.addresses[i], &address.addresses[i]));
+		EXPECT_EQ(7000 + i, np_address_port(&address.addresses[i]));
+	}
 	while (length--)
 		EXPECT_EQ(-EINVAL, np_address_blob_read(&address, blob, length, NULL));
 	blob[12]++;
