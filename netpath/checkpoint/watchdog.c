@@ -3,8 +3,8 @@
  * Whether a standby's primary is there.
  *
  *	VACANT    The log names no primary, and none has come.
- *	PRESENT   One is connected. Silence, its leave or a reset make it GONE. If it ends
- *		  the connection itself without leaving, it was alive, and is EXPECTED.
+ *	PRESENT   One is connected. Silence, its leave or a hang-up that it does not resume
+ *		  make it GONE. If it disconnects without leaving, it was alive, and is EXPECTED.
  *	EXPECTED  Also the state in which a standby starts if its log names a primary.
  *		  That is GONE unless it connects in time.
  *	GONE      What netpath_checkpoint_wait() waits for. A primary may still come.
@@ -16,20 +16,21 @@
 #include "base/thread.h"
 #include "checkpoint/checkpointer.h"
 
-/* How long a new primary waits for a connected one to be found gone. */
-#define SUCCESSION_MS 1000
+/* How long a new primary waits for a connected one to be found gone, which can take a second. */
+#define SUCCESSION_MS 1500
+/* What a primary that lives needs to resume a connection that a proxy has closed. */
+#define RESUME_MS	   100
+#define RESUME_ROUND_TRIPS 4
 
-struct pulse {
-	u64 arrivals; /* changes with anything that comes from the peer */
-	u32 round_trip_ms; /* the longest that is likely */
-};
-
-static struct pulse feel(struct netpath_peer *peer)
+/* For how long a primary that lives can send nothing. */
+static u64 patience_ms(const struct np_watchdog *dog, const struct netpath_peer_stats *stats)
 {
-	struct netpath_peer_stats stats = { .size = sizeof(stats) };
+	u64 round_trip_ms = stats->round_trip_us / 1000;
 
-	netpath_peer_get_stats(peer, &stats);
-	return (struct pulse){ stats.arrivals, stats.round_trip_us / 1000 };
+	if (stats->hang_up == NETPATH_HANG_UP_CLOSE)
+		return min_u64(dog->silence_ms, RESUME_MS) + RESUME_ROUND_TRIPS * round_trip_ms;
+	/* After a loss, TCP can be silent for a round trip and its timeout. */
+	return max_u64(max_u64(dog->silence_ms, stats->failover_ms), 2 * round_trip_ms);
 }
 
 static void enter(struct np_watchdog *dog, enum np_primary_state state)
@@ -41,7 +42,7 @@ static void enter(struct np_watchdog *dog, enum np_primary_state state)
 
 static void tick(struct np_watchdog *dog, u32 elapsed_ms)
 {
-	struct pulse pulse;
+	struct netpath_peer_stats stats = { .size = sizeof(stats) };
 
 	dog->quiet_ms += elapsed_ms;
 	if (dog->state == NP_PRIMARY_EXPECTED) {
@@ -51,15 +52,18 @@ static void tick(struct np_watchdog *dog, u32 elapsed_ms)
 	}
 	if (dog->state != NP_PRIMARY_PRESENT)
 		return;
-	pulse = feel(dog->peer);
-	if (pulse.arrivals != dog->arrivals)
+	netpath_peer_get_stats(dog->peer, &stats);
+	if (stats.arrivals != dog->arrivals)
 		dog->quiet_ms = 0;
-	dog->arrivals = pulse.arrivals;
-	/* After a loss, TCP can be silent for a round trip and its timeout. */
-	if (dog->quiet_ms < max_u64(dog->silence_ms, 2ULL * pulse.round_trip_ms))
+	dog->arrivals = stats.arrivals;
+	if (dog->quiet_ms < patience_ms(dog, &stats))
 		return;
-	np_error_set(&dog->cause, -ETIMEDOUT, "the primary has been silent for %llu ms",
-		     dog->quiet_ms);
+	if (stats.hang_up)
+		np_error_set(&dog->cause, -ECONNRESET,
+			     "the primary went away without saying why; it may have been killed");
+	else
+		np_error_set(&dog->cause, -ETIMEDOUT, "the primary has been silent for %llu ms",
+			     dog->quiet_ms);
 	netpath_peer_disconnect(dog->peer);
 	dog->peer = NULL;
 	enter(dog, NP_PRIMARY_GONE);

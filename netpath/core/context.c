@@ -116,6 +116,7 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 	    np_host_port_parse_advertised(&ctx->advertised, opts->advertise, err))
 		return -EINVAL;
 	describe_self(&ctx->hello, opts);
+	ctx->hello.nr_interfaces = ctx->transport.nr_interfaces;
 	ctx->no_auth = opts->flags & NETPATH_CTX_NO_AUTH;
 	ctx->trust_imports = opts->flags & NETPATH_CTX_TRUST_IMPORTS;
 	ctx->timeout_ms = opts->timeout_ms;

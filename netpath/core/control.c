@@ -59,6 +59,7 @@ static void lose(struct np_control *control, int code)
 	info = tcp_info_of(control);
 	control->broken = true;
 	control->hung_up = closed && !was_forgotten(&info);
+	control->was_reset = code == -ECONNRESET;
 	/* The time for which TCP has heard nothing counts toward the deadline. */
 	control->silent_ms = np_error_is_silence(code) || (closed && !control->hung_up) ?
 				     info.tcpi_last_ack_recv :

@@ -35,6 +35,7 @@ struct np_control {
 	u32 unacknowledged_ms; /* for how long the ticks have found bytes in the socket */
 	u32 silent_ms; /* for how long the other host has not answered, or it has been broken */
 	bool hung_up; /* the other end has closed or reset it just now */
+	bool was_reset; /* rather than closed in order */
 	struct netpath_error loss;
 };
 

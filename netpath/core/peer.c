@@ -306,6 +306,8 @@ int netpath_peer_get_stats(struct netpath_peer *peer, struct netpath_peer_stats 
 
 	np_peer_lock(peer);
 	stats.arrivals = peer->session.activity;
+	stats.round_trip_us = peer->session.round_trip_ms * 1000;
+	np_resume_describe(peer, &stats);
 	if (peer->control.open)
 		add_tcp_info(peer->control.watch.fd, &stats);
 	for (u32 i = 0; i < NETPATH_MAX_LANES; i++)

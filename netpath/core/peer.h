@@ -139,6 +139,8 @@ void np_resume_init(struct netpath_peer *peer);
 /* @fd is the control connection from now on. The first has generation 0. */
 void np_resume_take(struct netpath_peer *peer, int fd, u32 generation);
 void np_resume_step(struct netpath_peer *peer);
+/* What an application needs to tell a peer that is on its way back from a dead one. */
+void np_resume_describe(const struct netpath_peer *peer, struct netpath_peer_stats *stats);
 bool np_resume_needs_ticks(const struct netpath_peer *peer);
 void np_resume_tick(struct netpath_peer *peer, u32 elapsed_ms);
 

@@ -23,6 +23,9 @@
 #define REDIAL_MS  1000
 #define STAGGER_MS 20
 #define ROUND_MS   200
+/* Ample for noticing that silence and trying each route. */
+#define FAILOVER_MS	     1000
+#define FAILOVER_ROUND_TRIPS 12
 /* An end with other routes goes on watching for this long, in case the peer has an answer. */
 #define WATCH_MS 2000
 /* From then on TCP does, for which this is about the least. */
@@ -150,6 +153,17 @@ void np_resume_step(struct netpath_peer *peer)
 	} else if (peer->session.connector && !np_timer_pending(&peer->resume.timer)) {
 		try_next_route(&peer->resume.timer);
 	}
+}
+
+void np_resume_describe(const struct netpath_peer *peer, struct netpath_peer_stats *stats)
+{
+	const struct np_control *control = &peer->control;
+
+	if (peer->ctx->hello.nr_interfaces > 1 || peer->theirs.nr_interfaces > 1)
+		stats->failover_ms =
+			FAILOVER_MS + FAILOVER_ROUND_TRIPS * peer->session.round_trip_ms;
+	if (control->hung_up && !np_peer_has_live_lane(peer))
+		stats->hang_up = control->was_reset ? NETPATH_HANG_UP_RESET : NETPATH_HANG_UP_CLOSE;
 }
 
 bool np_resume_needs_ticks(const struct netpath_peer *peer)

@@ -767,18 +767,36 @@ struct netpath_peer_info {
 int netpath_peer_get_info(struct netpath_peer *peer, struct netpath_peer_info *info);
 
 /**
+ * enum netpath_hang_up - how a peer that may yet come back has lost all its connections
+ * @NETPATH_HANG_UP_NONE: it has not, or they are only silent
+ * @NETPATH_HANG_UP_RESET: by a reset, as from a firewall, or from a process that
+ *	dies with bytes unread
+ * @NETPATH_HANG_UP_CLOSE: in order, as from a process that dies, or from a proxy
+ */
+enum netpath_hang_up {
+	NETPATH_HANG_UP_NONE,
+	NETPATH_HANG_UP_RESET,
+	NETPATH_HANG_UP_CLOSE,
+};
+
+/**
  * struct netpath_peer_stats - signs of a peer's life
  * @size: sizeof this struct
  * @arrivals: a number that changes with anything that comes from it, also with a packet
  *	that waits behind a lost one
  * @round_trip_us: the longest round trip that its connections make likely
  * @reserved: zero
+ * @failover_ms: for how long the loss of one NIC may keep it silent; 0 unless either end
+ *	has named several interfaces
+ * @hang_up: whether it has hung up
  */
 struct netpath_peer_stats {
 	size_t size;
 	uint64_t arrivals;
 	uint32_t round_trip_us;
 	uint32_t reserved;
+	uint32_t failover_ms;
+	enum netpath_hang_up hang_up;
 };
 
 /**

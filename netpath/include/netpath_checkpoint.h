@@ -36,7 +36,8 @@ struct netpath_checkpointer;
  *	default the size of a full copy, and at least 16 MiB
  * @silence_ms: for how long a standby hears nothing before it reports its primary
  *	lost, at least 10; default 500. The primary learns it, and sends at least
- *	five heartbeats in that time. A link with a long round trip gets longer
+ *	five heartbeats in that time. A link with a long round trip gets longer, and with
+ *	several interfaces at either end it is at least 1000, the time to change NICs
  * @reserved: zero
  */
 struct netpath_checkpoint_opts {

@@ -139,6 +139,7 @@ static void put_hello(u8 **at, const struct np_hello *hello)
 		np_put_address(at, &hello->endpoints[i]);
 	np_put(at, hello->advertises, 1);
 	np_put(at, hello->wanted_instance, 8);
+	np_put(at, hello->nr_interfaces, 1);
 }
 
 static int get_hello(struct np_handshake *handshake, struct np_reader *body)
@@ -161,6 +162,7 @@ static int get_hello(struct np_handshake *handshake, struct np_reader *body)
 		np_get_address(body, &hello->endpoints[i]);
 	hello->advertises = np_get(body, 1);
 	hello->wanted_instance = np_get(body, 8);
+	hello->nr_interfaces = np_get(body, 1);
 	return body->bad ? malformed(handshake) : 0;
 }
 

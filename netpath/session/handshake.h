@@ -32,6 +32,7 @@ struct np_hello {
 	bool advertises; /* from the listener: the endpoints may be private */
 	u64 wanted_instance; /* from the connector: the listener's, or 0 for any */
 	u64 features; /* see struct np_path */
+	u32 nr_interfaces; /* that it has named */
 };
 
 struct np_secret {

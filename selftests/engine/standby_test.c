@@ -176,7 +176,7 @@ static const struct test_case cases[] = {
 	{ "a standby takes over where its primary left off", take_over },
 #ifndef IN_VM
 	{ "heartbeats keep an idle primary alive, and a stopped one is found", silence, true },
-	{ "a killed primary is found at once", death, true },
+	{ "a killed primary is found, and told from a silent one", death, true },
 #endif
 	{ "after a delta that failed, the next is refused and a full copy follows", wrong_base,
 	  true },
