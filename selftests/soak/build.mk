@@ -5,11 +5,18 @@ SOAK_SECONDS ?= 1800
 
 .PHONY: soak-programs soak test-soak
 
-$(O)/selftests/soak/node: $(call objects,$(wildcard selftests/soak/*.c)) $(O)/libnetpath.a
+SOAK_PROGRAMS := $(O)/selftests/soak/node $(O)/selftests/soak/service
+
+$(SOAK_PROGRAMS): $(O)/%: $(O)/obj/%.o $(call objects,selftests/soak/plan.c selftests/soak/process.c) \
+			  $(O)/libnetpath.a
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK)
 
-soak-programs: $(O)/netpath $(O)/selftests/tools/nic $(O)/selftests/soak/node
+$(O)/selftests/soak/node: $(call objects,selftests/soak/link.c)
+
+soak-programs: $(O)/netpath $(O)/selftests/tools/nic $(SOAK_PROGRAMS)
+# For selftests/net/services.sh.
+native-programs: $(O)/selftests/soak/service
 
 # run_soak SECONDS. A slow machine takes longer, since no fault or rest is left out.
 run_soak = limit=$$((2 * $(1) + 1800)) && \

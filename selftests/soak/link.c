@@ -6,8 +6,6 @@
 
 /* A reset can be lost, and then only traffic shows that the peer has died. */
 #define PING_NS (2 * NSEC_PER_SEC)
-/* The longest pause between rounds. */
-#define PAUSE_NS (40 * NSEC_PER_MSEC)
 /* Well past the library's own deadline. */
 #define HANG_NS (240 * NSEC_PER_SEC)
 
@@ -23,7 +21,7 @@ struct message {
 	u8 blob[NETPATH_MAX_BLOB];
 };
 
-struct netpath_error error;
+struct tally tally;
 static u8 found[WINDOW];
 
 /* A peer can be lost at any time, and its event is then on the way. */
@@ -51,12 +49,11 @@ static void tell(struct link *link, const struct message *message)
 	submitted(link, netpath_notify(link->peer, &opts, &error));
 }
 
-static void compare(struct link *link, const struct plan *plan, const u8 *expected, u64 offset,
-		    u64 length)
+static void compare(const struct plan *plan, const u8 *expected, u64 offset, u64 length)
 {
 	u64 i = 0;
 
-	link->node->tally.checked_bytes += length;
+	tally.checked_bytes += length;
 	if (!memcmp(found, expected + offset, length))
 		return;
 	while (found[i] == expected[offset + i])
@@ -66,11 +63,10 @@ static void compare(struct link *link, const struct plan *plan, const u8 *expect
 }
 
 /* The gaps are checked too: nothing may land in them. */
-static void check_destination(struct link *link, const struct plan *plan,
-			      struct netpath_region *region)
+static void check_destination(const struct plan *plan, struct netpath_region *region)
 {
 	check(netpath_region_get(region, 0, found, plan->span, &error));
-	compare(link, plan, plan_destination_after(plan), 0, plan->span);
+	compare(plan, plan_destination_after(plan), 0, plan->span);
 }
 
 static void check_fragments(struct link *link, const struct netpath_event *event)
@@ -88,7 +84,7 @@ static void check_fragments(struct link *link, const struct netpath_event *event
 		else
 			check(netpath_region_get(lent->pool, lent->pool_offset, found, lent->length,
 						 &error));
-		compare(link, &link->served, expected, lent->offset, lent->length);
+		compare(&link->served, expected, lent->offset, lent->length);
 		link->lent_bytes += lent->length;
 	}
 }
@@ -112,8 +108,7 @@ static void serve_request(struct link *link, u64 seed)
 	plan_make(plan, seed);
 	link->lent_bytes = 0;
 	if (plan->kind == KIND_LENT) {
-		check(netpath_key_create_lent(link->node->ctx, plan->span, &opts, &link->key,
-					      &error));
+		check(netpath_key_create_lent(self.ctx, plan->span, &opts, &link->key, &error));
 	} else {
 		prepare(link->window, plan, plan->kind == KIND_READ);
 		check(netpath_key_create(link->window, NETPATH_KEY_READ | NETPATH_KEY_WRITE, &opts,
@@ -132,7 +127,7 @@ static void serve_done(struct link *link, u64 seed)
 	if (plan->kind == KIND_READ)
 		return;
 	if (plan->kind != KIND_LENT)
-		check_destination(link, plan, link->window);
+		check_destination(plan, link->window);
 	else if (link->lent_bytes != plan->bytes)
 		errx(1, "%llu of %u bytes were lent before the notification", link->lent_bytes,
 		     plan->bytes);
@@ -160,12 +155,12 @@ static void start_transfer(struct link *link, const struct message *answer)
 						 link->peer, descs, plan->count, &opts, &error));
 	netpath_remote_key_free(key);
 
-	if (plan->kind != KIND_CANCELLED && !link->node->doomed)
+	if (plan->kind != KIND_CANCELLED && !self.doomed)
 		return;
 	/* Half of the time at once, so that on any machine some cancels are in time. */
-	if (next_random(&link->node->random) % 2)
-		usleep(next_random(&link->node->random) % 5000);
-	if (link->node->doomed)
+	if (next_random(&self.random) % 2)
+		usleep(next_random(&self.random) % 5000);
+	if (self.doomed)
 		raise(SIGKILL);
 	netpath_cancel(link->peer, link->transfer);
 }
@@ -194,7 +189,6 @@ static void refuse_corruption(const struct netpath_event *event)
 static void complete(struct link *link, const struct netpath_event *event)
 {
 	const struct plan *plan = &link->own;
-	struct node *node = link->node;
 	enum kind kind = plan->kind;
 
 	refuse_corruption(event);
@@ -206,18 +200,20 @@ static void complete(struct link *link, const struct netpath_event *event)
 	if (event->status && (event->status != -ECANCELED || kind != KIND_CANCELLED)) {
 		/* The round stays open, so it counts as a hang unless the peer is lost. */
 		warnx("a transfer with %s failed: %s", event->peer_name, event->reason);
-		node->tally.interrupted++;
+		tally.interrupted++;
 		return;
 	}
 	if (kind == KIND_READ)
-		check_destination(link, plan, link->local);
+		check_destination(plan, link->local);
 	/* A cancel that came too late made an ordinary write. */
 	if (kind == KIND_CANCELLED && !event->status)
 		kind = KIND_WRITE;
-	node->tally.rounds[kind]++;
+	tally.rounds[kind]++;
 	link->kinds_done |= 1U << kind;
+	note_round(link->started);
 	link->started = 0;
-	link->next_round = np_now() + next_random(&node->random) % PAUSE_NS;
+	link->next_round =
+		np_now() + next_random(&self.random) % (self.pause_ms + 1) * NSEC_PER_MSEC;
 }
 
 static void link_close(struct link *link, const struct netpath_event *event)
@@ -226,7 +222,7 @@ static void link_close(struct link *link, const struct netpath_event *event)
 	if (link->outstanding)
 		errx(1, "%s was lost before %u completions", event->peer_name, link->outstanding);
 	warnx("lost '%s': %s", event->peer_name, event->reason);
-	link->node->tally.losses++;
+	tally.losses++;
 	netpath_key_revoke(link->key);
 	netpath_peer_close(link->peer);
 	check(netpath_region_destroy(link->window, &error));
@@ -234,11 +230,11 @@ static void link_close(struct link *link, const struct netpath_event *event)
 	link->peer = NULL;
 }
 
-void link_open(struct link *link, struct node *node, struct netpath_peer *peer)
+void link_open(struct link *link, struct netpath_peer *peer)
 {
-	*link = (struct link){ .node = node, .peer = peer };
-	check(netpath_region_alloc(node->ctx, WINDOW, 0, &link->local, &error));
-	check(netpath_region_alloc(node->ctx, WINDOW, 0, &link->window, &error));
+	*link = (struct link){ .peer = peer };
+	check(netpath_region_alloc(self.ctx, WINDOW, 0, &link->local, &error));
+	check(netpath_region_alloc(self.ctx, WINDOW, 0, &link->window, &error));
 }
 
 void link_handle(struct link *link, const struct netpath_event *event)
@@ -262,12 +258,12 @@ u64 link_tick(struct link *link, u64 now)
 		tell(link, &(struct message){ .type = PING });
 		link->next_ping = now + PING_NS;
 	}
-	if (link->started || (link->node->resting && link_is_warm(link)))
+	if (link->started || (self.resting && link_is_warm(link)))
 		return link->next_ping;
 	if (now < link->next_round)
 		return min_u64(link->next_round, link->next_ping);
 
-	plan_make(&link->own, next_random(&link->node->random));
+	plan_make(&link->own, next_random(&self.random));
 	link->started = now;
 	tell(link, &(struct message){ .type = REQUEST, .seed = link->own.seed });
 	return link->next_ping;

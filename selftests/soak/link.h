@@ -7,15 +7,12 @@
  *				<--	KEY
  *	the transfer, with DONE	-->	checks its window, if it was written
  *	checks its own, if it read
- *
- * Anything that breaks a guarantee of the library ends the program.
  */
 #ifndef SOAK_LINK_H
 #define SOAK_LINK_H
 
-#include <err.h>
-
 #include "plan.h"
+#include "process.h"
 
 struct tally {
 	u64 rounds[NR_KINDS];
@@ -25,18 +22,9 @@ struct tally {
 	u64 losses;
 };
 
-struct node {
-	struct netpath_ctx *ctx;
-	struct tally tally;
-	u64 random;
-	/* Start no more rounds. */
-	bool resting;
-	/* Die by SIGKILL once a transfer is under way. */
-	bool doomed;
-};
+extern struct tally tally;
 
 struct link {
-	struct node *node;
 	struct netpath_peer *peer;
 	/* Submissions of any kind that have not completed. */
 	u32 outstanding;
@@ -63,17 +51,7 @@ static inline bool link_is_warm(const struct link *link)
 	return link->kinds_done == (1U << NR_KINDS) - 1;
 }
 
-extern struct netpath_error error;
-
-/* Wraps a call that was given &error. */
-static inline int64_t check(int64_t result)
-{
-	if (result < 0)
-		errx(1, "%s", error.message);
-	return result;
-}
-
-void link_open(struct link *link, struct node *node, struct netpath_peer *peer);
+void link_open(struct link *link, struct netpath_peer *peer);
 /* After NETPATH_EVENT_PEER_LOST the link is closed, and its peer is NULL. */
 void link_handle(struct link *link, const struct netpath_event *event);
 /* Do what is due. Returns when to call again. */

@@ -1,16 +1,21 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# Mixed transfers for SOAK_SECONDS, while peers are killed, links flap and packets are lost.
+# Mixed transfers for SOAK_SECONDS over two links, while peers are killed, either link fails,
+# connections are reset and packets are lost.
 #
 #   namespace a                          namespace b
 #   plain   (host, tcp)        ------>   hub     (bar, devmem)
 #   steady  (dmaplane, devmem) ------>   hub
-#   steady                     <------   sharer  (udmabuf, auto), on the NIC of hub
+#   steady                     <------   sharer  (udmabuf, auto), on the NICs of hub
+#   client  (dmaplane, devmem) ------>   server  (host, tcp), of a store
+#   primary (udmabuf, devmem)  ------>   standby (host, tcp)
 #
-# hub and steady live throughout, and are measured at rest between stretches of
-# faults. plain and sharer are killed and started again.
+# plain and sharer are killed and started again. The others live throughout, never lose each
+# other, and are measured at rest between stretches of faults.
 # shellcheck source=selftests/lib/vm.sh
 . selftests/lib/vm.sh
+# shellcheck source=selftests/lib/soak.sh
+. selftests/lib/soak.sh
 
 seconds=${SOAK_SECONDS:-60}
 seed=${NETPATH_SEED:-$SRANDOM}
@@ -22,13 +27,21 @@ trap 'rm -rf "$results"' EXIT
 # The figures reach the output while the case that prints them is still running.
 exec 5>&1
 
+# The namespace, the program and its options. An emulated primary can pause for seconds.
 declare -A arguments=(
-	[hub]="b bar devmem 192.0.2.2:7000"
-	[steady]="a dmaplane devmem 192.0.2.1:7000 192.0.2.2:7000"
-	[plain]="a host tcp 192.0.2.1:0 192.0.2.2:7000"
-	[sharer]="b udmabuf auto 192.0.2.2:0 192.0.2.1:7000"
+	[hub]="b node -m bar -p devmem -w 100 -l 192.0.2.2:7000"
+	[steady]="a node -m dmaplane -p devmem -w 100 -l 192.0.2.1:7000 -c 192.0.2.2:7000"
+	[plain]="a node -m host -p tcp -w 100 -l 192.0.2.1:0 -c 192.0.2.2:7000"
+	[sharer]="b node -m udmabuf -p auto -w 100 -l 192.0.2.2:0 -c 192.0.2.1:7000"
+	[server]="b service -m host -p tcp -l 192.0.2.2:7100 -f $results/store"
+	[client]="a service -m dmaplane -p devmem -w 1000 -c 192.0.2.2:7100"
+	[standby]="b service -m host -p tcp -w 3000 -l 192.0.2.2:7200 -f $results/log -s 30000"
+	[primary]="a service -m udmabuf -p devmem -w 1000 -c 192.0.2.2:7200"
 )
-lasting=(hub steady)
+nics=(sim0 sim1)
+nodes=(hub steady)
+lasting=("${nodes[@]}" server client standby primary)
+connectors=(steady client primary)
 victims=(plain sharer)
 
 # What each figure may be at a rest; with +, how far it may exceed that of the first rest.
@@ -37,46 +50,40 @@ declare -A limits=(
 	# The library makes up to 16 stages, its bounce buffers, on demand.
 	[anonymous_kib]=+$((16 << 10))
 	[slab_kib]=+$((8 << 10))
+	# Without the bindings for gathering: at most one for each worker and NIC.
 	[descriptors]=+0
 	[threads]=+0
 	# Without the stages. A victim's binding can outlast it, until its CPU gets a packet.
 	[dmabufs]=+8
 	[peers]=1
 	[tokens]=0
-	# One for each lane between hub and steady.
-	[rules]=4
+	[lanes_down]=0
+	# One for each lane between hub and steady, and for each to client.
+	[rules]=6
 )
 NETPATH_SECRET=$(head -c 32 /dev/urandom | base64)
 # What malloc keeps for each thread would count as in use.
 export NETPATH_SECRET NETPATH_BPF=guard GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 
-signal() {
-	local pid=${2}_pid
-
-	kill "-$1" "${!pid}"
-}
-
-expect_alive() {
-	local name pid
+# start_nodes NAME...: they would leave this script too little of two emulated CPUs.
+start_nodes() {
+	local name words
 
 	for name; do
-		pid=${name}_pid
-		! has_exited "${!pid}" || fail "$name has exited"
+		read -ra words <<<"${arguments[$name]}"
+		start "$name" ip netns exec "${words[0]}" nice -n 15 \
+			"$BUILD/selftests/soak/${words[1]}" -i sim0,sim1 -t 90000 -r "$RANDOM$RANDOM" \
+			"${words[@]:2}" "$name"
 	done
 }
 
-is_listening() {
-	expect_alive "$1"
-	[[ $(<"$tmp/$1.err") == *"listening on"* ]]
-}
+# await_start NAME...: from then on they take signals.
+await_start() {
+	local name
 
-start_node() {
-	local namespace memory path listen peer
-
-	read -r namespace memory path listen peer <<<"${arguments[$1]}"
-	start "$1" ip netns exec "$namespace" "$BUILD/selftests/soak/node" "$1" "$memory" "$path" \
-		"$RANDOM$RANDOM" "$listen" ${peer:+"$peer"}
-	wait_for $patience is_listening "$1"
+	for name; do
+		wait_for $patience has_said "$name" "listening on|connecting to"
+	done
 }
 
 stop_node() {
@@ -86,50 +93,89 @@ stop_node() {
 
 # kill_victim NAME SIGNAL: HUP has it die in the middle of a transfer.
 kill_victim() {
+	await_start "$1"
 	signal "$2" "$1"
 	finish_with "$1" 137 $patience
-	start_node "$1"
+	start_nodes "$1"
 	echo kill >>"$results/faults"
 }
 
-flap() {
-	ip -n "$1" link set sim0 down
+# Work has to go on over the other link, unless the outage is only a flap.
+outage() {
 	sleep "$((RANDOM % 2)).$((RANDOM % 8 + 2))"
-	ip -n "$1" link set sim0 up
-	echo flap >>"$results/faults"
+	[[ $1 == flap ]] || go_on "${connectors[@]}"
+	echo "$1" >>"$results/faults"
 }
 
-# netem OPERATION PERCENT
+# take_down NAMESPACE NIC flap|down
+take_down() {
+	ip -n "$1" link set "$2" down
+	outage "$3"
+	ip -n "$1" link set "$2" up
+}
+
+# netem NIC PERCENT
 netem() {
-	tc -n a qdisc "$1" dev sim0 root netem delay 1ms loss "$2%" reorder 10%
-	tc -n b qdisc "$1" dev sim0 root netem loss "$2%"
+	tc -n a qdisc replace dev "$1" root netem delay 1ms loss "$2%" reorder 10%
+	tc -n b qdisc replace dev "$1" root netem loss "$2%"
+}
+
+mute() {
+	netem "$1" 100
+	outage mute
+	netem "$1" $((RANDOM % 3 + 1))
+}
+
+all_lanes_are_up() {
+	local name
+
+	ask "${connectors[@]}"
+	for name in "${connectors[@]}"; do
+		[[ ${figures[$name]} == *' lanes_down=0 '* ]] || return
+	done
+}
+
+# reset NAMESPACE: the connections of each link in turn, so every control connection too. A peer
+# that had none left would get only a second to come back, which is too little under emulation.
+reset() {
+	local subnet name value
+
+	for subnet in 198.51.100.0/24 192.0.2.0/24; do
+		wait_for $patience all_lanes_are_up
+		ip netns exec "$1" ss -HKt state established dst $subnet >/dev/null
+		for name in "${connectors[@]}"; do
+			figure "$name" failovers
+			wait_for $patience shows "$name" failovers "> $value"
+		done
+	done
+	echo reset >>"$results/faults"
 }
 
 change_weather() {
-	netem change $((RANDOM % 3 + 1))
+	netem "${nics[RANDOM % 2]}" $((RANDOM % 3 + 1))
 	simnic_write coalesce $((RANDOM % 2))
 	simnic_write pack $((RANDOM % 2))
 	simnic_write split_fail_every $((RANDOM % 3 ? 0 : 7))
 }
 
-faults=("kill_victim plain HUP" "kill_victim sharer HUP" "flap a" change_weather
-	"kill_victim plain KILL" "kill_victim sharer KILL" "flap b" change_weather)
+faults=("take_down a sim0 down" "kill_victim plain HUP" "kill_victim sharer HUP" change_weather
+	"reset a" "kill_victim plain KILL" "kill_victim sharer KILL" "mute sim1"
+	"take_down b sim1 down" "take_down a sim0 flap" "take_down b sim1 flap" "mute sim0" "reset b"
+	change_weather)
+# Even stretches start with the first four, and odd ones with the next four.
+nr_sure=4
 
-has_reported() {
-	expect_alive "$1" "${lasting[@]}"
-	mapfile -t reports <"$tmp/$1.out"
-	((${#reports[@]} > $2))
+# says NAME TEXT: the node's figures start with TEXT.
+says() {
+	ask "$1"
+	[[ ${figures[$1]} == "$2"* ]]
 }
 
-# says NAME TEXT: the node's figures, which it leaves in $figures, start with TEXT.
-says() {
-	local reports
-
-	mapfile -t reports <"$tmp/$1.out"
-	signal USR2 "$1"
-	wait_for $patience has_reported "$1" ${#reports[@]}
-	figures=${reports[-1]}
-	[[ $figures == "$2"* ]]
+# The services exit if they lose each other, but steady would connect again.
+expect_together() {
+	expect_alive "${lasting[@]}"
+	! grep "lost 'hub'" "$tmp/steady.err" || fail "steady has lost hub"
+	! grep "lost 'steady'" "$tmp/hub.err" || fail "hub has lost steady"
 }
 
 dropped_packets() {
@@ -141,20 +187,19 @@ has_dropped_packets() {
 	(($(dropped_packets) > 0))
 }
 
-# run_stretch NUMBER END: however slow the machine is, it has one half of the faults, in
+# run_stretch NUMBER END: however slow the machine is, it has four of the faults, in
 # turn, and ends only when both victims have done every kind of round.
 run_stretch() {
-	local count name figures
+	local count name
 
-	for name in "${victims[@]}"; do
-		start_node "$name"
-	done
-	for ((count = 0; count < 4 || SECONDS < $2; count++)); do
-		sleep $((1 + RANDOM % 3))
-		${faults[count < 4 ? $1 % 2 * 4 + count : RANDOM % 8]}
-		expect_alive "${lasting[@]}"
+	start_nodes "${victims[@]}"
+	for ((count = 0; count < nr_sure || SECONDS < $2; count++)); do
+		sleep $((count < nr_sure ? 0 : RANDOM % 3)).5
+		${faults[count < nr_sure ? $1 % 2 * nr_sure + count : RANDOM % ${#faults[@]}]}
+		expect_together
 	done
 	wait_for $patience has_dropped_packets
+	await_start "${victims[@]}"
 	for name in "${victims[@]}"; do
 		wait_for $patience says "$name" "links=1 warm=1 "
 		stop_node "$name"
@@ -167,7 +212,13 @@ field() {
 }
 
 rule_count() {
-	ip netns exec "$1" ethtool -n sim0 | awk '$1 == "Total" { print $2 }'
+	local namespace nic
+
+	for namespace in a b; do
+		for nic in "${nics[@]}"; do
+			ip netns exec $namespace ethtool -n "$nic"
+		done
+	done | awk '$1 == "Total" { sum += $2 } END { print sum }'
 }
 
 # As the kernel counts them, in the sockets. Nothing if it cannot.
@@ -177,22 +228,25 @@ kernel_tokens() {
 		    select(length > 0 and all(. != null)) | add'
 }
 
-# Prints a line for each lasting node, once only their idle link is left, and one for the kernel.
+# Prints a line for each lasting process, once only its idle link is left, and one for the kernel.
 sample() {
-	local name pid figures stages=0 dmabufs at_rest="links=1 warm=1 busy=0 "
+	local name pid value stages=0 dmabufs at_rest="links=1 warm=1 busy=0 "
 
-	for name in "${lasting[@]}"; do
+	for name in "${nodes[@]}"; do
 		wait_for $patience says "$name" "$at_rest"
 	done
+	# They answer only between rounds.
+	ask client primary
+	ask "${lasting[@]}"
 	for name in "${lasting[@]}"; do
 		pid=${name}_pid
-		wait_for $patience says "$name" "$at_rest"
-		echo "$name ${figures#"$at_rest"} anonymous_kib=$(field RssAnon "/proc/${!pid}/status")"
-		[[ $figures =~ stages=([0-9]+) ]]
-		stages=$((stages + BASH_REMATCH[1]))
+		echo "$name ${figures[$name]#"$at_rest"}" \
+			"anonymous_kib=$(field RssAnon "/proc/${!pid}/status")"
+		figure "$name" stages
+		stages=$((stages + value))
 	done
 	dmabufs=$(awk '/^Total .* objects/ { print $2 }' /sys/kernel/debug/dma_buf/bufinfo)
-	echo kernel "tokens=$(kernel_tokens)" "rules=$(($(rule_count a) + $(rule_count b)))" \
+	echo kernel "tokens=$(kernel_tokens)" "rules=$(rule_count)" \
 		"dmabufs=$((dmabufs - stages))" "slab_kib=$(field SUnreclaim /proc/meminfo)"
 }
 
@@ -227,7 +281,7 @@ rest() {
 	done
 	while :; do
 		sample >"$tmp/sample"
-		head -qn 3 "$results/samples" "$tmp/sample" >"$tmp/pair"
+		head -qn $((${#lasting[@]} + 1)) "$results/samples" "$tmp/sample" >"$tmp/pair"
 		within_limits "$tmp/pair" "${!limits[@]}" >/dev/null && break
 		((SECONDS < deadline)) || break
 		sleep 1
@@ -239,38 +293,54 @@ rest() {
 	done
 }
 
-both_nics() {
-	"${in_a[@]}" "$nic_tool" state sim0
-	nic_state
+all_nics() {
+	local nic
+
+	for nic in "${nics[@]}"; do
+		"${in_a[@]}" "$nic_tool" state "$nic"
+		nic_state "$nic"
+	done
 	compgen -G '/run/netpath/*.journal' || true
 }
 
 soak() {
-	local name stretch began figures
+	local name stretch began=$SECONDS value
 
 	RANDOM=$seed
-	defer selftests/vm/net-setup
-	both_nics >"$results/nics-before"
-	netem add 1
-	for name in "${lasting[@]}"; do
-		start_node "$name"
-	done
+	selftests/vm/net-setup 2
+	all_nics >"$results/nics-before"
+	netem sim0 1
+	netem sim1 1
+	start_nodes hub server standby
+	await_start hub server standby
+	start_nodes "${connectors[@]}"
+	await_start "${connectors[@]}"
 	# Alone at first, so that their lanes spread over all their workers.
-	for name in "${lasting[@]}"; do
+	for name in "${nodes[@]}"; do
 		wait_for $patience says "$name" "links=1 warm=1 "
 	done
-	began=$SECONDS
+	go_on client primary
 	for ((stretch = 0; stretch < stretches; stretch++)); do
 		run_stretch $stretch $((began + (stretch + 1) * seconds / stretches))
 		rest
 	done
-	for name in "${lasting[@]}"; do
-		stop_node "$name"
+	expect_together
+	signal USR1 client
+	signal USR1 primary
+	ask client primary
+	figure primary epoch
+	for name in "${nodes[@]}" client server primary; do
+		signal TERM "$name"
 	done
-	both_nics >"$results/nics-after"
-	echo "# $SECONDS s: kills=$(grep -c kill "$results/faults")" \
-		"flaps=$(grep -c flap "$results/faults") dropped=$(dropped_packets)" >&5
-	for name in "${lasting[@]}"; do
+	for name in "${nodes[@]}" client server primary; do
+		finish_with "$name" 0 $patience
+	done
+	finish_with standby 0 $patience
+	expect_match "what the standby said" "$(<"$tmp/standby.err")" \
+		"has closed its checkpointer.*took over at epoch $value\$"
+	all_nics >"$results/nics-after"
+	echo "# $SECONDS s: $(sort "$results/faults" | uniq -c | awk '{ printf "%s=%s ", $2, $1 }')dropped=$(dropped_packets)" >&5
+	for name in "${nodes[@]}"; do
 		sed -n "s/^node: lost/$name lost/p" "$tmp/$name.err"
 	done | sort | uniq -c | sed 's/^/# /' >&5
 }
@@ -296,11 +366,29 @@ rising() {
 traffic_met_faults() {
 	local name figure
 
-	for name in "${lasting[@]}"; do
+	for name in "${nodes[@]}"; do
 		for figure in checked devmem losses; do
 			rising "$name" $figure
 		done
 	done
+}
+
+services_went_on() {
+	rising client checked
+	rising client devmem
+	rising primary devmem
+	rising standby checked
+}
+
+all_failed_over() {
+	local name
+
+	for name in "${lasting[@]}"; do
+		rising "$name" failovers
+		rising "$name" resumptions
+	done
+	grep -q ' resent=[1-9]' "$results/samples" || fail "nothing was ever sent again"
+	flat lanes_down
 }
 
 nics_are_as_found() {
@@ -311,6 +399,8 @@ nics_are_as_found() {
 echo "# $seconds s in $stretches stretches; NETPATH_SEED=$seed"
 run_case "no byte is wrong, and every transfer completes once" soak
 run_case "transfers went on over devmem while peers were lost" traffic_met_faults
+run_case "blocks and checkpoints went on being compared" services_went_on
+run_case "lanes failed over and came back, and control connections were resumed" all_failed_over
 run_case "memory does not grow" flat heap anonymous_kib slab_kib
 run_case "descriptors, threads, peers and dma-bufs do not grow" flat descriptors threads peers dmabufs
 run_case "the kernel has all its tokens back at every rest" flat tokens
