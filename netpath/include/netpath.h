@@ -671,7 +671,7 @@ int netpath_address_export(struct netpath_ctx *ctx, void *blob, size_t capacity)
  * @text: receives a string; NETPATH_MAX_BLOB bytes always suffice
  * @capacity: room in @text
  *
- * Context: As netpath_address_export().
+ * Context: Any thread; for a wildcard, blocks briefly to ask the kernel.
  * Return: The length of the string; -ENOENT past the last; or as netpath_address_export().
  */
 int netpath_address_text(struct netpath_ctx *ctx, uint32_t index, char *text, size_t capacity);

@@ -166,7 +166,8 @@ input_partly_read() {
 run_case "a file that is rewritten fails both ends" is_refused rewrite changed
 run_case "also if its mtime is put back" is_refused rewrite_quietly changed
 run_case "a file that shrinks fails both ends" is_refused shrink shrank
-run_case "a file that grows fails both ends" is_refused grow grew
+# An append changes the mtime before the size, and send may look between the two.
+run_case "a file that grows fails both ends" is_refused grow '(grew|changed)'
 run_case "a store through a mapping fails both ends" mapped_writer
 run_case "also on a file system in memory" mapped_writer /dev/shm
 run_case "a file that is replaced arrives as it was" is_harmless replace

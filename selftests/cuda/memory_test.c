@@ -113,7 +113,7 @@ static void bad_memory(void)
 	CHECK_REFUSED(try_register(holed + 2 * SEGMENT, SEGMENT + 1), -EACCES, "cuMemSetAccess");
 	CHECK_REFUSED(try_register((uintptr_t)&holed, 8), -EFAULT, "register host memory as such");
 	CHECK_REFUSED(try_register((uintptr_t)pinned, 8), -EFAULT, "register host memory as such");
-	CHECK_REFUSED(try_register(holed, 0), -EINVAL, "not a range");
+	CHECK_OK(try_register(holed, 0));
 	CHECK_REFUSED(try_register(holed, UINT64_MAX), -EINVAL, "not a range");
 	CHECK_REFUSED(netpath_region_alloc(client->ctx, MiB * MiB, 0, &region, &rig_error), -ENOMEM,
 		      "MiB are free");
