@@ -96,7 +96,7 @@ static void open_next(struct np_control *control)
 	control->next_fd = -1;
 	control->open = !ret;
 	control->broken = control->shut_down = false;
-	control->unacknowledged_ms = 0;
+	control->unacknowledged_ms = control->unanswered_ms = 0;
 	control->session->stall_cause = NULL;
 	if (control->nr_connections++)
 		np_records_rewind(&control->records);
@@ -267,6 +267,7 @@ bool np_control_needs_ticks(const struct np_control *control)
 /* This asks TCP, to tell a network that fails from a peer that is slow or paused. */
 void np_control_tick(struct np_control *control, u32 elapsed_ms, bool ping)
 {
+	struct np_records *records = &control->records;
 	struct tcp_info info;
 	bool awaits_answer;
 
@@ -284,7 +285,12 @@ void np_control_tick(struct np_control *control, u32 elapsed_ms, bool ping)
 			(info.tcpi_notsent_bytes && (info.tcpi_snd_wnd || info.tcpi_probes > 1));
 	control->unacknowledged_ms = awaits_answer ? control->unacknowledged_ms + elapsed_ms : 0;
 	control->silent_ms = min_u64(control->unacknowledged_ms, info.tcpi_last_ack_recv);
-	control->records.empty_due |= control->records.owes_acknowledgement ||
-				      (ping && !control->has_sent && !awaits_answer);
+	if (control->mark == records->nr_acknowledged && control->mark < records->nr_with_messages)
+		control->unanswered_ms += elapsed_ms;
+	else
+		control->unanswered_ms = 0;
+	control->mark = records->nr_acknowledged;
+	records->empty_due |= records->owes_acknowledgement ||
+			      (ping && !control->has_sent && !awaits_answer);
 	control->has_sent = false;
 }

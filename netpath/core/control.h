@@ -34,6 +34,8 @@ struct np_control {
 	bool has_sent; /* since the last tick */
 	u32 unacknowledged_ms; /* for how long the ticks have found bytes in the socket */
 	u32 silent_ms; /* for how long the other host has not answered, or it has been broken */
+	u32 unanswered_ms; /* for how long the other process has acknowledged no message */
+	u64 mark; /* what it had acknowledged at the last tick */
 	bool hung_up; /* the other end has closed or reset it just now */
 	bool was_reset; /* rather than closed in order */
 	struct netpath_error loss;

@@ -24,6 +24,8 @@ int np_dial(struct netpath_peer *peer, const struct np_route *route, struct np_l
 
 	if (fd < 0)
 		return fd;
+	/* A listener that was paused must not take a try that was given up for its control connection. */
+	np_socket_reset_on_close(fd, name.index == NP_CONTROL_INDEX);
 	conn = np_pending_new(peer->step.loop, &peer->pending, fd, CONNECT_MS + allowance_ms, done,
 			      owner);
 	if (!conn)

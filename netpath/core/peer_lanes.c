@@ -74,7 +74,8 @@ void np_peer_lane_closed(struct np_session_lane *lane, bool was_ready, u64 lost_
 	struct np_transport *transport = &peer->ctx->transport;
 	bool sends = lane->direction == NP_TX;
 
-	np_log(&transport->log, slot->down ? NETPATH_LOG_INFO : NETPATH_LOG_WARNING,
+	np_log(&transport->log,
+	       was_ready || lane->generation == 1 ? NETPATH_LOG_WARNING : NETPATH_LOG_INFO,
 	       "lane %u %s %s is down, and will be opened again: %s", lane->index,
 	       sends ? "to" : "from", peer->name.host, np_session_lane_loss(lane)->message);
 	np_transport_count_failover(

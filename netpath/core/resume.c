@@ -21,6 +21,7 @@
 /* Silence that is worth a try, with other routes and without. */
 #define SWITCH_MS  250
 #define REDIAL_MS  1000
+#define FROZEN_MS  2000
 #define STAGGER_MS 20
 #define ROUND_MS   200
 /* Ample for noticing that silence and trying each route. */
@@ -65,18 +66,22 @@ void np_resume_take(struct netpath_peer *peer, int fd, u32 generation)
 	/* The other half of the timeout is for resuming. */
 	np_socket_keep_alive(fd,
 			     has_other_routes(peer) ? min_u64(within_ms, KEEPALIVE_MS) : within_ms);
+	np_socket_reset_on_close(fd, false);
 	np_control_take(&peer->control, fd);
 }
 
 static bool is_in_trouble(const struct netpath_peer *peer)
 {
+	u32 silence_ms = has_other_routes(peer) ? SWITCH_MS : REDIAL_MS;
+	u32 allowance_ms = 4 * peer->session.round_trip_ms;
 	const struct np_control *control = &peer->control;
 
 	if (!peer->connected || peer->session.over || control->next_fd >= 0)
 		return false;
-	return control->broken ||
-	       control->silent_ms >= (has_other_routes(peer) ? SWITCH_MS : REDIAL_MS) +
-					     4 * peer->session.round_trip_ms;
+	/* A proxy that hangs looks like a paused peer, so that is left alone for longer. */
+	return control->broken || control->silent_ms >= silence_ms + allowance_ms ||
+	       control->unanswered_ms >=
+		       max_u64(peer->ctx->timeout_ms / 3, FROZEN_MS) + allowance_ms;
 }
 
 static void attempt_done(struct np_pending_conn *conn, int fd)
@@ -95,6 +100,10 @@ static void attempt_done(struct np_pending_conn *conn, int fd)
 		np_close(fd);
 	else if (code == -ECONNREFUSED || code == -ESTALE || code == -EKEYREJECTED)
 		resume->refusals |= route;
+	if (fd < 0 && code == -ESTALE && peer->control.broken)
+		np_error_set(
+			&peer->control.loss, peer->control.loss.code,
+			"the peer went away without saying why, and another process answers in its place; it has restarted, or a load balancer has chosen another replica");
 }
 
 static void try_next_route(struct np_timer *timer)

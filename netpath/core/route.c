@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The ways from the connecting end to its peer: one for each named interface of either end. */
+#include "base/fork.h"
 #include "base/socket.h"
 #include "core/listener.h"
 #include "core/peer.h"
@@ -31,6 +32,18 @@ static u32 interfaces_near(const struct np_transport *transport, const union np_
 	return near;
 }
 
+/* An interface that is made anew, as by reloading its driver, has another index. */
+static int current_ifindex(const struct np_subnet *subnet)
+{
+	char name[IF_NAMESIZE];
+	int ifindex;
+
+	if (np_without_fork(if_indextoname(subnet->ifindex, name)))
+		return subnet->ifindex;
+	ifindex = np_link_with_address(&subnet->address);
+	return ifindex > 0 ? ifindex : subnet->ifindex;
+}
+
 /* The routes to a subnet take its named interfaces in turn, and other routes take them all. */
 static int interface_to(const struct netpath_peer *peer, const union np_address *endpoint,
 			u32 index)
@@ -45,7 +58,7 @@ static int interface_to(const struct netpath_peer *peer, const union np_address 
 	if (!near) {
 		const struct np_interface *interface = &transport->interfaces[index % count];
 
-		return interface->nr_subnets ? interface->subnets->ifindex :
+		return interface->nr_subnets ? current_ifindex(interface->subnets) :
 					       interface->link.ifindex;
 	}
 	for (u32 i = index % (count * (peer->theirs.nr_endpoints ?: 1)); i--;) {
@@ -55,7 +68,8 @@ static int interface_to(const struct netpath_peer *peer, const union np_address 
 	}
 	for (turn %= __builtin_popcount(near); turn; turn--)
 		near &= near - 1;
-	return np_interface_subnet(&transport->interfaces[__builtin_ctz(near)], endpoint)->ifindex;
+	return current_ifindex(
+		np_interface_subnet(&transport->interfaces[__builtin_ctz(near)], endpoint));
 }
 
 struct np_route np_peer_route(const struct netpath_peer *peer, u32 index)

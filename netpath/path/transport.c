@@ -247,7 +247,8 @@ int np_transport_check_link(const struct np_transport *transport, const struct n
 	bool named = !transport->nr_interfaces;
 
 	for (u32 i = 0; i < transport->nr_interfaces && !named; i++)
-		named = np_link_lies_on(link, transport->interfaces[i].link.ifindex);
+		named = !strcmp(link->name, transport->interfaces[i].link.name) ||
+			np_link_lies_on(link, transport->interfaces[i].link.ifindex);
 	if (named)
 		return 0;
 	return np_fail(

@@ -14,6 +14,7 @@
  *
  * Resending. The receiver's LANE_CLOSED says how much has landed, so both ends are left with
  * the same chunks in the same order. Each RESEND commits the first of them, whole, to a lane.
+ * A lane that lost chunks gets no more until a probe has passed, if another can take them.
  */
 #include "session/internal.h"
 
@@ -59,7 +60,8 @@ void np_session_lane_lose(struct np_session_lane *lane, const struct netpath_err
 static void finish_closing(struct np_session_lane *lane)
 {
 	struct np_session *session = lane->session;
-	bool was_ready = lane->ready;
+	bool was_ready = lane->ready &&
+			 (!lane->nr_setbacks || lane->landed || !list_empty(&lane->chunks));
 	struct netpath_error err;
 	struct np_chunk *chunk;
 	u64 lost_bytes = 0;
@@ -239,6 +241,17 @@ const char *np_on_stalled(struct np_session *session, struct np_message *message
 	return NULL;
 }
 
+bool np_failover_has_sound_lane(const struct np_session *session, enum np_direction direction)
+{
+	for (u32 i = 0; i < session->nr_lanes; i++) {
+		const struct np_session_lane *lane = &session->lanes[direction][i];
+
+		if (lane->stream && !lane->closing && !lane->nr_setbacks)
+			return true;
+	}
+	return false;
+}
+
 static bool other_end_is_through(const struct np_session_lane *lane, u64 moved)
 {
 	if (lane->direction == NP_RX)
@@ -248,8 +261,10 @@ static bool other_end_is_through(const struct np_session_lane *lane, u64 moved)
 
 void np_failover_tick(struct np_session_lane *lane, u32 elapsed_ms)
 {
-	/* A link can be that slow, and each loss starts a chunk over. */
-	u32 doublings = min_u64(lane->nr_setbacks, MAX_DOUBLINGS);
+	/* The only link there is can be that slow, and each loss starts a chunk over. */
+	u32 doublings = np_failover_has_sound_lane(lane->session, lane->direction) ?
+				0 :
+				min_u64(lane->nr_setbacks, MAX_DOUBLINGS);
 	u64 allowance_ms = 4ULL * lane->session->round_trip_ms;
 	u64 moved = lane->stream->report.moved;
 	bool overdue;

@@ -49,6 +49,8 @@ void np_chunks_abort(struct np_session *session);
 np_handler np_on_lane_abort, np_on_lane_closed, np_on_resend, np_on_stalled;
 bool np_failover_put(struct np_session_lane *lane, u8 **at);
 bool np_failover_put_resend(struct np_session *session, u8 **at);
+/* One that is up, and has not lost its last chunks. */
+bool np_failover_has_sound_lane(const struct np_session *session, enum np_direction direction);
 void np_failover_tick(struct np_session_lane *lane, u32 elapsed_ms);
 
 /* rate.c */

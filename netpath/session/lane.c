@@ -136,6 +136,8 @@ const char *np_on_lane_ready(struct np_session *session, struct np_message *mess
 		return "the lane was ready already";
 	lane->ready = true;
 	lane->probe_wanted = np_get(&message->body, 1) & NP_WANTS_PROBE;
+	/* A handshake also passes a link that drops only large packets. */
+	lane->probe_wanted |= lane->nr_setbacks && np_failover_has_sound_lane(session, NP_TX);
 	lane->mss = mss;
 	lane->limit = mss ? 0 : NP_UNLIMITED;
 	np_session_lane_apply_terms(lane);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * Probes: chunks that show whether DMA works, since TCP runs on where it does not.
- * A lane has one at a time. While the receiver wants them for its pool, they are random
- * bytes from host memory. After that they are what the sender's path asks for.
+ * A lane has one at a time. Those for the receiver's pool, or for a lane that was lost, are
+ * random bytes from host memory. After that they are what the sender's path asks for.
  */
 #include <sodium.h>
 #include <zlib.h>
@@ -59,29 +59,29 @@ void np_probe_free(struct np_session_lane *lane)
 bool np_probe_put(struct np_session_lane *lane, u8 **at)
 {
 	struct np_stream *stream = lane->stream;
-	bool for_pool = lane->probe_wanted;
+	bool from_host = lane->probe_wanted;
 	struct np_flight *flight;
 	struct netpath_error err;
 	u32 length;
 	u8 *start;
 
 	if (!stream || !lane->ready || lane->probe ||
-	    (!for_pool && stream->probe.state != NP_PROBE_DUE) ||
+	    (!from_host && stream->probe.state != NP_PROBE_DUE) ||
 	    !np_session_lane_has_room(lane, 1))
 		return false;
-	length = for_pool ? NP_MAX_PROBE : stream->probe.source.length;
-	flight = launch(lane, for_pool ? NULL : &stream->probe.source, length);
+	length = from_host ? NP_MAX_PROBE : stream->probe.source.length;
+	flight = launch(lane, from_host ? NULL : &stream->probe.source, length);
 	if (!flight) {
 		np_fail_nomem(&err);
 		np_session_fail(lane->session, &err, true);
 		return true;
 	}
-	if (!for_pool)
+	if (!from_host)
 		stream->probe.state = NP_PROBE_SENT;
 
 	start = np_message_begin(at, NP_MSG_PROBE, 0, lane->index);
 	np_put(at, length, 4);
-	np_put(at, for_pool ? crc32_z(0, flight->bytes, length) : stream->probe.crc, 4);
+	np_put(at, from_host ? crc32_z(0, flight->bytes, length) : stream->probe.crc, 4);
 	np_message_end(start, *at);
 	return true;
 }

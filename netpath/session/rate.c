@@ -10,7 +10,9 @@
  */
 #include "session/internal.h"
 
-#define SAMPLE_NS (20 * NSEC_PER_MSEC)
+#define SAMPLE_NS   (20 * NSEC_PER_MSEC)
+#define REST_CHUNKS 30
+#define MAX_REST_MS 120000
 
 void np_rate_measure(struct np_session_lane *lane)
 {
@@ -47,10 +49,14 @@ bool np_rate_is_low(const struct np_session_lane *lane)
 	return false;
 }
 
-/* A lane that gets nothing is not measured, so its rate doubles each second until it does. */
+/*
+ * A lane that gets nothing is not measured, so in time its rate doubles each second until it
+ * does. A transfer then waits for that chunk, which the rest before it makes up for.
+ */
 void np_rate_tick(struct np_session_lane *lane)
 {
-	if (list_empty(&lane->chunks) && np_rate_is_low(lane))
+	if (list_empty(&lane->chunks) && np_rate_is_low(lane) &&
+	    lane->idle_ms >= min_u64(REST_CHUNKS * NP_MAX_CHUNK_BYTES / lane->rate, MAX_REST_MS))
 		lane->rate += lane->rate / 14 + 1;
 }
 

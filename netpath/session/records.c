@@ -91,6 +91,8 @@ static void seal(struct np_records *records)
 	if (!length &&
 	    (!ack_due || records->session->over || records->kept_bytes >= WINDOW + RESERVE))
 		return;
+	if (length)
+		records->nr_with_messages = records->sealer.nr_records + 1;
 	length += ACK_BYTES;
 	record = malloc(sizeof(*record) + length + NP_CIPHER_OVERHEAD);
 	if (!record) {

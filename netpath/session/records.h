@@ -23,6 +23,7 @@ struct np_records {
 	struct list_head kept;
 	size_t kept_bytes;
 	u64 nr_acknowledged;
+	u64 nr_with_messages; /* none of the later ones has any, and so asks for an answer */
 	struct np_record *next; /* or NULL: the first that this connection does not have whole */
 	size_t sent; /* of it */
 	u8 preamble[8];

@@ -141,7 +141,7 @@ struct np_session_lane {
 	struct list_head chunks; /* in order; a sender keeps them until they have landed */
 	bool ready; /* LANE_READY has come in, or has gone out */
 	bool report_due; /* receiving: a CREDIT is due, to show progress */
-	bool probe_wanted; /* sending: the receiver has a pool to prove */
+	bool probe_wanted; /* sending: the receiver has a pool to prove, or the link is in doubt */
 	struct np_flight *probe; /* or NULL: the one that has not been answered */
 	u32 mss; /* the terms of the stream */
 	u64 limit; /* as the last CREDIT had it */

@@ -29,10 +29,10 @@ static void slow_sender(void)
 	pair_check_alive();
 	area_fill(&there, 0);
 
-	/* A batch now takes 20 s. */
-	pace_sender(50 * KiB);
+	/* A batch now takes 7 s, and no burst so long that the lane would count as silent. */
+	pace_sender(150 * KiB);
 	write_area(client, &here, &there, OPTS(.timeout_ms = 4000));
-	expect_no_event(client, 7000);
+	expect_no_event(client, 5500);
 	CHECK_EQ(receiver_low_water(), MiB);
 
 	pace_sender(-1);

@@ -201,18 +201,17 @@ TEST_F(channel, polling_needs_no_system_call)
 {
 	struct dmaplane_channel_create args = { ENTRIES, ENTRIES, DMAPLANE_POLL_MAX_US };
 	struct np_ring ring;
+	pid_t pid = fork();
 	int status;
-	pid_t pid;
 
-	ASSERT_EQ(np_ring_open(&ring, self->fd, &args), 0);
-	pid = fork();
+	if (!pid && np_ring_open(&ring, self->fd, &args))
+		_exit(1);
 	if (!pid)
 		fill_without_system_calls(&ring, &self->bar);
 	ASSERT_EQ(waitpid(pid, &status, 0), pid);
 	EXPECT_EQ(status, 0);
 	for (int i = 0; i < 256; i++)
 		ASSERT_EQ(self->bar_mem[i], i);
-	np_ring_close(&ring);
 }
 
 TEST_F(channel, it_outlives_its_descriptor_and_sees_no_others_buffers)

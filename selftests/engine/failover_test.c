@@ -16,6 +16,11 @@ static void deafen(int fd)
 	CHECK(!setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program)));
 }
 
+static void freeze(int fd)
+{
+	CHECK_OK(np_socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, 16 * KiB));
+}
+
 static void undeafen(int fd)
 {
 	CHECK_OK(np_socket_set(fd, SOL_SOCKET, SO_DETACH_FILTER, 0));
@@ -173,6 +178,23 @@ static void wait_until(struct end *end, bool (*holds)(const struct np_control *)
 	}
 }
 
+/* As behind a proxy that hangs: TCP answers, but the server's library gets no edge. */
+static void frozen_control(void)
+{
+	rig_init(&rig);
+	client->opts.timeout_ms = 6000;
+	pair_start(KiB);
+	pair_check_alive();
+	wait_until(client, is_at_rest);
+	wait_until(server, is_at_rest);
+	harm_control(server, freeze);
+	CHECK_OK(netpath_send(client->peer, "", 0, NULL, &rig_error));
+	CHECK_OK(next_status(server, NETPATH_EVENT_MESSAGE));
+	CHECK_OK(next_status(client, COMPLETION));
+	CHECK_EQ(stats_of(client).resumptions, 1);
+	pair_stop();
+}
+
 static void hasten(int fd)
 {
 	np_socket_keep_alive(fd, 0);
@@ -223,6 +245,7 @@ static const struct test_case cases[] = {
 	{ "no fragment is lent twice", lent_once, .costly = true },
 	{ "messages arrive once and in order", messages_once_and_in_order },
 	{ "a silent control connection is replaced", silent_control, .costly = true },
+	{ "so is one that hangs in a proxy", frozen_control, .costly = true },
 	{ "a reset after an outage does not end the peer", late_reset, .costly = true },
 	{ "an idle peer whose host is gone is lost by the deadline", idle_peer_is_lost_in_time,
 	  .costly = true },

@@ -100,10 +100,33 @@ both_lost_for_good() {
 	expect_match "the message" "$(<"$tmp/client.err")" 'for 2 s'
 }
 
-# Small packets pass, so lanes open, and are lost again.
+# drop_large NIC...: small packets pass, so lanes open, and are lost again.
+drop_large() {
+	local nic
+
+	for nic; do
+		on b nft "table inet hole_$nic { chain input { type filter hook input priority 0;
+			iifname $nic meta length > 1400 drop; }; }"
+	done
+}
+
+one_mtu_black_hole() {
+	drop_large eth1
+	measures '.latency_us.max < 900e3' --block 256K --batch 1 --depth 4 --region 2M --bytes 72M
+}
+
+made_anew() {
+	start_server
+	start_client --verify --block 256K --batch 1 --depth 4 --region 2M --bytes 72M
+	carries eth1 2
+	ip -n a link delete eth1
+	wire a eth1 198.51.100.1/24 b eth1 198.51.100.2/24
+	carries eth1 2
+	both_finish_with 0
+}
+
 mtu_black_hole() {
-	on b nft 'table inet hole { chain input { type filter hook input priority 0;
-		meta length > 1400 drop; }; }'
+	drop_large eth0 eth1
 	start_server --timeout 3
 	start_client --timeout 3 --region 2M --block 1M --depth 1
 	finish_with client 1 7
@@ -140,6 +163,8 @@ run_case "reads outlive the second NIC going down" \
 	over_two_links loses_nic 1 take_down bring_back 72 --read
 run_case "a file outlives resets of all connections" over_two_links file_outlives_resets
 run_case "a peer comes up with the lanes that work" over_two_links comes_up_with_one_lane
+run_case "a NIC that drops large packets costs one pause" over_two_links one_mtu_black_hole
+run_case "a NIC that is made anew is used again" over_two_links made_anew
 run_case "a slow NIC does not hold back a fast one" over_two_links slow_link_holds_nothing_back
 run_case "losing both NICs ends the peer by the deadline" over_two_links both_lost_for_good
 run_case "so do lanes that are lost again and again" over_two_links mtu_black_hole
