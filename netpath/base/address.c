@@ -4,6 +4,9 @@
 
 #include "base/address.h"
 #include "base/fork.h"
+#include "base/parse.h"
+
+#define HOST_PORT_TEXT (NP_HOST_MAX + sizeof("[]:65535"))
 
 static bool parse_port(const char *text, u16 *port)
 {
@@ -14,9 +17,11 @@ static bool parse_port(const char *text, u16 *port)
 	return digits && !text[digits] && value <= UINT16_MAX;
 }
 
-int np_host_port_parse(struct np_host_port *parsed, const char *text, struct netpath_error *err)
+int np_host_port_parse(struct np_host_port *parsed, const char *given, struct netpath_error *err)
 {
-	const char *colon = text ? strrchr(text, ':') : NULL;
+	char text[HOST_PORT_TEXT];
+	const char *colon = np_trim_copy(text, sizeof(text), given ?: "") ? strrchr(text, ':') :
+									    NULL;
 	const char *host = text, *end = colon;
 
 	if (colon && *text == '[' && colon[-1] == ']') {
@@ -26,11 +31,11 @@ int np_host_port_parse(struct np_host_port *parsed, const char *text, struct net
 		colon = NULL;
 	}
 	if (!colon || end <= host || end - host >= NP_HOST_MAX ||
-	    host + strcspn(host, "[]") < end || !parse_port(colon + 1, &parsed->port))
+	    host + strcspn(host, "[] \t\r\n") < end || !parse_port(colon + 1, &parsed->port))
 		return np_fail(
 			err, -EINVAL,
 			"'%.300s' is not an address; write HOST:PORT or [IPv6]:PORT, with a port up to 65535",
-			text ?: "");
+			text);
 	memcpy(parsed->host, host, end - host);
 	parsed->host[end - host] = '\0';
 	return 0;
@@ -44,15 +49,17 @@ static bool is_name(const char *host)
 	return host[strspn(host, "0123456789.")] && !host[strspn(host, letters)];
 }
 
-int np_host_port_parse_advertised(struct np_host_port *parsed, const char *text,
+int np_host_port_parse_advertised(struct np_host_port *parsed, const char *given,
 				  struct netpath_error *err)
 {
+	char text[HOST_PORT_TEXT], with_port[sizeof(text) + sizeof("[]:0")];
+	bool fits = np_trim_copy(text, sizeof(text), given);
 	bool is_bare_ipv6 = *text != '[' && strchr(text, ':') != strrchr(text, ':');
-	char with_port[NP_HOST_MAX + sizeof("[]:0")];
 	union np_address address;
 
 	snprintf(with_port, sizeof(with_port), is_bare_ipv6 ? "[%s]:0" : "%s:0", text);
-	if (np_host_port_parse(parsed, text, NULL) && np_host_port_parse(parsed, with_port, NULL))
+	if (!fits ||
+	    (np_host_port_parse(parsed, text, NULL) && np_host_port_parse(parsed, with_port, NULL)))
 		*parsed->host = '\0';
 	if (strchr(parsed->host, ':'))
 		*strchrnul(parsed->host, '%') = '\0';

@@ -137,3 +137,37 @@ bool np_parse_next_name(const char **list, char *name, size_t capacity)
 	*list = start + length;
 	return length;
 }
+
+/* After ASCII's white space, in UTF-8: the byte-order mark, no-break and zero-width space. */
+static const char *const strays[] = {
+	" ", "\t", "\n", "\v", "\f", "\r", "\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b",
+};
+
+static bool drop_stray(const char **text, size_t *length, const char *stray)
+{
+	size_t size = strlen(stray);
+
+	if (size > *length)
+		return false;
+	if (!memcmp(*text, stray, size))
+		*text += size;
+	else if (memcmp(*text + *length - size, stray, size) != 0)
+		return false;
+	*length -= size;
+	return true;
+}
+
+size_t np_trim(const char **text, size_t length)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(strays);)
+		i = drop_stray(text, &length, strays[i]) ? 0 : i + 1;
+	return length;
+}
+
+bool np_trim_copy(char *copy, size_t capacity, const char *text)
+{
+	size_t length = np_trim(&text, strlen(text));
+
+	snprintf(copy, capacity, "%.*s", (int)length, text);
+	return length < capacity;
+}

@@ -21,4 +21,10 @@ bool np_parse_duration(const char *text, double *seconds);
 /* Take the next name from *@list, as in "eth0, eth1". Returns false at its end. */
 bool np_parse_next_name(const char **list, char *name, size_t capacity);
 
+/* Drop white space and invisible marks from both ends of *@text. Returns the length left. */
+size_t np_trim(const char **text, size_t length);
+
+/* Copy @text without them. Returns false if it does not fit. */
+bool np_trim_copy(char *copy, size_t capacity, const char *text);
+
 #endif

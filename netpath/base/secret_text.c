@@ -1,34 +1,18 @@
 // SPDX-License-Identifier: MIT
+#include <fcntl.h>
 #include <iconv.h>
-#include <stdio.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include "base/fork.h"
+#include "base/interrupt.h"
+#include "base/parse.h"
 #include "base/secret_text.h"
-
-/* After ASCII's white space, in UTF-8: the byte-order mark, no-break and zero-width space. */
-static const char *const strays[] = {
-	" ", "\t", "\n", "\v", "\f", "\r", "\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b",
-};
-
-static bool drop_stray(struct np_secret_text *text, const char *stray)
-{
-	size_t size = strlen(stray);
-
-	if (size > text->length)
-		return false;
-	if (!memcmp(text->bytes, stray, size))
-		text->bytes += size;
-	else if (memcmp(text->bytes + text->length - size, stray, size) != 0)
-		return false;
-	text->length -= size;
-	return true;
-}
 
 /* Returns whether anything is left. */
 static bool trim(struct np_secret_text *text)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(strays);)
-		i = drop_stray(text, strays[i]) ? 0 : i + 1;
+	text->length = np_trim(&text->bytes, text->length);
 	return text->length;
 }
 
@@ -58,23 +42,43 @@ static int decode_utf16(struct np_secret_text *text, const char *path, struct ne
 	return 0;
 }
 
+/* A pipe's writer can take for ever. Until a FIFO has had one, only poll() tells it from empty. */
+static int read_to_end(struct np_secret_text *text, int fd, const char *path,
+		       struct netpath_error *err)
+{
+	struct pollfd input = { fd, POLLIN };
+
+	while (text->length <= NP_MAX_SECRET_FILE) {
+		ssize_t ret;
+
+		if (poll(&input, 1, NP_INTERRUPT_SLICE_MS) <= 0) {
+			if (np_interrupted(err))
+				return -EINTR;
+			continue;
+		}
+		ret = read(fd, text->file + text->length, sizeof(text->file) - text->length);
+		if (!ret)
+			return 0;
+		if (ret > 0)
+			text->length += ret;
+		else if (errno != EAGAIN && errno != EINTR)
+			return np_fail_errno(err, "cannot read the secret file %.300s", path);
+	}
+	return np_fail(err, -EFBIG,
+		       "the secret file %.300s has over %d bytes; use a shorter secret", path,
+		       NP_MAX_SECRET_FILE);
+}
+
 static int read_file(struct np_secret_text *text, const char *path, struct netpath_error *err)
 {
-	FILE *file = np_fopen(path);
-	int ret = 0;
+	int fd = np_fd_own(open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+	int ret;
 
-	if (!file)
+	if (fd < 0)
 		return np_fail_errno(err, "cannot open the secret file %.300s", path);
-	setvbuf(file, NULL, _IONBF, 0);
 	text->bytes = text->file;
-	text->length = fread(text->file, 1, sizeof(text->file), file);
-	if (ferror(file))
-		ret = np_fail_errno(err, "cannot read the secret file %.300s", path);
-	else if (text->length > NP_MAX_SECRET_FILE)
-		ret = np_fail(err, -EFBIG,
-			      "the secret file %.300s has over %d bytes; use a shorter secret",
-			      path, NP_MAX_SECRET_FILE);
-	np_fclose(file);
+	ret = read_to_end(text, fd, path, err);
+	np_close(fd);
 
 	if (!ret && has_utf16_mark(text))
 		ret = decode_utf16(text, path, err);

@@ -40,6 +40,9 @@ int cli_failure(const struct netpath_error *err, bool json);
 void cli_catch_signals(void);
 int cli_check_interrupted(struct netpath_error *err);
 
+/* Replace stdout and stderr, so that no write outlasts a signal. They then have no fileno(). */
+void cli_open_streams(void);
+
 bool cli_parse_number(const char *text, u64 low, u64 high, u64 *number);
 
 #define CLI_SIZE_TEXT 24

@@ -87,6 +87,7 @@ int main(int argc, char **argv)
 
 	hold_if_closed(STDOUT_FILENO);
 	hold_if_closed(STDERR_FILENO);
+	cli_open_streams();
 	status = dispatch(argc, argv);
 	if ((fflush(stdout) || ferror(stdout)) && !status) {
 		perror("netpath: cannot write the result");

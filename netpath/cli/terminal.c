@@ -14,7 +14,7 @@ static u64 progress_shown_at;
 
 static void on_signal(int signal)
 {
-	interrupted = signal;
+	__atomic_store_n(&interrupted, signal, __ATOMIC_RELAXED);
 }
 
 void cli_catch_signals(void)
@@ -35,9 +35,9 @@ void cli_catch_signals(void)
 
 int cli_check_interrupted(struct netpath_error *err)
 {
-	return interrupted ?
-		       np_fail(err, -EINTR, "interrupted by SIG%s", sigabbrev_np(interrupted)) :
-		       0;
+	int signal = __atomic_load_n(&interrupted, __ATOMIC_RELAXED);
+
+	return signal ? np_fail(err, -EINTR, "interrupted by SIG%s", sigabbrev_np(signal)) : 0;
 }
 
 int cli_failure(const struct netpath_error *err, bool json)

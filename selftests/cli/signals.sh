@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# A signal ends each command while its other end is stopped.
+# A signal ends each command while its other end is stopped, or nobody reads its output.
 
 # shellcheck source=selftests/lib/command.sh
 . "$(dirname "$0")/../lib/command.sh"
@@ -62,6 +62,32 @@ stopped_bench() {
 	interrupt client
 }
 
+catches_sigterm() {
+	[[ /proc/$1/exe -ef $netpath ]] &&
+		((0x$(awk '/^SigCgt/ { print $2 }' "/proc/$1/status") & 1 << 14))
+}
+
+into_full_pipe() {
+	exec "$@" >&7 2>&7
+}
+
+# full_pipe ARG...
+full_pipe() {
+	mkdir "$tmp/folder"
+	mkfifo "$tmp/pipe"
+	exec 7<>"$tmp/pipe"
+	dd if=/dev/zero of="$tmp/pipe" bs=4096 oflag=nonblock 2>/dev/null || true
+	start writer into_full_pipe "$netpath" "${@/#@/$tmp/}" --listen "$host:0"
+	wait_for 30 catches_sigterm "${writer_pid:?}"
+	sleep 0.2
+	kill -TERM "$writer_pid"
+	finish_with writer 1 $prompt
+	expect_eq "what is left behind" "$(ls -A "$tmp/folder")" ""
+}
+
+run_case "recv, while its output is a full pipe" full_pipe recv --verbose @folder/file
+run_case "a store's server, while its output is a full pipe" \
+	full_pipe store serve --json --dir @kv --capacity 64M
 run_case "a store's client, while the server is stopped" stopped_store
 run_case "send, while recv is stopped" stopped_end recv send
 run_case "recv, while send is stopped" stopped_end send recv

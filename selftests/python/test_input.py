@@ -178,6 +178,17 @@ def test_what_is_no_number_is_named(option, bad):
         netpath.Context(**{option: bad})
 
 
+def test_a_secret_in_bytes_and_addresses_with_line_ends():
+    with netpath.Context(secret="s\xe9", advertise=" 127.0.0.1\n") as server:
+        port = server.listen(" 127.0.0.1:0\r\n")
+        assert server.addresses() == [f"127.0.0.1:{port}"]
+        with netpath.Context(secret="s\xe9\n".encode(), name="client") as client:
+            client.connect(f"\t127.0.0.1:{port}\n", LIMIT)
+            assert server.accept(LIMIT).info().name == "client"
+    with pytest.raises(netpath.ArgumentError, match=r"NUL byte.*NETPATH_SECRET_FILE"):
+        netpath.Context(secret=b"a\0b")
+
+
 def test_a_secret_that_was_read_from_a_file():
     with netpath.Context(secret="two words") as server:
         address = f"127.0.0.1:{server.listen('127.0.0.1:0')}"

@@ -53,6 +53,20 @@ async def write():
     with context, big:
         await peer.write(ranges)
 
+async def in_thread(closing):
+    with closing:
+        await asyncio.to_thread(store.stats)
+
+async def cancelled_by_sigterm():
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+    try:
+        await in_thread(store)
+    except asyncio.CancelledError:
+        return 3
+
+async def blocking():
+    store.stats()
+
 print(flush=True)
 """
 
@@ -67,6 +81,16 @@ STALLS = {
     "asyncio": "asyncio.run(write())",
     "pool": "concurrent.futures.ThreadPoolExecutor().submit(store.stats)\n"
     "threading.Thread(target=peer.receive).start()\nsignal.pause()",
+    "with pool": "with concurrent.futures.ThreadPoolExecutor() as pool, store:\n"
+    "    pool.submit(store.stats).result()",
+    "to_thread": "asyncio.run(in_thread(store))",
+    "to_thread, SIGTERM exits": "signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))\n"
+    "asyncio.run(in_thread(context))",
+    "to_thread, SIGTERM cancels": "sys.exit(asyncio.run(cancelled_by_sigterm()))",
+    "in a coroutine": "signal.signal(signal.SIGINT, lambda *a: signal.default_int_handler(*a))\n"
+    "asyncio.run(blocking())",
+    "secret from a pipe": "os.environ.pop('NETPATH_SECRET', None)\n"
+    "os.environ['NETPATH_SECRET_FILE'] = f'/dev/fd/{os.pipe()[0]}'\nnetpath.Context()",
     "SIGTERM handler": "signal.signal(signal.SIGTERM, lambda *_: (context.close(), sys.exit(3)))\n"
     "beside(store.stats)\nstore.get(keys, spans)",
 }

@@ -27,6 +27,16 @@ TEST(good_addresses_survive_a_round_trip)
 	}
 }
 
+TEST(white_space_around_an_address_is_ignored)
+{
+	ASSERT_EQ(0, np_host_port_parse(&name, "\xef\xbb\xbf [::1]:80\r\n", NULL));
+	EXPECT_STREQ("::1", name.host);
+	EXPECT_EQ(80, name.port);
+	ASSERT_EQ(0, np_host_port_parse_advertised(&name, " 2001:db8::1\n", NULL));
+	EXPECT_STREQ("2001:db8::1", name.host);
+	EXPECT_EQ(-EINVAL, np_host_port_parse_advertised(&name, " \n", NULL));
+}
+
 TEST(bad_addresses_are_refused)
 {
 	static const char *const bad[] = { "",	      ":",	   "host",
@@ -35,7 +45,7 @@ TEST(bad_addresses_are_refused)
 					   "host:1x", "host:0x10", "host:18446744073709551617",
 					   "::1:80",  "[::1]",	   "[::1]80",
 					   "[::1:80", "::1]:80",   "[]:80",
-					   "[:80" };
+					   "[:80",    "host :80" };
 	struct netpath_error err;
 
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {

@@ -26,10 +26,12 @@ static const struct option long_options[] = {
 	{},
 };
 
-static const char *parse_ip(const char *text, union np_address *address)
+static const char *parse_ip(const char *given, union np_address *address)
 {
+	char text[NP_HOST_MAX];
 	struct in6_addr ip;
 
+	np_trim_copy(text, sizeof(text), given);
 	if (inet_pton(AF_INET, text, &ip) == 1)
 		np_address_init(address, AF_INET, &ip, 0);
 	else if (inet_pton(AF_INET6, text, &ip) != 1)

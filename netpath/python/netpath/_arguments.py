@@ -24,9 +24,25 @@ Duration: TypeAlias = Amount | datetime.timedelta
 def c_string(what: str, value: str | None) -> bytes | None:
     if value is None:
         return None
-    if not isinstance(value, str) or "\0" in value:
+    if not isinstance(value, str):
+        raise invalid(f"{what} must be a str, not {type(value).__name__}")
+    if "\0" in value:
         raise invalid(f"{what} must be a str without NUL characters")
     return os.fsencode(value)
+
+
+def c_secret(secret: str | bytes | None) -> bytes | None:
+    if secret is None:
+        return None
+    if not isinstance(secret, str | bytes | bytearray):
+        raise invalid(f"secret must be a str or bytes, not {type(secret).__name__}")
+    encoded = os.fsencode(secret) if isinstance(secret, str) else bytes(secret)
+    if b"\0" in encoded:
+        raise invalid(
+            "secret has a NUL byte; give both ends its hex(), or name its file in "
+            "NETPATH_SECRET_FILE"
+        )
+    return encoded
 
 
 def c_location(location: Any) -> bytes | None:

@@ -12,6 +12,7 @@ No exception arrives out of the blue in a helper, so the work can keep its books
 from __future__ import annotations
 
 import _thread
+import asyncio
 import contextlib
 import queue
 import signal
@@ -180,6 +181,11 @@ def start_thread(function: Callable[[], None]) -> bool:
     except RuntimeError:  # the interpreter refuses threads as it exits
         return False
     return True
+
+
+def abandons_calls() -> bool:
+    """Whether close() interrupts other threads' calls: asyncio cannot cancel to_thread()."""
+    return isinstance(sys.exc_info()[1], asyncio.CancelledError) or in_a_hurry()
 
 
 def in_a_hurry() -> bool:

@@ -16,10 +16,12 @@ from typing import Any, Literal
 from . import _native
 from ._arguments import (
     Amount,
+    Duration,
     as_bytes,
     as_count,
     as_seconds,
     as_size,
+    c_secret,
     c_string,
     milliseconds,
     unsigned,
@@ -82,9 +84,9 @@ class Context(Closing):
         path: Literal["auto", "tcp", "devmem", "rdma"] = "auto",
         name: str | None = None,
         interfaces: str | Sequence[str] | None = None,
-        secret: str | None = None,
-        timeout: float | None = None,
-        connect_wait: float | None = None,
+        secret: str | bytes | None = None,
+        timeout: Duration | None = None,
+        connect_wait: Duration | None = None,
         advertise: str | None = None,
         lanes: Amount = 0,
         queues: Amount = 0,
@@ -118,7 +120,7 @@ class Context(Closing):
             name=c_string("name", name),
             memory=c_string("memory", memory),
             interfaces=c_string("interfaces", interfaces or None),
-            secret=c_string("secret", secret),
+            secret=c_secret(secret),
             lanes=as_count("lanes", lanes),
             queues=as_count("queues", queues),
             workers=as_count("workers", workers),
@@ -199,7 +201,7 @@ class Context(Closing):
                 found.append(address)
         return found
 
-    def accept(self, timeout: float | None = None) -> Peer:
+    def accept(self, timeout: Duration | None = None) -> Peer:
         """Wait for a peer to connect."""
         return self._engine.wait(self._poll_backlog, timeout, "a peer to connect")
 
@@ -207,7 +209,7 @@ class Context(Closing):
         """accept(), for asyncio."""
         return await self._engine.wait_async(self._poll_backlog)
 
-    def connect(self, address: str | bytes, timeout: float | None = None) -> Peer:
+    def connect(self, address: str | bytes, timeout: Duration | None = None) -> Peer:
         """Connect to "host:port", "[v6]:port", or the bytes of another context's export()."""
         peer = self._start_connecting(address)
         try:
@@ -324,7 +326,7 @@ class Context(Closing):
             peer._release()
 
 
-def _wait_ms(wait: float | None) -> int:
+def _wait_ms(wait: Duration | None) -> int:
     return 0 if wait is None or as_seconds(wait) == 0 else milliseconds("connect_wait", wait)
 
 

@@ -30,8 +30,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from . import _native
-from ._arguments import as_seconds, deadline_of
-from ._calls import FORKED, SLICE_MS, Calls, in_a_hurry, start_thread
+from ._arguments import Duration, as_seconds, deadline_of
+from ._calls import FORKED, SLICE_MS, Calls, abandons_calls, in_a_hurry, start_thread
 from ._errors import WaitTimeoutError, closed, text
 from ._watcher import Watcher
 
@@ -127,7 +127,7 @@ class Engine:
                     self.calls.run_here(operation.disconnect, hurry=True)
         self.wait(poll, None, what)
 
-    def wait(self, poll: Callable[[], T | None], timeout: float | None, what: str) -> T:
+    def wait(self, poll: Callable[[], T | None], timeout: Duration | None, what: str) -> T:
         deadline = None if timeout is None else deadline_of(timeout)
         left = SLICE_MS
         while True:
@@ -197,7 +197,7 @@ class Engine:
     def close(self) -> None:
         if self.forked:
             return
-        if in_a_hurry():
+        if abandons_calls():
             self.calls.hurry()
         # A signal handler or a finalizer has interrupted a call that uses the handle.
         if self._holds(self._closing, self.slow_lock, self.lock):

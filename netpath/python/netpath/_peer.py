@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from . import _native, _streams
-from ._arguments import as_bytes, milliseconds, unsigned
+from ._arguments import Duration, as_bytes, milliseconds, unsigned
 from ._closing import Closing
 from ._descriptors import Descriptors
 from ._engine import free_held, logger
@@ -73,7 +73,7 @@ class Peer(Closing):
         notification: bytes | None = None,
         after: object = _streams.CURRENT,
         checksum: bool = False,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
     ) -> Transfer:
         """Start writing to the peer's memory. Leave the source alone until the transfer is done.
 
@@ -90,19 +90,19 @@ class Peer(Closing):
         notification: bytes | None = None,
         after: object = _streams.CURRENT,
         checksum: bool = False,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
     ) -> Transfer:
         """Like write(), the other way. The peer is notified once it may reuse the source."""
         return self._move(_native.READ, descriptors, notification, after, checksum, timeout)
 
     def notify(
-        self, notification: bytes, *, after: object = None, timeout: float | None = None
+        self, notification: bytes, *, after: object = None, timeout: Duration | None = None
     ) -> Transfer:
         """Start sending a notification alone. Those without ``after`` arrive in order."""
         options = _options(as_bytes("a notification", notification), after, False, timeout)
         return self._submit(_native.NOTIFY, b"", options)
 
-    def receive(self, timeout: float | None = None) -> Notification:
+    def receive(self, timeout: Duration | None = None) -> Notification:
         """Wait for the next notification. Those that came before the peer was lost come first."""
         return self._engine.wait(self._poll_notification, timeout, "a notification")
 
@@ -111,7 +111,7 @@ class Peer(Closing):
         unread = self._inbox.notifications
         return await self._engine.wait_async(self._poll_notification, lambda: self._news(unread))
 
-    def send(self, message: bytes, *, tag: int = 0, timeout: float | None = None) -> Transfer:
+    def send(self, message: bytes, *, tag: int = 0, timeout: Duration | None = None) -> Transfer:
         """Start sending a copy of ``message``. Messages arrive whole and in order.
 
         The transfer is done once the peer has the message. While 4 MiB lie unread there the next
@@ -120,7 +120,7 @@ class Peer(Closing):
         options = None, 0, 0, milliseconds("timeout", timeout), unsigned("tag", tag)
         return self._submit(_native.SEND, as_bytes("a message", message), options)
 
-    def receive_message(self, timeout: float | None = None) -> Message:
+    def receive_message(self, timeout: Duration | None = None) -> Message:
         """Wait for the next message. Those that came before the peer was lost come first."""
         return self._engine.wait(self._poll_message, timeout, "a message")
 
@@ -159,7 +159,7 @@ class Peer(Closing):
         notification: bytes | None,
         after: object,
         checksum: bool,
-        timeout: float | None,
+        timeout: Duration | None,
     ) -> Transfer:
         if not isinstance(descriptors, Descriptors):
             raise invalid(f"a transfer takes netpath.Descriptors, not {type(descriptors).__name__}")
@@ -290,7 +290,7 @@ class Peer(Closing):
 
 
 def _options(
-    notification: bytes | None, after: object, checksum: bool, timeout: float | None
+    notification: bytes | None, after: object, checksum: bool, timeout: Duration | None
 ) -> _native._Options:
     flags, handle = _streams.resolve(after)
     if checksum:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arguments import milliseconds, unsigned
+from ._arguments import Duration, milliseconds, unsigned
 from ._buffer import Buffer, buffer_of
 from ._calls import in_a_hurry
 from ._closing import Closing
@@ -75,7 +75,7 @@ class Region(Closing):
         read: bool = False,
         write: bool = False,
         peer: Peer | None = None,
-        lifetime: float | None = None,
+        lifetime: Duration | None = None,
         ranges: ArrayLike | None = None,
     ) -> Key:
         """Let peers, or only ``peer``, read or write the region, for ``lifetime`` seconds.

@@ -8,7 +8,7 @@ import errno
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ._calls import in_a_hurry
+from ._calls import abandons_calls
 from ._errors import DiskFullError, Error, closed, invalid, moved
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Service:
         return self.run(work, regions)
 
     def close(self) -> None:
-        engine, hurry = self.engine, in_a_hurry()
+        engine, hurry = self.engine, abandons_calls()
         with engine.lock:
             self._closed = True
         if hurry:

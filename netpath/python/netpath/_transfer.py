@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._arguments import Duration
 from ._errors import Error, closed, from_library, moved
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Transfer:
             engine.progress()
         return self._operation.finished or engine.stopped
 
-    def wait(self, timeout: float | None = None) -> Completion:
+    def wait(self, timeout: Duration | None = None) -> Completion:
         """Wait for the end, and raise if it failed. It goes on after a timeout or Ctrl-C."""
         return self._peer._engine.wait(self._poll, timeout, "a transfer")
 

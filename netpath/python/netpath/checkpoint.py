@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from . import _native, _streams
 from ._arguments import (
     Amount,
+    Duration,
     as_count,
     as_seconds,
     as_size,
@@ -78,7 +79,7 @@ class Checkpointer(Closing):
         *,
         keep: Amount = 0,
         slack: Amount = 0,
-        silence: float | None = None,
+        silence: Duration | None = None,
         read_only: bool = False,
     ) -> None:
         self._start(
@@ -174,7 +175,7 @@ class Checkpointer(Closing):
         """Be a standby, in place of the context's listen(). Returns the port."""
         return self._service.call(_native.checkpoint_serve, c_string("address", address or ""))
 
-    def wait(self, timeout: float | None = None) -> Error:
+    def wait(self, timeout: Duration | None = None) -> Error:
         """On a standby, wait until the primary is gone. Returns why, without raising it."""
         deadline = math.inf if timeout is None else deadline_of(timeout)
         while True:

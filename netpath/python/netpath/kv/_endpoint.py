@@ -16,6 +16,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from .._arguments import Duration
 from .._closing import Closing
 from .._errors import ArgumentError, Error, fresh, invalid
 from .._peer import Peer
@@ -108,7 +109,7 @@ class Endpoint(Closing):
             return self._send(kind, number, reason.encode(errors="replace")[:MAX_REASON])
         return None
 
-    def _wait(self, poll: Callable[[], T | None], timeout: float | None, what: str) -> T:
+    def _wait(self, poll: Callable[[], T | None], timeout: Duration | None, what: str) -> T:
         return self._engine.wait(lambda: self._poll(poll), timeout, what)
 
     async def _wait_async(self, poll: Callable[[], T | None]) -> T:

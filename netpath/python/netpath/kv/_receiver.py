@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _streams
-from .._arguments import as_bytes
+from .._arguments import Duration, as_bytes
 from .._closing import Closing
 from .._errors import Error, MovedError, PeerLostError, closed, fresh, invalid, text
 from .._keys import Key
@@ -147,7 +147,7 @@ class Incoming(Closing):
             self._receiver._poll_now(self._poll)
         return self._outcome is not None
 
-    def wait(self, timeout: float | None = None) -> Arrival:
+    def wait(self, timeout: Duration | None = None) -> Arrival:
         """Wait for every layer and the sender's metadata. It goes on after a timeout."""
         return self._receiver._wait(self._poll, timeout, "the request's layers")
 
@@ -158,7 +158,7 @@ class Incoming(Closing):
             self.close()
             raise
 
-    def wait_layer(self, layer: int, timeout: float | None = None) -> None:
+    def wait_layer(self, layer: int, timeout: Duration | None = None) -> None:
         """Wait for one layer, to use it while the others are on their way."""
         index = self._cache._check_layer(layer)
         self._receiver._wait(lambda: self._poll_layer(index), timeout, f"layer {index}")

@@ -13,7 +13,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .. import _streams
-from .._arguments import as_bytes
+from .._arguments import Duration, as_bytes
 from .._closing import Closing
 from .._descriptors import Descriptors
 from .._engine import logger
@@ -43,7 +43,7 @@ class Sender(Endpoint):
         self._mismatch: tuple[str, Transfer | None] | None = None
         super().__init__(peer, cache)
 
-    def accept(self, timeout: float | None = None) -> Outgoing:
+    def accept(self, timeout: Duration | None = None) -> Outgoing:
         """Wait for the next request. One from a cache that does not fit raises at both ends."""
         return self._wait(self._poll_request, timeout, "a request")
 
@@ -201,7 +201,7 @@ class Outgoing(Closing):
         ended = self._finished or self._failure is not None
         return ended and all(transfer.done() for transfer in self._transfers)
 
-    def wait(self, timeout: float | None = None) -> None:
+    def wait(self, timeout: Duration | None = None) -> None:
         """Wait until the receiver has it all. After a failure, close() before reusing blocks."""
         self._sender._wait(self._report, timeout, "the layers to land")
 
