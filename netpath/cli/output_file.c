@@ -220,7 +220,7 @@ int output_file_write(struct output_file *file, const void *bytes, size_t length
 {
 	struct pollfd out = { file->stream < 0 ? file->temp.fd : file->stream, POLLOUT };
 	const char *at = bytes;
-	int ret = 0;
+	int ret = cli_check_interrupted(err);
 
 	if (file->stream >= 0 && !file->written)
 		file->undo_to = length_if_appending(file->stream);

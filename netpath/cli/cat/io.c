@@ -45,7 +45,7 @@ static size_t advance(struct iovec *parts, size_t count, size_t written)
 int cat_write(int fd, struct iovec *parts, size_t count, struct netpath_error *err)
 {
 	size_t done = 0;
-	int ret = 0;
+	int ret = cli_check_interrupted(err);
 
 	while (done < count && !ret) {
 		ssize_t written = writev(fd, parts + done, (int)(count - done));
