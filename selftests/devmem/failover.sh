@@ -41,10 +41,10 @@ over_two_links() {
 	"$@"
 }
 
-run_case "writes outlive the first NIC going down" over_two_links loses_nic 0 take_down bring_back 64
-run_case "reads outlive the first NIC going silent" over_two_links loses_nic 0 mute unmute 64 --read
+run_case "writes outlive the first NIC going down" over_two_links loses_nic 0 take_down bring_back 96
+run_case "reads outlive the first NIC going silent" over_two_links loses_nic 0 mute unmute 96 --read
 run_case "writes outlive the second NIC losing what comes back" \
-	over_two_links loses_nic 1 half_mute unmute 64
+	over_two_links loses_nic 1 half_mute unmute 96
 run_case "reads outlive the second NIC going down" \
-	over_two_links loses_nic 1 take_down bring_back 64 --read
+	over_two_links loses_nic 1 take_down bring_back 96 --read
 finish

@@ -126,6 +126,8 @@ survives() {
 	cmp "$files/random" "$tmp/received"
 	expect_no_bounce send
 	expect_no_bounce recv
+	# An outage may cost connections, but must not be blamed on anything else.
+	sed -i -E '/will be opened again|has been resumed/d' "$tmp/recv.err"
 	expect_silence recv
 	expect_nic_state "$found"
 }

@@ -9,6 +9,7 @@
  */
 #include "base/socket.h"
 #include "nic/driver.h"
+#include "nic/neighbour.h"
 #include "path/devmem/devmem.h"
 #include "path/devmem/frags.h"
 #include "path/devmem/prover.h"
@@ -412,6 +413,30 @@ static void devmem_tx_tick(struct np_lane *lane, u32 stalled_ms)
 		np_lane_lose_silent(lane);
 }
 
+/* It outlives the lane, so that stopping does not wait for the service thread. */
+struct purge_call {
+	struct np_call call;
+	int ifindex;
+};
+
+static void run_purge(struct np_call *call)
+{
+	struct purge_call *purge = container_of(call, struct purge_call, call);
+
+	np_link_drop_unresolved(purge->ifindex);
+	free(purge);
+}
+
+static void purge_link(const struct sender *sender)
+{
+	struct purge_call *purge = malloc(sizeof(*purge));
+
+	if (!purge)
+		return;
+	*purge = (struct purge_call){ { .run = run_purge }, sender->link.ifindex };
+	np_call_post(&sender->lane->transport->service, &purge->call, NULL);
+}
+
 /* close() would go on sending and hide the completions, so reset and collect them. */
 static bool devmem_tx_drained(struct np_lane *lane)
 {
@@ -421,6 +446,8 @@ static bool devmem_tx_drained(struct np_lane *lane)
 	if (!sender->aborted) {
 		np_socket_abort(lane->fd);
 		sender->aborted = true;
+		if (sender->nr_pending)
+			purge_link(sender);
 		lane->watch.events |= EPOLLERR;
 	}
 	reap(sender);

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: MIT
+#include "nic/link.h"
+#include "nic/neighbour.h"
+#include "nic/netlink.h"
+
+#include <linux/neighbour.h>
+#include <linux/rtnetlink.h>
+
+struct purge {
+	int ifindex;
+	struct np_netlink deleter; /* the other socket is busy with the dump */
+};
+
+static void on_neighbour(const void *header, const struct np_attrs *attrs, void *data)
+{
+	const struct nlattr *ip = attrs->at[NDA_DST];
+	const struct ndmsg *entry = header;
+	struct purge *purge = data;
+
+	if (entry->ndm_ifindex != purge->ifindex || entry->ndm_state != NUD_INCOMPLETE || !ip ||
+	    mnl_attr_get_payload_len(ip) > sizeof(struct in6_addr))
+		return;
+	mnl_attr_put(np_netlink_request(&purge->deleter, RTM_DELNEIGH, 0, entry, sizeof(*entry)),
+		     NDA_DST, mnl_attr_get_payload_len(ip), mnl_attr_get_payload(ip));
+	np_netlink_run(&purge->deleter, sizeof(*entry), NULL, NULL);
+}
+
+void np_link_drop_unresolved(int ifindex)
+{
+	struct purge purge = { .ifindex = ifindex };
+	struct ndmsg all = {};
+	struct np_netlink nl;
+	struct np_link link;
+
+	if (np_link_by_index(&link, ifindex, NULL) || link.running || np_netlink_open(&nl, NULL))
+		return;
+	if (!np_netlink_open(&purge.deleter, NULL)) {
+		np_netlink_request(&nl, RTM_GETNEIGH, NLM_F_DUMP, &all, sizeof(all));
+		np_netlink_run(&nl, sizeof(all), on_neighbour, &purge);
+		np_netlink_close(&purge.deleter);
+	}
+	np_netlink_close(&nl);
+}
