@@ -10,29 +10,39 @@
  */
 #include "session/internal.h"
 
-#define SAMPLE_NS   (20 * NSEC_PER_MSEC)
-#define REST_CHUNKS 30
-#define MAX_REST_MS 120000
+#define SAMPLE_NS	 (20 * NSEC_PER_MSEC)
+#define LONG_SAMPLE_NS	 (200 * NSEC_PER_MSEC)
+#define WARM_ROUND_TRIPS 16
+#define REST_CHUNKS	 30
+#define MAX_REST_MS	 120000
 
 void np_rate_measure(struct np_session_lane *lane)
 {
 	struct np_session *session = lane->session;
-	u64 now, rate;
+	bool busy = !list_empty(&lane->chunks);
+	u64 now, bytes, sample_ns, rate;
 
 	lane->landed = max_u64(lane->landed, lane->stream->report.retired);
-	if (session->nr_lanes == 1 || (!lane->busy_since && lane->landed == lane->committed))
+	if (session->nr_lanes == 1 || (!lane->busy_since && !busy))
 		return;
 	now = session->ops->now(session);
 	lane->sample_ns += lane->busy_since ? now - lane->busy_since : 0;
-	lane->busy_since = lane->landed < lane->committed ? now : 0;
-	if (lane->sample_ns < SAMPLE_NS)
+	lane->busy_since = busy ? now : 0;
+	bytes = lane->landed - lane->sample_from;
+	sample_ns = lane->sample_ns;
+	if (sample_ns < (bytes < NP_MAX_CHUNK_BYTES ? LONG_SAMPLE_NS : SAMPLE_NS))
 		return;
-	rate = (lane->landed - lane->sample_from) * NSEC_PER_MSEC / lane->sample_ns + 1;
+	lane->sample_ns = 0;
+	lane->sample_from = lane->landed;
+	/* A lane that was just reopened must not be judged by its slow start. */
+	if (lane->warm_ns < (u64)WARM_ROUND_TRIPS * session->round_trip_ms * NSEC_PER_MSEC) {
+		lane->warm_ns += sample_ns;
+		return;
+	}
+	rate = bytes * NSEC_PER_MSEC / sample_ns + 1;
 	rate = min_u64(lane->rate ? (lane->rate + rate) / 2 : rate, UINT32_MAX);
 	lane->report_due |= rate != lane->rate;
 	lane->rate = rate;
-	lane->sample_ns = 0;
-	lane->sample_from = lane->landed;
 }
 
 /* One whose rate is unknown is given the benefit of the doubt. */

@@ -160,6 +160,7 @@ struct np_session_lane {
 	u64 busy_since; /* receiving: or 0 */
 	u64 sample_ns;
 	u64 sample_from;
+	u64 warm_ns;
 
 	enum np_stall_notice notice; /* sending: of this stall */
 	u64 sent_there; /* receiving: what the last STALLED said */

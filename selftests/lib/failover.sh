@@ -51,7 +51,7 @@ loses_nic() {
 	wait_for 60 counts '.failovers > 0 and .lanes_down > 0'
 	carries "$other" 2
 	"$3" "$lost"
-	carries "$lost" 1
+	carries "$lost" 3
 	both_finish_with 0
 	expect_json client "($accounting) and .verified and .failovers > 0 and .latency_us.max < 2e6 and
 		($1 == 1 or .resumptions > 0)"

@@ -121,7 +121,7 @@ made_anew() {
 	carries eth1 2
 	ip -n a link delete eth1
 	wire a eth1 198.51.100.1/24 b eth1 198.51.100.2/24
-	carries eth1 2
+	carries eth1 4
 	both_finish_with 0
 }
 
