@@ -60,12 +60,12 @@ static bool renew(struct sim_lane *lane)
 	enum np_direction direction = lane->direction;
 	u32 index = lane->index;
 
-	if (lane->generation == fresh.generation || !list_empty(&lane->loans) || end->session.over)
+	if (lane->generation == fresh.generation || !list_empty(&lane->loans) ||
+	    state_of(lane)->closing || end->session.over)
 		return false;
 	sim_check(lane->stopped, "a lane was closed while its path ran");
 	*lane = fresh;
 	sim_lane_init(end, direction, index);
-	lane->stops = state_of(lane)->closing;
 	return true;
 }
 
