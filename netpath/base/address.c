@@ -17,6 +17,14 @@ static bool parse_port(const char *text, u16 *port)
 	return digits && !text[digits] && value <= UINT16_MAX;
 }
 
+static bool is_trimmed(const char *host, int length)
+{
+	char given[NP_HOST_MAX], trimmed[NP_HOST_MAX];
+
+	snprintf(given, sizeof(given), "%.*s", length, host);
+	return np_trim_copy(trimmed, sizeof(trimmed), given) && !strcmp(given, trimmed);
+}
+
 int np_host_port_parse(struct np_host_port *parsed, const char *given, struct netpath_error *err)
 {
 	char text[HOST_PORT_TEXT];
@@ -31,7 +39,8 @@ int np_host_port_parse(struct np_host_port *parsed, const char *given, struct ne
 		colon = NULL;
 	}
 	if (!colon || end <= host || end - host >= NP_HOST_MAX ||
-	    host + strcspn(host, "[] \t\r\n") < end || !parse_port(colon + 1, &parsed->port))
+	    host + strcspn(host, "[] \t\r\n") < end || !is_trimmed(host, (int)(end - host)) ||
+	    !parse_port(colon + 1, &parsed->port))
 		return np_fail(
 			err, -EINVAL,
 			"'%.300s' is not an address; write HOST:PORT or [IPv6]:PORT, with a port up to 65535",

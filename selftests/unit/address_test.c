@@ -27,6 +27,12 @@ TEST(good_addresses_survive_a_round_trip)
 	}
 }
 
+TEST(white_space_around_its_host_is_refused)
+{
+	EXPECT_EQ(-EINVAL, np_host_port_parse(&name, "[\xc2\xa0]:9", NULL));
+	EXPECT_EQ(-EINVAL, np_host_port_parse(&name, "host\xc2\xa0:9", NULL));
+}
+
 TEST(white_space_around_an_address_is_ignored)
 {
 	ASSERT_EQ(0, np_host_port_parse(&name, "\xef\xbb\xbf [::1]:80\r\n", NULL));
