@@ -167,9 +167,9 @@ const char *np_on_release(struct np_session *session, struct np_message *message
 	u64 amount = np_get(&message->body, 8);
 	struct np_session_lane *lane;
 
-	if (message->body.bad || message->slot >= session->nr_lanes)
+	lane = np_message_lane(session, message, NP_RX);
+	if (!lane)
 		return "it is malformed";
-	lane = &session->lanes[NP_RX][message->slot];
 	if (lane->closing)
 		return NULL;
 	if (!amount || amount > spare_credit(lane))
@@ -212,9 +212,9 @@ const char *np_on_credit(struct np_session *session, struct np_message *message)
 	u32 rate = np_get(&message->body, 4);
 	struct np_session_lane *lane;
 
-	if (message->body.bad || message->slot >= session->nr_lanes)
+	lane = np_message_lane(session, message, NP_TX);
+	if (!lane)
 		return "it is malformed";
-	lane = &session->lanes[NP_TX][message->slot];
 	if (!lane->ready || limit < lane->limit || weight_retired < lane->weight_retired ||
 	    weight_retired > lane->weight_committed || landed < lane->landed ||
 	    landed > lane->committed)

@@ -90,9 +90,7 @@ static struct np_session_lane *named_lane(struct np_session *session, struct np_
 {
 	bool peer_sends = np_get(&message->body, 1);
 
-	if (message->body.bad || message->slot >= session->nr_lanes)
-		return NULL;
-	return &session->lanes[peer_sends ? NP_RX : NP_TX][message->slot];
+	return np_message_lane(session, message, peer_sends ? NP_RX : NP_TX);
 }
 
 static u8 *begin_naming(const struct np_session_lane *lane, enum np_message_type type, u8 **at)
@@ -206,9 +204,9 @@ const char *np_on_resend(struct np_session *session, struct np_message *message)
 	struct np_chunk *chunk;
 	const char *fault;
 
-	if (message->body.bad || message->slot >= session->nr_lanes)
+	lost = np_message_lane(session, message, NP_RX);
+	if (!lost)
 		return "it is malformed";
-	lost = &session->lanes[NP_RX][message->slot];
 	chunk = list_first(&lost->orphans, struct np_chunk, in_lane);
 	if (!chunk || np_operation_of(chunk)->slot != slot || chunk->number != number)
 		return "that chunk is not the next that its lane lost";
@@ -228,9 +226,9 @@ const char *np_on_stalled(struct np_session *session, struct np_message *message
 	u64 sent = np_get(&message->body, 8);
 	struct np_session_lane *lane;
 
-	if (message->body.bad || message->slot >= session->nr_lanes)
+	lane = np_message_lane(session, message, NP_RX);
+	if (!lane)
 		return "it is malformed";
-	lane = &session->lanes[NP_RX][message->slot];
 	if (lane->closing)
 		return NULL;
 	if (!lane->ready || sent > lane->committed)

@@ -25,6 +25,16 @@ static inline u64 np_read_window(const struct np_session *session)
 	return (u64)NP_WINDOW * session->nr_lanes;
 }
 
+/* The lane that @message is about, or NULL if it is malformed. Read its body first. */
+static inline struct np_session_lane *np_message_lane(struct np_session *session,
+						      const struct np_message *message,
+						      enum np_direction direction)
+{
+	if (message->body.bad || message->slot >= session->nr_lanes)
+		return NULL;
+	return &session->lanes[direction][message->slot];
+}
+
 /* session.c */
 void np_operation_urge(struct np_session *session, struct np_operation *op);
 

@@ -129,9 +129,9 @@ const char *np_on_lane_ready(struct np_session *session, struct np_message *mess
 	u32 mss = np_get(&message->body, 2);
 	struct np_session_lane *lane;
 
-	if (message->body.bad || message->slot >= session->nr_lanes || (mss && mss < MIN_MSS))
+	lane = np_message_lane(session, message, NP_TX);
+	if (!lane || (mss && mss < MIN_MSS))
 		return "it is malformed";
-	lane = &session->lanes[NP_TX][message->slot];
 	if (lane->ready)
 		return "the lane was ready already";
 	lane->ready = true;

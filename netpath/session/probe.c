@@ -92,10 +92,9 @@ const char *np_on_probe(struct np_session *session, struct np_message *message)
 	u32 crc = np_get(&message->body, 4);
 	struct np_session_lane *lane;
 
-	if (message->body.bad || message->slot >= session->nr_lanes || !length ||
-	    length > NP_MAX_PROBE)
+	lane = np_message_lane(session, message, NP_RX);
+	if (!lane || !length || length > NP_MAX_PROBE)
 		return "it is malformed";
-	lane = &session->lanes[NP_RX][message->slot];
 	if (lane->closing)
 		return NULL;
 	if (!lane->ready || lane->probe || !np_session_lane_has_room(lane, 1))
@@ -167,9 +166,9 @@ const char *np_on_probed(struct np_session *session, struct np_message *message)
 	u8 answer = np_get(&message->body, 1);
 	struct np_session_lane *lane;
 
-	if (message->body.bad || message->slot >= session->nr_lanes)
+	lane = np_message_lane(session, message, NP_TX);
+	if (!lane)
 		return "it is malformed";
-	lane = &session->lanes[NP_TX][message->slot];
 	if (lane->closing)
 		return NULL;
 	if (!lane->probe || lane->probe->answered)
