@@ -57,15 +57,9 @@ static void on_link(const void *header, const struct np_attrs *attrs, void *data
 int np_link_by_index(struct np_link *link, int ifindex, struct netpath_error *err)
 {
 	struct ifinfomsg info = { .ifi_index = ifindex };
-	struct np_netlink nl;
 	int ret;
 
-	ret = np_netlink_open(&nl, NULL);
-	if (!ret) {
-		np_netlink_request(&nl, RTM_GETLINK, 0, &info, sizeof(info));
-		ret = np_netlink_run(&nl, sizeof(info), on_link, link);
-		np_netlink_close(&nl);
-	}
+	ret = np_rtnl_query(RTM_GETLINK, 0, &info, sizeof(info), on_link, link);
 	if (ret)
 		return np_fail(err, ret, "cannot look up interface %d: %s", ifindex,
 			       np_strerror(ret));
@@ -107,15 +101,9 @@ int np_links_list(struct np_link **links)
 {
 	struct link_list list = {};
 	struct ifinfomsg info = {};
-	struct np_netlink nl;
 	int ret;
 
-	ret = np_netlink_open(&nl, NULL);
-	if (!ret) {
-		np_netlink_request(&nl, RTM_GETLINK, NLM_F_DUMP, &info, sizeof(info));
-		ret = np_netlink_run(&nl, sizeof(info), on_any_link, &list);
-		np_netlink_close(&nl);
-	}
+	ret = np_rtnl_query(RTM_GETLINK, NLM_F_DUMP, &info, sizeof(info), on_any_link, &list);
 	*links = list.links;
 	return ret ?: list.result ?: (int)list.count;
 }
@@ -138,13 +126,8 @@ bool np_link_offloads_htb(int ifindex)
 {
 	struct htb_search search = { .ifindex = ifindex };
 	struct tcmsg info = { .tcm_ifindex = ifindex };
-	struct np_netlink nl;
 
-	if (np_netlink_open(&nl, NULL))
-		return false;
-	np_netlink_request(&nl, RTM_GETQDISC, NLM_F_DUMP, &info, sizeof(info));
-	np_netlink_run(&nl, sizeof(info), on_qdisc, &search);
-	np_netlink_close(&nl);
+	np_rtnl_query(RTM_GETQDISC, NLM_F_DUMP, &info, sizeof(info), on_qdisc, &search);
 	return search.found;
 }
 
@@ -189,16 +172,8 @@ static void on_address(const void *header, const struct np_attrs *attrs, void *d
 static int search_addresses(struct address_search *search)
 {
 	struct ifaddrmsg info = {};
-	struct np_netlink nl;
-	int ret;
 
-	ret = np_netlink_open(&nl, NULL);
-	if (ret)
-		return ret;
-	np_netlink_request(&nl, RTM_GETADDR, NLM_F_DUMP, &info, sizeof(info));
-	ret = np_netlink_run(&nl, sizeof(info), on_address, search);
-	np_netlink_close(&nl);
-	return ret;
+	return np_rtnl_query(RTM_GETADDR, NLM_F_DUMP, &info, sizeof(info), on_address, search);
 }
 
 int np_link_subnets(int ifindex, struct np_subnet *subnets)

@@ -29,15 +29,11 @@ void np_link_drop_unresolved(int ifindex)
 {
 	struct purge purge = { .ifindex = ifindex };
 	struct ndmsg all = {};
-	struct np_netlink nl;
 	struct np_link link;
 
-	if (np_link_by_index(&link, ifindex, NULL) || link.running || np_netlink_open(&nl, NULL))
+	if (np_link_by_index(&link, ifindex, NULL) || link.running ||
+	    np_netlink_open(&purge.deleter, NULL))
 		return;
-	if (!np_netlink_open(&purge.deleter, NULL)) {
-		np_netlink_request(&nl, RTM_GETNEIGH, NLM_F_DUMP, &all, sizeof(all));
-		np_netlink_run(&nl, sizeof(all), on_neighbour, &purge);
-		np_netlink_close(&purge.deleter);
-	}
-	np_netlink_close(&nl);
+	np_rtnl_query(RTM_GETNEIGH, NLM_F_DUMP, &all, sizeof(all), on_neighbour, &purge);
+	np_netlink_close(&purge.deleter);
 }

@@ -187,3 +187,16 @@ void np_netlink_close(struct np_netlink *nl)
 	np_fork_unblock();
 	nl->socket = NULL;
 }
+
+int np_rtnl_query(u16 type, u16 flags, const void *header, size_t size, np_reply_fn *fn, void *data)
+{
+	struct np_netlink nl;
+	int ret = np_netlink_open(&nl, NULL);
+
+	if (ret)
+		return ret;
+	np_netlink_request(&nl, type, flags, header, size);
+	ret = np_netlink_run(&nl, size, fn, data);
+	np_netlink_close(&nl);
+	return ret;
+}

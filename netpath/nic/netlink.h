@@ -40,6 +40,10 @@ struct nlmsghdr *np_genl_request(struct np_netlink *nl, u8 command, u16 flags);
 int np_netlink_run(struct np_netlink *nl, size_t header_size, np_reply_fn *fn, void *data);
 int np_genl_run(struct np_netlink *nl, np_reply_fn *fn, void *data);
 
+/* One rtnetlink request without attributes, on a socket of its own. */
+int np_rtnl_query(u16 type, u16 flags, const void *header, size_t size, np_reply_fn *fn,
+		  void *data);
+
 /* The kernel's explanation of the failure @code, or else the text of the errno. */
 const char *np_netlink_reason(const struct np_netlink *nl, int code);
 

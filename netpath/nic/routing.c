@@ -209,13 +209,8 @@ static bool has_gateway(int ifindex, int family)
 {
 	struct gateway_search search = { .ifindex = ifindex };
 	struct rtmsg info = { .rtm_family = family };
-	struct np_netlink nl;
 
-	if (np_netlink_open(&nl, NULL))
-		return false;
-	np_netlink_request(&nl, RTM_GETROUTE, NLM_F_DUMP, &info, sizeof(info));
-	np_netlink_run(&nl, sizeof(info), on_any_route, &search);
-	np_netlink_close(&nl);
+	np_rtnl_query(RTM_GETROUTE, NLM_F_DUMP, &info, sizeof(info), on_any_route, &search);
 	return search.found;
 }
 
