@@ -1,12 +1,23 @@
 // SPDX-License-Identifier: MIT
 /* The guarantees hold while connections are reset, or stop hearing anything. */
 #include <linux/filter.h>
+#include <unistd.h>
 
 #include "base/socket.h"
 #include "core/listener.h"
 #include "core/peer.h"
 #include "lend.h"
 #include "pair.h"
+
+/* To TSan a connect() makes its descriptor anew, which would race with the worker's I/O on @fd. */
+static void reset(int fd)
+{
+	int copy = dup(fd);
+
+	CHECK(copy >= 0);
+	np_socket_abort(copy);
+	close(copy);
+}
 
 static void deafen(int fd)
 {
@@ -74,9 +85,9 @@ static void transfer_with_reset(u32 round)
 	(reads ? read_area : write_area)(client, &here, &there, opts);
 	while (stats_of(receiver).rx_bytes == received)
 		sched_yield();
-	harm_lane(at_sender ? sender : receiver, at_sender ? NP_TX : NP_RX, np_socket_abort);
+	harm_lane(at_sender ? sender : receiver, at_sender ? NP_TX : NP_RX, reset);
 	if (strictly)
-		harm_control(at_sender ? sender : receiver, np_socket_abort);
+		harm_control(at_sender ? sender : receiver, reset);
 	expect_all(here.length);
 	if (strictly)
 		CHECK_OK(next_status(server, NOTIFICATION));
@@ -105,7 +116,7 @@ static void lent_once(void)
 	lent = area_lent(server, here.length);
 	write_area(client, &here, &lent, OPTS(NOTE("all")));
 	bytes = consume(next_event(server, FRAGMENTS), 1);
-	harm_lane(server, NP_RX, np_socket_abort);
+	harm_lane(server, NP_RX, reset);
 	while (bytes < here.length)
 		bytes += consume(next_event(server, FRAGMENTS), 1);
 	CHECK_EQ(bytes, here.length);
@@ -136,7 +147,7 @@ static void messages_once_and_in_order(void)
 		CHECK(event->tag == tag && !memcmp(event->message, bytes, sizeof(bytes)));
 		netpath_event_free(event);
 		if (tag % 10 == 1)
-			harm_control(tag % 20 == 1 ? client : server, np_socket_abort);
+			harm_control(tag % 20 == 1 ? client : server, reset);
 	}
 	for (u32 i = 0; i < NR_MESSAGES; i++)
 		CHECK_OK(next_status(client, COMPLETION));
