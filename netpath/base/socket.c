@@ -126,7 +126,7 @@ static int new_socket_like(int listener, union np_address *address)
 }
 
 /* @listener took the port without SO_REUSEPORT, so it cannot be in another's group. */
-int np_socket_listen_beside(int listener, int ifindex)
+int np_socket_listen_beside(int listener)
 {
 	union np_address address;
 	int fd = new_socket_like(listener, &address), ret;
@@ -138,8 +138,7 @@ int np_socket_listen_beside(int listener, int ifindex)
 	np_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	/* The address may still be tentative, as it was for @listener. */
 	np_socket_set(fd, IPPROTO_IP, IP_FREEBIND, 1);
-	if (!np_socket_set(fd, SOL_SOCKET, SO_BINDTOIFINDEX, ifindex) &&
-	    !bind(fd, &address.any, np_address_size(&address)) && !listen(fd, SOMAXCONN))
+	if (!bind(fd, &address.any, np_address_size(&address)) && !listen(fd, SOMAXCONN))
 		return fd;
 	ret = np_errno();
 	np_close(fd);

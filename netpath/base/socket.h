@@ -13,11 +13,8 @@ int np_socket_listen(const union np_address *address, struct netpath_error *err)
 int np_socket_listen_early(const union np_address *address, struct netpath_error *err);
 #define NP_MORE_FILES "raise the limit with 'ulimit -n', or use fewer lanes"
 
-/*
- * One more socket on the address of @listener, in one SO_REUSEPORT group with it. Or, unless
- * @ifindex is 0, one that takes what arrives on that interface, and answers through it.
- */
-int np_socket_listen_beside(int listener, int ifindex);
+/* One more socket on the address of @listener, in one SO_REUSEPORT group with it. */
+int np_socket_listen_beside(int listener);
 
 /*
  * Any process of the same user could join such a group. Returns a socket that

@@ -190,6 +190,24 @@ static void handshake_done(struct np_pending_conn *conn, int fd)
 	count_pending(conn->owner, conn->worker, -1);
 }
 
+/* Where to reach an interface that had no address at the start. The wildcard if nowhere. */
+static union np_address late_endpoint(const struct np_listener *listener,
+				      const struct np_interface *interface)
+{
+	const union np_address *own = listener->addresses;
+	struct np_subnet subnets[NP_MAX_ADDRESSES];
+	int count =
+		np_address_is_wildcard(own) ? np_link_subnets(interface->link.ifindex, subnets) : 0;
+
+	for (int i = 0; i < count; i++) {
+		if (subnets[i].address.any.sa_family == own->any.sa_family) {
+			np_address_set_port(&subnets[i].address, np_address_port(own));
+			return subnets[i].address;
+		}
+	}
+	return (union np_address){ .v4.sin_family = AF_INET };
+}
+
 /* An interface that the connection already uses is best reached as the connection was. */
 static void offer_endpoints(const struct np_listener *listener, int fd, struct np_hello *hello)
 {
@@ -203,7 +221,7 @@ static void offer_endpoints(const struct np_listener *listener, int fd, struct n
 
 		hello->endpoints[i] = listener->endpoints[i];
 		if (!interface->nr_subnets)
-			hello->endpoints[i] = np_listener_late_endpoint(listener, interface);
+			hello->endpoints[i] = late_endpoint(listener, interface);
 		for (int subnet = 0; subnet < interface->nr_subnets; subnet++)
 			if (np_address_same_ip(&interface->subnets[subnet].address, &local) ||
 			    np_address_scope(&local) == interface->link.ifindex)

@@ -43,11 +43,8 @@ void np_listener_close(struct netpath_ctx *ctx);
 /* Whether a connection to @address, at the listener's port, reaches it. */
 bool np_listener_takes(const struct np_listener *listener, const union np_address *address);
 
-/* route.c: give NICs that share a subnet sockets of their own. Returns whether it did. */
+/* pinned.c: give NICs that share a subnet sockets of their own. Returns whether it did. */
 bool np_listener_add_pinned_sockets(struct np_listener *listener);
-/* Where to reach an interface that had no address at the start. The wildcard if nowhere. */
-union np_address np_listener_late_endpoint(const struct np_listener *listener,
-					   const struct np_interface *interface);
 
 /* accept.c: the listener's thread. */
 int np_listener_start(struct np_listener *listener, struct netpath_error *err);

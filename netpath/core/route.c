@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The ways from the connecting end to its peer: one for each named interface of either end. */
 #include "base/fork.h"
-#include "base/socket.h"
-#include "core/listener.h"
 #include "core/peer.h"
-#include "nic/routing.h"
 
 u32 np_peer_nr_routes(const struct netpath_peer *peer)
 {
@@ -78,57 +75,4 @@ struct np_route np_peer_route(const struct netpath_peer *peer, u32 index)
 
 	route.ifindex = interface_to(peer, &route.address, index);
 	return route;
-}
-
-static bool listens_on(int fd, const struct np_interface *interface)
-{
-	union np_address address;
-
-	return !np_address_local(fd, &address) &&
-	       (np_address_is_wildcard(&address) ||
-		np_link_with_address(&address) == interface->link.ifindex);
-}
-
-/*
- * Where NICs share a subnet, every SYN-ACK would leave by the first. So nobody could
- * connect through the others while that one loses its packets.
- */
-bool np_listener_add_pinned_sockets(struct np_listener *listener)
-{
-	const struct np_transport *transport = &listener->ctx->transport;
-	u32 nr_unbound = listener->nr_sockets;
-
-	for (u32 i = 0; i < transport->nr_interfaces; i++) {
-		const struct np_interface *interface = &transport->interfaces[i];
-
-		if (!np_link_wants_own_listener(&interface->link))
-			continue;
-		for (u32 j = 0; j < nr_unbound; j++) {
-			int fd = -1;
-
-			if (listens_on(listener->fds[j], interface))
-				fd = np_socket_listen_beside(listener->fds[j],
-							     interface->link.ifindex);
-			if (fd >= 0)
-				listener->fds[listener->nr_sockets++] = fd;
-		}
-	}
-	return listener->nr_sockets > nr_unbound;
-}
-
-union np_address np_listener_late_endpoint(const struct np_listener *listener,
-					   const struct np_interface *interface)
-{
-	const union np_address *own = listener->addresses;
-	struct np_subnet subnets[NP_MAX_ADDRESSES];
-	int count =
-		np_address_is_wildcard(own) ? np_link_subnets(interface->link.ifindex, subnets) : 0;
-
-	for (int i = 0; i < count; i++) {
-		if (subnets[i].address.any.sa_family == own->any.sa_family) {
-			np_address_set_port(&subnets[i].address, np_address_port(own));
-			return subnets[i].address;
-		}
-	}
-	return (union np_address){ .v4.sin_family = AF_INET };
 }

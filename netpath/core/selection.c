@@ -45,7 +45,7 @@ static int add_row(struct np_listener *listener, u32 first, int *row, struct net
 	row[0] = listener->fds[first];
 	listener->workers[first] = &transport->workers[0];
 	for (u32 i = 1; i < transport->nr_workers; i++) {
-		row[i] = np_socket_listen_beside(row[0], 0);
+		row[i] = np_socket_listen_beside(row[0]);
 		if (row[i] < 0)
 			return np_fail(err, row[i], "cannot open a socket for each worker: %s",
 				       np_strerror(row[i]));

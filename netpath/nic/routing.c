@@ -192,48 +192,54 @@ int np_link_check_sharing(const struct np_link *link, struct netpath_error *err)
 	return shares;
 }
 
-struct gateway_search {
+struct prefix_search {
 	int ifindex;
-	bool found;
+	struct np_subnet *prefixes;
+	int count;
 };
 
-static void on_any_route(const void *header, const struct np_attrs *attrs, void *data)
+static bool has_gateway_on(const struct np_attrs *route, int ifindex)
 {
-	struct gateway_search *search = data;
+	const struct nlattr *hops = route->at[RTA_MULTIPATH];
+	const struct rtnexthop *hop;
+	int left;
 
-	search->found |= (attrs->at[RTA_GATEWAY] || attrs->at[RTA_VIA]) &&
-			 (int)np_attr_uint(attrs, RTA_OIF) == search->ifindex;
-}
-
-static bool has_gateway(int ifindex, int family)
-{
-	struct gateway_search search = { .ifindex = ifindex };
-	struct rtmsg info = { .rtm_family = family };
-
-	np_rtnl_query(RTM_GETROUTE, NLM_F_DUMP, &info, sizeof(info), on_any_route, &search);
-	return search.found;
-}
-
-/* Whether peers beyond the subnet's router can be answered only through another interface. */
-static bool borrows_gateway(int ifindex, const struct np_subnet *subnet)
-{
-	int others[NP_MAX_SHARERS], count = np_subnet_sharers(subnet, ifindex, others);
-	int family = subnet->address.any.sa_family;
-
-	for (int i = 0; i < count; i++)
-		if (has_gateway(others[i], family))
-			return !has_gateway(ifindex, family);
+	if (!hops)
+		return (route->at[RTA_GATEWAY] || route->at[RTA_VIA]) &&
+		       (int)np_attr_uint(route, RTA_OIF) == ifindex;
+	hop = mnl_attr_get_payload(hops);
+	for (left = mnl_attr_get_payload_len(hops); left >= (int)sizeof(*hop) && RTNH_OK(hop, left);
+	     left -= RTNH_ALIGN(hop->rtnh_len), hop = RTNH_NEXT(hop))
+		if (hop->rtnh_ifindex == ifindex)
+			return true;
 	return false;
 }
 
-bool np_link_wants_own_listener(const struct np_link *link)
+static void on_any_route(const void *header, const struct np_attrs *attrs, void *data)
 {
-	struct np_subnet subnets[NP_MAX_ADDRESSES];
+	const struct nlattr *ip = attrs->at[RTA_DST];
+	struct prefix_search *search = data;
+	const struct rtmsg *info = header;
+	struct np_subnet *prefix;
 
-	if (np_link_check_sharing(link, NULL) <= 0)
-		return false;
-	for (int i = np_link_subnets(link->ifindex, subnets); i-- > 0;)
-		if (borrows_gateway(link->ifindex, &subnets[i]))
-			return false;
-	return true;
+	if ((info->rtm_family != AF_INET && info->rtm_family != AF_INET6) ||
+	    info->rtm_table != RT_TABLE_MAIN || search->count == NP_MAX_PREFIXES ||
+	    !has_gateway_on(attrs, search->ifindex))
+		return;
+	prefix = &search->prefixes[search->count++];
+	*prefix = (struct np_subnet){ .prefix_length = info->rtm_dst_len,
+				      .ifindex = search->ifindex };
+	np_address_init(&prefix->address, info->rtm_family,
+			ip ? mnl_attr_get_payload(ip) : &in6addr_any, 0);
+}
+
+int np_link_prefixes(int ifindex, struct np_subnet *prefixes)
+{
+	/* From its addresses, since a link that is down has no routes. */
+	struct prefix_search search = { ifindex, prefixes, np_link_subnets(ifindex, prefixes) };
+	struct rtmsg all = {};
+
+	if (search.count > 0)
+		np_rtnl_query(RTM_GETROUTE, NLM_F_DUMP, &all, sizeof(all), on_any_route, &search);
+	return search.count;
 }

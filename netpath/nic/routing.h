@@ -23,7 +23,11 @@ void np_socket_pin(int fd, int ifindex);
  */
 int np_link_check_sharing(const struct np_link *link, struct netpath_error *err);
 
-/* Whether @link shares a subnet, and can answer for itself whatever arrives on it. */
-bool np_link_wants_own_listener(const struct np_link *link);
+/*
+ * Where @ifindex leads: its subnets, and the main table's routes through a gateway on it.
+ * Fills in up to NP_MAX_PREFIXES, and returns how many.
+ */
+#define NP_MAX_PREFIXES 16
+int np_link_prefixes(int ifindex, struct np_subnet *prefixes);
 
 #endif

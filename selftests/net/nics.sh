@@ -96,6 +96,46 @@ second_alone() {
 	carried_nothing b eth0 tx
 }
 
+# beyond_router PREFIX PREFIX PREFIX LENGTH: c is on the second subnet, behind the router r.
+# The third joins r to b's eth2.
+beyond_router() {
+	one_subnet "$1" "$4"
+	hosts r c
+	forward r
+	plug r eth0 "${1}9/$4" s
+	wire r eth1 "${2}9/$4" c eth0 "${2}1/$4"
+	wire r eth2 "${3}9/$4" b eth2 "${3}1/$4"
+	on r sysctl -q net.ipv4.conf.all.rp_filter=2
+	ip -n c route add default via "${2}9"
+	at_sender=(ip netns exec c)
+	send_options=(--timeout 5)
+}
+
+# As where only a management NIC has a gateway.
+answered_by_a_third() {
+	beyond_router "$@"
+	ip -n b route add default via "${3}9"
+	both_ways
+	carried b eth2 tx
+}
+
+# routed_to_the_second metrics|multipath, and the arguments of beyond_router
+routed_to_the_second() {
+	beyond_router "${@:2}"
+	if [[ $1 == multipath ]]; then
+		ip -n b route add default nexthop via "${2}9" dev eth0 weight 255 \
+			nexthop via "${2}9" dev eth1
+	else
+		ip -n b route add "${3}0/$5" via "${2}9" dev eth0 metric 1
+		ip -n b route add "${3}0/$5" via "${2}9" dev eth1 metric 2
+	fi
+	ip -n s link set b-eth0 nomaster
+	host=${2}4
+	[[ $2 != *:* ]] || host=[$host]
+	recv_options=(--dev eth1)
+	measures true --bytes 16M --region 8M
+}
+
 on_one_host() {
 	one_subnet 192.0.2. 24
 	between b b 192.0.2.4
@@ -250,11 +290,19 @@ gets_its_address_later() {
 	carried b eth1 rx
 }
 
+ipv4=(192.0.2. 198.51.100. 203.0.113. 24)
+ipv6=(2001:db8:: 2001:db8:0:10:: 2001:db8:0:20:: 60)
+
 run_case "two NICs on one subnet both carry payload both ways" both_carry 192.0.2. 24
 run_case "so they do with IPv6" both_carry 2001:db8:: 64
 run_case "so they do after a wildcard listen" on_a_wildcard
 run_case "so they do with source routing and strict filters" with_source_routing
 run_case "the second is reached while the first loses everything" second_alone
+run_case "so it is from behind a router" routed_to_the_second metrics "${ipv4[@]}"
+run_case "so it is there with IPv6" routed_to_the_second metrics "${ipv6[@]}"
+run_case "so it is with a multipath route" routed_to_the_second multipath "${ipv4[@]}"
+run_case "a peer whose route back is a third NIC connects" answered_by_a_third "${ipv4[@]}"
+run_case "so does one with IPv6" answered_by_a_third "${ipv6[@]}"
 run_case "a file outlives the listener's first NIC" first_is_lost b
 run_case "and the connecting end's" first_is_lost a
 run_case "such a host reaches itself" on_one_host
