@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -238,6 +238,14 @@ void np_socket_keep_alive(int fd, u32 timeout_ms)
 		      (int)min_u64((seconds - idle) / probes, INT16_MAX));
 	np_socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, (int)probes);
 	np_socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+void np_socket_tcp_info(int fd, struct tcp_info *info)
+{
+	socklen_t length = sizeof(*info);
+
+	*info = (struct tcp_info){};
+	getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &length);
 }
 
 bool np_socket_is_empty(int fd, bool output)

@@ -39,6 +39,9 @@ u64 np_socket_cookie(int fd);
 
 /* Keep firewalls open, and notice within @timeout_ms, or 2 s, that an idle peer's host is gone. */
 void np_socket_keep_alive(int fd, u32 timeout_ms);
+/* That of <linux/tcp.h>. What the kernel does not tell is zero. */
+struct tcp_info;
+void np_socket_tcp_info(int fd, struct tcp_info *info);
 /* Whether all output is acknowledged, or else whether there is nothing to read. */
 bool np_socket_is_empty(int fd, bool output);
 /* Whether @code says that the other host could not be reached, and not that it answered. */

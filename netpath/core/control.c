@@ -32,15 +32,6 @@ void np_control_free(struct np_control *control)
 	np_records_free(&control->records);
 }
 
-static struct tcp_info tcp_info_of(const struct np_control *control)
-{
-	struct tcp_info info = {};
-	socklen_t length = sizeof(info);
-
-	getsockopt(control->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &length);
-	return info;
-}
-
 /* A reset that answers what we sent, after a silence, is of a connection that was long gone. */
 static bool was_forgotten(const struct tcp_info *info)
 {
@@ -56,7 +47,7 @@ static void lose(struct np_control *control, int code)
 
 	if (control->broken)
 		return;
-	info = tcp_info_of(control);
+	np_socket_tcp_info(control->watch.fd, &info);
 	control->broken = true;
 	control->hung_up = closed && !was_forgotten(&info);
 	control->was_reset = code == -ECONNRESET;
@@ -277,7 +268,7 @@ void np_control_tick(struct np_control *control, u32 elapsed_ms, bool ping)
 	}
 	if (!control->open)
 		return;
-	info = tcp_info_of(control);
+	np_socket_tcp_info(control->watch.fd, &info);
 	/* A queue delays answers, but does not make them stop. */
 	control->session->round_trip_ms = min_u64(info.tcpi_min_rtt, info.tcpi_rtt) / 1000;
 	/* Bytes that wait for a closed window have no answer coming, but its probes do. */

@@ -18,7 +18,7 @@
 int np_dial(struct netpath_peer *peer, const struct np_route *route, struct np_lane_name name,
 	    void (*done)(struct np_pending_conn *conn, int fd), void *owner)
 {
-	u32 allowance_ms = 4 * peer->session.round_trip_ms;
+	u32 allowance_ms = np_session_allowance_ms(&peer->session);
 	int fd = np_socket_connect(&route->address, route->ifindex);
 	struct np_pending_conn *conn;
 

@@ -289,11 +289,9 @@ int netpath_peer_get_info(struct netpath_peer *peer, struct netpath_peer_info *r
 
 static void add_tcp_info(int fd, struct netpath_peer_stats *stats)
 {
-	struct tcp_info info = {};
-	socklen_t length = sizeof(info);
+	struct tcp_info info;
 
-	if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length))
-		return;
+	np_socket_tcp_info(fd, &info);
 	stats->arrivals += info.tcpi_data_segs_in;
 	stats->round_trip_us =
 		max_u64(stats->round_trip_us, info.tcpi_rtt + 4ULL * info.tcpi_rttvar);

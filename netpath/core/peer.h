@@ -123,6 +123,7 @@ bool np_connect_is_waiting(const struct netpath_peer *peer);
 
 /* route.c. Any @index will do: they repeat. */
 u32 np_peer_nr_routes(const struct netpath_peer *peer);
+union np_address np_peer_endpoint(const struct netpath_peer *peer, u32 index);
 struct np_route np_peer_route(const struct netpath_peer *peer, u32 index);
 
 /* dial.c */

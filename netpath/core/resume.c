@@ -38,9 +38,9 @@ static u32 nr_routes(const struct netpath_peer *peer)
 	u32 count = np_peer_nr_routes(peer);
 
 	for (u32 i = 0; i < count; i++) {
-		struct np_route route = np_peer_route(peer, i);
+		union np_address endpoint = np_peer_endpoint(peer, i);
 
-		if (np_address_same_ip(&route.address, &peer->address))
+		if (np_address_same_ip(&endpoint, &peer->address))
 			return count;
 	}
 	return count + 1;
@@ -70,13 +70,18 @@ void np_resume_take(struct netpath_peer *peer, int fd, u32 generation)
 	np_control_take(&peer->control, fd);
 }
 
+static bool is_watched(const struct netpath_peer *peer)
+{
+	return peer->connected && !peer->session.over && peer->control.next_fd < 0;
+}
+
 static bool is_in_trouble(const struct netpath_peer *peer)
 {
 	u32 silence_ms = has_other_routes(peer) ? SWITCH_MS : REDIAL_MS;
-	u32 allowance_ms = 4 * peer->session.round_trip_ms;
+	u32 allowance_ms = np_session_allowance_ms(&peer->session);
 	const struct np_control *control = &peer->control;
 
-	if (!peer->connected || peer->session.over || control->next_fd >= 0)
+	if (!is_watched(peer))
 		return false;
 	/* A proxy that hangs looks like a paused peer, so that is left alone for longer. */
 	return control->broken || control->silent_ms >= silence_ms + allowance_ms ||
@@ -142,7 +147,7 @@ static bool has_died(const struct netpath_peer *peer)
 		return false;
 	return (refusals && refusals + 1 == 1U << peer->resume.nr_routes) ||
 	       (control->hung_up &&
-		control->silent_ms >= HANG_UP_MS + 4 * peer->session.round_trip_ms);
+		control->silent_ms >= HANG_UP_MS + np_session_allowance_ms(&peer->session));
 }
 
 void np_resume_step(struct netpath_peer *peer)
@@ -150,7 +155,7 @@ void np_resume_step(struct netpath_peer *peer)
 	struct np_control *control = &peer->control;
 	u32 timeout_ms = peer->ctx->timeout_ms;
 
-	if (!peer->connected || peer->session.over || control->next_fd >= 0)
+	if (!is_watched(peer))
 		return;
 	if (has_died(peer) || control->silent_ms >= timeout_ms) {
 		if (!control->broken)

@@ -8,7 +8,7 @@ u32 np_peer_nr_routes(const struct netpath_peer *peer)
 	return max_u64(peer->theirs.nr_endpoints, peer->ctx->transport.nr_interfaces) ?: 1;
 }
 
-static union np_address endpoint_of(const struct netpath_peer *peer, u32 index)
+union np_address np_peer_endpoint(const struct netpath_peer *peer, u32 index)
 {
 	const struct np_hello *theirs = &peer->theirs;
 	const union np_address *endpoint;
@@ -59,7 +59,7 @@ static int interface_to(const struct netpath_peer *peer, const union np_address 
 					       interface->link.ifindex;
 	}
 	for (u32 i = index % (count * (peer->theirs.nr_endpoints ?: 1)); i--;) {
-		union np_address earlier = endpoint_of(peer, i);
+		union np_address earlier = np_peer_endpoint(peer, i);
 
 		turn += interfaces_near(transport, &earlier) == near;
 	}
@@ -71,7 +71,7 @@ static int interface_to(const struct netpath_peer *peer, const union np_address 
 
 struct np_route np_peer_route(const struct netpath_peer *peer, u32 index)
 {
-	struct np_route route = { endpoint_of(peer, index) };
+	struct np_route route = { np_peer_endpoint(peer, index) };
 
 	route.ifindex = interface_to(peer, &route.address, index);
 	return route;

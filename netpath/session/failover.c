@@ -263,7 +263,7 @@ void np_failover_tick(struct np_session_lane *lane, u32 elapsed_ms)
 	u32 doublings = np_failover_has_sound_lane(lane->session, lane->direction) ?
 				0 :
 				min_u64(lane->nr_setbacks, MAX_DOUBLINGS);
-	u64 allowance_ms = 4ULL * lane->session->round_trip_ms;
+	u64 allowance_ms = np_session_allowance_ms(lane->session);
 	u64 moved = lane->stream->report.moved;
 	bool overdue;
 

@@ -314,4 +314,10 @@ void np_session_message_taken(struct np_session *session, size_t length);
 void np_session_submit(struct np_session *session, struct np_transfer *transfer);
 void np_session_cancel(struct np_session *session, struct np_transfer *transfer);
 
+/* What a wait that decides on a failover gets in addition, on a long path. */
+static inline u32 np_session_allowance_ms(const struct np_session *session)
+{
+	return 4 * session->round_trip_ms;
+}
+
 #endif
