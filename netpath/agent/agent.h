@@ -89,7 +89,7 @@ void client_dismiss(struct client *client);
 
 /* nic.c */
 handler_fn handle_probe, handle_open, handle_close, handle_claim, handle_bind, handle_unbind;
-handler_fn handle_alloc_failures, handle_attach, handle_detach;
+handler_fn handle_alloc_failures, handle_drop_unresolved, handle_attach, handle_detach;
 /* Does nothing without a NIC. */
 int client_close_nic(struct client *client, struct netpath_error *err);
 

@@ -41,6 +41,7 @@ static const struct operation {
 	[NP_AGENT_SELECT] = { handle_select },
 	[NP_AGENT_ATTACH] = { handle_attach, NEEDS_ADMIN | NEEDS_FD },
 	[NP_AGENT_DETACH] = { handle_detach, NEEDS_ADMIN | NEEDS_FD },
+	[NP_AGENT_DROP_UNRESOLVED] = { handle_drop_unresolved },
 };
 
 static bool needs(const struct operation *operation, u32 what)

@@ -4,6 +4,7 @@
 
 #include "agent/agent.h"
 #include "base/netns.h"
+#include "nic/neighbour.h"
 #include "nic/port.h"
 
 /* A worker that restarts should find the queues of the one before it free. */
@@ -65,6 +66,26 @@ int handle_probe(struct client *client, struct call *call)
 		container_put(&client->agent->containers, container);
 	call->reply.value = true;
 	return ret;
+}
+
+int handle_drop_unresolved(struct client *client, struct call *call)
+{
+	struct container *container;
+	struct np_link link;
+	int ret;
+
+	if (client->netns == client->agent->netns) {
+		ret = find_nic(client->agent, call->request.ifindex, &link, &call->err);
+		if (!ret)
+			np_link_drop_unresolved(link.ifindex);
+		return ret;
+	}
+	ret = get_container(client, call, &container);
+	if (ret)
+		return ret;
+	np_link_drop_unresolved(container->nic.ethtool.link.ifindex);
+	container_put(&client->agent->containers, container);
+	return 0;
 }
 
 static int open_diag(void *diag, struct netpath_error *err)

@@ -44,6 +44,7 @@ enum np_agent_op {
 	NP_AGENT_SELECT, /* workers: how many of those make a row -> the selector's map */
 	NP_AGENT_ATTACH, /* ifindex, attachment, a network namespace */
 	NP_AGENT_DETACH, /* a network namespace */
+	NP_AGENT_DROP_UNRESOLVED, /* ifindex */
 	NP_AGENT_NR_OPS,
 };
 

@@ -45,6 +45,7 @@ static void on_link(const void *header, const struct np_attrs *attrs, void *data
 		.up = info->ifi_flags & IFF_UP,
 		.running = info->ifi_flags & IFF_RUNNING,
 		.loopback = info->ifi_flags & IFF_LOOPBACK,
+		.noarp = info->ifi_flags & IFF_NOARP,
 		.has_xdp = np_attr_uint(&xdp, IFLA_XDP_ATTACHED) != XDP_ATTACHED_NONE,
 		.netns_immutable = np_attr_uint(attrs, NP_IFLA_NETNS_IMMUTABLE),
 	};

@@ -24,6 +24,7 @@ struct np_link {
 	bool up;
 	bool running; /* it is up, and has a carrier */
 	bool loopback;
+	bool noarp;
 	bool has_xdp;
 	bool netns_immutable;
 };

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "nic/agent.h"
 #include "nic/link.h"
 #include "nic/neighbour.h"
 #include "nic/netlink.h"
@@ -8,6 +9,7 @@
 
 struct purge {
 	int ifindex;
+	bool denied;
 	struct np_netlink deleter; /* the other socket is busy with the dump */
 };
 
@@ -22,10 +24,10 @@ static void on_neighbour(const void *header, const struct np_attrs *attrs, void 
 		return;
 	mnl_attr_put(np_netlink_request(&purge->deleter, RTM_DELNEIGH, 0, entry, sizeof(*entry)),
 		     NDA_DST, mnl_attr_get_payload_len(ip), mnl_attr_get_payload(ip));
-	np_netlink_run(&purge->deleter, sizeof(*entry), NULL, NULL);
+	purge->denied |= np_netlink_run(&purge->deleter, sizeof(*entry), NULL, NULL) == -EPERM;
 }
 
-void np_link_drop_unresolved(int ifindex)
+bool np_link_drop_unresolved(int ifindex)
 {
 	struct purge purge = { .ifindex = ifindex };
 	struct ndmsg all = {};
@@ -33,7 +35,22 @@ void np_link_drop_unresolved(int ifindex)
 
 	if (np_link_by_index(&link, ifindex, NULL) || link.running ||
 	    np_netlink_open(&purge.deleter, NULL))
-		return;
+		return true;
 	np_rtnl_query(RTM_GETNEIGH, NLM_F_DUMP, &all, sizeof(all), on_neighbour, &purge);
 	np_netlink_close(&purge.deleter);
+	return !purge.denied;
+}
+
+void np_link_release_packets(const struct np_link *link)
+{
+	struct np_agent_request request = { .op = NP_AGENT_DROP_UNRESOLVED,
+					    .ifindex = link->ifindex };
+	struct np_agent agent;
+
+	/* A container's interface has no neighbours: its packets wait at the host's NIC. */
+	if ((!link->noarp && np_link_drop_unresolved(link->ifindex)) ||
+	    np_agent_connect(&agent, np_agent_path(), NULL))
+		return;
+	np_agent_call(&agent, request, -1, NULL, NULL, NULL);
+	np_agent_disconnect(&agent);
 }

@@ -269,6 +269,7 @@ static void refuses_malformed_requests(void)
 	CHECK_REFUSED(ask(&worker, REQUEST(BIND), -1), -EBADF, "a descriptor");
 	CHECK_REFUSED(ask(&worker, REQUEST(PROBE), nic.fd), -EBADF, "no descriptor");
 	CHECK_EQ(ask(&worker, REQUEST(OPEN, .ifindex = 9999), -1), -ENODEV);
+	CHECK_EQ(ask(&worker, REQUEST(DROP_UNRESOLVED, .ifindex = 9999), -1), -ENODEV);
 	CHECK_OK(ask(&worker, REQUEST(PROBE, .ifindex = nic.link.ifindex), -1));
 
 	check_malformed(two, 1, 0, -EBADMSG);

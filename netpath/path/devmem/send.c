@@ -413,17 +413,17 @@ static void devmem_tx_tick(struct np_lane *lane, u32 stalled_ms)
 		np_lane_lose_silent(lane);
 }
 
-/* It outlives the lane, so that stopping does not wait for the service thread. */
+/* It outlives the lane, so that stopping does not wait for the NIC's service. */
 struct purge_call {
 	struct np_call call;
-	int ifindex;
+	struct np_link link;
 };
 
 static void run_purge(struct np_call *call)
 {
 	struct purge_call *purge = container_of(call, struct purge_call, call);
 
-	np_link_drop_unresolved(purge->ifindex);
+	np_link_release_packets(&purge->link);
 	free(purge);
 }
 
@@ -433,8 +433,8 @@ static void purge_link(const struct sender *sender)
 
 	if (!purge)
 		return;
-	*purge = (struct purge_call){ { .run = run_purge }, sender->link.ifindex };
-	np_call_post(&sender->lane->transport->service, &purge->call, NULL);
+	*purge = (struct purge_call){ { .run = run_purge }, sender->link };
+	np_call_post(sender->lane->service, &purge->call, NULL);
 }
 
 /* close() would go on sending and hide the completions, so reset and collect them. */
