@@ -92,6 +92,9 @@ int np_agent_receive(int fd, void *message, size_t size, int *passed);
 const char *np_agent_path(void);
 int np_agent_address(struct sockaddr_un *address, const char *path, struct netpath_error *err);
 
+/* Make a request without waiting. Returns -1, or a socket to close once the result is of no use. */
+int np_agent_tell(struct np_agent_request request);
+
 /* A connection to the agent. These block, for a limited time. */
 struct np_agent {
 	int fd;

@@ -41,16 +41,11 @@ bool np_link_drop_unresolved(int ifindex)
 	return !purge.denied;
 }
 
-void np_link_release_packets(const struct np_link *link)
+int np_link_release_packets(const struct np_link *link)
 {
-	struct np_agent_request request = { .op = NP_AGENT_DROP_UNRESOLVED,
-					    .ifindex = link->ifindex };
-	struct np_agent agent;
-
 	/* A container's interface has no neighbours: its packets wait at the host's NIC. */
-	if ((!link->noarp && np_link_drop_unresolved(link->ifindex)) ||
-	    np_agent_connect(&agent, np_agent_path(), NULL))
-		return;
-	np_agent_call(&agent, request, -1, NULL, NULL, NULL);
-	np_agent_disconnect(&agent);
+	if (!link->noarp && np_link_drop_unresolved(link->ifindex))
+		return -1;
+	return np_agent_tell((struct np_agent_request){ .op = NP_AGENT_DROP_UNRESOLVED,
+							.ifindex = link->ifindex });
 }

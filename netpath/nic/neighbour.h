@@ -11,7 +11,7 @@
 /* Returns false if that takes CAP_NET_ADMIN, which this process lacks. Blocks briefly. */
 bool np_link_drop_unresolved(int ifindex);
 
-/* The same, through the agent if need be, for whose answer it waits. */
-void np_link_release_packets(const struct np_link *link);
+/* The same, through the agent if need be. Returns as np_agent_tell(). */
+int np_link_release_packets(const struct np_link *link);
 
 #endif

@@ -73,6 +73,24 @@ with_sysctl() {
 	worker_loses_carrier
 }
 
+# The pause is then ARP's, but the lane comes back.
+with_paused_agent() {
+	prepare_host
+	start_agent
+	at_receiver+=("${as_worker[@]}")
+	start_server --mem udmabuf --pool 8M
+	start_client --verify --block 256K --batch 1 --depth 4 --region 2M --bytes 48M --read
+	carries sim1 3
+	kill -STOP "$agent_pid"
+	defer kill -CONT "$agent_pid"
+	cut_far_end sim1
+	wait_for 60 counts '.lanes_down > 0'
+	mend_far_end sim1
+	carries sim1 3
+	kill -CONT "$agent_pid"
+	both_finish_with 0
+}
+
 in_a_container() {
 	local i address subnets=(192.0.2 198.51.100)
 
@@ -101,4 +119,5 @@ run_case "reads outlive the second NIC going down" \
 run_case "a worker that has the agent outlives a lost carrier" over_two_links with_agent
 run_case "so does one in a container" over_two_links in_a_container
 run_case "so does one on a host that keeps its neighbours" over_two_links with_sysctl
+run_case "a paused agent keeps no lane down" over_two_links with_paused_agent
 finish

@@ -7,6 +7,7 @@
  * Where the driver limits a packet's fragments, each send is trimmed to keep that limit
  * (frags.h), and ranges that would make slight sends are gathered first (gather.h).
  */
+#include "base/fork.h"
 #include "base/socket.h"
 #include "nic/driver.h"
 #include "nic/neighbour.h"
@@ -57,6 +58,9 @@ struct sender {
 	bool reaping;
 	struct np_io reap;
 	struct np_errqueue_control report;
+
+	struct np_call purge;
+	int agent_fd; /* or -1; the service's */
 };
 
 static void reroute(struct np_timer *timer)
@@ -65,6 +69,14 @@ static void reroute(struct np_timer *timer)
 
 	np_socket_reroute(lane->fd);
 	np_lane_kick(lane);
+}
+
+/* Stopping does not wait for this. Detaching comes after it on the same service. */
+static void run_purge(struct np_call *call)
+{
+	struct sender *sender = container_of(call, struct sender, purge);
+
+	sender->agent_fd = np_link_release_packets(&sender->link);
 }
 
 static int devmem_tx_attach(struct np_lane *lane, const struct np_link *link,
@@ -90,6 +102,8 @@ static int devmem_tx_attach(struct np_lane *lane, const struct np_link *link,
 		return np_fail_nomem(err);
 	sender->lane = lane;
 	sender->link = *link;
+	sender->purge.run = run_purge;
+	sender->agent_fd = -1;
 	list_init(&sender->pending);
 	np_timer_init(&sender->reroute, reroute);
 	np_frags_init(&sender->frags, np_driver_of(link)->max_frags, link->mtu);
@@ -107,6 +121,8 @@ static void devmem_tx_detach(struct np_lane *lane)
 {
 	struct sender *sender = lane->path_data;
 
+	if (sender->agent_fd >= 0)
+		np_close(sender->agent_fd);
 	np_prover_free(&sender->prover);
 	np_gather_free(&sender->gather);
 	free(sender);
@@ -413,30 +429,6 @@ static void devmem_tx_tick(struct np_lane *lane, u32 stalled_ms)
 		np_lane_lose_silent(lane);
 }
 
-/* It outlives the lane, so that stopping does not wait for the NIC's service. */
-struct purge_call {
-	struct np_call call;
-	struct np_link link;
-};
-
-static void run_purge(struct np_call *call)
-{
-	struct purge_call *purge = container_of(call, struct purge_call, call);
-
-	np_link_release_packets(&purge->link);
-	free(purge);
-}
-
-static void purge_link(const struct sender *sender)
-{
-	struct purge_call *purge = malloc(sizeof(*purge));
-
-	if (!purge)
-		return;
-	*purge = (struct purge_call){ { .run = run_purge }, sender->link };
-	np_call_post(sender->lane->service, &purge->call, NULL);
-}
-
 /* close() would go on sending and hide the completions, so reset and collect them. */
 static bool devmem_tx_drained(struct np_lane *lane)
 {
@@ -447,7 +439,7 @@ static bool devmem_tx_drained(struct np_lane *lane)
 		np_socket_abort(lane->fd);
 		sender->aborted = true;
 		if (sender->nr_pending)
-			purge_link(sender);
+			np_call_post(lane->service, &sender->purge, NULL);
 		lane->watch.events |= EPOLLERR;
 	}
 	reap(sender);
