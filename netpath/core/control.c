@@ -50,7 +50,7 @@ static void lose(struct np_control *control, int code)
 	np_socket_tcp_info(control->watch.fd, &info);
 	control->broken = true;
 	control->hung_up = closed && !was_forgotten(&info);
-	control->was_reset = code == -ECONNRESET;
+	control->was_reset |= code == -ECONNRESET;
 	/* The time for which TCP has heard nothing counts toward the deadline. */
 	control->silent_ms = np_error_is_silence(code) || (closed && !control->hung_up) ?
 				     info.tcpi_last_ack_recv :
@@ -86,7 +86,7 @@ static void open_next(struct np_control *control)
 
 	control->next_fd = -1;
 	control->open = !ret;
-	control->broken = control->shut_down = false;
+	control->broken = control->shut_down = control->was_reset = false;
 	control->unacknowledged_ms = control->unanswered_ms = 0;
 	control->session->stall_cause = NULL;
 	if (control->nr_connections++)
@@ -161,6 +161,8 @@ bool np_control_receive_now(struct np_control *control)
 static void take_result(struct np_control *control, int result)
 {
 	control->has_sent = true;
+	/* Only one call gets that error, and a read after it finds an orderly end. */
+	control->was_reset |= result == -ECONNRESET;
 	if (result >= 0)
 		np_records_sent(&control->records, result);
 	/* The input may still hold the reason, and will end by itself. */

@@ -52,6 +52,7 @@ struct np_resume {
 	u32 nr_tries;
 	u32 attempts; /* a bit for each route that is being tried */
 	u32 refusals; /* the same for those where nobody knew the session */
+	u32 broken_ms;
 	struct np_timer timer;
 	u32 watch_ms;
 	u64 mark; /* the session's activity at the last tick */

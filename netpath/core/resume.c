@@ -8,7 +8,8 @@
  *
  * The peer is lost at the deadline. But a process that dies closes all its connections. So one
  * that has hung up, and has no lane left, is lost once every route has refused, or after
- * HANG_UP_MS, in which one that lives would have been back.
+ * HANG_UP_MS, in which one that lives would have been back. A firewall that resets connections
+ * also refuses new ones, so after a reset a closed port counts only from then on.
  */
 #include <unistd.h>
 
@@ -61,6 +62,7 @@ void np_resume_take(struct netpath_peer *peer, int fd, u32 generation)
 		np_peer_count_resumption(peer);
 	peer->resume.generation = generation;
 	peer->resume.refusals = 0;
+	peer->resume.broken_ms = 0;
 	peer->resume.next_route = 0;
 	np_timer_cancel(&peer->resume.timer);
 	/* The other half of the timeout is for resuming. */
@@ -89,6 +91,14 @@ static bool is_in_trouble(const struct netpath_peer *peer)
 		       max_u64(peer->ctx->timeout_ms / 3, FROZEN_MS) + allowance_ms;
 }
 
+static bool is_refusal(const struct netpath_peer *peer, int code)
+{
+	if (code != -ECONNREFUSED)
+		return code == -ESTALE || code == -EKEYREJECTED;
+	return peer->control.broken &&
+	       (!peer->control.was_reset || peer->resume.broken_ms >= HANG_UP_MS);
+}
+
 static void attempt_done(struct np_pending_conn *conn, int fd)
 {
 	struct netpath_peer *peer = conn->owner;
@@ -103,7 +113,7 @@ static void attempt_done(struct np_pending_conn *conn, int fd)
 		np_resume_take(peer, fd, generation);
 	else if (fd >= 0)
 		np_close(fd);
-	else if (code == -ECONNREFUSED || code == -ESTALE || code == -EKEYREJECTED)
+	else if (is_refusal(peer, code))
 		resume->refusals |= route;
 	if (fd < 0 && code == -ESTALE && peer->control.broken)
 		np_error_set(
@@ -195,6 +205,7 @@ void np_resume_tick(struct netpath_peer *peer, u32 elapsed_ms)
 	const struct np_session *session = &peer->session;
 	struct np_resume *resume = &peer->resume;
 
+	resume->broken_ms += peer->control.broken ? elapsed_ms : 0;
 	resume->watch_ms -= min_u64(resume->watch_ms, elapsed_ms);
 	if (has_other_routes(peer) &&
 	    (resume->mark != session->activity || np_session_is_busy(session)))

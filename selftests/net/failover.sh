@@ -76,6 +76,19 @@ file_outlives_resets() {
 	expect_json send '.failovers >= 3 and .resumptions >= 3'
 }
 
+# As by a firewall whose rules are being reloaded.
+rejected_briefly() {
+	send_options=(--timeout 10)
+	recv_options=(--timeout 10)
+	start_server
+	start_client --json --verify --block 256K --batch 1 --depth 2 --region 2M --bytes 16M
+	carries eth0 2
+	on b sh -c "nft 'table inet reload { chain input { type filter hook input priority 0;
+		meta l4proto tcp reject with tcp reset; }; }'; sleep 0.3; nft delete table inet reload"
+	both_finish_with 0
+	expect_json client '.verified and .failovers + .resumptions > 0'
+}
+
 comes_up_with_one_lane() {
 	mute eth1
 	measures true --region 2M --bytes 4M
@@ -162,6 +175,7 @@ run_case "writes outlive the second NIC losing what comes back" \
 run_case "reads outlive the second NIC going down" \
 	over_two_links loses_nic 1 take_down bring_back 72 --read
 run_case "a file outlives resets of all connections" over_two_links file_outlives_resets
+run_case "a peer outlives a firewall that rejects for a moment" over_two_links rejected_briefly
 run_case "a peer comes up with the lanes that work" over_two_links comes_up_with_one_lane
 run_case "a NIC that drops large packets costs one pause" over_two_links one_mtu_black_hole
 run_case "a NIC that is made anew is used again" over_two_links made_anew
