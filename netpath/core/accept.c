@@ -190,44 +190,48 @@ static void handshake_done(struct np_pending_conn *conn, int fd)
 	count_pending(conn->owner, conn->worker, -1);
 }
 
-/* Where to reach an interface that had no address at the start. The wildcard if nowhere. */
-static union np_address late_endpoint(const struct np_listener *listener,
-				      const struct np_interface *interface)
+/*
+ * Where a peer that has connected to @local should reach a named interface. The wildcard says
+ * "as you did", which is best for the interface that it already uses.
+ */
+static union np_address endpoint_for(const struct np_listener *listener, u32 index,
+				     const union np_address *local)
 {
-	const union np_address *own = listener->addresses;
-	struct np_subnet subnets[NP_MAX_ADDRESSES];
-	int count =
-		np_address_is_wildcard(own) ? np_link_subnets(interface->link.ifindex, subnets) : 0;
+	const struct np_interface *interface = &listener->ctx->transport.interfaces[index];
+	const union np_address as_before = { .v4.sin_family = AF_INET };
+	const struct np_subnet *subnets = interface->subnets;
+	struct np_subnet late[NP_MAX_ADDRESSES];
+	int count = interface->nr_subnets;
 
-	for (int i = 0; i < count; i++) {
-		if (subnets[i].address.any.sa_family == own->any.sa_family) {
-			np_address_set_port(&subnets[i].address, np_address_port(own));
-			return subnets[i].address;
-		}
+	if (np_address_scope(local) == interface->link.ifindex)
+		return as_before;
+	if (!count) {
+		subnets = late;
+		count = np_link_subnets(interface->link.ifindex, late);
 	}
-	return (union np_address){ .v4.sin_family = AF_INET };
+	for (int i = 0; i < count; i++)
+		if (np_address_same_ip(&subnets[i].address, local))
+			return as_before;
+	/* The peer may have no route in the other family. */
+	for (int i = 0; i < count; i++) {
+		union np_address address = subnets[i].address;
+
+		np_address_set_port(&address, np_address_port(listener->addresses));
+		if (address.any.sa_family == local->any.sa_family &&
+		    np_listener_takes(listener, &address))
+			return address;
+	}
+	return interface->nr_subnets ? listener->endpoints[index] : as_before;
 }
 
-/* An interface that the connection already uses is best reached as the connection was. */
 static void offer_endpoints(const struct np_listener *listener, int fd, struct np_hello *hello)
 {
-	const struct np_transport *transport = &listener->ctx->transport;
 	union np_address local;
 
 	np_address_local(fd, &local);
-	hello->nr_endpoints = transport->nr_interfaces;
-	for (u32 i = 0; i < transport->nr_interfaces; i++) {
-		const struct np_interface *interface = &transport->interfaces[i];
-
-		hello->endpoints[i] = listener->endpoints[i];
-		if (!interface->nr_subnets)
-			hello->endpoints[i] = late_endpoint(listener, interface);
-		for (int subnet = 0; subnet < interface->nr_subnets; subnet++)
-			if (np_address_same_ip(&interface->subnets[subnet].address, &local) ||
-			    np_address_scope(&local) == interface->link.ifindex)
-				hello->endpoints[i] =
-					(union np_address){ .v4.sin_family = AF_INET };
-	}
+	hello->nr_endpoints = listener->ctx->transport.nr_interfaces;
+	for (u32 i = 0; i < hello->nr_endpoints; i++)
+		hello->endpoints[i] = endpoint_for(listener, i, &local);
 }
 
 static bool evict_oldest(struct np_listener *listener)

@@ -86,6 +86,19 @@ on_a_wildcard() {
 	carried b eth1 tx
 }
 
+# Only the listener has IPv6.
+on_both_families() {
+	two_subnets 192.0.2. 198.51.100. 24
+	bring_up b eth0 2001:db8::2/64
+	bring_up b eth1 2001:db8:1::2/64
+	host='[::]'
+	start_server
+	address=192.0.2.2:${address##*:}
+	start_client --verify --bytes 16M --region 8M
+	both_finish_with 0
+	carried b eth1 rx
+}
+
 second_alone() {
 	one_subnet 192.0.2. 24
 	ip -n s link set b-eth0 nomaster
@@ -310,6 +323,7 @@ run_case "ARP flux is named, with its cure" setting_is_named 'ARP flux' arp_igno
 run_case "strict rp_filter is named, with its cure" setting_is_named rp_filter rp_filter=1
 run_case "arp_filter is named, with its cure" setting_is_named arp_filter arp_filter=1
 run_case "transfers work despite ARP flux" despite_flux
+run_case "lanes keep to the family of the first connection" on_both_families
 run_case "both ends of each lane are bound to their NIC" stay_on_their_nics
 run_case "a more specific route is obeyed" leaves_by_another route add 192.0.2.1 via 198.51.100.1
 run_case "a routing rule is obeyed" leaves_by_another rule add from 192.0.2.2 table 101
