@@ -299,6 +299,7 @@ static void accept_batch(struct np_listener *listener, u32 index)
 static void shut_down(struct np_listener *listener)
 {
 	np_timer_cancel(&listener->retry);
+	np_pinning_stop(listener);
 	while (listener->nr_watched)
 		np_watch_remove(&listener->watches[--listener->nr_watched]);
 	np_pending_drop_all(&listener->pending);
@@ -312,6 +313,8 @@ static void listener_step(struct np_work *work)
 		shut_down(listener);
 		return;
 	}
+	if (np_pinning_start(listener))
+		np_timer_start(&listener->retry, work->loop, RETRY_MS);
 	for (u32 i = listener->nr_watched; i < listener->nr_sockets; i++) {
 		if (np_watch_add(&listener->watches[i], listener->fds[i], work)) {
 			np_timer_start(&listener->retry, work->loop, RETRY_MS);

@@ -162,7 +162,7 @@ static int open_addresses(struct np_listener *listener, const struct np_resolver
 		ret = prepare_interface(listener->ctx, &found->addresses[i], err);
 	if (!ret)
 		ret = add_sockets(listener, found, err);
-	if (ret || np_listener_add_pinned_sockets(listener) || !np_selection_open(listener))
+	if (ret || np_pinning_open(listener) || !np_selection_open(listener))
 		return ret;
 	return add_sockets(listener, found, err);
 }
@@ -240,6 +240,7 @@ void netpath_queue_unlisten(struct netpath_queue *queue, uint32_t flags)
 void np_listener_free(struct np_listener *listener)
 {
 	close_sockets(listener);
+	np_pinning_close(listener);
 	np_selection_close(listener);
 	free(listener);
 }

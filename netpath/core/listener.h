@@ -26,6 +26,7 @@ struct np_listener {
 	int fds[NP_MAX_SOCKETS];
 	struct np_worker *workers[NP_MAX_SOCKETS]; /* NULL for a socket that serves them all */
 	struct np_watch watches[NP_MAX_SOCKETS];
+	struct np_pinning *pinning; /* NULL if no socket is bound to a NIC */
 	struct np_selection *selection; /* NULL if there is no selector */
 	struct np_selector selector;
 	struct np_loop loop;
@@ -43,8 +44,12 @@ void np_listener_close(struct netpath_ctx *ctx);
 /* Whether a connection to @address, at the listener's port, reaches it. */
 bool np_listener_takes(const struct np_listener *listener, const union np_address *address);
 
-/* pinned.c: give NICs that share a subnet sockets of their own. Returns whether it did. */
-bool np_listener_add_pinned_sockets(struct np_listener *listener);
+/* pinned.c: give NICs that share a subnet sockets of their own. Opening says whether it did. */
+bool np_pinning_open(struct np_listener *listener);
+void np_pinning_close(struct np_listener *listener);
+/* On the listener's thread. Between them those follow the routes. Either may be repeated. */
+int np_pinning_start(struct np_listener *listener);
+void np_pinning_stop(struct np_listener *listener);
 
 /* accept.c: the listener's thread. */
 int np_listener_start(struct np_listener *listener, struct netpath_error *err);

@@ -2,6 +2,7 @@
 #include <linux/genetlink.h>
 
 #include "base/fork.h"
+#include "base/socket.h"
 #include "nic/netlink.h"
 
 #define REPLY_SIZE 32768
@@ -175,6 +176,18 @@ int np_netlink_open(struct np_netlink *nl, const char *name)
 int np_netlink_open_bus(struct np_netlink *nl, int bus)
 {
 	return open_socket(nl, bus, NULL);
+}
+
+int np_rtnl_subscribe(struct np_netlink *nl, const int *groups, size_t count)
+{
+	int ret = np_netlink_open(nl, NULL);
+
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = np_socket_set(mnl_socket_get_fd(nl->socket), SOL_NETLINK,
+				    NETLINK_ADD_MEMBERSHIP, groups[i]);
+	if (ret)
+		np_netlink_close(nl);
+	return ret;
 }
 
 void np_netlink_close(struct np_netlink *nl)

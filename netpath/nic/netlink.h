@@ -29,6 +29,8 @@ typedef void np_reply_fn(const void *header, const struct np_attrs *attrs, void 
 int np_netlink_open(struct np_netlink *nl, const char *name);
 /* Opens any other protocol, such as NETLINK_SOCK_DIAG. */
 int np_netlink_open_bus(struct np_netlink *nl, int bus);
+/* Opens rtnetlink for the events of these RTNLGRP_ groups. */
+int np_rtnl_subscribe(struct np_netlink *nl, const int *groups, size_t count);
 void np_netlink_close(struct np_netlink *nl);
 
 /* Start a request in @nl, whose fixed part is a copy of @header. */

@@ -50,16 +50,6 @@ static void *watch_link(void *data)
 	return NULL;
 }
 
-static int subscribe(struct np_netlink *events)
-{
-	int group = RTNLGRP_LINK, ret = np_netlink_open(events, NULL);
-
-	if (!ret &&
-	    mnl_socket_setsockopt(events->socket, NETLINK_ADD_MEMBERSHIP, &group, sizeof(group)))
-		return np_errno();
-	return ret;
-}
-
 int np_reset_watch_start(struct np_nic *nic, struct netpath_error *err)
 {
 	struct np_reset_watch *watch;
@@ -78,7 +68,8 @@ int np_reset_watch_start(struct np_nic *nic, struct netpath_error *err)
 	if (ret)
 		goto err_free;
 	watch->stop = np_fd_own(eventfd(0, EFD_CLOEXEC));
-	ret = watch->stop < 0 ? np_errno() : subscribe(&watch->events);
+	ret = watch->stop < 0 ? np_errno() :
+				np_rtnl_subscribe(&watch->events, &(int){ RTNLGRP_LINK }, 1);
 	if (ret) {
 		np_error_set(err, ret, "cannot watch %s: %s", nic->ethtool.link.name,
 			     np_strerror(ret));

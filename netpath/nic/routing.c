@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "base/socket.h"
-#include "nic/netlink.h"
 #include "nic/routing.h"
 #include "nic/sysfs.h"
 
@@ -194,8 +193,8 @@ int np_link_check_sharing(const struct np_link *link, struct netpath_error *err)
 
 struct prefix_search {
 	int ifindex;
-	struct np_subnet *prefixes;
-	int count;
+	np_prefix_fn *fn;
+	void *data;
 };
 
 static bool has_gateway_on(const struct np_attrs *route, int ifindex)
@@ -218,28 +217,35 @@ static bool has_gateway_on(const struct np_attrs *route, int ifindex)
 static void on_any_route(const void *header, const struct np_attrs *attrs, void *data)
 {
 	const struct nlattr *ip = attrs->at[RTA_DST];
-	struct prefix_search *search = data;
+	const struct prefix_search *search = data;
 	const struct rtmsg *info = header;
-	struct np_subnet *prefix;
+	struct np_subnet prefix = { .prefix_length = info->rtm_dst_len,
+				    .ifindex = search->ifindex };
 
 	if ((info->rtm_family != AF_INET && info->rtm_family != AF_INET6) ||
-	    info->rtm_table != RT_TABLE_MAIN || search->count == NP_MAX_PREFIXES ||
-	    !has_gateway_on(attrs, search->ifindex))
+	    info->rtm_table != RT_TABLE_MAIN || !has_gateway_on(attrs, search->ifindex))
 		return;
-	prefix = &search->prefixes[search->count++];
-	*prefix = (struct np_subnet){ .prefix_length = info->rtm_dst_len,
-				      .ifindex = search->ifindex };
-	np_address_init(&prefix->address, info->rtm_family,
+	np_address_init(&prefix.address, info->rtm_family,
 			ip ? mnl_attr_get_payload(ip) : &in6addr_any, 0);
+	search->fn(&prefix, search->data);
 }
 
-int np_link_prefixes(int ifindex, struct np_subnet *prefixes)
+void np_link_for_each_prefix(int ifindex, np_prefix_fn *fn, void *data)
 {
-	/* From its addresses, since a link that is down has no routes. */
-	struct prefix_search search = { ifindex, prefixes, np_link_subnets(ifindex, prefixes) };
+	struct prefix_search search = { ifindex, fn, data };
+	struct np_subnet subnets[NP_MAX_ADDRESSES];
 	struct rtmsg all = {};
 
-	if (search.count > 0)
-		np_rtnl_query(RTM_GETROUTE, NLM_F_DUMP, &all, sizeof(all), on_any_route, &search);
-	return search.count;
+	for (int i = np_link_subnets(ifindex, subnets); i-- > 0;)
+		fn(&subnets[i], data);
+	np_rtnl_query(RTM_GETROUTE, NLM_F_DUMP, &all, sizeof(all), on_any_route, &search);
+}
+
+/* IPv4 drops routes without a word when their link goes down, or loses its address. */
+int np_routes_subscribe(struct np_netlink *events)
+{
+	static const int groups[] = { RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE, RTNLGRP_LINK,
+				      RTNLGRP_IPV4_IFADDR };
+
+	return np_rtnl_subscribe(events, groups, ARRAY_SIZE(groups));
 }

@@ -10,6 +10,7 @@
 #define NP_ROUTING_H
 
 #include "nic/link.h"
+#include "nic/netlink.h"
 
 /* The ifindex by which the connection @fd sends, or a negative errno. */
 int np_link_of_socket(int fd);
@@ -23,11 +24,11 @@ void np_socket_pin(int fd, int ifindex);
  */
 int np_link_check_sharing(const struct np_link *link, struct netpath_error *err);
 
-/*
- * Where @ifindex leads: its subnets, and the main table's routes through a gateway on it.
- * Fills in up to NP_MAX_PREFIXES, and returns how many.
- */
-#define NP_MAX_PREFIXES 16
-int np_link_prefixes(int ifindex, struct np_subnet *prefixes);
+/* Where @ifindex leads: its subnets, and the main table's routes through a gateway on it. */
+typedef void np_prefix_fn(const struct np_subnet *prefix, void *data);
+void np_link_for_each_prefix(int ifindex, np_prefix_fn *fn, void *data);
+
+/* Its socket gets a message whenever those may have changed. */
+int np_routes_subscribe(struct np_netlink *events);
 
 #endif

@@ -149,6 +149,39 @@ routed_to_the_second() {
 	measures true --bytes 16M --region 8M
 }
 
+# routes_change COMMAND...: while b listens, with a gateway on eth0 at first.
+routes_change() {
+	beyond_router "${ipv4[@]}"
+	ip -n b route add default via 192.0.2.9 dev eth0 metric 1
+	ip -n b route add default via 203.0.113.9 metric 3
+	host=0.0.0.0
+	start_server
+	"$@"
+	address=$host:${address##*:}
+	start_client --verify --bytes 4M --region 2M
+	both_finish_with 0
+}
+
+# That takes its routes away, and sends no message about them.
+first_flaps() {
+	ip -n b link set eth0 down
+	ip -n b link set eth0 up
+	wait_for 5 is_running b eth0
+	host=192.0.2.3
+}
+
+second_gets_many_routes() {
+	local i
+
+	for i in {0..49}; do
+		echo "route add 198.18.$i.0/24 via 192.0.2.9 dev eth1"
+	done | ip -n b -batch -
+	ip -n b route add 198.51.100.0/24 via 192.0.2.9 dev eth0 metric 1
+	ip -n b route add 198.51.100.0/24 via 192.0.2.9 dev eth1 metric 2
+	ip -n s link set b-eth0 nomaster
+	host=192.0.2.4
+}
+
 on_one_host() {
 	one_subnet 192.0.2. 24
 	between b b 192.0.2.4
@@ -316,6 +349,8 @@ run_case "so it is there with IPv6" routed_to_the_second metrics "${ipv6[@]}"
 run_case "so it is with a multipath route" routed_to_the_second multipath "${ipv4[@]}"
 run_case "a peer whose route back is a third NIC connects" answered_by_a_third "${ipv4[@]}"
 run_case "so does one with IPv6" answered_by_a_third "${ipv6[@]}"
+run_case "so does one whose route back has moved there" routes_change first_flaps
+run_case "a route that is added later counts" routes_change second_gets_many_routes
 run_case "a file outlives the listener's first NIC" first_is_lost b
 run_case "and the connecting end's" first_is_lost a
 run_case "such a host reaches itself" on_one_host
