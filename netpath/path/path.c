@@ -98,30 +98,48 @@ int np_path_prepare(struct np_transport *transport, const struct np_link *link,
 
 /*
  * The connecting end has bound its socket to a named interface. Do so for an accepted one,
- * unless it came in by a way that has nothing to do with its address.
+ * unless it came in by a way that has nothing to do with its address. Returns its ifindex, or 0.
  */
-static void pin_accepted(const struct np_lane *lane)
+static int pin_accepted(const struct np_lane *lane)
 {
 	int arrival = np_socket_arrival(lane->fd);
 	union np_address local;
 
-	if (!np_address_local(lane->fd, &local) &&
-	    np_transport_has_subnet(lane->transport, arrival, &local))
-		np_socket_pin(lane->fd, arrival);
+	if (np_address_local(lane->fd, &local) ||
+	    !np_transport_has_subnet(lane->transport, arrival, &local))
+		return 0;
+	np_socket_pin(lane->fd, arrival);
+	return arrival;
+}
+
+/* Once, since every lane of every such peer would say the same. */
+static void warn_of_detour(struct np_lane *lane, int arrival)
+{
+	struct np_transport *transport = lane->transport;
+	struct np_link named;
+
+	if (transport->warned_of_detour || lane->link.loopback ||
+	    np_link_by_index(&named, arrival, NULL))
+		return;
+	transport->warned_of_detour = true;
+	np_log(&transport->log, NETPATH_LOG_WARNING,
+	       "a lane came in on %s, but its payload leaves by %s; give %s a route to that peer",
+	       named.name, lane->link.name, named.name);
 }
 
 static int find_nic(struct np_lane *lane, const struct np_path_ops *ops, struct netpath_error *err)
 {
+	int arrival = pin_accepted(lane), ifindex, ret;
 	struct np_link nic;
-	int ifindex, ret;
 
-	pin_accepted(lane);
 	ifindex = np_link_of_socket(lane->fd);
 	if (ifindex < 0)
 		return np_fail(err, ifindex, "cannot find the interface that leads to the peer: %s",
 			       np_strerror(ifindex));
 	ret = np_link_by_index(&lane->link, ifindex, err);
 	lane->nic = lane->link;
+	if (!ret && lane->sends && arrival && arrival != ifindex)
+		warn_of_detour(lane, arrival);
 	if (ret || !ops->find_nic)
 		return ret;
 	ret = ops->find_nic(lane, &nic, err);

@@ -29,6 +29,7 @@ struct np_transport {
 	u32 nr_workers;
 	struct np_loop service; /* for calls that block only briefly */
 	struct list_head nic_services; /* the service thread's */
+	bool warned_of_detour; /* likewise */
 	struct np_tx_nics tx_nics;
 	struct np_pools pools;
 

@@ -130,6 +130,7 @@ answered_by_a_third() {
 	ip -n b route add default via "${3}9"
 	both_ways
 	carried b eth2 tx
+	expect_message server 'came in on eth[01], but its payload leaves by eth2'
 }
 
 # routed_to_the_second metrics|multipath, and the arguments of beyond_router
@@ -157,6 +158,8 @@ routes_change() {
 	host=0.0.0.0
 	start_server
 	"$@"
+	# Nothing shows when the listener has caught up, which takes it 20 ms.
+	sleep 0.5
 	address=$host:${address##*:}
 	start_client --verify --bytes 4M --region 2M
 	both_finish_with 0

@@ -346,7 +346,7 @@ static void judge_probe(struct receiver *receiver)
 	} else {
 		np_error_set(
 			&receiver->loss, -ENOLINK,
-			"no payload reaches the pool of %s queue %u; check that the NIC splits headers and obeys its steering rules, or use the tcp path",
+			"no payload reaches the pool of %s queue %u; check that the NIC splits headers and obeys its steering rules, and that this host does no NAT on the way, or use the tcp path",
 			link->name, receiver->pool->queue);
 		start_service(receiver, run_leave);
 	}
