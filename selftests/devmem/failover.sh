@@ -61,7 +61,7 @@ worker_loses_carrier() {
 
 with_agent() {
 	prepare_host
-	start_agent
+	start_agent --dev 'sim0,sim1'
 	worker_loses_carrier
 }
 
@@ -76,7 +76,7 @@ with_sysctl() {
 # The pause is then ARP's, but the lane comes back.
 with_paused_agent() {
 	prepare_host
-	start_agent
+	start_agent --dev 'sim0,sim1'
 	at_receiver+=("${as_worker[@]}")
 	start_server --mem udmabuf --pool 8M
 	start_client --verify --block 256K --batch 1 --depth 4 --region 2M --bytes 48M --read
@@ -97,7 +97,7 @@ in_a_container() {
 	prepare_host
 	ip netns add pod
 	defer ip netns delete pod
-	start_agent
+	start_agent --dev 'sim0,sim1'
 	for i in 0 1; do
 		address=203.0.113.$((5 + i))
 		"${in_b[@]}" "$netpath" agent attach --dev sim$i --name np$i --address $address pod
