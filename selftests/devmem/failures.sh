@@ -84,7 +84,8 @@ link_down() {
 	head -c 1M /dev/zero >&8 || true
 	finish_with send 1 20
 	finish_with recv 1 20
-	expect_message send "no progress|connection failed"
+	# The transfer's deadline and the control connection's pass together.
+	expect_message send "(no progress|has not answered) for 2 s|connection failed"
 	expect_no_file
 }
 
