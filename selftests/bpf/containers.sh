@@ -88,8 +88,6 @@ leaves_other_traffic_alone() {
 }
 
 attaches_and_detaches() {
-	# A netkit tells no speed, so the lanes would follow the CPUs.
-	recv_options+=(--lanes 1)
 	make_pod
 	expect_failure "belongs to the host" manage attach --dev sim0 --address 192.0.2.2 pod
 	expect_failure "too few free receive queues" attach --queues 4

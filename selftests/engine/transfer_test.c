@@ -268,29 +268,40 @@ static void warm_up(void)
 	area_fill(&head, 0);
 }
 
+#define SLOW_WRITES 400
+#define SLOW_SLOTS  8
+#define SLOW_LENGTH 2400000ULL
+
+static void start_slow_write(u64 number)
+{
+	struct netpath_desc desc = { here.region, number * 1001, there.remote,
+				     number % SLOW_SLOTS * SLOW_LENGTH, SLOW_LENGTH };
+
+	CHECK_OK(netpath_write(client->peer, &desc, 1, OPTS(.user_data = number), &rig_error));
+}
+
+/* Over several lanes they complete in any order, so each is followed by the next for its slot. */
 static void slow_receiver(void)
 {
-	const u64 length = 2400000, slots = 8;
+	u64 due[SLOW_SLOTS];
 
-	pair_start(slots * length);
+	pair_start(SLOW_SLOTS * SLOW_LENGTH);
 	warm_up();
 	slow_device_start(server, &there, 1);
-	for (u64 done = 0, issued = 0; done < 400; done++) {
-		struct netpath_event *event;
-		u64 number;
+	for (u64 slot = 0; slot < SLOW_SLOTS; slot++) {
+		due[slot] = slot;
+		start_slow_write(slot);
+	}
+	for (u32 i = 0; i < SLOW_WRITES; i++) {
+		struct netpath_event *event = next_event(client, COMPLETION);
+		u64 number = event->user_data, slot = number % SLOW_SLOTS;
 
-		for (; issued < min_u64(400, done + slots); issued++) {
-			struct netpath_desc desc = { here.region, issued * 1001, there.remote,
-						     issued % slots * length, length };
-
-			CHECK_OK(netpath_write(client->peer, &desc, 1, OPTS(.user_data = issued),
-					       &rig_error));
-		}
-		event = next_event(client, COMPLETION);
-		number = event->user_data;
-		CHECK_EQ(number, done);
-		CHECK(area_holds(&there, number % slots * length, length, 1, number * 1001));
-		check_report(event, length);
+		CHECK_EQ(number, due[slot]);
+		CHECK(area_holds(&there, slot * SLOW_LENGTH, SLOW_LENGTH, 1, number * 1001));
+		check_report(event, SLOW_LENGTH);
+		due[slot] += SLOW_SLOTS;
+		if (due[slot] < SLOW_WRITES)
+			start_slow_write(due[slot]);
 	}
 	pair_stop();
 	slow_device_stop();

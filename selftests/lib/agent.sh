@@ -83,17 +83,17 @@ refusal() {
 }
 
 # begin_transfer NAME FD [OPTION...]: NAME_recv has had the first half of $tmp/whole from
-# NAME_send, which waits for more on descriptor FD.
+# NAME_send, which waits for more on descriptor FD. It has one lane, and so one rule, on any NIC.
 begin_transfer() {
 	local name=$1
 
 	[[ -e $tmp/whole ]] || random_file "$tmp/whole" 12M
 	start "${name}_recv" without_pipes "${at_receiver[@]}" "$netpath" recv --listen "$host:0" --json \
-		"${recv_options[@]}" --timeout 120 "${@:3}" "$tmp/$name"
+		"${recv_options[@]}" --lanes 1 --timeout 120 "${@:3}" "$tmp/$name"
 	wait_until_listening "${name}_recv"
 	mkfifo "$tmp/$name.pipe"
 	start "${name}_send" without_pipes "${at_sender[@]}" "$netpath" send --json \
-		"${send_options[@]}" --timeout 120 "$tmp/$name.pipe" "$address"
+		"${send_options[@]}" --lanes 1 --timeout 120 "$tmp/$name.pipe" "$address"
 	eval "exec $2>$tmp/$name.pipe"
 	timeout 60 head -c 6M "$tmp/whole" >&"$2"
 }
