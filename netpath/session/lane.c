@@ -168,9 +168,9 @@ static bool put_receiving(struct np_session_lane *lane, u8 **at)
 
 static bool put_sending(struct np_session_lane *lane, u8 **at)
 {
-	if (np_failover_put(lane, at))
-		return true;
-	return !lane->closing && (np_probe_put(lane, at) || np_credit_put_release(lane, at));
+	if (lane->closing || lane->notice == NP_NOTICE_DUE)
+		return np_failover_put(lane, at);
+	return np_probe_put(lane, at) || np_credit_put_release(lane, at);
 }
 
 bool np_lanes_put(struct np_session *session, u8 **at)
