@@ -196,12 +196,16 @@ int np_agent_connect(struct np_agent *agent, const char *path, struct netpath_er
 
 int np_agent_tell(struct np_agent_request request)
 {
-	int fd = np_fd_own(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 	const char *path = np_agent_path();
+	int fd;
 
+	if (!path)
+		return -1;
+	fd = np_fd_own(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	if (fd < 0)
+		return -1;
 	request.version = NP_AGENT_VERSION;
-	if (fd < 0 ||
-	    (path && !reach(fd, path, NULL) && !np_agent_send(fd, &request, sizeof(request), -1)))
+	if (!reach(fd, path, NULL) && !np_agent_send(fd, &request, sizeof(request), -1))
 		return fd;
 	np_close(fd);
 	return -1;
