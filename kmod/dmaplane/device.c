@@ -78,6 +78,21 @@ static long dmaplane_ioctl_provider(struct dmaplane_file *df,
 	return copy_to_user(uinfo, &info, sizeof(info)) ? -EFAULT : 0;
 }
 
+/* @buf is a new buffer or an error pointer. On failure it is dropped. */
+static int dmaplane_reserve_for(struct dmaplane_file *df,
+				struct dmaplane_buffer *buf, u32 *handle)
+{
+	int err;
+
+	if (IS_ERR(buf))
+		return PTR_ERR(buf);
+
+	err = dmaplane_handle_reserve(&df->handles, handle);
+	if (err)
+		dmaplane_buffer_put(buf);
+	return err;
+}
+
 /* Hands @args back, and gives the reference to @buf to the reserved @handle. */
 static int dmaplane_reply(struct dmaplane_file *df, struct dmaplane_buffer *buf,
 			  u32 handle, void __user *uargs, const void *args,
@@ -105,14 +120,9 @@ static long dmaplane_ioctl_create(struct dmaplane_file *df,
 		return -EFAULT;
 
 	buf = dmaplane_buffer_create(df->account, &args);
-	if (IS_ERR(buf))
-		return PTR_ERR(buf);
-
-	err = dmaplane_handle_reserve(&df->handles, &args.handle);
-	if (err) {
-		dmaplane_buffer_put(buf);
+	err = dmaplane_reserve_for(df, buf, &args.handle);
+	if (err)
 		return err;
-	}
 
 	args.size = buf->size;
 	args.placed_node = buf->node;
@@ -133,14 +143,9 @@ static long dmaplane_ioctl_import(struct dmaplane_file *df,
 		return -EFAULT;
 
 	buf = dmaplane_import(df->account, &args);
-	if (IS_ERR(buf))
-		return PTR_ERR(buf);
-
-	err = dmaplane_handle_reserve(&df->handles, &args.handle);
-	if (err) {
-		dmaplane_buffer_put(buf);
+	err = dmaplane_reserve_for(df, buf, &args.handle);
+	if (err)
 		return err;
-	}
 
 	args.size = buf->size;
 	return dmaplane_reply(df, buf, args.handle, uargs, &args, sizeof(args));
@@ -157,14 +162,10 @@ static long dmaplane_ioctl_pin(struct dmaplane_file *df,
 		return -EFAULT;
 
 	buf = dmaplane_pin(df->account, &args);
-	if (IS_ERR(buf))
-		return PTR_ERR(buf);
-
-	err = dmaplane_handle_reserve(&df->handles, &args.handle);
-	if (err) {
-		dmaplane_buffer_put(buf);
+	err = dmaplane_reserve_for(df, buf, &args.handle);
+	if (err)
 		return err;
-	}
+
 	return dmaplane_reply(df, buf, args.handle, uargs, &args, sizeof(args));
 }
 
