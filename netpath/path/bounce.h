@@ -10,6 +10,7 @@
 #include "memory/barrier.h"
 #include "memory/memory.h"
 #include "nic/devmem.h"
+#include "session/stream.h"
 
 #define NP_BOUNCE_FRAGMENTS NP_DONTNEED_TOKENS
 
@@ -29,6 +30,7 @@ struct np_bounce {
 	struct np_copy_ref ref;
 	u64 length; /* of the payload that it stands for */
 	bool ready; /* it has been filled, or placed */
+	struct np_cursor end; /* sending: where the stream goes on after it */
 
 	/* Receiving only. */
 	struct np_call call;

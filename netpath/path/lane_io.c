@@ -186,6 +186,7 @@ static void fill(struct np_bounce *bounce, struct np_cursor ahead, u64 max,
 	struct np_piece piece;
 
 	max = min_u64(max, bounce->buffer.size);
+	bounce->end = ahead;
 	while (np_cursor_next(&lane->stream, &ahead, max - bounce->length, &piece) &&
 	       wanted(&piece, data)) {
 		struct np_copy copy = { piece.buffer, &bounce->buffer, piece.offset, bounce->length,
@@ -194,6 +195,7 @@ static void fill(struct np_bounce *bounce, struct np_cursor ahead, u64 max,
 		if (np_job_add(&bounce->job, &copy))
 			break;
 		bounce->length += piece.length;
+		bounce->end = ahead;
 	}
 	lane->busy++;
 	np_copy_ref_get(&lane->worker->barrier, &bounce->ref);
@@ -210,24 +212,23 @@ void np_lane_fill_bounce(struct np_lane *lane, u64 max, np_piece_filter_fn *want
 void np_lane_fill_ahead(struct np_lane *lane, np_piece_filter_fn *wanted, void *data)
 {
 	u32 room = np_device_depth(&lane->transport->device) - 1;
-	u64 filled = lane->bounce->length - lane->bounce_sent;
-	struct np_cursor ahead = lane->stream.cursor, peek;
-	struct np_bounce *bounce;
+	struct np_bounce *last = lane->bounce, *bounce;
+	struct np_cursor peek;
 	struct np_piece piece;
 
 	list_for_each_entry(bounce, &lane->ahead, node) {
-		filled += bounce->length;
+		last = bounce;
 		room--;
 	}
 	for (; room && np_bounce_pool_can_spare(lane->bounce_pool); room--) {
-		np_cursor_skip(&lane->stream, &ahead, filled);
-		peek = ahead;
+		np_cursor_resume(&lane->stream, &last->end);
+		peek = last->end;
 		if (!np_cursor_next(&lane->stream, &peek, 1, &piece) || !wanted(&piece, data) ||
 		    np_bounce_get(lane->bounce_pool, &lane->waiter, &bounce, NULL))
 			return;
 		bounce->lane = lane;
 		list_add_tail(&bounce->node, &lane->ahead);
-		fill(bounce, ahead, NP_UNLIMITED, wanted, data);
-		filled = bounce->length;
+		fill(bounce, last->end, NP_UNLIMITED, wanted, data);
+		last = bounce;
 	}
 }
