@@ -103,6 +103,29 @@ static void fault_while_placing(void)
 	pair_stop();
 }
 
+static void refusal_is_no_fault(void)
+{
+	static u8 bytes[MiB];
+	CUdeviceptr memory;
+	struct area freed;
+
+	gpu_use(0);
+	rig_init(&rig);
+	pair_start(MiB);
+	CU(cuMemAlloc(&memory, MiB));
+	freed = gpu_area(client, memory, MiB, 1);
+	CU(cuMemFree(memory));
+	CHECK_REFUSED(netpath_region_get(freed.region, 0, bytes, MiB, &rig_error), -EIO,
+		      "cuda:0 has refused work");
+	pair_check_alive();
+
+	cuda_double_fault();
+	CHECK_REFUSED(netpath_region_get(here.region, 0, bytes, MiB, &rig_error), -EIO,
+		      "cuda:0 has failed");
+	area_free(&freed);
+	pair_stop();
+}
+
 static void fault_while_waiting(void)
 {
 	pair_start(BLOCK);
@@ -220,6 +243,8 @@ static const struct test_case cases[] = {
 	{ "tokens and the completion wait for the GPU", complete_means_placed },
 	{ "a GPU fault fails the transfer that it was placing", fault_while_placing },
 	{ "and one that waited for it", fault_while_waiting, true },
+	{ "a refused copy is not called a fault, and does not hide one", refusal_is_no_fault,
+	  true },
 	{ "each GPU's memory and streams stay with its context", second_gpu, true },
 	{ "1 GiB against 256 MiB of BAR1 is told what it needs and has", small_bar },
 	{ "a GPU that exports nothing falls back, or fails, with the cause", no_exports },

@@ -97,7 +97,7 @@ static int export_pieces(struct np_gpu *gpu, struct np_buffer *pieces, u32 count
 int np_gpu_export(struct np_buffer *pieces, u32 count, struct netpath_error *err)
 {
 	struct np_gpu *gpu = pieces->device->data;
-	int ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	int ret = np_gpu_enter(gpu, err);
 
 	if (ret)
 		return ret;
@@ -141,7 +141,7 @@ static int alloc_on_gpu(struct np_gpu *gpu, struct np_buffer *buffer, enum np_pu
 int np_gpu_alloc(struct np_buffer *buffer, enum np_purpose purpose, struct netpath_error *err)
 {
 	struct np_gpu *gpu = buffer->device->data;
-	int ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	int ret = np_gpu_enter(gpu, err);
 
 	if (ret)
 		return ret;
@@ -195,7 +195,7 @@ int np_gpu_adopt(struct np_buffer *buffer, u64 address, u64 length, struct netpa
 {
 	u64 page_size = sysconf(_SC_PAGESIZE), checked = address;
 	struct np_gpu *gpu = buffer->device->data;
-	int ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	int ret = np_gpu_enter(gpu, err);
 
 	if (ret)
 		return ret;
@@ -219,7 +219,7 @@ void np_gpu_free(struct np_buffer *buffer)
 		gpu->exported_bytes -= buffer->size;
 		pthread_mutex_unlock(&gpu->export_lock);
 	}
-	if (!buffer->allocation || np_gpu_enter(gpu))
+	if (!buffer->allocation || np_gpu_enter(gpu, NULL))
 		return;
 	if (buffer->addr)
 		np_gpu_put_pinned(gpu, buffer);

@@ -54,7 +54,7 @@ int np_gpu_add_dependency(struct np_device *device, struct np_dependency *depend
 			  struct netpath_error *err)
 {
 	struct np_gpu *gpu = device->data;
-	int ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	int ret = np_gpu_enter(gpu, err);
 
 	if (ret)
 		return ret;
@@ -138,7 +138,7 @@ void *np_gpu_event_poller(void *data)
 	bool entered;
 
 	pthread_setname_np(pthread_self(), "netpath-events");
-	entered = !np_gpu_enter(gpu);
+	entered = !np_gpu_enter(gpu, NULL);
 	prctl(PR_SET_TIMERSLACK, MIN_PAUSE_NS / 4);
 	list_init(&dependencies);
 	while (collect(gpu, &dependencies, deadline)) {

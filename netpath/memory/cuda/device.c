@@ -16,7 +16,7 @@ static __thread u32 capture_mode;
 static __thread u32 depth;
 
 /* In any mode but the relaxed one, allocating or waiting here would break a capture elsewhere. */
-u32 np_gpu_enter(struct np_gpu *gpu)
+int np_gpu_enter(struct np_gpu *gpu, struct netpath_error *err)
 {
 	u32 result = gpu->cuda.cuCtxPushCurrent(gpu->context);
 
@@ -24,7 +24,7 @@ u32 np_gpu_enter(struct np_gpu *gpu)
 		capture_mode = NP_CU_STREAM_CAPTURE_MODE_RELAXED;
 		gpu->cuda.cuThreadExchangeStreamCaptureMode(&capture_mode);
 	}
-	return result;
+	return np_cuda_check(&gpu->cuda, result, "use the CUDA context", err);
 }
 
 void np_gpu_leave(struct np_gpu *gpu)
@@ -71,16 +71,24 @@ u32 np_gpu_launch(struct np_gpu *gpu, struct CUfunc_st *kernel, const struct np_
 
 int np_gpu_check_work(struct np_gpu *gpu, u32 result)
 {
+	bool failed;
+	char *text;
+
 	if (!result)
 		return 0;
+	/* A fault ends the context, and every later call returns it too. */
+	failed = gpu->cuda.cuStreamQuery(gpu->side.engines) == result;
+	text = failed ? gpu->fault : gpu->refusal;
 	pthread_mutex_lock(&gpu->lock);
-	if (!gpu->device->fault) {
+	if (!*text)
 		snprintf(
-			gpu->fault, sizeof(gpu->fault),
-			"cuda:%d has failed: %s (CUDA error %u); look for a fault in the application's kernels, and for an Xid in dmesg",
-			gpu->info.ordinal, np_cuda_text(&gpu->cuda, result), result);
-		gpu->device->fault = gpu->fault;
-	}
+			text, NETPATH_MAX_TEXT, "cuda:%d has %s: %s (CUDA error %u); %s",
+			gpu->info.ordinal, failed ? "failed" : "refused work",
+			np_cuda_text(&gpu->cuda, result), result,
+			failed ?
+				"look for a fault in the application's kernels, and for an Xid in dmesg" :
+				"check that a region's memory is not freed before the region");
+	gpu->device->fault = *gpu->fault ? gpu->fault : gpu->refusal;
 	pthread_mutex_unlock(&gpu->lock);
 	return -EIO;
 }
@@ -179,7 +187,7 @@ static void stop(struct np_gpu *gpu)
 static void cuda_close(struct np_device *device)
 {
 	struct np_gpu *gpu = device->data;
-	bool entered = !np_gpu_enter(gpu);
+	bool entered = !np_gpu_enter(gpu, NULL);
 
 	stop(gpu);
 	if (entered)
@@ -215,7 +223,7 @@ static int cuda_open(struct np_device *device, const char *argument, struct netp
 	list_init(&gpu->scan_kernels);
 	list_init(&gpu->new_dependencies);
 
-	ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	ret = np_gpu_enter(gpu, err);
 	if (!ret) {
 		ret = start(gpu, err);
 		np_gpu_leave(gpu);

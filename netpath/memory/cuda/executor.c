@@ -22,6 +22,7 @@ int np_executor_open(struct np_executor *executor, struct np_gpu *gpu, struct ne
 	const struct np_cuda *cuda = &gpu->cuda;
 	bool wanted = false;
 	u32 result;
+	int ret;
 
 	*executor = (struct np_executor){ .gpu = gpu, .lock = PTHREAD_MUTEX_INITIALIZER };
 	if (setting && *setting && !np_parse_switch(setting, &wanted))
@@ -29,31 +30,28 @@ int np_executor_open(struct np_executor *executor, struct np_gpu *gpu, struct ne
 			       setting);
 	if (!wanted)
 		return 0;
+	ret = np_buffer_alloc(&executor->memory, gpu->device, sizeof(*executor->ring),
+			      NP_FOR_STAGING, err);
+	if (ret)
+		return ret;
+	executor->ring = memset(executor->memory.addr, 0, sizeof(*executor->ring));
 	result = cuda->cuModuleGetFunction(&executor->general, gpu->module, "netpath_executor") ?:
 			 np_gpu_create_stream(gpu, &executor->stream);
-	result = result ?:
-			  cuda->cuMemHostAlloc((void **)&executor->ring, sizeof(*executor->ring),
-					       NP_CU_MEMHOSTALLOC_DEVICEMAP);
-	if (!result) {
-		*executor->ring = (struct np_ring){};
-		executor->kernel = executor->general;
-		/* A first launch can be slow, so no worker makes it. */
+	executor->kernel = executor->general;
+	/* A first launch can be slow, so no worker makes it. */
+	if (!result)
 		result = launch(executor) ?: cuda->cuStreamSynchronize(executor->stream);
-	}
 	return np_cuda_check(cuda, result, "set up the resident executor", err);
 }
 
 void np_executor_close(struct np_executor *executor)
 {
-	const struct np_cuda *cuda;
-
-	if (!executor->stream)
-		return;
-	cuda = &executor->gpu->cuda;
-	cuda->cuStreamSynchronize(executor->stream);
-	cuda->cuStreamDestroy(executor->stream);
+	if (executor->stream) {
+		executor->gpu->cuda.cuStreamSynchronize(executor->stream);
+		executor->gpu->cuda.cuStreamDestroy(executor->stream);
+	}
 	if (executor->ring)
-		cuda->cuMemFreeHost(executor->ring);
+		np_buffer_free(&executor->memory);
 }
 
 /* Only after the last has left, so that a wait for the whole GPU always finds a moment. */

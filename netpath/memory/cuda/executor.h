@@ -10,6 +10,7 @@
 
 #include "memory/cuda/driver.h"
 #include "memory/cuda/ring.h"
+#include "memory/memory.h"
 
 /* One SM would take longer over more than a launch waits for all of them. */
 #define NP_EXECUTOR_MAX_WARPS 2048U
@@ -17,7 +18,8 @@
 struct np_executor {
 	/* Fixed once it is open. */
 	struct np_gpu *gpu;
-	struct np_ring *ring; /* NULL if it is off */
+	struct np_buffer memory;
+	struct np_ring *ring; /* in @memory, or NULL if it is off */
 	struct CUstream_st *stream;
 	struct CUfunc_st *general;
 

@@ -43,7 +43,8 @@ struct np_gpu {
 	bool stopping;
 	struct list_head kept_blocks;
 	u64 kept_bytes;
-	char fault[NETPATH_MAX_TEXT]; /* written once */
+	char refusal[NETPATH_MAX_TEXT]; /* the first error that the context survived */
+	char fault[NETPATH_MAX_TEXT]; /* the one that ended it; each is written once */
 
 	/* Held while NVRTC compiles. */
 	pthread_mutex_t scan_lock;
@@ -63,7 +64,7 @@ static inline bool np_gpu_reaches(const struct np_gpu *gpu, const struct np_buff
 }
 
 /* Every call to the driver lies between these two, which leave the thread as they found it. */
-u32 np_gpu_enter(struct np_gpu *gpu);
+int np_gpu_enter(struct np_gpu *gpu, struct netpath_error *err);
 void np_gpu_leave(struct np_gpu *gpu);
 
 /* It never waits for the default stream, and its blocks are the first to get a free SM. */
@@ -73,7 +74,7 @@ void np_gpu_destroy_streams(struct np_gpu *gpu, struct np_gpu_streams *streams);
 u32 np_gpu_launch(struct np_gpu *gpu, struct CUfunc_st *kernel, const struct np_task *task,
 		  struct CUstream_st *stream);
 
-/* 0 if @result is success. Else -EIO, and the first such is kept as the device's fault. */
+/* 0 if @result is success. Else -EIO, for which np_device_strerror() then has the cause. */
 int np_gpu_check_work(struct np_gpu *gpu, u32 result);
 
 /* How long to leave the GPU alone, when nothing has happened since @changed. 0 is to spin. */

@@ -85,7 +85,7 @@ int np_gpu_pin(struct np_device *device, void *addr, u64 size, u64 *device_addre
 {
 	struct np_gpu *gpu = device->data;
 	const struct np_cuda *cuda = &gpu->cuda;
-	int ret = np_cuda_check(cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	int ret = np_gpu_enter(gpu, err);
 	u32 result;
 
 	if (ret)
@@ -105,7 +105,7 @@ void np_gpu_unpin(struct np_device *device, void *addr)
 {
 	struct np_gpu *gpu = device->data;
 
-	if (np_gpu_enter(gpu))
+	if (np_gpu_enter(gpu, NULL))
 		return;
 	gpu->cuda.cuMemHostUnregister(addr);
 	np_gpu_leave(gpu);

@@ -75,7 +75,7 @@ static void advance(struct np_gpu_queue *queue)
 /* If the context is gone, every call fails, and so do the jobs. */
 static void poll_queue(struct np_gpu_queue *queue)
 {
-	bool entered = !np_gpu_enter(queue->gpu);
+	bool entered = !np_gpu_enter(queue->gpu, NULL);
 
 	advance(queue);
 	if (entered)
@@ -270,7 +270,7 @@ int np_gpu_attach(struct np_device *device, struct np_loop *loop, struct netpath
 {
 	struct np_gpu *gpu = device->data;
 	struct np_gpu_queue *queue;
-	int ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	int ret = np_gpu_enter(gpu, err);
 
 	if (ret)
 		return ret;

@@ -22,6 +22,7 @@ struct special_kernel {
 
 struct gpu_scan {
 	struct np_scan_launch launch;
+	struct np_buffer changed;
 	struct special_kernel *kernel; /* NULL for the one that takes any shape */
 };
 
@@ -123,14 +124,12 @@ static int equip(struct np_gpu *gpu, struct np_scan *scan, struct netpath_error 
 			    "allocate the copy of an opaque region, which a paged one does without",
 			    err);
 	if (!ret)
-		ret = np_cuda_check(&gpu->cuda,
-				    gpu->cuda.cuMemHostAlloc((void **)&scan->changed,
-							     scan->nr_pages,
-							     NP_CU_MEMHOSTALLOC_DEVICEMAP),
-				    "allocate pinned host memory", err);
+		ret = np_buffer_alloc(&ours->changed, gpu->device, scan->nr_pages, NP_FOR_STAGING,
+				      err);
 	if (ret)
 		return ret;
-	launch->changed = (uintptr_t)memset(scan->changed, 0, scan->nr_pages);
+	scan->changed = memset(ours->changed.addr, 0, scan->nr_pages);
+	launch->changed = ours->changed.device_address;
 	pthread_mutex_lock(&gpu->scan_lock);
 	if (launch->shape.length >= MIN_SPECIALISED)
 		ours->kernel = get_kernel(gpu, &launch->shape);
@@ -152,7 +151,7 @@ int np_gpu_open_scan(struct np_scan *scan, struct netpath_error *err)
 	ours->launch.shape = (struct np_scan_shape){ address % NP_SCAN_WORD, scan->region->length,
 						     scan->page_size };
 	ours->launch.now = address - ours->launch.shape.skew;
-	ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	ret = np_gpu_enter(gpu, err);
 	if (ret)
 		return ret;
 	ret = equip(gpu, scan, err);
@@ -182,7 +181,7 @@ static int run(struct np_gpu *gpu, const struct gpu_scan *ours)
 int np_gpu_scan(struct np_scan *scan, struct netpath_error *err)
 {
 	struct np_gpu *gpu = scan->device->data;
-	int ret = np_cuda_check(&gpu->cuda, np_gpu_enter(gpu), "use the CUDA context", err);
+	int ret = np_gpu_enter(gpu, err);
 
 	if (ret)
 		return ret;
@@ -198,13 +197,13 @@ void np_gpu_close_scan(struct np_scan *scan)
 {
 	struct np_gpu *gpu = scan->device->data;
 	struct gpu_scan *ours = scan->on_device;
-	bool entered = !np_gpu_enter(gpu);
+	bool entered = !np_gpu_enter(gpu, NULL);
 
 	pthread_mutex_lock(&gpu->scan_lock);
 	put_kernel(gpu, ours->kernel);
 	pthread_mutex_unlock(&gpu->scan_lock);
 	if (scan->changed)
-		gpu->cuda.cuMemFreeHost(scan->changed);
+		np_buffer_free(&ours->changed);
 	if (ours->launch.before)
 		gpu->cuda.cuMemFree(ours->launch.before);
 	if (entered)
