@@ -48,6 +48,11 @@ static u64 credit_for(const struct np_share *share, u64 pages)
 	return packets > SPARE_PACKETS ? (packets - SPARE_PACKETS) * share->mss * 8 / 9 : 0;
 }
 
+static u32 allowance_pages(const struct np_share *share)
+{
+	return excess_of(share, pages_for(share, share->allowance));
+}
+
 bool np_budget_has_floor(const struct np_budget *budget, u32 mss)
 {
 	return budget->floors + NP_FLOOR_PACKETS * DIV_ROUND_UP(mss, budget->page_size) <=
@@ -59,10 +64,14 @@ bool np_share_join(struct np_share *share, struct np_budget *budget, u32 mss)
 	struct np_usage usage = atomic_load(&budget->usage);
 
 	*share = (struct np_share){ .mss = mss,
+				    .allowance = NP_ALLOWANCE,
 				    .packet_pages = DIV_ROUND_UP(mss, budget->page_size) };
 	if (!np_budget_has_floor(budget, mss) ||
 	    budget->floors + floor_of(share) + usage.excess > budget->pages)
 		return false;
+	if (budget->allowances + allowance_pages(share) > budget->pages / 4)
+		share->allowance = 2 * mss;
+	budget->allowances += allowance_pages(share);
 	budget->floors += floor_of(share);
 	share->budget = budget;
 	return true;
@@ -74,6 +83,7 @@ void np_share_leave(struct np_share *share)
 		return;
 	share->held = 0;
 	np_share_review(share, 0);
+	share->budget->allowances -= allowance_pages(share);
 	share->budget->floors -= floor_of(share);
 	share->budget = NULL;
 }

@@ -9,6 +9,9 @@
  * only as much as it leaves free, so no number of slow peers starves the rest.
  * One that has the pool to itself may take most of it.
  *
+ * Floors take up to three quarters of a pool. What idle lanes keep comes out of the last
+ * quarter, so it never stands in the way of a new lane.
+ *
  * A share belongs to its lane's worker. Several workers can share a budget, with no lock.
  */
 #ifndef NP_BUDGET_H
@@ -20,6 +23,9 @@
 
 #define NP_FLOOR_PACKETS 6
 
+/* Credit that an idle lane keeps if it can, so that a small write waits for no round trip. */
+#define NP_ALLOWANCE (64 * KiB)
+
 struct np_usage {
 	_Alignas(u64) u32 charged;
 	u32 excess; /* of that, what lies beyond the floors of its lanes */
@@ -29,6 +35,7 @@ struct np_budget {
 	u32 page_size;
 	u32 pages; /* the pool, less what the NIC keeps posted and cached */
 	atomic_uint floors; /* promised to lanes; joining and leaving are serialised */
+	u32 allowances; /* what those lanes keep beyond their floors when idle */
 	_Atomic struct np_usage usage;
 };
 
@@ -43,6 +50,7 @@ struct np_offer {
 struct np_share {
 	struct np_budget *budget; /* NULL if the lane needs no credit */
 	u32 mss;
+	u32 allowance; /* credit that the lane keeps when idle */
 	u32 packet_pages;
 	u32 held; /* pages under tokens */
 	u32 charged; /* those, and pages reserved for credit */

@@ -6,15 +6,13 @@
  * (BACKLOG), and standing credit for twice the lane's largest burst, as far as its pool
  * affords each. So a warm lane sends at once, and keeps a round trip's worth in flight.
  *
- * A grant is never taken back. But a sender whose lane has been idle for IDLE_MS gives back
- * what it holds (RELEASE), and the burst is forgotten.
+ * A grant is never taken back. But a sender whose lane has been idle for NP_IDLE_MS gives back
+ * all but the lane's allowance (RELEASE), and the burst is forgotten.
  */
 #include "session/internal.h"
 
-/* Standing credit of a lane that is cold, so that a small write waits for no round trip. */
-#define ALLOWANCE (64 * KiB)
-
-#define IDLE_MS 2000
+/* An error in the receiver's idea of the backlog that is worth no message. */
+#define BACKLOG_SLACK (64 * KiB)
 
 /* The receiver's path */
 
@@ -53,7 +51,7 @@ static u64 wanted_limit(struct np_stream *stream, const struct np_offer *offer)
 
 	stream->burst = max_u64(stream->burst, np_stream_backlog(stream) + expected);
 	return stream->demand + expected +
-	       min_u64(max_u64(2 * stream->burst, ALLOWANCE), offer->standing);
+	       min_u64(max_u64(2 * stream->burst, stream->share.allowance), offer->standing);
 }
 
 /*
@@ -237,7 +235,9 @@ bool np_credit_put_backlog(struct np_session *session, u8 **at)
 	bool credited = false;
 	u8 *start;
 
-	if (backlog <= told + told / 4 + ALLOWANCE && told <= backlog + ALLOWANCE)
+	/* What the receiver still expects of an idle sender, it would grant after each RELEASE. */
+	if (backlog <= told + told / 4 + BACKLOG_SLACK &&
+	    told <= (backlog ? backlog + BACKLOG_SLACK : 0))
 		return false;
 	for (u32 i = 0; i < session->nr_lanes; i++)
 		credited |= session->lanes[NP_TX][i].mss != 0;
@@ -252,7 +252,7 @@ bool np_credit_put_backlog(struct np_session *session, u8 **at)
 
 bool np_credit_is_hoarded(const struct np_session_lane *lane)
 {
-	return !lane->closing && spare_credit(lane) > 2 * ALLOWANCE;
+	return !lane->closing && spare_credit(lane) > lane->allowance;
 }
 
 bool np_credit_put_release(struct np_session_lane *lane, u8 **at)
@@ -260,9 +260,9 @@ bool np_credit_put_release(struct np_session_lane *lane, u8 **at)
 	u64 amount;
 	u8 *start;
 
-	if (lane->idle_ms < IDLE_MS || !np_credit_is_hoarded(lane))
+	if (lane->idle_ms < NP_IDLE_MS || !np_credit_is_hoarded(lane))
 		return false;
-	amount = spare_credit(lane) - ALLOWANCE;
+	amount = spare_credit(lane) - lane->allowance;
 	lane->released += amount;
 	lane->idle_ms = 0;
 	np_session_lane_apply_terms(lane);

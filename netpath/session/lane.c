@@ -127,6 +127,8 @@ const char *np_on_want_lanes(struct np_session *session, struct np_message *mess
 const char *np_on_lane_ready(struct np_session *session, struct np_message *message)
 {
 	u32 mss = np_get(&message->body, 2);
+	u8 probe_flags = np_get(&message->body, 1);
+	u32 allowance = np_get(&message->body, 4);
 	struct np_session_lane *lane;
 
 	lane = np_message_lane(session, message, NP_TX);
@@ -135,10 +137,11 @@ const char *np_on_lane_ready(struct np_session *session, struct np_message *mess
 	if (lane->ready)
 		return "the lane was ready already";
 	lane->ready = true;
-	lane->probe_wanted = np_get(&message->body, 1) & NP_WANTS_PROBE;
+	lane->probe_wanted = probe_flags & NP_WANTS_PROBE;
 	/* A handshake also passes a link that drops only large packets. */
 	lane->probe_wanted |= lane->nr_setbacks && np_failover_has_sound_lane(session, NP_TX);
 	lane->mss = mss;
+	lane->allowance = allowance;
 	lane->limit = mss ? 0 : NP_UNLIMITED;
 	np_session_lane_apply_terms(lane);
 	return NULL;
@@ -150,6 +153,7 @@ static void put_lane_ready(struct np_session_lane *lane, u8 **at)
 
 	np_put(at, lane->mss, 2);
 	np_put(at, lane->stream->report.proving ? NP_WANTS_PROBE : 0, 1);
+	np_put(at, lane->mss ? lane->stream->share.allowance : 0, 4);
 	np_message_end(start, *at);
 	lane->ready = true;
 }

@@ -144,6 +144,7 @@ struct np_session_lane {
 	bool probe_wanted; /* sending: the receiver has a pool to prove, or the link is in doubt */
 	struct np_flight *probe; /* or NULL: the one that has not been answered */
 	u32 mss; /* the terms of the stream */
+	u32 allowance; /* sending: credit that it keeps when idle */
 	u64 limit; /* as the last CREDIT had it */
 	u64 released;
 	u64 committed; /* bytes */

@@ -15,6 +15,9 @@
 #include "memory/key.h"
 #include "nic/budget.h"
 
+/* After this long without a chunk, a sender gives back a lane's spare credit. */
+#define NP_IDLE_MS 2000
+
 #define NP_UNLIMITED (~0ULL)
 
 /* Up to this size, what counts for a transfer is its latency. */
@@ -152,7 +155,7 @@ struct np_stream {
 	struct np_stream_report report;
 	struct np_probe probe;
 
-	/* The rest is the path's, but for @share's budget and mss, which are fixed too. */
+	/* The rest is the path's, but for what @share got on joining, which is fixed too. */
 	struct list_head chunks;
 	struct np_cursor cursor;
 	u64 committed; /* bytes */

@@ -367,6 +367,27 @@ static void waiting_lane_holds_no_thread(void)
 	check_write_arrives();
 }
 
+/* The first peers' standing credit is in the way until they have been idle for long enough. */
+static void pool_fills_with_peers(void)
+{
+	u32 floor, nr_peers;
+
+	start(48 * KiB, true, 1);
+	write_area(client, &here, &there, NULL);
+	CHECK_OK(next_status(client, COMPLETION));
+	floor = pool->budget.floors;
+	nr_peers = pool->budget.pages / 4 * 3 / floor;
+	for (u32 i = 1; i < nr_peers; i++) {
+		CHECK_OK(netpath_connect(client->ctx, rig.address, &client->peer, &rig_error));
+		CHECK_OK(next_status(client, NETPATH_EVENT_PEER_CONNECTED));
+		write_area(client, &here, &there, NULL);
+		CHECK_OK(next_status(client, COMPLETION));
+	}
+	CHECK_EQ(pool->budget.floors, nr_peers * floor);
+	CHECK_EQ(stats_of(server).bounced_bytes, 0);
+	stop();
+}
+
 static void pool_has_no_mapping(void)
 {
 	struct netpath_extent extent;
@@ -402,6 +423,8 @@ static const struct test_case cases[] = {
 	{ "a NIC whose set-up is stuck delays no other peer", stuck_nic_delays_no_other_peer,
 	  true },
 	{ "nor does a lane that waits for room", waiting_lane_holds_no_thread, true },
+	{ "peers that went idle leave room for as many as a pool takes", pool_fills_with_peers,
+	  true },
 	{ "a pool in the BAR cannot be mapped", pool_has_no_mapping, true },
 };
 

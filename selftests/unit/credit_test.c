@@ -79,6 +79,15 @@ TEST_F(pair, a_long_transfer_keeps_most_of_the_pool_in_flight)
 	EXPECT_LE(round_trips(self->a, NP_READ, CAPACITY * 3 / 4 * 3), 3);
 }
 
+static void go_idle(struct sim_link *link)
+{
+	for (int ticks = 0; np_session_needs_ticks(&link->ends[0].session); ticks++) {
+		sim_check(ticks <= 21, "an idle sender goes on ticking");
+		sim_link_tick(link, 100);
+		sim_link_settle(link);
+	}
+}
+
 TEST_F(pair, an_idle_lane_gives_its_credit_back_and_stops_ticking)
 {
 	u32 cold;
@@ -87,11 +96,7 @@ TEST_F(pair, an_idle_lane_gives_its_credit_back_and_stops_ticking)
 	cold = charged(&self->nodes[1]);
 	round_trips(self->a, NP_WRITE, 8 * MiB);
 	EXPECT_GT(charged(&self->nodes[1]), 10 * cold);
-	for (int ticks = 0; np_session_needs_ticks(&self->a->session); ticks++) {
-		ASSERT_LE(ticks, 21);
-		sim_link_tick(self->link, 100);
-		sim_link_settle(self->link);
-	}
+	go_idle(self->link);
 	EXPECT_EQ(cold, charged(&self->nodes[1]));
 	EXPECT_FALSE(np_session_needs_ticks(&self->b->session));
 	EXPECT_EQ(2, round_trips(self->a, NP_WRITE, MiB));
@@ -108,6 +113,55 @@ TEST_F(pair, a_cancelled_write_leaves_no_backlog_at_the_receiver)
 	sim_job_cancel(job);
 	sim_link_settle(self->link);
 	EXPECT_EQ(0, self->b->session.their_backlog);
+}
+
+TEST_F(pair, nor_does_one_that_was_all_but_announced)
+{
+	const struct np_session *sender = &self->a->session;
+	u32 nr_cancelled = 0;
+
+	GIVE_POOLS(self);
+	for (int i = 0; i < 8; i++) {
+		struct sim_job *job = SUBMIT(self->a, NP_WRITE, 2 * MiB, .max_range = 64);
+
+		while (sender->backlog > 32 * KiB)
+			ASSERT_TRUE(sim_link_step(self->link));
+		nr_cancelled += sender->backlog && sender->backlog_told;
+		sim_job_cancel(job);
+		sim_link_settle(self->link);
+		EXPECT_EQ(0, self->b->session.their_backlog);
+	}
+	EXPECT_GT(nr_cancelled, 0);
+}
+
+TEST(idle_peers_leave_every_floor_to_new_ones)
+{
+	enum {
+		SMALL_POOL = 1024,
+		PEERS = SMALL_POOL / 4 * 3 / NP_FLOOR_PACKETS
+	};
+	static struct sim_node hub, spokes[PEERS];
+	struct sim_link *links[PEERS];
+
+	for (u64 length = KiB; length <= 256 * KiB; length *= 4) {
+		sim_seed(length);
+		sim_node_init(&hub, SMALL_POOL);
+		for (u32 i = 0; i < PEERS; i++) {
+			sim_node_init(&spokes[i], 0);
+			links[i] = sim_link_new(&spokes[i], &hub, 1, MSS);
+			sim_link_start(links[i]);
+			SUBMIT(&links[i]->ends[0], NP_WRITE, length);
+			sim_link_settle(links[i]);
+			ASSERT_EQ(MSS, links[i]->ends[0].session.lanes[NP_TX][0].mss)
+			TH_LOG("peer %u found no room", i);
+			go_idle(links[i]);
+		}
+		for (u32 i = 0; i < PEERS; i++) {
+			sim_link_free(links[i]);
+			sim_node_free(&spokes[i]);
+		}
+		sim_node_free(&hub);
+	}
 }
 
 TEST_HARNESS_MAIN

@@ -31,6 +31,16 @@ static void forge_u16(struct sim_end *end, u8 type, u16 slot, u16 value)
 	sim_forge(end, type, 0, slot, body, at);
 }
 
+static void forge_lane_ready(struct sim_end *end, u16 lane, u16 mss)
+{
+	u8 *at = body;
+
+	np_put(&at, mss, 2);
+	np_put(&at, 0, 1);
+	np_put(&at, 0, 4);
+	sim_forge(end, NP_MSG_LANE_READY, 0, lane, body, at);
+}
+
 /* Its key is unknown, which fails the transfer but not the session. */
 static void forge_chunk(struct sim_end *end, u8 type, u32 nr_ranges, u32 range_length)
 {
@@ -188,23 +198,23 @@ TEST_F(pair, only_the_listener_wants_lanes)
 
 TEST_F(pair, lane_index_and_mss)
 {
-	forge_u16(self->a, NP_MSG_LANE_READY, 1, 0);
+	forge_lane_ready(self->a, 1, 0);
 	EXPECT_REFUSED(self->a, "malformed");
-	forge_u16(self->b, NP_MSG_LANE_READY, 0, 63);
+	forge_lane_ready(self->b, 0, 63);
 	EXPECT_REFUSED(self->b, "malformed");
 }
 
 TEST_F(pair, lane_ready_twice)
 {
-	forge_u16(self->a, NP_MSG_LANE_READY, 0, 64);
+	forge_lane_ready(self->a, 0, 64);
 	EXPECT_ALIVE(self->a);
-	forge_u16(self->a, NP_MSG_LANE_READY, 0, 64);
+	forge_lane_ready(self->a, 0, 64);
 	EXPECT_REFUSED(self->a, "ready already");
 }
 
 TEST_F(pair, credit_taken_back_or_too_early)
 {
-	forge_u16(self->a, NP_MSG_LANE_READY, 0, 1448);
+	forge_lane_ready(self->a, 0, 1448);
 	forge_credit(self->a, 100, 0, 0);
 	EXPECT_ALIVE(self->a);
 	forge_credit(self->a, 99, 0, 0);

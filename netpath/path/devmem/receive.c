@@ -28,8 +28,8 @@
 #define DRY_STALL_MS 500
 #define DRY_REST     NSEC_PER_SEC
 
-/* How long a new lane waits for busy lanes to make room in its pool. */
-#define JOIN_WAIT (2 * NSEC_PER_SEC)
+/* How long a new lane waits for others to end their transfers, go idle and give credit back. */
+#define JOIN_WAIT (3 * NP_IDLE_MS * NSEC_PER_MSEC)
 
 #define OVERRUN_CHECK_MS 500
 
@@ -98,7 +98,7 @@ static int join_pool(struct receiver *receiver, struct np_rx_nic *nic, struct ne
 	if (ret == -EAGAIN && (lane->waiting_since ?: now) >= receiver->pool->no_waiting_until) {
 		if (now < (lane->waiting_since ?: now) + JOIN_WAIT)
 			return NP_ATTACH_LATER;
-		receiver->pool->no_waiting_until = now + 10 * JOIN_WAIT;
+		receiver->pool->no_waiting_until = now + 5 * JOIN_WAIT;
 	}
 	return np_fail(
 		err, -ENOBUFS,
