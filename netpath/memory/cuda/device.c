@@ -72,22 +72,22 @@ u32 np_gpu_launch(struct np_gpu *gpu, struct CUfunc_st *kernel, const struct np_
 int np_gpu_check_work(struct np_gpu *gpu, u32 result)
 {
 	bool failed;
-	char *text;
 
 	if (!result)
 		return 0;
 	/* A fault ends the context, and every later call returns it too. */
 	failed = gpu->cuda.cuStreamQuery(gpu->side.engines) == result;
-	text = failed ? gpu->fault : gpu->refusal;
 	pthread_mutex_lock(&gpu->lock);
-	if (!*text)
+	if (failed && !*gpu->fault)
 		snprintf(
-			text, NETPATH_MAX_TEXT, "cuda:%d has %s: %s (CUDA error %u); %s",
-			gpu->info.ordinal, failed ? "failed" : "refused work",
-			np_cuda_text(&gpu->cuda, result), result,
-			failed ?
-				"look for a fault in the application's kernels, and for an Xid in dmesg" :
-				"check that a region's memory is not freed before the region");
+			gpu->fault, sizeof(gpu->fault),
+			"cuda:%d has failed: %s (CUDA error %u); look for a fault in the application's kernels, and for an Xid in dmesg",
+			gpu->info.ordinal, np_cuda_text(&gpu->cuda, result), result);
+	if (!failed && !*gpu->refusal)
+		snprintf(
+			gpu->refusal, sizeof(gpu->refusal),
+			"cuda:%d has refused work: %s (CUDA error %u); check that a region's memory is not freed before the region",
+			gpu->info.ordinal, np_cuda_text(&gpu->cuda, result), result);
 	gpu->device->fault = *gpu->fault ? gpu->fault : gpu->refusal;
 	pthread_mutex_unlock(&gpu->lock);
 	return -EIO;
