@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "core/context.h"
+#include "memory/cuda/driver.h"
 
 static int enlist(struct netpath_ctx *ctx, int ret, struct netpath_region **region,
 		  struct netpath_error *err)
@@ -48,6 +49,13 @@ int netpath_region_register_device(struct netpath_ctx *ctx, uint64_t address, ui
 {
 	return enlist(ctx, np_region_adopt(region, &ctx->transport.device, address, length, err),
 		      region, err);
+}
+
+int netpath_gpu_of(uint64_t address, struct netpath_error *err)
+{
+	struct np_cuda cuda;
+
+	return np_cuda_load(&cuda, err) ?: np_gpu_of(&cuda, address, err);
 }
 
 int netpath_region_import(struct netpath_ctx *ctx, const struct netpath_extent *extents,

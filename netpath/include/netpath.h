@@ -385,6 +385,18 @@ int netpath_region_register_device(struct netpath_ctx *ctx, uint64_t address, ui
 				   struct netpath_region **region, struct netpath_error *err);
 
 /**
+ * netpath_gpu_of() - find the GPU that holds a device pointer
+ * @address: the pointer
+ * @err: receives the reason for a failure
+ *
+ * It creates no CUDA context, and so takes no memory on any GPU.
+ *
+ * Context: Any thread; blocks while the driver starts.
+ * Return: The N of "cuda:N"; -EFAULT if it is no GPU memory; or why there is no driver.
+ */
+int netpath_gpu_of(uint64_t address, struct netpath_error *err);
+
+/**
  * struct netpath_extent - a range of a dma-buf
  * @fd: the dma-buf
  * @reserved: zero

@@ -113,6 +113,8 @@ static void bad_memory(void)
 	CHECK_REFUSED(try_register(holed + 2 * SEGMENT, SEGMENT + 1), -EACCES, "cuMemSetAccess");
 	CHECK_REFUSED(try_register((uintptr_t)&holed, 8), -EFAULT, "register host memory as such");
 	CHECK_REFUSED(try_register((uintptr_t)pinned, 8), -EFAULT, "register host memory as such");
+	CHECK_REFUSED(netpath_gpu_of((uintptr_t)pinned, &rig_error), -EFAULT, "no GPU memory at");
+	CHECK_OK(netpath_gpu_of(holed + 1, &rig_error));
 	CHECK_OK(try_register(holed, 0));
 	CHECK_REFUSED(try_register(holed, UINT64_MAX), -EINVAL, "not a range");
 	CHECK_REFUSED(netpath_region_alloc(client->ctx, MiB * MiB, 0, &region, &rig_error), -ENOMEM,

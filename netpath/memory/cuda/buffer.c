@@ -155,26 +155,25 @@ int np_gpu_alloc(struct np_buffer *buffer, enum np_purpose purpose, struct netpa
 static int check_mapping(struct np_gpu *gpu, u64 address, u64 *end, struct netpath_error *err)
 {
 	const struct np_cuda *cuda = &gpu->cuda;
+	int ordinal = np_gpu_of(cuda, address, err), ret;
 	struct CUctx_st *owner = NULL;
-	u32 type = 0, access = 0;
-	int ordinal = -1;
+	u32 access = 0;
 	size_t size;
 	u64 base;
 
-	if (cuda->cuPointerGetAttribute(&type, NP_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) ||
-	    type != NP_CU_MEMORYTYPE_DEVICE || cuda->cuMemGetAddressRange(&base, &size, address))
-		return np_fail(
-			err, -EFAULT,
-			"there is no GPU memory at %#llx; check the address and the length, and register host memory as such",
-			address);
-	*end = base + size;
-
-	cuda->cuPointerGetAttribute(&ordinal, NP_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
+	if (ordinal < 0)
+		return ordinal;
 	if (ordinal != gpu->info.ordinal)
 		return np_fail(
 			err, -EXDEV,
 			"the memory at %#llx is on cuda:%d, but the context is on cuda:%d; create a context for each GPU",
 			address, ordinal, gpu->info.ordinal);
+	ret = np_cuda_check(cuda, cuda->cuMemGetAddressRange(&base, &size, address),
+			    "find the end of a mapping of GPU memory", err);
+	if (ret)
+		return ret;
+	*end = base + size;
+
 	/* Mapped and pooled memory belongs to no context. */
 	cuda->cuPointerGetAttribute(&owner, NP_CU_POINTER_ATTRIBUTE_CONTEXT, address);
 	if (owner && owner != gpu->context)

@@ -76,6 +76,21 @@ int np_cuda_check(const struct np_cuda *cuda, u32 result, const char *what,
 		       np_cuda_text(cuda, result), result);
 }
 
+int np_gpu_of(const struct np_cuda *cuda, u64 address, struct netpath_error *err)
+{
+	u32 type = 0;
+	int ordinal;
+
+	if (cuda->cuPointerGetAttribute(&type, NP_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) ||
+	    type != NP_CU_MEMORYTYPE_DEVICE ||
+	    cuda->cuPointerGetAttribute(&ordinal, NP_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+		return np_fail(
+			err, -EFAULT,
+			"there is no GPU memory at %#llx; check the address and the length, and register host memory as such",
+			address);
+	return ordinal;
+}
+
 int np_gpu_describe(const struct np_cuda *cuda, int ordinal, struct np_gpu_info *info,
 		    struct netpath_error *err)
 {

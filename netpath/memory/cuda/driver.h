@@ -125,6 +125,9 @@ struct np_gpu_info {
 	bool orders_dma; /* a kernel that is already running sees what a NIC has written */
 };
 
+/* The ordinal of the GPU that has @address. It needs no current context. */
+int np_gpu_of(const struct np_cuda *cuda, u64 address, struct netpath_error *err);
+
 int np_gpu_describe(const struct np_cuda *cuda, int ordinal, struct np_gpu_info *info,
 		    struct netpath_error *err);
 

@@ -300,7 +300,8 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 {
 	struct mapping *mapping;
 
-	ENTER();
+	/* NVIDIA ties none of these attributes to the current context. */
+	LOCK();
 	mapping = find_mapping(address);
 	if (!mapping)
 		return CUDA_ERROR_INVALID_VALUE;
