@@ -58,17 +58,25 @@ static bool is_name(const char *host)
 	return host[strspn(host, "0123456789.")] && !host[strspn(host, letters)];
 }
 
-int np_host_port_parse_advertised(struct np_host_port *parsed, const char *given,
-				  struct netpath_error *err)
+bool np_host_port_parse_loosely(struct np_host_port *parsed, const char *given)
 {
 	char text[HOST_PORT_TEXT], with_port[sizeof(text) + sizeof("[]:0")];
 	bool fits = np_trim_copy(text, sizeof(text), given);
 	bool is_bare_ipv6 = *text != '[' && strchr(text, ':') != strrchr(text, ':');
-	union np_address address;
 
 	snprintf(with_port, sizeof(with_port), is_bare_ipv6 ? "[%s]:0" : "%s:0", text);
-	if (!fits ||
-	    (np_host_port_parse(parsed, text, NULL) && np_host_port_parse(parsed, with_port, NULL)))
+	return fits && (!np_host_port_parse(parsed, text, NULL) ||
+			!np_host_port_parse(parsed, with_port, NULL));
+}
+
+int np_host_port_parse_advertised(struct np_host_port *parsed, const char *given,
+				  struct netpath_error *err)
+{
+	char text[HOST_PORT_TEXT];
+	union np_address address;
+
+	np_trim_copy(text, sizeof(text), given);
+	if (!np_host_port_parse_loosely(parsed, given))
 		*parsed->host = '\0';
 	if (strchr(parsed->host, ':'))
 		*strchrnul(parsed->host, '%') = '\0';

@@ -27,7 +27,9 @@ struct np_host_port {
 };
 
 int np_host_port_parse(struct np_host_port *parsed, const char *given, struct netpath_error *err);
-/* An address for others: its port may be left out, and is then 0. It loses its scope. */
+/* The same, but the port may be left out, and is then 0. */
+bool np_host_port_parse_loosely(struct np_host_port *parsed, const char *given);
+/* A loose address for others, which is no wildcard. It loses its scope. */
 int np_host_port_parse_advertised(struct np_host_port *parsed, const char *given,
 				  struct netpath_error *err);
 void np_host_port_format(const struct np_host_port *name, char *text, size_t capacity);
