@@ -25,6 +25,7 @@ all:
 include bpf/build.mk
 include netpath/memory/cuda/build.mk
 include netpath/build.mk
+include netpath/nixl/build.mk
 include netpath/python/build.mk
 include netpath/packaging/build.mk
 include kmod/build.mk
@@ -35,6 +36,7 @@ include selftests/cuda/build.mk
 include selftests/install/build.mk
 include selftests/lint/build.mk
 include selftests/models/build.mk
+include selftests/nixl/build.mk
 include selftests/simnic/build.mk
 include selftests/soak/build.mk
 include selftests/vllm/build.mk
@@ -47,7 +49,8 @@ clean:
 	rm -rf build
 
 define HELP
-all             the library, the command and the examples, in build/ (the default)
+all             the library, the command, the examples and, if there is a C++ compiler, the
+                NIXL plug-in, in build/ (the default)
 deps            install the Debian packages that 'all' and 'pip install .' need
 install         the library, headers, command, man pages and completion; takes PREFIX, DESTDIR
 install-dkms    the modules' source for DKMS, which looks for it under PREFIX=/usr
@@ -60,14 +63,18 @@ vllm-shell      a shell with vLLM for the CPU, in which the commands of vllm.rst
 wheel           the Python package with all its libraries, in build/wheel/
 docs            the manual, in build/docs/html
 test            test-native, test-python and the core of test-vm, and their totals
-test-more       the rest of what CI tests: sanitizers, fuzzers, test-vm, test-drivers, installing,
-                debug and soak
+test-more       the rest of what CI tests: sanitizers, fuzzers, test-nixl, test-nixl-vm, test-vm,
+                test-drivers, installing, debug and soak
 test-long       the repeats that are too slow for CI: more of test-drivers, test-vm and
-                test-sanitize, and test-kernel-drivers and test-gpu-busy
+                test-sanitize, and test-kernel-drivers, test-gpu-busy and test-nixl-releases
 test-native     the suites that need no VM
 test-sanitize   the same under ASan with UBSan, and at the same time under TSan
 test-fuzz       the fuzzers, for FUZZ_SECONDS each
 test-python     the Python package, and inference natively and through the VM
+test-nixl       the NIXL plug-in with the newest NIXL, or NIXL=1.3.2
+test-nixl-vm    the same by devmem and rdma, in the VM
+test-nixl-releases
+                test-nixl with each NIXL that the plug-in supports
 test-vm         the suites that need the VM; SUITES=... picks some; takes NIC and IOMMU too,
                 and NETPATH_LONG=1 for their repeats
 test-drivers    transfers and setting up, on Debian's gve and mlx5 drivers

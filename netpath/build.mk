@@ -4,7 +4,7 @@
 VERSION := 0.1.0
 SONAME := libnetpath.so.$(firstword $(subst ., ,$(VERSION)))
 LIBRARIES := libmnl liburing numa libsodium zlib libbpf lmdb libxxhash
-BUILD_PACKAGES := gcc libc6-dev pkgconf libmnl-dev liburing-dev libnuma-dev libsodium-dev \
+BUILD_PACKAGES := gcc g++ libc6-dev pkgconf libmnl-dev liburing-dev libnuma-dev libsodium-dev \
 		  zlib1g-dev libbpf-dev liblmdb-dev libxxhash-dev clang bpftool
 
 CFLAGS ?= -O2 -g

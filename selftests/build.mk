@@ -113,8 +113,8 @@ test-deps:
 demo:
 	@selftests/vm/run $(VM_OPTIONS) selftests/vm/demo
 
-# build_native OUTPUT, FLAGS
-build_native = $(MAKE) -s -j$(JOBS) O=$(1) EXTRA_CFLAGS='-Werror $(2)' native-programs
+# build_native OUTPUT, FLAGS. No native suite loads the NIXL plug-in.
+build_native = $(MAKE) -s -j$(JOBS) O=$(1) HAVE_CXX= EXTRA_CFLAGS='-Werror $(2)' native-programs
 # run_native OUTPUT, SOURCES[, WRAPPER]
 run_native = MAKEFLAGS= KSRC='$(KSRC)' BUILD=$(1) $(3) selftests/run-suites \
 	$(patsubst %.c,$(1)/%,$(or $(2),$(call suite_sources,$(NATIVE_DIRS))))
@@ -205,10 +205,10 @@ test:
 	@selftests/run-all test-native test-python test-vm-core
 
 test-more:
-	@selftests/run-all test-sanitize-quick test-fuzz test-vm-rest $(SHORT_DRIVER_TESTS) \
-		test-install test-soak test-debug
+	@selftests/run-all test-sanitize-quick test-fuzz test-nixl test-nixl-vm test-vm-rest \
+		$(SHORT_DRIVER_TESTS) test-install test-soak test-debug
 
 test-long:
 	@selftests/run-all $(foreach kind,long iommu stable,$(VENDOR_NICS:%=test-$(kind)-%)) \
 		test-stable-virtio test-long-simnic test-long-repeats test-kernel-drivers test-sanitize-slow \
-		test-gpu-busy
+		test-gpu-busy test-nixl-releases

@@ -21,7 +21,7 @@ CONVERSION = r"(?:%[#.*\d]*[lz]*[a-z]|\{[^{}]+\})"
 
 def source_text(folder: Path) -> str:
     """All the code, with each string that goes on in the next line joined up."""
-    files = [*folder.rglob("*.c"), *folder.rglob("*.py")]
+    files = [file for kind in ("*.c", "*.cpp", "*.py") for file in folder.rglob(kind)]
     return re.sub(r'"\s*\n\s*f?"', "", "\n".join(file.read_text() for file in files))
 
 

@@ -40,6 +40,7 @@ install: installable
 	@install $(O)/$(SONAME) "$(DESTDIR)$(LIBDIR)/libnetpath.so.$(VERSION)"
 	@ln -sf libnetpath.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
 	@ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libnetpath.so"
+	@$(if $(HAVE_CXX),install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/netpath" $(NIXL_PLUGIN))
 	@install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" $(PUBLIC_HEADERS)
 	@install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)/dmaplane" kmod/uapi/*.h
 	@$(call fill_in,$(PACKAGING)/netpath.pc.in,$(DESTDIR)$(LIBDIR)/pkgconfig/netpath.pc)

@@ -12,6 +12,10 @@ TEST_VENV = $(call venv,$(TEST_REQUIREMENTS))
 PYTHON_SITE := build/python/site
 WITH_WHEEL = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE)" PATH="$(TEST_VENV)/bin:$$PATH"
 PIP_INSTALL = "$(WHEEL_VENV)/bin/pip" install -q --no-deps --root-user-action=ignore
+# install_site FOLDER, ARGUMENTS: packages that only some tests put on their path.
+install_site = test -e "$(1)/complete" || { echo "netpath: installing packages in $(1)" && \
+	timeout 900 $(PIP_INSTALL) --upgrade --only-binary :all: --target "$(1)" $(2) && \
+	touch "$(1)/complete"; }
 ON_DOUBLE := selftests/python/gpu/test_streams.py $(wildcard selftests/python/double/test_*.py)
 PICKED_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py) $(ON_DOUBLE))
 PYTHON_SUITES = $(filter-out $(ON_DOUBLE),$(PICKED_SUITES))
@@ -51,12 +55,14 @@ wheel-site: wheel
 python-site: wheel-site
 	@netpath/python/make-venv $(TEST_REQUIREMENTS) "$(TEST_VENV)"
 
+FOR_GUEST = --platform manylinux_2_28_x86_64 \
+	--python-version $$(readlink "$(GUEST)/root/usr/bin/python3" | sed s/python//)
+
 # The guest has Python, but no NumPy.
 build/python/guest.stamp: $(TEST_REQUIREMENTS) $(GUEST_STAMP) | python-site
 	@rm -rf $(@D)/guest
-	@timeout 600 $(PIP_INSTALL) --target $(@D)/guest --only-binary :all: \
-		--platform manylinux_2_28_x86_64 $$(grep ^numpy== $<) \
-		--python-version $$(readlink "$(GUEST)/root/usr/bin/python3" | sed s/python//)
+	@timeout 600 $(PIP_INSTALL) --target $(@D)/guest --only-binary :all: $(FOR_GUEST) \
+		$$(grep ^numpy== $<)
 	@touch $@
 
 test-python: python-site build/python/guest.stamp

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Has the Makefile build the extension, which holds the library, and puts it in the wheel."""
+"""Has the Makefile build the extension and the NIXL plug-in, and puts them in the wheel."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 EXTENSION = "build/python/_native.abi3.so"
+PLUGIN = "build/nixl/libplugin_NETPATH.so"
 
 
 def _output(*command: str) -> str:
@@ -47,12 +48,15 @@ class LibraryHook(BuildHookInterface):  # type: ignore[misc]
         # A make that started pip must not pass its own variables on.
         environment = {name: value for name, value in os.environ.items() if name != "MAKEFLAGS"}
         jobs = f"-j{len(os.sched_getaffinity(0))}"
-        command = ["make", "-s", jobs, "O=build", f"PYTHON_INCLUDE={include}", EXTENSION]
-        if subprocess.call(command, cwd=self.root, env=environment):
+        command = ["make", "-s", jobs, "O=build", f"PYTHON_INCLUDE={include}"]
+        if subprocess.call([*command, EXTENSION, "nixl-plugin"], cwd=self.root, env=environment):
             sys.exit("netpath cannot build its library; see above, and run 'make deps' on Debian")
 
         library = os.path.join(self.root, EXTENSION)
         build_data["force_include"][library] = "netpath/_native.abi3.so"
+        # Without a C++ compiler there is none.
+        if os.path.exists(plugin := os.path.join(self.root, PLUGIN)):
+            build_data["force_include"][plugin] = "netpath/nixl/libplugin_NETPATH.so"
         if os.environ.get("NETPATH_WHEEL_BUNDLES"):
             build_data["extra_metadata"] |= _licences(library)
         build_data["pure_python"] = False

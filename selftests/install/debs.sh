@@ -61,6 +61,12 @@ builds_a_program() {
 	expect_match "its library" "$(inside ldd /root/write)" "=> (/usr)?/lib/[^ ]*/libnetpath\.so"
 }
 
+has_the_nixl_plugin() {
+	expect_match "the plug-in, loaded without NIXL" "$(inside python3 -c 'import ctypes
+ctypes.CDLL("/usr/lib/x86_64-linux-gnu/netpath/libplugin_NETPATH.so").nixl_plugin_init()' 2>&1)" \
+		"does not tell its release"
+}
+
 in_the_vm() {
 	NETPATH_VM_REPEATABLE=1 NETPATH_VM_TARGETS=modules NETPATH_VM_TIMEOUT=900 selftests/vm/run \
 		env BUILD=build/guest selftests/run-suites selftests/install/guest/installed.sh |
@@ -83,6 +89,7 @@ exec 5>&1
 run_case "the packages install, and DKMS builds the modules" installs
 run_case "DKMS passes over a kernel that is too old" passes_over_old_kernels
 run_case "a program builds against libnetpath-dev" builds_a_program
+run_case "the NIXL plug-in loads" has_the_nixl_plugin
 run_case "the installed system works in the VM" in_the_vm
 run_case "purging leaves nothing" purges
 finish

@@ -27,7 +27,8 @@ installs_from_git() {
 	"${git[@]}" init -q --bare
 	"${git[@]}" --work-tree . add --all
 	"${git[@]}" --work-tree . -c user.name=test -c user.email=test@example.invalid commit -qm test
-	installs_from "git+file://$tmp/netpath.git"
+	CXX=no-such-compiler installs_from "git+file://$tmp/netpath.git"
+	expect_match "the NIXL plug-in" "$(venv/bin/python -m netpath.nixl 2>&1)" "without a C\+\+ compiler"
 }
 
 has_licences() {
@@ -42,5 +43,5 @@ has_licences() {
 
 run_case "each library in the wheel has its licence" has_licences "$top"/build/wheel/*.whl
 run_case "the wheel installs and transfers" installs_from "$top"/build/wheel/*.whl
-run_case "a git URL installs and transfers" installs_from_git
+run_case "a git URL installs and transfers, with no C++ compiler" installs_from_git
 finish

@@ -6,7 +6,7 @@ PYTHON_TOOLS := ruff==0.14.0 mypy==1.18.2 numpy==2.4.6
 VENV := $(CACHE)/lint-$(subst ==,-,$(subst $() ,-,$(PYTHON_TOOLS)))
 
 sources = $(shell find $(wildcard $(1)) -name '$(2)' ! -path 'selftests/kmod/*')
-USER_C := $(call sources,netpath examples selftests,*.c)
+USER_C := $(call sources,netpath examples selftests,*.c) $(NIXL_SOURCES)
 USER_H := $(call sources,bpf netpath examples selftests,*.h)
 SCRIPTS = $(shell grep -rlE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' .ci netpath/packaging selftests examples ynl)
 
@@ -35,8 +35,8 @@ lint-descriptors:
 lint-tidy: $(patsubst %,build/tidy/%.stamp,$(USER_C))
 
 build/tidy/%.stamp: % $(USER_H) .clang-tidy $(EMBEDDED) $(TOOLKIT_STAMP)
-	$(call show,TIDY,$<)clang-tidy --quiet $< -- $(NP_CPPFLAGS) $(TEST_CPPFLAGS) -std=gnu11 -DIN_VM \
-		2>/dev/null
+	$(call show,TIDY,$<)clang-tidy --quiet $< -- $(NP_CPPFLAGS) $(TEST_CPPFLAGS) -DIN_VM \
+		-std=$(if $(filter %.cpp,$<),gnu++20,gnu11) 2>/dev/null
 	@mkdir -p $(@D) && touch $@
 
 lint-shell:

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Registered memory, ours and other agents'. It is exported as the length of its key in two
+ * bytes, little-endian, then the key, and then the address of its context.
+ */
+#include <algorithm>
+
+#include "nixl/engine.h"
+
+namespace netpath
+{
+
+/* The descriptor's device is no help: LMCache puts the tensor-parallel rank there. */
+static std::string device_of(const nixlBasicDesc &desc, nixl_mem_t type)
+{
+	netpath_error err;
+
+	if (type != DRAM_SEG && type != VRAM_SEG)
+		throw Failure{ -EOPNOTSUPP, "only DRAM and VRAM can be registered" };
+	if (type == DRAM_SEG || !desc.length)
+		return "host";
+	return "cuda:" + std::to_string(check(netpath_gpu_of(desc.address, &err), err));
+}
+
+MemoryId Engine::register_memory(const nixlBasicDesc &desc, nixl_mem_t type)
+{
+	Memory memory = { &open_context(device_of(desc, type)), type, desc.address, desc.length };
+	netpath_ctx *ctx = memory.context->ctx.get();
+	netpath_error err;
+	int ret;
+
+	if (memory.context == host)
+		ret = netpath_region_register(ctx, reinterpret_cast<void *>(desc.address),
+					      desc.length, &memory.region, &err);
+	else
+		ret = netpath_region_register_device(ctx, desc.address, desc.length, &memory.region,
+						     &err);
+	check(ret, err);
+	ret = netpath_key_create(memory.region, NETPATH_KEY_READ | NETPATH_KEY_WRITE, nullptr,
+				 &memory.key, &err);
+	if (ret)
+		netpath_region_destroy(memory.region, nullptr);
+	check(ret, err);
+
+	Guard guard(lock);
+
+	memories[++last_id] = memory;
+	return last_id;
+}
+
+/* NIXL ignores a refusal, and its caller then frees the memory. So this must end all use of it. */
+void Engine::deregister_memory(MemoryId id)
+{
+	auto uses_it = [id](const Request *request) { return request->uses.contains(id); };
+	Guard guard(lock);
+	auto node = memories.extract(id);
+
+	if (!node)
+		return;
+	for (Request *request : active)
+		if (uses_it(request))
+			cancel(*request,
+			       { -ECANCELED, "memory was deregistered during a transfer" });
+	guard.unlock();
+	netpath_key_revoke(node.mapped().key);
+	guard.lock();
+	wait(guard, [&] { return std::ranges::none_of(active, uses_it); });
+	guard.unlock();
+	netpath_region_destroy(node.mapped().region, nullptr);
+}
+
+/* Some releases of NIXL go on naming an agent's own memory by a registration that has ended. */
+MemoryId Engine::find_memory(const nixlBasicDesc &desc, nixl_mem_t type)
+{
+	for (const auto &[id, memory] : memories)
+		if (memory.type == type &&
+		    np_range_ok(desc.address - memory.address, desc.length, memory.length))
+			return id;
+	throw Failure{ -ENOENT,
+		       "a list names memory that has been deregistered; register it again" };
+}
+
+std::string Engine::export_memory(MemoryId id)
+{
+	char key[NETPATH_MAX_BLOB];
+	Guard guard(lock);
+	const Memory &memory = memories.at(id);
+	int length = netpath_key_export(memory.key, key, sizeof(key));
+
+	return std::string{ char(length), char(length >> 8) }.append(key, length) +
+	       memory.context->address;
+}
+
+MemoryId Engine::import_memory(const nixlBlobDesc &desc)
+{
+	const std::string &blob = desc.blob;
+	size_t length = blob.size() < 2 ? 0 : u8(blob[0]) | u8(blob[1]) << 8;
+	RemoteMemory memory = { .address = desc.address };
+	netpath_remote_key *key;
+	netpath_error err;
+
+	if (blob.size() <= 2 + length)
+		throw Failure{ -EINVAL, "the metadata is damaged; get it again from its agent" };
+	memory.context = blob.substr(2 + length);
+	check(netpath_remote_key_import(&blob[2], length, &key, &err), err);
+	memory.key.reset(key);
+
+	Guard guard(lock);
+
+	remote_memories[++last_id] = std::move(memory);
+	return last_id;
+}
+
+/* Transfers in flight have no more need of it. */
+void Engine::forget_memory(MemoryId id)
+{
+	Guard guard(lock);
+
+	remote_memories.erase(id);
+}
+
+} /* namespace netpath */

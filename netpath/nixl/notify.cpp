@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Notifications. The receiver need not have loaded the sender's metadata, and a peer's name is
+ * too short for an agent's. So each starts with the length of the sender's name in four bytes,
+ * little-endian, and that name.
+ */
+#include <endian.h>
+
+#include "nixl/engine.h"
+
+/* That wait for an application which does not take them. One more always fits. */
+#define MAX_UNREAD_BYTES GiB
+
+namespace netpath
+{
+
+std::string Engine::sign(const std::string &notification) const
+{
+	uint32_t length = htole32(name.size());
+
+	if (sizeof(length) + name.size() + notification.size() > NETPATH_MAX_MESSAGE)
+		throw Failure{
+			-EMSGSIZE,
+			"a notification and its agent's name exceed 1 GiB; write the bytes to registered memory instead"
+		};
+	return std::string(reinterpret_cast<char *>(&length), sizeof(length))
+		.append(name)
+		.append(notification);
+}
+
+/* NIXL cannot report a later failure, so the next call does, until a new connection is made. */
+void Engine::notify(const std::string &agent_name, const std::string &notification)
+{
+	std::string message = sign(notification);
+	Guard guard(lock);
+	netpath_error err;
+
+	if (agent_name == name)
+		return deliver(name, notification);
+
+	std::shared_ptr<Agent> agent = find_agent(agent_name);
+	netpath_peer *peer = peer_for(agent, { host, agent->address });
+
+	if (agent->lost && !connections.at(peer).established)
+		throw Failure(*agent->lost);
+	if (netpath_send(peer, message.data(), message.size(), nullptr, &err) < 0)
+		throw explain(peer, err.code, err.message);
+	connections.at(peer).notifications++;
+}
+
+void Engine::notification_sent(const netpath_event &event)
+{
+	Connection &connection = connections.at(event.peer);
+
+	connection.notifications--;
+	/* All that were on their way fail together. */
+	if (event.status && !connection.notifications)
+		log.report({ event.status,
+			     "notifications may have been lost " +
+				     explain(event.peer, event.status, event.reason).reason });
+	if (connection.agent->removed && !connection.notifications)
+		netpath_peer_disconnect(event.peer);
+}
+
+void Engine::deliver(std::string_view agent, std::string_view notification)
+{
+	if (unread_bytes >= MAX_UNREAD_BYTES)
+		throw Failure{ -ENOBUFS, "1 GiB of notifications is unread, so one from agent " +
+						 quoted(agent) + " is refused; take them sooner" };
+	unread.emplace_back(agent, notification);
+	unread_bytes += sizeof(unread.back()) + agent.size() + notification.size();
+}
+
+void Engine::notification_came(netpath_peer *peer, const void *bytes, size_t length)
+try {
+	std::string_view rest(static_cast<const char *>(bytes), length);
+	uint32_t name_length = 0;
+
+	rest.remove_prefix(rest.copy(reinterpret_cast<char *>(&name_length), sizeof(name_length)));
+	name_length = le32toh(name_length);
+	if (!name_length || name_length > rest.size())
+		throw Failure{ -EPROTO, "a peer that is no NIXL agent has sent a notification" };
+	deliver(rest.substr(0, name_length), rest.substr(name_length));
+} catch (const Failure &failure) {
+	/* So that the sender learns of it. */
+	log.report(failure);
+	netpath_peer_disconnect(peer);
+}
+
+void Engine::take_notifications(NixlNotifications &taken)
+{
+	Guard guard(lock);
+
+	taken.insert(taken.end(), std::move_iterator(unread.begin()),
+		     std::move_iterator(unread.end()));
+	unread.clear();
+	unread_bytes = 0;
+}
+
+} /* namespace netpath */
