@@ -4,8 +4,12 @@
 VLLM_REQUIREMENTS := selftests/vllm/requirements.txt
 VLLM_VENV = $(call venv,$(VLLM_REQUIREMENTS))
 VLLM_SUITES = $(or $(SUITES),$(wildcard selftests/vllm/test_*.py))
+# With what its NIXL channel needs beyond vLLM's packages.
+LMCACHE := 0.5.7.post1
+LMCACHE_WHEELS := lmcache==$(LMCACHE) nvtx==0.2.17 sortedcontainers==2.4.0
+LMCACHE_SITE = $(CACHE)/lmcache-$(LMCACHE)
 # PyTorch listens on every address, so the servers get a network namespace with none but loopback.
-WITH_VLLM = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python:$(CURDIR)/selftests/vllm" \
+WITH_VLLM = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python:$(CURDIR)/selftests/vllm:$(call nixl_site,$(NIXL))" \
 	PATH="$(CURDIR)/selftests/vllm:$(VLLM_VENV)/bin:$(CURDIR)/$(O):$$PATH:/usr/sbin:/sbin" \
 	XDG_STATE_HOME="$(CURDIR)/build/vllm" HF_HUB_OFFLINE=1 unshare -rn sh -c 'ip link set lo up && exec "$$@"' -
 
@@ -15,11 +19,13 @@ vllm-site: wheel-site
 	@$(INSTALL_PACKAGES) curl iproute2 util-linux
 	@$(MAKE) -s -j$(JOBS) $(O)/netpath
 	@netpath/python/make-venv $(VLLM_REQUIREMENTS) "$(VLLM_VENV)"
+	@$(call install_nixl,$(NIXL))
 	@timeout 900 "$(VLLM_VENV)/bin/python" selftests/vllm/models.py
 
 test-vllm: vllm-site
-	@PYTEST_PLUGINS=conftest PYTHON_SUITES='$(VLLM_SUITES)' NETPATH_CASES='$(NETPATH_CASES)' \
-		$(WITH_VLLM) selftests/run-suites selftests/python/run
+	@$(call install_site,$(LMCACHE_SITE),$(LMCACHE_WHEELS))
+	@LMCACHE_SITE="$(LMCACHE_SITE)" PYTEST_PLUGINS=conftest PYTHON_SUITES='$(VLLM_SUITES)' \
+		NETPATH_CASES='$(NETPATH_CASES)' $(WITH_VLLM) selftests/run-suites selftests/python/run
 
 bench-vllm: vllm-site
 	@$(WITH_VLLM) python selftests/vllm/multi_turn.py $(ARGS)

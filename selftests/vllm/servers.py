@@ -51,6 +51,8 @@ def concurrently(function, items):
 class Process(contextlib.AbstractContextManager):
     """A command in a process group of its own. It starts at once, and is ready after wait()."""
 
+    environment = {}
+
     def __init__(self, name, port, command):
         self.port = port
         self.address = f"127.0.0.1:{port}"
@@ -64,6 +66,7 @@ class Process(contextlib.AbstractContextManager):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 self.command,
+                env=os.environ | self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -170,6 +173,32 @@ class Vllm(Api):
 
     def wait_until_free(self):
         eventually(lambda: not self.metric("kv_cache_usage_perc"), "all blocks to be free")
+
+
+class NixlVllm(Vllm):
+    """With vLLM's own connector, and netpath as NIXL's back end."""
+
+    def __init__(self, name, model, plugin_dir, *options):
+        config = {
+            "kv_connector": "NixlConnector",
+            "kv_role": "kv_both",
+            "kv_connector_extra_config": {"backends": ["NETPATH"]},
+        }
+        self.environment = {
+            "NIXL_PLUGIN_DIR": plugin_dir,
+            "VLLM_NIXL_SIDE_CHANNEL_HOST": "127.0.0.1",
+            "VLLM_NIXL_SIDE_CHANNEL_PORT": str(free_port()),
+        }
+        super().__init__(name, model, None, "--kv-transfer-config", json.dumps(config), *options)
+
+    def moved(self, direction):
+        """The bytes that netpath's own counters show for the lanes of its processes."""
+        shown = subprocess.check_output(["netpath", "stat", "--json"], timeout=LIMIT)
+        return sum(
+            flow["library"]["bytes"]
+            for flow in json.loads(shown)["flows"]
+            if flow["direction"] == direction and os.getpgid(flow["pid"]) == self.process.pid
+        )
 
 
 class Router(Api):
