@@ -6,11 +6,11 @@ from statistics import median
 
 import matplotlib
 from matplotlib.figure import Figure
-from results import CHECKPOINT, LIMIT, NETPATH, ONE_LANE, PEERS, PYTHON, STORE, Results
+from results import CHECKPOINT, LIMIT, NETPATH, ONE_LANE, PEERS, PLUGIN, PYTHON, STORE, Results
 from workloads import WORKLOADS
 
 _COLOURS = {NETPATH: "#1b6ca8", LIMIT: "#555555"}
-_COLOURS |= dict.fromkeys((PYTHON, ONE_LANE, PEERS, STORE, CHECKPOINT), "#6fb1e0")
+_COLOURS |= dict.fromkeys((PYTHON, PLUGIN, ONE_LANE, PEERS, STORE, CHECKPOINT), "#6fb1e0")
 
 
 def draw(results: Results, path: Path) -> None:

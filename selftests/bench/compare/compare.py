@@ -18,7 +18,18 @@ import peers
 import tables
 import tools
 from link import Link, delayed
-from results import CHECKPOINT, ENGINES, LIMIT, NETPATH, ONE_LANE, PEERS, PYTHON, STORE, Results
+from results import (
+    CHECKPOINT,
+    ENGINES,
+    LIMIT,
+    NETPATH,
+    ONE_LANE,
+    PEERS,
+    PLUGIN,
+    PYTHON,
+    STORE,
+    Results,
+)
 from workloads import WORKLOADS, Missing, Sample, Workload
 
 # The machine's speed drifts, so a turn is short: mostly one transfer.
@@ -29,6 +40,7 @@ OURS: dict[str, Contender] = {
     LIMIT: partial(ends.running, "loops.Bare"),
     NETPATH: partial(ends.running, "loops.Library"),
     PYTHON: partial(ends.running, "package.Package"),
+    PLUGIN: partial(ends.running, "nixl_agent.OnNetpath"),
     ONE_LANE: partial(ends.running, "loops.OneLane"),
     PEERS: partial(ends.running, "loops.Peers"),
     STORE: partial(ends.running, "services.Store"),
@@ -36,14 +48,14 @@ OURS: dict[str, Contender] = {
 }
 CONTENDERS: dict[str, Contender] = {
     **OURS,
-    "NIXL": partial(ends.running, "nixl_ucx.Nixl"),
+    "NIXL": partial(ends.running, "nixl_agent.OnUcx"),
     "Mooncake": partial(ends.running, "mooncake_tcp.Mooncake"),
     "gloo": partial(ends.running, "gloo.Gloo"),
     "ucx_perftest": partial(tools.running, tools.ucx_perftest),
     "iperf3": partial(tools.running, tools.iperf3),
 }
 
-_FIRST, _TOOLS = [LIMIT, NETPATH, PYTHON], ["ucx_perftest", "iperf3"]
+_FIRST, _TOOLS = [LIMIT, NETPATH, PYTHON, PLUGIN], ["ucx_perftest", "iperf3"]
 # For each target of make, its workloads with their contenders.
 ENTRIES = {
     "tcp": {

@@ -16,7 +16,8 @@ def home(folder: Path, name: str) -> Path:
 
 
 def why_missing(folder: Path, name: str) -> str | None:
-    note = folder / f"{name}.missing"
+    # "NIXL on netpath" needs NIXL.
+    note = folder / f"{name.partition(' on ')[0]}.missing"
     return note.read_text() if note.exists() else None
 
 

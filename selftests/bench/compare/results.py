@@ -9,6 +9,7 @@ from workloads import WORKLOADS, Sample
 LIMIT, NETPATH, PYTHON = "bare socket", "netpath", "netpath, Python"
 ONE_LANE, PEERS = "netpath, 1 lane", "netpath, 8 peers"
 STORE, CHECKPOINT = "store", "checkpoint"
+PLUGIN = "NIXL on netpath"
 ENGINES = ("NIXL", "Mooncake", "gloo")
 
 
@@ -24,6 +25,7 @@ class Target:
 
 _BULK = ("large", "scattered", "kv-write", "kv-read")
 _OVER_NIXL = {"kv-write": 2.2, "kv-read": 6.4, "scattered": 5.6}
+_PLUGIN_OVER_NIXL = {"kv-write": 2, "kv-read": 5, "scattered": 5}
 _FAR = [
     ("far-write", NETPATH),
     ("far-write", STORE),
@@ -36,6 +38,8 @@ TARGETS = [
     *(Target(name, ENGINES, 1) for name in (*_BULK, "latency")),
     *(Target(name, ("NIXL",), goal) for name, goal in _OVER_NIXL.items()),
     *(Target(name, (NETPATH,), 0.97, PYTHON) for name in _OVER_NIXL),
+    *(Target(name, (PYTHON,), 0.95, PLUGIN) for name in _BULK),
+    *(Target(name, ("NIXL",), goal, PLUGIN) for name, goal in _PLUGIN_OVER_NIXL.items()),
     *(Target(name, (LIMIT,), 0.97, ONE_LANE) for name in _BULK),
     *(Target(name, (NETPATH,), None, PEERS) for name in _BULK),
     Target("latency", (LIMIT,), 1 / 1.5),

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""NIXL over UCX's TCP transport, with a transfer that is prepared once."""
+"""NIXL on UCX's TCP transport or on netpath, with a transfer that is prepared once."""
 
 import os
 from typing import Any
@@ -7,15 +7,15 @@ from typing import Any
 import nixl
 import numpy as np
 
+import netpath.nixl
+
 from . import Engine
 
 
-class Nixl(Engine):
-    def open(self) -> None:
-        os.environ.update(UCX_TLS="tcp", UCX_NET_DEVICES=self.link.device)
-        self.spins = not self.initiator
+class _Nixl(Engine):
+    def start(self, backend: str) -> None:
         # An initiator that polls needs no progress thread, which would spin beside it.
-        config = nixl.nixl_agent_config(enable_prog_thread=not self.initiator, backends=["UCX"])
+        config = nixl.nixl_agent_config(enable_prog_thread=not self.initiator, backends=[backend])
         self.agent = nixl.nixl_agent("initiator" if self.initiator else "target", config)
         regions = [(region.ctypes.data, region.nbytes, 0, "") for region in self.memory]
         self.agent.register_memory(regions, "DRAM")
@@ -49,3 +49,18 @@ class Nixl(Engine):
         block = self.workload.block
         blocks = [(at, block, 0) for at in range(base, base + self.workload.length, block)]
         return self.agent.prep_xfer_dlist(agent, blocks, "DRAM")
+
+
+class OnUcx(_Nixl):
+    def open(self) -> None:
+        os.environ.update(UCX_TLS="tcp", UCX_NET_DEVICES=self.link.device)
+        self.spins = not self.initiator
+        self.start("UCX")
+
+
+class OnNetpath(_Nixl):
+    def open(self) -> None:
+        os.environ["XDG_CACHE_HOME"] = os.environ["TMPDIR"]
+        os.environ["NIXL_PLUGIN_DIR"] = netpath.nixl.plugin_dir()
+        os.environ.update(NETPATH_NIXL_PATH="tcp", NETPATH_NIXL_ADDRESS=self.host)
+        self.start("NETPATH")
