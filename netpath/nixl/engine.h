@@ -14,6 +14,7 @@
 #define NP_NIXL_ENGINE_H
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -31,6 +32,9 @@ inline MemoryId id_of(const nixlBackendMD *memory)
 {
 	return reinterpret_cast<MemoryId>(memory);
 }
+
+/* For a silent agent, where our caller has the GIL and so stops its whole process. */
+constexpr std::chrono::seconds PATIENCE(2);
 
 class Engine;
 
@@ -68,13 +72,17 @@ struct Connection {
 	size_t notifications = 0; /* of no transfer, and still on their way */
 };
 
+/* Equal registrations share one, since NIXL's peers refuse a range that has two keys. */
 struct Memory {
+	using Range = std::tuple<nixl_mem_t, uintptr_t, size_t>;
+
 	Context *context;
 	nixl_mem_t type;
 	uintptr_t address;
 	size_t length;
 	netpath_region *region;
 	netpath_key *key;
+	size_t registrations = 1;
 };
 
 struct RemoteMemory {
@@ -164,11 +172,13 @@ private:
 	void handle_event(const netpath_event &event);
 	std::shared_ptr<Agent> find_agent(const std::string &agent);
 	netpath_peer *peer_for(const std::shared_ptr<Agent> &agent, const Route &route);
+	netpath_peer *reach(const std::shared_ptr<Agent> &agent, Guard &guard,
+			    Clock::time_point deadline);
 	void peer_lost(const netpath_event &event);
 	void drop_agent(const std::string &agent);
 	Failure explain(netpath_peer *peer, int code, const char *reason);
 
-	MemoryId find_memory(const nixlBasicDesc &desc, nixl_mem_t type);
+	MemoryId find_target(const nixlMetaDesc &desc, nixl_mem_t type);
 
 	void plan_parts(Request &request, const NixlDescs &local, const NixlDescs &remote);
 	void plan_copies(Request &request, const NixlDescs &local, const NixlDescs &remote);
@@ -178,6 +188,8 @@ private:
 	void part_ended(const netpath_event &event);
 	void advance(Request &request);
 	void cancel(Request &request, const Failure &why);
+	void stop(const std::function<bool(const Request *)> &chosen, const Failure &why,
+		  Guard &guard);
 	bool outcome(Request &request);
 
 	std::string sign(const std::string &notification) const;
@@ -199,6 +211,7 @@ private:
 	std::map<netpath_peer *, Connection> connections;
 	MemoryId last_id = 0;
 	std::map<MemoryId, Memory> memories;
+	std::map<Memory::Range, MemoryId> ranges;
 	std::map<MemoryId, RemoteMemory> remote_memories;
 	std::set<Request *> active;
 	NixlNotifications unread;

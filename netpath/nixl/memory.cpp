@@ -3,8 +3,6 @@
  * Registered memory, ours and other agents'. It is exported as the length of its key in two
  * bytes, little-endian, then the key, and then the address of its context.
  */
-#include <algorithm>
-
 #include "nixl/engine.h"
 
 namespace netpath
@@ -24,6 +22,15 @@ static std::string device_of(const nixlBasicDesc &desc, nixl_mem_t type)
 
 MemoryId Engine::register_memory(const nixlBasicDesc &desc, nixl_mem_t type)
 {
+	const Memory::Range range = { type, desc.address, desc.length };
+	Guard guard(lock);
+
+	if (auto found = ranges.find(range); found != ranges.end()) {
+		memories.at(found->second).registrations++;
+		return found->second;
+	}
+	guard.unlock();
+
 	Memory memory = { &open_context(device_of(desc, type)), type, desc.address, desc.length };
 	netpath_ctx *ctx = memory.context->ctx.get();
 	netpath_error err;
@@ -42,36 +49,36 @@ MemoryId Engine::register_memory(const nixlBasicDesc &desc, nixl_mem_t type)
 		netpath_region_destroy(memory.region, nullptr);
 	check(ret, err);
 
-	Guard guard(lock);
-
+	guard.lock();
 	memories[++last_id] = memory;
-	return last_id;
+	return ranges[range] = last_id;
 }
 
 /* NIXL ignores a refusal, and its caller then frees the memory. So this must end all use of it. */
 void Engine::deregister_memory(MemoryId id)
 {
-	auto uses_it = [id](const Request *request) { return request->uses.contains(id); };
 	Guard guard(lock);
-	auto node = memories.extract(id);
 
-	if (!node)
+	if (--memories.at(id).registrations)
 		return;
-	for (Request *request : active)
-		if (uses_it(request))
-			cancel(*request,
-			       { -ECANCELED, "memory was deregistered during a transfer" });
+
+	/* Copies that are under way still point to it. */
+	auto node = memories.extract(id);
+	const Memory &memory = node.mapped();
+
+	ranges.erase({ memory.type, memory.address, memory.length });
+	stop([id](const Request *request) { return request->uses.contains(id); },
+	     { -ECANCELED, "memory was deregistered during a transfer" }, guard);
 	guard.unlock();
-	netpath_key_revoke(node.mapped().key);
-	guard.lock();
-	wait(guard, [&] { return std::ranges::none_of(active, uses_it); });
-	guard.unlock();
-	netpath_region_destroy(node.mapped().region, nullptr);
+	netpath_key_revoke(memory.key);
+	netpath_region_destroy(memory.region, nullptr);
 }
 
-/* Some releases of NIXL go on naming an agent's own memory by a registration that has ended. */
-MemoryId Engine::find_memory(const nixlBasicDesc &desc, nixl_mem_t type)
+/* Older releases of NIXL go on naming an agent's own memory by a registration that has ended. */
+MemoryId Engine::find_target(const nixlMetaDesc &desc, nixl_mem_t type)
 {
+	if (memories.contains(id_of(desc.memory)))
+		return id_of(desc.memory);
 	for (const auto &[id, memory] : memories)
 		if (memory.type == type &&
 		    np_range_ok(desc.address - memory.address, desc.length, memory.length))
@@ -111,7 +118,7 @@ MemoryId Engine::import_memory(const nixlBlobDesc &desc)
 	return last_id;
 }
 
-/* Transfers in flight have no more need of it. */
+/* Transfers in flight have no more need of it. The agent's own memory stays. */
 void Engine::forget_memory(MemoryId id)
 {
 	Guard guard(lock);

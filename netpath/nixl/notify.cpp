@@ -14,6 +14,10 @@
 namespace netpath
 {
 
+using namespace std::chrono_literals;
+
+static constexpr auto RECONNECT_WAIT = 500ms;
+
 std::string Engine::sign(const std::string &notification) const
 {
 	uint32_t length = htole32(name.size());
@@ -28,7 +32,10 @@ std::string Engine::sign(const std::string &notification) const
 		.append(notification);
 }
 
-/* NIXL cannot report a later failure, so the next call does, until a new connection is made. */
+/*
+ * NIXL cannot report a later failure, so a lost agent must first answer again. Only the call that
+ * starts a new connection waits for that, so that heartbeats to a silent one hold nobody up.
+ */
 void Engine::notify(const std::string &agent_name, const std::string &notification)
 {
 	std::string message = sign(notification);
@@ -39,10 +46,10 @@ void Engine::notify(const std::string &agent_name, const std::string &notificati
 		return deliver(name, notification);
 
 	std::shared_ptr<Agent> agent = find_agent(agent_name);
-	netpath_peer *peer = peer_for(agent, { host, agent->address });
+	const Route route = { host, agent->address };
+	auto deadline = Clock::now() + (agent->peers.contains(route) ? 0ms : RECONNECT_WAIT);
+	netpath_peer *peer = agent->lost ? reach(agent, guard, deadline) : peer_for(agent, route);
 
-	if (agent->lost && !connections.at(peer).established)
-		throw Failure(*agent->lost);
 	if (netpath_send(peer, message.data(), message.size(), nullptr, &err) < 0)
 		throw explain(peer, err.code, err.message);
 	connections.at(peer).notifications++;

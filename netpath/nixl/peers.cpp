@@ -17,9 +17,6 @@ extern "C" {
 namespace netpath
 {
 
-/* For notifications that are on their way when the agent is destroyed. */
-static constexpr std::chrono::seconds LINGER(2);
-
 static void listen(netpath_ctx *ctx, np_host_port address)
 {
 	int last = address.port ? std::min(address.port + NR_PORTS - 1, UINT16_MAX) : 0, ret;
@@ -92,7 +89,8 @@ Engine::~Engine()
 {
 	Guard guard(lock);
 
-	changed.wait_for(guard, LINGER, [this] {
+	/* Notifications that were accepted should not be lost. */
+	changed.wait_for(guard, PATIENCE, [this] {
 		return std::ranges::none_of(connections,
 					    [](auto &each) { return each.second.notifications; });
 	});
@@ -218,24 +216,32 @@ netpath_peer *Engine::peer_for(const std::shared_ptr<Agent> &agent, const Route 
 	return agent->peers[route] = peer;
 }
 
-void Engine::connect(const std::string &agent_name)
+/* Returns an established connection between the host contexts. */
+netpath_peer *Engine::reach(const std::shared_ptr<Agent> &agent, Guard &guard,
+			    Clock::time_point deadline)
+{
+	const Route route = { host, agent->address };
+	auto is_open = [&] { return agent->peers.contains(route); };
+	auto is_established = [&] {
+		return is_open() && connections.at(agent->peers.at(route)).established;
+	};
+
+	peer_for(agent, route);
+	changed.wait_until(guard, deadline, [&] { return !is_open() || is_established(); });
+	if (!is_established())
+		throw agent->lost.value_or(
+			Failure{ -ENOTCONN,
+				 "to agent " + quoted(agent->name) + ": there is no connection" });
+	return agent->peers.at(route);
+}
+
+/* The library's timeout ends the wait. */
+void Engine::connect(const std::string &agent)
 {
 	Guard guard(lock);
 
-	if (agent_name == name)
-		return;
-
-	std::shared_ptr<Agent> agent = find_agent(agent_name);
-	const Route route = { host, agent->address };
-
-	peer_for(agent, route);
-	/* The library's timeout ends this. */
-	wait(guard, [&] {
-		return !agent->peers.contains(route) ||
-		       connections.at(agent->peers.at(route)).established;
-	});
-	if (!agent->peers.contains(route))
-		throw agent->lost.value_or(Failure{ -ENOTCONN, "the connection was lost at once" });
+	if (agent != name)
+		reach(find_agent(agent), guard, Clock::time_point::max());
 }
 
 /* The library's reason for a failure on one of our connections, with what it does not know. */

@@ -174,10 +174,9 @@ public:
 		});
 	}
 
-	/* The target of a transfer to the agent itself is found by its address. */
-	virtual nixl_status_t loadLocalMD(nixlBackendMD *, nixlBackendMD *&target)
+	virtual nixl_status_t loadLocalMD(nixlBackendMD *memory, nixlBackendMD *&target)
 	{
-		target = nullptr;
+		target = memory;
 		return NIXL_SUCCESS;
 	}
 

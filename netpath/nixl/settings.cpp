@@ -13,33 +13,30 @@ extern "C" {
 namespace netpath
 {
 
-static const struct Setting {
-	const char *name;
-	const char *variable;
-} table[] = {
-	{ "address", "NETPATH_NIXL_ADDRESS" },
-	{ "advertise", "NETPATH_NIXL_ADVERTISE" },
-	{ "interfaces", "NETPATH_NIXL_INTERFACES" },
-	{ "path", "NETPATH_NIXL_PATH" },
-	{ "secret", nullptr }, /* the library has variables for it */
-	{ "no_auth", "NETPATH_NIXL_NO_AUTH" },
-	{ "timeout", "NETPATH_NIXL_TIMEOUT" },
-	{ "lanes", "NETPATH_NIXL_LANES" },
-	{ "queues", "NETPATH_NIXL_QUEUES" },
-	{ "pool_size", "NETPATH_NIXL_POOL_SIZE" },
-	{ "traffic_class", "NETPATH_NIXL_TRAFFIC_CLASS" },
-};
+static const char *const NAMES[] = { "address", "advertise", "interfaces",   "path",
+				     "secret",	"no_auth",   "timeout",	     "lanes",
+				     "queues",	"pool_size", "traffic_class" };
+
+static std::string variable_for(std::string_view name)
+{
+	std::string variable = "NETPATH_NIXL_";
+
+	/* Not toupper(), which follows the locale. */
+	for (char letter : name)
+		variable += letter == '_' ? letter : char(letter - 'a' + 'A');
+	return variable;
+}
 
 NixlParams Settings::names()
 {
 	NixlParams params;
 
-	for (const Setting &setting : table)
-		params[setting.name] = "";
+	for (const char *name : NAMES)
+		params[name] = "";
 	return params;
 }
 
-static std::string trimmed(std::string_view given)
+static std::string_view trimmed(std::string_view given)
 {
 	const char *start = given.data();
 	size_t length = np_trim(&start, given.size());
@@ -52,8 +49,8 @@ static void check_names(const NixlParams &params)
 	const NixlParams known = Settings::names();
 	std::string list;
 
-	for (const Setting &setting : table)
-		list.append(list.empty() ? "" : ", ").append(setting.name);
+	for (const char *name : NAMES)
+		list.append(list.empty() ? "" : ", ").append(name);
 	for (const auto &[name, value] : params) {
 		if (!known.contains(name))
 			throw Failure{ -EINVAL, "there is no parameter " + quoted(name) +
@@ -67,16 +64,15 @@ static void check_names(const NixlParams &params)
 Settings::Settings(const NixlParams &params)
 {
 	check_names(params);
-	for (const auto &[name, variable] : table) {
-		std::string value = params.contains(name) ? params.at(name) : "";
+	for (const std::string name : NAMES) {
+		const char *variable = secure_getenv(variable_for(name).c_str()) ?: "";
 
 		/* A secret of only white space must reach the library, which refuses it. */
-		if (variable)
-			value = trimmed(value);
-		if (variable && value.empty())
-			value = trimmed(secure_getenv(variable) ?: "");
-		if (!value.empty())
-			values[name] = value;
+		for (std::string_view given :
+		     { params.contains(name) ? params.at(name).c_str() : "", variable })
+			if (std::string value(name == "secret" ? given : trimmed(given));
+			    !value.empty())
+				values.try_emplace(name, value);
 	}
 
 	opts.size = sizeof(opts);
@@ -100,11 +96,7 @@ NixlParams Settings::shown() const
 
 void Settings::refuse(const char *name, const std::string &wanted) const
 {
-	const Setting *setting = table;
-
-	while (strcmp(setting->name, name) != 0)
-		setting++;
-	throw Failure{ -EINVAL, std::string(name) + " (" + setting->variable + ") must be " +
+	throw Failure{ -EINVAL, std::string(name) + " (" + variable_for(name) + ") must be " +
 					wanted + ", not " + quoted(text(name)) };
 }
 
@@ -164,13 +156,19 @@ static bool has_secret(const char *given)
 void Settings::read_access()
 {
 	np_host_port advertised;
-	bool no_auth = false;
+	bool no_auth = false, secret;
 	netpath_error err;
 
 	if (text("no_auth") && !np_parse_switch(text("no_auth"), &no_auth))
 		refuse("no_auth", "true or false");
 	opts.flags = no_auth ? NETPATH_CTX_NO_AUTH : 0;
 	opts.secret = text("secret");
+	secret = has_secret(opts.secret);
+	if (secret && no_auth)
+		throw Failure{
+			-EINVAL,
+			"a secret and no_auth (NETPATH_NIXL_NO_AUTH) exclude each other; unset one"
+		};
 
 	opts.advertise = text("advertise");
 	if (opts.advertise) {
@@ -179,12 +177,10 @@ void Settings::read_access()
 			refuse("advertise", "a host alone, since each GPU has a port of its own");
 	}
 
-	if (!text("address")) {
-		bool open = no_auth || has_secret(opts.secret);
-
-		values["address"] = open ? "0.0.0.0" : "127.0.0.1";
-	}
-	if (!np_host_port_parse_loosely(&address, text("address")))
+	values.try_emplace("address", secret || no_auth ? "0.0.0.0" : "127.0.0.1");
+	/* The resolver would take a bare port for an IPv4 address. */
+	if (!np_host_port_parse_loosely(&address, text("address")) ||
+	    !address.host[strspn(address.host, "0123456789")])
 		refuse("address", "HOST, HOST:PORT or [IPv6]:PORT");
 }
 

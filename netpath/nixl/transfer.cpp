@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 /*
  * NIXL has no call that waits, so its users poll, and take a CPU from the workers. Polls that
- * are less than PAUSE apart come from a loop that does nothing else. They yield, and after SPIN
+ * are less than PAUSE apart come from a loop that does little else. They yield, and after SPIN
  * each sleeps until an event comes, for up to NAP.
  */
 static constexpr auto PAUSE = 20us, SPIN = 100us, NAP = 1000us;
@@ -59,7 +59,7 @@ void Engine::plan_copies(Request &request, const NixlDescs &local, const NixlDes
 {
 	for (size_t i = 0; i < local.descs.size(); i++) {
 		const nixlMetaDesc &here = local.descs[i], &there = remote.descs[i];
-		MemoryId target = find_memory(there, remote.type);
+		MemoryId target = find_target(there, remote.type);
 
 		if (!memories.contains(id_of(here.memory)))
 			throw stale_list();
@@ -222,17 +222,22 @@ void Engine::part_ended(const netpath_event &event)
 	advance(request);
 }
 
+static void for_each_in_flight(const Request &request, auto action)
+{
+	for (const auto &[route, part] : request.parts)
+		if (part.peer)
+			action(part);
+	if (request.message.peer)
+		action(request.message);
+}
+
 /* It stays active until each part has completed. */
 void Engine::cancel(Request &request, const Failure &why)
 {
 	if (request.failure)
 		return;
 	request.failure = why;
-	for (const auto &[route, part] : request.parts)
-		if (part.peer)
-			netpath_cancel(part.peer, part.id);
-	if (request.message.peer)
-		netpath_cancel(request.message.peer, request.message.id);
+	for_each_in_flight(request, [](const Part &part) { netpath_cancel(part.peer, part.id); });
 }
 
 bool Engine::outcome(Request &request)
@@ -293,14 +298,41 @@ bool Engine::poll(Request &request)
 	return outcome(request);
 }
 
-/* Its owner may reuse the memory at once, so this waits for the other end to stop too. */
+/*
+ * Returns once the chosen requests touch no memory. A cancellation needs the other end's answer,
+ * so a connection that does not give one in time is closed.
+ */
+void Engine::stop(const std::function<bool(const Request *)> &chosen, const Failure &why,
+		  Guard &guard)
+{
+	auto stopped = [&] { return std::ranges::none_of(active, chosen); };
+
+	for (Request *request : active)
+		if (chosen(request))
+			cancel(*request, why);
+	if (changed.wait_for(guard, PATIENCE, stopped))
+		return;
+
+	for (Request *request : active) {
+		if (!chosen(request) || !request->agent)
+			continue;
+		log.report(
+			{ -ETIMEDOUT,
+			  "agent " + quoted(request->agent->name) +
+				  " has not answered a cancellation within 2 s, and is disconnected" });
+		for_each_in_flight(*request,
+				   [](const Part &part) { netpath_peer_disconnect(part.peer); });
+	}
+	wait(guard, stopped);
+}
+
 void Engine::release(Request *request)
 {
 	Guard guard(lock);
 
 	if (active.contains(request))
-		cancel(*request, { -ECANCELED, "the transfer was released" });
-	wait(guard, [&] { return !active.contains(request); });
+		stop([request](const Request *each) { return each == request; },
+		     { -ECANCELED, "the transfer was released" }, guard);
 	guard.unlock();
 	delete request;
 }

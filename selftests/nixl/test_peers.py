@@ -60,16 +60,26 @@ def test_a_silent_agent_times_out_and_can_be_added_again(agent, spawn, refused):
     assert a.contents(ours) == pattern(MiB, 1)
 
 
-def test_releasing_waits_for_a_silent_agent_no_longer_than_the_timeout(agent, spawn):
-    a, b = agent("a", timeout="500ms"), spawn("b")
+@pytest.mark.parametrize("how", ["release", "deregister", "notify, remove and release"])
+def test_a_silent_agent_holds_a_cancellation_up_only_briefly(agent, spawn, how):
+    a, b = agent("a", timeout="10 min"), spawn("b")
     ours, theirs = a.allocate(MiB), b.allocate(MiB, 1)
     a.learn(b)
     a.move("READ", ours.part(0, 1), theirs.part(0, 1), "b")
     b.freeze()
     handle, started = a.start("READ", ours, theirs, "b"), time.monotonic()
     time.sleep(0.1)
-    handle.release()
-    assert time.monotonic() - started < 10
+    if "remove" in how:
+        a.send_notif("b", b"heartbeat")
+        a.remove_remote_agent("b")
+    a.deregister(ours) if how == "deregister" else handle.release()
+    assert time.monotonic() - started < 20
+
+    b.thaw()
+    again = a.allocate(MiB)
+    a.learn(b)
+    a.move("READ", again, theirs, "b")
+    assert a.contents(ours)[1:] == bytes(MiB - 1)
 
 
 def test_removing_a_silent_agent_ends_its_transfers_at_once(a, spawn):
@@ -113,6 +123,18 @@ def test_notifications_to_a_lost_agent_fail_until_it_answers_again(agent, spawn,
     assert not sent()
     b.thaw()
     eventually(sent)
+    assert b.notifications(1) == {"a": [b"heard"]}
+
+
+def test_the_first_notification_to_an_agent_that_is_back_arrives(agent, spawn, capfd):
+    a, b = agent("a", timeout="500ms"), spawn("b")
+    a.learn(b)
+    b.freeze()
+    a.send_notif("b", b"unheard")
+    eventually(lambda: "may have been lost" in capfd.readouterr().err)
+    b.thaw()
+    b.get_new_notifs()
+    a.send_notif("b", b"heard")
     assert b.notifications(1) == {"a": [b"heard"]}
 
 

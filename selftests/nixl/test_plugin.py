@@ -138,6 +138,12 @@ def test_a_directory_that_was_chosen_before_keeps_its_plug_ins(tmp_path, monkeyp
     folder = netpath.nixl.plugin_dir()
     assert sorted(os.listdir(folder)) == [PLUGIN.name, "libplugin_THEIRS.so"]
 
+    # Also when asked again, and after a cleaner of caches has been there.
+    monkeypatch.setenv("NIXL_PLUGIN_DIR", folder)
+    os.remove(f"{folder}/{PLUGIN.name}")
+    assert netpath.nixl.plugin_dir() == folder
+    assert sorted(os.listdir(folder)) == [PLUGIN.name, "libplugin_THEIRS.so"]
+
 
 @pytest.mark.parametrize(
     "environment, advice",

@@ -64,7 +64,8 @@ def test_that_is_named_as_the_cause_when_another_host_connects(a, spawn, other_h
 
 
 @pytest.mark.parametrize(
-    "setting", ["NETPATH_SECRET", "NETPATH_SECRET_FILE", "NETPATH_NIXL_NO_AUTH"]
+    "setting",
+    ["NETPATH_SECRET", "NETPATH_SECRET_FILE", "NETPATH_NIXL_SECRET", "NETPATH_NIXL_NO_AUTH"],
 )
 def test_one_variable_connects_two_hosts(agent, spawn, other_host, monkeypatch, tmp_path, setting):
     (file := tmp_path / "secret").write_text("a long random string\r\n")
@@ -88,6 +89,13 @@ def test_an_open_address_needs_a_secret(agent, refused, listeners):
     with refused("BACKEND", "NETPATH_SECRET, or opt out with NETPATH_NIXL_NO_AUTH=1"):
         agent("a", address="0.0.0.0")
     assert not listeners()
+
+
+def test_no_auth_does_not_quietly_override_a_secret(agent, refused, monkeypatch):
+    monkeypatch.setenv("NETPATH_SECRET", "s")
+    monkeypatch.setenv("NETPATH_NIXL_NO_AUTH", "1")
+    with refused("BACKEND", "exclude each other"):
+        agent("a")
 
 
 def test_a_wrong_secret_moves_nothing(agent, refused):
@@ -132,6 +140,7 @@ def test_ranks_that_share_a_port_take_the_next_ones(agent, spawn, monkeypatch, l
         ({"adress": "x"}, "no parameter 'adress'; netpath's are address, "),
         ({"address": "a b"}, "address (NETPATH_NIXL_ADDRESS) must be HOST"),
         ({"address": "127.0.0.1:65536"}, "not '127.0.0.1:65536'"),
+        ({"address": "7000"}, "must be HOST, HOST:PORT"),
         ({"advertise": "192.0.2.9:80"}, "a host alone"),
         ({"interfaces": "eth77"}, "eth77"),
         ({"path": "ucx"}, "auto, devmem, tcp or rdma, not 'ucx'"),

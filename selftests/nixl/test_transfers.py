@@ -82,6 +82,29 @@ def test_a_transfer_to_oneself_follows_memory_that_is_registered_anew(a):
     assert a.notifications(1) == {"a": [b"mine"]}
 
 
+def test_a_transfer_to_oneself_crosses_registrations_that_touch(a):
+    source, whole = a.allocate(8 * KiB, 1), a.allocate(8 * KiB)
+    a.deregister(whole)
+    halves = [a.register(half) for half in whole.blocks(4 * KiB)]
+    local = a.prep_xfer_dlist("NIXL_INIT_AGENT", a.descs(source.blocks(4 * KiB)))
+    remote = a.prep_xfer_dlist("a", a.descs(halves))
+    assert a.transfer(a.make_prepped_xfer("WRITE", local, [0, 1], remote, [0, 1])) == "DONE"
+    assert a.contents(whole) == pattern(8 * KiB, 1)
+
+
+def test_memory_that_is_registered_twice_stays_until_both_have_ended(a, b, refused):
+    """As tied weights are."""
+    ours, theirs = one_way("WRITE", a, b, MiB)
+    b.register(theirs)
+    a.learn(b)
+    b.deregister(theirs)
+    a.move("WRITE", ours, theirs, "b")
+    assert b.contents(theirs) == pattern(MiB, 1)
+    b.deregister(theirs)
+    with refused("NOT_FOUND", "deregistered that memory"):
+        a.move("WRITE", ours, theirs, "b")
+
+
 def test_an_empty_transfer_still_notifies(a, b):
     ours, theirs = a.allocate(8, 1), b.allocate(8)
     a.allocate(0)

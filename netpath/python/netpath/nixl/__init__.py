@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: MIT
 """The NIXL back end ``NETPATH``. ``python -m netpath.nixl`` prints :func:`plugin_dir`."""
 
+import contextlib
 import hashlib
 import importlib
 import os
-import tempfile
 from pathlib import Path
 
 from .._errors import invalid
@@ -13,6 +13,8 @@ __all__ = ["plugin_dir"]
 
 _PLUGIN = Path(__file__).resolve().with_name("libplugin_NETPATH.so")
 _PLUGINS = Path("lib", "plugins")
+# In a directory of ours, a link to the NIXL_PLUGIN_DIR that it was made from, if there was one.
+_CHOSEN = Path("chosen")
 
 
 def plugin_dir() -> str:
@@ -27,28 +29,38 @@ def plugin_dir() -> str:
             "this netpath was built without a C++ compiler, so it has no NIXL plug-in; "
             "install g++ 11 or later, and then install netpath again"
         )
-    links = _links(_nixl_plugins())
+    chosen = _chosen_plugins()
+    links = _links(chosen) | {_CHOSEN: chosen} if chosen else _links(_installed_plugins())
     cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     name = hashlib.sha256(ascii(sorted(links.items())).encode()).hexdigest()[:16]
     root = cache / "netpath" / "nixl" / name
-    if not root.exists():
-        try:
-            _create(root, links)
-        except OSError as error:
-            raise invalid(
-                f"cannot create {root}: {error.strerror}; "
-                "set XDG_CACHE_HOME to a directory that you can write"
-            ) from None
+    try:
+        (root / _PLUGINS).mkdir(parents=True, exist_ok=True)
+        for link, target in links.items():
+            # All ranks of a server may ask at once.
+            with contextlib.suppress(FileExistsError):
+                (root / link).symlink_to(target)
+    except OSError as error:
+        raise invalid(
+            f"cannot create {root}: {error.strerror}; "
+            "set XDG_CACHE_HOME to a directory that you can write"
+        ) from None
     return str(root / _PLUGINS)
 
 
-def _nixl_plugins() -> Path:
-    chosen = os.getenv("NIXL_PLUGIN_DIR")
+def _chosen_plugins() -> Path | None:
+    if not (chosen := os.getenv("NIXL_PLUGIN_DIR")):
+        return None
     # One of ours may have been made for another environment's NIXL.
-    if chosen and Path(chosen).parts[-5:-3] != ("netpath", "nixl"):
-        if not os.path.isdir(chosen):
-            raise invalid(f"NIXL_PLUGIN_DIR is {chosen!r}, which is no directory; unset it")
-        return Path(chosen).resolve()
+    if Path(chosen).parts[-5:-3] == ("netpath", "nixl"):
+        earlier = Path(chosen).parents[1] / _CHOSEN
+        return earlier.resolve() if earlier.exists() else None
+    if not os.path.isdir(chosen):
+        raise invalid(f"NIXL_PLUGIN_DIR is {chosen!r}, which is no directory; unset it")
+    return Path(chosen).resolve()
+
+
+def _installed_plugins() -> Path:
     # Only the package knows which of its CUDA builds it takes.
     try:
         importlib.import_module("nixl")
@@ -69,18 +81,3 @@ def _links(plugins: Path) -> dict[Path, Path]:
     links |= {_PLUGINS.parent / each.name: each for each in plugins.parent.glob("*.so*")}
     bundled = [*plugins.parent.parent.glob("nixl*.libs"), *_PLUGIN.parents[2].glob("netpath.libs")]
     return links | {Path(each.name): each for each in bundled}
-
-
-def _create(root: Path, links: dict[Path, Path]) -> None:
-    """It appears whole, also when all ranks of a server ask at once."""
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=root.parent) as temporary:
-        draft = Path(temporary, root.name)
-        (draft / _PLUGINS).mkdir(parents=True)
-        for link, target in links.items():
-            (draft / link).symlink_to(target)
-        try:
-            draft.rename(root)
-        except OSError:
-            if not root.exists():
-                raise
