@@ -174,6 +174,8 @@ private:
 	netpath_peer *peer_for(const std::shared_ptr<Agent> &agent, const Route &route);
 	netpath_peer *reach(const std::shared_ptr<Agent> &agent, Guard &guard,
 			    Clock::time_point deadline);
+	void retire(netpath_peer *peer, const Failure &why);
+	void completed(const netpath_event &event);
 	void peer_lost(const netpath_event &event);
 	void drop_agent(const std::string &agent);
 	Failure explain(netpath_peer *peer, int code, const char *reason);
@@ -185,7 +187,8 @@ private:
 	void run_copies(Request &request, Guard &guard);
 	void start(Part &part, const Route &route, netpath_transfer_opts &opts, auto submit);
 	void start_parts(Request &request, std::optional<std::string> notification);
-	void part_ended(const netpath_event &event);
+	void end_part(Part &part, const std::optional<Failure> &failure);
+	void end_unsent_parts(netpath_peer *peer, const Failure &why);
 	void advance(Request &request);
 	void cancel(Request &request, const Failure &why);
 	void stop(const std::function<bool(const Request *)> &chosen, const Failure &why,
@@ -195,7 +198,7 @@ private:
 	std::string sign(const std::string &notification) const;
 	void deliver(std::string_view agent, std::string_view notification);
 	void notification_came(netpath_peer *peer, const void *bytes, size_t length);
-	void notification_sent(const netpath_event &event);
+	void notification_sent(netpath_peer *peer, const std::optional<Failure> &failure);
 
 	const bool may_sleep; /* NIXL holds no lock for which other threads would wait */
 

@@ -49,8 +49,12 @@ void Log::write(netpath_log_level level, const char *message) const
 nixl_status_t Log::report(const Failure &failure) const
 {
 	fprintf(stderr, "%s: %s\n", prefix.c_str(), failure.reason.c_str());
+	return failure.status();
+}
 
-	switch (-failure.code) {
+nixl_status_t Failure::status() const
+{
+	switch (-code) {
 	case EINVAL:
 	case EFAULT:
 	case ERANGE:

@@ -17,6 +17,8 @@ namespace netpath
 struct Failure {
 	int code; /* a negative errno */
 	std::string reason;
+
+	nixl_status_t status() const;
 };
 
 /* Passes on what a call of the library returned, or throws its reason. */
@@ -38,7 +40,7 @@ public:
 	explicit Log(std::string_view agent);
 
 	void write(netpath_log_level level, const char *message) const;
-	/* Logs it at any level, and returns NIXL's code for it. */
+	/* Logs it at any level, and returns its status. */
 	nixl_status_t report(const Failure &failure) const;
 
 private:

@@ -55,18 +55,18 @@ void Engine::notify(const std::string &agent_name, const std::string &notificati
 	connections.at(peer).notifications++;
 }
 
-void Engine::notification_sent(const netpath_event &event)
+void Engine::notification_sent(netpath_peer *peer, const std::optional<Failure> &failure)
 {
-	Connection &connection = connections.at(event.peer);
+	Connection &connection = connections.at(peer);
 
-	connection.notifications--;
 	/* All that were on their way fail together. */
-	if (event.status && !connection.notifications)
-		log.report({ event.status,
-			     "notifications may have been lost " +
-				     explain(event.peer, event.status, event.reason).reason });
-	if (connection.agent->removed && !connection.notifications)
-		netpath_peer_disconnect(event.peer);
+	if (--connection.notifications)
+		return;
+	if (failure)
+		log.report(
+			{ failure->code, "notifications may have been lost " + failure->reason });
+	if (connection.agent->removed)
+		netpath_peer_disconnect(peer);
 }
 
 void Engine::deliver(std::string_view agent, std::string_view notification)

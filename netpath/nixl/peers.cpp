@@ -131,7 +131,7 @@ void Engine::handle_event(const netpath_event &event)
 try {
 	switch (event.type) {
 	case NETPATH_EVENT_COMPLETION:
-		return event.user_data ? part_ended(event) : notification_sent(event);
+		return completed(event);
 	case NETPATH_EVENT_NOTIFICATION:
 		return notification_came(event.peer, event.notification, event.notification_length);
 	case NETPATH_EVENT_MESSAGE:
@@ -268,14 +268,41 @@ Failure Engine::explain(netpath_peer *peer, int code, const char *reason)
 }
 
 /* The next transfer or notification connects again. */
+void Engine::retire(netpath_peer *peer, const Failure &why)
+{
+	const Connection &connection = connections.at(peer);
+
+	if (std::erase_if(connection.agent->peers,
+			  [peer](auto &each) { return each.second == peer; }))
+		connection.agent->lost = why;
+	netpath_peer_disconnect(peer);
+}
+
+void Engine::completed(const netpath_event &event)
+{
+	std::optional<Failure> failure;
+
+	if (event.status)
+		failure = explain(event.peer, event.status, event.reason);
+	/* A lost peer's last event comes later, and whoever sees the failure may try again at once. */
+	if (failure &&
+	    (failure->status() == NIXL_ERR_REMOTE_DISCONNECT || failure->code == -EKEYREJECTED))
+		retire(event.peer, *failure);
+
+	if (event.user_data)
+		end_part(*reinterpret_cast<Part *>(event.user_data), failure);
+	else
+		notification_sent(event.peer, failure);
+}
+
 void Engine::peer_lost(const netpath_event &event)
 {
-	if (auto found = connections.find(event.peer); found != connections.end()) {
-		Agent &agent = *found->second.agent;
+	if (connections.contains(event.peer)) {
+		Failure failure = explain(event.peer, event.status ?: -ENOTCONN, event.reason);
 
-		agent.lost = explain(event.peer, event.status ?: -ENOTCONN, event.reason);
-		agent.peers.erase(found->second.route);
-		connections.erase(found);
+		retire(event.peer, failure);
+		end_unsent_parts(event.peer, failure);
+		connections.erase(event.peer);
 	}
 	if (event.status)
 		log.write(NETPATH_LOG_INFO, event.reason);

@@ -185,7 +185,8 @@ try {
 
 	opts.user_data = reinterpret_cast<uintptr_t>(&part);
 	part.id = submit(peer, &err);
-	if (part.id < 0)
+	/* The peer's last event will tell why it is lost, and end the part. */
+	if (part.id < 0 && part.id != -ENOTCONN)
 		throw explain(peer, err.code, err.message);
 	part.peer = peer;
 	request.in_flight++;
@@ -210,25 +211,32 @@ void Engine::advance(Request &request)
 		active.erase(&request);
 }
 
-void Engine::part_ended(const netpath_event &event)
+void Engine::end_part(Part &part, const std::optional<Failure> &failure)
 {
-	Part &part = *reinterpret_cast<Part *>(event.user_data);
-	Request &request = *part.request;
-
 	part.peer = nullptr;
-	request.in_flight--;
-	if (event.status)
-		cancel(request, explain(event.peer, event.status, event.reason));
-	advance(request);
+	part.request->in_flight--;
+	if (failure)
+		cancel(*part.request, *failure);
+	advance(*part.request);
 }
 
-static void for_each_in_flight(const Request &request, auto action)
+static void for_each_in_flight(Request &request, auto action)
 {
-	for (const auto &[route, part] : request.parts)
+	for (auto &[route, part] : request.parts)
 		if (part.peer)
 			action(part);
 	if (request.message.peer)
 		action(request.message);
+}
+
+/* All that the library had accepted for a lost peer has completed by now. */
+void Engine::end_unsent_parts(netpath_peer *peer, const Failure &why)
+{
+	for (Request *request : std::set(active))
+		for_each_in_flight(*request, [&](Part &part) {
+			if (part.peer == peer)
+				end_part(part, why);
+		});
 }
 
 /* It stays active until each part has completed. */

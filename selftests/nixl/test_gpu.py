@@ -23,7 +23,7 @@ def allocate(end, place, *arguments):
 
 
 @pytest.mark.parametrize("target", ["a", "b"])
-@pytest.mark.parametrize("here, there", itertools.product(PLACES, PLACES))
+@pytest.mark.parametrize("here, there", list(itertools.product(PLACES, PLACES)))
 def test_each_pair_of_places_writes_and_reads(gpus, here, there, target):
     a, other, length = gpus[0], gpus[target == "b"], 5 * MiB + 3
     source, back = allocate(a, here, length, 1), allocate(a, here, length)

@@ -99,8 +99,16 @@ def test_no_auth_does_not_quietly_override_a_secret(agent, refused, monkeypatch)
 
 
 def test_a_wrong_secret_moves_nothing(agent, refused):
-    with refused("NOT_ALLOWED", "secret"):
-        assert_connected(agent("a", secret="one"), agent("b", secret="two"))
+    a, b = agent("a", secret="one"), agent("b", secret="two")
+    ours, theirs = a.allocate(8, 1), b.allocate(8)
+    a.learn(b)
+    # No try may meet the connection of the one before, and report that instead.
+    for _ in range(200):
+        with refused("NOT_ALLOWED", "different secrets"):
+            handle = a.start("WRITE", ours, theirs, "b")
+            while a.check_xfer_state(handle) == "PROC":
+                pass
+    assert b.contents(theirs) == bytes(8)
 
 
 def test_a_parameter_overrides_the_environment_and_the_secret_is_not_shown(
