@@ -5,6 +5,8 @@
 #include "nixl/engine.h"
 
 extern "C" {
+#include "base/fork.h"
+#include "base/socket.h"
 #include "base/thread.h"
 }
 
@@ -17,6 +19,21 @@ extern "C" {
 namespace netpath
 {
 
+/* The library waits a second for a port that is taken, which would add up over many ranks. */
+static bool is_taken(uint16_t port)
+{
+	int fd = np_fd_own(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	sockaddr_in any = { AF_INET, htons(port) };
+	bool taken;
+
+	if (fd < 0)
+		return false;
+	np_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	taken = bind(fd, reinterpret_cast<sockaddr *>(&any), sizeof(any)) && errno == EADDRINUSE;
+	np_close(fd);
+	return taken;
+}
+
 static void listen(netpath_ctx *ctx, np_host_port address)
 {
 	int last = address.port ? std::min(address.port + NR_PORTS - 1, UINT16_MAX) : 0, ret;
@@ -24,6 +41,8 @@ static void listen(netpath_ctx *ctx, np_host_port address)
 	netpath_error err;
 
 	do {
+		while (address.port < last && is_taken(address.port))
+			address.port++;
 		np_host_port_format(&address, text, sizeof(text));
 		ret = netpath_listen(ctx, text, &err);
 	} while (ret == -EADDRINUSE && address.port++ < last);

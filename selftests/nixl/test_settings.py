@@ -2,6 +2,7 @@
 """Settings, from NIXL's parameters and the environment."""
 
 import subprocess
+import time
 
 import pytest
 from agents import pattern
@@ -137,8 +138,10 @@ def test_addresses_as_typed(a, agent, address):
 
 def test_ranks_that_share_a_port_take_the_next_ones(agent, spawn, monkeypatch, listeners):
     monkeypatch.setenv("NETPATH_NIXL_ADDRESS", "127.0.0.1:7500")
-    a, _, b = agent("a"), spawn("c"), spawn("b")
-    assert listeners() == {f"127.0.0.1:{port}" for port in (7500, 7501, 7502)}
+    b, started = spawn("b"), time.monotonic()
+    *_, a = [agent(f"a{rank}") for rank in range(15)]
+    assert time.monotonic() - started < 30, "it waits for the ports that are taken"
+    assert listeners() == {f"127.0.0.1:{port}" for port in range(7500, 7516)}
     assert_connected(a, b)
 
 
