@@ -26,6 +26,12 @@ int np_socket_get(int fd, int level, int option)
 	return getsockopt(fd, level, option, &value, &size) ? np_errno() : value;
 }
 
+/* Every kernel has Reno, and lets anyone choose it. */
+void np_socket_stop_pacing(int fd)
+{
+	setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
 /* Accepted sockets inherit the option from their listener. */
 static int new_socket(const union np_address *address)
 {

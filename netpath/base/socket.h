@@ -34,6 +34,9 @@ int np_socket_connect(const union np_address *address, int ifindex);
 int np_socket_set(int fd, int level, int option, int value);
 int np_socket_get(int fd, int level, int option);
 
+/* Replace the congestion control with one that sets no timers. */
+void np_socket_stop_pacing(int fd);
+
 /* The kernel's name for the socket, which is never reused; zero if there is none. */
 u64 np_socket_cookie(int fd);
 

@@ -140,6 +140,9 @@ static int find_nic(struct np_lane *lane, const struct np_path_ops *ops, struct 
 	lane->nic = lane->link;
 	if (!ret && lane->sends && arrival && arrival != ifindex)
 		warn_of_detour(lane, arrival);
+	/* Loopback has no congestion, and BBR's pacing timers cost a third of its rate. */
+	if (!ret && lane->sends && lane->link.loopback)
+		np_socket_stop_pacing(lane->fd);
 	if (ret || !ops->find_nic)
 		return ret;
 	ret = ops->find_nic(lane, &nic, err);

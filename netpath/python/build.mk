@@ -53,6 +53,7 @@ wheel-site: wheel
 	@$(PIP_INSTALL) --no-index --target $(PYTHON_SITE) build/wheel/*.whl
 
 python-site: wheel-site
+	@$(INSTALL_PACKAGES) iproute2
 	@netpath/python/make-venv $(TEST_REQUIREMENTS) "$(TEST_VENV)"
 
 FOR_GUEST = --platform manylinux_2_28_x86_64 \

@@ -4,7 +4,9 @@
 import concurrent.futures
 import errno
 import pickle
+import re
 import socket
+import subprocess
 import time
 
 import numpy as np
@@ -412,3 +414,10 @@ def test_a_cancelled_transfer_leaves_the_peer_working(remote):
     with pytest.raises(netpath.TransferCancelledError):
         transfer.wait(LIMIT)
     assert remote.peer.notify(b"").wait(LIMIT).bytes == 0
+
+
+def test_lanes_on_loopback_are_not_paced(pair):
+    pair.write(noise(8 << 20), bytearray(8 << 20)).wait(LIMIT)
+    shown = subprocess.check_output(["ss", "-HtiO", "dst", pair.address], text=True, timeout=LIMIT)
+    senders = [line for line in shown.splitlines() if re.search(r" bytes_sent:\d{7}", line)]
+    assert senders and all(" reno " in line for line in senders)

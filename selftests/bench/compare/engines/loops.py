@@ -37,6 +37,8 @@ class Bare(Engine):
     def open(self) -> None:
         self.socket = socket.socket()
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self.link.device == "lo":
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
 
     def offer(self) -> object:
         self.socket.bind((self.host, 0))
