@@ -49,7 +49,8 @@ static inline struct dmaplane_provider_info describe_bar(void)
 
 	if (fd >= 0)
 		close(fd);
-	else if (departs("small_bar"))
+	/* Whatever the real one has: the kernel frees an earlier process's pools only later. */
+	if (departs("small_bar"))
 		bar.size = bar.free = 256 * MiB;
 	if (departs("static_bar"))
 		bar.size = bar.free = 256 * GiB;

@@ -21,7 +21,7 @@
  *   busy        as with cuda_double_busy(1000)
  *   old_dma     as on Ampere, only a new launch is sure to see what a NIC has written
  *   no_export   the GPUs export nothing
- *   small_bar   they claim to export even without dmaplane, with 256 MiB of BAR1
+ *   small_bar   they claim to export even without dmaplane, with 256 MiB of free BAR1
  *   static_bar  they have 181 GiB, all mapped in 256 GiB of BAR1, as from driver 580 on:
  *               NVML counts allocations as BAR1 in use. Exports are plain files
  *   max_export=BYTES  larger exports are refused; by default, those from 128 GiB
