@@ -85,7 +85,9 @@ OWN_PLUGINS = """
 import numpy, tempfile
 from nixl._api import nixl_agent, nixl_agent_config
 
-agent = nixl_agent("a", nixl_agent_config(backends=["UCX", "POSIX"]))
+agent = nixl_agent("a", nixl_agent_config(backends=["POSIX"]))
+# This allows UCX's "self" transport. In NIXL 1.0.0, its TCP does not start on loopback alone.
+agent.create_backend("UCX", {"ucx_error_handling_mode": "none"})
 data, file = numpy.repeat(numpy.uint8([7, 0]), 4096), tempfile.TemporaryFile()
 memory = [(data.ctypes.data + at, 4096, 0) for at in (0, 4096)]
 agent.register_memory([(*each, "") for each in memory], "DRAM")
@@ -111,7 +113,7 @@ def test_nixl_s_own_plug_ins_keep_working(tmp_path):
     def run(source, folder):
         # With some of them loaded, NIXL crashes at exit, also without netpath.
         source += "import os; os._exit(0)"
-        result = python("-c", source, NIXL_PLUGIN_DIR=folder, UCX_TLS="tcp", UCX_NET_DEVICES="lo")
+        result = python("-c", source, NIXL_PLUGIN_DIR=folder, UCX_TLS="self")
         assert result.returncode == 0, result.stderr
         return result.stdout
 
