@@ -155,7 +155,7 @@ int np_gpu_alloc(struct np_buffer *buffer, enum np_purpose purpose, struct netpa
 static int check_mapping(struct np_gpu *gpu, u64 address, u64 *end, struct netpath_error *err)
 {
 	const struct np_cuda *cuda = &gpu->cuda;
-	int ordinal = np_gpu_of(cuda, address, err), ret;
+	int ordinal = np_gpu_of(cuda, address, err);
 	struct CUctx_st *owner = NULL;
 	u32 access = 0;
 	size_t size;
@@ -163,17 +163,15 @@ static int check_mapping(struct np_gpu *gpu, u64 address, u64 *end, struct netpa
 
 	if (ordinal < 0)
 		return ordinal;
+	if (cuda->cuMemGetAddressRange(&base, &size, address))
+		return np_fail(err, -EFAULT, NP_NO_GPU_MEMORY, address);
+	*end = base + size;
+
 	if (ordinal != gpu->info.ordinal)
 		return np_fail(
 			err, -EXDEV,
 			"the memory at %#llx is on cuda:%d, but the context is on cuda:%d; create a context for each GPU",
 			address, ordinal, gpu->info.ordinal);
-	ret = np_cuda_check(cuda, cuda->cuMemGetAddressRange(&base, &size, address),
-			    "find the end of a mapping of GPU memory", err);
-	if (ret)
-		return ret;
-	*end = base + size;
-
 	/* Mapped and pooled memory belongs to no context. */
 	cuda->cuPointerGetAttribute(&owner, NP_CU_POINTER_ATTRIBUTE_CONTEXT, address);
 	if (owner && owner != gpu->context)

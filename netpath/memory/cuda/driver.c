@@ -84,10 +84,7 @@ int np_gpu_of(const struct np_cuda *cuda, u64 address, struct netpath_error *err
 	if (cuda->cuPointerGetAttribute(&type, NP_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) ||
 	    type != NP_CU_MEMORYTYPE_DEVICE ||
 	    cuda->cuPointerGetAttribute(&ordinal, NP_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
-		return np_fail(
-			err, -EFAULT,
-			"there is no GPU memory at %#llx; check the address and the length, and register host memory as such",
-			address);
+		return np_fail(err, -EFAULT, NP_NO_GPU_MEMORY, address);
 	return ordinal;
 }
 

@@ -125,6 +125,9 @@ struct np_gpu_info {
 	bool orders_dma; /* a kernel that is already running sees what a NIC has written */
 };
 
+#define NP_NO_GPU_MEMORY \
+	"there is no GPU memory at %#llx; check the address and the length, and register host memory as such"
+
 /* The ordinal of the GPU that has @address. It needs no current context. */
 int np_gpu_of(const struct np_cuda *cuda, u64 address, struct netpath_error *err);
 
