@@ -67,7 +67,6 @@ struct Agent {
 /* A peer that we have connected to. It is closed with its last event. */
 struct Connection {
 	std::shared_ptr<Agent> agent;
-	Route route;
 	bool established = false;
 	size_t notifications = 0; /* of no transfer, and still on their way */
 };

@@ -5,6 +5,10 @@
  */
 #include "nixl/engine.h"
 
+extern "C" {
+#include "base/codec.h"
+}
+
 namespace netpath
 {
 
@@ -100,16 +104,17 @@ std::string Engine::export_memory(MemoryId id)
 
 MemoryId Engine::import_memory(const nixlBlobDesc &desc)
 {
-	const std::string &blob = desc.blob;
-	size_t length = blob.size() < 2 ? 0 : u8(blob[0]) | u8(blob[1]) << 8;
+	np_reader reader = { reinterpret_cast<const u8 *>(desc.blob.data()), desc.blob.size() };
+	size_t length = np_get(&reader, 2);
+	const void *exported = np_get_bytes(&reader, length);
 	RemoteMemory memory = { .address = desc.address };
 	netpath_remote_key *key;
 	netpath_error err;
 
-	if (blob.size() <= 2 + length)
+	if (reader.bad || !reader.left)
 		throw Failure{ -EINVAL, "the metadata is damaged; get it again from its agent" };
-	memory.context = blob.substr(2 + length);
-	check(netpath_remote_key_import(&blob[2], length, &key, &err), err);
+	memory.context.assign(reader.at, reader.at + reader.left);
+	check(netpath_remote_key_import(exported, length, &key, &err), err);
 	memory.key.reset(key);
 
 	Guard guard(lock);

@@ -4,9 +4,11 @@
  * too short for an agent's. So each starts with the length of the sender's name in four bytes,
  * little-endian, and that name.
  */
-#include <endian.h>
-
 #include "nixl/engine.h"
+
+extern "C" {
+#include "base/codec.h"
+}
 
 /* That wait for an application which does not take them. One more always fits. */
 #define MAX_UNREAD_BYTES GiB
@@ -80,14 +82,14 @@ void Engine::deliver(std::string_view agent, std::string_view notification)
 
 void Engine::notification_came(netpath_peer *peer, const void *bytes, size_t length)
 try {
-	std::string_view rest(static_cast<const char *>(bytes), length);
-	uint32_t name_length = 0;
+	np_reader reader = { static_cast<const u8 *>(bytes), length };
+	size_t name_length = np_get(&reader, sizeof(uint32_t));
+	const void *sender = np_get_bytes(&reader, name_length);
 
-	rest.remove_prefix(rest.copy(reinterpret_cast<char *>(&name_length), sizeof(name_length)));
-	name_length = le32toh(name_length);
-	if (!name_length || name_length > rest.size())
+	if (reader.bad || !name_length)
 		throw Failure{ -EPROTO, "a peer that is no NIXL agent has sent a notification" };
-	deliver(rest.substr(0, name_length), rest.substr(name_length));
+	deliver({ static_cast<const char *>(sender), name_length },
+		{ reinterpret_cast<const char *>(reader.at), reader.left });
 } catch (const Failure &failure) {
 	/* So that the sender learns of it. */
 	log.report(failure);

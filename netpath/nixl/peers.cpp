@@ -231,7 +231,7 @@ netpath_peer *Engine::peer_for(const std::shared_ptr<Agent> &agent, const Route 
 		return found->second;
 	check(netpath_connect_blob(context->ctx.get(), address.data(), address.size(), &peer, &err),
 	      err);
-	connections[peer] = { agent, route };
+	connections[peer] = { agent };
 	return agent->peers[route] = peer;
 }
 
