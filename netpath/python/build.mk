@@ -53,7 +53,6 @@ wheel-site: wheel
 	@$(PIP_INSTALL) --no-index --target $(PYTHON_SITE) build/wheel/*.whl
 
 python-site: wheel-site
-	@$(INSTALL_PACKAGES) iproute2
 	@netpath/python/make-venv $(TEST_REQUIREMENTS) "$(TEST_VENV)"
 
 FOR_GUEST = --platform manylinux_2_28_x86_64 \
@@ -67,6 +66,7 @@ build/python/guest.stamp: $(TEST_REQUIREMENTS) $(GUEST_STAMP) | python-site
 	@touch $@
 
 test-python: python-site build/python/guest.stamp
+	@$(INSTALL_PACKAGES) iproute2
 	@$(MAKE) -s -j$(JOBS) $(LOOPS) $(DOUBLE)
 	@$(WITH_WHEEL) LOOPS=$(LOOPS) PYTHON_SUITES='$(PYTHON_SUITES)' NETPATH_CASES='$(NETPATH_CASES)' \
 		WHEEL_PYTHON="$(WHEEL_VENV)/bin/python" \

@@ -105,12 +105,19 @@ def test_another_process_at_an_old_address_is_not_taken_for_the_agent(agent, a, 
         a.make_connection("b")
 
 
-def test_notifications_to_a_lost_agent_fail_until_it_answers_again(agent, spawn, capfd):
+@pytest.fixture
+def lost(agent, spawn, capfd):
+    """Agents of which b is frozen, and a has lost a notification to it."""
     a, b = agent("a", timeout="500ms"), spawn("b")
     a.learn(b)
     b.freeze()
     a.send_notif("b", b"unheard")
     eventually(lambda: "may have been lost to agent 'b'" in capfd.readouterr().err)
+    return a, b
+
+
+def test_notifications_to_a_lost_agent_fail_until_it_answers_again(lost):
+    a, b = lost
 
     def sent():
         try:
@@ -126,12 +133,8 @@ def test_notifications_to_a_lost_agent_fail_until_it_answers_again(agent, spawn,
     assert b.notifications(1) == {"a": [b"heard"]}
 
 
-def test_the_first_notification_to_an_agent_that_is_back_arrives(agent, spawn, capfd):
-    a, b = agent("a", timeout="500ms"), spawn("b")
-    a.learn(b)
-    b.freeze()
-    a.send_notif("b", b"unheard")
-    eventually(lambda: "may have been lost" in capfd.readouterr().err)
+def test_the_first_notification_to_an_agent_that_is_back_arrives(lost):
+    a, b = lost
     b.thaw()
     b.get_new_notifs()
     a.send_notif("b", b"heard")
