@@ -123,7 +123,7 @@ static const struct addrinfo *next_of(const struct addrinfo *at, int family, boo
 	return at;
 }
 
-int np_host_port_resolve(const struct np_host_port *name, union np_address *addresses,
+int np_host_port_resolve(const struct np_host_port *name, union np_address *addresses, int capacity,
 			 struct netpath_error *err)
 {
 	struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *found;
@@ -140,7 +140,7 @@ int np_host_port_resolve(const struct np_host_port *name, union np_address *addr
 				"check the name");
 	next[0] = found;
 	next[1] = next_of(found, found->ai_family, false);
-	for (int turn = 0; (next[0] || next[1]) && count < NP_MAX_NAME_ADDRESSES; turn = !turn) {
+	for (int turn = 0; (next[0] || next[1]) && count < capacity; turn = !turn) {
 		if (!next[turn])
 			continue;
 		np_address_read(&addresses[count], next[turn]->ai_addr);

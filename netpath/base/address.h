@@ -38,10 +38,10 @@ void np_host_port_format(const struct np_host_port *name, char *text, size_t cap
 bool np_host_port_is_numeric(const struct np_host_port *name, union np_address *address);
 
 /*
- * Blocks. Returns how many of NP_MAX_NAME_ADDRESSES it filled in, at least one. They are in the
+ * Blocks. Returns how many of @capacity it filled in, at least one. They are in the
  * system's order, except that the families take turns.
  */
-int np_host_port_resolve(const struct np_host_port *name, union np_address *addresses,
+int np_host_port_resolve(const struct np_host_port *name, union np_address *addresses, int capacity,
 			 struct netpath_error *err);
 
 /* @ip has 4 or 16 bytes, as @family says. */

@@ -60,7 +60,8 @@ static void resolve(struct np_resolver *resolver)
 
 	if (!count) {
 		found = of_name;
-		count = np_host_port_resolve(&target->name, of_name, &resolver->error);
+		count = np_host_port_resolve(&target->name, of_name, ARRAY_SIZE(of_name),
+					     &resolver->error);
 	}
 	for (int i = 0; i < count; i++) {
 		if (lacks_scope(&found[i]))

@@ -89,13 +89,13 @@ static int open_path(struct np_file *file, const char *path, enum np_file_mode m
 int np_file_open(struct np_file *file, const char *path, enum np_file_mode mode,
 		 struct netpath_error *err)
 {
-	const char *name = path ?: "the log in memory";
+	const char *name = path ?: "the file in memory";
 
 	*file = (struct np_file){ .fd = -1, .in_memory = !path };
 	np_copy_printable(file->name, sizeof(file->name), name, strlen(name));
 	if (path)
 		return open_path(file, path, mode, err);
-	file->fd = np_fd_own(memfd_create("netpath-log", MFD_CLOEXEC));
+	file->fd = np_fd_own(memfd_create("netpath-file", MFD_CLOEXEC));
 	return file->fd < 0 ? np_fail_errno(err, "cannot make a file in memory") : 0;
 }
 

@@ -80,6 +80,8 @@ bool np_disk_log_was_rewritten(const struct np_disk_log *log);
 /* Find the next committed record with a sound header. Returns 1, 0 at the end, or an error. */
 int np_disk_log_next(struct np_disk_log *log, struct np_disk_log_cursor *cursor,
 		     struct np_disk_record *record, struct netpath_error *err);
+/* Whether a committed record with a sound header starts just there. */
+bool np_disk_log_peek(struct np_disk_log *log, u64 offset, struct np_disk_record *record);
 /* The payload then lies NP_RECORD_HEADER bytes into @buffer. -EBADMSG if it is damaged. */
 int np_disk_log_read(struct np_disk_log *log, const struct np_disk_record *record, u8 *buffer,
 		     struct netpath_error *err);

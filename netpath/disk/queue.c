@@ -17,10 +17,14 @@ void np_disk_queue_init(struct np_disk_queue *queue, struct np_file *file, u32 d
 {
 	*queue = (struct np_disk_queue){ .file = file, .memory = memory };
 	list_init(&queue->finished);
+	/* A ring would only pass each copy on to another thread. */
+	if (file->in_memory)
+		return;
 	queue->polled = sqpoll && open_ring(&queue->ring, depth, true);
 	queue->has_ring = queue->polled || open_ring(&queue->ring, depth, false);
 	/* This counts against RLIMIT_MEMLOCK. */
-	queue->registered = queue->has_ring && !io_uring_register_buffers(&queue->ring, &memory, 1);
+	queue->registered = queue->has_ring && memory.iov_len &&
+			    !io_uring_register_buffers(&queue->ring, &memory, 1);
 }
 
 void np_disk_queue_free(struct np_disk_queue *queue)

@@ -66,6 +66,15 @@ int np_disk_log_next(struct np_disk_log *log, struct np_disk_log_cursor *cursor,
 	return 0;
 }
 
+bool np_disk_log_peek(struct np_disk_log *log, u64 offset, struct np_disk_record *record)
+{
+	_Alignas(NP_SECTOR) u8 sector[NP_SECTOR];
+
+	return offset < log->committed.end &&
+	       !np_file_read(log->file, sector, sizeof(sector), offset) &&
+	       parse_header(log, sector, offset, record);
+}
+
 static int read_copy(struct np_disk_log *log, const struct np_disk_record *record, u64 offset,
 		     u8 *buffer)
 {

@@ -9,6 +9,7 @@
 #define NETPATH_STORE_H
 
 #include <netpath.h>
+#include <stdbool.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -16,9 +17,12 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-#define NETPATH_STORE_KEY_BYTES 32
-#define NETPATH_STORE_MAX_BLOCK (1ULL << 32) /* bytes */
-#define NETPATH_STORE_MAX_SPANS 4096 /* in one block */
+#define NETPATH_STORE_KEY_BYTES	     32
+#define NETPATH_STORE_MAX_BLOCK	     (1ULL << 32) /* bytes */
+#define NETPATH_STORE_MAX_SPANS	     4096 /* in one block */
+#define NETPATH_STORE_MAX_MODEL_NAME 255 /* bytes */
+#define NETPATH_STORE_MAX_MODELS     4096 /* that have blocks in one store */
+#define NETPATH_STORE_MAX_SERVERS    256 /* addresses of one cluster */
 
 struct netpath_store;
 
@@ -93,7 +97,8 @@ struct netpath_store_opts {
 /**
  * netpath_store_open() - open a store in this process
  * @ctx: the context of the regions that it will use
- * @location: a directory, which is made if need be, or a block device
+ * @location: a directory, which is made if need be, or a block device; or NULL for a store
+ *	in host memory alone, which needs a capacity and ends when it is closed
  * @opts: options
  * @store: receives the store, which the caller frees with netpath_store_close()
  * @err: receives the reason for a failure
@@ -112,17 +117,19 @@ int netpath_store_open(struct netpath_ctx *ctx, const char *location,
 		       struct netpath_error *err);
 
 /**
- * netpath_store_connect() - use a store that another process serves
+ * netpath_store_connect() - use the stores that other processes serve, as one
  * @ctx: the context of the regions that it will use
- * @address: "host:port" or "[v6]:port"
+ * @address: "host:port" or "[v6]:port", or several, separated by commas or spaces. A name
+ *	stands for all servers that it resolves to, and is resolved again every 5 seconds
  * @store: receives the store, which the caller frees with netpath_store_close()
  * @err: receives the reason for a failure
  *
- * Each call connects if it has to, so the server may start later, or restart.
- * The connections cause no events in the application's queue.
+ * Each block lies on one of the servers, by rendezvous hashing. While any of them answers,
+ * the blocks of the others are missing, and puts go to the next in rank. A server may start
+ * later, or restart. The connections cause no events in the application's queue.
  *
  * Context: Any thread; does not block.
- * Return: 0, -EINVAL or -ENOMEM.
+ * Return: 0, -EINVAL, -E2BIG or -ENOMEM.
  */
 int netpath_store_connect(struct netpath_ctx *ctx, const char *address,
 			  struct netpath_store **store, struct netpath_error *err);
@@ -175,7 +182,7 @@ struct netpath_store_block {
 	uint64_t length;
 };
 
-/* Skip the blocks that the store has, rather than replace them. */
+/* Skip the blocks that the store has, rather than replace them. They count as used. */
 #define NETPATH_STORE_PUT_IF_ABSENT (1U << 0)
 
 /**
@@ -190,15 +197,48 @@ struct netpath_store_block {
  * used least recently make room; of one batch, the later count as older. They go
  * once the put has its data, and a block that fails leaves the one under its key.
  *
- * Context: Any thread; blocks. A store carries out one put or delete at a time.
+ * Context: Any thread; blocks.
  * Return: 0 if every status is, else one of them: -ENOSPC if the disk is full;
  * -EFBIG if the block does not fit the capacity, or a device beside the block that it
  * replaces; -EMSGSIZE if it is skipped for one of another length; -ESTALE if another
- * host has taken the device over; -EROFS; -ERANGE; -E2BIG; -EINVAL; or the disk's
- * or the connection's error.
+ * host has taken the device over; -EHOSTDOWN if it may replace, and more than half of a
+ * cluster does not answer; -EROFS; -ERANGE; -E2BIG; -EINVAL; or the disk's or the
+ * connection's error.
  */
 int netpath_store_put(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      uint32_t flags, struct netpath_error *err);
+
+/**
+ * struct netpath_store_put_opts - options of netpath_store_put_with()
+ * @size: sizeof this struct
+ * @flags: NETPATH_STORE_PUT_*
+ * @reserved: 0
+ * @model: a label for the blocks that are written, for netpath_store_drop(): any text of up
+ *	to NETPATH_STORE_MAX_MODEL_NAME bytes, less the white space around it. Default none
+ * @written: receives for each block whether it was written; may be NULL
+ */
+struct netpath_store_put_opts {
+	size_t size;
+	uint32_t flags;
+	uint32_t reserved;
+	const char *model;
+	bool *written;
+};
+
+/**
+ * netpath_store_put_with() - netpath_store_put(), with options
+ * @store: the store
+ * @blocks: the blocks
+ * @count: entries in @blocks
+ * @opts: options
+ * @err: receives the reason for the status that is returned
+ *
+ * Context: Any thread; blocks.
+ * Return: As netpath_store_put(); -E2BIG also if the store has NETPATH_STORE_MAX_MODELS others.
+ */
+int netpath_store_put_with(struct netpath_store *store, struct netpath_store_block *blocks,
+			   size_t count, const struct netpath_store_put_opts *opts,
+			   struct netpath_error *err);
 
 /**
  * netpath_store_get() - load blocks
@@ -246,6 +286,27 @@ int netpath_store_verify(struct netpath_store *store, struct netpath_store_block
 int64_t netpath_store_prefix(struct netpath_store *store, const struct netpath_store_key *keys,
 			     size_t count, struct netpath_error *err);
 
+/* Change neither the order of use nor the stats. */
+#define NETPATH_STORE_PEEK (1U << 0)
+
+/**
+ * netpath_store_contains() - find out which blocks are stored
+ * @store: the store
+ * @keys: the keys
+ * @count: entries in @keys
+ * @flags: NETPATH_STORE_PEEK or 0
+ * @found: receives the answer for each key; may be NULL
+ * @err: receives the reason for a failure
+ *
+ * The blocks that are found count as used, the later ones as older.
+ *
+ * Context: Any thread; blocks for one round trip to the servers.
+ * Return: How many were found; -EINVAL; or the connection's error.
+ */
+int64_t netpath_store_contains(struct netpath_store *store, const struct netpath_store_key *keys,
+			       size_t count, uint32_t flags, bool *found,
+			       struct netpath_error *err);
+
 /**
  * netpath_store_longest_prefix() - find the store with the longest prefix
  * @stores: the stores, which are asked at the same time
@@ -270,10 +331,50 @@ int64_t netpath_store_longest_prefix(struct netpath_store *const *stores, size_t
  * @err: receives the reason for a failure
  *
  * Context: Any thread; blocks.
- * Return: How many were there; -EROFS; or the disk's or the connection's error.
+ * Return: How many were there; -EHOSTDOWN if more than half of a cluster does not answer;
+ * -EROFS; or the disk's or the connection's error.
  */
 int64_t netpath_store_delete(struct netpath_store *store, const struct netpath_store_key *keys,
 			     size_t count, struct netpath_error *err);
+
+/**
+ * netpath_store_drop() - remove the blocks of a model, durably
+ * @store: the store
+ * @model: the label that they were put with
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks.
+ * Return: As netpath_store_delete(), and -EINVAL or -E2BIG for a bad label.
+ */
+int64_t netpath_store_drop(struct netpath_store *store, const char *model,
+			   struct netpath_error *err);
+
+/**
+ * struct netpath_store_model - the blocks that have one label
+ * @name: the label. It may be any bytes, so escape it before you show it
+ * @blocks: how many
+ * @bytes: how much of the capacity they take
+ */
+struct netpath_store_model {
+	char name[NETPATH_STORE_MAX_MODEL_NAME + 1];
+	uint64_t blocks;
+	uint64_t bytes;
+};
+
+/**
+ * netpath_store_list_models() - list the labels that have blocks, in the order of strcmp()
+ * @store: the store
+ * @after: the last name of the previous call, or NULL
+ * @models: receives them
+ * @capacity: room in @models
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks for a server's answer.
+ * Return: How many it filled in, which is 0 only at the end; or the connection's error.
+ */
+int64_t netpath_store_list_models(struct netpath_store *store, const char *after,
+				  struct netpath_store_model *models, size_t capacity,
+				  struct netpath_error *err);
 
 /**
  * netpath_store_list() - list blocks in the order of their keys
@@ -299,7 +400,7 @@ int64_t netpath_store_list(struct netpath_store *store, const struct netpath_sto
  * @dram_bytes: bytes with a copy in host memory
  * @puts: blocks stored
  * @hits: blocks loaded
- * @misses: blocks that a get did not find
+ * @misses: blocks that a get or a lookup did not find
  * @evictions: blocks dropped to make room
  * @written_bytes: bytes of blocks written to disk
  * @read_bytes: bytes of blocks read from disk
@@ -313,6 +414,9 @@ int64_t netpath_store_list(struct netpath_store *store, const struct netpath_sto
  * @direct_io: 1 if it uses O_DIRECT
  * @registered_buffers: 1 if io_uring has its buffers pinned
  * @sqpoll: 1 if a kernel thread polls for its submissions
+ * @lookups: keys that netpath_store_prefix() and netpath_store_contains() were given
+ * @lookup_hits: those that they found
+ * @servers: how many stores these counters add up; 1 but for a cluster
  */
 struct netpath_store_stats {
 	size_t size;
@@ -335,10 +439,13 @@ struct netpath_store_stats {
 	uint64_t direct_io;
 	uint64_t registered_buffers;
 	uint64_t sqpoll;
+	uint64_t lookups;
+	uint64_t lookup_hits;
+	uint64_t servers;
 };
 
 /**
- * netpath_store_get_stats() - read the counters; for a served store, the server's
+ * netpath_store_get_stats() - read the counters; for a cluster, their sums over those that answer
  * @store: the store
  * @stats: the caller's struct, with its size set
  * @err: receives the reason for a failure

@@ -5,8 +5,9 @@
 
 /* The index is the code on the wire: append only. */
 static const int statuses[] = {
-	0,	 -EREMOTEIO, -ENOENT, -EBADMSG, -EMSGSIZE, -ENOSPC,	-EFBIG,		  -EROFS,
-	-EINVAL, -ESTALE,    -EBUSY,  -ENOMEM,	-EIO,	   -EOPNOTSUPP, -EPROTONOSUPPORT, -EIDRM,
+	0,	-EREMOTEIO,  -ENOENT,	       -EBADMSG, -EMSGSIZE, -ENOSPC,
+	-EFBIG, -EROFS,	     -EINVAL,	       -ESTALE,	 -EBUSY,    -ENOMEM,
+	-EIO,	-EOPNOTSUPP, -EPROTONOSUPPORT, -EIDRM,	 -E2BIG,    -EHOSTDOWN,
 };
 
 void np_put_status(struct np_bytes *message, int status)
@@ -144,6 +145,14 @@ int np_service_greet(struct np_rpc *rpc, const struct np_service *service, u32 t
 	return ret ?: parse_reply(rpc, &reply, err);
 }
 
+void np_service_explain(const struct np_service *service, const char *address,
+			struct netpath_error *why)
+{
+	if (why->code != -EINTR)
+		np_error_set(why, why->code < 0 ? why->code : -EIO, "no %s at %s: %s",
+			     service->name, address, why->message);
+}
+
 int np_service_connect(struct netpath_ctx *ctx, const char *address,
 		       const struct np_service *service, struct np_rpc **rpc,
 		       struct netpath_error *err)
@@ -155,10 +164,8 @@ int np_service_connect(struct netpath_ctx *ctx, const char *address,
 		return 0;
 	np_rpc_close(*rpc);
 	*rpc = NULL;
-	if (why.code == -EINTR)
-		return np_fail(err, why.code, "%s", why.message);
-	return np_fail(err, why.code < 0 ? why.code : -EIO, "no %s at %s: %s", service->name,
-		       address, why.message);
+	np_service_explain(service, address, &why);
+	return np_fail(err, why.code < 0 ? why.code : -EIO, "%s", why.message);
 }
 
 int np_service_welcome(struct np_rpc *rpc, const struct np_service *service)

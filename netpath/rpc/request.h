@@ -25,6 +25,9 @@ int np_service_welcome(struct np_rpc *rpc, const struct np_service *service);
 /* The client's end alone, on a connection from np_rpc_connect(). */
 int np_service_greet(struct np_rpc *rpc, const struct np_service *service, u32 timeout_ms,
 		     struct netpath_error *err);
+/* Add to a failure of either which service was wanted, and where. */
+void np_service_explain(const struct np_service *service, const char *address,
+			struct netpath_error *why);
 
 /* Start a reply. @why counts only if @status is not 0. */
 struct np_bytes *np_reply_begin(struct np_rpc *rpc, int status, const struct netpath_error *why);

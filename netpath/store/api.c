@@ -2,6 +2,7 @@
 /* The public calls on a store of either kind. */
 #include "base/fork.h"
 #include "base/interrupt.h"
+#include "base/parse.h"
 #include "base/thread.h"
 #include "store/store.h"
 
@@ -45,11 +46,31 @@ static int measure_block(const struct netpath_store *store, struct netpath_store
 	return 0;
 }
 
-static int prepare(const struct netpath_store *store, struct np_block_batch *all,
-		   struct netpath_error *err)
+static int read_model(char name[NP_MODEL_TEXT], const char *given, struct netpath_error *err)
 {
-	int ret = 0;
+	if (np_trim_copy(name, NP_MODEL_TEXT, given ?: ""))
+		return 0;
+	return np_fail(err, -E2BIG, "a model's label has at most %d bytes, not %zu; shorten it",
+		       NETPATH_STORE_MAX_MODEL_NAME, strlen(given ?: ""));
+}
 
+static int check_count(size_t count, const void *array, const char *what, struct netpath_error *err)
+{
+	if (count && !array)
+		return np_fail(err, -EINVAL, "the %s are NULL", what);
+	if (count > UINT32_MAX)
+		return np_fail(err, -E2BIG, "a call takes fewer than 2^32 %s", what);
+	return 0;
+}
+
+static int prepare(const struct netpath_store *store, struct np_block_batch *all,
+		   char model[NP_MODEL_TEXT], struct netpath_error *err)
+{
+	int ret = read_model(model, all->model, err);
+
+	all->model = model;
+	if (all->written)
+		memset(all->written, 0, all->count);
 	if (all->flags & ~NETPATH_STORE_PUT_IF_ABSENT)
 		ret = np_fail(err, -EINVAL, "a flag is unknown to this library");
 	for (size_t i = 0; i < all->count; i++) {
@@ -76,16 +97,20 @@ static void for_each_region(const struct np_block_batch *all, void (*fn)(struct 
 	}
 }
 
-static int run_call(struct netpath_store *store, enum np_store_op op, u32 flags,
-		    struct netpath_store_block *blocks, size_t count, struct netpath_error *err)
+static int run_call(struct netpath_store *store, const struct np_block_batch *given,
+		    struct netpath_error *err)
 {
-	struct np_store_call call = { { op, flags, blocks, count } };
+	struct netpath_store_block *blocks = given->blocks;
+	struct np_store_call call = { *given };
 	struct np_block_batch *all = &call.all;
+	char model[NP_MODEL_TEXT];
+	size_t count = all->count;
 	struct netpath_error why;
+	int ret = check_count(count, blocks, "blocks", err);
 
-	if (count && !blocks)
-		return np_fail(err, -EINVAL, "the blocks are NULL");
-	if (prepare(store, all, &why)) {
+	if (ret)
+		return ret;
+	if (prepare(store, all, model, &why)) {
 		all->failure = why;
 		np_blocks_fail(all, &why);
 	} else {
@@ -105,53 +130,96 @@ static int run_call(struct netpath_store *store, enum np_store_op op, u32 flags,
 int netpath_store_put(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      uint32_t flags, struct netpath_error *err)
 {
-	return run_call(store, NP_STORE_PUT, flags, blocks, count, err);
+	return run_call(store, &(struct np_block_batch){ NP_STORE_PUT, flags, blocks, count }, err);
+}
+
+int netpath_store_put_with(struct netpath_store *store, struct netpath_store_block *blocks,
+			   size_t count, const struct netpath_store_put_opts *given,
+			   struct netpath_error *err)
+{
+	struct np_block_batch all = { NP_STORE_PUT, 0, blocks, count };
+	struct netpath_store_put_opts opts;
+	int ret = np_opts_read(&opts, sizeof(opts), given, err);
+
+	if (ret)
+		return ret;
+	if (opts.reserved)
+		return np_fail(err, -EINVAL, "an option is unknown to this library");
+	all.flags = opts.flags;
+	all.written = opts.written;
+	all.model = opts.model;
+	return run_call(store, &all, err);
 }
 
 int netpath_store_get(struct netpath_store *store, struct netpath_store_block *blocks, size_t count,
 		      struct netpath_error *err)
 {
-	return run_call(store, NP_STORE_GET, 0, blocks, count, err);
+	return run_call(store, &(struct np_block_batch){ NP_STORE_GET, 0, blocks, count }, err);
 }
 
 int netpath_store_verify(struct netpath_store *store, struct netpath_store_block *blocks,
 			 size_t count, struct netpath_error *err)
 {
-	return run_call(store, NP_STORE_VERIFY, 0, blocks, count, err);
+	return run_call(store, &(struct np_block_batch){ NP_STORE_VERIFY, 0, blocks, count }, err);
 }
 
-static int64_t count_keys(struct netpath_store *store, enum np_store_op op,
-			  const struct netpath_store_key *keys, size_t count,
+/* Returns how many were found; for NP_LOOKUP_LEADING, before the first that was not. */
+static int64_t count_keys(struct netpath_store *store, struct np_key_batch batch,
 			  struct netpath_error *err)
 {
+	int ret = check_count(batch.count, batch.keys, "keys", err);
 	int64_t total = 0;
+	bool *own = NULL;
 
-	if (count && !keys)
-		return np_fail(err, -EINVAL, "the keys are NULL");
-	for (size_t done = 0; done < count; done += NP_BATCH_BLOCKS) {
-		size_t size = min_u64(count - done, NP_BATCH_BLOCKS);
-		int64_t found = np_interrupted(err) ?:
-					store->ops->count(store, op, keys + done, size, err);
-
-		if (found < 0)
-			return found;
-		total += found;
-		if (op == NP_STORE_PREFIX && (size_t)found < size)
-			break;
-	}
-	return total;
+	if (ret || !batch.count)
+		return ret;
+	if (!batch.found)
+		batch.found = own = malloc(batch.count);
+	if (!batch.found)
+		return np_fail_nomem(err);
+	memset(batch.found, 0, batch.count);
+	ret = np_interrupted(err) ?: store->ops->run_keys(store, &batch, err);
+	for (size_t i = 0;
+	     i < batch.count && (batch.found[i] || !(batch.flags & NP_LOOKUP_LEADING)); i++)
+		total += batch.found[i];
+	free(own);
+	return ret ?: total;
 }
 
 int64_t netpath_store_prefix(struct netpath_store *store, const struct netpath_store_key *keys,
 			     size_t count, struct netpath_error *err)
 {
-	return count_keys(store, NP_STORE_PREFIX, keys, count, err);
+	struct np_key_batch batch = { NP_STORE_LOOKUP, NP_LOOKUP_LEADING, keys, count };
+
+	return count_keys(store, batch, err);
+}
+
+int64_t netpath_store_contains(struct netpath_store *store, const struct netpath_store_key *keys,
+			       size_t count, uint32_t flags, bool *found, struct netpath_error *err)
+{
+	struct np_key_batch batch = { NP_STORE_LOOKUP, flags, keys, count };
+
+	if (flags & ~NETPATH_STORE_PEEK)
+		return np_fail(err, -EINVAL, "a flag is unknown to this library");
+	batch.found = found;
+	return count_keys(store, batch, err);
 }
 
 int64_t netpath_store_delete(struct netpath_store *store, const struct netpath_store_key *keys,
 			     size_t count, struct netpath_error *err)
 {
-	return count_keys(store, NP_STORE_DELETE, keys, count, err);
+	return count_keys(store, (struct np_key_batch){ NP_STORE_DELETE, 0, keys, count }, err);
+}
+
+int64_t netpath_store_drop(struct netpath_store *store, const char *model,
+			   struct netpath_error *err)
+{
+	char name[NP_MODEL_TEXT];
+	int ret = read_model(name, model, err);
+
+	if (!ret && !*name)
+		return np_fail(err, -EINVAL, "name the model to drop, by the label of its puts");
+	return ret ?: store->ops->drop(store, name, err);
 }
 
 struct inquiry {
@@ -215,6 +283,20 @@ int64_t netpath_store_list(struct netpath_store *store, const struct netpath_sto
 	if (!blocks || !capacity)
 		return np_fail(err, -EINVAL, "a list needs room for at least one block");
 	return store->ops->list(store, after, blocks, min_u64(capacity, NP_BATCH_BLOCKS), err);
+}
+
+int64_t netpath_store_list_models(struct netpath_store *store, const char *after,
+				  struct netpath_store_model *models, size_t capacity,
+				  struct netpath_error *err)
+{
+	char last[NP_MODEL_TEXT];
+	int ret = read_model(last, after, err);
+
+	if (!models || !capacity)
+		return np_fail(err, -EINVAL, "a list needs room for at least one model");
+	return ret   ?:
+		       store->ops->models(store, last, models, min_u64(capacity, NP_BATCH_BLOCKS),
+					  err);
 }
 
 int netpath_store_get_stats(struct netpath_store *store, struct netpath_store_stats *result,

@@ -13,7 +13,7 @@ static int gravity(int status)
 	return status == -ENOENT ? 1 : status == -EBADMSG ? 2 : 3;
 }
 
-static void note_failure(struct netpath_error *gravest, const struct netpath_error *why)
+void np_note_failure(struct netpath_error *gravest, const struct netpath_error *why)
 {
 	if (gravity(why->code) > gravity(gravest->code))
 		*gravest = *why;
@@ -22,7 +22,7 @@ static void note_failure(struct netpath_error *gravest, const struct netpath_err
 void np_block_fail(struct np_block_batch *batch, size_t index, const struct netpath_error *why)
 {
 	batch->blocks[index].status = why->code;
-	note_failure(&batch->failure, why);
+	np_note_failure(&batch->failure, why);
 }
 
 void np_blocks_fail(struct np_block_batch *batch, const struct netpath_error *why)
@@ -35,6 +35,13 @@ void np_blocks_fail(struct np_block_batch *batch, const struct netpath_error *wh
 const char *np_key_format(const struct netpath_store_key *key, char text[NP_KEY_TEXT])
 {
 	return sodium_bin2hex(text, NP_KEY_TEXT, key->bytes, sizeof(key->bytes));
+}
+
+int np_model_compare(const void *a, const void *b)
+{
+	const struct netpath_store_model *first = a, *second = b;
+
+	return strcmp(first->name, second->name);
 }
 
 static size_t batch_size(const struct np_block_batch *all, size_t first)
@@ -56,13 +63,19 @@ bool np_batch_start(struct np_store_call *call, struct np_block_batch *batch)
 	const struct np_block_batch *all = &call->all;
 
 	while (call->started < all->count) {
-		*batch = (struct np_block_batch){ all->op, all->flags, all->blocks + call->started,
-						  batch_size(all, call->started) };
+		*batch =
+			(struct np_block_batch){ all->op,
+						 all->flags,
+						 all->blocks + call->started,
+						 batch_size(all, call->started),
+						 all->written ? all->written + call->started : NULL,
+						 all->model };
 		call->started += batch->count;
+		batch->behind = all->count - call->started;
 		if (!call->fatal.code && !np_interrupted(&call->fatal))
 			return true;
 		np_blocks_fail(batch, &call->fatal);
-		note_failure(&call->all.failure, &batch->failure);
+		np_note_failure(&call->all.failure, &batch->failure);
 	}
 	return false;
 }
@@ -76,7 +89,7 @@ static bool is_fatal(int status)
 
 void np_batch_finish(struct np_store_call *call, const struct np_block_batch *batch)
 {
-	note_failure(&call->all.failure, &batch->failure);
+	np_note_failure(&call->all.failure, &batch->failure);
 	if (is_fatal(batch->failure.code))
 		call->fatal = batch->failure;
 }

@@ -1,19 +1,6 @@
 // SPDX-License-Identifier: MIT
-/*
- * A store that another process serves. Each call has a connection to itself, and sends its
- * batches without waiting for the answers to those before.
- */
-#include "base/address.h"
-#include "base/fork.h"
 #include "rpc/window.h"
-#include "store/object_pool.h"
-#include "store/store.h"
-
-struct client {
-	struct netpath_store store;
-	struct np_object_pool connections;
-	char address[];
-};
+#include "store/client.h"
 
 /* The spans of one batch, by region. */
 struct grants {
@@ -48,54 +35,85 @@ struct exchange {
 	struct grants grants;
 };
 
-static struct client *client_of(struct netpath_store *store)
-{
-	return container_of(store, struct client, store);
-}
-
-static int take_connection(struct netpath_store *store, struct np_rpc **rpc,
-			   struct netpath_error *err)
-{
-	struct client *client = client_of(store);
-	void *idle;
-	int ret = np_object_pool_take(&client->connections, &idle, err);
-
-	if (ret)
-		return ret;
-	*rpc = idle;
-	if (*rpc && !np_rpc_poll(*rpc, NULL))
-		return 0;
-	np_rpc_close(*rpc);
-	ret = np_service_connect(store->ctx, client->address, &np_store_service, rpc, err);
-	if (ret)
-		np_object_pool_return(&client->connections, NULL);
-	return ret;
-}
-
-static int explain_loss(struct netpath_store *store, struct np_rpc *rpc, struct netpath_error *err)
+/* The connection has failed, or a reply makes no sense. */
+static int lose(struct np_client *client, struct netpath_error *err)
 {
 	struct netpath_error why;
-	int ret = np_malformed(rpc, &why);
+	int ret = client->loss.code ?: np_malformed(client->rpc, &why);
 
-	if (ret == -EINTR)
-		return np_fail(err, ret, "%s", why.message);
-	return np_fail(err, ret, "lost the store at %s: %s", client_of(store)->address,
-		       why.message);
+	if (!client->loss.code && ret == -EINTR)
+		client->loss = why;
+	else if (!client->loss.code)
+		np_error_set(&client->loss, ret, "lost the store at %s: %s", client->address,
+			     why.message);
+	if (err)
+		*err = client->loss;
+	return ret;
 }
 
 /* Returns @ret, unless the reply was cut short. */
-static int64_t return_connection(struct netpath_store *store, struct np_rpc *rpc,
-				 const struct np_reader *reply, int64_t ret,
-				 struct netpath_error *err)
+static int64_t end_reply(struct np_client *client, const struct np_reader *reply, int64_t ret,
+			 struct netpath_error *err)
 {
-	struct client *client = client_of(store);
+	return reply->bad ? lose(client, err) : ret;
+}
 
-	if (reply->bad) {
-		ret = explain_loss(store, rpc, err);
-		np_rpc_close(rpc);
-	}
-	np_object_pool_return(&client->connections, reply->bad ? NULL : rpc);
-	return ret;
+/* For a reply that starts with a count of at most @limit. */
+static int64_t read_count(struct np_client *client, struct np_reader *reply, u64 limit,
+			  struct netpath_error *err)
+{
+	int ret = np_await_reply(client->rpc, reply, err);
+	u64 count = ret ? 0 : np_get(reply, 4);
+
+	reply->bad |= count > limit;
+	return ret || reply->bad ? ret : (int64_t)count;
+}
+
+void np_client_send_view(struct np_client *client, const struct np_view *view, u32 flags)
+{
+	struct np_bytes *request = np_rpc_begin(client->rpc, NP_STORE_VIEW);
+
+	np_bytes_put(request, flags, 1);
+	np_bytes_put(request, view->nr_silent, 4);
+	np_bytes_put(request, view->nr_members, 4);
+	for (u32 i = 0; i < view->nr_members; i++)
+		np_bytes_put(request, view->members[i], 8);
+	np_rpc_send(client->rpc, NULL);
+	client->awaits_view = true;
+}
+
+int np_client_await_view(struct np_client *client)
+{
+	struct np_view_answer *answer = &client->answer;
+	struct np_reader reply;
+	int64_t count;
+
+	if (!client->awaits_view || client->loss.code)
+		return client->loss.code;
+	client->awaits_view = false;
+	count = read_count(client, &reply, ARRAY_SIZE(answer->behind), NULL);
+	reply.bad |= count < 0;
+	for (answer->nr_behind = 0; answer->nr_behind < count; answer->nr_behind++)
+		answer->behind[answer->nr_behind] = np_get(&reply, 8);
+	answer->id = np_get(&reply, 8);
+	answer->instance = np_get(&reply, 8);
+	answer->wants_confirmation = np_get(&reply, 1);
+	return (int)end_reply(client, &reply, 0, NULL);
+}
+
+static int64_t await_count(struct np_client *client, struct np_reader *reply, u64 limit,
+			   struct netpath_error *err)
+{
+	*reply = (struct np_reader){ .bad = true };
+	return np_client_await_view(client) ?: read_count(client, reply, limit, err);
+}
+
+/* If the connection fails, waiting for the answer says so. */
+static int64_t request_count(struct np_client *client, struct np_reader *reply, u64 limit,
+			     struct netpath_error *err)
+{
+	np_rpc_send(client->rpc, NULL);
+	return await_count(client, reply, limit, err);
 }
 
 /* Blocks mostly list the same regions in the same order. Returns the count if it is new. */
@@ -190,6 +208,8 @@ static void put_batch(struct np_bytes *message, struct grants *grants,
 			np_bytes_put(message, span->length, 8);
 		}
 	}
+	np_bytes_put(message, batch->behind, 4);
+	np_bytes_put_string(message, batch->model ?: "");
 }
 
 static struct request *request_of(struct exchange *exchange, u32 id)
@@ -275,6 +295,8 @@ static bool await_answer(struct np_rpc *rpc, struct request *request)
 	for (size_t i = 0; i < batch->count; i++) {
 		batch->blocks[i].status = np_get_status(&reply);
 		batch->blocks[i].length = np_get(&reply, 8);
+		if (np_get(&reply, 1) && batch->written)
+			batch->written[i] = true;
 		reply.bad |= batch->blocks[i].status && !batch->failure.code;
 	}
 	while (!reply.bad && request->nr_notified < nr_writes && !rpc->failure.code)
@@ -284,174 +306,192 @@ static bool await_answer(struct np_rpc *rpc, struct request *request)
 	return !reply.bad && request->nr_notified >= nr_writes;
 }
 
-/* Returns false if the connection has failed, and the batch with it. */
-static bool finish_oldest(struct netpath_store *store, struct exchange *exchange,
-			  struct np_store_call *call, bool connected)
+static void finish_oldest(struct np_client *client, struct exchange *exchange,
+			  struct np_store_call *call)
 {
 	struct request *request = request_of(exchange, exchange->oldest);
-	struct netpath_error why;
 
-	connected = connected && await_answer(exchange->rpc, request);
-	if (connected) {
+	if (!np_client_await_view(client) && await_answer(client->rpc, request)) {
 		np_batch_finish(call, &request->batch);
 	} else {
-		explain_loss(store, exchange->rpc, &why);
+		lose(client, &call->fatal);
 		/* First, so that revoking does not wait for a transfer that will never end. */
-		np_rpc_shutdown(exchange->rpc);
-		fail_batch(call, &request->batch, &why);
-		call->fatal = why;
+		np_rpc_shutdown(client->rpc);
+		fail_batch(call, &request->batch, &client->loss);
 	}
 	revoke_keys(request);
 	exchange->oldest++;
 	exchange->count--;
 	exchange->bytes -= request->bytes;
 	exchange->message_bytes -= request->message_bytes;
-	return connected;
 }
 
-static void run_exchange(struct netpath_store *store, struct exchange *exchange,
-			 struct np_store_call *call)
+void np_client_run(struct np_client *client, struct np_store_call *call)
 {
-	struct np_rpc *rpc = exchange->rpc;
+	struct exchange *exchange = malloc(sizeof(*exchange));
+	struct np_rpc *rpc = client->rpc;
 	struct np_block_batch batch;
-	bool connected = true;
+	struct netpath_error why;
 
+	if (!exchange) {
+		np_fail_nomem(&why);
+		np_blocks_fail(&call->all, &why);
+		return;
+	}
 	/* It is large, and most calls use little of it. */
 	exchange->oldest = exchange->count = exchange->bytes = exchange->message_bytes = 0;
+	exchange->rpc = rpc;
 	rpc->handle = store_write_notified;
 	rpc->data = exchange;
 	for (;;) {
 		if (has_room(exchange) && np_batch_start(call, &batch))
 			send_batch(exchange, call, &batch);
 		else if (exchange->count)
-			connected = finish_oldest(store, exchange, call, connected);
+			finish_oldest(client, exchange, call);
 		else
 			break;
 	}
 	rpc->handle = NULL;
-	if (!connected)
-		np_rpc_close(rpc);
-	np_object_pool_return(&client_of(store)->connections, connected ? rpc : NULL);
-}
-
-static void client_run(struct netpath_store *store, struct np_store_call *call)
-{
-	struct exchange *exchange;
-	struct netpath_error why;
-
-	if (!call->all.count)
-		return;
-	exchange = malloc(sizeof(*exchange));
-	if (exchange ? take_connection(store, &exchange->rpc, &why) : np_fail_nomem(&why))
-		np_blocks_fail(&call->all, &why);
-	else
-		run_exchange(store, exchange, call);
 	free(exchange);
 }
 
-/* Send the request, whose reply starts with a count of at most @limit. */
-static int64_t request_count(struct np_rpc *rpc, struct np_reader *reply, u64 limit,
-			     struct netpath_error *err)
+/* Both return how many keys they have dealt with. */
+static size_t send_keys(struct np_client *client, const struct np_key_batch *all, size_t first)
 {
-	int ret = np_request(rpc, reply, err);
-	u64 count = ret ? 0 : np_get(reply, 4);
+	size_t count = min_u64(all->count - first, NP_REQUEST_KEYS);
+	struct np_bytes *request = np_rpc_begin(client->rpc, all->op);
 
-	reply->bad |= count > limit;
-	return ret || reply->bad ? ret : (int64_t)count;
-}
-
-static int64_t client_count(struct netpath_store *store, enum np_store_op op,
-			    const struct netpath_store_key *keys, size_t count,
-			    struct netpath_error *err)
-{
-	struct np_rpc *rpc;
-	struct np_bytes *request;
-	struct np_reader reply;
-	int64_t ret = take_connection(store, &rpc, err);
-
-	if (ret)
-		return ret;
-	request = np_rpc_begin(rpc, op);
+	np_bytes_put(request, all->flags, 4);
+	np_bytes_put(request, all->count - first - count, 4);
 	np_bytes_put(request, count, 4);
-	np_bytes_append(request, keys, count * sizeof(*keys));
-	ret = request_count(rpc, &reply, count, err);
-	return return_connection(store, rpc, &reply, ret, err);
+	np_bytes_append(request, all->keys + first, count * sizeof(*all->keys));
+	np_rpc_send(client->rpc, NULL);
+	return count;
 }
 
-static int64_t client_list(struct netpath_store *store, const struct netpath_store_key *after,
-			   struct netpath_store_block *blocks, size_t capacity,
-			   struct netpath_error *err)
+static size_t await_keys(struct np_client *client, const struct np_key_batch *all, size_t first,
+			 struct netpath_error *failure)
 {
-	struct np_rpc *rpc;
-	struct np_bytes *request;
+	size_t count = min_u64(all->count - first, NP_REQUEST_KEYS);
+	struct netpath_error why;
 	struct np_reader reply;
-	int64_t ret = take_connection(store, &rpc, err);
+	int64_t ret = await_count(client, &reply, count, &why);
 
-	if (ret)
-		return ret;
-	request = np_rpc_begin(rpc, NP_STORE_LIST);
+	for (size_t i = 0; i < count && ret >= 0; i++)
+		all->found[first + i] |= np_get(&reply, 1) != 0;
+	if (end_reply(client, &reply, ret, &why) < 0)
+		*failure = why;
+	return count;
+}
+
+int np_client_run_keys(struct np_client *client, const struct np_key_batch *all,
+		       struct netpath_error *err)
+{
+	struct netpath_error failure = {};
+	size_t sent = 0, answered = 0;
+
+	for (;;) {
+		if (sent < all->count && !failure.code &&
+		    sent - answered < NP_MAX_PIPELINED * (size_t)NP_REQUEST_KEYS)
+			sent += send_keys(client, all, sent);
+		else if (answered < sent)
+			answered += await_keys(client, all, answered, &failure);
+		else
+			break;
+	}
+	if (err && failure.code)
+		*err = failure;
+	return failure.code;
+}
+
+int64_t np_client_drop(struct np_client *client, const char *model, struct netpath_error *err)
+{
+	struct np_reader reply;
+	int64_t ret;
+
+	np_bytes_put_string(np_rpc_begin(client->rpc, NP_STORE_DROP), model);
+	ret = request_count(client, &reply, UINT32_MAX, err);
+	return end_reply(client, &reply, ret, err);
+}
+
+int64_t np_client_list(struct np_client *client, const struct netpath_store_key *after,
+		       struct netpath_store_block *blocks, size_t capacity,
+		       struct netpath_error *err)
+{
+	struct np_bytes *request = np_rpc_begin(client->rpc, NP_STORE_LIST);
+	struct np_reader reply;
+	int64_t ret;
+
 	np_bytes_put(request, capacity, 4);
 	np_bytes_append(request, after, after ? sizeof(*after) : 0);
-	ret = request_count(rpc, &reply, capacity, err);
+	ret = request_count(client, &reply, capacity, err);
 	for (int64_t i = 0; i < ret; i++) {
 		blocks[i] = (struct netpath_store_block){};
 		np_get_into(&reply, &blocks[i].key, sizeof(blocks[i].key));
 		blocks[i].length = np_get(&reply, 8);
 	}
-	return return_connection(store, rpc, &reply, ret, err);
+	return end_reply(client, &reply, ret, err);
 }
 
-static int client_stats(struct netpath_store *store, struct netpath_store_stats *stats,
-			struct netpath_error *err)
+int64_t np_client_models(struct np_client *client, const char *after,
+			 struct netpath_store_model *models, size_t capacity,
+			 struct netpath_error *err)
 {
-	struct np_rpc *rpc;
+	struct np_bytes *request = np_rpc_begin(client->rpc, NP_STORE_MODELS);
 	struct np_reader reply;
-	int64_t ret = take_connection(store, &rpc, err);
+	int64_t ret;
 
-	if (ret)
-		return (int)ret;
-	np_rpc_begin(rpc, NP_STORE_STATS);
-	ret = request_count(rpc, &reply, UINT32_MAX, err);
+	np_bytes_put(request, capacity, 4);
+	np_bytes_put_string(request, after);
+	ret = request_count(client, &reply, capacity, err);
+	for (int64_t i = 0; i < ret; i++) {
+		np_get_string(&reply, models[i].name, sizeof(models[i].name));
+		models[i].blocks = np_get(&reply, 8);
+		models[i].bytes = np_get(&reply, 8);
+	}
+	return end_reply(client, &reply, ret, err);
+}
+
+int np_client_stats(struct np_client *client, struct netpath_store_stats *stats,
+		    struct netpath_error *err)
+{
+	struct np_reader reply;
+	int64_t ret;
+
+	np_rpc_begin(client->rpc, NP_STORE_STATS);
+	ret = request_count(client, &reply, UINT32_MAX, err);
 	for (int64_t i = 0; i < ret && i < (int64_t)NP_STORE_COUNTERS; i++)
 		*np_store_counter(stats, i) = np_get(&reply, 8);
-	return (int)return_connection(store, rpc, &reply, ret < 0 ? ret : 0, err);
+	return (int)end_reply(client, &reply, ret < 0 ? ret : 0, err);
 }
 
-static void client_close(struct netpath_store *store)
+int np_client_get_notes(struct np_client *client, struct np_note_page *page,
+			struct netpath_error *err)
 {
-	struct client *client = client_of(store);
+	struct np_reader reply;
+	int64_t ret;
 
-	/* All first, so that they linger at the same time. */
-	for (u32 i = 0; i < client->connections.nr_idle; i++)
-		netpath_peer_disconnect(((struct np_rpc *)client->connections.idle[i])->peer);
-	for (u32 i = 0; i < client->connections.nr_idle; i++)
-		np_rpc_close(client->connections.idle[i]);
-	free(client);
+	np_bytes_put(np_rpc_begin(client->rpc, NP_STORE_NOTES), page->id, 8);
+	ret = request_count(client, &reply, ARRAY_SIZE(page->notes), err);
+	page->count = ret < 0 ? 0 : ret;
+	if (ret >= 0) {
+		np_get_into(&reply, page->notes, page->count * sizeof(*page->notes));
+		page->serial = np_get(&reply, 8);
+	}
+	return (int)end_reply(client, &reply, ret < 0 ? ret : 0, err);
 }
 
-static const struct np_store_ops client_ops = {
-	.run = client_run,
-	.count = client_count,
-	.list = client_list,
-	.stats = client_stats,
-	.close = client_close,
-};
-
-int netpath_store_connect(struct netpath_ctx *ctx, const char *address,
-			  struct netpath_store **store, struct netpath_error *err)
+int np_client_send_notes(struct np_client *client, enum np_store_op op,
+			 const struct np_note_page *page, struct netpath_error *err)
 {
-	struct np_host_port parsed;
-	struct client *client;
-	int ret = np_host_port_parse(&parsed, address, err);
+	struct np_bytes *request = np_rpc_begin(client->rpc, op);
+	struct np_reader reply;
+	int64_t ret;
 
-	if (ret)
-		return ret;
-	client = malloc(sizeof(*client) + strlen(address) + 1);
-	if (!client)
-		return np_fail_nomem(err);
-	*client =
-		(struct client){ { &client_ops, ctx, np_fork_generation() }, NP_OBJECT_POOL_INIT };
-	memcpy(client->address, address, strlen(address) + 1);
-	*store = &client->store;
-	return 0;
+	np_bytes_put(request, page->id, 8);
+	np_bytes_put(request, page->serial, 8);
+	np_bytes_put(request, page->count, 4);
+	np_bytes_append(request, page->notes, page->count * sizeof(*page->notes));
+	ret = request_count(client, &reply, 0, err);
+	return (int)end_reply(client, &reply, ret, err);
 }

@@ -20,10 +20,21 @@ static void report_missing(struct np_volume *volume, struct np_block_batch *batc
 	np_block_fail(batch, i, &why);
 }
 
+struct np_entry *np_volume_find(struct np_volume *volume, const struct np_caller *caller,
+				const struct netpath_store_key *key)
+{
+	struct np_entry *entry = np_index_find(&volume->index, key);
+
+	if (!entry || entry->inserted > caller->hidden)
+		return entry;
+	free(entry);
+	return NULL;
+}
+
 static struct np_entry *look_up(struct np_volume *volume, struct np_block_batch *batch, size_t i)
 {
 	struct netpath_store_block *block = &batch->blocks[i];
-	struct np_entry *entry = np_index_find(&volume->index, &block->key);
+	struct np_entry *entry = np_volume_find(volume, batch->caller, &block->key);
 	struct netpath_error why;
 	char key[NP_KEY_TEXT];
 
@@ -38,7 +49,7 @@ static struct np_entry *look_up(struct np_volume *volume, struct np_block_batch 
 			np_key_format(&block->key, key), entry->length, (u64)block->length);
 		np_block_fail(batch, i, &why);
 	} else if (batch->op == NP_STORE_GET) {
-		np_index_touch(&volume->index, entry);
+		np_index_touch(&volume->index, entry, batch->used - i);
 	}
 	block->length = entry->length;
 	return entry;
@@ -114,8 +125,10 @@ void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struc
 		return;
 	}
 	np_tables_lock(tables);
-	for (size_t i = batch->count; i--;)
+	for (size_t i = 0; i < batch->count; i++) {
 		entries[i] = look_up(volume, batch, i);
+		np_tables_step(tables);
+	}
 	for (int round = 1; !np_tables_unlock(tables, &why); round++) {
 		if (!again)
 			return;
@@ -130,30 +143,58 @@ void np_volume_get(struct np_volume *volume, struct np_block_batch *batch, struc
 		np_block_fail(batch, i, &why);
 }
 
-static bool is_sound(struct np_index *index, const struct netpath_store_key *key, bool touch)
+int np_volume_look_up(struct np_volume *volume, struct np_caller *caller,
+		      const struct np_key_batch *batch, u64 used, struct netpath_error *err)
 {
-	struct np_entry *entry = np_index_find(index, key);
-	bool sound = entry && !entry->damaged;
-
-	if (sound && touch)
-		np_index_touch(index, entry);
-	free(entry);
-	return sound;
-}
-
-int64_t np_volume_prefix(struct np_volume *volume, const struct netpath_store_key *keys,
-			 size_t count, struct netpath_error *err)
-{
+	bool counts = !(batch->flags & NETPATH_STORE_PEEK);
 	struct np_index *index = &volume->index;
 	int ret = np_lease_check(&volume->lease, err);
-	size_t prefix = 0;
+	size_t nr_found = 0;
 
 	if (ret)
 		return ret;
 	np_tables_lock(&index->tables);
-	while (prefix < count && is_sound(index, &keys[prefix], false))
-		prefix++;
-	for (size_t i = prefix; i--;)
-		is_sound(index, &keys[i], true);
-	return np_tables_unlock(&index->tables, err) ?: (int64_t)prefix;
+	for (size_t i = 0; i < batch->count && !caller->missed; i++) {
+		struct np_entry *entry = np_volume_find(volume, caller, &batch->keys[i]);
+		bool sound = entry && !entry->damaged;
+
+		if (sound && counts)
+			np_index_touch(index, entry, used - i);
+		free(entry);
+		batch->found[i] |= sound;
+		nr_found += sound;
+		caller->missed = !sound && batch->flags & NP_LOOKUP_LEADING;
+		np_tables_step(&index->tables);
+	}
+	if (counts) {
+		volume->stats.lookups += batch->count;
+		volume->stats.lookup_hits += nr_found;
+		volume->stats.misses += batch->count - nr_found;
+	}
+	return np_tables_unlock(&index->tables, err);
+}
+
+int64_t np_volume_list(struct np_volume *volume, const struct np_caller *caller,
+		       const struct netpath_store_key *after, struct netpath_store_block *blocks,
+		       size_t capacity, struct netpath_error *err)
+{
+	struct np_index *index = &volume->index;
+	int ret = np_lease_check(&volume->lease, err);
+	struct netpath_store_key last;
+	struct np_entry *entry;
+	size_t count = 0;
+
+	if (ret)
+		return ret;
+	np_tables_lock(&index->tables);
+	while (count < capacity && (entry = np_index_after(index, after))) {
+		last = entry->key;
+		after = &last;
+		if (entry->inserted > caller->hidden)
+			blocks[count++] =
+				(struct netpath_store_block){ last, .length = entry->length };
+		free(entry);
+		np_tables_step(&index->tables);
+	}
+	return np_tables_unlock(&index->tables, err) ?: (int64_t)count;
 }

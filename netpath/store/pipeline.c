@@ -4,9 +4,17 @@
  * copied or sent, others are being read or written. Pieces that are neighbours both in a
  * buffer and on the disk share one read or write.
  */
+#include "base/interrupt.h"
 #include "disk/bounce.h"
 #include "disk/queue.h"
 #include "store/volume.h"
+
+/*
+ * No call waits for a pipeline. So many are kept, for connections and for regions of this
+ * process; one beyond that lasts for a batch, and has few buffers.
+ */
+static const u32 nr_kept[2] = { 32, 4 };
+#define EXTRA_BUFFERS 4
 
 struct disk_op {
 	struct np_disk_io io; /* its node is also for the list of idle ones */
@@ -15,6 +23,8 @@ struct disk_op {
 };
 
 struct pipeline {
+	struct list_head node;
+	bool kept;
 	struct np_disk_queue queue;
 	struct list_head idle_ops;
 	struct disk_op *ops;
@@ -82,66 +92,115 @@ static void local_give(struct np_store_io *io, struct np_block_batch *batch,
 	list_add_tail(&buffer->node, pipeline->idle_buffers.next);
 }
 
-static int new_pipeline(struct np_volume *volume, struct pipeline **made, struct netpath_error *err)
+static int new_pipeline(struct np_volume *volume, u32 nr_buffers, struct pipeline **made,
+			struct netpath_error *err)
 {
 	u32 depth = volume->opts.depth;
 	struct pipeline *pipeline =
-		calloc(1, sizeof(*pipeline) + depth * sizeof(*pipeline->buffers));
+		calloc(1, sizeof(*pipeline) + nr_buffers * sizeof(*pipeline->buffers));
 	struct disk_op *ops = calloc(depth, sizeof(*ops));
-	int ret = pipeline && ops ? np_disk_bounce_alloc(&pipeline->bounce, volume->store.ctx,
-							 depth * NP_PIECE, err) :
-				    np_fail_nomem(err);
+	int ret = pipeline && ops ? 0 : np_fail_nomem(err);
 
+	if (!ret && nr_buffers)
+		ret = np_disk_bounce_alloc(&pipeline->bounce, volume->store.ctx,
+					   nr_buffers * NP_PIECE, err);
 	if (ret) {
 		free(ops);
 		free(pipeline);
 		return ret;
 	}
 	np_disk_queue_init(&pipeline->queue, volume->data, depth,
-			   (struct iovec){ pipeline->bounce.bytes, depth * NP_PIECE },
+			   (struct iovec){ pipeline->bounce.bytes, nr_buffers * NP_PIECE },
 			   volume->opts.flags & NETPATH_STORE_SQPOLL);
 	pipeline->ops = ops;
 	pipeline->local = (struct np_store_io){ local_take, local_give };
 	list_init(&pipeline->idle_ops);
 	list_init(&pipeline->idle_buffers);
-	for (u32 i = 0; i < depth; i++) {
+	for (u32 i = 0; i < nr_buffers; i++) {
 		pipeline->buffers[i].bytes = pipeline->bounce.bytes + i * NP_PIECE;
 		pipeline->buffers[i].size = NP_PIECE;
 		list_add_tail(&pipeline->buffers[i].node, &pipeline->idle_buffers);
-		list_add_tail(&ops[i].io.node, &pipeline->idle_ops);
 	}
+	for (u32 i = 0; i < depth; i++)
+		list_add_tail(&ops[i].io.node, &pipeline->idle_ops);
 	*made = pipeline;
 	return 0;
 }
 
+static void free_pipeline(struct pipeline *pipeline)
+{
+	np_disk_queue_free(&pipeline->queue);
+	np_disk_bounce_free(&pipeline->bounce);
+	free(pipeline->ops);
+	free(pipeline);
+}
+
+static int take_pipeline(struct np_volume *volume, bool local, struct pipeline **taken,
+			 struct netpath_error *err)
+{
+	struct np_pipelines *all = &volume->pipelines;
+	u32 nr_buffers = local ? volume->opts.depth : 0;
+	bool kept;
+	int ret;
+
+	pthread_mutex_lock(&all->lock);
+	*taken = list_pop(&all->idle[local], struct pipeline, node);
+	kept = all->count[local] < nr_kept[local];
+	all->count[local] += !*taken && kept;
+	pthread_mutex_unlock(&all->lock);
+	if (*taken)
+		return 0;
+	ret = new_pipeline(volume, kept ? nr_buffers : min_u64(nr_buffers, EXTRA_BUFFERS), taken,
+			   err);
+	if (!ret) {
+		(*taken)->kept = kept;
+		return 0;
+	}
+	pthread_mutex_lock(&all->lock);
+	all->count[local] -= kept;
+	pthread_mutex_unlock(&all->lock);
+	return ret;
+}
+
+static void return_pipeline(struct np_volume *volume, bool local, struct pipeline *pipeline)
+{
+	if (!pipeline->kept) {
+		free_pipeline(pipeline);
+		return;
+	}
+	pthread_mutex_lock(&volume->pipelines.lock);
+	list_add_tail(&pipeline->node, volume->pipelines.idle[local].next);
+	pthread_mutex_unlock(&volume->pipelines.lock);
+}
+
+void np_pipelines_init(struct np_volume *volume)
+{
+	pthread_mutex_init(&volume->pipelines.lock, NULL);
+	list_init(&volume->pipelines.idle[false]);
+	list_init(&volume->pipelines.idle[true]);
+}
+
 int np_pipelines_prepare(struct np_volume *volume, struct netpath_error *err)
 {
-	struct pipeline *pipeline = NULL;
-	void *none;
-	int ret = np_object_pool_take(&volume->pipelines, &none, err);
+	struct pipeline *pipeline;
+	int ret = np_interrupted(err) ?: take_pipeline(volume, true, &pipeline, err);
 
 	if (ret)
 		return ret;
-	ret = new_pipeline(volume, &pipeline, err);
-	if (!ret) {
-		volume->stats.io_uring = pipeline->queue.has_ring;
-		volume->stats.registered_buffers = pipeline->queue.registered;
-		volume->stats.sqpoll = pipeline->queue.polled;
-	}
-	np_object_pool_return(&volume->pipelines, pipeline);
-	return ret;
+	volume->stats.io_uring = pipeline->queue.has_ring;
+	volume->stats.registered_buffers = pipeline->queue.registered;
+	volume->stats.sqpoll = pipeline->queue.polled;
+	return_pipeline(volume, true, pipeline);
+	return 0;
 }
 
 void np_pipelines_free(struct np_volume *volume)
 {
-	for (u32 i = 0; i < volume->pipelines.nr_idle; i++) {
-		struct pipeline *pipeline = volume->pipelines.idle[i];
+	struct pipeline *pipeline;
 
-		np_disk_queue_free(&pipeline->queue);
-		np_disk_bounce_free(&pipeline->bounce);
-		free(pipeline->ops);
-		free(pipeline);
-	}
+	for (int local = 0; local < 2; local++)
+		while ((pipeline = list_pop(&volume->pipelines.idle[local], struct pipeline, node)))
+			free_pipeline(pipeline);
 }
 
 static struct np_stored_piece *stored(const struct flow *flow,
@@ -331,6 +390,28 @@ static u64 give_up_places(struct flow *flow)
 	return bytes;
 }
 
+static int find_places(struct flow *flow, struct netpath_error *err)
+{
+	struct np_volume *volume = flow->volume;
+	struct np_block_batch *batch = flow->batch;
+	struct np_buffered_piece *piece;
+	u64 full;
+	int ret;
+
+	np_tables_lock(&volume->index.tables);
+	full = give_up_places(flow);
+	if (np_room_put_is_small(volume, batch))
+		np_room_evict_due(volume, batch, full);
+	list_for_each_entry(piece, &flow->unplaced, node)
+		if (!has_failed(flow, piece) &&
+		    !np_room_place(volume, batch, flow->entries[piece->block], piece->number))
+			fail_disk(flow, piece, -ENOSPC);
+	ret = np_tables_unlock(&volume->index.tables, err) ?: np_room_commit(volume, err);
+	if (!ret && full)
+		np_room_give_back(volume);
+	return ret;
+}
+
 /* With nothing in flight, so that a put that has failed by now evicts nothing for it. */
 static void make_room(struct flow *flow)
 {
@@ -338,23 +419,16 @@ static void make_room(struct flow *flow)
 	struct np_block_batch *batch = flow->batch;
 	struct np_buffered_piece *piece;
 	struct netpath_error why;
-	u64 full;
 	int ret;
 
-	np_tables_lock(&volume->index.tables);
-	full = give_up_places(flow);
-	if (np_room_put_is_small(volume))
-		np_room_evict_due(volume, batch, full);
-	list_for_each_entry(piece, &flow->unplaced, node)
-		if (!has_failed(flow, piece) &&
-		    !np_room_place(volume, batch, flow->entries[piece->block], piece->number))
-			fail_disk(flow, piece, -ENOSPC);
-	ret = np_tables_unlock(&volume->index.tables, &why) ?: np_room_commit(volume, &why);
-	flow->disk_error = ret ?: flow->disk_error;
+	ret = np_volume_begin_write(volume, &why);
+	if (!ret) {
+		ret = find_places(flow, &why);
+		np_volume_end_write(volume);
+	}
+	flow->disk_error = ret && ret != -EINTR ? ret : flow->disk_error;
 	if (ret)
 		np_blocks_fail(batch, &why);
-	else if (full)
-		np_room_give_back(volume);
 	while ((piece = list_pop(&flow->unplaced, struct np_buffered_piece, node))) {
 		if (has_failed(flow, piece))
 			put_buffer(flow, piece->buffer);
@@ -400,7 +474,6 @@ void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, str
 	bool wanted[NP_BATCH_BLOCKS];
 	struct flow flow = { volume, NULL, batch, io, entries, { batch, wanted } };
 	struct netpath_error why;
-	void *idle;
 
 	for (size_t i = 0; i < batch->count; i++)
 		wanted[i] = entries[i];
@@ -408,18 +481,13 @@ void np_pipeline_run(struct np_volume *volume, struct np_block_batch *batch, str
 		return;
 	list_init(&flow.ready);
 	list_init(&flow.unplaced);
-	if (np_object_pool_take(&volume->pipelines, &idle, &why)) {
+	if (take_pipeline(volume, !io, &flow.pipeline, &why)) {
 		np_blocks_fail(batch, &why);
 		return;
 	}
-	flow.pipeline = idle;
-	if (flow.pipeline || !new_pipeline(volume, &flow.pipeline, &why)) {
-		flow.io = io ?: &flow.pipeline->local;
-		run_flow(&flow);
-	} else {
-		np_blocks_fail(batch, &why);
-	}
-	np_object_pool_return(&volume->pipelines, flow.pipeline);
+	flow.io = io ?: &flow.pipeline->local;
+	run_flow(&flow);
+	return_pipeline(volume, !io, flow.pipeline);
 
 	np_volume_count_failure(volume, flow.disk_error);
 	np_tables_lock(&volume->index.tables);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Where a volume lies: in two files of a directory, or on a block device. */
+/* Where a volume lies: in two files of a directory, on a block device, or in memory. */
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -169,19 +169,45 @@ static int attach_directory(struct np_volume *volume, const char *path, struct n
 	return load(volume, err);
 }
 
+static int attach_memory(struct np_volume *volume, struct netpath_error *err)
+{
+	u64 host = (u64)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+	const struct netpath_store_opts *opts = &volume->opts;
+
+	if (opts->flags & (NETPATH_STORE_READ_ONLY | NETPATH_STORE_EXISTING) || opts->dram)
+		return np_fail(
+			err, -EINVAL,
+			"a store in memory starts empty and needs no DRAM tier; name a directory or a device, or drop those options");
+	if (!opts->capacity)
+		return np_fail(
+			err, -EINVAL,
+			"a store needs the name of a directory or a device, or a capacity to live in memory");
+	if (opts->capacity > host)
+		return np_fail(
+			err, -EINVAL,
+			"a store in memory cannot hold %llu bytes, since this host has %llu; ask for less",
+			(u64)opts->capacity, host);
+	volume->data = volume->files;
+	volume->room = NP_SPACE_END;
+	volume->saved_capacity = opts->capacity;
+	return np_file_open(volume->data, NULL, NP_FILE_CREATE, err);
+}
+
 int np_volume_attach(struct np_volume *volume, const char *path, struct netpath_error *err)
 {
 	struct stat status = { .st_mode = S_IFDIR };
 	u64 capacity = volume->opts.capacity;
 	int ret;
 
-	if (!path || !*path)
+	if (path && !*path)
 		return np_fail(err, -EINVAL, "a store needs the name of a directory or a device");
 	if (capacity && (capacity < NP_SECTOR || capacity > MAX_CAPACITY))
 		return np_fail(err, -EINVAL, "a capacity is 4096 to 2^60 bytes, not %llu",
 			       capacity);
 	volume->opts.capacity = np_volume_is_read_only(volume) ? 0 :
 								 capacity / NP_SECTOR * NP_SECTOR;
+	if (!path)
+		return attach_memory(volume, err);
 	/* A mistyped device must not become a directory in memory. */
 	if (stat(path, &status) && !strncmp(path, "/dev/", 5) && strncmp(path, "/dev/shm/", 9) != 0)
 		return np_fail_errno(err, "cannot find the device %.200s", path);
@@ -203,28 +229,28 @@ static int claim(struct np_volume *volume, struct netpath_error *err)
 	/* A new log gets its head before any record, so that it is never a stranger's file. */
 	if (volume->data->is_device)
 		ret = np_lease_take(&volume->lease, &catalog->log, volume->data_start, err);
-	else if (is_new)
+	else if (is_new && catalog->log.file)
 		ret = np_disk_log_commit(&catalog->log, err);
 	if (ret)
 		return ret;
 	volume->claimed = true;
+	if (!catalog->log.file || volume->only)
+		return 0;
 	np_disk_log_abort(&catalog->log);
 	if (catalog->outdated)
 		ret = np_catalog_rewrite(catalog, err);
 	if (is_new)
 		np_room_give_back(volume);
 	/* A put that was killed has left its pieces. */
-	np_room_tidy(volume, true);
+	np_room_tidy(volume);
 	/* On a full disk, gets work and deletes make room. */
 	return ret == -ENOSPC ? 0 : ret;
 }
 
-int np_volume_begin_write(struct np_volume *volume, struct netpath_error *err)
+int np_volume_check_files(struct np_volume *volume, struct netpath_error *err)
 {
-	if (np_volume_is_read_only(volume))
-		return np_fail(err, -EROFS, "the store was opened only for reading");
 	/* The catalog may then name space that the index has as free. */
-	if (volume->catalog.log.broken)
+	if (volume->failed)
 		return np_fail(err, -EIO,
 			       "a write to %s has failed; check the disk and open it again",
 			       volume->files->name);
@@ -232,17 +258,43 @@ int np_volume_begin_write(struct np_volume *volume, struct netpath_error *err)
 		return np_fail(err, -ESTALE,
 			       "%s or its catalog was removed while in use; open the store again",
 			       volume->data->name);
-	return volume->claimed ? np_lease_check(&volume->lease, err) : claim(volume, err);
+	return 0;
+}
+
+int np_volume_check_write(struct np_volume *volume, struct netpath_error *err)
+{
+	int ret;
+
+	if (np_volume_is_read_only(volume))
+		return np_fail(err, -EROFS, "the store was opened only for reading");
+	volume->failed = volume->catalog.log.broken;
+	ret = np_volume_check_files(volume, err);
+	return ret ?: volume->claimed ? np_lease_check(&volume->lease, err) : claim(volume, err);
+}
+
+int np_volume_begin_write(struct np_volume *volume, struct netpath_error *err)
+{
+	int ret = np_fair_lock_interruptibly(&volume->write_lock, err);
+
+	if (ret)
+		return ret;
+	ret = np_volume_check_write(volume, err);
+	if (ret)
+		np_volume_end_write(volume);
+	return ret;
+}
+
+void np_volume_end_write(struct np_volume *volume)
+{
+	volume->failed = volume->catalog.log.broken;
+	np_fair_unlock(&volume->write_lock);
 }
 
 void np_volume_release(struct np_volume *volume)
 {
-	struct np_catalog *catalog = &volume->catalog;
-
-	if (volume->claimed && !np_volume_begin_write(volume, NULL)) {
-		if (volume->index.reordered || catalog->outdated)
-			np_catalog_rewrite(catalog, NULL);
-		np_room_tidy(volume, true);
+	if (volume->claimed && !volume->only && !np_volume_check_write(volume, NULL)) {
+		np_catalog_close(&volume->catalog);
+		np_room_tidy(volume);
 	}
-	np_lease_release(&volume->lease, &catalog->log);
+	np_lease_release(&volume->lease, &volume->catalog.log);
 }

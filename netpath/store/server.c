@@ -4,7 +4,7 @@
 
 #define SPAN_BYTES 20 /* in a message */
 
-const struct np_service np_store_service = { "store", 2 };
+const struct np_service np_store_service = { "store", 3 };
 
 static void free_request(struct np_store_conn *conn, struct np_store_request *request)
 {
@@ -28,7 +28,10 @@ static struct np_store_request *new_request(size_t nr_blocks, size_t nr_keys, si
 	request->keys = (struct netpath_remote_key **)(request->blocks + nr_blocks);
 	request->spans = (struct netpath_store_span *)(request->keys + nr_keys);
 	request->key_of_span = (u32 *)(request->spans + nr_spans);
-	request->batch = (struct np_block_batch){ .blocks = request->blocks, .count = nr_blocks };
+	request->batch = (struct np_block_batch){ .blocks = request->blocks,
+						  .count = nr_blocks,
+						  .written = request->written,
+						  .model = request->model };
 	request->fetch = (struct np_piece_cursor){ &request->batch, request->wanted };
 	return request;
 }
@@ -89,6 +92,8 @@ static struct np_store_request *parse_batch(struct np_store_conn *conn,
 		parse_block(request, body, max_spans, &request->blocks[i]);
 		bytes += request->blocks[i].length;
 	}
+	request->batch.behind = np_get(body, 4);
+	np_get_string(body, request->model, sizeof(request->model));
 	if (!body->bad && bytes <= NP_BATCH_BYTES)
 		return request;
 	free_request(conn, request);
@@ -113,13 +118,15 @@ static void answer_batch(struct np_store_conn *conn, struct np_store_request *re
 	struct np_block_batch *batch = &request->batch;
 	struct np_bytes *reply;
 
-	np_volume_run(conn->volume, batch, batch->op == NP_STORE_VERIFY ? NULL : &conn->io);
+	np_volume_run(conn->volume, &conn->caller, batch,
+		      batch->op == NP_STORE_VERIFY ? NULL : &conn->io);
 	np_store_io_end_request(conn);
 	reply = np_reply_begin(conn->rpc, batch->failure.code, &batch->failure);
 	np_bytes_put(reply, request->nr_writes, 4);
 	for (size_t i = 0; i < batch->count; i++) {
 		np_put_status(reply, batch->blocks[i].status);
 		np_bytes_put(reply, batch->blocks[i].length, 8);
+		np_bytes_put(reply, request->written[i], 1);
 	}
 	np_rpc_send(conn->rpc, NULL);
 	free_request(conn, request);
@@ -135,16 +142,24 @@ static struct np_bytes *reply_with_count(struct np_store_conn *conn, int64_t cou
 	return reply;
 }
 
-static void answer_count(struct np_store_conn *conn, enum np_store_op op, struct np_reader *request)
+static void answer_keys(struct np_store_conn *conn, enum np_store_op op, struct np_reader *request)
 {
-	struct netpath_store *store = &conn->volume->store;
-	size_t count = np_get(request, 4);
-	const struct netpath_store_key *keys = np_get_bytes(request, count * sizeof(*keys));
+	bool found[NP_REQUEST_KEYS];
+	struct np_key_batch batch = { op, np_get(request, 4), .found = found };
 	struct netpath_error why;
+	int ret;
 
-	request->bad |= count > NP_BATCH_BLOCKS;
-	if (!request->bad)
-		reply_with_count(conn, store->ops->count(store, op, keys, count, &why), &why);
+	batch.behind = np_get(request, 4);
+	batch.count = np_get(request, 4);
+	batch.keys = np_get_bytes(request, batch.count * sizeof(*batch.keys));
+	request->bad |= batch.count > NP_REQUEST_KEYS ||
+			batch.flags & ~(NETPATH_STORE_PEEK | NP_LOOKUP_LEADING);
+	if (request->bad)
+		return;
+	memset(found, 0, batch.count);
+	ret = np_volume_run_keys(conn->volume, &conn->caller, &batch, &why);
+	np_bytes_append(reply_with_count(conn, ret ?: (int64_t)batch.count, &why), found,
+			ret ? 0 : batch.count);
 }
 
 static void answer_list(struct np_store_conn *conn, struct np_reader *request)
@@ -157,8 +172,9 @@ static void answer_list(struct np_store_conn *conn, struct np_reader *request)
 	struct np_bytes *reply;
 	int64_t count;
 
-	count = blocks ? netpath_store_list(&conn->volume->store, after, blocks, capacity, &why) :
-			 np_fail_nomem(&why);
+	count = blocks ?
+			np_volume_list(conn->volume, &conn->caller, after, blocks, capacity, &why) :
+			np_fail_nomem(&why);
 	reply = reply_with_count(conn, count, &why);
 	for (int64_t i = 0; i < count; i++) {
 		np_bytes_append(reply, &blocks[i].key, sizeof(blocks[i].key));
@@ -177,6 +193,91 @@ static void answer_stats(struct np_store_conn *conn)
 		np_bytes_put(reply, *np_store_counter(&stats, i), 8);
 }
 
+static void answer_drop(struct np_store_conn *conn, struct np_reader *request)
+{
+	char model[NP_MODEL_TEXT];
+	struct netpath_error why;
+
+	np_get_string(request, model, sizeof(model));
+	request->bad |= !*model;
+	if (!request->bad)
+		reply_with_count(conn, np_volume_drop(conn->volume, &conn->caller, model, &why),
+				 &why);
+}
+
+static void answer_models(struct np_store_conn *conn, struct np_reader *request)
+{
+	size_t capacity = min_u64(np_get(request, 4), NP_BATCH_BLOCKS);
+	struct netpath_store_model *models = calloc(capacity + 1, sizeof(*models));
+	char after[NP_MODEL_TEXT];
+	struct netpath_error why;
+	struct np_bytes *reply;
+	int64_t count;
+
+	np_get_string(request, after, sizeof(after));
+	count = models ? netpath_store_list_models(&conn->volume->store, after, models, capacity,
+						   &why) :
+			 np_fail_nomem(&why);
+	reply = reply_with_count(conn, count, &why);
+	for (int64_t i = 0; i < count; i++) {
+		np_bytes_put_string(reply, models[i].name);
+		np_bytes_put(reply, models[i].blocks, 8);
+		np_bytes_put(reply, models[i].bytes, 8);
+	}
+	free(models);
+}
+
+static void answer_view(struct np_store_conn *conn, struct np_reader *request)
+{
+	struct np_view *view = &conn->view;
+	u32 flags = np_get(request, 1);
+	struct np_view_answer answer;
+	struct np_bytes *reply;
+
+	view->nr_silent = np_get(request, 4);
+	view->nr_members = np_get(request, 4);
+	request->bad |= view->nr_members > ARRAY_SIZE(view->members);
+	for (u32 i = 0; i < view->nr_members && !request->bad; i++)
+		view->members[i] = np_get(request, 8);
+	if (request->bad)
+		return;
+	np_peers_meet(conn->volume, view, flags, &conn->caller, &answer);
+	reply = reply_with_count(conn, answer.nr_behind, NULL);
+	for (u32 i = 0; i < answer.nr_behind; i++)
+		np_bytes_put(reply, answer.behind[i], 8);
+	np_bytes_put(reply, answer.id, 8);
+	np_bytes_put(reply, answer.instance, 8);
+	np_bytes_put(reply, answer.wants_confirmation, 1);
+}
+
+static void answer_notes(struct np_store_conn *conn, struct np_reader *request)
+{
+	struct np_note notes[NP_BATCH_BLOCKS];
+	u64 serial;
+	size_t count = np_peers_list_notes(conn->volume, np_get(request, 8), notes, &serial);
+	struct np_bytes *reply = reply_with_count(conn, (int64_t)count, NULL);
+
+	np_bytes_append(reply, notes, count * sizeof(*notes));
+	np_bytes_put(reply, serial, 8);
+}
+
+static void take_notes(struct np_store_conn *conn, enum np_store_op op, struct np_reader *request)
+{
+	u64 id = np_get(request, 8), serial = np_get(request, 8);
+	size_t count = np_get(request, 4);
+	const struct np_note *notes = np_get_bytes(request, count * sizeof(*notes));
+	struct netpath_error why;
+	int ret;
+
+	request->bad |= count > NP_BATCH_BLOCKS;
+	if (request->bad)
+		return;
+	ret = op == NP_STORE_CATCH_UP ?
+		      np_volume_catch_up(conn->volume, notes, count, &why) :
+		      np_peers_clear_notes(conn->volume, id, notes, count, serial, &why);
+	reply_with_count(conn, ret, &why);
+}
+
 static void take_request(struct np_store_conn *conn, struct np_rpc_message *message)
 {
 	switch (message->type) {
@@ -185,9 +286,25 @@ static void take_request(struct np_store_conn *conn, struct np_rpc_message *mess
 	case NP_STORE_VERIFY:
 		parse_batch(conn, message);
 		return;
-	case NP_STORE_PREFIX:
+	case NP_STORE_LOOKUP:
 	case NP_STORE_DELETE:
-		answer_count(conn, message->type, &message->body);
+		answer_keys(conn, message->type, &message->body);
+		break;
+	case NP_STORE_DROP:
+		answer_drop(conn, &message->body);
+		break;
+	case NP_STORE_MODELS:
+		answer_models(conn, &message->body);
+		break;
+	case NP_STORE_VIEW:
+		answer_view(conn, &message->body);
+		break;
+	case NP_STORE_NOTES:
+		answer_notes(conn, &message->body);
+		break;
+	case NP_STORE_CATCH_UP:
+	case NP_STORE_CAUGHT_UP:
+		take_notes(conn, message->type, &message->body);
 		break;
 	case NP_STORE_LIST:
 		answer_list(conn, &message->body);

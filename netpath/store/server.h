@@ -22,12 +22,16 @@ struct np_store_request {
 	struct np_piece_cursor fetch;
 	bool wanted[NP_BATCH_BLOCKS];
 	bool planned;
+	bool written[NP_BATCH_BLOCKS];
+	char model[NP_MODEL_TEXT];
 	struct netpath_store_block blocks[];
 };
 
 struct np_store_conn {
 	struct np_volume *volume;
 	struct np_rpc *rpc;
+	struct np_view view;
+	struct np_caller caller;
 	/* The first is being carried out. The rest are puts, which were read ahead. */
 	struct list_head requests;
 	u32 nr_requests;

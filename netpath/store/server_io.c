@@ -158,7 +158,8 @@ static struct np_store_request *next_to_fetch(struct np_store_conn *conn)
 		if (np_piece_cursor_seek(&request->fetch))
 			return request;
 	while ((request = np_store_conn_read_ahead(conn))) {
-		np_volume_guess_wanted(conn->volume, &request->batch, request->wanted);
+		np_volume_guess_wanted(conn->volume, &conn->caller, &request->batch,
+				       request->wanted);
 		if (np_piece_cursor_seek(&request->fetch))
 			break;
 	}

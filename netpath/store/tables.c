@@ -12,6 +12,8 @@
 /* Only address space: room for some 50 million blocks. */
 #define MAP_BYTES (16384 * MiB)
 
+#define STEPS_AT_ONCE 256
+
 #define NAME	  "netpath-index"
 #define LINK_TEXT "/memfd:" NAME
 
@@ -83,9 +85,11 @@ static int open_env(struct np_tables *tables)
 
 int np_tables_open(struct np_tables *tables, struct netpath_error *err)
 {
-	static const char *const names[NP_NR_TABLES] = { "keys", "ages", "holes", "sizes" };
+	static const char *const names[NP_NR_TABLES] = { "keys",  "ages",  "models",
+							 "notes", "holes", "sizes" };
 
-	*tables = (struct np_tables){ .lock = PTHREAD_MUTEX_INITIALIZER };
+	*tables = (struct np_tables){};
+	np_fair_lock_init(&tables->lock);
 	tables->fd = np_fd_own(memfd_create(NAME, MFD_CLOEXEC));
 	if (tables->fd < 0)
 		return np_fail_errno(err, "cannot make the store's index");
@@ -117,7 +121,8 @@ void np_tables_close(struct np_tables *tables)
 
 void np_tables_lock(struct np_tables *tables)
 {
-	pthread_mutex_lock(&tables->lock);
+	np_fair_lock(&tables->lock);
+	tables->steps = 0;
 	if (!tables->error)
 		tables->error = mdb_txn_begin(tables->env, NULL, 0, &tables->txn);
 }
@@ -132,13 +137,21 @@ int np_tables_unlock(struct np_tables *tables, struct netpath_error *err)
 		mdb_txn_abort(tables->txn);
 	tables->txn = NULL;
 	error = tables->error;
-	pthread_mutex_unlock(&tables->lock);
+	np_fair_unlock(&tables->lock);
 	if (!error)
 		return 0;
 	return np_fail(
 		err, -ENOMEM,
 		"the store's index failed: %s; it needs /proc, memory and 16 GiB of address space, so provide those and open the store again",
 		mdb_strerror(error));
+}
+
+void np_tables_step(struct np_tables *tables)
+{
+	if (++tables->steps < STEPS_AT_ONCE)
+		return;
+	np_tables_unlock(tables, NULL);
+	np_tables_lock(tables);
 }
 
 void np_tables_clear(struct np_tables *tables)
@@ -151,6 +164,17 @@ void np_table_put(struct np_tables *tables, enum np_table table, MDB_val key, MD
 {
 	if (!tables->error)
 		tables->error = mdb_put(tables->txn, tables->handles[table], &key, &value, 0);
+}
+
+bool np_table_add(struct np_tables *tables, enum np_table table, MDB_val key, MDB_val value)
+{
+	int result =
+		tables->error ?:
+			mdb_put(tables->txn, tables->handles[table], &key, &value, MDB_NOOVERWRITE);
+
+	if (result != MDB_KEYEXIST)
+		tables->error = result;
+	return result != MDB_KEYEXIST;
 }
 
 void np_table_delete(struct np_tables *tables, enum np_table table, MDB_val key)

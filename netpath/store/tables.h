@@ -7,13 +7,14 @@
 #define NP_TABLES_H
 
 #include <lmdb.h>
-#include <pthread.h>
 
-#include "base/error.h"
+#include "store/fair_lock.h"
 
 enum np_table {
 	NP_BY_KEY, /* a block's key: its entry */
 	NP_BY_AGE, /* when it was last used: its key */
+	NP_BY_MODEL, /* its model and its key: nothing */
+	NP_NOTES, /* a peer and what it has missed: when that was noted */
 	NP_HOLES, /* where free space ends: its length */
 	NP_HOLES_BY_SIZE, /* its length and its end: nothing */
 	NP_NR_TABLES,
@@ -21,11 +22,12 @@ enum np_table {
 
 /* The first failure sticks: from then on changes do nothing, and nothing is found. */
 struct np_tables {
-	pthread_mutex_t lock;
+	struct np_fair_lock lock;
 	int fd;
 	MDB_env *env;
 	MDB_txn *txn; /* while locked */
 	MDB_dbi handles[NP_NR_TABLES];
+	u32 steps; /* under this hold of the lock */
 	int error; /* LMDB's */
 };
 
@@ -36,9 +38,13 @@ void np_tables_close(struct np_tables *tables);
 /* All of the rest go between these. */
 void np_tables_lock(struct np_tables *tables);
 int np_tables_unlock(struct np_tables *tables, struct netpath_error *err);
+/* Between the steps of long work. Now and then it lets the others have the lock. */
+void np_tables_step(struct np_tables *tables);
 
 void np_tables_clear(struct np_tables *tables);
 void np_table_put(struct np_tables *tables, enum np_table table, MDB_val key, MDB_val value);
+/* False, and no change, if there is a row with that key. */
+bool np_table_add(struct np_tables *tables, enum np_table table, MDB_val key, MDB_val value);
 void np_table_delete(struct np_tables *tables, enum np_table table, MDB_val key);
 
 /* What these find has no alignment, and lasts until the next change. */

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The life of a volume, and its side of the public calls. */
+#include <sodium.h>
+#include <unistd.h>
+
+#include "base/interrupt.h"
 #include "base/fork.h"
 #include "store/volume.h"
 
@@ -26,10 +30,33 @@ void np_volume_count_failure(struct np_volume *volume, int code)
 	np_tables_unlock(&volume->index.tables, NULL);
 }
 
-void np_volume_run(struct np_volume *volume, struct np_block_batch *batch, struct np_store_io *io)
+/*
+ * A call takes a time for each of its blocks when it starts, and hands them out backwards.
+ * So however many batches a chain has, its first block is the newest. Returns the batch's first.
+ */
+static u64 take_times(struct np_volume *volume, struct np_caller *caller, u64 count, u64 behind)
+{
+	u64 first;
+
+	if (caller->left != count + behind) {
+		caller->used =
+			atomic_fetch_add(&volume->index.clock, count + behind) + count + behind;
+		caller->bytes = 0;
+		caller->missed = false;
+	}
+	first = caller->used;
+	caller->used -= count;
+	caller->left = behind;
+	return first;
+}
+
+void np_volume_run(struct np_volume *volume, struct np_caller *caller, struct np_block_batch *batch,
+		   struct np_store_io *io)
 {
 	struct np_entry *entries[NP_BATCH_BLOCKS] = {};
 
+	batch->caller = caller;
+	batch->used = take_times(volume, caller, batch->count, batch->behind);
 	if (batch->op == NP_STORE_PUT)
 		np_volume_put(volume, batch, io, entries);
 	else
@@ -40,41 +67,83 @@ void np_volume_run(struct np_volume *volume, struct np_block_batch *batch, struc
 
 static void volume_run(struct netpath_store *store, struct np_store_call *call)
 {
+	struct np_caller caller = {};
 	struct np_block_batch batch;
 
 	while (np_batch_start(call, &batch)) {
-		np_volume_run(volume_of(store), &batch, NULL);
+		np_volume_run(volume_of(store), &caller, &batch, NULL);
 		np_batch_finish(call, &batch);
 	}
 }
 
-static int64_t volume_count(struct netpath_store *store, enum np_store_op op,
-			    const struct netpath_store_key *keys, size_t count,
-			    struct netpath_error *err)
+int np_volume_run_keys(struct np_volume *volume, struct np_caller *caller,
+		       const struct np_key_batch *all, struct netpath_error *err)
 {
-	return op == NP_STORE_PREFIX ? np_volume_prefix(volume_of(store), keys, count, err) :
-				       np_volume_delete(volume_of(store), keys, count, err);
+	int ret = 0;
+
+	for (size_t done = 0; done < all->count && !ret; done += NP_BATCH_BLOCKS) {
+		struct np_key_batch batch = { all->op, all->flags, all->keys + done,
+					      min_u64(all->count - done, NP_BATCH_BLOCKS),
+					      all->found + done };
+		u64 used = take_times(volume, caller, batch.count,
+				      all->behind + all->count - done - batch.count);
+
+		ret = np_interrupted(err);
+		if (!ret && all->op == NP_STORE_LOOKUP)
+			ret = np_volume_look_up(volume, caller, &batch, used, err);
+		else if (!ret)
+			ret = np_volume_delete(volume, caller, &batch, err);
+	}
+	return ret;
+}
+
+static int volume_run_keys(struct netpath_store *store, const struct np_key_batch *batch,
+			   struct netpath_error *err)
+{
+	return np_volume_run_keys(volume_of(store), &(struct np_caller){}, batch, err);
+}
+
+static int64_t volume_drop(struct netpath_store *store, const char *model,
+			   struct netpath_error *err)
+{
+	return np_volume_drop(volume_of(store), &(struct np_caller){}, model, err);
 }
 
 static int64_t volume_list(struct netpath_store *store, const struct netpath_store_key *after,
 			   struct netpath_store_block *blocks, size_t capacity,
 			   struct netpath_error *err)
 {
-	struct np_index *index = &volume_of(store)->index;
-	struct np_entry *entry;
-	int ret = np_lease_check(&volume_of(store)->lease, err);
-	size_t count = 0;
+	return np_volume_list(volume_of(store), &(struct np_caller){}, after, blocks, capacity,
+			      err);
+}
 
-	if (ret)
-		return ret;
+static int64_t volume_models(struct netpath_store *store, const char *after,
+			     struct netpath_store_model *models, size_t capacity,
+			     struct netpath_error *err)
+{
+	struct netpath_store_model *all = calloc(NETPATH_STORE_MAX_MODELS, sizeof(*all));
+	struct np_index *index = &volume_of(store)->index;
+	size_t count = 0;
+	int ret;
+
+	if (!all)
+		return np_fail_nomem(err);
 	np_tables_lock(&index->tables);
-	while (count < capacity && (entry = np_index_after(index, after))) {
-		blocks[count] =
-			(struct netpath_store_block){ .key = entry->key, .length = entry->length };
-		after = &blocks[count++].key;
-		free(entry);
+	for (u32 i = 1; i <= index->last_model; i++) {
+		const struct np_model *model = &index->models[i];
+
+		if (!model->nr_blocks || !model->name || strcmp(model->name, after) <= 0)
+			continue;
+		memcpy(all[count].name, model->name, strlen(model->name));
+		all[count].blocks = model->nr_blocks;
+		all[count++].bytes = model->bytes;
 	}
-	return np_tables_unlock(&index->tables, err) ?: (int64_t)count;
+	ret = np_tables_unlock(&index->tables, err);
+	qsort(all, count, sizeof(*all), np_model_compare);
+	count = min_u64(count, capacity);
+	memcpy(models, all, count * sizeof(*all));
+	free(all);
+	return ret ?: (int64_t)count;
 }
 
 static int volume_stats(struct netpath_store *store, struct netpath_store_stats *stats,
@@ -87,6 +156,7 @@ static int volume_stats(struct netpath_store *store, struct netpath_store_stats 
 	stats->blocks = volume->index.nr_blocks;
 	stats->bytes = volume->index.bytes;
 	np_tables_unlock(&volume->index.tables, NULL);
+	stats->servers = 1;
 	stats->capacity = volume->opts.capacity;
 	stats->lost_records = volume->catalog.lost_records;
 	stats->direct_io = volume->data->direct;
@@ -94,13 +164,40 @@ static int volume_stats(struct netpath_store *store, struct netpath_store_stats 
 	return 0;
 }
 
-static int volume_serve(struct netpath_store *store, const char *address, struct netpath_error *err)
+int np_store_check_health(struct netpath_store *store, struct netpath_error *err)
 {
 	struct np_volume *volume = volume_of(store);
 
+	np_tables_lock(&volume->index.tables);
+	return np_tables_unlock(&volume->index.tables, err) ?:
+		       np_volume_check_files(volume, err)   ?:
+							      np_lease_check(&volume->lease, err);
+}
+
+/* A store in memory cannot keep an id. With this one, a restart moves no other store's blocks. */
+static u64 id_of_place(struct netpath_ctx *ctx)
+{
+	char host[HOST_NAME_MAX + 1] = "", address[NETPATH_MAX_BLOB] = "";
+
+	gethostname(host, HOST_NAME_MAX);
+	netpath_address_text(ctx, 0, address, sizeof(address));
+	return np_checksum(address, strlen(address), np_checksum(host, strlen(host), 0)) | 1;
+}
+
+static int volume_serve(struct netpath_store *store, const char *address, struct netpath_error *err)
+{
+	struct np_volume *volume = volume_of(store);
+	int port;
+
+	/* The lock keeps the first client from asking for the id too early. */
+	np_tables_lock(&volume->index.tables);
 	/* A context listens once, so only one call gets to set the server. */
-	return np_rpc_server_start(store->ctx, address, &np_store_service, np_store_serve_client,
+	port = np_rpc_server_start(store->ctx, address, &np_store_service, np_store_serve_client,
 				   volume, &volume->server, err);
+	if (port >= 0 && volume->data->in_memory)
+		volume->id = id_of_place(store->ctx);
+	np_tables_unlock(&volume->index.tables, NULL);
+	return port;
 }
 
 static void free_volume(struct np_volume *volume)
@@ -108,7 +205,7 @@ static void free_volume(struct np_volume *volume)
 	np_pipelines_free(volume);
 	np_dram_free(&volume->dram);
 	np_catalog_free(&volume->catalog);
-	np_tables_close(&volume->index.tables);
+	np_index_free(&volume->index);
 	np_file_close(&volume->files[1]);
 	np_file_close(&volume->files[0]);
 	free(volume);
@@ -126,8 +223,10 @@ static void volume_close(struct netpath_store *store)
 
 static const struct np_store_ops volume_ops = {
 	.run = volume_run,
-	.count = volume_count,
+	.run_keys = volume_run_keys,
+	.drop = volume_drop,
 	.list = volume_list,
+	.models = volume_models,
 	.stats = volume_stats,
 	.serve = volume_serve,
 	.close = volume_close,
@@ -154,8 +253,10 @@ static int bound_space(struct np_volume *volume, struct netpath_error *err)
 int np_volume_fill_index(struct np_volume *volume, struct netpath_error *err)
 {
 	struct np_catalog *catalog = &volume->catalog;
-	int ret = np_catalog_replay(catalog, err) ?: bound_space(volume, err);
+	int ret = np_catalog_replay(catalog, volume->only, err) ?: bound_space(volume, err);
 
+	volume->id = volume->notes.self ?: volume->instance;
+	volume->doubted = volume->index.insertions;
 	if (ret || !catalog->lost_records)
 		return ret;
 	if (np_volume_is_read_only(volume) && np_disk_log_was_committed(&catalog->log))
@@ -168,24 +269,28 @@ int np_volume_fill_index(struct np_volume *volume, struct netpath_error *err)
 }
 
 static int try_open(struct netpath_ctx *ctx, const char *path,
-		    const struct netpath_store_opts *opts, struct netpath_store **store,
-		    struct netpath_error *err)
+		    const struct netpath_store_opts *opts, const struct netpath_store_key *only,
+		    struct netpath_store **store, struct netpath_error *err)
 {
-	struct np_volume *volume = malloc(sizeof(*volume));
+	struct np_volume *volume = calloc(1, sizeof(*volume));
 	int ret;
 
 	if (!volume)
 		return np_fail_nomem(err);
-	*volume = (struct np_volume){ .store = { &volume_ops, ctx, np_fork_generation() },
-				      .opts = *opts,
-				      .files = { { .fd = -1 }, { .fd = -1 } },
-				      .write_lock = PTHREAD_MUTEX_INITIALIZER,
-				      .pipelines = NP_OBJECT_POOL_INIT };
+	volume->store = (struct netpath_store){ &volume_ops, ctx, np_fork_generation() };
+	volume->opts = *opts;
+	volume->files[0].fd = volume->files[1].fd = -1;
+	volume->only = only;
+	randombytes_buf(&volume->instance, sizeof(volume->instance));
+	volume->instance |= 1;
+	np_fair_lock_init(&volume->write_lock);
+	np_pipelines_init(volume);
 	np_buffer_pool_init(&volume->buffers, ctx);
 	np_dram_init(&volume->dram, opts->dram);
 	ret = np_tables_open(&volume->index.tables, err);
 	if (!ret)
-		ret = np_catalog_init(&volume->catalog, &volume->index, &volume->lease, err);
+		ret = np_catalog_init(&volume->catalog, &volume->index, &volume->notes,
+				      &volume->lease, err);
 	if (!ret)
 		ret = np_volume_attach(volume, path, err) ?: np_volume_fill_index(volume, err);
 	if (!ret)
@@ -198,8 +303,8 @@ static int try_open(struct netpath_ctx *ctx, const char *path,
 }
 
 int np_store_prepare(struct netpath_ctx *ctx, const char *location,
-		     const struct netpath_store_opts *given, struct netpath_store **store,
-		     struct netpath_error *err)
+		     const struct netpath_store_opts *given, const struct netpath_store_key *only,
+		     struct netpath_store **store, struct netpath_error *err)
 {
 	struct netpath_store_opts opts;
 	int ret = np_opts_read(&opts, sizeof(opts), given, err);
@@ -216,7 +321,7 @@ int np_store_prepare(struct netpath_ctx *ctx, const char *location,
 	opts.depth = opts.depth ?: DEFAULT_DEPTH;
 	/* A writer can rewrite the catalog under a reader. */
 	for (int attempt = 0; attempt < OPEN_ATTEMPTS; attempt++) {
-		ret = try_open(ctx, location, &opts, store, err);
+		ret = try_open(ctx, location, &opts, only, store, err);
 		if (ret != -EAGAIN)
 			break;
 	}
@@ -230,10 +335,30 @@ int np_store_confirm(struct netpath_store *store, struct netpath_error *err)
 
 	if (np_volume_is_read_only(volume))
 		return 0;
-	pthread_mutex_lock(&volume->write_lock);
-	ret = np_volume_begin_write(volume, err) ?: np_resize(volume, err);
-	pthread_mutex_unlock(&volume->write_lock);
+	ret = np_volume_begin_write(volume, err);
+	if (ret)
+		return ret;
+	ret = np_resize(volume, err);
+	np_volume_end_write(volume);
 	return ret;
+}
+
+void np_store_record_use(struct netpath_ctx *ctx, const char *location,
+			 const struct netpath_store_key *key)
+{
+	struct netpath_store_opts opts = { sizeof(opts), NETPATH_STORE_EXISTING, .depth = 1 };
+	struct netpath_store *store;
+	struct np_volume *volume;
+
+	if (np_store_prepare(ctx, location, &opts, key, &store, NULL))
+		return;
+	volume = volume_of(store);
+	/* Damage is left for a writer that has read all of the catalog. */
+	if (!volume->catalog.outdated && !np_volume_begin_write(volume, NULL)) {
+		np_catalog_record_use(&volume->catalog, key);
+		np_volume_end_write(volume);
+	}
+	volume_close(store);
 }
 
 int netpath_store_open(struct netpath_ctx *ctx, const char *location,
@@ -241,7 +366,7 @@ int netpath_store_open(struct netpath_ctx *ctx, const char *location,
 		       struct netpath_error *err)
 {
 	struct netpath_store *prepared;
-	int ret = np_store_prepare(ctx, location, opts, &prepared, err);
+	int ret = np_store_prepare(ctx, location, opts, NULL, &prepared, err);
 
 	if (ret)
 		return ret;

@@ -538,7 +538,7 @@ static void other_port_is_untouched(void)
 		char byte = 0;
 
 		CHECK_OK(np_host_port_parse(&name, hosts[i], &rig_error));
-		CHECK_OK(np_host_port_resolve(&name, address, &rig_error));
+		CHECK_OK(np_host_port_resolve(&name, address, 1, &rig_error));
 		rig_enter(SERVER);
 		CHECK_OK(listener = np_socket_listen(address, &rig_error));
 		CHECK(!np_address_local(listener, address));

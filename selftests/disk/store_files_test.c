@@ -132,7 +132,7 @@ static void newer_version(void)
 	netpath_store_close(shelf.store);
 	fd = open(shelf_catalog_file(), O_RDWR);
 	CHECK_EQ(pread(fd, head, sizeof(head), 0), sizeof(head));
-	head[1] = htole64(2);
+	head[1] = htole64(3);
 	head[63] = htole64(np_checksum(head, 63 * sizeof(*head), 0));
 	CHECK_EQ(pwrite(fd, head, sizeof(head), 0), sizeof(head));
 	close(fd);

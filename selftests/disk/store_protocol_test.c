@@ -80,6 +80,8 @@ static struct np_bytes *begin_batch(struct np_rpc *rpc, enum np_store_op op, u32
 		np_bytes_put(message, i * length, 8);
 		np_bytes_put(message, length, 8);
 	}
+	np_bytes_put(message, 0, 4);
+	np_bytes_put_string(message, "");
 	return message;
 }
 
@@ -167,7 +169,7 @@ static void put_twice(struct np_rpc *rpc, const struct area *source, u32 first, 
 	struct netpath_event *sent;
 	struct np_reader reply;
 
-	pthread_mutex_lock(&volume()->write_lock);
+	np_fair_lock(&volume()->write_lock);
 	CHECK_OK(np_rpc_poll(rpc, &rig_error));
 	for (size_t i = 0; i < ARRAY_SIZE(starts); i++) {
 		struct np_bytes *message = begin_batch(rpc, NP_STORE_PUT,
@@ -181,7 +183,7 @@ static void put_twice(struct np_rpc *rpc, const struct area *source, u32 first, 
 		sent = next_event(&rig.client, NETPATH_EVENT_COMPLETION);
 		netpath_event_free(sent);
 	}
-	pthread_mutex_unlock(&volume()->write_lock);
+	np_fair_unlock(&volume()->write_lock);
 	for (size_t i = 0; i < ARRAY_SIZE(starts); i++)
 		CHECK_OK(np_await_reply(rpc, &reply, &rig_error));
 }
@@ -255,6 +257,7 @@ static void answer_get(struct np_rpc *rpc, u32 count, u32 nr_writes)
 	while (count--) {
 		np_put_status(reply, 0);
 		np_bytes_put(reply, 1, 8);
+		np_bytes_put(reply, 0, 1);
 	}
 	CHECK_OK(np_rpc_send(rpc, &rig_error));
 }
@@ -265,7 +268,7 @@ static void late_server(struct np_rpc *rpc, void *unused)
 	struct np_rpc_message request;
 
 	for (u32 id = 0; id < 3; id++) {
-		CHECK_OK(np_rpc_receive(rpc, WAIT_MS, &request, &rig_error));
+		CHECK_OK(script_receive(rpc, &request));
 		CHECK_EQ(np_get(&request.body, 4), id);
 	}
 	for (u32 id = 0; id < 3; id++)
@@ -323,7 +326,7 @@ static void malformed_requests(void)
 	serve(MiB);
 	source = area_new(&rig.client, BLOCK, 1);
 	/* Each field that is bounded, from the start of the message and from its end. */
-	for (const int *at = (const int[]){ 7, 11, 15, 18, -21, -17, -1, 0 }; *at; at++) {
+	for (const int *at = (const int[]){ 7, 11, 15, 18, -26, -22, -6, -1, 0 }; *at; at++) {
 		rpc = connect_script();
 		message = begin_batch(rpc, NP_STORE_PUT, 0, source.key, 0, 1, BLOCK);
 		message->data[*at < 0 ? message->length + *at : (size_t)*at] ^= 0x40;
@@ -333,7 +336,7 @@ static void malformed_requests(void)
 	begin_batch(rpc, NP_STORE_PUT, 0, source.key, 0, 1, BLOCK)->length--;
 	expect_hang_up(rpc);
 	rpc = connect_script();
-	np_bytes_put(np_rpc_begin(rpc, NP_STORE_PREFIX), 1, 4);
+	np_bytes_put(np_rpc_begin(rpc, NP_STORE_LOOKUP), 1, 4);
 	expect_hang_up(rpc);
 	rpc = connect_script();
 	for (message = np_rpc_begin(rpc, NP_STORE_STATS); message->length <= NP_RPC_MAX_MESSAGE;)
@@ -359,7 +362,7 @@ static void other_services(void)
 				    &rpc, &rig_error),
 		 -EPROTONOSUPPORT);
 	CHECK(strstr(rig_error.message,
-		     "the store speaks version 2 and its client version 1; upgrade the client"));
+		     "the store speaks version 3 and its client version 1; upgrade the client"));
 	CHECK_EQ(np_service_connect(rig.client.ctx, rig.address,
 				    &(struct np_service){ "standby", 2 }, &rpc, &rig_error),
 		 -EOPNOTSUPP);

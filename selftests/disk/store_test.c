@@ -67,7 +67,7 @@ static void prefix_delete_and_list(void)
 	shelf_reopen(&shelf, STORE_OPTS());
 	CHECK_EQ(prefix_of(&shelf, 0, 8), 3);
 	CHECK_EQ(shelf_get(&shelf, 3, 100, 4), -ENOENT);
-	CHECK_EQ(shelf_stats(&shelf).misses, 1);
+	CHECK_EQ(shelf_stats(&shelf).misses, 8 - 3 + 1);
 
 	CHECK_EQ(netpath_store_list(shelf.store, NULL, listed, 2, &rig_error), 2);
 	CHECK_EQ(netpath_store_list(shelf.store, &listed[1].key, listed + 2, 6, &rig_error), 3);

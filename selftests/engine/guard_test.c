@@ -44,7 +44,7 @@ static int dial(void)
 	int fd;
 
 	CHECK_OK(np_host_port_parse(&name, rig.address, &rig_error));
-	CHECK_OK(np_host_port_resolve(&name, addresses, &rig_error));
+	CHECK_OK(np_host_port_resolve(&name, addresses, 1, &rig_error));
 	fd = socket(AF_INET, SOCK_STREAM, 0);
 	CHECK(!connect(fd, &addresses->any, np_address_size(addresses)));
 	return fd;

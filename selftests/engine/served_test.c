@@ -145,7 +145,7 @@ static void nosy_server(struct np_rpc *rpc, void *unused)
 	struct np_rpc_message request;
 	struct np_bytes *reply;
 
-	CHECK_OK(np_rpc_receive(rpc, -1, &request, &rig_error));
+	CHECK_OK(script_receive(rpc, &request));
 	/* The id, the flags and two counts. */
 	np_get_bytes(&request.body, 16);
 	key = np_get_key(&request.body);
@@ -157,12 +157,15 @@ static void nosy_server(struct np_rpc *rpc, void *unused)
 	np_bytes_put(reply, 0, 4);
 	np_put_status(reply, 0);
 	np_bytes_put(reply, 110, 8);
+	np_bytes_put(reply, 1, 1);
 	CHECK_OK(np_rpc_send(rpc, &rig_error));
 
-	CHECK_OK(np_rpc_receive(rpc, -1, &request, &rig_error));
+	CHECK_OK(script_receive(rpc, &request));
 	afterwards = peek(rpc, key, 100);
 	netpath_remote_key_free(key);
-	np_bytes_put(np_reply_begin(rpc, 0, NULL), 0, 4);
+	reply = np_reply_begin(rpc, 0, NULL);
+	np_bytes_put(reply, 1, 4);
+	np_bytes_put(reply, 0, 1);
 	CHECK_OK(np_rpc_send(rpc, &rig_error));
 	np_rpc_receive(rpc, -1, &request, NULL);
 }

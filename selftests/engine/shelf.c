@@ -131,7 +131,8 @@ int shelf_put_cut_off(struct shelf *shelf, u32 number, u64 length, u64 sent)
 		source.buffers[i].size = NP_PIECE;
 		source_give(&source.io, &batch, &source.buffers[i]);
 	}
-	np_volume_run(container_of(shelf->store, struct np_volume, store), &batch, &source.io);
+	np_volume_run(container_of(shelf->store, struct np_volume, store), &(struct np_caller){},
+		      &batch, &source.io);
 	free(memory);
 	return block.status;
 }
@@ -190,4 +191,22 @@ u32 shelf_round_trip(struct shelf *shelf, u32 first, u32 count, u64 span_length)
 	free(blocks);
 	free(spans);
 	return right / NR_LAYERS;
+}
+
+int script_receive(struct np_rpc *rpc, struct np_rpc_message *request)
+{
+	int ret;
+
+	while (!(ret = np_rpc_receive(rpc, WAIT_MS, request, &rig_error)) &&
+	       request->type == NP_STORE_VIEW) {
+		struct np_bytes *reply = np_reply_begin(rpc, 0, NULL);
+
+		/* Nobody is behind; its id and instance; and it wants no confirmation. */
+		np_bytes_put(reply, 0, 4);
+		np_bytes_put(reply, 1, 8);
+		np_bytes_put(reply, 1, 8);
+		np_bytes_put(reply, 0, 1);
+		CHECK_OK(np_rpc_send(rpc, &rig_error));
+	}
+	return ret;
 }

@@ -5,6 +5,7 @@
 
 #include <netpath_store.h>
 
+#include "rpc/connection.h"
 #include "scratch.h"
 
 struct shelf {
@@ -40,5 +41,8 @@ int shelf_put_cut_off(struct shelf *shelf, u32 number, u64 length, u64 sent);
 /* @count blocks from @first on, each of NR_LAYERS spans. Returns how many arrived right. */
 #define NR_LAYERS 3
 u32 shelf_round_trip(struct shelf *shelf, u32 first, u32 count, u64 span_length);
+
+/* For a scripted server: answer views, and return the next other request. */
+int script_receive(struct np_rpc *rpc, struct np_rpc_message *request);
 
 #endif

@@ -105,6 +105,69 @@ def test_a_batch_beyond_the_capacity_says_that_its_head_is_stored(context, tmp_p
         assert disk.verify(names(3)).found.tolist() == [True, True, False]
 
 
+@pytest.fixture(params=["directory", "memory", "served"])
+def any_store(request, context, tmp_path):
+    """With room for 8 sectors."""
+    if request.param != "served":
+        yield netpath.Store(
+            context, tmp_path if request.param == "directory" else None, capacity="32K"
+        )
+        return
+    with netpath.Context(timeout=LIMIT) as host:
+        port = netpath.Store(host, tmp_path, capacity="32K").serve("127.0.0.1:0")
+        yield netpath.Store.connect(context, f"127.0.0.1:{port}")
+
+
+def sectors(context, count):
+    return netpath.Spans(context.allocate(4096), [0] * count, 4096)
+
+
+def test_a_lookup_counts_and_a_peek_does_not(context, any_store):
+    keys = names(11)
+    any_store.put(keys[:8], sectors(context, 8))
+    assert any_store.contains([keys[7], keys[9]], use=False).tolist() == [True, False]
+    assert any_store.contains([keys[10], keys[6]]).tolist() == [False, True]
+    any_store.put(keys[8:10], sectors(context, 2))
+    assert np.flatnonzero(~any_store.contains(keys, use=False)).tolist() == [5, 7, 10]
+    assert any_store.prefix(keys) == 5
+    stats = any_store.stats()
+    assert (stats.lookups, stats.lookup_hits, stats.misses, stats.hits) == (13, 6, 7, 0)
+    assert any_store.contains([]).shape == (0,)
+
+
+def test_a_chain_that_is_put_again_keeps_its_head_longest(context, any_store):
+    keys = names(11)
+    assert any_store.put(keys[:3], sectors(context, 3)).all()
+    written = any_store.put(keys[:8], sectors(context, 8), replace=False)
+    assert written.tolist() == [False] * 3 + [True] * 5
+    assert any_store.stats().lookups == 0
+    any_store.put(keys[8:], sectors(context, 3))
+    assert any_store.prefix(keys) == 5
+
+
+def test_blocks_are_dropped_by_model(context, any_store):
+    keys, odd = names(5), 'b "\\\n\x1b \u6a21\udcff'
+    mixed = netpath.Spans(context.allocate(8192), [0, 0], [1, 8192])
+    any_store.put(keys[:2], mixed, model=" a\n")
+    any_store.put(keys[2:4], mixed, model=odd)
+    any_store.put(keys[4:], sectors(context, 1))
+    assert any_store.models() == dict.fromkeys(["a", odd], store.Usage(2, 3 * 4096))
+    assert [any_store.drop(name) for name in (odd, odd, "other")] == [2, 0, 0]
+    assert any_store.contains(keys).tolist() == [True, True, False, False, True]
+    assert list(any_store.models()) == ["a"]
+    with pytest.raises(netpath.ArgumentError, match="name the model"):
+        any_store.drop(None)
+    with pytest.raises(netpath.ArgumentError, match="at most 255 bytes"):
+        any_store.put(keys[:2], mixed, model="m" * 256)
+
+
+def test_a_store_in_memory_needs_a_capacity_that_the_host_has(context):
+    with pytest.raises(netpath.ArgumentError, match="or a capacity"):
+        netpath.Store(context, None)
+    with pytest.raises(netpath.ArgumentError, match="ask for less"):
+        netpath.Store(context, None, capacity="1000T")
+
+
 def test_a_full_disk_raises(tmp_path):
     source = f"""
         import netpath, resource

@@ -125,7 +125,7 @@ TEST(loopback_and_wildcard)
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		ASSERT_EQ(0, np_host_port_parse(&name, cases[i].text, NULL));
-		ASSERT_EQ(1, np_host_port_resolve(&name, addresses, NULL));
+		ASSERT_EQ(1, np_host_port_resolve(&name, addresses, ARRAY_SIZE(addresses), NULL));
 		EXPECT_STREQ(cases[i].resolved, np_address_format(addresses, text));
 		EXPECT_EQ(cases[i].loopback, np_address_is_loopback(addresses));
 		EXPECT_EQ(cases[i].wildcard, np_address_is_wildcard(addresses));

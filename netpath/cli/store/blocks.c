@@ -7,7 +7,7 @@
 #include "cli/region_file.h"
 #include "cli/store/store.h"
 
-static struct netpath_store_key parse_key(const char *text)
+struct netpath_store_key store_parse_key(const char *text)
 {
 	struct netpath_store_key key;
 	size_t length = strlen(text);
@@ -44,7 +44,8 @@ static void report(const struct store_call *call, const struct netpath_store_blo
 int store_put(struct store_call *call, struct netpath_error *err)
 {
 	struct netpath_store_span span = {};
-	struct netpath_store_block block = { parse_key(call->operands[0]), &span };
+	struct netpath_store_block block = { store_parse_key(call->operands[0]), &span };
+	struct netpath_store_put_opts opts = { .size = sizeof(opts), .model = call->model };
 	int ret = region_file_load(call->ctx, call->operands[1], NETPATH_STORE_MAX_BLOCK,
 				   &span.region, err);
 
@@ -52,7 +53,7 @@ int store_put(struct store_call *call, struct netpath_error *err)
 		return ret;
 	block.nr_spans = 1;
 	span.length = netpath_region_length(span.region);
-	ret = netpath_store_put(call->store, &block, 1, 0, err);
+	ret = netpath_store_put_with(call->store, &block, 1, &opts, err);
 	if (!ret && call->directory)
 		ret = np_store_confirm(call->store, err);
 	if (!ret)
@@ -89,24 +90,10 @@ static bool is_part_of_store(const char *name, const char *directory)
 	       is_same_file(name, blocks);
 }
 
-/* Only a writer can. It would also repair the catalog, before the user has seen the damage. */
-static void record_use(struct store_call *call, const struct netpath_store_key *key)
-{
-	struct netpath_store_opts opts = { sizeof(opts), NETPATH_STORE_EXISTING, .depth = 1 };
-	struct netpath_store_stats stats = { .size = sizeof(stats) };
-	struct netpath_store *writer;
-
-	if (netpath_store_get_stats(call->store, &stats, NULL) || stats.lost_records ||
-	    netpath_store_open(call->ctx, call->directory, &opts, &writer, NULL))
-		return;
-	netpath_store_prefix(writer, key, 1, NULL);
-	netpath_store_close(writer);
-}
-
 int store_get(struct store_call *call, struct netpath_error *err)
 {
 	struct netpath_store_span span = {};
-	struct netpath_store_block block = { parse_key(call->operands[0]), &span };
+	struct netpath_store_block block = { store_parse_key(call->operands[0]), &span };
 	struct output_file file;
 	int ret;
 
@@ -120,32 +107,51 @@ int store_get(struct store_call *call, struct netpath_error *err)
 		ret = region_file_save(span.region, &file, err);
 	output_file_close(&file);
 	if (!ret && call->directory)
-		record_use(call, &block.key);
+		np_store_record_use(call->ctx, call->directory, &block.key);
 	if (!ret)
 		report(call, &block, "loaded");
 	return ret;
 }
 
+static void report_deleted(int64_t deleted)
+{
+	struct json json = {};
+
+	json_open(&json, NULL, '{');
+	json_uint(&json, "deleted", deleted);
+	json_close(&json, '}');
+}
+
 int store_delete(struct store_call *call, struct netpath_error *err)
 {
 	struct netpath_store_key *keys = calloc(call->nr_operands, sizeof(*keys));
-	struct json json = {};
 	int64_t deleted;
 
 	if (!keys)
 		return np_fail_nomem(err);
 	for (int i = 0; i < call->nr_operands; i++)
-		keys[i] = parse_key(call->operands[i]);
+		keys[i] = store_parse_key(call->operands[i]);
 	deleted = netpath_store_delete(call->store, keys, call->nr_operands, err);
 	free(keys);
 	if (deleted < 0)
 		return (int)deleted;
-	if (!call->options.json) {
+	if (call->options.json)
+		report_deleted(deleted);
+	else
 		printf("deleted %lld of %d\n", (long long)deleted, call->nr_operands);
-		return 0;
-	}
-	json_open(&json, NULL, '{');
-	json_uint(&json, "deleted", deleted);
-	json_close(&json, '}');
+	return 0;
+}
+
+int store_drop(struct store_call *call, struct netpath_error *err)
+{
+	int64_t deleted = netpath_store_drop(call->store, call->model, err);
+
+	if (deleted < 0)
+		return (int)deleted;
+	if (call->options.json)
+		report_deleted(deleted);
+	else
+		printf("deleted %lld %s%s\n", (long long)deleted, deleted == 1 ? "block" : "blocks",
+		       deleted ? "" : "; 'netpath store models' lists the labels");
 	return 0;
 }

@@ -17,6 +17,8 @@ enum {
 	OPTION_SQPOLL,
 	OPTION_TAKE_OVER,
 	OPTION_EVICT,
+	OPTION_RAM,
+	OPTION_MODEL,
 };
 
 static const struct option own[] = {
@@ -29,8 +31,24 @@ static const struct option own[] = {
 	{ "sqpoll", no_argument, NULL, OPTION_SQPOLL },
 	{ "take-over", no_argument, NULL, OPTION_TAKE_OVER },
 	{ "evict", no_argument, NULL, OPTION_EVICT },
+	{ "ram", required_argument, NULL, OPTION_RAM },
+	{ "model", required_argument, NULL, OPTION_MODEL },
 	{},
 };
+
+#define SIZE_WANTED "a size, such as 64G or 1.5TiB"
+
+/* The option may be repeated. */
+static const char *add_servers(struct store_call *call, const char *more)
+{
+	char *all;
+
+	if (asprintf(&all, "%s %s", call->server ?: "", more) < 0)
+		return "a list that fits in memory";
+	free(call->server);
+	call->server = all;
+	return NULL;
+}
 
 static const char *take_option(int option, const char *value, void *data)
 {
@@ -42,15 +60,19 @@ static const char *take_option(int option, const char *value, void *data)
 		call->directory = value;
 		return *value ? NULL : "a directory or a block device";
 	case OPTION_CONNECT:
-		call->server = value;
+		return add_servers(call, value);
+	case OPTION_MODEL:
+		call->model = value;
 		return NULL;
+	case OPTION_RAM:
+		return np_parse_size(value, &call->ram) && call->ram ? NULL : SIZE_WANTED;
 	case OPTION_LISTEN:
 		call->listen = value;
 		return NULL;
 	case OPTION_CAPACITY:
 	case OPTION_DRAM:
 		if (!np_parse_size(value, &number) || (option == OPTION_CAPACITY && !number))
-			return "a size, such as 64G or 1.5TiB";
+			return SIZE_WANTED;
 		*(option == OPTION_DRAM ? &call->opts.dram : &call->opts.capacity) = number;
 		return NULL;
 	case OPTION_DEPTH:
@@ -114,6 +136,9 @@ static const struct action {
 	{ "put", store_put, 0, "a KEY and a FILE", 2, 2 },
 	{ "get", store_get, NETPATH_STORE_READ_ONLY, "a KEY and a FILE", 2, 2 },
 	{ "delete", store_delete, NETPATH_STORE_EXISTING, "at least one KEY", 1, INT_MAX },
+	{ "drop", store_drop, NETPATH_STORE_EXISTING,
+	  "only options; name the model with --model LABEL" },
+	{ "models", store_models, NETPATH_STORE_READ_ONLY, "only options" },
 	{ "ls", store_list, NETPATH_STORE_READ_ONLY, "only options" },
 	{ "stat", store_stat, NETPATH_STORE_READ_ONLY, "only options" },
 	{ "check", store_check, NETPATH_STORE_READ_ONLY, "only options" },
@@ -125,12 +150,23 @@ static int check_usage(const struct store_call *call, const struct action *actio
 {
 	const struct netpath_store_opts *opts = &call->opts;
 	bool needs_disk = action->run == serve || action->run == report_format;
-	const char *address = call->server ?: call->listen;
+	struct netpath_error err;
 
 	if (call->nr_operands < action->min_operands || call->nr_operands > action->max_operands)
 		return cli_usage_error(&store_command, "%s takes %s", action->name,
 				       action->operands);
-	if (!call->directory == !call->server || (needs_disk && call->server))
+	if (call->ram && (action->run != serve || call->directory || call->server ||
+			  opts->capacity || opts->dram))
+		return cli_usage_error(
+			&store_command,
+			"--ram is for serve, in place of --dir, --capacity and --dram");
+	if (action->run == store_drop ? !call->model : call->model && action->run != store_put)
+		return cli_usage_error(&store_command,
+				       "drop needs --model LABEL, and only put takes it too");
+	if (action->run == serve && !call->ram && (!call->directory || call->server))
+		return cli_usage_error(&store_command,
+				       "serve needs --dir DIR or --ram SIZE, and no --connect");
+	if (!call->ram && (!call->directory == !call->server || (needs_disk && call->server)))
 		return cli_usage_error(&store_command, "%s needs %s", action->name,
 				       needs_disk ? "--dir DIR, and no --connect" :
 						    "either --dir DIR or --connect ADDR");
@@ -149,7 +185,10 @@ static int check_usage(const struct store_call *call, const struct action *actio
 	    output_file_shares(call->operands[1], STDOUT_FILENO))
 		return cli_usage_error(&store_command,
 				       "the block and --json cannot share standard output");
-	return address ? transfer_options_check_address(&store_command, address) : OPTIONS_PARSED;
+	if (call->server && np_store_check_addresses(call->server, &err))
+		return cli_usage_error(&store_command, "%s", err.message);
+	return call->listen ? transfer_options_check_address(&store_command, call->listen) :
+			      OPTIONS_PARSED;
 }
 
 /* What is no store, or is damaged, has nothing to count. */
@@ -173,39 +212,51 @@ static int open_store(struct store_call *call, const struct action *action,
 	if (action->flags & NETPATH_STORE_FORMAT)
 		count_erased(call);
 	call->opts.flags |= action->flags;
+	call->opts.capacity = call->ram ?: call->opts.capacity;
+	if (action->run == store_get)
+		call->key = store_parse_key(call->operands[0]);
 	/* An action that fails leaves the store as it was. */
-	return np_store_prepare(call->ctx, call->directory, &call->opts, &call->store, err);
+	return np_store_prepare(call->ctx, call->directory, &call->opts,
+				action->run == store_get ? &call->key : NULL, &call->store, err);
 }
 
-static int run(int argc, char **argv)
+static int run_call(struct store_call *call, int argc, char **argv)
 {
-	struct store_call call = { .opts.size = sizeof(call.opts) };
 	const struct action *action = actions;
 	struct netpath_error err;
 	int ret;
 
-	ret = transfer_options_parse(&store_command, argc, argv, &call.options, own, take_option,
-				     &call);
+	ret = transfer_options_parse(&store_command, argc, argv, &call->options, own, take_option,
+				     call);
 	if (ret != OPTIONS_PARSED)
 		return ret;
 	while (optind == argc || strcmp(argv[optind], action->name) != 0)
 		if (++action == actions + ARRAY_SIZE(actions))
 			return cli_usage_error(
 				&store_command,
-				"say put, get, delete, ls, stat, check, format or serve");
-	call.operands = argv + optind + 1;
-	call.nr_operands = argc - optind - 1;
-	ret = check_usage(&call, action);
+				"say put, get, delete, drop, ls, models, stat, check, format or serve");
+	call->operands = argv + optind + 1;
+	call->nr_operands = argc - optind - 1;
+	ret = check_usage(call, action);
 	if (ret != OPTIONS_PARSED)
 		return ret;
 
 	cli_catch_signals();
-	ret = transfer_options_open(&call.options, &call.ctx, &err);
+	ret = transfer_options_open(&call->options, &call->ctx, &err);
 	if (!ret)
-		ret = open_store(&call, action, &err) ?: action->run(&call, &err);
-	netpath_store_close(call.store);
-	netpath_ctx_destroy(call.ctx);
-	return ret ? cli_failure(&err, call.options.json && !call.reported) : EXIT_SUCCESS;
+		ret = open_store(call, action, &err) ?: action->run(call, &err);
+	netpath_store_close(call->store);
+	netpath_ctx_destroy(call->ctx);
+	return ret ? cli_failure(&err, call->options.json && !call->reported) : EXIT_SUCCESS;
+}
+
+static int run(int argc, char **argv)
+{
+	struct store_call call = { .opts.size = sizeof(call.opts) };
+	int ret = run_call(&call, argc, argv);
+
+	free(call.server);
+	return ret;
 }
 
 const struct command store_command = {
@@ -213,8 +264,10 @@ const struct command store_command = {
 	.summary = "keep blocks on disk under keys, and serve them",
 	.help = "usage: netpath store put|get STORE KEY FILE\n"
 		"       netpath store delete STORE KEY...\n"
-		"       netpath store ls|stat|check STORE\n"
+		"       netpath store drop STORE --model LABEL\n"
+		"       netpath store ls|models|stat|check STORE\n"
 		"       netpath store serve --dir DIR --listen ADDR\n"
+		"       netpath store serve --ram SIZE --listen ADDR\n"
 		"       netpath store format --dir DIR\n"
 		"\n"
 		"STORE is --dir DIR or --connect ADDR. A KEY is 64 hex digits, or else a name,\n"
@@ -222,7 +275,10 @@ const struct command store_command = {
 		"store, or the whole device; a directory needs no format.\n"
 		"\n"
 		"  --dir DIR           a directory, or a block device\n"
-		"  --connect ADDR      where 'netpath store serve' listens\n"
+		"  --connect ADDR      where 'netpath store serve' listens; several, separated\n"
+		"                      by commas, or a name of several, act as one store\n"
+		"  --model LABEL       put: tag the block; drop: delete all that have this tag\n"
+		"  --ram SIZE          serve a store that lives in so much host memory alone\n"
 		"  --capacity SIZE     evict beyond this; remembered; default half of the free\n"
 		"                      space, or the device less up to 8 GiB\n"
 		"  --evict             let a lower capacity evict the blocks used least recently\n"

@@ -130,33 +130,95 @@ int store_check(struct store_call *call, struct netpath_error *err)
 	return ret;
 }
 
-/* In the order of struct netpath_store_stats. */
-static const char *const counters[] = {
-	"capacity",
-	"blocks",
-	"bytes",
-	"dram_bytes",
-	"puts",
-	"hits",
-	"misses",
-	"evictions",
-	"written_bytes",
-	"read_bytes",
-	"dram_read_bytes",
-	"damaged",
-	"lost_records",
-	"disk_full",
-	"disk_errors",
-	"io_uring",
-	"direct_io",
-	"registered_buffers",
-	"sqpoll",
+int store_for_each_model(struct netpath_store *store,
+			 void (*fn)(const struct netpath_store_model *model, void *data),
+			 void *data, struct netpath_error *err)
+{
+	struct netpath_store_model page[64], last = {};
+	int64_t count;
+
+	while ((count = netpath_store_list_models(store, last.name, page, ARRAY_SIZE(page), err)) >
+	       0) {
+		for (int64_t i = 0; i < count; i++)
+			fn(&page[i], data);
+		last = page[count - 1];
+	}
+	return (int)count;
+}
+
+const char *store_escape_label(const char *name, char text[LABEL_TEXT])
+{
+	char *at = text;
+
+	for (; *name; name++) {
+		if (*name >= ' ' && *name <= '~' && *name != '\\')
+			*at++ = *name;
+		else
+			at += sprintf(at, "\\x%02x", (u8)*name);
+	}
+	*at = '\0';
+	return text;
+}
+
+/* With no @json, as a line. */
+static void print_model(const struct netpath_store_model *model, void *json)
+{
+	char label[LABEL_TEXT];
+
+	if (!json) {
+		printf("%llu %llu %s\n", (u64)model->blocks, (u64)model->bytes,
+		       store_escape_label(model->name, label));
+		return;
+	}
+	json_open(json, NULL, '{');
+	json_string(json, "model", model->name);
+	json_uint(json, "blocks", model->blocks);
+	json_uint(json, "bytes", model->bytes);
+	json_close(json, '}');
+}
+
+int store_models(struct store_call *call, struct netpath_error *err)
+{
+	struct json json = {};
+	int ret;
+
+	begin_list(call, &json, "models");
+	ret = store_for_each_model(call->store, print_model, call->options.json ? &json : NULL,
+				   err);
+	if (call->options.json) {
+		json_close(&json, ']');
+		end_object(&json, ret, err);
+	}
+	return ret;
+}
+
+const struct store_counter store_counters[] = {
+	{ "capacity", COUNTER_LEVEL, "capacity_bytes", "Bytes that the blocks may take." },
+	{ "blocks", COUNTER_LEVEL, "blocks", "Blocks that the store holds." },
+	{ "bytes", COUNTER_LEVEL, "used_bytes", "Bytes of the capacity that they take." },
+	{ "dram_bytes", COUNTER_LEVEL, "dram_bytes", "Bytes with a copy in the DRAM tier." },
+	{ "puts", COUNTER_TOTAL, "puts_total", "Blocks stored." },
+	{ "hits", COUNTER_TOTAL, "hits_total", "Blocks loaded." },
+	{ "misses", COUNTER_TOTAL, "misses_total", "Blocks that a get or a lookup did not find." },
+	{ "evictions", COUNTER_TOTAL, "evictions_total", "Blocks dropped to make room." },
+	{ "written_bytes", COUNTER_TOTAL, "written_bytes_total", "Bytes of blocks written." },
+	{ "read_bytes", COUNTER_TOTAL, "read_bytes_total", "Bytes of blocks read from the disk." },
+	{ "dram_read_bytes", COUNTER_TOTAL, "dram_read_bytes_total",
+	  "Bytes of blocks read from the DRAM tier." },
+	{ "damaged", COUNTER_TOTAL, "damaged_total", "Times that a block failed its checksum." },
+	{ "lost_records", COUNTER_LEVEL, "lost_records",
+	  "Catalog records found damaged at the start." },
+	{ "disk_full", COUNTER_TOTAL, "disk_full_total", "Calls that found the disk full." },
+	{ "disk_errors", COUNTER_TOTAL, "disk_errors_total", "Other failures of the disk." },
+	{ "io_uring", COUNTER_FEATURE, "io_uring", "1 if io_uring is in use." },
+	{ "direct_io", COUNTER_FEATURE, "direct_io", "1 if O_DIRECT is in use." },
+	{ "registered_buffers", COUNTER_FEATURE, "registered_buffers",
+	  "1 if io_uring has pinned buffers." },
+	{ "sqpoll", COUNTER_FEATURE, "sqpoll", "1 if a kernel thread submits disk requests." },
+	{ "lookups", COUNTER_TOTAL, "lookups_total", "Keys that were looked up." },
+	{ "lookup_hits", COUNTER_TOTAL, "lookup_hits_total", "Keys that a lookup found." },
+	{ "servers", COUNTER_LEVEL },
 };
-
-_Static_assert(ARRAY_SIZE(counters) == NP_STORE_COUNTERS, "a counter has no name");
-
-/* The last ones are 0 or 1. */
-#define NR_FEATURES 4
 
 int store_stat(struct store_call *call, struct netpath_error *err)
 {
@@ -167,18 +229,19 @@ int store_stat(struct store_call *call, struct netpath_error *err)
 	if (ret)
 		return ret;
 	if (!call->options.json) {
-		for (size_t i = 0; i < ARRAY_SIZE(counters); i++)
-			printf("%-19s %llu\n", counters[i], (u64)*np_store_counter(&stats, i));
+		for (size_t i = 0; i < NP_STORE_COUNTERS; i++)
+			printf("%-19s %llu\n", store_counters[i].name,
+			       (u64)*np_store_counter(&stats, i));
 		return 0;
 	}
 	json_open(&json, NULL, '{');
-	for (size_t i = 0; i < ARRAY_SIZE(counters); i++) {
+	for (size_t i = 0; i < NP_STORE_COUNTERS; i++) {
 		u64 value = *np_store_counter(&stats, i);
 
-		if (i < ARRAY_SIZE(counters) - NR_FEATURES)
-			json_uint(&json, counters[i], value);
+		if (store_counters[i].kind != COUNTER_FEATURE)
+			json_uint(&json, store_counters[i].name, value);
 		else
-			json_bool(&json, counters[i], value);
+			json_bool(&json, store_counters[i].name, value);
 	}
 	json_close(&json, '}');
 	return 0;

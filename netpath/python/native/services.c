@@ -7,6 +7,7 @@
 
 #define KEY_BYTES   ((Py_ssize_t)NETPATH_STORE_KEY_BYTES)
 #define LIST_BLOCKS 1024
+#define LIST_MODELS 64
 
 static PyObject *py_store_name_key(PyObject *module, PyObject *args)
 {
@@ -48,10 +49,11 @@ static PyObject *py_store_open(PyObject *module, PyObject *args)
 	struct netpath_error err;
 	struct netpath_ctx *ctx;
 	const char *location;
+	Py_ssize_t length;
 	int ret;
 
-	if (!PyArg_ParseTuple(args, "O&yIIKK", POINTER(ctx), &location, &opts.flags, &opts.depth,
-			      &opts.capacity, &opts.dram))
+	if (!PyArg_ParseTuple(args, "O&z#IIKK", POINTER(ctx), &location, &length, &opts.flags,
+			      &opts.depth, &opts.capacity, &opts.dram))
 		return NULL;
 	WITHOUT_GIL(ret = netpath_store_open(ctx, location, &opts, &store, &err));
 	return native_handle(ret, store, &err);
@@ -98,7 +100,7 @@ struct batch {
 	struct netpath_store *store;
 	struct netpath_store_block *blocks;
 	Py_ssize_t count;
-	uint32_t flags;
+	struct netpath_store_put_opts opts;
 };
 
 /* Each block has an equal share of the spans. The caller frees @batch->blocks. */
@@ -108,9 +110,9 @@ static bool parse_batch(PyObject *args, struct batch *batch)
 	const struct netpath_store_key *keys;
 	Py_ssize_t key_bytes, span_bytes;
 
-	*batch = (struct batch){};
-	if (!PyArg_ParseTuple(args, "O&y#z#|I", POINTER(batch->store), &keys, &key_bytes, &spans,
-			      &span_bytes, &batch->flags))
+	*batch = (struct batch){ .opts.size = sizeof(batch->opts) };
+	if (!PyArg_ParseTuple(args, "O&y#z#|Iy", POINTER(batch->store), &keys, &key_bytes, &spans,
+			      &span_bytes, &batch->opts.flags, &batch->opts.model))
 		return false;
 	batch->count = key_bytes / KEY_BYTES;
 	batch->blocks = PyMem_Calloc(batch->count, sizeof(*batch->blocks));
@@ -128,18 +130,38 @@ static bool parse_batch(PyObject *args, struct batch *batch)
 	return true;
 }
 
+/* A bytearray, which NumPy can use as it is. */
+static PyObject *new_flags(Py_ssize_t count, bool **flags)
+{
+	PyObject *array = PyByteArray_FromStringAndSize(NULL, count);
+
+	*flags = array ? (bool *)PyByteArray_AsString(array) : NULL;
+	return array;
+}
+
+static PyObject *unless_failed(PyObject *result, int64_t ret, const struct netpath_error *err)
+{
+	if (ret >= 0)
+		return result;
+	Py_DECREF(result);
+	return native_raise(ret, err->message);
+}
+
 static PyObject *py_store_put(PyObject *module, PyObject *args)
 {
 	struct netpath_error err;
 	struct batch batch;
-	int ret;
+	PyObject *written;
+	int ret = 0;
 
 	if (!parse_batch(args, &batch))
 		return NULL;
-	WITHOUT_GIL(
-		ret = netpath_store_put(batch.store, batch.blocks, batch.count, batch.flags, &err));
+	written = new_flags(batch.count, &batch.opts.written);
+	if (written)
+		WITHOUT_GIL(ret = netpath_store_put_with(batch.store, batch.blocks, batch.count,
+							 &batch.opts, &err));
 	PyMem_Free(batch.blocks);
-	return native_number(ret, &err);
+	return unless_failed(written, ret, &err);
 }
 
 /* A block that is missing or damaged is a result, and any other failure an exception. */
@@ -203,6 +225,63 @@ static PyObject *py_store_delete(PyObject *module, PyObject *args)
 	return count_keys(args, netpath_store_delete);
 }
 
+static PyObject *py_store_contains(PyObject *module, PyObject *args)
+{
+	const struct netpath_store_key *keys;
+	struct netpath_store *store;
+	struct netpath_error err;
+	Py_ssize_t bytes;
+	PyObject *answer;
+	uint32_t flags;
+	int64_t ret;
+	bool *found;
+
+	if (!PyArg_ParseTuple(args, "O&y#I", POINTER(store), &keys, &bytes, &flags))
+		return NULL;
+	answer = new_flags(bytes / KEY_BYTES, &found);
+	if (!answer)
+		return NULL;
+	WITHOUT_GIL(
+		ret = netpath_store_contains(store, keys, bytes / KEY_BYTES, flags, found, &err));
+	return unless_failed(answer, ret, &err);
+}
+
+static PyObject *py_store_drop(PyObject *module, PyObject *args)
+{
+	struct netpath_store *store;
+	struct netpath_error err;
+	const char *model;
+	int64_t ret;
+
+	if (!PyArg_ParseTuple(args, "O&y", POINTER(store), &model))
+		return NULL;
+	WITHOUT_GIL(ret = netpath_store_drop(store, model, &err));
+	return native_number(ret, &err);
+}
+
+static PyObject *py_store_list_models(PyObject *module, PyObject *args)
+{
+	struct netpath_store_model models[LIST_MODELS];
+	struct netpath_store *store;
+	struct netpath_error err;
+	const char *after;
+	PyObject *page;
+	int64_t ret;
+
+	if (!PyArg_ParseTuple(args, "O&y", POINTER(store), &after))
+		return NULL;
+	WITHOUT_GIL(ret = netpath_store_list_models(store, after, models, LIST_MODELS, &err));
+	page = ret < 0 ? native_raise(ret, err.message) : PyList_New(ret);
+	for (int64_t i = 0; page && i < ret; i++) {
+		PyObject *entry =
+			Py_BuildValue("yKK", models[i].name, models[i].blocks, models[i].bytes);
+
+		if (!entry || PyList_SetItem(page, i, entry))
+			Py_CLEAR(page);
+	}
+	return page;
+}
+
 static PyObject *py_store_longest_prefix(PyObject *module, PyObject *args)
 {
 	const struct netpath_store_key *keys;
@@ -258,15 +337,15 @@ static PyObject *py_store_get_stats(PyObject *module, PyObject *args)
 	WITHOUT_GIL(ret = netpath_store_get_stats(store, &stats, &err));
 	if (ret)
 		return native_raise(ret, err.message);
-	return native_counters(COUNTER(stats, capacity), COUNTER(stats, blocks),
-			       COUNTER(stats, bytes), COUNTER(stats, dram_bytes),
-			       COUNTER(stats, puts), COUNTER(stats, hits), COUNTER(stats, misses),
-			       COUNTER(stats, evictions), COUNTER(stats, written_bytes),
-			       COUNTER(stats, read_bytes), COUNTER(stats, dram_read_bytes),
-			       COUNTER(stats, damaged), COUNTER(stats, lost_records),
-			       COUNTER(stats, disk_full), COUNTER(stats, disk_errors),
-			       COUNTER(stats, io_uring), COUNTER(stats, direct_io),
-			       COUNTER(stats, registered_buffers), COUNTER(stats, sqpoll), NULL);
+	return native_counters(
+		COUNTER(stats, capacity), COUNTER(stats, blocks), COUNTER(stats, bytes),
+		COUNTER(stats, dram_bytes), COUNTER(stats, puts), COUNTER(stats, hits),
+		COUNTER(stats, misses), COUNTER(stats, evictions), COUNTER(stats, written_bytes),
+		COUNTER(stats, read_bytes), COUNTER(stats, dram_read_bytes),
+		COUNTER(stats, damaged), COUNTER(stats, lost_records), COUNTER(stats, disk_full),
+		COUNTER(stats, disk_errors), COUNTER(stats, io_uring), COUNTER(stats, direct_io),
+		COUNTER(stats, registered_buffers), COUNTER(stats, sqpoll), COUNTER(stats, lookups),
+		COUNTER(stats, lookup_hits), COUNTER(stats, servers), NULL);
 }
 
 static PyObject *py_checkpoint_open(PyObject *module, PyObject *args)
@@ -456,7 +535,10 @@ PyMethodDef native_service_functions[] = {
 	FUNCTION(store_get),
 	FUNCTION(store_verify),
 	FUNCTION(store_prefix),
+	FUNCTION(store_contains),
 	FUNCTION(store_delete),
+	FUNCTION(store_drop),
+	FUNCTION(store_list_models),
 	FUNCTION(store_longest_prefix),
 	FUNCTION(store_list),
 	FUNCTION(store_get_stats),

@@ -7,7 +7,8 @@ import contextlib
 import dataclasses
 import errno
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,7 +24,16 @@ from ._region import Region
 from ._service import Service
 from ._spans import Spans
 
-__all__ = ["KEY_BYTES", "Loaded", "Stats", "Store", "chain_keys", "longest_prefix", "name_key"]
+__all__ = [
+    "KEY_BYTES",
+    "Loaded",
+    "Stats",
+    "Store",
+    "Usage",
+    "chain_keys",
+    "longest_prefix",
+    "name_key",
+]
 
 #: The bytes in a key.
 KEY_BYTES = 32
@@ -88,19 +98,30 @@ class Stats:
     direct_io: int
     registered_buffers: int
     sqpoll: int
+    lookups: int
+    lookup_hits: int
+    servers: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Usage:
+    """The blocks of one model, and how much of the capacity they take."""
+
+    blocks: int
+    bytes: int
 
 
 class Store(Closing):
     """A store in a directory or on a block device. It lasts until it or the context is closed.
 
-    The options are those of struct netpath_store_opts. Any thread may use it; calls block, and
-    release the GIL.
+    With None for a location it lives in host memory alone, and needs a capacity. The options are
+    those of struct netpath_store_opts. Any thread may use it; calls block, and release the GIL.
     """
 
     def __init__(
         self,
         context: Context,
-        location: str | os.PathLike[str],
+        location: str | os.PathLike[str] | None,
         *,
         capacity: Amount = 0,
         dram: Amount = 0,
@@ -114,9 +135,9 @@ class Store(Closing):
     ) -> None:
         self._start(
             context,
-            location,
+            "in memory" if location is None else location,
             _native.store_open,
-            c_location(location),
+            None if location is None else c_location(location),
             _native.STORE_READ_ONLY * bool(read_only)
             | _native.STORE_EXISTING * bool(existing)
             | _native.STORE_FORMAT * bool(format)
@@ -129,10 +150,16 @@ class Store(Closing):
         )
 
     @classmethod
-    def connect(cls, context: Context, address: str) -> Store:
-        """Use a store that another process serves. Each call connects if it has to."""
+    def connect(cls, context: Context, address: str | Iterable[str]) -> Store:
+        """Use the stores that other processes serve, as one. Each call connects if it has to.
+
+        Give one address, a list, or text with commas or spaces. A name stands for all its servers.
+        """
+        several = isinstance(address, Iterable) and not isinstance(address, str | bytes)
+        listed: list[Any] = list(address) if several else [address]
+        joined = b",".join(c_string("address", each or "") or b"" for each in listed)
         store = cls.__new__(cls)
-        store._start(context, address, _native.store_connect, c_string("address", address or ""))
+        store._start(context, os.fsdecode(joined), _native.store_connect, joined)
         return store
 
     def serve(self, address: str) -> int:
@@ -145,16 +172,24 @@ class Store(Closing):
         spans: Spans,
         *,
         replace: bool = True,
+        model: str | None = None,
         after: object = _streams.CURRENT,
-    ) -> None:
-        """Store a block under each key, durably.
+    ) -> NDArray[np.bool_]:
+        """Store a block under each key, durably. Returns which ones it wrote.
+
+        Without ``replace`` it skips those that are there, which count as used. ``model`` labels
+        the blocks that it writes, for drop().
 
         It first waits for ``after``: by default the current CUDA stream; see Peer.write().
         """
         flags = 0 if replace else _native.STORE_PUT_IF_ABSENT
         joined = _join_for(keys, spans)
+        label = c_string("model", model) or b""
         self._service.follow(after, spans._regions)
-        self._service.call(_native.store_put, joined, spans._table, flags, regions=spans._regions)
+        written = self._service.call(
+            _native.store_put, joined, spans._table, flags, label, regions=spans._regions
+        )
+        return np.frombuffer(written, np.bool_)
 
     def get(
         self, keys: Sequence[bytes], spans: Spans, *, after: object = _streams.CURRENT
@@ -177,9 +212,31 @@ class Store(Closing):
         """How many leading keys have their blocks stored."""
         return self._service.call(_native.store_prefix, _join(keys))
 
+    def contains(self, keys: Sequence[bytes], *, use: bool = True) -> NDArray[np.bool_]:
+        """Which keys have their blocks stored.
+
+        With ``use`` those count as used, the later as older, and the lookup counts in the stats.
+        """
+        flags = 0 if use else _native.STORE_PEEK
+        found = self._service.call(_native.store_contains, _join(keys), flags)
+        return np.frombuffer(found, np.bool_)
+
     def delete(self, keys: Sequence[bytes]) -> int:
         """Remove blocks. Returns how many were there."""
         return self._service.call(_native.store_delete, _join(keys))
+
+    def drop(self, model: str) -> int:
+        """Remove the blocks that were put with this label. Returns how many there were."""
+        return self._service.call(_native.store_drop, c_string("model", model) or b"")
+
+    def models(self) -> dict[str, Usage]:
+        """The labels that have blocks."""
+        usage: dict[str, Usage] = {}
+        last = b""
+        while page := self._service.call(_native.store_list_models, last):
+            usage |= {os.fsdecode(name): Usage(blocks, size) for name, blocks, size in page}
+            last = page[-1][0]
+        return usage
 
     def blocks(self) -> Iterator[tuple[bytes, int]]:
         """The key and length of each block, in the order of the keys."""
