@@ -2,6 +2,7 @@
 """Whatever ends a hold or a request, a decoder takes no other request's cache for its own."""
 
 import asyncio
+import inspect
 import json
 import threading
 
@@ -39,22 +40,22 @@ def decoder():
 
 
 def assert_failed(decoder, request):
-    assert decoder.failed == set(decoder.blocks[request.request_id])
+    assert decoder.failed == {request.request_id}
     assert (decoder.failures, decoder.transfers) == (["read"], [])
 
 
 def expire(prefiller, held, clock):
     def has_expired():
         clock.now += LEASE
-        return prefiller.sent[held.request_id] == len(prefiller.workers)
+        return prefiller.is_free(held)
 
     prefiller.run_until(has_expired)
 
 
 def reuse_blocks(prefiller, held):
-    other = make_request(range(100, 100 + len(PROMPT)), request_id=held.request_id)
-    prefiller.compute(other)
-    return other
+    prefiller.engine.free.reverse()
+    prefiller.start(make_request(range(100, 100 + len(PROMPT))))
+    assert not prefiller.is_free(held)
 
 
 class Gate:
@@ -75,22 +76,22 @@ class Gate:
 def test_a_hold_lasts_for_a_lease_after_the_last_news(clock):
     holds, name = Holds(10), name_hold(1)
     assert holds.is_coming(name)
-    holds.add("request", Offer(name, [7, 3]))
+    holds.add(name, Offer("request", [{0: 7, 1: 3}]))
     clock.now = 9
-    assert (holds.expire(), holds.claim(name, "a")) == ([], [7, 3])
+    assert (holds.expire(), holds.claim(name, "a")) == ({}, [{0: 7, 1: 3}])
     clock.now = 18
     holds.renew(name)
     clock.now = 27
-    assert holds.expire() == []
+    assert holds.expire() == {}
     clock.now = 28
-    assert (holds.expire(), holds.expire(), holds.is_coming(name)) == (["request"], [], False)
+    assert (holds.expire(), holds.expire(), holds.is_coming(name)) == ({name: "request"}, {}, False)
     with pytest.raises(Refusal, match="kv_lease_duration"):
         holds.release(name, "a", 0, 1)
 
 
 def test_renewals_end_after_20_leases(clock):
     holds, name = Holds(10), name_hold(1)
-    holds.add("request", Offer(name, [7]))
+    holds.add(name, Offer("request", [{0: 7}]))
     while clock.now < 1000 and not holds.expire():
         holds.renew(name)
         clock.now += 5
@@ -99,12 +100,12 @@ def test_renewals_end_after_20_leases(clock):
 
 def test_a_hold_waits_for_every_rank_and_every_claimant():
     holds, name = Holds(10), name_hold(1)
-    holds.add("request", Offer(name, [7]))
+    holds.add(name, Offer("request", [{0: 7}]))
     for claimant in ("a/0", "b/0"):
         holds.claim(name, claimant)
-    assert holds.release(name, "a/0", 0, 2) is None
-    assert holds.release(name, "a/1", 1, 2) is None
-    assert holds.release(name, "b/0", 0, 2) == "request"
+    assert not holds.release(name, "a/0", 0, 2)
+    assert not holds.release(name, "a/1", 1, 2)
+    assert holds.release(name, "b/0", 0, 2)
 
 
 def test_an_expired_hold_is_not_read(decoder, clock, caplog):
@@ -156,7 +157,7 @@ def test_a_request_that_queues_keeps_its_hold(decoder, clock, monkeypatch):
 
 
 def test_a_ticket_can_outrun_its_hold(prefiller, decoder):
-    _, params = prefiller.generate(make_request(PROMPT, {"do_remote_decode": True}))
+    params = prefiller.generate(make_request(PROMPT, {"do_remote_decode": True}))
     request = make_request(PROMPT, params)
     decoder.planner.add(request)
     decoder.schedule(request)
@@ -210,7 +211,7 @@ def test_a_ticket_serves_only_its_own_model(prefiller, decoder, differs, tmp_pat
 def test_an_offer_is_withdrawn_if_its_step_loaded_another_adapter(prefiller, decoder, tmp_path):
     lora = make_adapter(tmp_path, "expected")
     held = make_request(PROMPT, {"do_remote_decode": True}, lora_request=lora)
-    _, params = prefiller.generate(held)
+    params = prefiller.generate(held)
     prefiller.planner.apply_reports([Report(loaded={1: "another"}, resident={1})] * 2)
     prefiller.step()
     request = make_request(PROMPT, params, lora_request=lora)
@@ -237,8 +238,8 @@ def test_keys_cover_only_the_hold_s_blocks_while_it_lasts(layout):
     def can_read(block):
         reads = [
             peer.read(netpath.Descriptors(target, keys[layer.region], 0, offset, layer.page_length))
-            for layer, offsets in zip(table.layers, table.offsets([block]).tolist(), strict=True)
-            for offset in offsets
+            for layer in table.layers
+            for offset in layer.pages([block])[0].tolist()
         ]
         outcomes = set()
         for read in reads:
@@ -252,13 +253,13 @@ def test_keys_cover_only_the_hold_s_blocks_while_it_lasts(layout):
     with Server(**layout) as prefiller, netpath.Context() as context:
         held, request = prefiller.prefill(PROMPT)
         prefiller.prefill(range(100, 124))
-        hold, table = request.kv_transfer_params["netpath_hold"], prefiller.workers[0]._cache.layout
+        hold, table = request.kv_transfer_params["netpath_hold"], prefiller.workers[0].cache.layout
         peer = context.connect(prefiller.workers[0].info.address, LIMIT)
         target = context.allocate(table.layers[0].page_length)
         keys = [netpath.RemoteKey(bytes.fromhex(k)) for k in asyncio.run(call("claim"))["keys"]]
-        assert set(filter(can_read, range(BLOCKS))) == set(prefiller.blocks[held.request_id])
+        assert set(filter(can_read, range(BLOCKS))) == set(prefiller.engine.block_ids(held)[0])
         assert "error" not in asyncio.run(call("release", rank=0, readers=1))
-        assert not any(map(can_read, prefiller.blocks[held.request_id]))
+        assert not any(map(can_read, prefiller.engine.block_ids(held)[0]))
 
 
 @pytest.mark.parametrize(
@@ -288,7 +289,7 @@ def test_block_ids_in_the_params_are_not_believed(prefiller, decoder):
 def test_an_abort_before_the_read_releases_the_hold(prefiller, decoder):
     held, request = prefiller.prefill(PROMPT)
     decoder.planner.add(request)
-    assert decoder.planner.finish(request, [], completed=False) == (False, None)
+    assert decoder.planner.finish(request, [], completed=False) is None
     decoder.step()
     prefiller.wait_sent(held)
     decoder.step()
@@ -313,7 +314,7 @@ def test_an_aborted_read_keeps_its_blocks_until_it_has_ended(prefiller, decoder,
     decoder.planner.add(request)
     decoder.schedule(request)
     assert all(submitted.acquire(timeout=LIMIT) for _ in prefiller.workers)
-    assert decoder.planner.finish(request, [], completed=False) == (False, None)
+    assert decoder.planner.finish(request, [], completed=False) is None
     decoder.run_until(lambda: len(cancelled) == 2)
     decoder.run_for(0.2)
     early = dict(decoder.received)
@@ -325,10 +326,10 @@ def test_an_aborted_read_keeps_its_blocks_until_it_has_ended(prefiller, decoder,
 
 
 def test_an_aborted_prefill_holds_nothing(prefiller):
-    request = make_request(PROMPT, {"do_remote_decode": True}, num_computed_tokens=BLOCK)
-    prefiller.planner.add(request)
-    assert prefiller.planner.finish(request, [1], completed=False) == (False, None)
-    assert not prefiller.planner.take_plan()
+    request = make_request(PROMPT, {"do_remote_decode": True})
+    prefiller.start(request)
+    assert prefiller.finish(request, completed=False) is None
+    assert not prefiller.planner.take_plan() and prefiller.is_free(request)
 
 
 def test_a_prompt_that_the_decoder_has_releases_the_hold(prefiller, decoder):
@@ -356,7 +357,7 @@ def test_one_dead_rank_fails_the_read_and_a_restart_serves_again(decoder):
         decoder.failed.clear()
         decoder.load(fresh)
         assert not decoder.failed
-        assert all(ours.equal(right) for ours, right in decoder.contents(fresh, range(3)))
+        assert decoder.is_right(fresh, len(PROMPT) - 1)
 
 
 @pytest.fixture
@@ -471,5 +472,53 @@ def test_settings_may_be_strings():
     typed = {"port": "5600", "lanes": 2.0, "timeout": "500ms", "pool_size": "1.5Gi"}
     typed |= {"no_auth": "true", "interfaces": "eth0, eth1", "stores": "a:1,b:2", "host": "h\n"}
     assert Settings.parse(typed) == Settings.parse(clean)
-    assert Settings.parse(typed).listen_address(1) == "h:5601"
+    assert Settings.parse(typed).listen_address(1, None) == "h:5601"
     assert Settings.parse({"no_auth": "False", "timeout": "3"}) == Settings(timeout=3)
+
+
+def test_every_option_of_a_context_is_a_setting(monkeypatch):
+    typed = dict.fromkeys(["lanes", "queues", "workers", "traffic_class"], ("4", 4))
+    typed |= dict.fromkeys(["no_auth", "send_only", "no_nic_restart", "no_io_uring"], ("true", True))
+    typed |= dict.fromkeys(["pool_size", "rx_page_size"], ("16K", 16384))
+    typed |= {"timeout": ("2s", 2), "connect_wait": ("0", 0), "interfaces": ("a,b", ("a", "b"))}
+    typed |= {"path": ("tcp", "tcp"), "name": ("n", "n"), "secret": ("s", "s")}
+    typed |= {"advertise": ("[2001:db8::9]:80", "[2001:db8::9]:81")}
+    assert typed.keys() == inspect.signature(netpath.Context).parameters.keys() - {"memory"}
+    settings = Settings.parse({name: text for name, (text, _) in typed.items()} | {"port": 7000})
+    monkeypatch.setattr("netpath.vllm._settings.Context", lambda memory, **options: options)
+    assert settings.create_context("host", 1) == {name: value for name, (_, value) in typed.items()}
+
+
+@pytest.mark.parametrize(
+    ("config", "secret", "vllm_host", "address"),
+    [
+        ({}, "s", "192.0.2.1", "192.0.2.1:0"),
+        ({"secret": "s"}, "", "2001:db8::1", "[2001:db8::1]:0"),
+        ({"no_auth": True}, "", "192.0.2.1", "192.0.2.1:0"),
+        ({"host": "192.0.2.2"}, "s", "192.0.2.1", "192.0.2.2:0"),
+        ({}, "", "127.0.0.2", "127.0.0.2:0"),
+        ({}, "", "192.0.2.1", "127.0.0.1:0"),
+    ],
+)
+def test_a_server_listens_at_vllm_s_address_if_it_may(
+    config, secret, vllm_host, address, monkeypatch, caplog
+):
+    monkeypatch.setenv("NETPATH_SECRET", secret)
+    assert Settings.parse(config).listen_address(0, lambda: vllm_host) == address
+    assert ("without NETPATH_SECRET" in caplog.text) == (address == "127.0.0.1:0")
+
+
+def test_a_sleeping_server_has_no_region_and_measures_nothing(prefiller, decoder):
+    regions = [region for each in prefiller.workers for region in each.cache.regions]
+    for worker in prefiller.workers * 2:
+        worker.cache.unregister()
+    assert all("closed" in repr(region) for region in regions)
+    prefiller.planner.identity.asleep = True
+    prefiller.update(1)
+    prefiller.planner.add(make_request(PROMPT))
+    assert not prefiller.planner.take_plan().event
+    prefiller.planner.identity.asleep = False
+    for worker in prefiller.workers * 2:
+        worker.cache.register()
+    _, request = prefiller.prefill(PROMPT)
+    assert decoder.load(request) and decoder.has(request, range(3))

@@ -30,12 +30,13 @@ def test_each_head_is_read_once_from_a_rank_that_has_it():
             continue  # vLLM refuses these
         for rank in range(ranks):
             found = [
-                (share.local_head + i, share.rank * heads // remote_ranks + share.remote_head + i)
-                for share in _shards.shares(rank, ranks, remote_ranks, heads)
-                for i in range(share.heads)
+                head
+                for partner in _shards.partners(rank, ranks, remote_ranks)
+                for head in _shards.heads_from(partner, remote_ranks, rank, ranks, heads)
+                if head in _shards.heads_of(partner, remote_ranks, heads)
             ]
             first = rank * heads // ranks
-            assert found == [(i, first + i) for i in range(max(heads // ranks, 1))]
+            assert found == list(range(first, first + max(heads // ranks, 1)))
             for partner in _shards.partners(rank, ranks, remote_ranks):
                 assert rank in _shards.partners(partner, remote_ranks, ranks)
 
@@ -46,7 +47,7 @@ def test_each_head_is_read_once_from_a_rank_that_has_it():
         *[(4, 1, 1), (4, 2, 2), (4, 1, 4), (4, 4, 1), (8, 2, 4), (8, 4, 2)],
         *[(6, 2, 3), (6, 3, 2)],  # neither divides the other
         *[(2, 4, 1), (2, 1, 4), (2, 4, 4)],  # ranks hold copies of a head
-        *[(1, 2, 3), (1, 4, 1)],  # as in MLA
+        (1, 4, 1),  # as in MLA
     ],
 )
 def test_tensor_parallel_sizes(heads, prefill_ranks, decode_ranks):
@@ -73,6 +74,13 @@ def test_layouts(source, target):
         transfer(prefiller, decoder)
 
 
+@pytest.mark.parametrize(("prefill_ranks", "decode_ranks"), [(1, 2), (2, 3), (4, 8)])
+def test_ranks_that_hold_the_same_read_one_copy_between_them(prefill_ranks, decode_ranks):
+    with Server(prefill_ranks, heads=1) as prefiller, Server(decode_ranks, heads=1) as decoder:
+        transfer(prefiller, decoder)
+        assert decoder.moved("read") == 5 * decoder.layers * BLOCK * CONTENT * 4
+
+
 def test_blocks_that_the_decoder_has_are_not_read():
     with Server(2) as prefiller, Server(1) as decoder:
         transfer(prefiller, decoder, local_blocks=3)
@@ -90,25 +98,25 @@ def test_several_prefillers_and_decoders():
             decoder.wait_received(request)
             prefiller.wait_sent(held)
             assert not decoder.failed
-            assert all(ours.equal(right) for ours, right in decoder.contents(request, range(3)))
+            assert decoder.is_right(request, 19)
 
 
 @pytest.mark.parametrize(
     ("source", "target", "reason"),
     [
         ({"model": "other"}, {}, "its model is 'other', and this server's 'm'"),
-        ({"layers": 2}, {}, "their layers differ"),
-        ({"heads": 8}, {}, "their layers differ"),
-        ({"pages": 2}, {}, "its page format is"),
-        ({"order": "LBNHC"}, {}, "its page format is"),
-        ({"order": "LBNHC", "ranks": 2}, {"order": "LBNHC"}, "same --tensor-parallel-size"),
+        ({"layers": 2}, {}, "it has no layer 002"),
+        ({"heads": 8}, {}, "layer 000 differs in size"),
+        ({"pages": 2, "inside": None}, {"inside": None}, "same --block-size"),
+        ({"order": "LBNHC"}, {}, "its format of layer 000 is"),
+        ({"order": "LBNHC", "ranks": 2}, {"order": "LBNHC"}, "for --tensor-parallel-size 2"),
     ],
 )
 def test_caches_that_differ_move_nothing(source, target, reason, caplog):
     with Server(**source) as prefiller, Server(**target) as decoder:
         held, request = prefiller.prefill(PROMPT)
         decoder.load(request)
-        assert decoder.failed == set(decoder.blocks[request.request_id])
+        assert decoder.failed == {request.request_id}
         assert decoder.has(request, []) and reason in caplog.text
         prefiller.wait_sent(held)
 

@@ -6,6 +6,7 @@ import json
 import os
 import pathlib
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -160,6 +161,10 @@ class Vllm(Api):
             for sample in family.samples
             if labels.items() <= sample.labels.items()
         )
+
+    def block_size(self):
+        """With state-space layers, vLLM chooses its own."""
+        return int(re.search(r'[{,]block_size="(\d+)"', self.get("/metrics").text)[1])
 
     def tokens(self, source):
         """Prompt tokens from "local_compute", "local_cache_hit" or "external_kv_transfer"."""

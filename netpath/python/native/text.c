@@ -39,10 +39,14 @@ static PyObject *py_read_secret(PyObject *module, PyObject *args)
 {
 	struct np_secret_text text;
 	struct netpath_error err;
+	const char *given = NULL;
+	Py_ssize_t length;
 	PyObject *secret;
 	int ret;
 
-	WITHOUT_GIL(ret = np_secret_text_read(&text, NULL, &err));
+	if (!PyArg_ParseTuple(args, "|z#", &given, &length))
+		return NULL;
+	WITHOUT_GIL(ret = np_secret_text_read(&text, given, &err));
 	secret = ret ? native_raise(ret, err.message) :
 		       PyBytes_FromStringAndSize(text.bytes, (Py_ssize_t)text.length);
 	explicit_bzero(&text, sizeof(text));

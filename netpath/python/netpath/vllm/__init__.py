@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """A KV connector for vLLM. See Documentation/vllm.rst.
 
-Only _connector.py, _metrics.py, _model.py and _plugin.py import vLLM. Its scheduler drives a
-Planner, which sends a Plan for each step to one Worker in each tensor-parallel rank.
+vLLM's scheduler drives a Planner, which sends a Plan for each step to one Worker in each rank.
+Neither imports vLLM: _scheduler.py, _layers.py and _model.py describe it to them.
 """
 
 from typing import Any

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """The blocks that one rank of a prefiller keeps for decoders.
 
-A name is never used again, and vLLM frees blocks only after their hold has left the table and
-its keys are revoked. So if a hold is there before a read and after it, the read has seen only
+A name is never used again, and the scheduler frees blocks only after their hold has left the table
+and its keys are revoked. So if a hold is there before a read and after it, the read has seen only
 that request's KV.
 """
 
@@ -15,7 +15,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from .._keys import Key
-from ._plan import Offer
+from ._plan import Offer, Table
 
 # Two full servers that decode for each other would otherwise renew their holds for ever.
 MAX_LEASES = 20
@@ -36,11 +36,10 @@ def _serial(name: str) -> int:
 
 @dataclass
 class _Hold:
-    request: str
     offer: Offer
     deadline: float
     last_deadline: float
-    # With n > 1, a decoder makes several requests of one ticket.
+    # With n > 1, decoders make several requests of one ticket.
     claimants: set[Hashable] = field(default_factory=set)
     released_by: set[int] = field(default_factory=set)
     keys: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
@@ -52,22 +51,22 @@ class Holds:
         self._holds: dict[str, _Hold] = {}
         self._newest = 0
 
-    def add(self, request: str, offer: Offer) -> None:
+    def add(self, name: str, offer: Offer) -> None:
         now, lease = time.monotonic(), self.lease
-        self._holds[offer.hold] = _Hold(request, offer, now + lease, now + MAX_LEASES * lease)
-        self._newest = max(self._newest, _serial(offer.hold))
+        self._holds[name] = _Hold(offer, now + lease, now + MAX_LEASES * lease)
+        self._newest = max(self._newest, _serial(name))
 
     def is_coming(self, name: str) -> bool:
         """A ticket can reach a decoder before the scheduler's next plan reaches this rank."""
         return _serial(name) > self._newest
 
-    def claim(self, name: str, claimant: Hashable) -> list[int]:
+    def claim(self, name: str, claimant: Hashable) -> Table:
         hold = self._find(name)
-        if not hold.offer.block_ids:
+        if hold.offer.blocks is None:
             raise Refusal("its weights or the adapter changed while it computed the prompt")
         hold.claimants.add(claimant)
         self.renew(name)
-        return hold.offer.block_ids
+        return hold.offer.blocks
 
     def attach(self, name: str, key: Key) -> Key:
         """Revoke the key when the hold ends."""
@@ -77,25 +76,26 @@ class Holds:
         hold = self._find(name)
         hold.deadline = min(time.monotonic() + self.lease, hold.last_deadline)
 
-    def release(self, name: str, claimant: Hashable, rank: int, readers: int) -> str | None:
-        """Returns the request if this was the last of ``readers`` ranks that need the hold."""
+    def release(self, name: str, claimant: Hashable, rank: int, readers: int) -> bool:
+        """Ends the hold, and returns True, if this was the last of ``readers`` ranks that need the hold."""
         hold = self._find(name)
         hold.claimants.discard(claimant)
         hold.released_by.add(rank)
         if hold.claimants or len(hold.released_by) < readers:
-            return None
-        return self._end(name)
+            return False
+        self._end(name)
+        return True
 
-    def expire(self) -> list[str]:
-        """End the holds whose time is up, and return their requests."""
+    def expire(self) -> dict[str, str]:
+        """End the holds whose time is up. Returns their requests, by the holds' names."""
         now = time.monotonic()
         late = [name for name, hold in self._holds.items() if hold.deadline <= now]
-        return [self._end(name) for name in late]
+        return {name: self._end(name) for name in late}
 
     def _end(self, name: str) -> str:
         hold = self._holds.pop(name)
         hold.keys.close()
-        return hold.request
+        return hold.offer.request
 
     def _find(self, name: str) -> _Hold:
         if name not in self._holds:

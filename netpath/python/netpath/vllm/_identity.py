@@ -79,6 +79,8 @@ class Identity:
     def __init__(self) -> None:
         self.weights = ""
         self.resets = 0
+        self.going_to_sleep = False
+        self.asleep = False  # the weights may be unmapped, so nobody can measure them
         self._resident: dict[int, str] = {}
         self._event = ModelEvent.NONE
         self._unanswered = 0
@@ -91,6 +93,8 @@ class Identity:
         self._event = max(self._event, event)
 
     def take_event(self) -> ModelEvent:
+        if self.asleep:
+            return ModelEvent.NONE
         event, self._event = self._event, ModelEvent.NONE
         self._unanswered += bool(event)
         return event

@@ -1,139 +1,144 @@
 # SPDX-License-Identifier: MIT
-"""Where a rank's blocks lie, and which bytes of another rank's belong there."""
+"""Where the bytes of a rank's blocks lie.
+
+A block of a group has one or more pages in each of the group's layers. A page has parts, such as
+the two states of a state-space layer, and each part has the rank's heads one after another.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import errno
-import hashlib
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kv import MismatchError
+from ..store import name_key
 from . import _shards
+from ._plan import Table
 
 Offsets = NDArray[np.int64]
 
 
-class Layer(NamedTuple):
-    """A block is one or more pages, as the attention kernel wants them. Sizes are bytes."""
+class Part(NamedTuple):
+    offset: int  # in the page
+    head_length: int
+    heads: int  # of all ranks
 
+
+class Layer(NamedTuple):
+    """Sizes are bytes. Two layers fit each other only if they have the same ``format``.
+
+    ``rows`` is empty unless a head can be cut between tokens. It is then a series of rows, each
+    with that many bytes for every token.
+    """
+
+    name: str
+    group: int
     region: int
     offset: int
     page_stride: int
     page_length: int
+    pages_per_block: int
+    page_tokens: int  # 0 for a state
+    format: str
+    parts: tuple[Part, ...]
+    rows: tuple[int, ...]
 
-
-class Ranges(NamedTuple):
-    """A row for each layer, and a column for each page."""
-
-    local: Offsets
-    remote: Offsets
-    lengths: Offsets
+    def pages(self, block_ids: Collection[int]) -> Offsets:
+        """Where they start in the region: a row for each block."""
+        first = np.fromiter(block_ids, np.int64)[:, np.newaxis] * self.pages_per_block
+        return self.offset + (first + np.arange(self.pages_per_block)) * self.page_stride
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """``identity`` has the configuration that two caches must agree in.
 
-    ``heads`` counts the KV heads of all ranks. It is 0 unless every page is its rank's heads
-    one after another, and then only ranks of equal numbers fit each other.
+    ``rank`` counts within the pipeline stage, and ``layers`` are those of the stage.
     """
 
     identity: dict[str, str]
+    stage: int
+    stages: int
     rank: int
     ranks: int
-    heads: int
-    block_count: int
-    pages_per_block: int
+    groups: int
     layers: tuple[Layer, ...]
 
     @classmethod
     def from_json(cls, value: Any) -> Layout:
         """Offsets need no check, since the owner's library refuses any beyond its regions."""
-        layout = cls(**{**value, "layers": tuple(Layer(*layer) for layer in value["layers"])})
-        numbers = [layout.rank, layout.ranks, layout.heads, layout.pages_per_block]
-        numbers += [number for layer in layout.layers for number in layer]
+        layers = [Layer(*layer) for layer in value["layers"]]
+        layers = [
+            layer._replace(parts=tuple(Part(*part) for part in layer.parts), rows=tuple(layer.rows))
+            for layer in layers
+        ]
+        layout = cls(**{**value, "layers": tuple(layers)})
+        numbers = [layout.stage, layout.stages, layout.rank, layout.ranks, layout.groups]
+        for layer in layers:
+            numbers += [*layer[1:8], *layer.rows, *(n for part in layer.parts for n in part)]
         if not all(type(number) is int and 0 <= number < 1 << 48 for number in numbers):
             raise ValueError("a layout with an impossible number")
         return layout
 
     @property
-    def shard_count(self) -> int:
-        """How many different parts of a block the ranks hold."""
-        return min(self.ranks, self.heads or self.ranks)
+    def worker(self) -> int:
+        return self.stage * self.ranks + self.rank
 
-    @property
-    def shard(self) -> int:
-        return self.rank * self.shard_count // self.ranks
+    def layers_of(self, group: int) -> list[Layer]:
+        return [layer for layer in self.layers if layer.group == group]
 
-    @property
-    def is_copy(self) -> bool:
-        """Whether a lower rank holds the same shard."""
-        return (self.rank - 1) * self.shard_count // self.ranks == self.shard
-
-    def fingerprint(self) -> str:
-        """Equal for two servers only if a stored shard of one suits the other."""
-        lengths = [layer.page_length for layer in self.layers]
-        facts = [self.identity, self.shard_count, self.pages_per_block, lengths]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
-
-    def offsets(self, block_ids: Sequence[int]) -> Offsets:
-        """Where the blocks' pages start in their regions: a row for each layer."""
-        blocks = np.array(block_ids, np.int64)[:, np.newaxis]
-        pages = (blocks * self.pages_per_block + np.arange(self.pages_per_block)).ravel()
-        table = np.array(self.layers, np.int64)
-        offsets: Offsets = table[:, 1:2] + table[:, 2:3] * pages
-        return offsets
-
-    def ranges_in(self, region: int, block_ids: Sequence[int]) -> Offsets:
+    def ranges_in(self, region: int, blocks: Table) -> Offsets:
         """The offset and length of each page that the blocks have in a region."""
-        table = np.array(self.layers, np.int64)
-        inside = table[:, 0] == region
-        return np.stack(np.broadcast_arrays(self.offsets(block_ids)[inside], table[inside, 3:]), -1)
+        ranges = [np.empty((0, 2), np.int64)]
+        for layer in self.layers:
+            if layer.region == region:
+                pages = layer.pages(blocks[layer.group].values()).ravel()
+                ranges.append(np.stack([pages, np.full_like(pages, layer.page_length)], -1))
+        return np.concatenate(ranges)
 
-    def ranges_from(
-        self, remote: Layout, local_ids: Sequence[int], remote_ids: Sequence[int]
-    ) -> Ranges | None:
-        """What to read from a partner, or None if another one has the same."""
-        self._check_identity(remote)
-        heads = self.heads if self.heads == remote.heads else 0
-        if not heads and self.ranks != remote.ranks:
-            raise _mismatch(
-                "this cache cannot be split by heads; give both the same --tensor-parallel-size"
-            )
-        heads = heads or self.ranks
-        lengths = self._head_lengths(heads)
-        if self.pages_per_block != remote.pages_per_block or not np.array_equal(
-            lengths, remote._head_lengths(heads)
-        ):
-            raise _mismatch("their layers differ in number or size; start both with the same model")
-        for share in _shards.shares(self.rank, self.ranks, remote.ranks, heads):
-            if share.rank == remote.rank:
-                return Ranges(
-                    self.offsets(local_ids) + share.local_head * lengths,
-                    remote.offsets(remote_ids) + share.remote_head * lengths,
-                    share.heads * lengths,
-                )
-        return None
+    def head_offset(self, part: Part, head: int) -> int:
+        """In a page, for a head that is numbered over all ranks."""
+        first = _shards.heads_of(self.rank, self.ranks, part.heads).start
+        return part.offset + (head - first) * part.head_length
 
-    def _head_lengths(self, heads: int) -> Offsets:
-        held = len(_shards.heads_of(self.rank, self.ranks, heads))
-        return np.array([[layer.page_length // held] for layer in self.layers], np.int64)
+    # In a store, a block is cut into shards that have one head of each part. So any number of
+    # ranks can put theirs together from them.
 
-    def _check_identity(self, remote: Layout) -> None:
-        for name in sorted(self.identity.keys() | remote.identity.keys()):
-            ours, theirs = self.identity.get(name), remote.identity.get(name)
-            if ours != theirs:
-                raise _mismatch(
-                    f"its {name} is {theirs!r:.200}, and this server's {ours!r:.200}; "
-                    "start both with the same"
-                )
+    def shard_count(self, group: int) -> int:
+        return math.lcm(*(part.heads for layer in self.layers_of(group) for part in layer.parts))
 
+    def shards(self, group: int) -> range:
+        if not self.layers_of(group):
+            return range(0)
+        return _shards.heads_of(self.rank, self.ranks, self.shard_count(group))
 
-def _mismatch(why: str) -> MismatchError:
-    return MismatchError(errno.EINVAL, f"the prefiller's cache does not fit: {why}")
+    def is_copy(self, group: int) -> bool:
+        """Whether a lower rank has the same shards."""
+        below = _shards.heads_of(self.rank - 1, self.ranks, self.shard_count(group))
+        return self.rank > 0 and below == self.shards(group)
+
+    def is_replicated(self, group: int) -> bool:
+        """Whether several ranks all have the same, as with MLA."""
+        return self.ranks > 1 and bool(self.layers_of(group)) and self.shard_count(group) == 1
+
+    def own_part(self, blocks: Table) -> Table:
+        """Of replicated blocks, a rank fetches only every n-th. See Cache.gather()."""
+        return [
+            dict(list(each.items())[self.rank :: self.ranks]) if self.is_replicated(group) else each
+            for group, each in enumerate(blocks)
+        ]
+
+    def salts(self, group: int) -> list[bytes]:
+        """One for each of the rank's shards. They are equal only where the bytes would be."""
+        layers = [
+            [layer.name, layer.format, layer.pages_per_block, layer.page_tokens]
+            + [[part.head_length, part.heads] for part in layer.parts]
+            for layer in self.layers_of(group)
+        ]
+        facts = json.dumps([self.identity, layers], sort_keys=True)
+        return [name_key(f"{facts} {shard}") for shard in self.shards(group)]

@@ -5,14 +5,16 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import functools
 import itertools
 
-from .._context import Context
 from .._errors import Error, PeerLostError, PeerTimeoutError
 from .._peer import Peer
 from ..kv import AbortedError
 from . import _protocol
+from ._cache import Cache
 from ._layout import Layout
+from ._mapping import Mapping
 from ._tasks import Tasks
 
 MAX_LINKS = 1024
@@ -21,11 +23,16 @@ MAX_LINKS = 1024
 class Link:
     """``layout`` and ``lease`` are there after describe()."""
 
-    def __init__(self, peer: Peer, timeout: float) -> None:
+    def __init__(self, peer: Peer, local: Layout, timeout: float) -> None:
         self.peer = peer
+        self._local = local
         self._timeout = timeout
         self._ids = itertools.count()
         self._calls: dict[int, asyncio.Future[_protocol.Message | Error]] = {}
+
+    @functools.cached_property
+    def mapping(self) -> Mapping:
+        return Mapping(self._local, self.layout)
 
     async def describe(self) -> None:
         answer = await self.call("describe")
@@ -70,8 +77,9 @@ class Link:
 class Links:
     """An address names one run of a process, so a restarted prefiller gets a new link."""
 
-    def __init__(self, context: Context, timeout: float, tasks: Tasks) -> None:
-        self._context = context
+    def __init__(self, cache: Cache, timeout: float, tasks: Tasks) -> None:
+        self._context = cache.context
+        self._layout = cache.layout
         self._timeout = timeout
         self._tasks = tasks
         self._links: dict[bytes, asyncio.Future[Link | Error]] = {}
@@ -92,7 +100,7 @@ class Links:
         except (Error, asyncio.TimeoutError) as error:
             del self._links[address]
             return error if isinstance(error, Error) else _silent(self._timeout)
-        link = Link(peer, self._timeout)
+        link = Link(peer, self._layout, self._timeout)
         answers = self._tasks.spawn(link.take_answers())
         answers.add_done_callback(lambda _: self._links.pop(address))
         try:

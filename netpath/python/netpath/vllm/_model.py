@@ -1,15 +1,14 @@
 # SPDX-License-Identifier: MIT
-"""The model as vLLM has it: its configuration, a rank's weights, and the prefix cache."""
+"""The model as vLLM has it: its configuration, and a rank's weights."""
 
 from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-import vllm
 from vllm.distributed import get_dp_group
 from vllm.lora.utils import get_adapter_absolute_path
 
@@ -17,10 +16,6 @@ from . import _plugin
 from ._identity import adapter_digest
 from ._plan import Checksums, ModelEvent, Report
 
-# Their pages are plain arrays of K and V, which the page format describes in full.
-_PLAIN_BACKENDS = {"FLASH_ATTN", "FLASHINFER", "TRITON_ATTN"}
-_PLAIN_BACKENDS |= {"FLASH_ATTN_MLA", "FLASHINFER_MLA", "FLASHMLA", "CUTLASS_MLA", "TRITON_MLA"}
-_PLAIN_DTYPES = {"auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"}
 _PROVENANCE = {"_name_or_path", "name_or_path", "_commit_hash", "transformers_version"}
 _MODEL_OPTIONS = (
     *("dtype", "quantization", "quantization_config", "model_impl", "model_class_overrides"),
@@ -64,33 +59,29 @@ def _options(config: object, names: Iterable[str]) -> dict[str, str]:
     }
 
 
-def configuration(config: Any, layer_names: Iterable[str]) -> dict[str, str]:
-    """All that decides the bytes of a block, besides weights and the request."""
+def configuration(config: Any) -> dict[str, str]:
+    """All that decides the bytes of a block, besides weights, kernels and the request."""
     model, cache = config.model_config, config.cache_config
-    layers = config.compilation_config.static_forward_context
-    # Each kernel orders the inside of a page in its own way, and the CPU's by instruction set.
-    kernels = {
-        f"{layers[name].get_attn_backend().get_name()} {getattr(layers[name], 'isa', '')}".strip()
-        for name in layer_names
-    }
     facts = {
         **_flatten("config", model.hf_config.to_dict()),  # with --hf-overrides applied
         **_options(model, _MODEL_OPTIONS),
-        **_options(cache, ["block_size", "kv_cache_dtype_skip_layers"]),
+        **_options(cache, ["kv_cache_dtype_skip_layers"]),
         **_options(config.attention_config, ["use_non_causal"]),
         "--kv-cache-dtype": str(cache.cache_dtype),
-        "attention backend": ", ".join(sorted(kernels)),
     }
     if model.multimodal_config:
         facts |= _options(model.multimodal_config, _MEDIA_OPTIONS)
         facts |= _flatten("preprocessor", getattr(model, "hf_image_processor_config", None))
-    if not kernels <= _PLAIN_BACKENDS or cache.cache_dtype not in _PLAIN_DTYPES:
-        facts["vLLM release"] = ".".join(vllm.__version__.split(".")[:2])
     # --max-model-len chooses between two sets of factors.
     for module in _plugin.find_worker()[0].get_model().modules():
         if hasattr(module, "use_long_rope"):
             facts["use of LongRoPE's long factors"] = str(module.use_long_rope)
     return facts
+
+
+def lora_options(config: Any) -> str:
+    """Those that change what an adapter computes."""
+    return _text(_options(config.lora_config, _LORA_OPTIONS))
 
 
 class ModelMonitor:
@@ -150,27 +141,3 @@ class ModelMonitor:
 
 def _unique() -> Checksums:
     return {("unknown", ()): secrets.randbits(64)}
-
-
-class Engine:
-    """The Planner's view of vLLM's scheduler."""
-
-    def __init__(self, config: Any, kv_cache_manager: Any) -> None:
-        self._pool = kv_cache_manager.block_pool
-        self.name = config.kv_transfer_config.engine_id
-        self.block_tokens = kv_cache_manager.coordinator.single_type_managers[0].block_size
-        self.lora_options = _text(_options(config.lora_config, _LORA_OPTIONS))
-        media = config.model_config.multimodal_config
-        self.hashes_media = bool(
-            config.cache_config.enable_prefix_caching or (media and media.mm_processor_cache_gb)
-        )
-
-    def find_adapter(self, path: str) -> str:
-        return str(get_adapter_absolute_path(path))
-
-    def forget(self, requests: Sequence[Any]) -> None:
-        self._pool.evict_blocks(set(range(self._pool.num_gpu_blocks)))
-        for request in requests:
-            request.cache_salt = secrets.token_hex(16)
-            request.block_hashes.clear()
-            request.update_block_hashes()

@@ -10,6 +10,8 @@ from ._ticket import Ticket
 
 # Of the pieces of a rank's weights, by the tensor's name and the piece's first coordinates.
 Checksums = dict[tuple[str, tuple[int, ...]], int]
+# Some of a request's blocks: for each of vLLM's KV cache groups, ids by their index in the request.
+Table = list[dict[int, int]]
 
 
 class ModelEvent(enum.IntEnum):
@@ -38,16 +40,17 @@ class WorkerInfo:
     address: bytes
     host: str  # the first that the address holds
     port: int
-    fingerprint: str
-    shard_count: int
+    stage: int
+    salts: list[list[bytes]]  # of its shards, by group
+    gathers: bool  # it has replicated blocks
 
 
 @dataclass(frozen=True)
 class Offer:
-    """Keep a prompt's blocks for a decoder. It has none if it was withdrawn."""
+    """Keep a prompt's blocks for a decoder. They are None if it was withdrawn."""
 
-    hold: str
-    block_ids: list[int]
+    request: str
+    blocks: Table | None
 
 
 @dataclass(frozen=True)
@@ -60,23 +63,26 @@ class Claim:
 
 @dataclass(frozen=True)
 class Read:
-    """Fill these blocks with those of the claim, from its block number ``first`` on."""
+    """Fill these blocks with those of the claim, up to that many tokens of the prompt."""
 
-    first: int
-    block_ids: list[int]
-
-
-@dataclass(frozen=True)
-class Load:
-    store: str
-    keys: list[bytes]
-    block_ids: list[int]
+    blocks: Table
+    tokens: int
 
 
 @dataclass(frozen=True)
-class Save:
-    keys: list[bytes]
-    block_ids: list[int]
+class Stored:
+    """Blocks to load or save, and the key of each."""
+
+    blocks: Table
+    keys: dict[tuple[int, int], bytes]  # by group and index
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Fill a request's blocks from those that another has just loaded."""
+
+    source: Table
+    target: Table
 
 
 @dataclass
@@ -84,15 +90,18 @@ class Plan:
     """For one step. ``drops`` are claims that are no longer wanted.
 
     Claims, reads and drops go by a random name, since a claim can outlast its request and vLLM
-    can use an id again. The others go by the request's id.
+    can use an id again. Offers and saves are jobs, and go by names of their own: an offer by that
+    of its hold. The others go by the request's id.
     """
 
     offers: dict[str, Offer] = field(default_factory=dict)
+    saves: dict[str, Stored] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)
     reads: dict[str, Read] = field(default_factory=dict)
     drops: set[str] = field(default_factory=set)
-    loads: dict[str, Load] = field(default_factory=dict)
-    saves: dict[str, Save] = field(default_factory=dict)
+    loads: dict[str, Stored] = field(default_factory=dict)
+    copies: dict[str, Copy] = field(default_factory=dict)
+    gathers: dict[str, Table] = field(default_factory=dict)
     event: ModelEvent = ModelEvent.NONE
 
     def __bool__(self) -> bool:
@@ -101,8 +110,12 @@ class Plan:
 
 @dataclass
 class Progress:
-    """What has ended since the last step."""
+    """What has ended at a worker since the last step."""
 
-    sent: set[str] = field(default_factory=set)  # vLLM may free their blocks
+    jobs: dict[str, bool] = field(default_factory=dict)  # and whether they succeeded
+    fetched: set[str] = field(default_factory=set)  # these requests wait for a gather
     received: set[str] = field(default_factory=set)  # nothing more lands in their blocks
-    failed_blocks: set[int] = field(default_factory=set)
+    failed: set[str] = field(default_factory=set)  # their blocks mean nothing
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())

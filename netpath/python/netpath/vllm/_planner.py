@@ -3,6 +3,10 @@
 
 ``request`` is one of vLLM's. Nothing that a client sends may raise here, since that would end
 the engine; such a request is computed locally.
+
+Of the requests that would fetch the same, such as the samples of one prompt, the first is the
+leader and the others wait. In the step in which it starts to run, they find most of its blocks in
+vLLM's prefix cache, and copy the rest.
 """
 
 from __future__ import annotations
@@ -11,55 +15,25 @@ import hashlib
 import itertools
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from .. import store
 from .._closing import Closing
 from .._errors import ArgumentError
 from . import _prompt
-from ._holds import name_hold
+from ._events import Events
 from ._identity import Identity
-from ._plan import Claim, Load, ModelEvent, Offer, Plan, Read, Report, Save, WorkerInfo
-from ._prefix_lookup import PendingLookup, PrefixLookup
+from ._outgoing import Outgoing
+from ._plan import Claim, Copy, ModelEvent, Plan, Progress, Read, Report, Table, WorkerInfo
+from ._prefix_lookup import PrefixLookup
 from ._progress import ProgressTracker
 from ._settings import Settings
+from ._state import BlockIds, Engine, State, select
+from ._stores import Chain
 from ._tasks import logger
 from ._ticket import Ticket, signing_key
 
-
-class Engine(Protocol):
-    name: str
-    block_tokens: int
-    lora_options: str  # those that change what an adapter computes
-    hashes_media: bool
-
-    def find_adapter(self, path: str) -> str:
-        """The folder for a LoRARequest's path."""
-
-    def forget(self, requests: Sequence[Any]) -> None:
-        """Empty the prefix cache, and hide what these requests go on to put there."""
-
-
-@dataclass
-class _State:
-    request: Any
-    conditions: str
-    # The digests of what its KV is computed with. If that changes, the KV suits no model.
-    weights: str = ""
-    adapter: str = ""
-    mixed: bool = False
-    folder: str = ""  # the adapter's
-    ticket: Ticket | None = None  # until it is read or dropped
-    claim: str = ""
-    lookup: PendingLookup | None = None
-    # A store is tried once between preemptions, or a block that never loads would be forever.
-    loaded_at: int = -1
-    local_tokens: int = 0
-    source: str = ""
-    # vLLM counts tokens as computed from when their load starts.
-    loading: bool = False  # until it runs
-    received: bool = False
+# The second finds the shorter prefix that is left when a block has gone since the first lookup.
+_MAX_LOADS = 2
 
 
 def _params(request: Any) -> Mapping[str, Any]:
@@ -68,37 +42,49 @@ def _params(request: Any) -> Mapping[str, Any]:
 
 
 class Planner(Closing):
-    def __init__(self, settings: Settings, engine: Engine) -> None:
+    """``workers`` are by stage and rank, and ``reports`` are their first."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        engine: Engine,
+        workers: Sequence[WorkerInfo],
+        reports: Sequence[Report],
+    ) -> None:
         self.progress = ProgressTracker()
         self.identity = Identity()
-        self._settings = settings
+        self.identity.apply_reports(reports)
         self._engine = engine
-        self._block_tokens = engine.block_tokens
-        self._key = signing_key()
-        self._workers: Sequence[WorkerInfo] = ()
-        self._states: dict[str, _State] = {}
+        self._groups = engine.groups
+        self._has_state = any(group.kind == "state" for group in self._groups)
+        self._has_window = any(group.kind == "window" for group in self._groups)
+        self._key = signing_key(settings.secret or None)
+        self._workers = workers
+        self._states: dict[str, State] = {}
         # Since the last plan. A step's report comes after its requests have finished.
-        self._finished: list[_State] = []
+        self._finished: list[State] = []
+        self._leaders: dict[object, State] = {}  # by their origin
+        # What has yet to be gathered, and by how many ranks it has been fetched.
+        self._gathers: dict[str, tuple[Table, int]] = {}
+        self._gatherers = sum(worker.gathers for worker in workers)
         # vLLM's prefix cache knows an adapter by name and path. These are the digests behind them.
         self._cached_adapters: dict[tuple[str, str], str] = {}
-        self._serials = itertools.count(1)
         self._plan = Plan()
-        self._prefix_lookup = None
+        self._stores = self._events = None
         if settings.stores:
-            self._prefix_lookup = PrefixLookup(
-                settings, lambda: self.progress.count_failure("lookup")
-            )
+            self._stores = PrefixLookup(settings, self._groups, workers, self.progress)
+            self._events = Events(engine, self._stores) if engine.publishes_events else None
+        chain = self._chain if self._stores else None
+        self.outgoing = Outgoing(engine, len(workers), self.progress, chain, self._events)
 
-    def set_workers(self, workers: Sequence[WorkerInfo], reports: Sequence[Report]) -> None:
-        self._workers = workers
-        self.identity.apply_reports(reports)
+    # What the workers tell
 
     def apply_reports(self, reports: Sequence[Report]) -> None:
         """Keep KV of a model that has changed out of the stores, decoders and vLLM's own cache."""
         before = self.identity.weights
         loaded, weights = self.identity.apply_reports(reports), self.identity.weights
 
-        def is_stale(state: _State) -> bool:
+        def is_stale(state: State) -> bool:
             lora = state.request.lora_request
             adapter = loaded.get(lora.lora_int_id, state.adapter) if lora else ""
             return (state.weights, state.adapter) != (weights, adapter)
@@ -109,26 +95,207 @@ class Planner(Closing):
             if state.request.num_computed_tokens and not state.mixed and is_stale(state)
         ]
         for state in stale:
-            state.mixed, name = True, state.request.request_id
-            if offer := self._plan.offers.get(name):
-                self._plan.offers[name] = Offer(offer.hold, [])
-            if name in self._plan.saves:
-                self._plan.saves[name] = Save([], [])
+            state.mixed = True
         if stale or weights != before:
-            self._engine.forget([state.request for state in stale])
+            self._forget(stale)
 
-    def reset(self) -> None:
-        """Use new keys in the stores."""
-        self.identity.resets += 1
-        self.identity.invalidate(ModelEvent.RESET)
+    def apply_progress(self, progress: Progress) -> None:
+        """One worker's."""
+        self.outgoing.ended(progress.jobs)
+        for name in progress.fetched:
+            blocks, ranks = self._gathers.pop(name)
+            if ranks + 1 < self._gatherers:
+                self._gathers[name] = blocks, ranks + 1
+            else:
+                self._plan.gathers[name] = blocks
+
+    def received(self, names: Iterable[str], failed: Iterable[str]) -> None:
+        """By all workers."""
+        for name in self._states.keys() & names:
+            self._states[name].received = True
+        for name in self._states.keys() & failed:
+            state = self._states[name]
+            state.failed_loads += state.source == "store"
+            self._resign(state)
+
+    # A request's way through vLLM's scheduler
 
     def add(self, request: Any) -> None:
         params, conditions = _params(request), ""
-        if self._prefix_lookup or params:
+        if self._stores or params:
             conditions = _prompt.conditions(request, self._engine.hashes_media)
-        state = self._states[request.request_id] = _State(request, conditions)
-        if not params.get("do_remote_prefill"):
-            return
+        state = self._states[request.request_id] = State(request, conditions)
+        if params.get("do_remote_prefill"):
+            self._claim(state, params)
+        if params.get("do_remote_decode") and _prompt.has_tokens(request):
+            if not self._workers[0].address:
+                logger.warning("a kv_consumer keeps no blocks for decoders; set kv_role to kv_both")
+            elif not self._has_state:
+                state.offers = True
+            elif _prompt.may_load(request) and _prompt.ends_in_text(request):
+                # The decoder computes the last token, for which it needs the state before it.
+                self._engine.shorten(request)
+                state.offers = True
+
+    def match(self, request: Any, local_tokens: int) -> int | None:
+        """How many more tokens can be loaded, or None if vLLM must ask again."""
+        state = self._states[request.request_id]
+        self._resign(state)  # it has lost whatever it loaded
+        state.loading = state.received = state.has_run = False
+        state.local_tokens = local_tokens
+        if not self._identify(state):
+            return None
+        if state.mixed or not _prompt.may_load(request):
+            return 0
+        self._check_ticket(state)
+        if state.ticket:
+            # The last token is computed, for its logits.
+            end: int = min(state.ticket.tokens, request.num_prompt_tokens - 1)
+            state.source, state.origin = "prefiller", (state.ticket.hold, end)
+        elif self._stores and state.failed_loads < _MAX_LOADS:
+            chain = self._chain(state)
+            if not state.lookup or state.lookup.start > local_tokens:
+                state.lookup = self._stores.start(chain, local_tokens, request.num_tokens - 1)
+            if not state.lookup.poll():
+                return None
+            end = state.lookup.end(local_tokens)
+            if self._has_state and state.lookup.attended > end:
+                # Another prompt shared this much, so have vLLM keep the state for a third.
+                request.shared_prefix_boundary = state.lookup.attended
+            state.source, state.origin = "store", end > local_tokens and chain.key(end)
+        else:
+            return 0
+        if end <= local_tokens:
+            return 0
+        leader = self._leaders.get(state.origin)
+        return None if leader and leader.loading else end - local_tokens
+
+    def allocated(self, request: Any, block_ids: BlockIds, tokens: int) -> None:
+        """``tokens`` of the match are wanted.
+
+        After a load, vLLM calls again, with no tokens, when the request starts to run.
+        """
+        name = request.request_id
+        state = self._states[name]
+        leader = self._leaders.get(state.origin)
+        if tokens:
+            start, end = state.local_tokens, state.local_tokens + tokens
+            wanted = select(block_ids, (group.needed(start, end) for group in self._groups))
+            if leader:
+                self._plan.copies[name] = Copy(leader.blocks, wanted)
+            else:
+                self._leaders[state.origin] = state
+                state.blocks = select(block_ids, (group.needed(0, end) for group in self._groups))
+                self._fetch(state, wanted, end)
+        else:
+            state.failed_loads = 0
+        if state.ticket and (leader or not tokens):
+            self._plan.drops.add(state.claim)
+        state.ticket = state.lookup = None
+        state.loading, state.received = tokens > 0, False
+
+    def scheduled(
+        self,
+        preempted: Iterable[str],
+        tokens: Mapping[str, int],
+        checkpoints: Mapping[str, Iterable[tuple[int, int, int]]],
+    ) -> None:
+        """What the next step does. A checkpoint is a group, a block and the tokens in its state."""
+        for name in self._states.keys() & preempted:
+            self.outgoing.discard(self._states[name])
+        for state in self._sharing(tokens):
+            state.has_run, request = True, state.request
+            if self._has_window:
+                end = request.num_computed_tokens + tokens[request.request_id]
+                self.outgoing.scheduled(state, end)
+        for state in self._sharing(checkpoints):
+            for checkpoint in checkpoints[state.request.request_id]:
+                self.outgoing.checkpoint(state, *checkpoint)
+
+    def finish(self, request: Any, block_ids: BlockIds, completed: bool) -> dict[str, Any] | None:
+        """Returns the params for a decoder. ``block_ids`` is empty if what they hold is in doubt.
+
+        An aborted request is saved too, since that is how one ends at a stop string.
+        """
+        if not (state := self._states.pop(request.request_id, None)):
+            return None
+        self._finished.append(state)
+        self._resign(state)
+        if state.claim:
+            self._plan.drops.add(state.claim)
+        if not state.settled or state.mixed or not block_ids:
+            self.outgoing.discard(state)
+            return None
+        tokens = min(state.settled, request.num_prompt_tokens) if completed and state.offers else 0
+        if self._has_state and request.num_computed_tokens != tokens:
+            tokens = 0
+        hold, blocks = self.outgoing.finish(state, block_ids, tokens)
+        return self._params(state, hold, blocks, tokens) if hold else None
+
+    def take_plan(self) -> Plan:
+        self.outgoing.plan(self._plan)
+        plan, self._plan, self._finished = self._plan, Plan(), []
+        # Once it has run, a leader's state is no longer the one that it loaded.
+        self._leaders = {origin: each for origin, each in self._leaders.items() if each.loading}
+        # With no request to compute, the rest of an update can pass before anyone measures.
+        if self._states:
+            plan.event = self.identity.take_event()
+        return plan
+
+    # What else vLLM asks
+
+    def take_events(self) -> list[Any]:
+        return self._events.take() if self._events else []
+
+    def source(self, request: Any) -> str:
+        """Where its last load came from: "prefiller" or "store"."""
+        return self._states[request.request_id].source
+
+    def is_busy(self) -> bool:
+        """Whether the workers are using blocks, or have yet to."""
+        states = self._states.values()
+        return self.outgoing.is_busy() or any(s.loading and not s.received for s in states)
+
+    def unload(self) -> list[Any]:
+        """Let go of the blocks of requests that are under way, before a reset.
+
+        Returns those whose loads have ended, and that have yet to run.
+        """
+        for state in self._states.values():
+            self.outgoing.discard(state)
+        return [state.request for state in self._states.values() if state.received]
+
+    def reset(self) -> None:
+        """Use new keys in the stores, unless the reset is only for sleep."""
+        if not self.identity.going_to_sleep:
+            self.identity.resets += 1
+        self.identity.invalidate(ModelEvent.RESET)
+
+    def close(self) -> None:
+        if self._stores:
+            self._stores.close()
+
+    def _sharing(self, names: Iterable[str]) -> list[State]:
+        states = (self._states[name] for name in names if name in self._states)
+        return [state for state in states if _prompt.has_tokens(state.request)]
+
+    def _resign(self, state: State) -> None:
+        if self._leaders.get(state.origin) is state:
+            del self._leaders[state.origin]
+
+    def _fetch(self, state: State, blocks: Table, end: int) -> None:
+        name = state.request.request_id
+        if state.ticket:
+            self._plan.reads[state.claim] = Read(blocks, end)
+        else:
+            self._plan.loads[name] = self._chain(state).stored(blocks)
+        if self._gatherers:
+            self._gathers[name] = blocks, 0
+
+    # Tickets
+
+    def _claim(self, state: State, params: Mapping[str, Any]) -> None:
+        request = state.request
         try:
             ticket = Ticket.from_params(params, self._key)
         except ArgumentError as error:
@@ -136,7 +303,7 @@ class Planner(Closing):
             return
         # For a request that it rejects, vLLM sends a dummy, which is to release the hold.
         if not getattr(request, "abort_immediately", False):
-            if ticket.prompt != _prompt.digest(request, conditions, ticket.tokens):
+            if ticket.prompt != _prompt.digest(request, state.conditions, ticket.tokens):
                 # With a list of prompts, the hold is for another of them.
                 self._refuse(state, "ticket", "its ticket is for another prompt or cache_salt")
                 return
@@ -144,108 +311,39 @@ class Planner(Closing):
         state.claim = secrets.token_hex(8)
         self._plan.claims[state.claim] = Claim(request.request_id, ticket)
 
-    def match(self, request: Any, local_tokens: int) -> int | None:
-        """How many more tokens can be loaded, or None if vLLM must ask again."""
-        state = self._states[request.request_id]
-        state.local_tokens = local_tokens
-        if not self._identify(state):
-            return None
-        if state.mixed or not _prompt.may_load(request):
-            return 0
-        if state.ticket and state.ticket.model != (model := self._model(state)):
-            self._refuse(
-                state,
-                "model",
-                f"the prefiller's weights and adapter are {state.ticket.model}, "
-                f"and this server's {model}",
-            )
-        # The last token is computed, for its logits.
-        if state.ticket:
-            tokens: int = min(state.ticket.tokens, request.num_prompt_tokens - 1)
-            return max(tokens - local_tokens, 0)
-        if not self._prefix_lookup or state.loaded_at == request.num_preemptions:
-            return 0
-        first = local_tokens // self._block_tokens
-        if not state.lookup or state.lookup.first > first:
-            keys = self._keys(state, request.num_tokens - 1)[first:]
-            state.lookup = self._prefix_lookup.start(first, keys, self._workers[0].shard_count)
-        if not state.lookup.poll():
-            return None
-        return max(state.lookup.first + state.lookup.blocks - first, 0) * self._block_tokens
+    def _check_ticket(self, state: State) -> None:
+        if not (ticket := state.ticket):
+            return
+        if ticket.model != (model := self._model(state)):
+            why = f"the prefiller's weights and adapter are {ticket.model}, and this server's {model}"
+            self._refuse(state, "model", why)
+        elif self._has_state and ticket.tokens >= state.request.num_prompt_tokens:
+            self._refuse(state, "ticket", "its ticket is for a longer prompt")
 
-    def allocated(self, request: Any, block_ids: list[int], tokens: int) -> None:
-        """``block_ids`` are all of the request's, and ``tokens`` of the match are wanted.
-
-        After a load, vLLM calls again, with no tokens, when the request starts to run.
-        """
-        name = request.request_id
-        state = self._states[name]
-        first = state.local_tokens // self._block_tokens
-        wanted = block_ids[first : self._blocks(state.local_tokens + tokens)]
-        if tokens and state.ticket:
-            self._plan.reads[state.claim] = Read(first, wanted)
-            state.source = "prefiller"
-        elif tokens and state.lookup:
-            keys = state.lookup.keys[first - state.lookup.first :][: len(wanted)]
-            self._plan.loads[name] = Load(state.lookup.store, keys, wanted)
-            state.loaded_at, state.source = request.num_preemptions, "store"
-        elif state.ticket:
-            self._plan.drops.add(state.claim)
-        state.ticket = state.lookup = None
-        state.loading, state.received = tokens > 0, False
-
-    def received(self, names: Iterable[str]) -> None:
-        for name in self._states.keys() & names:
-            self._states[name].received = True
-
-    def is_receiving(self) -> bool:
-        return any(state.loading and not state.received for state in self._states.values())
-
-    def loaded(self) -> list[Any]:
-        """The requests whose loads have ended, and that have yet to run."""
-        return [state.request for state in self._states.values() if state.received]
-
-    def source(self, request: Any) -> str:
-        """Where its last load came from: "prefiller" or "store"."""
-        return self._states[request.request_id].source
-
-    def finish(
-        self, request: Any, block_ids: list[int], completed: bool
-    ) -> tuple[bool, dict[str, Any] | None]:
-        """Returns whether the workers keep its blocks, and the params for a decoder.
-
-        An aborted request is saved too, since that is how one ends at a stop string.
-        """
-        name = request.request_id
-        if not (state := self._states.pop(name, None)):
-            return False, None
-        self._finished.append(state)
+    def _refuse(self, state: State, kind: str, why: object) -> None:
+        logger.warning("not reading %s from a prefiller: %s", state.request.request_id, why)
+        self.progress.count_failure(kind)
+        state.ticket = None
         if state.claim:
             self._plan.drops.add(state.claim)
-        if state.loading or state.mixed or not block_ids or not _prompt.has_tokens(request):
-            return False, None
-        # Tokens of a step that is still running have no KV yet, nor has the last one.
-        settled = request.num_computed_tokens - request.num_in_flight_tokens
-        settled = min(settled, request.num_tokens - 1)
-        params = None
-        if completed and _params(request).get("do_remote_decode"):
-            params = self._offer(state, block_ids, min(settled, request.num_prompt_tokens))
-        if self._prefix_lookup and (keys := self._keys(state, settled)):
-            self._plan.saves[name] = Save(keys, block_ids[: len(keys)])
-        return name in self._plan.offers or name in self._plan.saves, params
 
-    def take_plan(self) -> Plan:
-        plan, self._plan, self._finished = self._plan, Plan(), []
-        # With no request to compute, the rest of an update can pass before anyone measures.
-        if self._states:
-            plan.event = self.identity.take_event()
-        return plan
+    def _params(self, state: State, hold: str, blocks: Table, tokens: int) -> dict[str, Any]:
+        request = state.request
+        stages = itertools.groupby(self._workers, lambda worker: worker.stage)
+        workers = tuple(tuple(worker.address for worker in stage) for _, stage in stages)
+        prompt = _prompt.digest(request, state.conditions, tokens)
+        # The others are for routers that look for the NIXL connector's fields.
+        return Ticket(hold, workers, tokens, prompt, self._model(state)).to_params(self._key) | {
+            "remote_engine_id": self._engine.name,
+            "remote_request_id": request.request_id,
+            "remote_block_ids": [list(group.values()) for group in blocks],
+            "remote_host": self._workers[0].host,
+            "remote_port": self._workers[0].port,
+        }
 
-    def close(self) -> None:
-        if self._prefix_lookup:
-            self._prefix_lookup.close()
+    # Identity
 
-    def _identify(self, state: _State) -> bool:
+    def _identify(self, state: State) -> bool:
         """Find the model for a request with no KV yet. False if vLLM's own hit may be stale."""
 
         def find_folder() -> str:
@@ -262,50 +360,23 @@ class Planner(Closing):
                 != adapter
             ):
                 self._cached_adapters[lora.lora_name, lora.lora_path] = adapter
-                self._engine.forget([])
+                self._forget([])
                 return False
-        if (state.weights, state.adapter) != (self.identity.weights, adapter):
-            state.weights, state.adapter, state.lookup = self.identity.weights, adapter, None
+        state.weights, state.adapter = self.identity.weights, adapter
         return True
 
-    def _model(self, state: _State) -> str:
+    def _forget(self, stale: Iterable[State]) -> None:
+        self._engine.forget([state.request for state in stale])
+        self.outgoing.forget()
+
+    def _model(self, state: State) -> str:
         if not (lora := state.request.lora_request):
             return state.weights
         facts = f"{state.adapter} {lora.is_3d_lora_weight} {self._engine.lora_options}"
         return f"{state.weights}+{hashlib.sha256(facts.encode()).hexdigest()[:32]}"
 
-    def _refuse(self, state: _State, kind: str, why: object) -> None:
-        logger.warning("not reading %s from a prefiller: %s", state.request.request_id, why)
-        self.progress.count_failure(kind)
-        state.ticket = None
-        if state.claim:
-            self._plan.drops.add(state.claim)
-
-    def _blocks(self, tokens: int) -> int:
-        return -(-tokens // self._block_tokens)
-
-    def _keys(self, state: _State, tokens: int) -> list[bytes]:
-        """One for each full block among the request's first ``tokens``."""
-        model = f"vllm {self._workers[0].fingerprint} {self._model(state)} {self.identity.resets}"
-        token_ids = state.request.all_token_ids[: max(tokens, 0)]
-        return store.chain_keys(f"{model} {state.conditions}", token_ids, self._block_tokens)
-
-    def _offer(self, state: _State, block_ids: list[int], tokens: int) -> dict[str, Any] | None:
-        if not self._workers[0].address:
-            logger.warning("a kv_consumer keeps no blocks for decoders; set kv_role to kv_both")
-            return None
-        if tokens <= 0:
-            return None
-        request = state.request
-        hold, block_ids = name_hold(next(self._serials)), block_ids[: self._blocks(tokens)]
-        self._plan.offers[request.request_id] = Offer(hold, block_ids)
-        workers = tuple(worker.address for worker in self._workers)
-        prompt = _prompt.digest(request, state.conditions, tokens)
-        # The others are for routers that look for the NIXL connector's fields.
-        return Ticket(hold, workers, tokens, prompt, self._model(state)).to_params(self._key) | {
-            "remote_engine_id": self._engine.name,
-            "remote_request_id": request.request_id,
-            "remote_block_ids": [block_ids],
-            "remote_host": self._workers[0].host,
-            "remote_port": self._workers[0].port,
-        }
+    def _chain(self, state: State) -> Chain:
+        model = f"vllm {self._model(state)} {self.identity.resets} {state.conditions}"
+        if not state.chain or state.chain.model != model:
+            state.chain, state.lookup = Chain(model, state.request, self._groups), None
+        return state.chain

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""What vLLM's connector interface does not offer: the weights, and news of their change.
+"""What vLLM's connector interface does not offer: the weights, and news of updates and sleep.
 
 vLLM calls install() in each of its processes, before it loads a model. Nothing changes for a
 server without the connector.
@@ -10,7 +10,7 @@ from __future__ import annotations
 import errno
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._errors import UnsupportedError
@@ -24,6 +24,7 @@ _ENGINE_CALLS = {
     "add_lora": ModelEvent.ADAPTERS,
     "remove_lora": ModelEvent.ADAPTERS,
     "reset_prefix_cache": ModelEvent.RESET,
+    "wake_up": ModelEvent.RESET,
     # reload_weights, weight transfers, apply_model and the methods of worker extensions.
     "collective_rpc": ModelEvent.CALL,
 }
@@ -49,6 +50,24 @@ def find_worker() -> tuple[Any, Weights]:
     return worker(), weights
 
 
+def watch_sleep(unregister: Callable[[], None], register: Callable[[], None]) -> None:
+    """vLLM 0.32 does not tell a connector when the worker unmaps the cache, or maps it again."""
+
+    def before_discard(tags: Sequence[str]) -> None:
+        if "kv_cache" in tags:
+            unregister()
+
+    def after_waking(_: object, tags: Sequence[str] | None = None) -> None:
+        if tags is None or "kv_cache" in tags:
+            register()
+
+    worker = find_worker()[0]
+    _before(worker, "sleep", lambda *_, **__: unregister())
+    _before(worker, "discard", before_discard)
+    wake_up = worker.wake_up
+    worker.wake_up = lambda *each, **named: after_waking(wake_up(*each, **named), *each, **named)
+
+
 def watch_engine(planner: Planner) -> None:
     """The engine's calls run on the scheduler's thread, between steps."""
     _hook_engine()
@@ -58,20 +77,18 @@ def watch_engine(planner: Planner) -> None:
 @functools.cache
 def _hook_engine() -> None:
     from vllm.v1.engine.core import EngineCore
+    from vllm.v1.executor.abstract import Executor
 
+    for name in ("sleep", "release_kv_cache_memory"):
+        _before(EngineCore, name, lambda *_, **__: _note("going_to_sleep", True))
+    _after(EngineCore, "resume_scheduler", lambda *_: _note("going_to_sleep", False))
+    for name in ("sleep", "discard", "wake_up"):
+        _after(Executor, name, lambda executor, _: _note("asleep", executor.is_sleeping))
     for name, event in _ENGINE_CALLS.items():
         _after(EngineCore, name, functools.partial(_invalidate, event))
-    reset = EngineCore.reset_prefix_cache
-
-    @functools.wraps(reset)
-    def unload_and_reset(
-        engine: Any, reset_running_requests: bool = False, reset_connector: bool = False
-    ) -> Any:
-        if reset_running_requests:
-            _unload(engine.scheduler)
-        return reset(engine, reset_running_requests, reset_connector)
-
-    EngineCore.reset_prefix_cache = unload_and_reset
+    _before(EngineCore, "reset_prefix_cache", _unload)
+    # vLLM tells the routers that all its blocks are gone, which for them includes the stores'.
+    _after(EngineCore, "reset_prefix_cache", lambda *_: [p.outgoing.forget() for p in _planners])
 
 
 def _invalidate(event: ModelEvent, *_: object) -> None:
@@ -79,10 +96,16 @@ def _invalidate(event: ModelEvent, *_: object) -> None:
         planner.identity.invalidate(event)
 
 
-def _unload(scheduler: Any) -> None:
-    """vLLM preempts the running requests for a reset, but fails on those that have only loaded."""
+def _note(flag: str, value: bool) -> None:
     for planner in _planners:
-        for request in planner.loaded():
+        setattr(planner.identity, flag, value)
+
+
+def _unload(engine: Any, reset_running_requests: bool = False, *_: object, **__: object) -> None:
+    """vLLM preempts the running requests for a reset, but fails on those that have only loaded."""
+    scheduler = engine.scheduler
+    for planner in _planners if reset_running_requests else ():
+        for request in planner.unload():
             if scheduler.requests.get(request.request_id) is request:
                 scheduler.kv_cache_manager.free(request)
                 request.num_computed_tokens = 0
@@ -102,6 +125,18 @@ def _adopt(worker: Any) -> None:
             "create_model",
             lambda _, model: weights.watch(model) if model else None,
         )
+
+
+def _before(owner: object, name: str, notice: Callable[..., object]) -> None:
+    """Call notice() with the arguments of a method."""
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def noticed(*arguments: Any, **options: Any) -> Any:
+        notice(*arguments, **options)
+        return method(*arguments, **options)
+
+    setattr(owner, name, noticed)
 
 
 def _after(owner: type, name: str, notice: Callable[[Any, Any], object]) -> None:

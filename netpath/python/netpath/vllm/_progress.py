@@ -44,24 +44,20 @@ class ProgressTracker:
         self._lock = threading.Lock()
         self._progress = Progress()
         self._records = no_records()
-        self._pins: collections.Counter[str] = collections.Counter()
 
-    def pin(self, requests: Iterable[str]) -> None:
-        """A finished request's blocks can have a hold and a save, and wait for both."""
+    def end_job(self, name: str, succeeded: bool) -> None:
         with self._lock:
-            self._pins.update(requests)
+            self._progress.jobs[name] = succeeded
 
-    def unpin(self, request: str) -> None:
+    def fetched(self, request: str, succeeded: bool) -> None:
         with self._lock:
-            self._pins[request] -= 1
-            if not self._pins[request]:
-                del self._pins[request]
-                self._progress.sent.add(request)
+            self._progress.fetched.add(request)
+            if not succeeded:
+                self._progress.failed.add(request)
 
-    def received(self, request: str, failed_blocks: Iterable[int]) -> None:
+    def received(self, requests: Iterable[str]) -> None:
         with self._lock:
-            self._progress.received.add(request)
-            self._progress.failed_blocks.update(failed_blocks)
+            self._progress.received.update(requests)
 
     def count_transfer(
         self, operation: str, path: str, moved: int, bounced: int | None, seconds: float

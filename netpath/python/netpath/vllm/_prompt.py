@@ -26,6 +26,12 @@ def may_load(request: Any) -> bool:
     return has_tokens(request) and not any(getattr(request, flag, False) for flag in flags)
 
 
+def ends_in_text(request: Any) -> bool:
+    """Whether the prompt without its last token is a prompt too."""
+    places = [each.mm_position for each in request.mm_features or ()]
+    return bool(request.num_prompt_tokens > max([1] + [p.offset + p.length for p in places]))
+
+
 def conditions(request: Any, media_are_hashed: bool) -> str:
     """All but the tokens. An image's tokens are placeholders, the same for any image."""
     media = [

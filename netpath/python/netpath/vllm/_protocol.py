@@ -6,7 +6,8 @@ answer has the same number, and ``error`` if it is refused.
 
     op        arguments                       answer
     describe                                  layout, lease
-    claim     hold, claimant                  blocks, and keys to them (one for each region)
+    claim     hold, claimant                  blocks (by group, as pairs of index and id), and
+                                              keys to them (by region)
     renew     hold
     release   hold, claimant, rank, readers   refused unless the hold has lasted until now
 """
@@ -21,8 +22,8 @@ from ..kv import ProtocolError
 
 Message = dict[str, Any]
 
-VERSION = 0x7603
-MAX_MESSAGE = 2 << 20
+VERSION = 0x7604
+MAX_MESSAGE = 16 << 20
 _NUMBER_BITS = 48
 
 

@@ -19,7 +19,8 @@ from .._transfer import Completion, Transfer
 from . import _protocol, _shards
 from ._cache import Cache
 from ._links import Link, Links
-from ._plan import Claim, Read
+from ._mapping import mismatch
+from ._plan import Claim, Read, Table
 from ._progress import ProgressTracker
 from ._tasks import Tasks, logger
 
@@ -28,8 +29,8 @@ T = TypeVar("T")
 
 class _Grant(NamedTuple):
     link: Link
-    blocks: list[int]
-    keys: list[RemoteKey]  # one for each layer
+    blocks: Table
+    keys: dict[int, RemoteKey]  # by region
 
 
 async def _all(jobs: Iterable[Awaitable[T]]) -> list[T]:
@@ -58,7 +59,7 @@ class Pull:
         self._links = links
         self._tasks = tasks
         self._progress = progress
-        self._claimant = f"{name}/{cache.layout.rank}"
+        self._claimant = f"{name}/{cache.layout.worker}"
         self._decided = asyncio.Event()
         self._read: Read | None = None
         self._dropped = False
@@ -77,13 +78,19 @@ class Pull:
             transfer.cancel()
 
     async def run(self) -> None:
-        layout, workers = self._cache.layout, self._claim.ticket.workers
-        partners = _shards.partners(layout.rank, layout.ranks, len(workers))
-        claims = asyncio.ensure_future(_all(map(self._claim_at, partners)))
+        layout, stages = self._cache.layout, self._claim.ticket.workers
+        # Only a stage itself can tell which layers it has, so all are asked.
+        claims = asyncio.ensure_future(
+            _all(
+                self._claim_at(stage, rank)
+                for stage, workers in enumerate(stages)
+                for rank in _shards.partners(layout.rank, layout.ranks, len(workers))
+            )
+        )
         await asyncio.wait([claims])
         await self._decided.wait()
         if self._read:
-            self._progress.received(self._request, await self._fill(self._read, claims))
+            self._progress.fetched(self._request, await self._fill(self._read, claims))
         else:
             claims.exception()  # nothing depended on them
         try:
@@ -91,10 +98,14 @@ class Pull:
         except Error as error:  # the hold has ended, or will expire
             logger.info("cannot release the blocks of %s: %s", self._request, error.strerror)
 
-    async def _fill(self, read: Read, claims: Awaitable[list[_Grant]]) -> list[int]:
-        """Returns the blocks that failed."""
+    async def _fill(self, read: Read, claims: Awaitable[list[_Grant]]) -> bool:
         try:
-            reads = await _all(self._read_from(grant, read) for grant in await claims)
+            grants = await claims
+            found = {name for grant in grants for name in grant.link.mapping.layers}
+            for layer in self._cache.layout.layers:
+                if layer.name not in found:
+                    raise mismatch(f"it has no {layer.name}; start both with the same model")
+            reads = await _all(self._read_from(grant, read) for grant in grants)
             # The bytes count only if the holds have outlasted the reads.
             await _all(map(self._release, list(self._renewals)))
         except Exception as error:
@@ -102,28 +113,29 @@ class Pull:
                 reason = error.strerror if isinstance(error, Error) else repr(error)
                 logger.warning("cannot read the blocks of %s: %s", self._request, reason)
                 self._progress.count_failure("read")
-            return read.block_ids
+            return False
         if self._dropped:
-            return read.block_ids
-        done = [completion for completion in reads if completion]
-        self._progress.count_transfer(
-            "read",
-            "+".join(sorted({str(each.path) for each in done})),
-            sum(each.bytes for each in done),
-            sum(each.bounced_bytes for each in done),
-            time.monotonic() - self._started,
-        )
-        return []
+            return False
+        if done := [completion for completion in reads if completion]:
+            self._progress.count_transfer(
+                "read",
+                "+".join(sorted({str(each.path) for each in done})),
+                sum(each.bytes for each in done),
+                sum(each.bounced_bytes for each in done),
+                time.monotonic() - self._started,
+            )
+        return True
 
-    async def _claim_at(self, rank: int) -> _Grant:
+    async def _claim_at(self, stage: int, rank: int) -> _Grant:
         ticket = self._claim.ticket
-        link = await self._links.get(ticket.workers[rank])
-        if (link.layout.rank, link.layout.ranks) != (rank, len(ticket.workers)):
+        link = await self._links.get(ticket.workers[stage][rank])
+        named = stage, rank, len(ticket.workers[stage])
+        if (link.layout.stage, link.layout.rank, link.layout.ranks) != named:
             raise _protocol.malformed("another rank than the ticket names")
         self._renewals[link] = self._tasks.spawn(self._renew(link))
         answer = await link.call("claim", hold=ticket.hold, claimant=self._claimant)
-        keys = [RemoteKey(bytes.fromhex(blob)) for blob in answer["keys"]]
-        return _Grant(link, answer["blocks"], [keys[layer.region] for layer in link.layout.layers])
+        keys = {n: RemoteKey(bytes.fromhex(blob)) for n, blob in enumerate(answer["keys"]) if blob}
+        return _Grant(link, list(map(dict, answer["blocks"])), keys)
 
     async def _renew(self, link: Link) -> None:
         """A request can wait for blocks, or for a slow network, for longer than a lease."""
@@ -136,14 +148,14 @@ class Pull:
 
     async def _read_from(self, grant: _Grant, read: Read) -> Completion | None:
         link, held, keys = grant
-        remote_ids = held[read.first :][: len(read.block_ids)]
-        ranges = self._cache.layout.ranges_from(link.layout, read.block_ids, remote_ids)
-        if len(remote_ids) != len(read.block_ids):
-            raise _protocol.malformed("fewer blocks than the prompt has")
-        if not ranges or self._dropped:
+        wanted, regions = self._cache.layout.own_part(read.blocks), self._cache.regions
+        parts = [
+            Descriptors([regions[n] for n in ours], [keys[n] for n in theirs], *ranges)
+            for ours, theirs, *ranges in link.mapping.ranges(wanted, held, read.tokens)
+        ]
+        if not parts or self._dropped:
             return None
-        regions = [self._cache.regions[layer.region] for layer in self._cache.layout.layers]
-        transfer = link.peer.read(Descriptors(regions, keys, *ranges), after=self._after)
+        transfer = link.peer.read(Descriptors.concatenate(parts), after=self._after)
         self._transfers.append(transfer)
         return await transfer
 
@@ -155,6 +167,6 @@ class Pull:
             "release",
             hold=self._claim.ticket.hold,
             claimant=self._claimant,
-            rank=layout.rank,
-            readers=len(readers),
+            rank=layout.worker,
+            readers=len(readers) * layout.stages,
         )

@@ -10,7 +10,7 @@ from .._peer import Peer
 from . import _protocol
 from ._cache import Cache
 from ._holds import Holds, Refusal
-from ._plan import Offer
+from ._plan import Offer, Table
 from ._progress import ProgressTracker
 from ._settings import Settings
 from ._tasks import Tasks, logger
@@ -30,18 +30,18 @@ class Server:
         tasks.call(tasks.spawn, self._accept())
         tasks.call(tasks.spawn, self._expire())
 
-    def offer(self, request: str, offer: Offer) -> None:
-        self._holds.add(request, offer)
+    def offer(self, hold: str, offer: Offer) -> None:
+        self._holds.add(hold, offer)
         self._offered.set()
         self._offered.clear()
 
     async def _expire(self) -> None:
         while True:
             await asyncio.sleep(min(self._holds.lease / 10, 1))
-            for request in self._holds.expire():
+            for hold, request in self._holds.expire().items():
                 logger.warning("no decoder collected the blocks of %s in time", request)
                 self._progress.count_failure("hold")
-                self._progress.unpin(request)
+                self._progress.end_job(hold, False)
 
     async def _accept(self) -> None:
         while True:
@@ -84,7 +84,8 @@ class Server:
                 return {"layout": layout, "lease": self._holds.lease}
             case {"op": "claim", "hold": hold, "claimant": str(claimant)}:
                 blocks = self._holds.claim(hold, claimant)
-                return {"blocks": blocks, "keys": self._grant(peer, hold, blocks)}
+                pairs = [list(group.items()) for group in blocks]
+                return {"blocks": pairs, "keys": self._grant(peer, hold, blocks)}
             case {"op": "renew", "hold": hold}:
                 self._holds.renew(hold)
             case {
@@ -94,16 +95,19 @@ class Server:
                 "rank": int(rank),
                 "readers": int(readers),
             }:
-                if request := self._holds.release(hold, claimant, rank, readers):
-                    self._progress.unpin(request)
+                if self._holds.release(hold, claimant, rank, readers):
+                    self._progress.end_job(hold, True)
             case _:
                 raise ValueError
         return {}
 
-    def _grant(self, peer: Peer, hold: str, blocks: list[int]) -> list[str]:
-        blobs = []
+    def _grant(self, peer: Peer, hold: str, blocks: Table) -> list[str | None]:
+        blobs: list[str | None] = []
         for number, region in enumerate(self._cache.regions):
             ranges = self._cache.layout.ranges_in(number, blocks)
+            if not len(ranges):
+                blobs.append(None)
+                continue
             key = self._holds.attach(hold, region.create_key(read=True, peer=peer, ranges=ranges))
             # The request has ended, so its blocks are written. The stream has only later steps.
             blobs.append(key.export(after=None).hex())

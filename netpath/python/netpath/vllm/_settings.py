@@ -4,12 +4,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from .. import _native
 from .._arguments import as_count, as_seconds, as_size
 from .._context import Context
 from .._errors import invalid
+from ._tasks import logger
 
 MAX_SECONDS = 86400
 _CONTEXT_OPTIONS = (
@@ -20,12 +22,21 @@ _CONTEXT_OPTIONS = (
     "pool_size",
     "traffic_class",
     "no_auth",
+    "name",
+    "secret",
+    "connect_wait",
+    "workers",
+    "rx_page_size",
+    "send_only",
+    "no_nic_restart",
+    "no_io_uring",
+    "timeout",
 )
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    host: str = "127.0.0.1"
+    host: str = ""
     port: int = 0
     stores: tuple[str, ...] = ()
     model_id: str = ""
@@ -39,6 +50,14 @@ class Settings:
     pool_size: int = 0
     traffic_class: int = 0
     no_auth: bool = False
+    name: str = ""
+    secret: str = dataclasses.field(default="", repr=False)
+    connect_wait: float | None = None
+    workers: int = 0
+    rx_page_size: int = 0
+    send_only: bool = False
+    no_nic_restart: bool = False
+    no_io_uring: bool = False
     advertise_host: str = ""
     advertise_port: int = 0
 
@@ -48,14 +67,14 @@ class Settings:
                 "advertise_port in kv_connector_extra_config needs advertise_host, "
                 "and the port that it leads to"
             )
-        if self.advertise_host.count(":") == 1 or "]:" in self.advertise_host:
+        if _has_port(self.advertise_host):
             raise invalid(
                 "advertise_host in kv_connector_extra_config takes no port; use advertise_port"
             )
 
     @classmethod
     def parse(cls, config: Mapping[str, object]) -> Settings:
-        defaults = dataclasses.asdict(cls())
+        defaults, config = dataclasses.asdict(cls()), _split_advertise(config)
         for name in config.keys() - defaults.keys():
             raise invalid(
                 f"kv_connector_extra_config has no setting {name!r}; "
@@ -65,13 +84,34 @@ class Settings:
 
     def create_context(self, memory: str, worker: int = 0, **overrides: object) -> Context:
         options: dict[str, Any] = {name: getattr(self, name) for name in _CONTEXT_OPTIONS}
+        options |= {"name": self.name or None, "secret": self.secret or None}
         if self.advertise_host:
             options["advertise"] = _address(self.advertise_host, self.advertise_port, worker)
-        return Context(memory, timeout=self.timeout, **(options | overrides))
+        return Context(memory, **(options | overrides))
 
-    def listen_address(self, worker: int) -> str:
+    def listen_address(self, worker: int, vllm_host: Callable[[], str]) -> str:
         """Where this worker, counted over all ranks of a server, listens."""
-        return _address(self.host, self.port, worker)
+        host = self.host or vllm_host()
+        may_be_reached = self.no_auth or self.secret or _native.read_secret()
+        if not self.host and not may_be_reached and not host.startswith(("127.", "::1")):
+            logger.warning("without NETPATH_SECRET, decoders cannot reach this server at %s", host)
+            host = "127.0.0.1"
+        return _address(host, self.port, worker)
+
+
+def _has_port(address: str) -> bool:
+    return address.count(":") == 1 or "]:" in address
+
+
+def _split_advertise(config: Mapping[str, object]) -> Mapping[str, object]:
+    """A context has one option for what is two here, since each rank has a port of its own."""
+    rest = dict(config)
+    if not (address := _check("advertise", rest.pop("advertise", ""), "")):
+        return rest
+    if rest.keys() & {"advertise_host", "advertise_port"}:
+        raise invalid("kv_connector_extra_config has advertise, so leave advertise_host and _port out")
+    host, port = address.rsplit(":", 1) if _has_port(address) else (address, 0)
+    return rest | {"advertise_host": host, "advertise_port": port}
 
 
 def _address(host: str, first_port: int, worker: int) -> str:
@@ -98,12 +138,12 @@ def _check(name: str, value: Any, default: object) -> Any:
         wanted = "a string"
     elif isinstance(value, bool):
         wanted = "a number"
-    elif isinstance(default, float):
-        if 0 < (seconds := as_seconds(value)) <= MAX_SECONDS:
+    elif isinstance(default, float) or name == "connect_wait":
+        if 0 < (seconds := as_seconds(value)) <= MAX_SECONDS or seconds == 0 and default is None:
             return float(seconds)
         wanted = f"a number of seconds above 0 and up to {MAX_SECONDS}, or a time such as '500ms'"
-    elif name == "pool_size":
+    elif name.endswith("_size"):
         return as_size(what, value)
     else:
         return as_count(what, value, 16 if name.endswith("port") else 32)
-    raise invalid(f"{what} must be {wanted}, not {value!r}")
+    raise invalid(f"{what} must be {wanted}" + ("" if name == "secret" else f", not {value!r}"))

@@ -1,53 +1,90 @@
 # SPDX-License-Identifier: MIT
-"""Moving one rank's part of blocks to and from the stores, on threads of its own."""
+"""Moving one rank's shards of blocks to and from the stores, on threads of its own."""
 
 from __future__ import annotations
 
+import errno
 import itertools
-import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
+from .. import _native
+from .._errors import UnsupportedError
 from .._spans import Spans
+from ..store import Store
 from ._cache import Cache
-from ._plan import Load, Save
+from ._layout import Layout
+from ._plan import Stored, Table
 from ._progress import ProgressTracker
-from ._stores import StoreServer, shard_keys
+from ._stores import Warnings, shard_keys
 from ._tasks import logger
+
+_MAX_LABEL = 255  # NETPATH_STORE_MAX_MODEL_NAME
+
+
+class _Shards:
+    """Those of one group. Each has the same spans: one for each part of each page."""
+
+    def __init__(self, layout: Layout, group: int) -> None:
+        self.salts = layout.salts(group)
+        spans = [
+            (layer, layer.offset + page * layer.page_stride, part)
+            for layer in layout.layers_of(group)
+            for page in range(layer.pages_per_block)
+            for part in layer.parts
+        ]
+        if len(spans) > _native.STORE_MAX_SPANS:
+            raise UnsupportedError(
+                errno.EOPNOTSUPP,
+                f"a block lies in {len(spans)} pieces, and a store takes {_native.STORE_MAX_SPANS}; "
+                "use a smaller --block-size",
+            )
+        count = layout.shard_count(group)
+        self._offsets = np.array(
+            [
+                [at + layout.head_offset(part, shard * part.heads // count) for _, at, part in spans]
+                for shard in layout.shards(group)
+            ]
+        )
+        self._strides = np.array([each.page_stride * each.pages_per_block for each, _, _ in spans])
+        self._regions = [layer.region for layer, _, _ in spans]
+        self._lengths = [part.head_length for _, _, part in spans]
+        self.length = sum(self._lengths)
+
+    def spans(self, cache: Cache, block_ids: list[int]) -> Spans:
+        offsets = self._offsets + self._strides * np.array(block_ids)[:, np.newaxis, np.newaxis]
+        regions = [cache.regions[number] for number in self._regions]
+        return Spans(regions, offsets.reshape(-1, len(regions)), self._lengths)
 
 
 class StoreIO:
     """``after`` is a CUDA event that follows the blocks' last use, or None."""
 
-    def __init__(self, cache: Cache, addresses: tuple[str, ...], progress: ProgressTracker) -> None:
+    def __init__(
+        self, cache: Cache, addresses: tuple[str, ...], label: str, progress: ProgressTracker
+    ) -> None:
+        layout = cache.layout
         self._cache = cache
+        # It can be a path, whose end tells most.
+        self._label = label.encode()[-_MAX_LABEL:].decode(errors="ignore")
         self._progress = progress
-        # Each store twice, so that one which refuses saves still serves loads.
-        self._sources = {address: StoreServer(cache.context, address) for address in addresses}
-        self._targets = [StoreServer(cache.context, address) for address in addresses]
+        self._shards = {n: _Shards(layout, n) for n in range(layout.groups) if layout.shards(n)}
+        self._store = Store.connect(cache.context, addresses)
         cache.context._engine.in_background = True
         # Apart, since a request waits for a load and none for a save.
         self._loaders = ThreadPoolExecutor(4, "netpath-load")
         self._savers = ThreadPoolExecutor(1, "netpath-save")
-        self._lock = threading.Lock()
-        self._unsaved_blocks = 0
+        self._load_warnings, self._save_warnings = Warnings(), Warnings()
 
-    def load(self, request: str, load: Load, after: Any) -> None:
-        self._loaders.submit(self._load, request, load, after)
+    def load(self, request: str, load: Stored, after: Any) -> None:
+        self._loaders.submit(lambda: self._progress.fetched(request, self._load(load, after)))
 
-    def save(self, request: str, save: Save, after: Any) -> None:
-        """Blocks wait for their save, so a slow store gets at most about half of the cache."""
-        layout = self._cache.layout
-        with self._lock:
-            backlog = self._unsaved_blocks > layout.block_count // 2
-            if save.keys and not backlog and not layout.is_copy:
-                self._unsaved_blocks += len(save.block_ids)
-                self._savers.submit(self._save, request, save, after)
-                return
-        if backlog:
-            self._progress.count_failure("save")
-        self._progress.unpin(request)
+    def save(self, job: str, save: Stored, after: Any) -> None:
+        self._savers.submit(lambda: self._progress.end_job(job, self._save(save, after)))
 
     def close(self) -> None:
         """Loads and saves in progress fail, so that a stalled store holds up no exit."""
@@ -55,58 +92,50 @@ class StoreIO:
         self._loaders.shutdown(cancel_futures=True)
         self._savers.shutdown(cancel_futures=True)
 
-    def _spans(self, block_ids: list[int]) -> Spans:
-        layout = self._cache.layout
-        layers = [layer for layer in layout.layers for _ in range(layout.pages_per_block)]
-        offsets = layout.offsets(block_ids).reshape(len(layout.layers), len(block_ids), -1)
-        return Spans(
-            [self._cache.regions[layer.region] for layer in layers],
-            offsets.transpose(1, 0, 2).reshape(len(block_ids), -1),
-            [layer.page_length for layer in layers],
-        )
+    def _batches(self, stored: Stored, blocks: Table) -> Iterator[tuple[list[bytes], Spans, int]]:
+        """The keys, spans and length of each group's shards."""
+        for group, shards in self._shards.items():
+            if indices := sorted(blocks[group]):
+                keys = shard_keys((stored.keys[group, index] for index in indices), shards.salts)
+                spans = shards.spans(self._cache, [blocks[group][index] for index in indices])
+                yield keys.ravel().tolist(), spans, shards.length
 
-    def _load(self, request: str, load: Load, after: Any) -> None:
-        server, found, started = self._sources[load.store], 0, time.monotonic()
+    def _load(self, load: Stored, after: Any) -> bool:
+        started, moved = time.monotonic(), 0
         try:
-            if not server.resting:
-                keys = shard_keys(load.keys, [self._cache.layout.shard])
-                loaded = server.store.get(keys, self._spans(load.block_ids), after=after)
-                found = loaded.prefix
-                self._count("load", found, started)
+            for keys, spans, _ in self._batches(load, self._cache.layout.own_part(load.blocks)):
+                loaded = self._store.get(keys, spans, after=after)
+                moved += loaded.bytes
                 if loaded.damaged.any():  # so that the next save replaces them
-                    logger.warning("%s has %d damaged blocks", load.store, loaded.damaged.sum())
-                    server.store.delete(list(itertools.compress(keys, loaded.damaged)))
+                    logger.warning("the stores have %d damaged blocks", loaded.damaged.sum())
+                    self._store.delete(list(itertools.compress(keys, loaded.damaged)))
+                if not loaded.found.all():
+                    raise LookupError("blocks have gone since their lookup")
         except Exception as error:
-            server.rest(error)
-        if failed := load.block_ids[found:]:
-            logger.warning("%s did not give %d blocks of %s", load.store, len(failed), request)
+            self._load_warnings.warn("load from", error)
             self._progress.count_failure("load")
-        self._progress.received(request, failed)
-
-    def _save(self, request: str, save: Save, after: Any) -> None:
-        if not any(self._save_to(server, save, after) for server in self._targets):
-            self._progress.count_failure("save")
-        with self._lock:
-            self._unsaved_blocks -= len(save.block_ids)
-        self._progress.unpin(request)
-
-    def _save_to(self, server: StoreServer, save: Save, after: Any) -> bool:
-        if server.resting:
             return False
-        started = time.monotonic()
-        try:
-            keys = shard_keys(save.keys, [self._cache.layout.shard])
-            stored = server.store.prefix(keys)
-            if stored < len(keys):
-                spans = self._spans(save.block_ids[stored:])
-                server.store.put(keys[stored:], spans, replace=False, after=after)
-                self._count("save", len(keys) - stored, started)
-        except Exception as error:
-            server.rest(error)
-            return False
+        finally:
+            self._count("load", moved, started)
         return True
 
-    def _count(self, operation: str, blocks: int, started: float) -> None:
-        layout = self._cache.layout
-        moved = blocks * layout.pages_per_block * sum(each.page_length for each in layout.layers)
-        self._progress.count_transfer(operation, "store", moved, None, time.monotonic() - started)
+    def _save(self, save: Stored, after: Any) -> bool:
+        """Blocks that the stores have are put as well: only that keeps a chain's head newest."""
+        started, moved, layout = time.monotonic(), 0, self._cache.layout
+        own = [{} if layout.is_copy(group) else each for group, each in enumerate(save.blocks)]
+        try:
+            for keys, spans, length in self._batches(save, own):
+                new = self._store.put(keys, spans, replace=False, model=self._label, after=after)
+                moved += int(new.sum()) * length
+        except Exception as error:
+            self._save_warnings.warn("save to", error)
+            self._progress.count_failure("save")
+            return False
+        finally:
+            self._count("save", moved, started)
+        return True
+
+    def _count(self, operation: str, moved: int, started: float) -> None:
+        if moved:
+            seconds = time.monotonic() - started
+            self._progress.count_transfer(operation, "store", moved, None, seconds)

@@ -1,39 +1,75 @@
 # SPDX-License-Identifier: MIT
-"""What the scheduler and the workers share about store servers: keys, and resting."""
+"""What the scheduler and the workers share about the stores: the keys of blocks and shards."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .. import store
-from .._context import Context
 from .._errors import ClosedError
+from ._plan import Stored, Table
+from ._state import Group
 from ._tasks import logger
 
-REST_SECONDS = 10.0
+_QUIET_SECONDS = 10
 
 
-def shard_keys(keys: Iterable[bytes], shards: Sequence[int]) -> list[bytes]:
-    """Each rank stores its own part of a block. These are block by block."""
-    return [store.name_key(key + b"%d" % shard) for key in keys for shard in shards]
+class Chain:
+    """The keys of a request's blocks. ``model`` has all else that decides their bytes."""
+
+    def __init__(self, model: str, request: Any, groups: Sequence[Group]) -> None:
+        self.model = model
+        self._request = request
+        self._groups = groups
+        self._step = math.gcd(*(group.block_tokens for group in groups))
+        self._keys: list[bytes] = []
+
+    def key(self, tokens: int) -> bytes:
+        """For the blocks that end there."""
+        return self._extend(tokens)[tokens // self._step - 1]
+
+    def keys(self, group: int, indices: range) -> list[bytes]:
+        size = self._groups[group].block_tokens
+        steps = size // self._step
+        keys = self._extend(indices.stop * size)
+        return keys[(indices.start + 1) * steps - 1 : indices.stop * steps : steps]
+
+    def stored(self, blocks: Table) -> Stored:
+        keys = {}
+        for group, each in enumerate(blocks):
+            indices = range(min(each, default=0), max(each, default=-1) + 1)
+            chain = self.keys(group, indices)
+            keys |= {(group, index): chain[index - indices.start] for index in each}
+        return Stored(blocks, keys)
+
+    def _extend(self, tokens: int) -> list[bytes]:
+        if tokens > (start := len(self._keys) * self._step):
+            parent = self._keys[-1] if self._keys else None
+            new = self._request.all_token_ids[start:tokens]
+            self._keys += store.chain_keys(self.model, new, self._step, parent)
+        return self._keys
 
 
-class StoreServer:
-    """One that has failed is left alone for a while, so that not every request waits for it."""
+def shard_keys(keys: Iterable[bytes], salts: Iterable[bytes]) -> NDArray[np.void]:
+    """A row for each block, and a column for each shard. Both are hashes, so XOR will do."""
+    rows, columns = (np.frombuffer(b"".join(each), np.uint8) for each in (keys, salts))
+    mixed = rows.reshape(-1, 1, store.KEY_BYTES) ^ columns.reshape(1, -1, store.KEY_BYTES)
+    return mixed.view(f"V{store.KEY_BYTES}")[..., 0]
 
-    def __init__(self, context: Context, address: str) -> None:
-        self.address = address
-        self.store = store.Store.connect(context, address)
-        self._rests_until = 0.0
 
-    @property
-    def resting(self) -> bool:
-        return time.monotonic() < self._rests_until
+class Warnings:
+    """While the stores are down, every request fails in the same way."""
 
-    def rest(self, reason: object) -> None:
-        if not self.resting and not isinstance(reason, ClosedError):
-            logger.warning(
-                "leaving the store at %s alone for %g s: %s", self.address, REST_SECONDS, reason
-            )
-            self._rests_until = time.monotonic() + REST_SECONDS
+    def __init__(self) -> None:
+        self._quiet_until = 0.0
+
+    def warn(self, doing: str, reason: object) -> None:
+        if time.monotonic() >= self._quiet_until and not isinstance(reason, ClosedError):
+            logger.warning("cannot %s the stores: %s", doing, reason)
+            self._quiet_until = time.monotonic() + _QUIET_SECONDS

@@ -20,7 +20,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import _native
+from .._arguments import c_secret
 from .._errors import invalid
+from ._protocol import VERSION
 from ._tasks import logger
 
 _SIGNED = ("netpath_hold", "netpath_workers", "netpath_prompt", "netpath_model")
@@ -31,7 +33,7 @@ class Ticket:
     """It names no blocks: only the prefiller can say which belong to a hold."""
 
     hold: str
-    workers: tuple[bytes, ...]  # from Context.export(), by rank
+    workers: tuple[tuple[bytes, ...], ...]  # from Context.export(), by stage and rank
     tokens: int
     prompt: str  # the digest of those tokens
     model: str  # that of the weights and the adapter
@@ -40,10 +42,11 @@ class Ticket:
         params = {
             "do_remote_prefill": True,
             "do_remote_decode": False,
-            "tp_size": len(self.workers),
+            "tp_size": len(self.workers[0]),
+            "pp_size": len(self.workers),
             "remote_num_tokens": self.tokens,
             "netpath_hold": self.hold,
-            "netpath_workers": [address.hex() for address in self.workers],
+            "netpath_workers": [[address.hex() for address in stage] for stage in self.workers],
             "netpath_prompt": self.prompt,
             "netpath_model": self.model,
         }
@@ -61,22 +64,23 @@ class Ticket:
         if not signed:
             raise invalid(
                 "no prefiller has issued its kv_transfer_params; if one has, pass them on "
-                "unchanged, and give both servers the same NETPATH_SECRET"
+                "unchanged, and give both servers the same NETPATH_SECRET and release of netpath"
             )
         hold, workers, prompt, model = (params[name] for name in _SIGNED)
         tokens = int(float(params["remote_num_tokens"]))
-        return cls(hold, tuple(map(bytes.fromhex, workers)), tokens, prompt, model)
+        stages = tuple(tuple(map(bytes.fromhex, stage)) for stage in workers)
+        return cls(hold, stages, tokens, prompt, model)
 
 
 def _sign(params: Mapping[str, Any], key: bytes) -> str:
     # A router that speaks protobuf turns every number into a float.
-    fields = [float(params["remote_num_tokens"]), *(params[name] for name in _SIGNED)]
+    fields = [VERSION, float(params["remote_num_tokens"]), *(params[name] for name in _SIGNED)]
     return hmac.new(key, json.dumps(fields).encode(), "sha256").hexdigest()
 
 
-def signing_key() -> bytes:
+def signing_key(given: str | None) -> bytes:
     """From the library's secret, or else from one that all of this user's servers share."""
-    secret = _native.read_secret()
+    secret = _native.read_secret(c_secret(given))
     return _stretch(secret) if secret else _user_key()
 
 

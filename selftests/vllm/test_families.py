@@ -1,0 +1,163 @@
+# SPDX-License-Identifier: MIT
+"""Each kind of KV cache, by transfer and from a store, against one server with no connector."""
+
+import contextlib
+import random
+import re
+import uuid
+
+import families
+import pytest
+from servers import Store, Vllm
+
+OPTIONS = ("--skip-tokenizer-init", "--kv-cache-memory-bytes", "32M", "--max-model-len", 1024)
+# The CPU has Qwen3-Next's kernels only for bfloat16, and fails to checkpoint Mamba-2's state.
+FAMILY_OPTIONS = {
+    "qwen3_next": ("--dtype", "bfloat16"),
+    "granitemoehybrid": ("--no-enable-prefix-caching",),
+}
+# The first two end where a chunk does, and where a window has just left a block.
+LENGTHS = (384, 352, 289, 610)
+TOKENS = 6
+
+
+class Fleet(contextlib.ExitStack):
+    """``one`` and ``two`` have that many ranks, and share the store."""
+
+    def __init__(self, family, folder):
+        super().__init__()
+        self.family = family
+        self.model = families.write(folder / "model", family)
+        self.options = (*OPTIONS, *FAMILY_OPTIONS.get(family, ()))
+        self.tolerance = 0.2 if "bfloat16" in self.options else 0.005
+        self.store = Store("families-store", folder / "store")
+        self.settings = {"lookup_timeout": 30}
+        if "--no-enable-prefix-caching" not in self.options:
+            self.settings["stores"] = [self.store.address]
+        self.enter_context(self.store)
+
+    def start(self, name, *options, role="kv_both"):
+        name = f"{self.family}-{name}"
+        return self.enter_context(
+            Vllm(name, self.model, role, *self.options, *options, **self.settings)
+        )
+
+    def choose_prompts(self):
+        """Those for which rounding cannot change the choice of a token."""
+        self.prompts = []
+        for length in LENGTHS:
+            generator = random.Random(length)
+            for _ in range(300):
+                prompt = generator.choices(range(1, families.VOCABULARY), k=length)
+                if answer(self.single, prompt)["margin"] > self.tolerance:
+                    break
+            else:
+                pytest.fail("the model is never sure of its answer")
+            self.prompts.append(prompt)
+
+    def check(self, server, prompt, **body):
+        """Returns how many of the prompt's tokens the server has loaded for the right answer."""
+        before = server.tokens("external_kv_transfer")
+        found, right = answer(server, prompt, **body), answer(self.single, prompt)
+        assert found["tokens"] == right["tokens"]
+        assert found["logprobs"] == pytest.approx(right["logprobs"], abs=self.tolerance)
+        server.wait_until_free()
+        return server.tokens("external_kv_transfer") - before
+
+    def transfer(self, prefiller, decoder):
+        for prompt in self.prompts:
+            ticket = prefiller.prefill(prompt, cache_salt=salt())
+            reads = decoder.transfers("read")
+            assert self.check(decoder, prompt, **ticket) == len(prompt) - 1
+            assert decoder.transfers("read") > reads
+        prefiller.wait_until_free()
+        assert prefiller.failures() == decoder.failures() == 0
+
+    def reuse(self, first, second):
+        for prompt in self.prompts:
+            body = {"cache_salt": salt()}
+            assert self.check(first, prompt, **body) == 0
+            loads = second.transfers("load")
+            loaded = self.check(second, prompt, **body)
+            assert loaded == (len(prompt) - 1) // second.block_size() * second.block_size() > 0
+            assert second.transfers("load") > loads
+        assert first.failures() == second.failures() == 0
+
+
+def salt():
+    return uuid.uuid4().hex
+
+
+def answer(server, prompt, **body):
+    body = {"cache_salt": salt(), "max_tokens": TOKENS, "ignore_eos": True} | body
+    body |= {"logprobs": 2, "return_token_ids": True, "return_tokens_as_token_ids": True}
+    choice = server.ask(prompt, **body)["choices"][0]
+    best = [sorted(step.values())[-2:] for step in choice["logprobs"]["top_logprobs"]]
+    return {
+        "tokens": choice["token_ids"],
+        "logprobs": choice["logprobs"]["token_logprobs"],
+        "margin": min(first - second for second, first in best),
+    }
+
+
+@pytest.fixture(scope="module", params=families.CONFIGS)
+def fleet(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, Fleet(request.param, tmp_path_factory.mktemp("fleet")) as fleet:
+        patch.setenv("VLLM_SERVER_DEV_MODE", "1")
+        fleet.single = fleet.start("single", role=None)
+        fleet.one = fleet.start("one")
+        fleet.two = fleet.start("two", "-tp", 2)
+        for server in (fleet.single, fleet.one, fleet.two):
+            server.wait()
+        fleet.choose_prompts()
+        yield fleet
+
+
+def test_the_cache_is_as_large_as_without_the_connector(fleet):
+    sizes = [
+        re.search(r"KV cache size: ([\d,]+) tokens", server.log.read_text())[1]
+        for server in (fleet.single, fleet.one)
+    ]
+    assert sizes[0] == sizes[1]
+
+
+def test_a_transfer(fleet):
+    fleet.transfer(fleet.one, fleet.two)
+    fleet.transfer(fleet.two, fleet.one)
+
+
+def test_the_store(fleet):
+    if "stores" not in fleet.settings:
+        with Vllm("refused", fleet.model, "kv_both", *fleet.options, stores=["[::1]:1"]) as server:
+            assert server.process.wait(400) and "use --enable-prefix-caching" in server.log.read_text()
+        return
+    fleet.reuse(fleet.one, fleet.two)
+    fleet.reuse(fleet.two, fleet.one)
+
+
+def test_samples_move_the_prompt_once(fleet):
+    prompt, decoder = fleet.prompts[-1], fleet.one
+    moved = []
+    for samples in (1, 4):
+        before = decoder.metric("netpath_bytes_total", operation="read")
+        ticket = fleet.two.prefill(prompt, cache_salt=salt())
+        body = {"n": samples, "temperature": 1, "top_k": 1, "max_tokens": TOKENS, **ticket}
+        choices = decoder.ask(prompt, return_token_ids=True, ignore_eos=True, **body)["choices"]
+        tokens = answer(fleet.single, prompt)["tokens"]
+        assert [choice["token_ids"] for choice in choices] == [tokens] * samples
+        decoder.wait_until_free()
+        moved.append(decoder.metric("netpath_bytes_total", operation="read") - before)
+    assert moved[0] == moved[1] > 0
+    fleet.two.wait_until_free()
+
+
+def test_stages_and_block_sizes(fleet):
+    """The stages have other layers than the server that they meet, and larger blocks."""
+    with fleet.start("stages", "-pp", 2, "--block-size", 64) as stages:
+        fleet.transfer(stages.wait(), fleet.two)
+        fleet.transfer(fleet.one, stages)
+        if "stores" in fleet.settings:
+            prompt, body = fleet.prompts[-1], {"cache_salt": salt()}
+            assert fleet.check(stages, prompt, **body) == 0
+            assert stages.post("/reset_prefix_cache", {}).ok
+            assert fleet.check(stages, prompt, **body) > len(prompt) // 2
