@@ -8,24 +8,36 @@ VLLM_SUITES = $(or $(SUITES),$(wildcard selftests/vllm/test_*.py))
 LMCACHE := 0.5.7.post1
 LMCACHE_WHEELS := lmcache==$(LMCACHE) nvtx==0.2.17 sortedcontainers==2.4.0
 LMCACHE_SITE = $(CACHE)/lmcache-$(LMCACHE)
+# For its indexer of KV events.
+DYNAMO := 1.6.1
+DYNAMO_SITE = $(CACHE)/dynamo-$(DYNAMO)
+# VLLM=0.36.0 takes that release instead; see install-newest.
+NEWEST_VLLM := 0.36.0
+VLLM_SITE = $(if $(VLLM),$(CACHE)/vllm-$(VLLM))
 # PyTorch listens on every address, so the servers get a network namespace with none but loopback.
-WITH_VLLM = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python:$(CURDIR)/selftests/vllm:$(call nixl_site,$(NIXL))" \
+WITH_VLLM = PYTHONPATH="$(addsuffix :,$(VLLM_SITE))$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python:$(CURDIR)/selftests/vllm:$(call nixl_site,$(NIXL))" \
 	PATH="$(CURDIR)/selftests/vllm:$(VLLM_VENV)/bin:$(CURDIR)/$(O):$$PATH:/usr/sbin:/sbin" \
 	XDG_STATE_HOME="$(CURDIR)/build/vllm" HF_HUB_OFFLINE=1 unshare -rn sh -c 'ip link set lo up && exec "$$@"' -
 
-.PHONY: vllm-site test-vllm bench-vllm vllm-shell
+.PHONY: vllm-site test-vllm test-vllm-newest bench-vllm vllm-shell
 
 vllm-site: wheel-site
 	@$(INSTALL_PACKAGES) curl iproute2 util-linux
 	@$(MAKE) -s -j$(JOBS) $(O)/netpath
 	@netpath/python/make-venv $(VLLM_REQUIREMENTS) "$(VLLM_VENV)"
+	@$(if $(VLLM),$(INSTALL_PACKAGES) g++ && selftests/vllm/install-newest $(VLLM) "$(VLLM_VENV)" "$(VLLM_SITE)")
 	@$(call install_nixl,$(NIXL))
 	@timeout 900 "$(VLLM_VENV)/bin/python" selftests/vllm/models.py
 
 test-vllm: vllm-site
 	@$(call install_site,$(LMCACHE_SITE),$(LMCACHE_WHEELS))
-	@LMCACHE_SITE="$(LMCACHE_SITE)" PYTEST_PLUGINS=conftest PYTHON_SUITES='$(VLLM_SUITES)' \
+	@$(call install_site,$(DYNAMO_SITE),ai-dynamo-runtime==$(DYNAMO))
+	@LMCACHE_SITE="$(LMCACHE_SITE)" DYNAMO_SITE="$(DYNAMO_SITE)" \
+		PYTEST_PLUGINS=conftest PYTHON_SUITES='$(VLLM_SUITES)' \
 		NETPATH_CASES='$(NETPATH_CASES)' $(WITH_VLLM) selftests/run-suites selftests/python/run
+
+test-vllm-newest:
+	@$(MAKE) -s test-vllm VLLM=$(NEWEST_VLLM)
 
 bench-vllm: vllm-site
 	@$(WITH_VLLM) python selftests/vllm/multi_turn.py $(ARGS)

@@ -44,15 +44,14 @@ CONFIGS = {
         "num_experts": 2,
         "shared_expert_intermediate_size": 64,
     },
-    "granitemoehybrid": {
-        "layer_types": ["mamba", "attention"] * 2,
-        "num_local_experts": 0,
-        "shared_intermediate_size": 128,
+    "falcon_h1": {
+        "mamba_d_ssm": 256,
         "mamba_n_heads": 8,
         "mamba_d_head": 32,
-        "mamba_n_groups": 2,
+        "mamba_n_groups": 1,
         "mamba_d_state": 16,
         "mamba_chunk_size": 32,
+        "mamba_rms_norm": True,
     },
     "deepseek_v2": {
         **_EXPERTS,

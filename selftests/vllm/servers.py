@@ -173,6 +173,9 @@ class Vllm(Api):
     def transfers(self, operation):
         return self.metric("netpath_transfer_seconds_count", operation=operation)
 
+    def moved(self, operation):
+        return self.metric("netpath_bytes_total", operation=operation)
+
     def failures(self, **labels):
         return self.metric("netpath_failures_total", **labels)
 
@@ -196,7 +199,7 @@ class NixlVllm(Vllm):
         }
         super().__init__(name, model, None, "--kv-transfer-config", json.dumps(config), *options)
 
-    def moved(self, direction):
+    def traffic(self, direction):
         """The bytes that netpath's own counters show for the lanes of its processes."""
         shown = subprocess.check_output(["netpath", "stat", "--json"], timeout=LIMIT)
         return sum(

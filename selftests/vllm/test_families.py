@@ -8,13 +8,15 @@ import uuid
 
 import families
 import pytest
-from servers import Store, Vllm
+from servers import Store, Vllm, concurrently
 
 OPTIONS = ("--skip-tokenizer-init", "--kv-cache-memory-bytes", "32M", "--max-model-len", 1024)
-# The CPU has Qwen3-Next's kernels only for bfloat16, and fails to checkpoint Mamba-2's state.
+# With or without a connector, the CPU has Qwen3-Next's kernels only for bfloat16, fails to
+# checkpoint Mamba-2's state, and gets MLA wrong with its own rotary kernel.
 FAMILY_OPTIONS = {
     "qwen3_next": ("--dtype", "bfloat16"),
-    "granitemoehybrid": ("--no-enable-prefix-caching",),
+    "falcon_h1": ("--no-enable-prefix-caching",),
+    "deepseek_v2": ("--compilation-config", '{"custom_ops": ["none"]}'),
 }
 # The first two end where a chunk does, and where a window has just left a block.
 LENGTHS = (384, 352, 289, 610)
@@ -124,6 +126,8 @@ def test_the_cache_is_as_large_as_without_the_connector(fleet):
 def test_a_transfer(fleet):
     fleet.transfer(fleet.one, fleet.two)
     fleet.transfer(fleet.two, fleet.one)
+    if fleet.family == "deepseek_v2":
+        assert fleet.two.moved("read") == fleet.one.moved("read"), "its ranks need one copy"
 
 
 def test_the_store(fleet):
@@ -133,27 +137,30 @@ def test_the_store(fleet):
         return
     fleet.reuse(fleet.one, fleet.two)
     fleet.reuse(fleet.two, fleet.one)
+    if fleet.family == "deepseek_v2":
+        assert fleet.two.moved("load") == fleet.one.moved("load"), "its ranks need one copy"
 
 
 def test_samples_move_the_prompt_once(fleet):
     prompt, decoder = fleet.prompts[-1], fleet.one
     moved = []
     for samples in (1, 4):
-        before = decoder.metric("netpath_bytes_total", operation="read")
+        before = decoder.moved("read")
         ticket = fleet.two.prefill(prompt, cache_salt=salt())
         body = {"n": samples, "temperature": 1, "top_k": 1, "max_tokens": TOKENS, **ticket}
         choices = decoder.ask(prompt, return_token_ids=True, ignore_eos=True, **body)["choices"]
         tokens = answer(fleet.single, prompt)["tokens"]
         assert [choice["token_ids"] for choice in choices] == [tokens] * samples
         decoder.wait_until_free()
-        moved.append(decoder.metric("netpath_bytes_total", operation="read") - before)
+        moved.append(decoder.moved("read") - before)
     assert moved[0] == moved[1] > 0
     fleet.two.wait_until_free()
 
 
 def test_stages_and_block_sizes(fleet):
-    """The stages have other layers than the server that they meet, and larger blocks."""
-    with fleet.start("stages", "-pp", 2, "--block-size", 64) as stages:
+    """The stages have other layers than the server that they meet, and few, larger blocks."""
+    small = "--block-size", 64, "--kv-cache-memory-bytes", "6M"
+    with fleet.start("stages", "-pp", 2, "--worker-cls", "workers.Stage", *small) as stages:
         fleet.transfer(stages.wait(), fleet.two)
         fleet.transfer(fleet.one, stages)
         if "stores" in fleet.settings:
@@ -161,3 +168,10 @@ def test_stages_and_block_sizes(fleet):
             assert fleet.check(stages, prompt, **body) == 0
             assert stages.post("/reset_prefix_cache", {}).ok
             assert fleet.check(stages, prompt, **body) > len(prompt) // 2
+        prompts = fleet.prompts * 4
+        found = concurrently(lambda p: answer(stages, p, **fleet.one.prefill(p, cache_salt=salt())), prompts)
+        assert [each["tokens"] for each in found] == [
+            answer(fleet.single, prompt)["tokens"] for prompt in prompts
+        ]
+        stages.wait_until_free()
+        assert stages.failures(kind="read") == 0

@@ -42,7 +42,7 @@ def test_20_concurrent_requests_are_moved_by_netpath_and_match(expected, servers
     tokens = [each["usage"]["prompt_tokens"] for each in answers]
     assert decoder.tokens("external_kv_transfer") >= sum(tokens) - len(tokens)
     moved = sum(-(-each // BLOCK) for each in tokens) * BLOCK * models.CHAT_BYTES
-    assert prefiller.moved("send") == decoder.moved("receive") == moved
+    assert prefiller.traffic("send") == decoder.traffic("receive") == moved
     assert decoder.metric("nixl_bytes_transferred_sum") == moved
     prefiller.wait_until_free()
     assert "Releasing expired" not in prefiller.log.read_text(), "a notification was lost"
@@ -60,4 +60,4 @@ def test_a_prefiller_that_restarts_is_used_again(expected, servers):
     prefiller.start()
     prefiller.wait()
     assert concurrently(router.complete, PROMPTS[22:]) == expected[22:]
-    assert prefiller.moved("send") > 0
+    assert prefiller.traffic("send") > 0

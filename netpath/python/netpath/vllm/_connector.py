@@ -227,7 +227,7 @@ class NetpathConnector(KVConnectorBase_V1, SupportsHMA):
         """All starts here, before the forward pass: start_load_kv() comes only after it."""
         super().bind_connector_metadata(connector_metadata)
         plan, after = connector_metadata.plan, None
-        self._worker.prepare(plan, lambda part: get_tp_group().all_gather(part, 0))
+        self._worker.prepare(plan, _all_gather)
         if self._gpu and (plan.reads or plan.loads or plan.saves):
             # Kernels of earlier steps can still be using the blocks.
             after = torch.cuda.current_stream(self._gpu).record_event()
@@ -277,3 +277,9 @@ class NetpathConnector(KVConnectorBase_V1, SupportsHMA):
         cls, vllm_config: Any, metric_types: Any, labelnames: list[str], per_engine_labelvalues: Any
     ) -> Metrics:
         return Metrics(vllm_config, metric_types, labelnames, per_engine_labelvalues)
+
+
+def _all_gather(blocks: torch.Tensor) -> torch.Tensor:
+    """Not every device's collective takes bytes."""
+    gathered = get_tp_group().all_gather(blocks.flatten(1).view(torch.float16), 0)
+    return gathered.view(torch.uint8).unflatten(1, blocks.shape[1:])

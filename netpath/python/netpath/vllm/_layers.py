@@ -10,7 +10,7 @@ from typing import Any, Literal
 import vllm
 from vllm.model_executor.layers.mamba.mamba_utils import is_conv_state_dim_first
 
-from . import _plugin
+from . import _plugin, _shards
 from ._cache import LayerSpec
 from ._layout import Part
 
@@ -77,22 +77,9 @@ def _describe_state(config: Any, layer: Any, tensor: Any, group: int) -> LayerSp
     return LayerSpec(tensor, group, kernel, parts=_state_parts(layer, ranks))
 
 
-def conv_heads(layer: Any) -> list[tuple[int, int]]:
-    """The number and width of the heads of each input of the convolution, if they are known."""
-    match layer.mamba_type.name:
-        case "GDN_ATTN" if hasattr(layer, "num_k_heads"):
-            keys = layer.num_k_heads, layer.head_k_dim
-            return [keys, keys, (layer.num_v_heads, layer.head_v_dim)]
-        case "MAMBA2":
-            # The layer's own count includes the copies that vLLM makes for the ranks.
-            groups = layer.norm.n_groups, layer.ssm_state_size
-            return [(layer.num_heads, layer.head_dim), groups, groups]
-    return []
-
-
 def _state_parts(layer: Any, ranks: int) -> tuple[Part, ...]:
     """The convolution's last inputs come first, and then the recurrent state."""
-    inputs, shapes = conv_heads(layer), list(layer.get_state_shape())
+    inputs, shapes = _shards.conv_heads(layer), list(layer.get_state_shape())
     if not inputs or len(shapes) != 2:
         return ()
     conv_item, state_item = (dtype.itemsize for dtype in layer.get_state_dtype())

@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: MIT
-"""Which rank of a prefiller has the KV heads of which rank of a decoder.
+"""Which rank has which heads, and so which ranks of two servers deal with each other.
 
 Rank r of n stands for the part from r/n to (r+1)/n of the heads. With fewer heads than ranks,
 neighbours hold copies of one head.
 """
+
+from typing import Any
 
 
 def _overlap(index: int, parts: int, other_parts: int) -> range:
@@ -26,3 +28,16 @@ def heads_from(partner: int, remote_ranks: int, rank: int, ranks: int, heads: in
     if partner > partners(rank, ranks, remote_ranks).start:
         start = heads_of(partner - 1, remote_ranks, heads).stop
     return range(start, min(held.stop, wanted.stop))
+
+
+def conv_heads(layer: Any) -> list[tuple[int, int]]:
+    """For a state-space layer of a known kind: the number and width of each input's heads."""
+    match getattr(getattr(layer, "mamba_type", None), "name", ""):
+        case "GDN_ATTN" if hasattr(layer, "num_k_heads"):
+            keys = layer.num_k_heads, layer.head_k_dim
+            return [keys, keys, (layer.num_v_heads, layer.head_v_dim)]
+        case "MAMBA2" if hasattr(layer, "ssm_state_size"):
+            # The layer's own count includes the copies that vLLM makes for the ranks.
+            groups = layer.norm.n_groups, layer.ssm_state_size
+            return [(layer.num_heads, layer.head_dim), groups, groups]
+    return []

@@ -21,6 +21,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from . import _shards
 from ._plan import Checksums
 
 Coordinates = NDArray[np.int64]
@@ -102,11 +103,34 @@ def _experts_split(layer: Any, name: str, tensor: Any) -> _Split | None:
     return None
 
 
+def _note_mixer_splits(mixer: Any) -> None:
+    """A state-space layer loads these in its own way, of which their modules know nothing."""
+    if not (inputs := _shards.conv_heads(mixer)):
+        return
+    rank, ranks = mixer.conv1d.tp_rank, mixer.conv1d.tp_size
+
+    def split(parts: Sequence[tuple[int, int]]) -> _Split:
+        held = [_shards.heads_of(rank, ranks, heads) for heads, _ in parts]
+        sizes = [len(own) * width for own, (_, width) in zip(held, parts, strict=True)]
+        return _Split(0, sizes, [own.start // len(own) for own in held])
+
+    mixer.netpath_split = _Split(0, [1], [rank])
+    mixer.conv1d.netpath_split = split(inputs)
+    if mixer.mamba_type.name == "MAMBA2":
+        mixer.norm.netpath_split = mixer.netpath_split
+        mixer.in_proj.netpath_split = split([inputs[0], *inputs, (mixer.num_heads, 1)])
+
+
 def _pieces(layer: Any, name: str, tensor: Any) -> Iterator[tuple[Any, list[Coordinates]]]:
     bits, split = _bits(tensor), None
     whole: list[Coordinates] = [np.arange(size) for size in bits.shape]
-    if hasattr(layer, "output_partition_sizes"):
+    if hasattr(layer, "netpath_split"):
+        split = layer.netpath_split
+    elif hasattr(layer, "output_partition_sizes"):
         split = _linear_split(layer, tensor)
+    elif hasattr(layer, "kv_b_proj") and name.startswith("W_") and bits.dim() == 3:
+        # MLA keeps a copy of that projection, head by head.
+        split = _Split(0, [1], [getattr(layer.kv_b_proj, "tp_rank", 0)])
     elif hasattr(layer, "expert_map_manager"):
         split = _experts_split(layer, name, tensor)
         if len(experts := layer.expert_map_manager.get_local_expert_ids()) == len(bits):
@@ -167,6 +191,7 @@ class Weights:
     def watch(self, model: Any) -> None:
         """Before its weights are loaded."""
         for layer in model.modules():
+            _note_mixer_splits(layer)
             method = getattr(layer, "quant_method", None)
             repack = getattr(method, "process_weights_after_loading", None)
             if method is not None and repack and not isinstance(repack, functools.partial):
