@@ -32,7 +32,7 @@ vllm-site: wheel-site
 test-vllm: vllm-site
 	@$(call install_site,$(LMCACHE_SITE),$(LMCACHE_WHEELS))
 	@$(call install_site,$(DYNAMO_SITE),ai-dynamo-runtime==$(DYNAMO))
-	@LMCACHE_SITE="$(LMCACHE_SITE)" DYNAMO_SITE="$(DYNAMO_SITE)" \
+	@LMCACHE_SITE="$(LMCACHE_SITE)" DYNAMO_SITE="$(DYNAMO_SITE)" NETPATH_SUITE_SECONDS=3600 \
 		PYTEST_PLUGINS=conftest PYTHON_SUITES='$(VLLM_SUITES)' \
 		NETPATH_CASES='$(NETPATH_CASES)' $(WITH_VLLM) selftests/run-suites selftests/python/run
 

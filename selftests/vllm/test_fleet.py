@@ -36,7 +36,6 @@ class Indexer(Api):
     def tokens(self, prompt):
         """Of the prompt, how many it believes to be in the server's memory, and how many stored."""
         answer = self.post("/query", {"token_ids": prompt, "model_name": "default"}).json()
-        print(answer)
         found = answer["instances"].get("1", {})
         return found.get("gpu", 0), found.get("disk", 0)
 
@@ -109,6 +108,7 @@ def test_a_router_learns_what_the_stores_hold_and_lose(fleet):
         answer(fleet.first, [1], max_tokens=1)  # vLLM publishes only when it steps
         return fleet.indexer.tokens(prompt) == tokens
 
+    eventually(lambda: any(fleet.indexer.tokens(saved(fleet.first)[0])), "the subscription", 60)
     prompt, _ = saved(fleet.first)
     for _ in range(12):  # until vLLM's own cache has lost it
         saved(fleet.first)

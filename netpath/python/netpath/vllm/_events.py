@@ -29,6 +29,9 @@ class Events:
     def __init__(self, engine: Engine, stores: PrefixLookup) -> None:
         self._engine = engine
         self._stores = stores
+        # Routers go by full attention, and would take a lost window for a lost prefix.
+        full = [number for number, group in enumerate(engine.groups) if group.kind == "full"]
+        self._groups = full or range(len(engine.groups))
         self._events: list[Any] = []
         # Their keys, with those used least recently first.
         self._announced: collections.OrderedDict[_Block, bytes] = collections.OrderedDict()
@@ -37,8 +40,8 @@ class Events:
         self._next_check = 0.0
 
     def saved(self, request: Any, save: Stored) -> None:
-        for group, blocks in enumerate(save.blocks):
-            hashes = self._engine.block_hashes(request, group)
+        for group in self._groups:
+            blocks, hashes = save.blocks[group], self._engine.block_hashes(request, group)
             indices = [index for index in sorted(blocks) if index < len(hashes)]
             new = [index for index in indices if (group, hashes[index]) not in self._announced]
             for _, run in itertools.groupby(enumerate(new), lambda pair: pair[1] - pair[0]):
