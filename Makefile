@@ -104,6 +104,8 @@ bench-instructions
 bench-growth    time and memory with ten times the bytes, descriptors and peers
 bench-devmem    the devmem path's ratios and system calls, in a VM
 bench-store     the store's reads against fio's, in DIR (default build)
+bench-store-scale
+                a get, and memory, with 1 and 10 million blocks, or ARGS=... millions; takes DIR
 bench-checkpoint
                 a scan against memcmp(), and the cost of hinted checkpoints
 bench-bpf       what the BPF programs cost a transfer, in a VM

@@ -65,7 +65,8 @@ int main(int argc, char **argv)
 	loaded = load_prefix(store, nr_blocks);
 	for (size_t i = loaded; i < nr_blocks; i++)
 		fill(cache, spans[i].offset, BLOCK_BYTES, spans[i].offset);
-	check(netpath_store_put(store, blocks + loaded, nr_blocks - loaded, 0, &error));
+	/* All of the chain, so that its first blocks stay the newest. */
+	check(netpath_store_put(store, blocks, nr_blocks, NETPATH_STORE_PUT_IF_ABSENT, &error));
 	netpath_store_close(store);
 
 	verify(cache, 0, nr_blocks * BLOCK_BYTES, 0);

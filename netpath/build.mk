@@ -4,8 +4,10 @@
 VERSION := 0.1.0
 SONAME := libnetpath.so.$(firstword $(subst ., ,$(VERSION)))
 LIBRARIES := libmnl liburing numa libsodium zlib libbpf lmdb libxxhash
+# Only the command links these.
+CLI_LIBRARIES := libmicrohttpd
 BUILD_PACKAGES := gcc g++ libc6-dev pkgconf libmnl-dev liburing-dev libnuma-dev libsodium-dev \
-		  zlib1g-dev libbpf-dev liblmdb-dev libxxhash-dev clang bpftool
+		  zlib1g-dev libbpf-dev liblmdb-dev libxxhash-dev libmicrohttpd-dev clang bpftool
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wvla -Wmissing-prototypes -Wstrict-prototypes \
@@ -29,13 +31,21 @@ EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
 # Generated headers, which are made natively also for the guest.
 EMBEDDED := $(SKELETONS) $(EMBEDDED_PTX) $(EMBEDDED_SOURCE)
 
-.PHONY: have-libraries
+.PHONY: have-libraries have-cli-libraries
 all: $(O)/netpath $(O)/libnetpath.a $(O)/libnetpath.so $(EXAMPLES)
 
 have-libraries:
 	@pkg-config --exists $(LIBRARIES) 2>/dev/null $(if $(NETPATH_IN_GUEST),,&& $(BPF_TOOLS_EXIST)) || { \
 		echo "netpath needs a C compiler, clang, bpftool, pkg-config and $(LIBRARIES)."; \
 		echo "On Debian, 'make deps' installs them."; false; } >&2
+
+have-cli-libraries:
+	@pkg-config --exists $(CLI_LIBRARIES) 2>/dev/null || { \
+		echo "The netpath command needs $(CLI_LIBRARIES). On Debian, 'make deps' installs it."; \
+		false; } >&2
+
+$(O)/obj/netpath/cli/store/http.o: | have-cli-libraries
+$(O)/obj/netpath/cli/store/http.o: private NP_CFLAGS += $(shell pkg-config --cflags $(CLI_LIBRARIES))
 
 $(O)/obj/%.o: %.c netpath/build.mk | have-libraries $(EMBEDDED)
 	@mkdir -p $(@D)
@@ -52,7 +62,7 @@ $(O)/libnetpath.so: $(O)/$(SONAME)
 	@ln -sf $(SONAME) $@
 
 $(O)/netpath: $(call objects,$(CLI_SOURCES)) $(O)/libnetpath.a
-	$(call show,LD,$@)$(LINK)
+	$(call show,LD,$@)$(LINK) $$(pkg-config --libs $(CLI_LIBRARIES))
 
 # Examples see only what users do: the public header and the shared library.
 $(O)/examples/%: examples/%.c $(wildcard examples/*.h) $(O)/libnetpath.so

@@ -30,7 +30,8 @@ SHORT_DRIVER_TESTS := $(VENDOR_NICS:%=test-short-%) test-stable-gve
 # On the debug kernel: its own suites, and those of the others that are quick there.
 DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
 	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/coherent dmaplane/import rdma/transfer)
-TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 nftables procps util-linux perl python3
+TEST_PACKAGES := $(BUILD_PACKAGES) jq iproute2 nftables procps util-linux perl python3 \
+	curl xz-utils python3-prometheus-client
 FUZZ_PACKAGES := libclang-rt-dev
 FUZZ_SECONDS ?= 15
 VM_SECONDS := 3600

@@ -59,6 +59,15 @@ static inline u64 np_now(void)
 	return now.tv_sec * NSEC_PER_SEC + now.tv_nsec;
 }
 
+/* This clock runs on while the host is suspended. */
+static inline u64 np_boot_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_BOOTTIME, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / NSEC_PER_MSEC;
+}
+
 static inline struct timespec np_timespec(u64 ns)
 {
 	return (struct timespec){ (time_t)(ns / NSEC_PER_SEC), (long)(ns % NSEC_PER_SEC) };

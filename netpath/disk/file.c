@@ -61,7 +61,7 @@ static int try_open(const char *path, enum np_file_mode mode, bool is_device)
 static int open_path(struct np_file *file, const char *path, enum np_file_mode mode,
 		     struct netpath_error *err)
 {
-	u64 deadline = np_now() + LOCK_WAIT_MS * NSEC_PER_MSEC;
+	u64 deadline = mode == NP_FILE_WRITE_NOW ? 0 : np_now() + LOCK_WAIT_MS * NSEC_PER_MSEC;
 	struct stat status = { .st_mode = S_IFREG };
 	bool is_new = stat(path, &status);
 	int fd;
@@ -138,6 +138,39 @@ void np_sync_parent(const char *path)
 	free(copy);
 }
 
+void np_file_begin_wait(struct np_file *file, bool write)
+{
+	if (!file->waiting[write].nr_threads)
+		file->waiting[write].since = np_now();
+	file->waiting[write].nr_threads++;
+}
+
+void np_file_end_wait(struct np_file *file, bool write)
+{
+	file->waiting[write].since = np_now();
+	file->waiting[write].nr_threads--;
+}
+
+u64 np_file_stalled_ms(const struct np_file *file)
+{
+	u64 now = np_now(), since = now;
+
+	for (size_t i = 0; i < ARRAY_SIZE(file->waiting); i++)
+		if (file->waiting[i].nr_threads)
+			since = min_u64(since, file->waiting[i].since);
+	return (now - since) / NSEC_PER_MSEC;
+}
+
+/* Evaluates to @call, and keeps errno. */
+#define waited_for(file, write, call)            \
+	({                                       \
+		ssize_t result_;                 \
+		np_file_begin_wait(file, write); \
+		result_ = (call);                \
+		np_file_end_wait(file, write);   \
+		result_;                         \
+	})
+
 /* O_DIRECT can be accepted and then fail, for this alignment or for a driver's memory. */
 static bool should_retry(struct np_file *file, bool was_direct)
 {
@@ -153,8 +186,9 @@ int np_file_read(struct np_file *file, void *buffer, u64 length, u64 offset)
 {
 	for (u64 done = 0; done < length;) {
 		bool direct = file->direct;
-		ssize_t got = pread(file->fd, (char *)buffer + done, length - done,
-				    (off_t)(offset + done));
+		ssize_t got = waited_for(file, false,
+					 pread(file->fd, (char *)buffer + done, length - done,
+					       (off_t)(offset + done)));
 
 		if (got < 0 && should_retry(file, direct))
 			continue;
@@ -173,8 +207,9 @@ int np_file_write(struct np_file *file, const void *buffer, u64 length, u64 offs
 {
 	for (u64 done = 0; done < length;) {
 		bool direct = file->direct;
-		ssize_t put = pwrite(file->fd, (const char *)buffer + done, length - done,
-				     (off_t)(offset + done));
+		ssize_t put = waited_for(file, true,
+					 pwrite(file->fd, (const char *)buffer + done,
+						length - done, (off_t)(offset + done)));
 
 		if (put < 0 && should_retry(file, direct))
 			continue;
@@ -188,7 +223,7 @@ int np_file_write(struct np_file *file, const void *buffer, u64 length, u64 offs
 
 int np_file_sync(struct np_file *file)
 {
-	return fdatasync(file->fd) ? np_errno() : 0;
+	return waited_for(file, true, fdatasync(file->fd)) ? np_errno() : 0;
 }
 
 void np_file_discard(struct np_file *file, u64 offset, u64 length)

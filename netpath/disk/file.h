@@ -15,7 +15,8 @@
 enum np_file_mode {
 	NP_FILE_READ,
 	NP_FILE_WRITE, /* exclusive among writers */
-	NP_FILE_CREATE, /* the same, and made if need be */
+	NP_FILE_WRITE_NOW, /* the same, with no wait for a writer that is on its way out */
+	NP_FILE_CREATE, /* as NP_FILE_WRITE, and made if need be */
 };
 
 struct np_file {
@@ -24,6 +25,10 @@ struct np_file {
 	bool in_memory;
 	atomic_bool direct;
 	u64 size; /* when it was opened */
+	struct {
+		atomic_uint nr_threads;
+		_Atomic u64 since; /* the disk last answered, or was idle */
+	} waiting[2]; /* for reads, and for writes */
 	char name[200]; /* for messages */
 };
 
@@ -44,6 +49,12 @@ void np_sync_parent(const char *path);
 int np_file_read(struct np_file *file, void *buffer, u64 length, u64 offset);
 int np_file_write(struct np_file *file, const void *buffer, u64 length, u64 offset);
 int np_file_sync(struct np_file *file);
+
+/* Around any other wait for the disk. */
+void np_file_begin_wait(struct np_file *file, bool write);
+void np_file_end_wait(struct np_file *file, bool write);
+/* For how long the disk has answered no read, or no write, while one waited. Any thread. */
+u64 np_file_stalled_ms(const struct np_file *file);
 
 /* Give space back to the file system, as far as it can take it. */
 void np_file_discard(struct np_file *file, u64 offset, u64 length);

@@ -48,6 +48,7 @@ void np_disk_queue_start(struct np_disk_queue *queue, struct np_disk_io *io)
 	int fd = queue->file->fd;
 
 	queue->in_flight++;
+	queue->writes = io->write;
 	if (!sqe) {
 		run_here(queue->file, io);
 		list_add_tail(&io->node, &queue->finished);
@@ -79,9 +80,11 @@ struct np_disk_io *np_disk_queue_wait(struct np_disk_queue *queue)
 	if (io)
 		return io;
 	np_disk_queue_submit(queue);
+	np_file_begin_wait(queue->file, queue->writes);
 	/* The kernel owns the buffers, so there is no giving up: what can fail here passes. */
 	while (io_uring_peek_cqe(&queue->ring, &cqe))
 		io_uring_submit_and_wait(&queue->ring, 1);
+	np_file_end_wait(queue->file, queue->writes);
 	io = io_uring_cqe_get_data(cqe);
 	io->result = cqe->res == (int)io->length ? 0 : -EAGAIN;
 	io_uring_cqe_seen(&queue->ring, cqe);

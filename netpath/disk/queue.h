@@ -27,6 +27,7 @@ struct np_disk_queue {
 	bool registered;
 	struct iovec memory;
 	bool polled;
+	bool writes; /* the last one that was started */
 	u32 in_flight; /* started, and not yet returned by np_disk_queue_wait() */
 	struct list_head finished;
 };

@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: MIT
+#include <stdio.h>
+
 #include "rpc/window.h"
 #include "store/client.h"
 
@@ -85,6 +87,7 @@ void np_client_send_view(struct np_client *client, const struct np_view *view, u
 int np_client_await_view(struct np_client *client)
 {
 	struct np_view_answer *answer = &client->answer;
+	char stall[NETPATH_MAX_TEXT];
 	struct np_reader reply;
 	int64_t count;
 
@@ -97,7 +100,13 @@ int np_client_await_view(struct np_client *client)
 		answer->behind[answer->nr_behind] = np_get(&reply, 8);
 	answer->id = np_get(&reply, 8);
 	answer->instance = np_get(&reply, 8);
+	answer->stalled_ms = np_get(&reply, 8);
 	answer->wants_confirmation = np_get(&reply, 1);
+	if (answer->stalled_ms >= (u64)np_patience_ms(client->rpc->ctx)) {
+		snprintf(stall, sizeof(stall), NP_DISK_STALLED, (double)answer->stalled_ms / 1000);
+		np_rpc_fail(client->rpc, -ETIMEDOUT, stall);
+		reply.bad = true;
+	}
 	return (int)end_reply(client, &reply, 0, NULL);
 }
 

@@ -8,6 +8,7 @@
 
 struct np_client {
 	struct list_head node; /* its owner's */
+	u64 busy_since; /* the same */
 	struct np_rpc *rpc;
 	const char *address; /* for messages */
 	struct netpath_error loss; /* once its code is set, every request fails with it */

@@ -26,6 +26,7 @@ struct round;
 struct share {
 	struct round *round;
 	u32 index;
+	void (*step)(struct share *share);
 	pthread_t thread;
 	bool threaded;
 	struct np_client *client; /* NULL if it could not be reached */
@@ -39,6 +40,7 @@ struct job {
 	int (*start)(struct job *job, const struct np_view *view);
 	/* In a thread for each member. Returns a count, or an error. */
 	int64_t (*work)(struct job *job, struct share *share);
+	bool removes; /* or replaces blocks */
 	int64_t total; /* of the counts of all rounds */
 };
 
@@ -76,21 +78,28 @@ static struct np_store_endpoint *endpoint_of(const struct share *share)
 	return share->round->membership.endpoints[share->index];
 }
 
+static u64 id_of(const struct share *share)
+{
+	return share->round->membership.view.members[share->index];
+}
+
 static bool is_lost(const struct share *share)
 {
 	return !share->client || share->client->loss.code;
 }
 
-static void run_share(struct share *share)
+static void connect_share(struct share *share)
+{
+	share->result = np_store_endpoint_connect(endpoint_of(share), id_of(share), &share->client,
+						  &share->error);
+}
+
+static void work_on_share(struct share *share)
 {
 	struct round *round = share->round;
-	const struct np_view *view = &round->membership.view;
 
-	share->result = np_store_endpoint_connect(endpoint_of(share), view->members[share->index],
-						  &share->client, &share->error);
-	if (share->result)
-		return;
-	np_client_send_view(share->client, view, round->membership.flags[share->index]);
+	np_client_send_view(share->client, &round->membership.view,
+			    round->membership.flags[share->index]);
 	share->result = round->job->work(round->job, share);
 	if (np_client_await_view(share->client)) {
 		share->error = share->client->loss;
@@ -103,10 +112,30 @@ static void *share_thread(void *data)
 	struct share *share = data;
 
 	netpath_interrupt_on(share->round->interrupt);
-	run_share(share);
+	share->step(share);
 	return NULL;
 }
 
+/* Take the steps that are set, at the same time. */
+static void take_steps(struct round *round)
+{
+	struct share *shares = round->shares, *end = shares + round->membership.view.nr_members;
+	bool any = false;
+
+	for (struct share *share = shares; share < end; share++) {
+		share->threaded = share->step && any &&
+				  !np_thread_start(&share->thread, share_thread, share, NULL);
+		any |= !!share->step;
+	}
+	for (struct share *share = shares; share < end; share++) {
+		if (share->threaded)
+			pthread_join(share->thread, NULL);
+		else if (share->step)
+			share->step(share);
+	}
+}
+
+/* No member starts on a view that is already known to be wrong. */
 static void run_shares(struct round *round)
 {
 	u32 count = round->membership.view.nr_members;
@@ -114,15 +143,17 @@ static void run_shares(struct round *round)
 
 	for (u32 i = 0; i < count; i++) {
 		shares[i] = (struct share){ round, i };
-		shares[i].threaded =
-			i && !np_thread_start(&shares[i].thread, share_thread, &shares[i], NULL);
+		shares[i].client =
+			np_store_endpoint_reuse(endpoint_of(&shares[i]), id_of(&shares[i]));
+		shares[i].step = shares[i].client ? NULL : connect_share;
 	}
+	take_steps(round);
 	for (u32 i = 0; i < count; i++) {
-		if (shares[i].threaded)
-			pthread_join(shares[i].thread, NULL);
-		else
-			run_share(&shares[i]);
+		if (!shares[i].client)
+			return;
+		shares[i].step = work_on_share;
 	}
+	take_steps(round);
 }
 
 /* A member that cannot take its part in this is of no use, like one that is lost. */
@@ -237,7 +268,7 @@ static int run_job(struct netpath_store *store, struct job *job, struct netpath_
 
 	for (u32 i = 0; again && i < nr_rounds; i++) {
 		if (np_interrupted(&failure) ||
-		    np_members_get(members, &round.membership, &failure))
+		    np_members_get(members, job->removes, &round.membership, &failure))
 			break;
 		nr_rounds = max_u64(nr_rounds, SPARE_ROUNDS + round.membership.view.nr_members);
 		again = run_round(&round, &failure);
@@ -296,8 +327,7 @@ static int64_t work_on_blocks(struct job *job, struct share *share)
 	struct np_block_batch *own = &call.all;
 	size_t count = 0;
 
-	if (all->op == NP_STORE_PUT && !(all->flags & NETPATH_STORE_PUT_IF_ABSENT) &&
-	    delete_copies(blocks, share))
+	if (job->removes && delete_copies(blocks, share))
 		return share->error.code;
 	for (size_t i = 0; i < all->count; i++)
 		count += blocks->owners[i] == share->index;
@@ -332,7 +362,8 @@ static int64_t work_on_blocks(struct job *job, struct share *share)
 static void cluster_run(struct netpath_store *store, struct np_store_call *call)
 {
 	struct np_block_batch *all = &call->all;
-	struct block_job job = { { start_blocks, work_on_blocks },
+	bool replaces = all->op == NP_STORE_PUT && !(all->flags & NETPATH_STORE_PUT_IF_ABSENT);
+	struct block_job job = { { start_blocks, work_on_blocks, replaces },
 				 all,
 				 .lock = PTHREAD_MUTEX_INITIALIZER };
 	struct netpath_error why;
@@ -408,9 +439,10 @@ static int64_t work_on_keys(struct job *job, struct share *share)
 static int cluster_run_keys(struct netpath_store *store, const struct np_key_batch *all,
 			    struct netpath_error *err)
 {
-	struct key_job job = {
-		{ start_keys, work_on_keys }, all, malloc(all->count), PTHREAD_MUTEX_INITIALIZER
-	};
+	struct key_job job = { { start_keys, work_on_keys, all->op == NP_STORE_DELETE },
+			       all,
+			       malloc(all->count),
+			       PTHREAD_MUTEX_INITIALIZER };
 	int ret = job.owners ? run_job(store, &job.job, err) : np_fail_nomem(err);
 
 	free(job.owners);
@@ -431,7 +463,7 @@ static int64_t work_on_drop(struct job *job, struct share *share)
 static int64_t cluster_drop(struct netpath_store *store, const char *model,
 			    struct netpath_error *err)
 {
-	struct drop_job job = { { NULL, work_on_drop }, model };
+	struct drop_job job = { { NULL, work_on_drop, true }, model };
 
 	return run_job(store, &job.job, err) ?: job.job.total;
 }

@@ -2,7 +2,7 @@
 /* Finding blocks in a volume, and reading them. */
 #include "store/volume.h"
 
-/* How often a get starts over for a block that is replaced under it. */
+/* How often a get starts over for a block that is replaced or moved under it. */
 #define MAX_ROUNDS 16
 
 static void report_missing(struct np_volume *volume, struct np_block_batch *batch, size_t i)
@@ -75,7 +75,9 @@ static struct np_entry *judge(struct np_volume *volume, struct np_block_batch *b
 			      const struct np_entry *tried, bool may_retry)
 {
 	struct np_entry *now = np_index_find(&volume->index, &tried->key);
-	bool unchanged = now && now->inserted == tried->inserted;
+	bool unchanged =
+		now && now->inserted == tried->inserted &&
+		!memcmp(now->pieces, tried->pieces, np_nr_pieces(now) * sizeof(*now->pieces));
 	/* A reader's index knows nothing of what the writer has done since. */
 	bool outdated = np_volume_is_read_only(volume) &&
 			np_disk_log_was_committed(&volume->catalog.log);

@@ -80,6 +80,32 @@ struct np_entry *np_index_used_after(struct np_index *index, u64 used)
 	return np_table_seek(&index->tables, NP_BY_AGE, &wanted, &key) ? find(index, key) : NULL;
 }
 
+struct np_entry *np_index_find_piece(struct np_index *index, u64 offset, u64 *piece)
+{
+	u64 bound = htobe64(offset + 1);
+	MDB_val wanted = np_val(bound), key;
+	struct np_entry *entry;
+
+	entry = np_table_seek(&index->tables, NP_BY_PLACE, &wanted, &key) ? find(index, key) : NULL;
+	for (*piece = 0; entry && *piece < np_nr_pieces(entry); ++*piece)
+		if (offset - entry->pieces[*piece].offset < np_piece_space(entry, *piece))
+			return entry;
+	free(entry);
+	return NULL;
+}
+
+static void map_places(struct np_index *index, const struct np_entry *entry, bool mapped)
+{
+	for (u64 i = 0; index->maps_places && i < np_nr_pieces(entry); i++) {
+		u64 end = htobe64(entry->pieces[i].offset + np_piece_space(entry, i));
+
+		if (mapped)
+			np_table_put(&index->tables, NP_BY_PLACE, np_val(end), np_val(entry->key));
+		else
+			np_table_delete(&index->tables, NP_BY_PLACE, np_val(end));
+	}
+}
+
 bool np_index_next_of_model(struct np_index *index, u32 model, struct netpath_store_key *key,
 			    bool first)
 {
@@ -148,6 +174,7 @@ static void account(struct np_index *index, const struct np_entry *entry, int ch
 	index->nr_blocks += change;
 	index->nr_pieces += change * np_nr_pieces(entry);
 	index->bytes += change * np_whole_sectors(entry->length);
+	map_places(index, entry, change > 0);
 	if (!entry->model)
 		return;
 	index->name_bytes -= name_bytes(model);
@@ -199,7 +226,9 @@ void np_index_relocate(struct np_index *index, const struct np_entry *moved)
 
 	if (!entry)
 		return;
+	map_places(index, entry, false);
 	memcpy(entry->pieces, moved->pieces, np_nr_pieces(entry) * sizeof(*entry->pieces));
+	map_places(index, entry, true);
 	np_index_save(index, entry);
 	free(entry);
 }

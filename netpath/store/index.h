@@ -42,6 +42,7 @@ struct np_model {
 
 struct np_index {
 	struct np_tables tables;
+	bool maps_places; /* for np_index_find_piece() */
 	_Atomic u64 clock; /* needs no lock */
 	u64 insertions;
 	u64 nr_blocks;
@@ -75,6 +76,8 @@ struct np_entry *np_index_find(struct np_index *index, const struct netpath_stor
 /* The next by key, from the first if @key is NULL; and the next by use, from 0. */
 struct np_entry *np_index_after(struct np_index *index, const struct netpath_store_key *key);
 struct np_entry *np_index_used_after(struct np_index *index, u64 used);
+/* The block that has a piece at @offset, and which one that is. */
+struct np_entry *np_index_find_piece(struct np_index *index, u64 offset, u64 *piece);
 /* The next key of a model's blocks, in place of @key; with @first, the first. */
 bool np_index_next_of_model(struct np_index *index, u32 model, struct netpath_store_key *key,
 			    bool first);

@@ -16,15 +16,6 @@
 #define TRUST_MS   1000
 #define SILENCE_MS 5000 /* after which a holder counts as dead */
 
-/* This clock runs on while the host is suspended. */
-static u64 now_ms(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_BOOTTIME, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / NSEC_PER_MSEC;
-}
-
 static u64 hash_file(const char *path, u64 seed, u64 if_missing)
 {
 	int fd = np_fd_own(open(path, O_RDONLY | O_CLOEXEC));
@@ -130,7 +121,7 @@ int np_lease_ask(struct np_lease *lease, const struct np_disk_log *log, u64 data
 
 int np_lease_renew(struct np_lease *lease, struct netpath_error *err)
 {
-	u64 start = now_ms();
+	u64 start = np_boot_ms();
 	struct np_disk_log head;
 	int ret;
 
@@ -152,7 +143,7 @@ int np_lease_renew(struct np_lease *lease, struct netpath_error *err)
 
 int np_lease_check(struct np_lease *lease, struct netpath_error *err)
 {
-	return !lease->lost && now_ms() < lease->trusted_until ? 0 : np_lease_renew(lease, err);
+	return !lease->lost && np_boot_ms() < lease->trusted_until ? 0 : np_lease_renew(lease, err);
 }
 
 static void *lease_beat(void *data)

@@ -10,8 +10,8 @@
  * Endpoints with one id and instance are one server. With one id and two instances, either the
  * server has restarted, or a store was copied. It was copied if both answer at the same time.
  *
- * A call waits only at the start, for a moment after the first server has answered; and when
- * none is up, for another try of those that fail quickly.
+ * A call waits at the start, for a moment after the first server has answered. When none is up,
+ * or before it removes blocks, it waits for another try of those that fail quickly.
  */
 #include <stdio.h>
 
@@ -30,7 +30,9 @@
 /* For the other servers at the start; and for what is likely the same one, by another family. */
 #define GRACE_MS       2000
 #define ALIAS_GRACE_MS 250
-#define MAX_IDLE       16
+/* A server whose disk hangs still answers pings, so it is asked about a call that takes so long. */
+#define CHECK_MS 500
+#define MAX_IDLE 16
 
 #define ADDRESS_TEXT (NP_HOST_MAX + 16)
 
@@ -38,6 +40,7 @@
 struct attempts {
 	bool wanted; /* at once */
 	bool slow;
+	u64 running; /* since when the next one is, or 0 */
 	u64 began; /* the last one that has ended, or 0 */
 	struct netpath_error error; /* of that one */
 };
@@ -171,6 +174,7 @@ static int open_client(struct np_store_endpoint *endpoint, struct np_client **op
 		free(client);
 		return err->code;
 	}
+	client->busy_since = np_now();
 	list_add_tail(&client->node, &endpoint->busy);
 	if (endpoint->retired)
 		netpath_peer_disconnect(client->rpc->peer);
@@ -229,6 +233,7 @@ static struct np_client *take_idle(struct np_store_endpoint *endpoint)
 		return NULL;
 	/* The one used last has the largest window. */
 	client = container_of(endpoint->idle.prev, struct np_client, node);
+	client->busy_since = np_now();
 	list_move_tail(&client->node, &endpoint->busy);
 	endpoint->nr_idle--;
 	return client;
@@ -251,6 +256,7 @@ static void probe(struct np_store_endpoint *endpoint)
 	u64 began = np_now();
 
 	endpoint->attempts.wanted = false;
+	endpoint->attempts.running = began;
 	close_idle(endpoint);
 	if (open_client(endpoint, &client, &why)) {
 		endpoint->state = DOWN;
@@ -258,7 +264,44 @@ static void probe(struct np_store_endpoint *endpoint)
 		come_up(endpoint, &client->answer, began);
 		release(endpoint, client);
 	}
+	endpoint->attempts.running = 0;
 	end_attempt(endpoint->members, &endpoint->attempts, began, &why);
+}
+
+static void go_down(struct np_store_endpoint *endpoint, const struct netpath_error *why)
+{
+	if (why->code == -EINTR || endpoint->state != UP)
+		return;
+	endpoint->state = DOWN;
+	end_attempt(endpoint->members, &endpoint->attempts, np_now(), why);
+	/* One timeout does for all calls. */
+	if (why->code == -ETIMEDOUT)
+		disconnect_all(&endpoint->busy);
+	pthread_cond_broadcast(&endpoint->members->work);
+}
+
+static void check_disk(struct np_store_endpoint *endpoint)
+{
+	struct np_client *client = list_first(&endpoint->busy, struct np_client, node);
+	struct np_members *members = endpoint->members;
+	struct netpath_error why = {};
+
+	if (endpoint->retired || !client || np_now() < after_ms(client->busy_since, CHECK_MS))
+		return;
+	client = take_idle(endpoint);
+	if (client) {
+		pthread_mutex_unlock(&members->lock);
+		np_client_send_view(client, &(struct np_view){}, 0);
+		np_client_await_view(client);
+		why = client->loss;
+		pthread_mutex_lock(&members->lock);
+	} else {
+		open_client(endpoint, &client, &why);
+	}
+	if (why.code == -ETIMEDOUT)
+		go_down(endpoint, &why);
+	if (client)
+		release(endpoint, client);
 }
 
 static bool needs_probe(const struct np_store_endpoint *endpoint)
@@ -277,7 +320,8 @@ static void *run_endpoint(void *data)
 	while (!endpoint->retired || endpoint->users) {
 		if (endpoint->retired || !needs_probe(endpoint)) {
 			pause_ms = MIN_PAUSE_MS;
-			pthread_cond_wait(&members->work, &members->lock);
+			if (!wait_until(&members->work, members, after_ms(np_now(), CHECK_MS)))
+				check_disk(endpoint);
 		} else if (endpoint->attempts.wanted || !wait_until(&members->work, members, due)) {
 			probe(endpoint);
 			due = after_ms(np_now(), pause_ms);
@@ -525,18 +569,40 @@ static bool is_unanswered(int code)
 /* Whether a call that started at @asked waits for the next try, which this then asks for. */
 static bool ask_again(struct np_members *members, struct attempts *attempts, u64 asked)
 {
-	u64 wait_ms = np_first_patience_ms(members->ctx) - np_patience_ms(members->ctx);
-
-	if (!attempts->began)
-		return true;
-	if (wait_ms && is_unanswered(attempts->error.code))
-		return np_now() < after_ms(asked, wait_ms);
 	if (attempts->slow || attempts->began >= asked)
 		return false;
 	if (!attempts->wanted)
 		pthread_cond_broadcast(&members->work);
 	attempts->wanted = true;
 	return true;
+}
+
+/* A server that has started again may already be in use, and must not miss a change unawares. */
+static bool is_outdated(struct np_members *members, const struct np_membership *membership,
+			u64 asked)
+{
+	struct np_store_endpoint *endpoint;
+	bool any = false;
+
+	list_for_each_entry(endpoint, &members->endpoints, node) {
+		u64 running = endpoint->attempts.running ?: np_now();
+
+		if (endpoint->state == DOWN && !endpoint->retired &&
+		    !may_be_alias(endpoint, membership) && np_now() < after_ms(running, QUICK_MS))
+			any |= ask_again(members, &endpoint->attempts, asked);
+	}
+	return any;
+}
+
+static bool is_hopeful(struct np_members *members, struct attempts *attempts, u64 asked)
+{
+	u64 wait_ms = np_first_patience_ms(members->ctx) - np_patience_ms(members->ctx);
+
+	if (!attempts->began)
+		return true;
+	if (wait_ms && is_unanswered(attempts->error.code))
+		return np_now() < after_ms(asked, wait_ms);
+	return ask_again(members, attempts, asked);
 }
 
 /* An answer tells more than a refusal, and that more than silence. */
@@ -561,7 +627,7 @@ static int check_hope(struct np_members *members, u64 asked, struct netpath_erro
 	list_for_each_entry(endpoint, &members->endpoints, node) {
 		if (endpoint->retired)
 			continue;
-		hope |= ask_again(members, &endpoint->attempts, asked) ||
+		hope |= is_hopeful(members, &endpoint->attempts, asked) ||
 			endpoint->state == UNKNOWN;
 		keep_best(&best, &endpoint->attempts.error);
 	}
@@ -579,13 +645,13 @@ static int check_hope(struct np_members *members, u64 asked, struct netpath_erro
 				source->text);
 			end_attempt(members, &source->attempts, asked, &source->attempts.error);
 		}
-		hope |= ask_again(members, &source->attempts, asked);
+		hope |= is_hopeful(members, &source->attempts, asked);
 		keep_best(&best, &source->attempts.error);
 	}
 	return hope ? 0 : np_fail(err, best.code ?: -ENOTCONN, "%s", best.message);
 }
 
-int np_members_get(struct np_members *members, struct np_membership *membership,
+int np_members_get(struct np_members *members, bool fresh, struct np_membership *membership,
 		   struct netpath_error *err)
 {
 	u64 asked = np_now();
@@ -597,7 +663,8 @@ int np_members_get(struct np_members *members, struct np_membership *membership,
 		list_members(members, membership);
 		if (!membership->view.nr_members)
 			ret = check_hope(members, asked, err);
-		else if (!is_starting(members, membership))
+		else if (!is_starting(members, membership) &&
+			 !(fresh && is_outdated(members, membership, asked)))
 			break;
 		ret = ret ?: np_interrupted(err);
 		if (!ret)
@@ -625,56 +692,51 @@ void np_members_put(struct np_members *members, struct np_membership *membership
 	pthread_mutex_unlock(&members->lock);
 }
 
-static void go_down(struct np_store_endpoint *endpoint, const struct netpath_error *why)
-{
-	if (why->code == -EINTR || endpoint->state != UP)
-		return;
-	endpoint->state = DOWN;
-	end_attempt(endpoint->members, &endpoint->attempts, np_now(), why);
-	/* One timeout does for all calls. */
-	if (why->code == -ETIMEDOUT)
-		disconnect_all(&endpoint->busy);
-	pthread_cond_broadcast(&endpoint->members->work);
-}
-
-void np_store_endpoint_fail(struct np_store_endpoint *endpoint, const struct netpath_error *why)
+void np_store_endpoint_fail(struct np_store_endpoint *endpoint, struct netpath_error *why)
 {
 	pthread_mutex_lock(&endpoint->members->lock);
+	if (endpoint->state == DOWN && why->code != -EINTR)
+		*why = endpoint->attempts.error;
 	go_down(endpoint, why);
 	pthread_mutex_unlock(&endpoint->members->lock);
 }
 
-int np_store_endpoint_connect(struct np_store_endpoint *endpoint, u64 id, struct np_client **client,
+struct np_client *np_store_endpoint_reuse(struct np_store_endpoint *endpoint, u64 id)
+{
+	struct np_client *client;
+
+	pthread_mutex_lock(&endpoint->members->lock);
+	while ((client = endpoint->state == UP && endpoint->id == id ? take_idle(endpoint) :
+								       NULL) &&
+	       (client->answer.id != id || np_rpc_poll(client->rpc, NULL)))
+		close_client(endpoint->members, client);
+	pthread_mutex_unlock(&endpoint->members->lock);
+	return client;
+}
+
+int np_store_endpoint_connect(struct np_store_endpoint *endpoint, u64 id, struct np_client **opened,
 			      struct netpath_error *err)
 {
 	struct np_members *members = endpoint->members;
+	struct np_client *client = NULL;
 	u64 began = np_now();
-	int ret = 0;
 
 	pthread_mutex_lock(&members->lock);
-	while ((*client = take_idle(endpoint)) && np_rpc_poll((*client)->rpc, NULL))
-		close_client(members, *client);
-	if (!*client && endpoint->state == DOWN) {
+	if (endpoint->state == DOWN)
 		*err = endpoint->attempts.error;
-		ret = err->code;
-	} else if (!*client) {
-		ret = open_client(endpoint, client, err);
-		if (ret)
-			go_down(endpoint, err);
-		else
-			come_up(endpoint, &(*client)->answer, began);
-	}
-	if (*client && (*client)->answer.id != id) {
-		if ((*client)->answer.id != endpoint->id)
-			close_client(members, *client);
-		else
-			release(endpoint, *client);
-		*client = NULL;
-		ret = np_fail(err, -ECONNRESET, "the store at %s keeps being replaced by another",
-			      endpoint->label);
+	else if (open_client(endpoint, &client, err))
+		go_down(endpoint, err);
+	if (client)
+		come_up(endpoint, &client->answer, began);
+	if (client && client->answer.id != id) {
+		release(endpoint, client);
+		client = NULL;
+		np_error_set(err, -ECONNRESET, "the store at %s keeps being replaced by another",
+			     endpoint->label);
 	}
 	pthread_mutex_unlock(&members->lock);
-	return ret;
+	*opened = client;
+	return client ? 0 : err->code;
 }
 
 void np_store_endpoint_release(struct np_store_endpoint *endpoint, struct np_client *client)

@@ -9,13 +9,73 @@
  * the notes over, and repeats its call.
  *
  * That needs one of the note takers to be there. So removing takes half of the servers, and a
- * server that comes back hides its old blocks until it is in a view of more than half.
+ * server that comes back hides its old blocks until it is in a view of more than half. It knows
+ * that it was away if it was restarted, if it has stood still, or if a client says so.
  */
+#include "base/thread.h"
 #include "store/volume.h"
+
+#define TICK_MS	 200
+#define PAUSE_MS 1000
 
 #define MAX_NOTES (256 * KiB)
 /* A device has room for one note in so many bytes of its catalog's area. */
 #define AREA_FOR_NOTE 2048
+
+static void tick(struct np_volume *volume)
+{
+	u64 now = np_boot_ms(), last = volume->watch.last_tick;
+
+	if ((last && now > last + PAUSE_MS) || np_volume_stalled_ms(volume) > PAUSE_MS)
+		volume->watch.paused = true;
+	volume->watch.last_tick = now;
+}
+
+static void *watch_for_pauses(void *data)
+{
+	struct np_volume *volume = data;
+
+	pthread_setname_np(pthread_self(), "netpath-watch");
+	pthread_mutex_lock(&volume->watch.lock);
+	while (volume->watch.running) {
+		struct timespec until = np_timespec(np_now() + TICK_MS * NSEC_PER_MSEC);
+
+		tick(volume);
+		pthread_cond_clockwait(&volume->watch.stop, &volume->watch.lock, CLOCK_MONOTONIC,
+				       &until);
+	}
+	pthread_mutex_unlock(&volume->watch.lock);
+	return NULL;
+}
+
+/* Without the thread, every quiet second counts as a pause. */
+static bool has_paused(struct np_volume *volume)
+{
+	bool paused;
+
+	pthread_mutex_lock(&volume->watch.lock);
+	if (!volume->watch.running)
+		volume->watch.running =
+			!np_thread_start(&volume->watch.thread, watch_for_pauses, volume, NULL);
+	tick(volume);
+	paused = volume->watch.paused;
+	volume->watch.paused = false;
+	pthread_mutex_unlock(&volume->watch.lock);
+	return paused;
+}
+
+void np_peers_stop(struct np_volume *volume)
+{
+	bool running;
+
+	pthread_mutex_lock(&volume->watch.lock);
+	running = volume->watch.running;
+	volume->watch.running = false;
+	pthread_cond_signal(&volume->watch.stop);
+	pthread_mutex_unlock(&volume->watch.lock);
+	if (running)
+		pthread_join(volume->watch.thread, NULL);
+}
 
 static bool is_member(const struct np_caller *caller, u64 id)
 {
@@ -74,11 +134,12 @@ void np_peers_meet(struct np_volume *volume, const struct np_view *view, u32 fla
 {
 	struct np_notes *notes = &volume->notes;
 	u32 nr_absent, present = view->nr_members;
-	bool any_stranger = false;
+	bool any_stranger = false, was_away;
 
 	*caller = (struct np_caller){ .nr_members = present, .members = view->members };
 	np_tables_lock(&volume->index.tables);
-	*answer = (struct np_view_answer){ volume->id, volume->instance };
+	*answer = (struct np_view_answer){ volume->id, volume->instance,
+					   np_volume_stalled_ms(volume) };
 	nr_absent = notes->nr_peers;
 	for (u32 i = 0; i < present; i++) {
 		const struct np_store_peer *peer = np_notes_peer(notes, view->members[i]);
@@ -91,11 +152,13 @@ void np_peers_meet(struct np_volume *volume, const struct np_view *view, u32 fla
 	/* An address may be one more of a member's, and a peer may have left for good. */
 	nr_absent = min_u64(nr_absent, view->nr_silent);
 	caller->outvoted = present < nr_absent;
-	if (flags & NP_VIEW_RETURNED && notes->nr_peers)
+	was_away = (present > 1 || notes->nr_peers) &&
+		   (has_paused(volume) || flags & NP_VIEW_RETURNED);
+	if (was_away)
 		volume->doubted = volume->index.insertions;
 	if (present && present <= nr_absent)
 		caller->hidden = volume->doubted;
-	else if (flags & NP_VIEW_CONFIRMED || !notes->nr_peers)
+	else if ((flags & NP_VIEW_CONFIRMED && !was_away) || !notes->nr_peers)
 		volume->doubted = 0;
 	answer->wants_confirmation = volume->doubted && present > max_u64(nr_absent, 1);
 	np_tables_unlock(&volume->index.tables, NULL);

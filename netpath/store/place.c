@@ -66,19 +66,26 @@ static int load_device(struct np_volume *volume, struct netpath_error *err)
 	return ret;
 }
 
+static enum np_file_mode mode_of(const struct np_volume *volume)
+{
+	if (np_volume_is_read_only(volume))
+		return NP_FILE_READ;
+	return volume->only ? NP_FILE_WRITE_NOW : NP_FILE_WRITE;
+}
+
 static int attach_device(struct np_volume *volume, const char *path, struct netpath_error *err)
 {
 	struct np_file *device = volume->data = volume->files;
 	u64 area, room, capacity;
 	int ret;
 
-	ret = np_file_open(device, path,
-			   np_volume_is_read_only(volume) ? NP_FILE_READ : NP_FILE_WRITE, err);
+	ret = np_file_open(device, path, mode_of(volume), err);
 	if (ret)
 		return ret;
 	if (device->size < MIN_DEVICE)
 		return np_fail(err, -EINVAL, "%s has %llu bytes; a store needs a device of 16 MiB",
 			       device->name, device->size);
+	volume->index.maps_places = true;
 	np_lease_init(&volume->lease, device, &np_catalog_kind);
 	ret = load_device(volume, err);
 	if (ret)
@@ -142,7 +149,7 @@ static int attach_directory(struct np_volume *volume, const char *path, struct n
 {
 	bool may_create =
 		!(volume->opts.flags & (NETPATH_STORE_READ_ONLY | NETPATH_STORE_EXISTING));
-	enum np_file_mode mode = np_volume_is_read_only(volume) ? NP_FILE_READ : NP_FILE_WRITE;
+	enum np_file_mode mode = mode_of(volume);
 	struct np_file *catalog = volume->files;
 	int ret = may_create ? make_directory(path, err) : 0;
 
@@ -267,7 +274,8 @@ int np_volume_check_write(struct np_volume *volume, struct netpath_error *err)
 
 	if (np_volume_is_read_only(volume))
 		return np_fail(err, -EROFS, "the store was opened only for reading");
-	volume->failed = volume->catalog.log.broken;
+	if (volume->catalog.log.broken)
+		volume->failed = true;
 	ret = np_volume_check_files(volume, err);
 	return ret ?: volume->claimed ? np_lease_check(&volume->lease, err) : claim(volume, err);
 }
@@ -286,8 +294,22 @@ int np_volume_begin_write(struct np_volume *volume, struct netpath_error *err)
 
 void np_volume_end_write(struct np_volume *volume)
 {
-	volume->failed = volume->catalog.log.broken;
+	if (volume->catalog.log.broken)
+		volume->failed = true;
 	np_fair_unlock(&volume->write_lock);
+}
+
+/* The kernel tells only one caller of a write that was lost, which may be another put's. */
+int np_volume_flush(struct np_volume *volume)
+{
+	int ret;
+
+	np_fair_lock(&volume->flush_lock);
+	ret = volume->failed ? -EIO : np_file_sync(volume->data);
+	if (ret)
+		volume->failed = true;
+	np_fair_unlock(&volume->flush_lock);
+	return ret;
 }
 
 void np_volume_release(struct np_volume *volume)

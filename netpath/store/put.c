@@ -322,14 +322,12 @@ void np_volume_put(struct np_volume *volume, struct np_block_batch *batch, struc
 		return;
 	}
 	np_pipeline_run(volume, batch, io, entries);
-	ret = has_any(batch, entries) ? np_file_sync(volume->data) : 0;
+	ret = has_any(batch, entries) ? np_volume_flush(volume) : 0;
 	if (ret)
 		np_file_fail(volume->data, ret, "write", &why);
 
 	np_fair_lock(&volume->write_lock);
 	volume->incoming -= bytes;
-	/* The kernel tells only one of the puts in progress that a flush has failed. */
-	volume->catalog.log.broken |= ret && ret != -ENOSPC;
 	ret = ret ?: commit_written(volume, batch, entries, &why);
 	if (ret != batch->failure.code && ret != -E2BIG)
 		np_volume_count_failure(volume, ret);

@@ -15,11 +15,14 @@
 /* A put gives back so many holes, and two for each block that it has evicted. */
 #define HOLES_AT_ONCE 64
 
+/* After so many rounds of evicting by use, blocks are evicted for where they lie. */
+#define FAIR_ROUNDS 2
+
 /* A small put takes at most one part in so many of the capacity, or else this much. */
 #define SMALL_SHARE 32
 #define SMALL_BYTES (4 * MiB)
 
-static void evict(struct np_volume *volume, const struct np_entry *entry)
+void np_room_evict(struct np_volume *volume, const struct np_entry *entry)
 {
 	np_index_remove(&volume->index, entry);
 	np_catalog_remove(&volume->catalog, &entry->key);
@@ -35,20 +38,20 @@ void np_room_evict_beyond(struct np_volume *volume, u64 capacity)
 
 	while ((index->bytes > capacity || !np_catalog_fits(&volume->catalog)) &&
 	       (oldest = np_index_used_after(index, 0))) {
-		evict(volume, oldest);
+		np_room_evict(volume, oldest);
 		free(oldest);
 	}
 }
 
-static bool is_in_batch(const struct np_block_batch *batch, const struct netpath_store_key *key)
+bool np_room_may_evict(const struct np_block_batch *batch, const struct netpath_store_key *key)
 {
 	for (size_t i = 0; i < batch->count; i++)
 		if (!memcmp(&batch->blocks[i].key, key, sizeof(*key)))
-			return true;
-	return false;
+			return false;
+	return true;
 }
 
-/* The next by use after @used, which it advances. A block outlasts the put that replaces it. */
+/* The next by use after @used, which it advances. */
 static struct np_entry *next_victim(struct np_volume *volume, const struct np_block_batch *batch,
 				    u64 *used)
 {
@@ -56,7 +59,7 @@ static struct np_entry *next_victim(struct np_volume *volume, const struct np_bl
 
 	while ((entry = np_index_used_after(&volume->index, *used))) {
 		*used = entry->used;
-		if (!is_in_batch(batch, &entry->key))
+		if (np_room_may_evict(batch, &entry->key))
 			break;
 		free(entry);
 	}
@@ -69,7 +72,7 @@ static bool evict_for_put(struct np_volume *volume, struct np_block_batch *batch
 
 	if (!victim)
 		return false;
-	evict(volume, victim);
+	np_room_evict(volume, victim);
 	free(victim);
 	return true;
 }
@@ -113,10 +116,27 @@ bool np_room_put_is_small(const struct np_volume *volume, const struct np_block_
 bool np_room_place(struct np_volume *volume, struct np_block_batch *batch, struct np_entry *entry,
 		   u64 piece)
 {
-	while (!np_space_alloc(&volume->index.tables, np_piece_space(entry, piece),
-			       &entry->pieces[piece].offset))
-		if (!np_room_put_is_small(volume, batch) || !evict_for_put(volume, batch))
-			return false;
+	struct np_tables *tables = &volume->index.tables;
+	bool is_small = np_room_put_is_small(volume, batch);
+	u64 length = np_piece_space(entry, piece), wanted = length;
+	u32 rounds = 0;
+
+	while (!np_space_alloc(tables, length, &entry->pieces[piece].offset)) {
+		bool made;
+
+		if (tables->free_bytes < wanted) {
+			if (!is_small || !evict_for_put(volume, batch))
+				return false;
+			continue;
+		}
+		/* Evicting by use until a hole is large enough could take most small blocks. */
+		made = !np_tables_unlock(tables, NULL) && !np_room_commit(volume, NULL) &&
+		       np_defrag(volume, length,
+				 is_small && rounds++ >= FAIR_ROUNDS ? batch : NULL);
+		np_tables_lock(tables);
+		if (!made)
+			wanted = tables->free_bytes + length;
+	}
 	return true;
 }
 

@@ -247,6 +247,7 @@ static void answer_view(struct np_store_conn *conn, struct np_reader *request)
 		np_bytes_put(reply, answer.behind[i], 8);
 	np_bytes_put(reply, answer.id, 8);
 	np_bytes_put(reply, answer.instance, 8);
+	np_bytes_put(reply, answer.stalled_ms, 8);
 	np_bytes_put(reply, answer.wants_confirmation, 1);
 }
 

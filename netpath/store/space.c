@@ -7,6 +7,7 @@ static void add_hole(struct np_tables *tables, struct np_hole hole)
 
 	if (hole.start == hole.end)
 		return;
+	tables->free_bytes += hole.end - hole.start;
 	np_table_put(tables, NP_HOLES, np_val(row[1]), np_val(row[0]));
 	np_table_put(tables, NP_HOLES_BY_SIZE, np_val(row), (MDB_val){ 0, row });
 }
@@ -15,6 +16,7 @@ static void remove_hole(struct np_tables *tables, struct np_hole hole)
 {
 	u64 row[2] = { htobe64(hole.end - hole.start), htobe64(hole.end) };
 
+	tables->free_bytes -= hole.end - hole.start;
 	np_table_delete(tables, NP_HOLES, np_val(row[1]));
 	np_table_delete(tables, NP_HOLES_BY_SIZE, np_val(row));
 }

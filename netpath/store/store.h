@@ -28,6 +28,8 @@
 /* Keys in one request; they are taken NP_BATCH_BLOCKS at a time. */
 #define NP_REQUEST_KEYS 16384
 
+#define NP_DISK_STALLED "its disk has not answered for %.1f s; check the disk and the kernel's log"
+
 #define NP_MODEL_TEXT (NETPATH_STORE_MAX_MODEL_NAME + 1)
 
 /* These are requests on the wire too: append only. */
@@ -79,6 +81,7 @@ struct np_view {
 struct np_view_answer {
 	u64 id;
 	u64 instance; /* differs between two opens of a store, or of its copies */
+	u64 stalled_ms; /* of its disk */
 	bool wants_confirmation;
 	u32 nr_behind;
 	u64 behind[NETPATH_STORE_MAX_SERVERS]; /* members for which it has notes */

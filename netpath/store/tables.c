@@ -85,7 +85,7 @@ static int open_env(struct np_tables *tables)
 
 int np_tables_open(struct np_tables *tables, struct netpath_error *err)
 {
-	static const char *const names[NP_NR_TABLES] = { "keys",  "ages",  "models",
+	static const char *const names[NP_NR_TABLES] = { "keys",  "ages",  "models", "places",
 							 "notes", "holes", "sizes" };
 
 	*tables = (struct np_tables){};
@@ -156,6 +156,7 @@ void np_tables_step(struct np_tables *tables)
 
 void np_tables_clear(struct np_tables *tables)
 {
+	tables->free_bytes = 0;
 	for (int i = 0; i < NP_NR_TABLES && !tables->error; i++)
 		tables->error = mdb_drop(tables->txn, tables->handles[i], 0);
 }

@@ -14,6 +14,7 @@ enum np_table {
 	NP_BY_KEY, /* a block's key: its entry */
 	NP_BY_AGE, /* when it was last used: its key */
 	NP_BY_MODEL, /* its model and its key: nothing */
+	NP_BY_PLACE, /* on a device, where one of its pieces ends: its key */
 	NP_NOTES, /* a peer and what it has missed: when that was noted */
 	NP_HOLES, /* where free space ends: its length */
 	NP_HOLES_BY_SIZE, /* its length and its end: nothing */
@@ -27,6 +28,7 @@ struct np_tables {
 	MDB_env *env;
 	MDB_txn *txn; /* while locked */
 	MDB_dbi handles[NP_NR_TABLES];
+	u64 free_bytes; /* in the holes */
 	u32 steps; /* under this hold of the lock */
 	int error; /* LMDB's */
 };

@@ -167,7 +167,10 @@ static int volume_stats(struct netpath_store *store, struct netpath_store_stats 
 int np_store_check_health(struct netpath_store *store, struct netpath_error *err)
 {
 	struct np_volume *volume = volume_of(store);
+	u64 stalled_ms = np_volume_stalled_ms(volume);
 
+	if (stalled_ms >= (u64)np_patience_ms(store->ctx))
+		return np_fail(err, -ETIMEDOUT, NP_DISK_STALLED, (double)stalled_ms / 1000);
 	np_tables_lock(&volume->index.tables);
 	return np_tables_unlock(&volume->index.tables, err) ?:
 		       np_volume_check_files(volume, err)   ?:
@@ -217,6 +220,7 @@ static void volume_close(struct netpath_store *store)
 
 	np_rpc_server_stop(volume->server);
 	np_rpc_server_free(volume->server);
+	np_peers_stop(volume);
 	np_volume_release(volume);
 	free_volume(volume);
 }
@@ -284,6 +288,9 @@ static int try_open(struct netpath_ctx *ctx, const char *path,
 	randombytes_buf(&volume->instance, sizeof(volume->instance));
 	volume->instance |= 1;
 	np_fair_lock_init(&volume->write_lock);
+	np_fair_lock_init(&volume->flush_lock);
+	pthread_mutex_init(&volume->watch.lock, NULL);
+	pthread_cond_init(&volume->watch.stop, NULL);
 	np_pipelines_init(volume);
 	np_buffer_pool_init(&volume->buffers, ctx);
 	np_dram_init(&volume->dram, opts->dram);

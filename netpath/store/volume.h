@@ -53,11 +53,13 @@ struct np_volume {
 	struct np_fair_lock write_lock;
 	struct np_catalog catalog;
 	bool claimed; /* before that, nothing has been written */
-	atomic_bool failed; /* the catalog's log is broken; needs no lock */
+	struct np_fair_lock flush_lock; /* nests inside, too */
+	atomic_bool failed; /* a flush has, or the catalog's log is broken; needs no lock */
 	u64 saved_capacity; /* opts has the one that was asked for */
 	u64 least_usage; /* of the disk, when space was last given back */
 	bool giving_back;
 	u64 given_back; /* up to this offset, meanwhile */
+	u64 defragmented; /* up to this offset, the last time */
 	u64 evicted_bytes;
 	u64 incoming; /* bytes of the puts in progress */
 
@@ -67,6 +69,16 @@ struct np_volume {
 	u64 id;
 	u64 doubted; /* blocks inserted up to this may have been removed from the cluster */
 	struct netpath_store_stats stats;
+
+	/* For peers.c. The lock nests inside that of the index. */
+	struct {
+		pthread_mutex_t lock;
+		pthread_cond_t stop;
+		pthread_t thread;
+		bool running;
+		bool paused;
+		u64 last_tick;
+	} watch;
 
 	struct np_lease lease;
 	struct np_rpc_server *server;
@@ -80,6 +92,11 @@ static inline bool np_volume_is_read_only(const struct np_volume *volume)
 	return volume->opts.flags & NETPATH_STORE_READ_ONLY;
 }
 
+static inline u64 np_volume_stalled_ms(const struct np_volume *volume)
+{
+	return max_u64(np_file_stalled_ms(volume->files), np_file_stalled_ms(volume->data));
+}
+
 /* place.c: open the files and the catalog's log, as opts says. Close them even if it fails. */
 int np_volume_attach(struct np_volume *volume, const char *path, struct netpath_error *err);
 /* Take the write lock if this process may write. The first call claims the store. */
@@ -89,6 +106,8 @@ void np_volume_end_write(struct np_volume *volume);
 int np_volume_check_write(struct np_volume *volume, struct netpath_error *err);
 /* The part of that which needs no lock. */
 int np_volume_check_files(struct np_volume *volume, struct netpath_error *err);
+/* Make the blocks durable. Needs no lock. After a failure, the store takes no more. */
+int np_volume_flush(struct np_volume *volume);
 /* The next commit of the catalog saves it. */
 void np_volume_set_capacity(struct np_volume *volume, u64 capacity);
 void np_volume_release(struct np_volume *volume);
@@ -97,13 +116,19 @@ void np_volume_release(struct np_volume *volume);
 int np_resize_check(struct np_volume *volume, struct netpath_error *err);
 int np_resize(struct np_volume *volume, struct netpath_error *err);
 
-/* room.c. These three need the lock of the index, and then np_room_commit(). */
+/* room.c. Those that evict need the lock of the index, and then np_room_commit(). */
 void np_room_evict_beyond(struct np_volume *volume, u64 capacity);
 /* On a full disk: up to @bytes of what the capacity has no room for, if the put can then finish. */
 void np_room_evict_due(struct np_volume *volume, struct np_block_batch *batch, u64 bytes);
-/* Find a place for a piece of the put. If there is none, a small put evicts. */
+/*
+ * Find a place for a piece of the put, if need be by moving others; a small put also evicts.
+ * It drops the lock of the index meanwhile.
+ */
 bool np_room_place(struct np_volume *volume, struct np_block_batch *batch, struct np_entry *entry,
 		   u64 piece);
+/* False if the block is one of @batch, which it then has to outlast. */
+bool np_room_may_evict(const struct np_block_batch *batch, const struct netpath_store_key *key);
+void np_room_evict(struct np_volume *volume, const struct np_entry *entry);
 /* Whether the put may evict before all of its bytes have arrived. */
 bool np_room_put_is_small(const struct np_volume *volume, const struct np_block_batch *batch);
 /* Commit removals, even on a full disk. Until it succeeds, their space must not be written. */
@@ -115,6 +140,13 @@ void np_room_tidy(struct np_volume *volume);
 void np_room_trim(struct np_volume *volume, u64 nr_evicted);
 /* Return the space of one block. */
 void np_room_discard(struct np_volume *volume, const struct np_entry *entry);
+
+/*
+ * defrag.c: make a hole of @length on a device, by moving pieces into smaller holes. Those that
+ * fit none are evicted if @spared is set, unless they are of that batch. Needs the write lock, and
+ * before and after it np_room_commit().
+ */
+bool np_defrag(struct np_volume *volume, u64 length, const struct np_block_batch *spared);
 
 /* volume.c */
 int np_volume_fill_index(struct np_volume *volume, struct netpath_error *err);
@@ -156,6 +188,8 @@ int np_volume_catch_up(struct np_volume *volume, const struct np_note *notes, si
 /* peers.c: start a call of @caller, which then refers to @view. */
 void np_peers_meet(struct np_volume *volume, const struct np_view *view, u32 flags,
 		   struct np_caller *caller, struct np_view_answer *answer);
+/* Once no client is left. */
+void np_peers_stop(struct np_volume *volume);
 /* Whether @caller may remove or replace blocks. */
 int np_peers_check_quorum(const struct np_caller *caller, struct netpath_error *err);
 /* Under both locks, and before np_room_commit(): note it for the peers that @caller leaves out. */

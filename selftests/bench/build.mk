@@ -9,7 +9,7 @@ BENCHES := tcp delay head-of-line growth locks netem instructions devmem
 RELAY := $(O)/selftests/bench/relay
 
 .PHONY: bench bench-tcp bench-growth bench-devmem bench-bpf bench-numa bench-rdma
-.PHONY: bench-store bench-checkpoint bench-peers bench-delay bench-head-of-line bench-locks
+.PHONY: bench-store bench-store-scale bench-checkpoint bench-peers bench-delay bench-head-of-line bench-locks
 .PHONY: bench-netem bench-instructions
 
 $(O)/selftests/bench/%: $(O)/obj/selftests/bench/%.o $(O)/libnetpath.a
@@ -84,6 +84,11 @@ bench-store: deps
 	@$(INSTALL_PACKAGES) fio
 	@$(MAKE) -s -j$(JOBS) $(O)/selftests/bench/store
 	@timeout 1800 $(O)/selftests/bench/store "$(or $(DIR),build)"
+
+native-programs: $(O)/selftests/bench/store_scale
+bench-store-scale: deps
+	@$(MAKE) -s -j$(JOBS) $(O)/netpath $(O)/selftests/bench/store_scale
+	@timeout 3600 $(O)/selftests/bench/store_scale "$(or $(DIR),build)" $(O)/netpath $(or $(ARGS),1 10)
 
 bench-checkpoint: deps
 	@$(MAKE) -s -j$(JOBS) $(O)/selftests/bench/checkpoint

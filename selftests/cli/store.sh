@@ -105,6 +105,66 @@ a_server_is_the_writer() {
 	expect_failure "no store at $address" "$netpath" store ls --connect "$address"
 }
 
+odd_label=$'a "b" \\ {c}\n\e[1m\xc3\xa9\xff'
+
+labels() {
+	echo text | store put --model plain a -
+	echo text | store put --model "$odd_label" b -
+	echo text | store put c -
+	expect_eq "the list" "$(store models)" '1 4096 a "b" \x5c {c}\x0a\x1b[1m\xc3\xa9\xff'$'\n1 4096 plain'
+	expect_eq "the label" "$(store models --json | jq -r '.models[0].model')" \
+		"${odd_label%$'\xff'}"$'\xef\xbf\xbd'
+	expect_match "a drop" "$(store drop --model plan)" "deleted 0 blocks.*store models"
+	expect_eq "a drop" "$(store drop --model "$odd_label" --json)" '{"deleted": 1}'
+	expect_eq "a drop" "$(store drop --model "plain ")" "deleted 1 block"
+	expect_eq "the rest" "$(store get c -)$(store models)" text
+}
+
+# serve_http OPTION...: sets $url too.
+serve_http() {
+	start server "$netpath" store serve --listen 127.0.0.1:0 --http 127.0.0.1:0 "$@"
+	wait_until_listening server
+	url=$(sed -n 's|.*metrics at \(.*\)/metrics|\1|p' "$tmp/server.err")
+}
+
+# fetch PATH [OPTION...]: prints the page, and then the status.
+fetch() {
+	curl -s --noproxy '*' --max-time 10 -w '%{http_code}' "${@:2}" "$url$1"
+}
+
+metrics() {
+	serve_http --ram 1M
+	echo text | "$netpath" store put --connect "$address" --model "$odd_label" a -
+	expect_eq "the block" "$("$netpath" store get --connect "$address" a -)" text
+	expect_failure "no block" "$netpath" store get --connect "$address" b -
+	expect_eq "a lookup" "$("$BUILD/selftests/tools/store_client" "$address" a b c d)" 1
+	expect_eq "the status" "$(fetch /metrics -o "$tmp/page")" 200
+	/usr/bin/python3 - "$tmp/page" >"$tmp/parsed.out" <<-'END'
+		import json, sys
+		from prometheus_client.parser import text_string_to_metric_families as parse
+		print(json.dumps({
+		    sample.name.removeprefix("netpath_store_"): [family.type, sample.value, sample.labels]
+		    for family in parse(open(sys.argv[1]).read()) for sample in family.samples
+		}))
+	END
+	expect_json parsed '.capacity_bytes == ["gauge", 1048576, {}] and .misses_total[0] == "counter"'
+	expect_json parsed '[.lookups_total, .lookup_hits_total, .misses_total, .lookup_hit_ratio | .[1]] ==
+		[4, 1, 4, 0.25]'
+	expect_json parsed '.model_bytes == ["gauge", 4096, {model: "a \"b\" \\x5c {c}\\x0a\\x1b[1m\\xc3\\xa9\\xff"}]'
+}
+
+health() {
+	serve_http --dir "$tmp/kv"
+	expect_eq "the health" "$(fetch /health)" $'ok\n200'
+	expect_match "another page" "$(fetch /)" "/metrics.404"
+	expect_match "a post" "$(fetch /health -d x)" 405
+	expect_failure "in use" "$netpath" store serve --ram 1M --listen 127.0.0.1:0 --http "${url#*//}"
+	rm "$tmp/kv/store.catalog"
+	expect_match "the health" "$(fetch /health)" "was removed.*503"
+	kill "$server_pid"
+	finish_with server 0
+}
+
 without_io_uring() {
 	at_sender=("$PWD/$BUILD/selftests/tools/no_io_uring")
 	a_server_is_the_writer false
@@ -158,6 +218,11 @@ mistakes_are_named() {
 	expect_failure "put takes a KEY and a FILE" store put a
 	expect_failure "either --dir DIR or --connect" "$netpath" store ls
 	expect_failure "takes --listen" store serve
+	expect_failure "drop needs --model" store drop
+	expect_failure "name the model with --model" store drop label
+	expect_failure "only serve takes --http" store ls --http 127.0.0.1:0
+	expect_failure "in place of --dir" store serve --ram 1M --listen 127.0.0.1:0
+	expect_failure "'7100' is not an address" "$netpath" store ls --connect 127.0.0.1:7100,7100
 	expect_failure "there is no store in" store get a "$tmp/back"
 	expect_failure "neither a directory nor" "$netpath" store put --dir "$tmp/file" a "$tmp/file"
 	expect_failure "cannot open $tmp/absent" store put a "$tmp/absent"
@@ -177,6 +242,9 @@ run_case "a lower capacity moves blocks, and says what it evicts" a_lower_capaci
 run_case "a damaged block is reported, and not written out" damage_is_reported
 run_case "a get leaves a damaged catalog for check to find" a_get_hides_no_damage
 run_case "a server is the one writer, and stops cleanly" a_server_is_the_writer
+run_case "blocks are listed and dropped by label, whatever its text" labels
+run_case "a server in memory has metrics that Prometheus's parser reads" metrics
+run_case "a server says whether it is healthy" health
 run_case "a store works where io_uring is forbidden" without_io_uring
 run_case "a full disk is an error, and costs no block" the_disk_fills
 run_case "format says what it erases" format_says_what_it_erases

@@ -1,10 +1,12 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# What format version 1 stored, which every release must open, and netpath checkpoint on it.
-# The fixture is never made anew: a later version adds one of its own.
+# What earlier formats stored, which every release must open, and netpath checkpoint on it.
+# A fixture is never made anew: a later version adds one of its own.
 
 # shellcheck source=selftests/lib/command.sh
 . "$(dirname "$0")/../lib/command.sh"
+# shellcheck source=selftests/lib/stored.sh
+. "$(dirname "$0")/../lib/stored.sh"
 
 unpack() {
 	tar -C "$tmp" -xzf selftests/fixtures/version-1.tar.gz
@@ -21,6 +23,28 @@ the_store_opens() {
 	start stat "$netpath" store stat --dir "$tmp/store" --json
 	finish_with stat 0
 	expect_json stat '.blocks == 4 and .capacity == 4194304 and .lost_records == 0'
+}
+
+a_used_store_opens() {
+	tar -C "$tmp" -xzf selftests/fixtures/version-1-stores.tar.gz directory
+	expect_whole "$tmp/directory"
+}
+
+# Two servers of a cluster. The second was away while "block 1" to "block 10" were deleted.
+version_2_opens() {
+	local list='' name
+
+	tar -C "$tmp" -xJf selftests/fixtures/version-2-stores.tar.xz
+	for name in first second; do
+		start $name "$netpath" store serve --dir "$tmp/$name" --listen 127.0.0.1:0
+		wait_until_listening $name
+		list+=" $address"
+	done
+	for name in {11..20}; do
+		expect_eq "a block" "$("$netpath" store get --connect "$list" "block $name" -)" "block $name"
+	done
+	expect_eq "the labels" "$("$netpath" store models --connect "$list")" $'12000 0 empty\n10 40960 text'
+	expect_eq "the check" "$("$netpath" store check --connect "$list")" "12010 blocks are intact"
 }
 
 # expect_region NAME CONTENT [OPTION...]
@@ -69,6 +93,8 @@ mistakes_are_named() {
 }
 
 run_case "a store of version 1 opens, and takes more" the_store_opens
+run_case "so does one with a history, whole" a_used_store_opens
+run_case "a cluster of version 2 opens, and finds its blocks where they are" version_2_opens
 run_case "checkpoints of version 1 are listed, verified and restored" the_checkpoints_open
 run_case "a damaged checkpoint is reported, and an earlier one restored" damage_is_reported
 run_case "mistakes are named" mistakes_are_named

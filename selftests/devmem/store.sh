@@ -4,6 +4,8 @@
 
 # shellcheck source=selftests/lib/vm.sh
 . "$(dirname "$0")/../lib/vm.sh"
+# shellcheck source=selftests/lib/stored.sh
+. "$(dirname "$0")/../lib/stored.sh"
 
 nqn=nqn.2026-01.test.netpath:store
 subsystem=/sys/kernel/config/nvmet/subsystems/$nqn
@@ -42,6 +44,13 @@ passes_its_tests() {
 	attach
 	NETPATH_CASES='' NETPATH_TEST_DEVICE=$device "$BUILD/selftests/disk/$1" | tee "$tmp/results"
 	expect_match "the totals" "$(tail -n 1 "$tmp/results")" "pass:[1-9][0-9]* fail:0 .* skip:0"
+}
+
+version_1_opens() {
+	attach
+	tar -xzOf selftests/fixtures/version-1-stores.tar.gz device |
+		dd of="$device" bs=1M iflag=fullblock conv=fsync status=none
+	expect_whole "$device"
 }
 
 never_formats_unasked() {
@@ -157,6 +166,7 @@ a_clone_is_told_apart() {
 
 run_case "the store passes its tests on NVMe-oF" passes_its_tests store_test
 run_case "and those with kills and damage" passes_its_tests store_damage_test
+run_case "a device of version 1 opens whole" version_1_opens
 run_case "a device is formatted only when told" never_formats_unasked
 run_case "a get goes from NVMe-oF into a client's BAR with no bounce" serves_over_devmem
 run_case "a device that another host has open is refused" another_host_is_refused

@@ -15,7 +15,7 @@ static struct shelf server;
 
 static struct np_volume *volume(void)
 {
-	return container_of(server.store, struct np_volume, store);
+	return shelf_volume(&server);
 }
 
 static void open_contexts(void)

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "engine/shelf.h"
+#include "store/volume.h"
 
 static struct rig rig;
 
@@ -141,6 +142,116 @@ static void no_spare_room(void)
 	shelf_reopen(&shelf, STORE_OPTS());
 	CHECK_EQ(shelf_stats(&shelf).blocks, 13);
 	CHECK_EQ(shelf_get(&shelf, 99, 4 * MiB, 99), 0);
+	stop(&shelf);
+}
+
+#define SMALL	 (32 * KiB)
+#define NR_SMALL 832
+
+/* On a device of 32 MiB, the large blocks soon find only the holes of small ones. */
+static void mixed_sizes(void)
+{
+	static struct netpath_store_key keys[NR_SMALL];
+	struct shelf shelf = start(NR_SMALL * SMALL);
+	const u32 nr_large = 8, each = MiB / SMALL;
+	bool found[NR_SMALL];
+
+	shelf_put_many(&shelf, 0, NR_SMALL, SMALL, NULL);
+	for (u32 i = 0; i < NR_SMALL; i++)
+		keys[i] = key_of(i * 337 % NR_SMALL);
+	CHECK_EQ(netpath_store_prefix(shelf.store, keys, NR_SMALL, &rig_error), NR_SMALL);
+	for (u32 i = 1; i <= nr_large; i++) {
+		CHECK_OK(shelf_put(&shelf, NR_SMALL + i, MiB, i));
+		CHECK_EQ(shelf_stats(&shelf).evictions, i * each);
+	}
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_OK(netpath_store_contains(shelf.store, keys, NR_SMALL, 0, found, &rig_error));
+	for (u32 i = 0; i < NR_SMALL; i++)
+		CHECK_EQ(found[i], i < NR_SMALL - nr_large * each);
+	CHECK_EQ(shelf_get_many(&shelf, 0, NR_SMALL, SMALL), NR_SMALL - nr_large * each);
+	for (u32 i = 1; i <= nr_large; i++)
+		CHECK_EQ(shelf_get(&shelf, NR_SMALL + i, MiB, i), 0);
+	stop(&shelf);
+}
+
+/* No window can be cleared by moving: each has a large block, and those are in use. */
+static void small_between_large(void)
+{
+	struct shelf shelf = start(28 * MiB);
+	const u32 nr_large = 18, each = 16;
+
+	for (u32 i = 0; i < nr_large; i++) {
+		CHECK_OK(shelf_put(&shelf, i, MiB, i + 1));
+		shelf_put_many(&shelf, 100 + i * each, each, SMALL, NULL);
+	}
+	shelf_put_many(&shelf, 1000, each, SMALL, NULL);
+	for (u32 i = 0; i < nr_large; i++)
+		CHECK_EQ(prefix_of(&shelf, i, 1), 1);
+	CHECK_OK(shelf_put(&shelf, 99, MiB, 99));
+	CHECK(shelf_stats(&shelf).evictions <= 3 * MiB / SMALL);
+	CHECK_EQ(shelf_get(&shelf, 99, MiB, 99), 0);
+	stop(&shelf);
+}
+
+#define CHAIN 2500
+
+static int64_t chain_prefix(struct shelf *shelf)
+{
+	static struct netpath_store_key keys[CHAIN];
+
+	for (u32 i = 0; i < CHAIN; i++)
+		keys[i] = key_of(i);
+	return netpath_store_prefix(shelf->store, keys, CHAIN, &rig_error);
+}
+
+static void long_chains(void)
+{
+	struct shelf shelf = start(CHAIN * 4 * KiB);
+
+	shelf_put_many(&shelf, 0, CHAIN, 100, NULL);
+	shelf_reopen(&shelf, STORE_OPTS());
+	shelf_put_many(&shelf, 10000, 100, 100, NULL);
+	CHECK_EQ(chain_prefix(&shelf), CHAIN - 100);
+	/* That has made the other chain the oldest, and so does a get. */
+	shelf_put_many(&shelf, 20000, 300, 100, NULL);
+	CHECK_EQ(shelf_get_many(&shelf, 0, CHAIN, 100), CHAIN - 300);
+	shelf_reopen(&shelf, STORE_OPTS());
+	shelf_put_many(&shelf, 30000, 1500, 100, NULL);
+	CHECK_EQ(chain_prefix(&shelf), CHAIN - 1500);
+	stop(&shelf);
+}
+
+static u64 blocks_of(struct shelf *shelf, const char *name)
+{
+	struct netpath_store_model model = {};
+
+	while (netpath_store_list_models(shelf->store, model.name, &model, 1, &rig_error) == 1)
+		if (!strcmp(model.name, name))
+			return model.blocks;
+	return 0;
+}
+
+static void models(void)
+{
+	struct shelf shelf = start(16 * MiB);
+
+	shelf_put_many(&shelf, 0, 1100, 100, "a");
+	shelf_put_many(&shelf, 2000, 5, 100, "b");
+	shelf_put_many(&shelf, 1090, 20, 100, "c");
+	CHECK_EQ(netpath_store_drop(shelf.store, "b", &rig_error), 5);
+	/* This takes the number that "b" had. */
+	shelf_put_many(&shelf, 3000, 7, 100, "d");
+	shelf_put_many(&shelf, 2000, 3, 100, "b");
+	for (int pass = 0; pass < 2; pass++) {
+		shelf_reopen(&shelf, STORE_OPTS());
+		CHECK(blocks_of(&shelf, "a") == 1090 && blocks_of(&shelf, "b") == 3 &&
+		      blocks_of(&shelf, "c") == 20 && blocks_of(&shelf, "d") == 7);
+		CHECK_OK(np_catalog_rewrite(&shelf_volume(&shelf)->catalog, &rig_error));
+	}
+	CHECK_EQ(netpath_store_drop(shelf.store, "a", &rig_error), 1090);
+	shelf_reopen(&shelf, STORE_OPTS());
+	CHECK_EQ(shelf_stats(&shelf).blocks, 30);
+	CHECK_EQ(shelf_get_many(&shelf, 0, 1110, 100), 20);
 	stop(&shelf);
 }
 
@@ -310,6 +421,10 @@ static const struct test_case cases[] = {
 	{ "the block used least recently is evicted", eviction },
 	{ "puts that do not finish cost a full store nothing", unfinished_puts },
 	{ "with no spare room a large put is refused, and a small one evicts", no_spare_room },
+	{ "large blocks evict as many small ones as they need, by use", mixed_sizes },
+	{ "also where large ones lie between those", small_between_large },
+	{ "a chain of several batches loses its end first", long_chains },
+	{ "labels outlast a close and a rewrite, and a drop takes only its own", models },
 	{ "a lower capacity keeps what fits, and evicts by use only if told", lower_capacity },
 	{ "of two blocks with one key, the later is stored", one_key_twice },
 	{ "a put replaces, unless it is told not to", replacing },

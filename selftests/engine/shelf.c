@@ -62,6 +62,11 @@ struct netpath_store_stats shelf_stats(const struct shelf *shelf)
 	return stats;
 }
 
+struct np_volume *shelf_volume(const struct shelf *shelf)
+{
+	return container_of(shelf->store, struct np_volume, store);
+}
+
 struct netpath_store_key key_of(u32 number)
 {
 	struct netpath_store_key key;
@@ -84,6 +89,57 @@ int shelf_put(struct shelf *shelf, u32 number, u64 length, u32 seed)
 	CHECK_EQ(netpath_store_put(shelf->store, &block, 1, 0, &rig_error) - block.status, 0);
 	area_free(&area);
 	return block.status;
+}
+
+/* The spans follow the blocks, in one allocation. */
+static struct netpath_store_block *blocks_in(const struct area *area, u32 first, u32 count,
+					     u64 length)
+{
+	struct netpath_store_block *blocks =
+		calloc(count, sizeof(*blocks) + sizeof(*blocks->spans));
+	struct netpath_store_span *spans = (void *)(blocks + count);
+
+	CHECK(blocks);
+	for (u32 i = 0; i < count; i++) {
+		spans[i] = (struct netpath_store_span){ area->region, i * length, length };
+		blocks[i] = (struct netpath_store_block){ key_of(first + i), &spans[i], 1 };
+	}
+	return blocks;
+}
+
+void shelf_put_many(struct shelf *shelf, u32 first, u32 count, u64 length, const char *model)
+{
+	struct netpath_store_put_opts opts = { .size = sizeof(opts), .model = model };
+	struct area area = area_new(shelf->end, count * length + 1, 0);
+	struct netpath_store_block *blocks = blocks_in(&area, first, count, length);
+	u8 *bytes = malloc(count * length + 1);
+
+	CHECK(bytes);
+	for (u32 i = 0; i < count; i++)
+		pattern_fill(bytes + i * length, first + i + 1, 0, length);
+	CHECK_OK(netpath_region_put(area.region, 0, bytes, count * length, &rig_error));
+	CHECK_OK(netpath_store_put_with(shelf->store, blocks, count, &opts, &rig_error));
+	free(bytes);
+	free(blocks);
+	area_free(&area);
+}
+
+u32 shelf_get_many(struct shelf *shelf, u32 first, u32 count, u64 length)
+{
+	struct area area = area_new(shelf->end, count * length + 1, 0);
+	struct netpath_store_block *blocks = blocks_in(&area, first, count, length);
+	int ret = netpath_store_get(shelf->store, blocks, count, &rig_error);
+	u32 found = 0;
+
+	CHECK_OK(ret == -ENOENT ? 0 : ret);
+	for (u32 i = 0; i < count; i++) {
+		CHECK(blocks[i].status || !length ||
+		      area_holds(&area, i * length, length, first + i + 1, 0));
+		found += !blocks[i].status;
+	}
+	free(blocks);
+	area_free(&area);
+	return found;
 }
 
 #define SOURCE_BUFFERS 4
@@ -131,8 +187,7 @@ int shelf_put_cut_off(struct shelf *shelf, u32 number, u64 length, u64 sent)
 		source.buffers[i].size = NP_PIECE;
 		source_give(&source.io, &batch, &source.buffers[i]);
 	}
-	np_volume_run(container_of(shelf->store, struct np_volume, store), &(struct np_caller){},
-		      &batch, &source.io);
+	np_volume_run(shelf_volume(shelf), &(struct np_caller){}, &batch, &source.io);
 	free(memory);
 	return block.status;
 }
@@ -201,10 +256,11 @@ int script_receive(struct np_rpc *rpc, struct np_rpc_message *request)
 	       request->type == NP_STORE_VIEW) {
 		struct np_bytes *reply = np_reply_begin(rpc, 0, NULL);
 
-		/* Nobody is behind; its id and instance; and it wants no confirmation. */
+		/* Nobody is behind; its id and instance; no stall; and it wants no confirmation. */
 		np_bytes_put(reply, 0, 4);
 		np_bytes_put(reply, 1, 8);
 		np_bytes_put(reply, 1, 8);
+		np_bytes_put(reply, 0, 8);
 		np_bytes_put(reply, 0, 1);
 		CHECK_OK(np_rpc_send(rpc, &rig_error));
 	}

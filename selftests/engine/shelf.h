@@ -27,6 +27,8 @@ struct shelf shelf_open(struct end *end, const struct netpath_store_opts *opts);
 struct shelf shelf_new(struct end *end, u64 capacity);
 void shelf_reopen(struct shelf *shelf, const struct netpath_store_opts *opts);
 struct netpath_store_stats shelf_stats(const struct shelf *shelf);
+/* Of a store in this process. */
+struct np_volume *shelf_volume(const struct shelf *shelf);
 
 struct netpath_store_key key_of(u32 number);
 
@@ -34,6 +36,10 @@ struct netpath_store_key key_of(u32 number);
 int shelf_put(struct shelf *shelf, u32 number, u64 length, u32 seed);
 /* The same, or -EILSEQ if the bytes differ. Checks that none around them has changed. */
 int shelf_get(struct shelf *shelf, u32 number, u64 length, u32 seed);
+
+/* In one call, blocks whose pattern is their number and 1. The second counts those that it finds. */
+void shelf_put_many(struct shelf *shelf, u32 first, u32 count, u64 length, const char *model);
+u32 shelf_get_many(struct shelf *shelf, u32 first, u32 count, u64 length);
 
 /* A put, to a store in this process, whose source fails after @sent bytes, if it has more. */
 int shelf_put_cut_off(struct shelf *shelf, u32 number, u64 length, u64 sent);

@@ -196,6 +196,39 @@ def test_a_hung_server_costs_one_timeout(start, count):
             time.sleep(0.02)
 
 
+PAUSED = """
+import netpath, os, signal, sys, threading
+context = netpath.Context()
+store = netpath.Store.connect(context, sys.argv[1])
+call = getattr(store, sys.argv[2]), ([bytes(32)], netpath.Spans(context.allocate(256 << 20)))
+threading.Thread(target=call[0], args=call[1]).start()
+while context.stats().tx_bytes + context.stats().rx_bytes < 1 << 20:
+    os.sched_yield()
+os.kill(os.getpid(), signal.SIGSTOP)
+"""
+
+
+@pytest.mark.parametrize("call, count", [("put", 1), ("get", 5)])
+def test_paused_clients_hold_up_no_other(context, start, call, count):
+    (server,), keys = start(1), names(4)
+    store, paused = connect(context, [server]), []
+    store.put([bytes(32)], netpath.Spans(context.allocate(256 << 20)))
+    try:
+        for _ in range(count):
+            paused.append(subprocess.Popen([sys.executable, "-c", PAUSED, server.address, call]))
+            os.waitpid(paused[-1].pid, os.WUNTRACED)
+        began = time.monotonic()
+        put(context, store, keys)
+        assert get(context, store, keys).all()
+        assert store.delete(keys) == len(keys)
+        # The server would give them up after 30 s.
+        assert time.monotonic() - began < 10
+    finally:
+        for process in paused:
+            process.kill()
+            process.wait()
+
+
 def test_addresses_are_checked(context):
     for address, message in [
         ([], "not an address"),

@@ -19,6 +19,7 @@ enum {
 	OPTION_EVICT,
 	OPTION_RAM,
 	OPTION_MODEL,
+	OPTION_HTTP,
 };
 
 static const struct option own[] = {
@@ -33,6 +34,7 @@ static const struct option own[] = {
 	{ "evict", no_argument, NULL, OPTION_EVICT },
 	{ "ram", required_argument, NULL, OPTION_RAM },
 	{ "model", required_argument, NULL, OPTION_MODEL },
+	{ "http", required_argument, NULL, OPTION_HTTP },
 	{},
 };
 
@@ -61,6 +63,9 @@ static const char *take_option(int option, const char *value, void *data)
 		return *value ? NULL : "a directory or a block device";
 	case OPTION_CONNECT:
 		return add_servers(call, value);
+	case OPTION_HTTP:
+		call->http = value;
+		return NULL;
 	case OPTION_MODEL:
 		call->model = value;
 		return NULL;
@@ -92,19 +97,25 @@ static const char *take_option(int option, const char *value, void *data)
 
 static int serve(struct store_call *call, struct netpath_error *err)
 {
-	int port = netpath_store_serve(call->store, call->listen, err);
-	int ret = port < 0 ? port : np_store_confirm(call->store, err);
+	int port = netpath_store_serve(call->store, call->listen, err), ret = port < 0 ? port : 0;
+	struct store_http *http = NULL;
 	sigset_t all, before;
 
-	if (ret)
-		return ret;
-	transfer_options_announce(&call->options, call->ctx, call->listen);
+	/* The threads of the HTTP server inherit this. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
-	while (!cli_check_interrupted(NULL))
+	if (!ret && call->http)
+		ret = store_http_start(call, &http, err);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	ret = ret ?: np_store_confirm(call->store, err);
+	if (!ret)
+		transfer_options_announce(&call->options, call->ctx, call->listen);
+	pthread_sigmask(SIG_BLOCK, &all, NULL);
+	while (!ret && !cli_check_interrupted(NULL))
 		sigsuspend(&before);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return call->options.json ? store_stat(call, err) : 0;
+	store_http_stop(http);
+	return ret ?: call->options.json ? store_stat(call, err) : 0;
 }
 
 static int report_format(struct store_call *call, struct netpath_error *err)
@@ -172,6 +183,11 @@ static int check_usage(const struct store_call *call, const struct action *actio
 						    "either --dir DIR or --connect ADDR");
 	if (!call->listen == (action->run == serve))
 		return cli_usage_error(&store_command, "serve, and only that, takes --listen ADDR");
+	if (call->http && action->run != serve)
+		return cli_usage_error(&store_command, "only serve takes --http ADDR");
+	if (call->http &&
+	    transfer_options_check_address(&store_command, call->http) != OPTIONS_PARSED)
+		return EXIT_USAGE;
 	if (call->server && (opts->flags || opts->depth || opts->capacity || opts->dram))
 		return cli_usage_error(
 			&store_command,
@@ -279,6 +295,7 @@ const struct command store_command = {
 		"                      by commas, or a name of several, act as one store\n"
 		"  --model LABEL       put: tag the block; drop: delete all that have this tag\n"
 		"  --ram SIZE          serve a store that lives in so much host memory alone\n"
+		"  --http ADDR         serve /health and /metrics there, to anyone who connects\n"
 		"  --capacity SIZE     evict beyond this; remembered; default half of the free\n"
 		"                      space, or the device less up to 8 GiB\n"
 		"  --evict             let a lower capacity evict the blocks used least recently\n"

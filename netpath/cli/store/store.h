@@ -12,6 +12,7 @@ struct store_call {
 	const char *directory;
 	char *server; /* from malloc() */
 	const char *listen;
+	const char *http;
 	const char *model;
 	u64 ram;
 	struct netpath_store_key key; /* of a get */
@@ -29,6 +30,11 @@ int store_put(struct store_call *call, struct netpath_error *err);
 int store_get(struct store_call *call, struct netpath_error *err);
 int store_delete(struct store_call *call, struct netpath_error *err);
 int store_drop(struct store_call *call, struct netpath_error *err);
+
+/* http.c: serve call->http. Stop it even if starting fails; that takes NULL. */
+struct store_http;
+int store_http_start(struct store_call *call, struct store_http **http, struct netpath_error *err);
+void store_http_stop(struct store_http *http);
 
 /* survey.c */
 int store_list(struct store_call *call, struct netpath_error *err);
