@@ -7,8 +7,11 @@
 #include "store/store.h"
 
 struct np_client {
-	struct list_head node; /* its owner's */
-	u64 busy_since; /* the same */
+	/* Its owner's. */
+	struct list_head node;
+	u64 busy_since;
+	bool connected;
+
 	struct np_rpc *rpc;
 	const char *address; /* for messages */
 	struct netpath_error loss; /* once its code is set, every request fails with it */

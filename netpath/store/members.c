@@ -18,6 +18,7 @@
 #include "base/address.h"
 #include "base/interrupt.h"
 #include "base/parse.h"
+#include "base/socket.h"
 #include "base/thread.h"
 #include "disk/file.h"
 #include "store/members.h"
@@ -69,6 +70,7 @@ struct np_store_endpoint {
 	bool retired; /* its thread frees it once it has no users */
 	bool returned; /* the server has yet to hear that it was missed */
 	bool is_copy;
+	bool reported; /* that it is down */
 	u64 id;
 	u64 instance;
 	u64 first_seen; /* that instance */
@@ -146,6 +148,55 @@ static void disconnect_all(struct list_head *clients)
 		netpath_peer_disconnect(client->rpc->peer);
 }
 
+static bool is_up(const struct np_store_endpoint *endpoint)
+{
+	return endpoint->state == UP && !endpoint->retired;
+}
+
+/* Its name has answered, but only in the other family, as "localhost" often does. */
+static bool may_be_alias(const struct np_store_endpoint *endpoint)
+{
+	const struct np_store_endpoint *other;
+	bool any = false;
+
+	list_for_each_entry(other, &endpoint->members->endpoints, node) {
+		if (other->source != endpoint->source || !is_up(other))
+			continue;
+		if ((*other->address == '[') == (*endpoint->address == '['))
+			return false;
+		any = true;
+	}
+	return any;
+}
+
+/* Whether another is up; with @alias, another of the same server. */
+static bool has_other(const struct np_store_endpoint *endpoint, bool alias)
+{
+	const struct np_store_endpoint *other;
+
+	list_for_each_entry(other, &endpoint->members->endpoints, node)
+		if (other != endpoint && is_up(other) && (!alias || other->id == endpoint->id))
+			return true;
+	return false;
+}
+
+/* If it was not @connected, its connections may still work, by another NIC. */
+static void go_down(struct np_store_endpoint *endpoint, const struct netpath_error *why,
+		    bool connected)
+{
+	struct np_client *client;
+
+	if (why->code == -EINTR || endpoint->state != UP)
+		return;
+	endpoint->state = DOWN;
+	end_attempt(endpoint->members, &endpoint->attempts, np_now(), why);
+	/* One timeout does for all calls. */
+	list_for_each_entry(client, &endpoint->busy, node)
+		if (why->code == -ETIMEDOUT && (connected || !client->connected))
+			netpath_peer_disconnect(client->rpc->peer);
+	pthread_cond_broadcast(&endpoint->members->work);
+}
+
 /* These two drop the lock meanwhile. */
 static void close_client(struct np_members *members, struct np_client *client)
 {
@@ -161,8 +212,12 @@ static int open_client(struct np_store_endpoint *endpoint, struct np_client **op
 {
 	struct np_members *members = endpoint->members;
 	struct np_client *client = calloc(1, sizeof(*client));
+	u32 patience_ms = np_first_patience_ms(members->ctx);
 	int ret;
 
+	/* A call can turn to another address of the server. */
+	if (endpoint->state == UP && has_other(endpoint, true))
+		patience_ms = min_u64(patience_ms, QUICK_MS);
 	if (!client)
 		return np_fail_nomem(err);
 	client->address = endpoint->label;
@@ -179,8 +234,7 @@ static int open_client(struct np_store_endpoint *endpoint, struct np_client **op
 	if (endpoint->retired)
 		netpath_peer_disconnect(client->rpc->peer);
 	pthread_mutex_unlock(&members->lock);
-	ret = np_service_greet(client->rpc, &np_store_service, np_first_patience_ms(members->ctx),
-			       err);
+	ret = np_service_greet(client->rpc, &np_store_service, patience_ms, err);
 	if (ret) {
 		np_service_explain(&np_store_service, endpoint->label, err);
 	} else {
@@ -189,6 +243,9 @@ static int open_client(struct np_store_endpoint *endpoint, struct np_client **op
 		*err = client->loss;
 	}
 	pthread_mutex_lock(&members->lock);
+	client->connected = !ret;
+	if (client->loss.code == -ETIMEDOUT)
+		go_down(endpoint, err, true);
 	if (ret)
 		close_client(members, client);
 	else
@@ -211,6 +268,7 @@ static void come_up(struct np_store_endpoint *endpoint, const struct np_view_ans
 		endpoint->returned |= endpoint->state == DOWN ||
 				      began > after_ms(members->first_up, GRACE_MS);
 	endpoint->state = UP;
+	endpoint->reported = false;
 	endpoint->attempts.error.code = 0;
 	pthread_cond_broadcast(&members->changed);
 }
@@ -268,18 +326,6 @@ static void probe(struct np_store_endpoint *endpoint)
 	end_attempt(endpoint->members, &endpoint->attempts, began, &why);
 }
 
-static void go_down(struct np_store_endpoint *endpoint, const struct netpath_error *why)
-{
-	if (why->code == -EINTR || endpoint->state != UP)
-		return;
-	endpoint->state = DOWN;
-	end_attempt(endpoint->members, &endpoint->attempts, np_now(), why);
-	/* One timeout does for all calls. */
-	if (why->code == -ETIMEDOUT)
-		disconnect_all(&endpoint->busy);
-	pthread_cond_broadcast(&endpoint->members->work);
-}
-
 static void check_disk(struct np_store_endpoint *endpoint)
 {
 	struct np_client *client = list_first(&endpoint->busy, struct np_client, node);
@@ -293,13 +339,12 @@ static void check_disk(struct np_store_endpoint *endpoint)
 		pthread_mutex_unlock(&members->lock);
 		np_client_send_view(client, &(struct np_view){}, 0);
 		np_client_await_view(client);
-		why = client->loss;
 		pthread_mutex_lock(&members->lock);
+		if (client->loss.code == -ETIMEDOUT)
+			go_down(endpoint, &client->loss, true);
 	} else {
 		open_client(endpoint, &client, &why);
 	}
-	if (why.code == -ETIMEDOUT)
-		go_down(endpoint, &why);
 	if (client)
 		release(endpoint, client);
 }
@@ -457,11 +502,6 @@ static int start_sources(struct np_members *members, struct netpath_error *err)
 	return ret;
 }
 
-static bool is_up(const struct np_store_endpoint *endpoint)
-{
-	return endpoint->state == UP && !endpoint->retired;
-}
-
 /* Nobody can tell which of two copies has missed what, so neither is used. */
 static void look_for_copy(struct np_store_endpoint *endpoint)
 {
@@ -525,26 +565,14 @@ static void list_members(struct np_members *members, struct np_membership *membe
 		view->members[view->nr_members++] = endpoint->id;
 	}
 	list_for_each_entry(endpoint, &members->endpoints, node)
-		view->nr_silent += !endpoint->retired && !has_member(view, endpoint->id);
+		view->nr_silent += !endpoint->retired && !has_member(view, endpoint->id) &&
+				   !may_be_alias(endpoint);
 	for (u32 i = 0; i < members->nr_sources; i++)
 		view->nr_silent += !has_endpoint(&members->sources[i]);
 }
 
-static bool may_be_alias(const struct np_store_endpoint *endpoint,
-			 const struct np_membership *membership)
-{
-	for (u32 i = 0; i < membership->view.nr_members; i++) {
-		const struct np_store_endpoint *member = membership->endpoints[i];
-
-		if (member->source == endpoint->source &&
-		    (*member->address == '[') != (*endpoint->address == '['))
-			return true;
-	}
-	return false;
-}
-
 /* Without the others, the first server to answer would get all blocks. */
-static bool is_starting(const struct np_members *members, const struct np_membership *membership)
+static bool is_starting(const struct np_members *members)
 {
 	const struct np_store_endpoint *endpoint;
 	u64 grace_ms = 0;
@@ -554,9 +582,8 @@ static bool is_starting(const struct np_members *members, const struct np_member
 			grace_ms = GRACE_MS;
 	list_for_each_entry(endpoint, &members->endpoints, node)
 		if (endpoint->state == UNKNOWN && !endpoint->retired)
-			grace_ms = max_u64(grace_ms, may_be_alias(endpoint, membership) ?
-							     ALIAS_GRACE_MS :
-							     GRACE_MS);
+			grace_ms = max_u64(grace_ms,
+					   may_be_alias(endpoint) ? ALIAS_GRACE_MS : GRACE_MS);
 	return np_now() < after_ms(members->first_up, grace_ms);
 }
 
@@ -578,8 +605,7 @@ static bool ask_again(struct np_members *members, struct attempts *attempts, u64
 }
 
 /* A server that has started again may already be in use, and must not miss a change unawares. */
-static bool is_outdated(struct np_members *members, const struct np_membership *membership,
-			u64 asked)
+static bool is_outdated(struct np_members *members, u64 asked)
 {
 	struct np_store_endpoint *endpoint;
 	bool any = false;
@@ -587,8 +613,8 @@ static bool is_outdated(struct np_members *members, const struct np_membership *
 	list_for_each_entry(endpoint, &members->endpoints, node) {
 		u64 running = endpoint->attempts.running ?: np_now();
 
-		if (endpoint->state == DOWN && !endpoint->retired &&
-		    !may_be_alias(endpoint, membership) && np_now() < after_ms(running, QUICK_MS))
+		if (endpoint->state == DOWN && !endpoint->retired && !may_be_alias(endpoint) &&
+		    np_now() < after_ms(running, QUICK_MS))
 			any |= ask_again(members, &endpoint->attempts, asked);
 	}
 	return any;
@@ -651,6 +677,21 @@ static int check_hope(struct np_members *members, u64 asked, struct netpath_erro
 	return hope ? 0 : np_fail(err, best.code ?: -ENOTCONN, "%s", best.message);
 }
 
+/* Calls go on without them, so nothing else would tell. */
+static void report_absent(struct np_members *members, const struct np_membership *membership)
+{
+	struct np_store_endpoint *endpoint;
+
+	list_for_each_entry(endpoint, &members->endpoints, node) {
+		if (endpoint->state != DOWN || endpoint->retired || endpoint->reported ||
+		    has_member(&membership->view, endpoint->id) || may_be_alias(endpoint))
+			continue;
+		endpoint->reported = true;
+		np_disk_warn(members->ctx, "going on without one of the store's servers: %s",
+			     endpoint->attempts.error.message);
+	}
+}
+
 int np_members_get(struct np_members *members, bool fresh, struct np_membership *membership,
 		   struct netpath_error *err)
 {
@@ -663,14 +704,15 @@ int np_members_get(struct np_members *members, bool fresh, struct np_membership 
 		list_members(members, membership);
 		if (!membership->view.nr_members)
 			ret = check_hope(members, asked, err);
-		else if (!is_starting(members, membership) &&
-			 !(fresh && is_outdated(members, membership, asked)))
+		else if (!is_starting(members) && !(fresh && is_outdated(members, asked)))
 			break;
 		ret = ret ?: np_interrupted(err);
 		if (!ret)
 			wait_until(&members->changed, members,
 				   after_ms(np_now(), NP_INTERRUPT_SLICE_MS));
 	}
+	if (!ret)
+		report_absent(members, membership);
 	for (u32 i = 0; !ret && i < membership->view.nr_members; i++)
 		membership->endpoints[i]->users++;
 	pthread_mutex_unlock(&members->lock);
@@ -697,7 +739,7 @@ void np_store_endpoint_fail(struct np_store_endpoint *endpoint, struct netpath_e
 	pthread_mutex_lock(&endpoint->members->lock);
 	if (endpoint->state == DOWN && why->code != -EINTR)
 		*why = endpoint->attempts.error;
-	go_down(endpoint, why);
+	go_down(endpoint, why, true);
 	pthread_mutex_unlock(&endpoint->members->lock);
 }
 
@@ -714,6 +756,16 @@ struct np_client *np_store_endpoint_reuse(struct np_store_endpoint *endpoint, u6
 	return client;
 }
 
+static bool has_connection(const struct np_store_endpoint *endpoint)
+{
+	const struct np_client *client;
+
+	list_for_each_entry(client, &endpoint->busy, node)
+		if (client->connected)
+			return true;
+	return endpoint->nr_idle;
+}
+
 int np_store_endpoint_connect(struct np_store_endpoint *endpoint, u64 id, struct np_client **opened,
 			      struct netpath_error *err)
 {
@@ -724,8 +776,11 @@ int np_store_endpoint_connect(struct np_store_endpoint *endpoint, u64 id, struct
 	pthread_mutex_lock(&members->lock);
 	if (endpoint->state == DOWN)
 		*err = endpoint->attempts.error;
-	else if (open_client(endpoint, &client, err))
-		go_down(endpoint, err);
+	/* A lone server keeps the connections that it has. */
+	else if (open_client(endpoint, &client, err) &&
+		 (has_other(endpoint, false) || !np_error_is_silence(err->code) ||
+		  !has_connection(endpoint)))
+		go_down(endpoint, err, false);
 	if (client)
 		come_up(endpoint, &client->answer, began);
 	if (client && client->answer.id != id) {

@@ -137,7 +137,7 @@ completion() {
 	offers "lo" cat -f lo
 	offers "" send --lanes ""
 	offers "attach detach" agent ""
-	offers "check delete format get ls put serve stat" store ""
+	offers "check delete drop format get ls models put serve stat" store ""
 	offers "--connect" store get --con
 	offers "ls restore verify" checkpoint ""
 	offers "--epoch" checkpoint ls --e

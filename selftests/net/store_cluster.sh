@@ -121,6 +121,7 @@ a_paused_server() {
 	stop 2
 	kill -CONT "$server1_pid"
 	expect_eq "the blocks" "$("$netpath" store ls --connect $service)" ""
+	expect_match "the warning" "$(figure $service blocks 2>&1)" "going on without .*127.0.1.2:7100"
 	serve 2 127.0.1.2
 	expect_eq "the blocks" "$("$netpath" store ls --connect $service)" ""
 	expect_eq "the blocks on its disk" "$(figure 127.0.1.1:7100 blocks)" 0
