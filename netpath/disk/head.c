@@ -139,6 +139,21 @@ void np_disk_log_abort(struct np_disk_log *log)
 	np_file_discard(log->file, NP_HEAD_BYTES, log->committed.start - NP_HEAD_BYTES);
 }
 
+bool np_disk_log_trim(struct np_disk_log *log, u64 *cursor, u64 bytes)
+{
+	u64 size = np_file_size(log->file), from = max_u64(*cursor, NP_HEAD_BYTES);
+
+	if (log->broken || log->file->is_device)
+		return false;
+	if (size > log->committed.end) {
+		np_file_shorten(log->file, size - min_u64(bytes, size - log->committed.end));
+		return np_file_size(log->file) < size;
+	}
+	*cursor = min_u64(from + bytes, log->committed.start);
+	np_file_discard(log->file, from, *cursor - min_u64(from, *cursor));
+	return *cursor < log->committed.start;
+}
+
 int np_disk_log_commit(struct np_disk_log *log, struct netpath_error *err)
 {
 	bool rewritten = log->pending.generation != log->committed.generation;
@@ -156,7 +171,7 @@ int np_disk_log_commit(struct np_disk_log *log, struct netpath_error *err)
 		memcpy(log->settings, log->committed_settings, NP_LOG_SETTINGS);
 	}
 	/* After a rewrite, this frees the old records. */
-	if (ret || rewritten)
+	if (ret || (rewritten && !log->frees_later))
 		np_disk_log_abort(log);
 	return ret ? np_file_fail(log->file, ret, "write", err) : 0;
 }

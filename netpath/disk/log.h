@@ -41,6 +41,7 @@ struct np_disk_log {
 	struct np_disk_log_range pending; /* what the next commit makes current */
 	u8 settings[NP_LOG_SETTINGS]; /* its user's; saved by each commit */
 	u8 committed_settings[NP_LOG_SETTINGS];
+	bool frees_later; /* its user's: a rewrite leaves the old records to np_disk_log_trim() */
 	bool degraded; /* one of two copies of something is damaged */
 	bool broken; /* nobody knows what the head says, so nothing may be written */
 };
@@ -95,6 +96,8 @@ void np_disk_log_rewrite(struct np_disk_log *log, u64 bytes);
 int np_disk_log_commit(struct np_disk_log *log, struct netpath_error *err);
 /* Forget the appends, or a torn tail. */
 void np_disk_log_abort(struct np_disk_log *log);
+/* With no appends pending, free @bytes of old records, from *@cursor on. False once none are left. */
+bool np_disk_log_trim(struct np_disk_log *log, u64 *cursor, u64 bytes);
 
 static inline u64 np_disk_log_bytes(const struct np_disk_log *log)
 {

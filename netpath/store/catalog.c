@@ -21,7 +21,8 @@
 
 #define MAX_AT_ONCE (8 * MiB)
 /* A compaction lists so many bytes for each that is committed. */
-#define PACE 8
+#define PACE	      8
+#define FREED_AT_ONCE (8 * MiB)
 
 /* What a search reads besides the sorted records: after a close, and after uses alone. */
 #define TAIL_AT_CLOSE (2 * MiB)
@@ -298,7 +299,10 @@ static void compact(struct np_catalog *catalog)
 		return;
 	stop_compaction(catalog);
 	catalog->log.pending = next->pending;
-	if (!finish(catalog, ret, NULL))
+	catalog->log.frees_later = true;
+	catalog->compaction.freeing = !finish(catalog, ret, NULL);
+	catalog->log.frees_later = false;
+	if (catalog->compaction.freeing)
 		catalog->sorted_bytes = 0;
 }
 
@@ -344,6 +348,9 @@ int np_catalog_prepare(struct np_catalog *catalog, struct netpath_error *err)
 		return np_catalog_rewrite(catalog, err);
 	if (catalog->compaction.running)
 		compact(catalog);
+	else if (catalog->compaction.freeing && !is_too_long(catalog))
+		catalog->compaction.freeing =
+			np_disk_log_trim(&catalog->log, &catalog->compaction.freed, FREED_AT_ONCE);
 	else if (is_too_long(catalog) && rewritten_size(catalog) > MAX_AT_ONCE)
 		start_compaction(catalog);
 	else if (is_too_long(catalog))
@@ -374,7 +381,8 @@ void np_catalog_close(struct np_catalog *catalog)
 		free(entry);
 	}
 	np_tables_unlock(&index->tables, NULL);
-	if (catalog->compaction.running || tail_bytes(catalog) > longest)
+	if (catalog->compaction.running || catalog->compaction.freeing ||
+	    tail_bytes(catalog) > longest)
 		catalog->outdated = true;
 	np_catalog_sync(catalog, NULL);
 }

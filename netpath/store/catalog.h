@@ -56,6 +56,8 @@ struct np_catalog {
 		bool has_key;
 		struct netpath_store_key key; /* the last that it has */
 		u64 limit; /* of the current log, before it had to leave room */
+		bool freeing; /* it is current by now, and the commits free the old one */
+		u64 freed;
 	} compaction;
 };
 

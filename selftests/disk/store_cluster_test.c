@@ -95,6 +95,18 @@ static void await_servers(struct shelf *client, u32 count)
 	}
 }
 
+/* With the one that says that it has met a peer. */
+static u64 count_notes(u32 number)
+{
+	struct np_volume *volume = shelf_volume(&servers[number].shelf);
+	u64 count;
+
+	np_tables_lock(&volume->index.tables);
+	count = volume->notes.count;
+	np_tables_unlock(&volume->index.tables, NULL);
+	return count;
+}
+
 static int delete_block(struct shelf *client, u32 number)
 {
 	struct netpath_store_key key = key_of(number);
@@ -137,7 +149,7 @@ static void a_server_returns(void)
 	change(&client);
 	/* Nobody who was there remembers, but for the disks. */
 	for (u32 i = 1; i < 3; i++) {
-		CHECK_OK(np_catalog_rewrite(&shelf_volume(&servers[i].shelf)->catalog, &rig_error));
+		shelf_rewrite(&servers[i].shelf);
 		stop_server(i);
 		start_server(i);
 	}
@@ -145,7 +157,7 @@ static void a_server_returns(void)
 	reconnect(&client, FIRST(3));
 	expect_changed(&client);
 	CHECK_EQ(shelf_get_many(&client, 100, NR_BLOCKS, LENGTH), NR_BLOCKS);
-	CHECK_EQ(shelf_volume(&servers[1].shelf)->notes.count, 2);
+	CHECK_EQ(count_notes(1), 2);
 	finish(&client);
 }
 
@@ -229,7 +241,7 @@ static void too_much_is_missed(void)
 		*(u32 *)keys[i].bytes = htobe32(i);
 	CHECK_EQ(netpath_store_delete(client.store, keys, count, &rig_error), 0);
 	change(&client);
-	CHECK_EQ(shelf_volume(&servers[1].shelf)->notes.count, 2);
+	CHECK_EQ(count_notes(1), 2);
 	stop_server(1);
 	start_server(1);
 	start_server(0);

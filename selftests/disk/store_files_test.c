@@ -149,7 +149,9 @@ static void compaction_in_steps(void)
 	}
 	CHECK(nr_steps >= 8);
 	compare_with_reader(&shelf);
-	CHECK(np_disk_log_bytes(&catalog->log) < NR_MANY * 200);
+	for (u32 i = 0; i < 4; i++)
+		shelf_put_many(&shelf, 0, 1, 0, NULL);
+	CHECK(np_file_usage(catalog->log.file) < NR_MANY * 140ULL);
 	stop(&shelf);
 }
 

@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include "engine/shelf.h"
-#include "store/volume.h"
 
 static struct rig rig;
 
@@ -246,7 +245,7 @@ static void models(void)
 		shelf_reopen(&shelf, STORE_OPTS());
 		CHECK(blocks_of(&shelf, "a") == 1090 && blocks_of(&shelf, "b") == 3 &&
 		      blocks_of(&shelf, "c") == 20 && blocks_of(&shelf, "d") == 7);
-		CHECK_OK(np_catalog_rewrite(&shelf_volume(&shelf)->catalog, &rig_error));
+		shelf_rewrite(&shelf);
 	}
 	CHECK_EQ(netpath_store_drop(shelf.store, "a", &rig_error), 1090);
 	shelf_reopen(&shelf, STORE_OPTS());

@@ -67,6 +67,15 @@ struct np_volume *shelf_volume(const struct shelf *shelf)
 	return container_of(shelf->store, struct np_volume, store);
 }
 
+void shelf_rewrite(struct shelf *shelf)
+{
+	struct np_volume *volume = shelf_volume(shelf);
+
+	CHECK_OK(np_volume_begin_write(volume, &rig_error));
+	CHECK_OK(np_catalog_rewrite(&volume->catalog, &rig_error));
+	np_volume_end_write(volume);
+}
+
 struct netpath_store_key key_of(u32 number)
 {
 	struct netpath_store_key key;

@@ -29,6 +29,7 @@ void shelf_reopen(struct shelf *shelf, const struct netpath_store_opts *opts);
 struct netpath_store_stats shelf_stats(const struct shelf *shelf);
 /* Of a store in this process. */
 struct np_volume *shelf_volume(const struct shelf *shelf);
+void shelf_rewrite(struct shelf *shelf);
 
 struct netpath_store_key key_of(u32 number);
 
