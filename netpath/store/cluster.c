@@ -159,20 +159,20 @@ static void run_shares(struct round *round)
 /* A member that cannot take its part in this is of no use, like one that is lost. */
 static void carry_notes(struct share *from, struct share *to, struct np_note_page *page)
 {
-	struct share *failed = NULL;
 	struct netpath_error why;
 
-	page->id = to->client->answer.id;
-	do {
-		if (np_client_get_notes(from->client, page, &why))
-			failed = from;
-		else if (np_client_send_notes(to->client, NP_STORE_CATCH_UP, page, &why))
-			failed = to;
-		else if (np_client_send_notes(from->client, NP_STORE_CAUGHT_UP, page, &why))
-			failed = from;
-	} while (!failed && page->count == ARRAY_SIZE(page->notes));
-	if (failed)
-		np_store_endpoint_fail(endpoint_of(failed), &why);
+	page->id = id_of(to);
+	while (!np_client_get_notes(from->client, page, &why)) {
+		if (np_client_send_notes(to->client, NP_STORE_CATCH_UP, page, &why)) {
+			np_store_endpoint_fail(endpoint_of(to), &why);
+			return;
+		}
+		if (np_client_send_notes(from->client, NP_STORE_CAUGHT_UP, page, &why))
+			break;
+		if (page->count < ARRAY_SIZE(page->notes))
+			return;
+	}
+	np_store_endpoint_fail(endpoint_of(from), &why);
 }
 
 /* Returns whether any member was behind. */

@@ -279,20 +279,20 @@ static void release(struct np_store_endpoint *endpoint, struct np_client *client
 		close_client(endpoint->members, client);
 		return;
 	}
-	list_move_tail(&client->node, &endpoint->idle);
+	/* To the front: the one used last has the largest window. */
+	list_del(&client->node);
+	list_add_tail(&client->node, endpoint->idle.next);
 	endpoint->nr_idle++;
 }
 
 static struct np_client *take_idle(struct np_store_endpoint *endpoint)
 {
-	struct np_client *client;
+	struct np_client *client = list_pop(&endpoint->idle, struct np_client, node);
 
-	if (!endpoint->nr_idle)
+	if (!client)
 		return NULL;
-	/* The one used last has the largest window. */
-	client = container_of(endpoint->idle.prev, struct np_client, node);
 	client->busy_since = np_now();
-	list_move_tail(&client->node, &endpoint->busy);
+	list_add_tail(&client->node, &endpoint->busy);
 	endpoint->nr_idle--;
 	return client;
 }
@@ -310,13 +310,14 @@ static void close_idle(struct np_store_endpoint *endpoint)
 static void probe(struct np_store_endpoint *endpoint)
 {
 	struct netpath_error why = {};
-	struct np_client *client;
+	struct np_client *client = NULL;
 	u64 began = np_now();
 
 	endpoint->attempts.wanted = false;
 	endpoint->attempts.running = began;
 	close_idle(endpoint);
-	if (open_client(endpoint, &client, &why)) {
+	open_client(endpoint, &client, &why);
+	if (!client) {
 		endpoint->state = DOWN;
 	} else {
 		come_up(endpoint, &client->answer, began);
