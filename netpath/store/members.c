@@ -10,14 +10,15 @@
  * Endpoints with one id and instance are one server. With one id and two instances, either the
  * server has restarted, or a store was copied. It was copied if both answer at the same time.
  *
- * A call waits only at the start, for a moment after the first server has answered; and when
- * none is up, for another try of those that fail quickly.
+ * A call waits at the start, for a moment after the first server has answered. When none is up,
+ * or before it removes blocks, it waits for another try of those that fail quickly.
  */
 #include <stdio.h>
 
 #include "base/address.h"
 #include "base/interrupt.h"
 #include "base/parse.h"
+#include "base/socket.h"
 #include "base/thread.h"
 #include "disk/file.h"
 #include "store/members.h"
@@ -30,7 +31,9 @@
 /* For the other servers at the start; and for what is likely the same one, by another family. */
 #define GRACE_MS       2000
 #define ALIAS_GRACE_MS 250
-#define MAX_IDLE       16
+/* A server whose disk hangs still answers pings, so it is asked about a call that takes so long. */
+#define CHECK_MS 500
+#define MAX_IDLE 16
 
 #define ADDRESS_TEXT (NP_HOST_MAX + 16)
 
@@ -38,6 +41,7 @@
 struct attempts {
 	bool wanted; /* at once */
 	bool slow;
+	u64 running; /* since when the next one is, or 0 */
 	u64 began; /* the last one that has ended, or 0 */
 	struct netpath_error error; /* of that one */
 };
@@ -66,6 +70,7 @@ struct np_store_endpoint {
 	bool retired; /* its thread frees it once it has no users */
 	bool returned; /* the server has yet to hear that it was missed */
 	bool is_copy;
+	bool reported; /* that it is down */
 	u64 id;
 	u64 instance;
 	u64 first_seen; /* that instance */
@@ -143,6 +148,55 @@ static void disconnect_all(struct list_head *clients)
 		netpath_peer_disconnect(client->rpc->peer);
 }
 
+static bool is_up(const struct np_store_endpoint *endpoint)
+{
+	return endpoint->state == UP && !endpoint->retired;
+}
+
+/* Its name has answered, but only in the other family, as "localhost" often does. */
+static bool may_be_alias(const struct np_store_endpoint *endpoint)
+{
+	const struct np_store_endpoint *other;
+	bool any = false;
+
+	list_for_each_entry(other, &endpoint->members->endpoints, node) {
+		if (other->source != endpoint->source || !is_up(other))
+			continue;
+		if ((*other->address == '[') == (*endpoint->address == '['))
+			return false;
+		any = true;
+	}
+	return any;
+}
+
+/* Whether another is up; with @alias, another of the same server. */
+static bool has_other(const struct np_store_endpoint *endpoint, bool alias)
+{
+	const struct np_store_endpoint *other;
+
+	list_for_each_entry(other, &endpoint->members->endpoints, node)
+		if (other != endpoint && is_up(other) && (!alias || other->id == endpoint->id))
+			return true;
+	return false;
+}
+
+/* If it was not @connected, its connections may still work, by another NIC. */
+static void go_down(struct np_store_endpoint *endpoint, const struct netpath_error *why,
+		    bool connected)
+{
+	struct np_client *client;
+
+	if (why->code == -EINTR || endpoint->state != UP)
+		return;
+	endpoint->state = DOWN;
+	end_attempt(endpoint->members, &endpoint->attempts, np_now(), why);
+	/* One timeout does for all calls. */
+	list_for_each_entry(client, &endpoint->busy, node)
+		if (why->code == -ETIMEDOUT && (connected || !client->connected))
+			netpath_peer_disconnect(client->rpc->peer);
+	pthread_cond_broadcast(&endpoint->members->work);
+}
+
 /* These two drop the lock meanwhile. */
 static void close_client(struct np_members *members, struct np_client *client)
 {
@@ -158,8 +212,12 @@ static int open_client(struct np_store_endpoint *endpoint, struct np_client **op
 {
 	struct np_members *members = endpoint->members;
 	struct np_client *client = calloc(1, sizeof(*client));
+	u32 patience_ms = np_first_patience_ms(members->ctx);
 	int ret;
 
+	/* A call can turn to another address of the server. */
+	if (endpoint->state == UP && has_other(endpoint, true))
+		patience_ms = min_u64(patience_ms, QUICK_MS);
 	if (!client)
 		return np_fail_nomem(err);
 	client->address = endpoint->label;
@@ -171,12 +229,12 @@ static int open_client(struct np_store_endpoint *endpoint, struct np_client **op
 		free(client);
 		return err->code;
 	}
+	client->busy_since = np_now();
 	list_add_tail(&client->node, &endpoint->busy);
 	if (endpoint->retired)
 		netpath_peer_disconnect(client->rpc->peer);
 	pthread_mutex_unlock(&members->lock);
-	ret = np_service_greet(client->rpc, &np_store_service, np_first_patience_ms(members->ctx),
-			       err);
+	ret = np_service_greet(client->rpc, &np_store_service, patience_ms, err);
 	if (ret) {
 		np_service_explain(&np_store_service, endpoint->label, err);
 	} else {
@@ -185,6 +243,9 @@ static int open_client(struct np_store_endpoint *endpoint, struct np_client **op
 		*err = client->loss;
 	}
 	pthread_mutex_lock(&members->lock);
+	client->connected = !ret;
+	if (client->loss.code == -ETIMEDOUT)
+		go_down(endpoint, err, true);
 	if (ret)
 		close_client(members, client);
 	else
@@ -207,6 +268,7 @@ static void come_up(struct np_store_endpoint *endpoint, const struct np_view_ans
 		endpoint->returned |= endpoint->state == DOWN ||
 				      began > after_ms(members->first_up, GRACE_MS);
 	endpoint->state = UP;
+	endpoint->reported = false;
 	endpoint->attempts.error.code = 0;
 	pthread_cond_broadcast(&members->changed);
 }
@@ -217,19 +279,20 @@ static void release(struct np_store_endpoint *endpoint, struct np_client *client
 		close_client(endpoint->members, client);
 		return;
 	}
-	list_move_tail(&client->node, &endpoint->idle);
+	/* To the front: the one used last has the largest window. */
+	list_del(&client->node);
+	list_add_tail(&client->node, endpoint->idle.next);
 	endpoint->nr_idle++;
 }
 
 static struct np_client *take_idle(struct np_store_endpoint *endpoint)
 {
-	struct np_client *client;
+	struct np_client *client = list_pop(&endpoint->idle, struct np_client, node);
 
-	if (!endpoint->nr_idle)
+	if (!client)
 		return NULL;
-	/* The one used last has the largest window. */
-	client = container_of(endpoint->idle.prev, struct np_client, node);
-	list_move_tail(&client->node, &endpoint->busy);
+	client->busy_since = np_now();
+	list_add_tail(&client->node, &endpoint->busy);
 	endpoint->nr_idle--;
 	return client;
 }
@@ -247,18 +310,44 @@ static void close_idle(struct np_store_endpoint *endpoint)
 static void probe(struct np_store_endpoint *endpoint)
 {
 	struct netpath_error why = {};
-	struct np_client *client;
+	struct np_client *client = NULL;
 	u64 began = np_now();
 
 	endpoint->attempts.wanted = false;
+	endpoint->attempts.running = began;
 	close_idle(endpoint);
-	if (open_client(endpoint, &client, &why)) {
+	open_client(endpoint, &client, &why);
+	if (!client) {
 		endpoint->state = DOWN;
 	} else {
 		come_up(endpoint, &client->answer, began);
 		release(endpoint, client);
 	}
+	endpoint->attempts.running = 0;
 	end_attempt(endpoint->members, &endpoint->attempts, began, &why);
+}
+
+static void check_disk(struct np_store_endpoint *endpoint)
+{
+	struct np_client *client = list_first(&endpoint->busy, struct np_client, node);
+	struct np_members *members = endpoint->members;
+	struct netpath_error why = {};
+
+	if (endpoint->retired || !client || np_now() < after_ms(client->busy_since, CHECK_MS))
+		return;
+	client = take_idle(endpoint);
+	if (client) {
+		pthread_mutex_unlock(&members->lock);
+		np_client_send_view(client, &(struct np_view){}, 0);
+		np_client_await_view(client);
+		pthread_mutex_lock(&members->lock);
+		if (client->loss.code == -ETIMEDOUT)
+			go_down(endpoint, &client->loss, true);
+	} else {
+		open_client(endpoint, &client, &why);
+	}
+	if (client)
+		release(endpoint, client);
 }
 
 static bool needs_probe(const struct np_store_endpoint *endpoint)
@@ -277,7 +366,8 @@ static void *run_endpoint(void *data)
 	while (!endpoint->retired || endpoint->users) {
 		if (endpoint->retired || !needs_probe(endpoint)) {
 			pause_ms = MIN_PAUSE_MS;
-			pthread_cond_wait(&members->work, &members->lock);
+			if (!wait_until(&members->work, members, after_ms(np_now(), CHECK_MS)))
+				check_disk(endpoint);
 		} else if (endpoint->attempts.wanted || !wait_until(&members->work, members, due)) {
 			probe(endpoint);
 			due = after_ms(np_now(), pause_ms);
@@ -413,11 +503,6 @@ static int start_sources(struct np_members *members, struct netpath_error *err)
 	return ret;
 }
 
-static bool is_up(const struct np_store_endpoint *endpoint)
-{
-	return endpoint->state == UP && !endpoint->retired;
-}
-
 /* Nobody can tell which of two copies has missed what, so neither is used. */
 static void look_for_copy(struct np_store_endpoint *endpoint)
 {
@@ -481,26 +566,14 @@ static void list_members(struct np_members *members, struct np_membership *membe
 		view->members[view->nr_members++] = endpoint->id;
 	}
 	list_for_each_entry(endpoint, &members->endpoints, node)
-		view->nr_silent += !endpoint->retired && !has_member(view, endpoint->id);
+		view->nr_silent += !endpoint->retired && !has_member(view, endpoint->id) &&
+				   !may_be_alias(endpoint);
 	for (u32 i = 0; i < members->nr_sources; i++)
 		view->nr_silent += !has_endpoint(&members->sources[i]);
 }
 
-static bool may_be_alias(const struct np_store_endpoint *endpoint,
-			 const struct np_membership *membership)
-{
-	for (u32 i = 0; i < membership->view.nr_members; i++) {
-		const struct np_store_endpoint *member = membership->endpoints[i];
-
-		if (member->source == endpoint->source &&
-		    (*member->address == '[') != (*endpoint->address == '['))
-			return true;
-	}
-	return false;
-}
-
 /* Without the others, the first server to answer would get all blocks. */
-static bool is_starting(const struct np_members *members, const struct np_membership *membership)
+static bool is_starting(const struct np_members *members)
 {
 	const struct np_store_endpoint *endpoint;
 	u64 grace_ms = 0;
@@ -510,9 +583,8 @@ static bool is_starting(const struct np_members *members, const struct np_member
 			grace_ms = GRACE_MS;
 	list_for_each_entry(endpoint, &members->endpoints, node)
 		if (endpoint->state == UNKNOWN && !endpoint->retired)
-			grace_ms = max_u64(grace_ms, may_be_alias(endpoint, membership) ?
-							     ALIAS_GRACE_MS :
-							     GRACE_MS);
+			grace_ms = max_u64(grace_ms,
+					   may_be_alias(endpoint) ? ALIAS_GRACE_MS : GRACE_MS);
 	return np_now() < after_ms(members->first_up, grace_ms);
 }
 
@@ -525,18 +597,39 @@ static bool is_unanswered(int code)
 /* Whether a call that started at @asked waits for the next try, which this then asks for. */
 static bool ask_again(struct np_members *members, struct attempts *attempts, u64 asked)
 {
-	u64 wait_ms = np_first_patience_ms(members->ctx) - np_patience_ms(members->ctx);
-
-	if (!attempts->began)
-		return true;
-	if (wait_ms && is_unanswered(attempts->error.code))
-		return np_now() < after_ms(asked, wait_ms);
 	if (attempts->slow || attempts->began >= asked)
 		return false;
 	if (!attempts->wanted)
 		pthread_cond_broadcast(&members->work);
 	attempts->wanted = true;
 	return true;
+}
+
+/* A server that has started again may already be in use, and must not miss a change unawares. */
+static bool is_outdated(struct np_members *members, u64 asked)
+{
+	struct np_store_endpoint *endpoint;
+	bool any = false;
+
+	list_for_each_entry(endpoint, &members->endpoints, node) {
+		u64 running = endpoint->attempts.running ?: np_now();
+
+		if (endpoint->state == DOWN && !endpoint->retired && !may_be_alias(endpoint) &&
+		    np_now() < after_ms(running, QUICK_MS))
+			any |= ask_again(members, &endpoint->attempts, asked);
+	}
+	return any;
+}
+
+static bool is_hopeful(struct np_members *members, struct attempts *attempts, u64 asked)
+{
+	u64 wait_ms = np_first_patience_ms(members->ctx) - np_patience_ms(members->ctx);
+
+	if (!attempts->began)
+		return true;
+	if (wait_ms && is_unanswered(attempts->error.code))
+		return np_now() < after_ms(asked, wait_ms);
+	return ask_again(members, attempts, asked);
 }
 
 /* An answer tells more than a refusal, and that more than silence. */
@@ -561,7 +654,7 @@ static int check_hope(struct np_members *members, u64 asked, struct netpath_erro
 	list_for_each_entry(endpoint, &members->endpoints, node) {
 		if (endpoint->retired)
 			continue;
-		hope |= ask_again(members, &endpoint->attempts, asked) ||
+		hope |= is_hopeful(members, &endpoint->attempts, asked) ||
 			endpoint->state == UNKNOWN;
 		keep_best(&best, &endpoint->attempts.error);
 	}
@@ -579,13 +672,28 @@ static int check_hope(struct np_members *members, u64 asked, struct netpath_erro
 				source->text);
 			end_attempt(members, &source->attempts, asked, &source->attempts.error);
 		}
-		hope |= ask_again(members, &source->attempts, asked);
+		hope |= is_hopeful(members, &source->attempts, asked);
 		keep_best(&best, &source->attempts.error);
 	}
 	return hope ? 0 : np_fail(err, best.code ?: -ENOTCONN, "%s", best.message);
 }
 
-int np_members_get(struct np_members *members, struct np_membership *membership,
+/* Calls go on without them, so nothing else would tell. */
+static void report_absent(struct np_members *members, const struct np_membership *membership)
+{
+	struct np_store_endpoint *endpoint;
+
+	list_for_each_entry(endpoint, &members->endpoints, node) {
+		if (endpoint->state != DOWN || endpoint->retired || endpoint->reported ||
+		    has_member(&membership->view, endpoint->id) || may_be_alias(endpoint))
+			continue;
+		endpoint->reported = true;
+		np_disk_warn(members->ctx, "going on without one of the store's servers: %s",
+			     endpoint->attempts.error.message);
+	}
+}
+
+int np_members_get(struct np_members *members, bool fresh, struct np_membership *membership,
 		   struct netpath_error *err)
 {
 	u64 asked = np_now();
@@ -597,13 +705,15 @@ int np_members_get(struct np_members *members, struct np_membership *membership,
 		list_members(members, membership);
 		if (!membership->view.nr_members)
 			ret = check_hope(members, asked, err);
-		else if (!is_starting(members, membership))
+		else if (!is_starting(members) && !(fresh && is_outdated(members, asked)))
 			break;
 		ret = ret ?: np_interrupted(err);
 		if (!ret)
 			wait_until(&members->changed, members,
 				   after_ms(np_now(), NP_INTERRUPT_SLICE_MS));
 	}
+	if (!ret)
+		report_absent(members, membership);
 	for (u32 i = 0; !ret && i < membership->view.nr_members; i++)
 		membership->endpoints[i]->users++;
 	pthread_mutex_unlock(&members->lock);
@@ -625,56 +735,64 @@ void np_members_put(struct np_members *members, struct np_membership *membership
 	pthread_mutex_unlock(&members->lock);
 }
 
-static void go_down(struct np_store_endpoint *endpoint, const struct netpath_error *why)
-{
-	if (why->code == -EINTR || endpoint->state != UP)
-		return;
-	endpoint->state = DOWN;
-	end_attempt(endpoint->members, &endpoint->attempts, np_now(), why);
-	/* One timeout does for all calls. */
-	if (why->code == -ETIMEDOUT)
-		disconnect_all(&endpoint->busy);
-	pthread_cond_broadcast(&endpoint->members->work);
-}
-
-void np_store_endpoint_fail(struct np_store_endpoint *endpoint, const struct netpath_error *why)
+void np_store_endpoint_fail(struct np_store_endpoint *endpoint, struct netpath_error *why)
 {
 	pthread_mutex_lock(&endpoint->members->lock);
-	go_down(endpoint, why);
+	if (endpoint->state == DOWN && why->code != -EINTR)
+		*why = endpoint->attempts.error;
+	go_down(endpoint, why, true);
 	pthread_mutex_unlock(&endpoint->members->lock);
 }
 
-int np_store_endpoint_connect(struct np_store_endpoint *endpoint, u64 id, struct np_client **client,
+struct np_client *np_store_endpoint_reuse(struct np_store_endpoint *endpoint, u64 id)
+{
+	struct np_client *client;
+
+	pthread_mutex_lock(&endpoint->members->lock);
+	while ((client = endpoint->state == UP && endpoint->id == id ? take_idle(endpoint) :
+								       NULL) &&
+	       (client->answer.id != id || np_rpc_poll(client->rpc, NULL)))
+		close_client(endpoint->members, client);
+	pthread_mutex_unlock(&endpoint->members->lock);
+	return client;
+}
+
+static bool has_connection(const struct np_store_endpoint *endpoint)
+{
+	const struct np_client *client;
+
+	list_for_each_entry(client, &endpoint->busy, node)
+		if (client->connected)
+			return true;
+	return endpoint->nr_idle;
+}
+
+int np_store_endpoint_connect(struct np_store_endpoint *endpoint, u64 id, struct np_client **opened,
 			      struct netpath_error *err)
 {
 	struct np_members *members = endpoint->members;
+	struct np_client *client = NULL;
 	u64 began = np_now();
-	int ret = 0;
 
 	pthread_mutex_lock(&members->lock);
-	while ((*client = take_idle(endpoint)) && np_rpc_poll((*client)->rpc, NULL))
-		close_client(members, *client);
-	if (!*client && endpoint->state == DOWN) {
+	if (endpoint->state == DOWN)
 		*err = endpoint->attempts.error;
-		ret = err->code;
-	} else if (!*client) {
-		ret = open_client(endpoint, client, err);
-		if (ret)
-			go_down(endpoint, err);
-		else
-			come_up(endpoint, &(*client)->answer, began);
-	}
-	if (*client && (*client)->answer.id != id) {
-		if ((*client)->answer.id != endpoint->id)
-			close_client(members, *client);
-		else
-			release(endpoint, *client);
-		*client = NULL;
-		ret = np_fail(err, -ECONNRESET, "the store at %s keeps being replaced by another",
-			      endpoint->label);
+	/* A lone server keeps the connections that it has. */
+	else if (open_client(endpoint, &client, err) &&
+		 (has_other(endpoint, false) || !np_error_is_silence(err->code) ||
+		  !has_connection(endpoint)))
+		go_down(endpoint, err, false);
+	if (client)
+		come_up(endpoint, &client->answer, began);
+	if (client && client->answer.id != id) {
+		release(endpoint, client);
+		client = NULL;
+		np_error_set(err, -ECONNRESET, "the store at %s keeps being replaced by another",
+			     endpoint->label);
 	}
 	pthread_mutex_unlock(&members->lock);
-	return ret;
+	*opened = client;
+	return client ? 0 : err->code;
 }
 
 void np_store_endpoint_release(struct np_store_endpoint *endpoint, struct np_client *client)
