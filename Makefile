@@ -88,6 +88,8 @@ test-gpu        the CUDA suites and the benchmark, on a real GPU, within 9 minut
                 and BUNDLE=... for a built bundle
 test-gpu-busy   the native cases from a GPU, on a double that delays launches as a model would
 test-vllm       the vLLM connector in real servers, on the CPU; SUITES=... picks some
+test-vllm-newest
+                the same with the newest vLLM that the connector supports
 gpu-bundle      all that test-gpu needs, in build/gpu-bundle, for a machine with no network
 lint            every linter, with warnings as errors
 lint-abi        compare the library and the headers with the recorded ABI; part of lint
@@ -111,7 +113,7 @@ bench-checkpoint
 bench-bpf       what the BPF programs cost a transfer, in a VM
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
 bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM
-bench-vllm      vLLM's time to first token with and without the store; takes ARGS=...
+bench-vllm      vLLM's time to first token with no store, ours and LMCache's; takes ARGS=...
 format          format the C and Python sources
 modules         the kernel modules, for the VM's kernel
 old-modules     the same for the kernel series before it; part of lint

@@ -478,7 +478,9 @@ def test_settings_may_be_strings():
 
 def test_every_option_of_a_context_is_a_setting(monkeypatch):
     typed = dict.fromkeys(["lanes", "queues", "workers", "traffic_class"], ("4", 4))
-    typed |= dict.fromkeys(["no_auth", "send_only", "no_nic_restart", "no_io_uring"], ("true", True))
+    typed |= dict.fromkeys(
+        ["no_auth", "send_only", "no_nic_restart", "no_io_uring"], ("true", True)
+    )
     typed |= dict.fromkeys(["pool_size", "rx_page_size"], ("16K", 16384))
     typed |= {"timeout": ("2s", 2), "connect_wait": ("0", 0), "interfaces": ("a,b", ("a", "b"))}
     typed |= {"path": ("tcp", "tcp"), "name": ("n", "n"), "secret": ("s", "s")}

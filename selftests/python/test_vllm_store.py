@@ -206,7 +206,10 @@ def test_blocks_are_dropped_by_their_model(store):
 
 
 def test_a_conversation_loses_its_end_first(tmp_path):
-    with StoreServer(tmp_path, capacity=8 * 4 * 4096) as store, Server(stores=[store.address]) as server:
+    with (
+        StoreServer(tmp_path, capacity=8 * 4 * 4096) as store,
+        Server(stores=[store.address]) as server,
+    ):
         for blocks in (2, 4, 8):
             server.save(range(blocks * BLOCK))
         server.save(range(500, 500 + 3 * BLOCK))

@@ -54,7 +54,10 @@ def load(whole, rank, ranks, by_experts=False):
     k, v = (whole[name].chunk(ranks // copies)[rank // copies] for name in "kv")
     padded = torch.cat([whole["embedding"], torch.zeros(3, HIDDEN).bfloat16()])
     gate_axis, down_axis = (0, 0) if by_experts else (1, 2)
-    experts = list(range(EXPERTS) if not by_experts else np.split(np.arange(EXPERTS), ranks)[rank])
+    places = None
+    if by_experts:
+        places = torch.full((EXPERTS,), -1)
+        places.chunk(ranks)[rank].copy_(torch.arange(EXPERTS // ranks))
     parallel = types.SimpleNamespace(tp_rank=0 if by_experts else rank)
     w13 = torch.cat([mine("w1", gate_axis), mine("w3", gate_axis)], 1)
     layers = {
@@ -72,7 +75,7 @@ def load(whole, rank, ranks, by_experts=False):
         "experts": layer(
             {"w13_weight": w13, "w2_weight": mine("w2", down_axis)},
             moe_config=types.SimpleNamespace(is_act_and_mul=True, moe_parallel_config=parallel),
-            expert_map_manager=types.SimpleNamespace(get_local_expert_ids=lambda: experts),
+            expert_map_manager=types.SimpleNamespace(expert_map=places),
         ),
         "norm": layer({"weight": whole["norm"]}),
     }

@@ -17,7 +17,7 @@ VLLM_SITE = $(if $(VLLM),$(CACHE)/vllm-$(VLLM))
 # PyTorch listens on every address, so the servers get a network namespace with none but loopback.
 WITH_VLLM = PYTHONPATH="$(addsuffix :,$(VLLM_SITE))$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python:$(CURDIR)/selftests/vllm:$(call nixl_site,$(NIXL))" \
 	PATH="$(CURDIR)/selftests/vllm:$(VLLM_VENV)/bin:$(CURDIR)/$(O):$$PATH:/usr/sbin:/sbin" \
-	XDG_STATE_HOME="$(CURDIR)/build/vllm" HF_HUB_OFFLINE=1 unshare -rn sh -c 'ip link set lo up && exec "$$@"' -
+	LMCACHE_SITE="$(LMCACHE_SITE)" XDG_STATE_HOME="$(CURDIR)/build/vllm" HF_HUB_OFFLINE=1 unshare -rn sh -c 'ip link set lo up && exec "$$@"' -
 
 .PHONY: vllm-site test-vllm test-vllm-newest bench-vllm vllm-shell
 
@@ -27,12 +27,12 @@ vllm-site: wheel-site
 	@netpath/python/make-venv $(VLLM_REQUIREMENTS) "$(VLLM_VENV)"
 	@$(if $(VLLM),$(INSTALL_PACKAGES) g++ && selftests/vllm/install-newest $(VLLM) "$(VLLM_VENV)" "$(VLLM_SITE)")
 	@$(call install_nixl,$(NIXL))
+	@$(call install_site,$(LMCACHE_SITE),$(LMCACHE_WHEELS))
 	@timeout 900 "$(VLLM_VENV)/bin/python" selftests/vllm/models.py
 
 test-vllm: vllm-site
-	@$(call install_site,$(LMCACHE_SITE),$(LMCACHE_WHEELS))
 	@$(call install_site,$(DYNAMO_SITE),ai-dynamo-runtime==$(DYNAMO))
-	@LMCACHE_SITE="$(LMCACHE_SITE)" DYNAMO_SITE="$(DYNAMO_SITE)" NETPATH_SUITE_SECONDS=3600 \
+	@DYNAMO_SITE="$(DYNAMO_SITE)" NETPATH_SUITE_SECONDS=3600 \
 		PYTEST_PLUGINS=conftest PYTHON_SUITES='$(VLLM_SUITES)' \
 		NETPATH_CASES='$(NETPATH_CASES)' $(WITH_VLLM) selftests/run-suites selftests/python/run
 

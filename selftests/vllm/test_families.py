@@ -18,8 +18,8 @@ FAMILY_OPTIONS = {
     "falcon_h1": ("--no-enable-prefix-caching",),
     "deepseek_v2": ("--compilation-config", '{"custom_ops": ["none"]}'),
 }
-# The first two end where a chunk does, and where a window has just left a block.
-LENGTHS = (384, 352, 289, 610)
+# They end where a chunk does, where a window has just left a block, and one token after a block.
+LENGTHS = (384, 352, 321, 577, 610)
 TOKENS = 6
 
 
@@ -104,7 +104,10 @@ def answer(server, prompt, **body):
 
 @pytest.fixture(scope="module", params=families.CONFIGS)
 def fleet(request, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch, Fleet(request.param, tmp_path_factory.mktemp("fleet")) as fleet:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        Fleet(request.param, tmp_path_factory.mktemp("fleet")) as fleet,
+    ):
         patch.setenv("VLLM_SERVER_DEV_MODE", "1")
         fleet.single = fleet.start("single", role=None)
         fleet.one = fleet.start("one")
@@ -133,7 +136,9 @@ def test_a_transfer(fleet):
 def test_the_store(fleet):
     if "stores" not in fleet.settings:
         with Vllm("refused", fleet.model, "kv_both", *fleet.options, stores=["[::1]:1"]) as server:
-            assert server.process.wait(400) and "use --enable-prefix-caching" in server.log.read_text()
+            assert (
+                server.process.wait(400) and "use --enable-prefix-caching" in server.log.read_text()
+            )
         return
     fleet.reuse(fleet.one, fleet.two)
     fleet.reuse(fleet.two, fleet.one)
@@ -169,7 +174,9 @@ def test_stages_and_block_sizes(fleet):
             assert stages.post("/reset_prefix_cache", {}).ok
             assert fleet.check(stages, prompt, **body) > len(prompt) // 2
         prompts = fleet.prompts * 4
-        found = concurrently(lambda p: answer(stages, p, **fleet.one.prefill(p, cache_salt=salt())), prompts)
+        found = concurrently(
+            lambda p: answer(stages, p, **fleet.one.prefill(p, cache_salt=salt())), prompts
+        )
         assert [each["tokens"] for each in found] == [
             answer(fleet.single, prompt)["tokens"] for prompt in prompts
         ]

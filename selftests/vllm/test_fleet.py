@@ -76,7 +76,9 @@ def fleet(tmp_path_factory):
         patch.setenv("VLLM_SERVER_DEV_MODE", "1")
         patch.setenv("VLLM_HOST_IP", "127.0.0.2")
         first = start(
-            Vllm("fleet-first", model, *OPTIONS, "--kv-events-config", json.dumps(events), **settings)
+            Vllm(
+                "fleet-first", model, *OPTIONS, "--kv-events-config", json.dumps(events), **settings
+            )
         )
         second = start(
             Vllm("fleet-second", model, *OPTIONS, "--worker-cls", "workers.Patched", **settings)

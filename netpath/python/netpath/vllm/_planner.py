@@ -315,7 +315,9 @@ class Planner(Closing):
         if not (ticket := state.ticket):
             return
         if ticket.model != (model := self._model(state)):
-            why = f"the prefiller's weights and adapter are {ticket.model}, and this server's {model}"
+            why = (
+                f"the prefiller's weights and adapter are {ticket.model}, and this server's {model}"
+            )
             self._refuse(state, "model", why)
         elif self._has_state and ticket.tokens >= state.request.num_prompt_tokens:
             self._refuse(state, "ticket", "its ticket is for a longer prompt")

@@ -109,7 +109,9 @@ def _split_advertise(config: Mapping[str, object]) -> Mapping[str, object]:
     if not (address := _check("advertise", rest.pop("advertise", ""), "")):
         return rest
     if rest.keys() & {"advertise_host", "advertise_port"}:
-        raise invalid("kv_connector_extra_config has advertise, so leave advertise_host and _port out")
+        raise invalid(
+            "kv_connector_extra_config has advertise, so leave advertise_host and _port out"
+        )
     host, port = address.rsplit(":", 1) if _has_port(address) else (address, 0)
     return rest | {"advertise_host": host, "advertise_port": port}
 

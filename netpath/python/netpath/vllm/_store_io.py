@@ -46,7 +46,10 @@ class _Shards:
         count = layout.shard_count(group)
         self._offsets = np.array(
             [
-                [at + layout.head_offset(part, shard * part.heads // count) for _, at, part in spans]
+                [
+                    at + layout.head_offset(part, shard * part.heads // count)
+                    for _, at, part in spans
+                ]
                 for shard in layout.shards(group)
             ]
         )

@@ -133,8 +133,9 @@ def _pieces(layer: Any, name: str, tensor: Any) -> Iterator[tuple[Any, list[Coor
         split = _Split(0, [1], [getattr(layer.kv_b_proj, "tp_rank", 0)])
     elif hasattr(layer, "expert_map_manager"):
         split = _experts_split(layer, name, tensor)
-        if len(experts := layer.expert_map_manager.get_local_expert_ids()) == len(bits):
-            whole[0] = np.array(experts)
+        places = layer.expert_map_manager.expert_map
+        if places is not None and len(experts := (places >= 0).nonzero().flatten()) == len(bits):
+            whole[0] = experts.cpu().numpy()
     if split and 0 <= split.axis < bits.dim():
         axis, length = split.axis, bits.shape[split.axis]
         sizes = [size * length // sum(split.sizes) for size in split.sizes]
