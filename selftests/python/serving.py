@@ -19,11 +19,11 @@ from support import LIMIT
 import netpath
 from netpath.vllm import _events, _holds, _planner, _prefix_lookup, _shards
 from netpath.vllm._cache import Cache, LayerSpec, Place
+from netpath.vllm._engine import NO_BLOCK, Group
 from netpath.vllm._layout import Part
 from netpath.vllm._plan import ModelEvent, Report
 from netpath.vllm._planner import Planner
 from netpath.vllm._settings import Settings
-from netpath.vllm._state import NO_BLOCK, Group
 from netpath.vllm._stores import shard_keys
 from netpath.vllm._worker import Worker
 

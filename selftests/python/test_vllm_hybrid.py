@@ -5,9 +5,11 @@ The pool wipes a block as soon as it is free, so one that is read too late shows
 """
 
 import random
+import threading
 
 import pytest
 from serving import BLOCK, CHUNK, WINDOW, Server, StoreServer, make_request
+from support import LIMIT
 
 FAMILIES = [
     ("sliding",),
@@ -196,3 +198,27 @@ def test_nothing_is_copied_from_a_failed_read():
         decoder.planner.allocated(leader, [], decoder.planner.match(leader, 0))
         decoder.admit(other, decoder.planner.match(other, 0))
         assert not decoder.planner.take_plan().copies
+
+
+def test_saves_that_wait_go_together(stores):
+    with Server(kinds=["sliding"], stores=stores) as server:
+        server.workers[0]._store_io._savers.submit((gate := threading.Event()).wait, LIMIT)
+        server.start(request := make_request(range(12 * BLOCK)), chunk=BLOCK)
+        server.finish(request)
+        server.step()
+        gate.set()
+        assert_all_free(server)
+        assert len(server.transfers) == 1
+        request = make_request(range(5 * BLOCK + 1))
+        assert server.load(request) == 5 * BLOCK and server.is_right(request, 5 * BLOCK)
+
+
+def test_a_slow_store_gets_about_half_of_the_cache(stores):
+    with Server(stores=stores) as server:
+        server.workers[0]._store_io._savers.submit((gate := threading.Event()).wait, LIMIT)
+        for first in range(10):
+            server.generate(make_request(range(first, first + 7 * BLOCK)))
+        server.step()
+        kept = len(+server.engine.references)
+        gate.set()
+        assert (kept, server.failures) == (21, ["save"] * 7)

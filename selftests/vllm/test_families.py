@@ -5,10 +5,11 @@ import contextlib
 import random
 import re
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import families
 import pytest
-from servers import Store, Vllm, concurrently
+from servers import Store, Vllm, concurrently, eventually
 
 OPTIONS = ("--skip-tokenizer-init", "--kv-cache-memory-bytes", "32M", "--max-model-len", 1024)
 # With or without a connector, the CPU has Qwen3-Next's kernels only for bfloat16, fails to
@@ -153,7 +154,12 @@ def test_samples_move_the_prompt_once(fleet):
         before = decoder.moved("read")
         ticket = fleet.two.prefill(prompt, cache_salt=salt())
         body = {"n": samples, "temperature": 1, "top_k": 1, "max_tokens": TOKENS, **ticket}
-        choices = decoder.ask(prompt, return_token_ids=True, ignore_eos=True, **body)["choices"]
+        with ThreadPoolExecutor(1) as thread, fleet.two.frozen():  # until all have arrived
+            asked = thread.submit(
+                decoder.ask, prompt, return_token_ids=True, ignore_eos=True, **body
+            )
+            eventually(lambda n=samples: decoder.metric("num_requests_waiting") == n, "the samples")
+        choices = asked.result()["choices"]
         tokens = answer(fleet.single, prompt)["tokens"]
         assert [choice["token_ids"] for choice in choices] == [tokens] * samples
         decoder.wait_until_free()

@@ -24,13 +24,13 @@ from vllm.v1.request import RequestStatus
 
 from . import _layers, _model, _plugin
 from ._cache import Cache, Place
+from ._engine import BlockIds
 from ._metrics import Metrics, Stats
 from ._plan import Plan, Progress, Report, WorkerInfo
 from ._planner import Planner
 from ._progress import Records, no_records
 from ._scheduler import Scheduler, unsupported
 from ._settings import Settings
-from ._state import BlockIds
 from ._worker import Worker
 
 _COMPLETED = (RequestStatus.FINISHED_STOPPED, RequestStatus.FINISHED_LENGTH_CAPPED)

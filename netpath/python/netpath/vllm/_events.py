@@ -14,9 +14,9 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
 
+from ._engine import Engine
 from ._plan import Stored
 from ._prefix_lookup import Found, PrefixLookup
-from ._state import Engine
 
 MAX_BLOCKS = 1 << 19
 CHECK_SECONDS = 1.0

@@ -77,7 +77,7 @@ class Holds:
         hold.deadline = min(time.monotonic() + self.lease, hold.last_deadline)
 
     def release(self, name: str, claimant: Hashable, rank: int, readers: int) -> bool:
-        """Ends the hold, and returns True, if this was the last of ``readers`` ranks that need the hold."""
+        """Whether the hold has ended, as it does with the last of ``readers`` ranks."""
         hold = self._find(name)
         hold.claimants.discard(claimant)
         hold.released_by.add(rank)

@@ -59,7 +59,7 @@ def _kernel(config: Any, layer: Any) -> tuple[str, Literal["tokens", "columns"] 
 def _kv_heads() -> dict[Any, int]:
     """By layer, since they can differ. Only the projection beside a layer knows the total."""
     worker = _plugin.find_worker()[0]
-    heads = {}
+    heads: dict[Any, int] = {}
     for model in filter(None, [worker.get_model(), worker.get_draft_model()]):
         for parent in model.modules():
             children = [getattr(each, "base_layer", each) for each in parent.children()]

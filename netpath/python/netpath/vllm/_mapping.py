@@ -69,7 +69,7 @@ class Mapping:
         _check_identity(local, remote)
         theirs = {layer.name: layer for layer in remote.layers}
         self.layers = {layer.name for layer in local.layers} & theirs.keys()
-        runs = collections.defaultdict(list)
+        runs: dict[tuple[_Paging, _Paging], list[_Run]] = collections.defaultdict(list)
         for layer in local.layers:
             if other := theirs.get(layer.name):
                 _check_layer(layer, other)

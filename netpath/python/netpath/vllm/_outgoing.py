@@ -12,11 +12,12 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from ._engine import BlockIds, Engine, select
 from ._events import Events
 from ._holds import name_hold
 from ._plan import Offer, Plan, Stored, Table
 from ._progress import ProgressTracker
-from ._state import BlockIds, Engine, State, select
+from ._request import RequestState
 from ._stores import Chain
 
 # A decoder with larger blocks needs the tokens from the start of the one where a window starts.
@@ -38,7 +39,7 @@ class _Kept:
 class _Job:
     blocks: Table
     workers: int  # that have yet to end it
-    save: tuple[State, Stored] | None = None  # unless it has failed, or is an offer
+    save: tuple[RequestState, Stored] | None = None  # unless it has failed, or is an offer
 
 
 def _count(blocks: Table) -> int:
@@ -53,7 +54,7 @@ class Outgoing:
         engine: Engine,
         workers: int,
         progress: ProgressTracker,
-        chain: Callable[[State], Chain] | None,
+        chain: Callable[[RequestState], Chain] | None,
         events: Events | None,
     ) -> None:
         self._engine = engine
@@ -62,12 +63,12 @@ class Outgoing:
         self._progress = progress
         self._chain = chain
         self._events = events
-        self._kept: dict[State, _Kept] = {}
+        self._kept: dict[RequestState, _Kept] = {}
         self._jobs: dict[str, _Job] = {}
         self._saves: dict[str, int] = {}  # how many blocks each has
         self._holds, self._serials = itertools.count(1), itertools.count()
 
-    def scheduled(self, state: State, end: int) -> None:
+    def scheduled(self, state: RequestState, end: int) -> None:
         """A step computes up to ``end``, so the windows will move on."""
         if not self._chain and not state.offers:
             return
@@ -80,7 +81,7 @@ class Outgoing:
             self._keep(state, select(self._engine.block_ids(state.request), leaving))
             self._kept[state].passed = list(map(max, passed, (each.stop for each in leaving)))
 
-    def checkpoint(self, state: State, group: int, block: int, tokens: int) -> None:
+    def checkpoint(self, state: RequestState, group: int, block: int, tokens: int) -> None:
         """vLLM leaves the state after that many tokens in a block, and writes there no more."""
         index, rest = divmod(tokens, self._groups[group].block_tokens)
         if self._chain and not rest:
@@ -88,7 +89,7 @@ class Outgoing:
             blocks[group][index - 1] = block
             self._add(self._kept_for(state).unsaved, blocks)
 
-    def finish(self, state: State, block_ids: BlockIds, tokens: int) -> tuple[str, Table]:
+    def finish(self, state: RequestState, block_ids: BlockIds, tokens: int) -> tuple[str, Table]:
         """Offer that many tokens to a decoder, if any. Returns the hold and its blocks."""
         everything = [
             range(0 if group.kind == "state" else len(ids))
@@ -103,7 +104,7 @@ class Outgoing:
             kept.hold = name_hold(next(self._holds))
         return kept.hold, kept.offered
 
-    def discard(self, state: State) -> None:
+    def discard(self, state: RequestState) -> None:
         if kept := self._kept.pop(state, None):
             self._engine.unpin(kept.unsaved)
             self._engine.unpin(kept.offered)
@@ -135,7 +136,7 @@ class Outgoing:
                     self._events.saved(job.save[0].request, job.save[1])
 
     def forget(self) -> None:
-        """The server has new keys, so nothing under the old ones is of use to routers."""
+        """Withdraw all that routers have been told, and tell them nothing of saves under way."""
         for job in self._jobs.values():
             job.save = None
         if self._events:
@@ -149,13 +150,13 @@ class Outgoing:
         finished = (kept.settled is not None for kept in self._kept.values())
         return bool(self._jobs) or any(finished) or self.will_free()
 
-    def _kept_for(self, state: State) -> _Kept:
+    def _kept_for(self, state: RequestState) -> _Kept:
         if state not in self._kept:
             unsaved: Table = [{} for _ in self._groups]
             self._kept[state] = _Kept(unsaved, [{} for _ in unsaved], [0] * len(unsaved))
         return self._kept[state]
 
-    def _keep(self, state: State, blocks: Table) -> None:
+    def _keep(self, state: RequestState, blocks: Table) -> None:
         kept = self._kept_for(state)
         if self._chain:
             self._add(kept.unsaved, blocks)
@@ -177,17 +178,17 @@ class Outgoing:
         for have, each in zip(table, new, strict=True):
             have.update(each)
 
-    def _ready(self, state: State) -> Iterable[tuple[int, int]]:
+    def _ready(self, state: RequestState) -> Iterable[tuple[int, int]]:
         """The group and index of the unsaved blocks that are full."""
         kept = self._kept[state]
         settled = state.settled if kept.settled is None else kept.settled
         for number, (group, blocks) in enumerate(zip(self._groups, kept.unsaved, strict=True)):
             yield from ((number, i) for i in blocks if (i + 1) * group.block_tokens <= settled)
 
-    def _is_ready(self, state: State) -> bool:
+    def _is_ready(self, state: RequestState) -> bool:
         return any(self._ready(state))
 
-    def _save(self, state: State, plan: Plan) -> None:
+    def _save(self, state: RequestState, plan: Plan) -> None:
         blocks: Table = [{} for _ in self._groups]
         for group, index in list(self._ready(state)):
             blocks[group][index] = self._kept[state].unsaved[group].pop(index)

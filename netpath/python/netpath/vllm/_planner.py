@@ -20,14 +20,15 @@ from typing import Any
 from .._closing import Closing
 from .._errors import ArgumentError
 from . import _prompt
+from ._engine import BlockIds, Engine, select
 from ._events import Events
 from ._identity import Identity
 from ._outgoing import Outgoing
 from ._plan import Claim, Copy, ModelEvent, Plan, Progress, Read, Report, Table, WorkerInfo
 from ._prefix_lookup import PrefixLookup
 from ._progress import ProgressTracker
+from ._request import RequestState
 from ._settings import Settings
-from ._state import BlockIds, Engine, State, select
 from ._stores import Chain
 from ._tasks import logger
 from ._ticket import Ticket, signing_key
@@ -60,10 +61,10 @@ class Planner(Closing):
         self._has_window = any(group.kind == "window" for group in self._groups)
         self._key = signing_key(settings.secret or None)
         self._workers = workers
-        self._states: dict[str, State] = {}
+        self._states: dict[str, RequestState] = {}
         # Since the last plan. A step's report comes after its requests have finished.
-        self._finished: list[State] = []
-        self._leaders: dict[object, State] = {}  # by their origin
+        self._finished: list[RequestState] = []
+        self._leaders: dict[object, RequestState] = {}  # by their origin
         # What has yet to be gathered, and by how many ranks it has been fetched.
         self._gathers: dict[str, tuple[Table, int]] = {}
         self._gatherers = sum(worker.gathers for worker in workers)
@@ -84,7 +85,7 @@ class Planner(Closing):
         before = self.identity.weights
         loaded, weights = self.identity.apply_reports(reports), self.identity.weights
 
-        def is_stale(state: State) -> bool:
+        def is_stale(state: RequestState) -> bool:
             lora = state.request.lora_request
             adapter = loaded.get(lora.lora_int_id, state.adapter) if lora else ""
             return (state.weights, state.adapter) != (weights, adapter)
@@ -124,7 +125,7 @@ class Planner(Closing):
         params, conditions = _params(request), ""
         if self._stores or params:
             conditions = _prompt.conditions(request, self._engine.hashes_media)
-        state = self._states[request.request_id] = State(request, conditions)
+        state = self._states[request.request_id] = RequestState(request, conditions)
         if params.get("do_remote_prefill"):
             self._claim(state, params)
         if params.get("do_remote_decode") and _prompt.has_tokens(request):
@@ -275,15 +276,15 @@ class Planner(Closing):
         if self._stores:
             self._stores.close()
 
-    def _sharing(self, names: Iterable[str]) -> list[State]:
+    def _sharing(self, names: Iterable[str]) -> list[RequestState]:
         states = (self._states[name] for name in names if name in self._states)
         return [state for state in states if _prompt.has_tokens(state.request)]
 
-    def _resign(self, state: State) -> None:
+    def _resign(self, state: RequestState) -> None:
         if self._leaders.get(state.origin) is state:
             del self._leaders[state.origin]
 
-    def _fetch(self, state: State, blocks: Table, end: int) -> None:
+    def _fetch(self, state: RequestState, blocks: Table, end: int) -> None:
         name = state.request.request_id
         if state.ticket:
             self._plan.reads[state.claim] = Read(blocks, end)
@@ -294,7 +295,7 @@ class Planner(Closing):
 
     # Tickets
 
-    def _claim(self, state: State, params: Mapping[str, Any]) -> None:
+    def _claim(self, state: RequestState, params: Mapping[str, Any]) -> None:
         request = state.request
         try:
             ticket = Ticket.from_params(params, self._key)
@@ -311,7 +312,7 @@ class Planner(Closing):
         state.claim = secrets.token_hex(8)
         self._plan.claims[state.claim] = Claim(request.request_id, ticket)
 
-    def _check_ticket(self, state: State) -> None:
+    def _check_ticket(self, state: RequestState) -> None:
         if not (ticket := state.ticket):
             return
         if ticket.model != (model := self._model(state)):
@@ -322,14 +323,14 @@ class Planner(Closing):
         elif self._has_state and ticket.tokens >= state.request.num_prompt_tokens:
             self._refuse(state, "ticket", "its ticket is for a longer prompt")
 
-    def _refuse(self, state: State, kind: str, why: object) -> None:
+    def _refuse(self, state: RequestState, kind: str, why: object) -> None:
         logger.warning("not reading %s from a prefiller: %s", state.request.request_id, why)
         self.progress.count_failure(kind)
         state.ticket = None
         if state.claim:
             self._plan.drops.add(state.claim)
 
-    def _params(self, state: State, hold: str, blocks: Table, tokens: int) -> dict[str, Any]:
+    def _params(self, state: RequestState, hold: str, blocks: Table, tokens: int) -> dict[str, Any]:
         request = state.request
         stages = itertools.groupby(self._workers, lambda worker: worker.stage)
         workers = tuple(tuple(worker.address for worker in stage) for _, stage in stages)
@@ -345,7 +346,7 @@ class Planner(Closing):
 
     # Identity
 
-    def _identify(self, state: State) -> bool:
+    def _identify(self, state: RequestState) -> bool:
         """Find the model for a request with no KV yet. False if vLLM's own hit may be stale."""
 
         def find_folder() -> str:
@@ -367,17 +368,17 @@ class Planner(Closing):
         state.weights, state.adapter = self.identity.weights, adapter
         return True
 
-    def _forget(self, stale: Iterable[State]) -> None:
+    def _forget(self, stale: Iterable[RequestState]) -> None:
         self._engine.forget([state.request for state in stale])
         self.outgoing.forget()
 
-    def _model(self, state: State) -> str:
+    def _model(self, state: RequestState) -> str:
         if not (lora := state.request.lora_request):
             return state.weights
         facts = f"{state.adapter} {lora.is_3d_lora_weight} {self._engine.lora_options}"
         return f"{state.weights}+{hashlib.sha256(facts.encode()).hexdigest()[:32]}"
 
-    def _chain(self, state: State) -> Chain:
+    def _chain(self, state: RequestState) -> Chain:
         model = f"vllm {self._model(state)} {self.identity.resets} {state.conditions}"
         if not state.chain or state.chain.model != model:
             state.chain, state.lookup = Chain(model, state.request, self._groups), None

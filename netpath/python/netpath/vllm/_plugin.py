@@ -87,13 +87,18 @@ def _hook_engine() -> None:
     for name, event in _ENGINE_CALLS.items():
         _after(EngineCore, name, functools.partial(_invalidate, event))
     _before(EngineCore, "reset_prefix_cache", _unload)
-    # vLLM tells the routers that all its blocks are gone, which for them includes the stores'.
-    _after(EngineCore, "reset_prefix_cache", lambda *_: [p.outgoing.forget() for p in _planners])
+    _after(EngineCore, "reset_prefix_cache", _withdraw_events)
 
 
 def _invalidate(event: ModelEvent, *_: object) -> None:
     for planner in _planners:
         planner.identity.invalidate(event)
+
+
+def _withdraw_events(*_: object) -> None:
+    """A reset tells routers that all of a server's blocks are gone, the stored ones included."""
+    for planner in _planners:
+        planner.outgoing.forget()
 
 
 def _note(flag: str, value: bool) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..store import Store
+from ._engine import Group
 from ._plan import WorkerInfo
 from ._progress import ProgressTracker
 from ._settings import Settings
-from ._state import Group
 from ._stores import Chain, Warnings, shard_keys
 
 Found = dict[int, NDArray[np.bool_]]  # by group
@@ -105,7 +105,8 @@ class PrefixLookup:
         # on a store that hangs while there is still time to use what the others have.
         self._context = settings.create_context(
             "host",
-            **{"path": "tcp", "queues": 0, "pool_size": 0, "rx_page_size": 0, "traffic_class": 0},
+            path="tcp",
+            **dict.fromkeys(["queues", "pool_size", "rx_page_size", "traffic_class"], 0),
             timeout=min(settings.timeout, settings.lookup_timeout / 2),
             connect_wait=None,
         )
@@ -153,7 +154,7 @@ class PrefixLookup:
         found[order] = self._store.contains(asked.tolist(), use=use)
         parts = np.split(found, np.cumsum([table.size for table in tables.values()]))
         return {
-            number: part.reshape(table.shape).all(1)
+            number: np.logical_and.reduce(part.reshape(table.shape), 1)
             for (number, table), part in zip(tables.items(), parts, strict=False)
         }
 

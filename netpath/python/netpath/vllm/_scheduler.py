@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The Planner's view of vLLM's scheduler. _state.Engine describes it."""
+"""The Planner's view of vLLM's scheduler. _engine.Engine describes it."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from vllm.v1.core import kv_cache_utils
 
 from .._errors import UnsupportedError
 from . import _model
+from ._engine import BlockIds, Group
 from ._plan import Table
-from ._state import BlockIds, Group
 
 # By exact name: their subclasses keep blocks in other ways.
 _KINDS: dict[str, Literal["full", "window", "state"]] = {

@@ -3,10 +3,11 @@
 
 from __future__ import annotations
 
+import collections
 import errno
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -40,8 +41,8 @@ class _Shards:
         if len(spans) > _native.STORE_MAX_SPANS:
             raise UnsupportedError(
                 errno.EOPNOTSUPP,
-                f"a block lies in {len(spans)} pieces, and a store takes {_native.STORE_MAX_SPANS}; "
-                "use a smaller --block-size",
+                f"a block lies in {len(spans)} pieces, and a store takes "
+                f"{_native.STORE_MAX_SPANS}; use a smaller --block-size",
             )
         count = layout.shard_count(group)
         self._offsets = np.array(
@@ -81,13 +82,15 @@ class StoreIO:
         # Apart, since a request waits for a load and none for a save.
         self._loaders = ThreadPoolExecutor(4, "netpath-load")
         self._savers = ThreadPoolExecutor(1, "netpath-save")
+        self._unsaved: collections.deque[tuple[str, Stored, Any]] = collections.deque()
         self._load_warnings, self._save_warnings = Warnings(), Warnings()
 
     def load(self, request: str, load: Stored, after: Any) -> None:
         self._loaders.submit(lambda: self._progress.fetched(request, self._load(load, after)))
 
     def save(self, job: str, save: Stored, after: Any) -> None:
-        self._savers.submit(lambda: self._progress.end_job(job, self._save(save, after)))
+        self._unsaved.append((job, save, after))
+        self._savers.submit(self._save_all)
 
     def close(self) -> None:
         """Loads and saves in progress fail, so that a stalled store holds up no exit."""
@@ -95,18 +98,25 @@ class StoreIO:
         self._loaders.shutdown(cancel_futures=True)
         self._savers.shutdown(cancel_futures=True)
 
-    def _batches(self, stored: Stored, blocks: Table) -> Iterator[tuple[list[bytes], Spans, int]]:
+    def _batches(
+        self, parts: Sequence[tuple[Stored, Table]]
+    ) -> Iterator[tuple[list[bytes], Spans, int]]:
         """The keys, spans and length of each group's shards."""
         for group, shards in self._shards.items():
-            if indices := sorted(blocks[group]):
-                keys = shard_keys((stored.keys[group, index] for index in indices), shards.salts)
-                spans = shards.spans(self._cache, [blocks[group][index] for index in indices])
-                yield keys.ravel().tolist(), spans, shards.length
+            block_ids = {
+                stored.keys[group, index]: block
+                for stored, blocks in parts
+                for index, block in sorted(blocks[group].items())
+            }
+            if block_ids:
+                keys = shard_keys(block_ids, shards.salts).ravel().tolist()
+                yield keys, shards.spans(self._cache, list(block_ids.values())), shards.length
 
     def _load(self, load: Stored, after: Any) -> bool:
         started, moved = time.monotonic(), 0
         try:
-            for keys, spans, _ in self._batches(load, self._cache.layout.own_part(load.blocks)):
+            own = self._cache.layout.own_part(load.blocks)
+            for keys, spans, _ in self._batches([(load, own)]):
                 loaded = self._store.get(keys, spans, after=after)
                 moved += loaded.bytes
                 if loaded.damaged.any():  # so that the next save replaces them
@@ -122,12 +132,24 @@ class StoreIO:
             self._count("load", moved, started)
         return True
 
-    def _save(self, save: Stored, after: Any) -> bool:
+    def _save_all(self) -> None:
+        """Windows let go of a block at a time, and a put for each could not keep up."""
+        if waiting := [self._unsaved.popleft() for _ in range(len(self._unsaved))]:
+            jobs, saves, events = zip(*waiting, strict=True)
+            succeeded = self._save(saves, events[-1])
+            for job in jobs:
+                self._progress.end_job(job, succeeded)
+
+    def _save(self, saves: Sequence[Stored], after: Any) -> bool:
         """Blocks that the stores have are put as well: only that keeps a chain's head newest."""
         started, moved, layout = time.monotonic(), 0, self._cache.layout
-        own = [{} if layout.is_copy(group) else each for group, each in enumerate(save.blocks)]
+        copies = list(map(layout.is_copy, range(layout.groups)))
+        parts = [
+            (save, [{} if copies[group] else each for group, each in enumerate(save.blocks)])
+            for save in saves
+        ]
         try:
-            for keys, spans, length in self._batches(save, own):
+            for keys, spans, length in self._batches(parts):
                 new = self._store.put(keys, spans, replace=False, model=self._label, after=after)
                 moved += int(new.sum()) * length
         except Exception as error:

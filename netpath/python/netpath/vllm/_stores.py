@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from .. import store
 from .._errors import ClosedError
+from ._engine import Group
 from ._plan import Stored, Table
-from ._state import Group
 from ._tasks import logger
 
 _QUIET_SECONDS = 10
@@ -41,7 +41,7 @@ class Chain:
         return keys[(indices.start + 1) * steps - 1 : indices.stop * steps : steps]
 
     def stored(self, blocks: Table) -> Stored:
-        keys = {}
+        keys: dict[tuple[int, int], bytes] = {}
         for group, each in enumerate(blocks):
             indices = range(min(each, default=0), max(each, default=-1) + 1)
             chain = self.keys(group, indices)
@@ -56,7 +56,7 @@ class Chain:
         return self._keys
 
 
-def shard_keys(keys: Iterable[bytes], salts: Iterable[bytes]) -> NDArray[np.void]:
+def shard_keys(keys: Iterable[bytes], salts: Iterable[bytes]) -> NDArray[Any]:
     """A row for each block, and a column for each shard. Both are hashes, so XOR will do."""
     rows, columns = (np.frombuffer(b"".join(each), np.uint8) for each in (keys, salts))
     mixed = rows.reshape(-1, 1, store.KEY_BYTES) ^ columns.reshape(1, -1, store.KEY_BYTES)
