@@ -80,11 +80,12 @@ struct np_disk_io *np_disk_queue_wait(struct np_disk_queue *queue)
 	if (io)
 		return io;
 	np_disk_queue_submit(queue);
-	np_file_begin_wait(queue->file, queue->writes);
 	/* The kernel owns the buffers, so there is no giving up: what can fail here passes. */
-	while (io_uring_peek_cqe(&queue->ring, &cqe))
+	while (io_uring_peek_cqe(&queue->ring, &cqe)) {
+		np_file_begin_wait(queue->file, queue->writes);
 		io_uring_submit_and_wait(&queue->ring, 1);
-	np_file_end_wait(queue->file, queue->writes);
+		np_file_end_wait(queue->file, queue->writes);
+	}
 	io = io_uring_cqe_get_data(cqe);
 	io->result = cqe->res == (int)io->length ? 0 : -EAGAIN;
 	io_uring_cqe_seen(&queue->ring, cqe);
