@@ -152,7 +152,6 @@ stopped_primary_is_found() {
 	primary_is_found STOP 'silent for 1[0-9]{3} ms' 800 3000
 }
 
-# The server carries out one put at a time.
 killed_client_holds_up_nobody() {
 	local lasting=(server client)
 
