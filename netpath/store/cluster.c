@@ -348,7 +348,9 @@ static int64_t work_on_blocks(struct job *job, struct share *share)
 	for (size_t i = all->count; i--;) {
 		if (blocks->owners[i] != share->index)
 			continue;
-		all->blocks[i] = own->blocks[--count];
+		/* Other shares may be reading its key. */
+		all->blocks[i].status = own->blocks[--count].status;
+		all->blocks[i].length = own->blocks[count].length;
 		if (all->written && own->written[count])
 			all->written[i] = true;
 	}
