@@ -412,7 +412,7 @@ class Server(contextlib.ExitStack):
     def save(self, tokens, **fields):
         request = make_request(tokens, **fields)
         assert self.generate(request) is None
-        self.wait_sent(request)
+        self.run_until(lambda: not self.planner.outgoing.is_busy())
         return request
 
     def prefill(self, tokens, **fields):
