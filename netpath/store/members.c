@@ -31,9 +31,9 @@
 /* For the other servers at the start; and for what is likely the same one, by another family. */
 #define GRACE_MS       2000
 #define ALIAS_GRACE_MS 250
-/* A server whose disk hangs still answers pings, so it is asked about a call that takes so long. */
-#define CHECK_MS 500
-#define MAX_IDLE 16
+/* Of the disk, in each timeout, once a call has taken that long. */
+#define NR_CHECKS 8
+#define MAX_IDLE  16
 
 #define ADDRESS_TEXT (NP_HOST_MAX + 16)
 
@@ -327,27 +327,20 @@ static void probe(struct np_store_endpoint *endpoint)
 	end_attempt(endpoint->members, &endpoint->attempts, began, &why);
 }
 
+/* A server whose disk hangs still answers pings. It tells a new connection about that. */
 static void check_disk(struct np_store_endpoint *endpoint)
 {
-	struct np_client *client = list_first(&endpoint->busy, struct np_client, node);
+	struct np_client *oldest = list_first(&endpoint->busy, struct np_client, node),
+			 *client = NULL;
 	struct np_members *members = endpoint->members;
 	struct netpath_error why = {};
 
-	if (endpoint->retired || !client || np_now() < after_ms(client->busy_since, CHECK_MS))
+	if (endpoint->retired || !oldest ||
+	    np_now() < after_ms(oldest->busy_since, np_patience_ms(members->ctx)))
 		return;
-	client = take_idle(endpoint);
-	if (client) {
-		pthread_mutex_unlock(&members->lock);
-		np_client_send_view(client, &(struct np_view){}, 0);
-		np_client_await_view(client);
-		pthread_mutex_lock(&members->lock);
-		if (client->loss.code == -ETIMEDOUT)
-			go_down(endpoint, &client->loss, true);
-	} else {
-		open_client(endpoint, &client, &why);
-	}
+	open_client(endpoint, &client, &why);
 	if (client)
-		release(endpoint, client);
+		close_client(members, client);
 }
 
 static bool needs_probe(const struct np_store_endpoint *endpoint)
@@ -359,6 +352,7 @@ static void *run_endpoint(void *data)
 {
 	struct np_store_endpoint *endpoint = data;
 	struct np_members *members = endpoint->members;
+	u64 check_ms = max_u64(np_patience_ms(members->ctx) / NR_CHECKS, MIN_PAUSE_MS);
 	u64 pause_ms = MIN_PAUSE_MS, due = 0;
 
 	pthread_setname_np(pthread_self(), "netpath-probe");
@@ -366,7 +360,7 @@ static void *run_endpoint(void *data)
 	while (!endpoint->retired || endpoint->users) {
 		if (endpoint->retired || !needs_probe(endpoint)) {
 			pause_ms = MIN_PAUSE_MS;
-			if (!wait_until(&members->work, members, after_ms(np_now(), CHECK_MS)))
+			if (!wait_until(&members->work, members, after_ms(np_now(), check_ms)))
 				check_disk(endpoint);
 		} else if (endpoint->attempts.wanted || !wait_until(&members->work, members, due)) {
 			probe(endpoint);
