@@ -157,9 +157,9 @@ def test_an_address_that_no_prefiller_issued_is_not_called(expected, prefiller, 
     body = prefiller.prefill(prompt, cache_salt=salt())
     params = body["kv_transfer_params"]
     with socket.create_server(("127.0.0.1", 0)) as bystander:
-        address = bytearray.fromhex(params["netpath_workers"][0])
+        address = bytearray.fromhex(params["netpath_workers"][0][0])
         struct.pack_into("<H", address, 12, bystander.getsockname()[1])
-        altered = params | {"netpath_workers": [address.hex()]}
+        altered = params | {"netpath_workers": [[address.hex()]]}
         unsigned = {name: value for name, value in altered.items() if name != "netpath_signature"}
         for bad in (altered, unsigned, {"do_remote_prefill": True, "netpath_hold": ["x"]}):
             assert (
