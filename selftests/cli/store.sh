@@ -117,6 +117,9 @@ labels() {
 	expect_match "a drop" "$(store drop --model plan)" "deleted 0 blocks.*store models"
 	expect_eq "a drop" "$(store drop --model "$odd_label" --json)" '{"deleted": 1}'
 	expect_eq "a drop" "$(store drop --model "plain ")" "deleted 1 block"
+	echo text | store put --model 'é\x' d -
+	expect_eq "a pasted label" "$(store drop --model "$(store models | cut -d' ' -f3)")" \
+		"deleted 1 block"
 	expect_eq "the rest" "$(store get c -)$(store models)" text
 }
 

@@ -142,10 +142,30 @@ int store_delete(struct store_call *call, struct netpath_error *err)
 	return 0;
 }
 
+struct printed_label {
+	const char *text;
+	char name[NETPATH_STORE_MAX_MODEL_NAME + 1];
+};
+
+static void match_printed_label(const struct netpath_store_model *model, void *data)
+{
+	struct printed_label *label = data;
+	char text[LABEL_TEXT];
+
+	if (!strcmp(store_escape_label(model->name, text), label->text))
+		memcpy(label->name, model->name, sizeof(label->name));
+}
+
 int store_drop(struct store_call *call, struct netpath_error *err)
 {
 	int64_t deleted = netpath_store_drop(call->store, call->model, err);
+	struct printed_label label = { call->model };
 
+	/* It may have been pasted from the output of "models". */
+	if (!deleted)
+		deleted = store_for_each_model(call->store, match_printed_label, &label, err);
+	if (!deleted && *label.name)
+		deleted = netpath_store_drop(call->store, label.name, err);
 	if (deleted < 0)
 		return (int)deleted;
 	if (call->options.json)
