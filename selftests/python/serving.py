@@ -404,9 +404,9 @@ class Server(contextlib.ExitStack):
         self.engine.unpin([dict(enumerate(ids)) for ids in table])
         return params
 
-    def generate(self, request):
+    def generate(self, request, chunk=3 * BLOCK):
         """Compute the prompt and one token."""
-        self.start(request)
+        self.start(request, chunk)
         return self.finish(request)
 
     def save(self, tokens, **fields):
@@ -415,10 +415,10 @@ class Server(contextlib.ExitStack):
         self.run_until(lambda: not self.planner.outgoing.is_busy())
         return request
 
-    def prefill(self, tokens, **fields):
+    def prefill(self, tokens, chunk=3 * BLOCK, **fields):
         """Returns the request here, and the one for a decoder."""
         request = make_request(tokens, {"do_remote_decode": True}, **fields)
-        assert (params := self.generate(request))
+        assert (params := self.generate(request, chunk))
         self.step()
         return request, make_request(tokens, params, **fields)
 

@@ -101,6 +101,17 @@ def test_a_server_listens_at_vllm_s_own_address(fleet):
     assert fleet.second.transfers("read") == 1
 
 
+def test_a_hold_outlasts_a_reset_of_the_cache(fleet):
+    server, (prompt, right) = fleet.second, saved(fleet.second)
+    ticket = server.prefill(held := new_prompt())
+    assert server.post("/reset_prefix_cache?reset_running_requests=true", {}).ok
+    before, reads = server.tokens("local_cache_hit"), fleet.first.transfers("read")
+    assert answer(server, prompt) == right
+    assert server.tokens("local_cache_hit") == before
+    assert answer(fleet.first, held, **ticket) == answer(server, held)
+    assert fleet.first.transfers("read") == reads + 1
+
+
 def test_blocks_outlast_a_patch_upgrade(fleet):
     assert loaded(fleet.second, *saved(fleet.first)) == BLOCKS * BLOCK
 

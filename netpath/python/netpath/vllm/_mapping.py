@@ -86,7 +86,11 @@ class Mapping:
                     ours, wanted, theirs, held, tokens
                 )
             except (KeyError, ValueError):
-                raise mismatch("it has not kept all the blocks that this server needs") from None
+                raise MismatchError(
+                    errno.ENODATA,
+                    "the prefiller has not kept all the blocks that this server needs; that can "
+                    "happen with a window, unless both have the same --block-size and hybrid cache",
+                ) from None
             run = runs.T[:, :, np.newaxis]
             yield Ranges(
                 runs[:, 0].tolist(),

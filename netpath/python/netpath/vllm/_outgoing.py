@@ -18,7 +18,7 @@ from ._holds import name_hold
 from ._plan import Offer, Plan, Stored, Table
 from ._progress import ProgressTracker
 from ._request import RequestState
-from ._stores import Chain
+from ._stores import Chain, Warnings
 
 # A decoder with larger blocks needs the tokens from the start of the one where a window starts.
 WINDOW_MARGIN = 256
@@ -66,11 +66,14 @@ class Outgoing:
         self._kept: dict[RequestState, _Kept] = {}
         self._jobs: dict[str, _Job] = {}
         self._saves: dict[str, int] = {}  # how many blocks each has
+        self._warnings = Warnings()
         self._holds, self._serials = itertools.count(1), itertools.count()
 
     def scheduled(self, state: RequestState, end: int) -> None:
         """A step computes up to ``end``, so the windows will move on."""
-        if not self._chain and not state.offers:
+        # vLLM has set no room aside for an offer, so that takes only what the last step has.
+        offers = state.offers and end >= state.request.num_prompt_tokens
+        if not self._chain and not offers:
             return
         passed = self._kept[state].passed if state in self._kept else [0] * len(self._groups)
         leaving = [
@@ -78,7 +81,7 @@ class Outgoing:
             for group, first in zip(self._groups, passed, strict=True)
         ]
         if any(leaving):
-            self._keep(state, select(self._engine.block_ids(state.request), leaving))
+            self._keep(state, select(self._engine.block_ids(state.request), leaving), offers)
             self._kept[state].passed = list(map(max, passed, (each.stop for each in leaving)))
 
     def checkpoint(self, state: RequestState, group: int, block: int, tokens: int) -> None:
@@ -95,7 +98,7 @@ class Outgoing:
             range(0 if group.kind == "state" else len(ids))
             for group, ids in zip(self._groups, block_ids, strict=True)
         ]
-        self._keep(state, select(block_ids, everything))
+        self._keep(state, select(block_ids, everything), tokens > 0)
         kept = self._kept[state]
         kept.settled = state.settled
         if tokens:
@@ -108,6 +111,8 @@ class Outgoing:
         if kept := self._kept.pop(state, None):
             self._engine.unpin(kept.unsaved)
             self._engine.unpin(kept.offered)
+            # If it goes on past its prompt, these may be what it was preempted for.
+            state.offers = state.offers and not any(kept.offered)
 
     def plan(self, plan: Plan) -> None:
         """All reports of the steps that have ended must have been applied."""
@@ -156,11 +161,11 @@ class Outgoing:
             self._kept[state] = _Kept(unsaved, [{} for _ in unsaved], [0] * len(unsaved))
         return self._kept[state]
 
-    def _keep(self, state: RequestState, blocks: Table) -> None:
+    def _keep(self, state: RequestState, blocks: Table, offers: bool) -> None:
         kept = self._kept_for(state)
         if self._chain:
             self._add(kept.unsaved, blocks)
-        if state.offers:
+        if offers:
             prompt = state.request.num_prompt_tokens
             wanted = []
             for group, each in zip(self._groups, blocks, strict=True):
@@ -195,6 +200,7 @@ class Outgoing:
         # Blocks wait for their save, so a slow store gets at most about half of the cache.
         backlog = sum(self._saves.values()) > self._engine.block_count // 2
         if backlog:
+            self._warnings.warn("save all requests to", "half of the cache is waiting for them")
             self._progress.count_failure("save")
         if backlog or state.mixed or not self._chain:
             self._engine.unpin(blocks)

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import collections
 import errno
 import secrets
 from collections.abc import Sequence
@@ -43,6 +44,8 @@ class Scheduler:
             config.cache_config.enable_prefix_caching or (media and media.mm_processor_cache_gb)
         )
         self.publishes_events = bool(self._pool.enable_kv_cache_events)
+        self._pins: collections.Counter[int] = collections.Counter()
+        self._reset_pool, self._pool.reset_prefix_cache = self._pool.reset_prefix_cache, self._reset
 
     def find_adapter(self, path: str) -> str:
         return str(get_adapter_absolute_path(path))
@@ -65,10 +68,12 @@ class Scheduler:
         return block_ids
 
     def pin(self, blocks: Table) -> None:
+        self._pins.update(block for group in blocks for block in group.values())
         self._pool.touch(self._blocks(blocks))
 
     def unpin(self, blocks: Table) -> None:
         """The last first, so that vLLM's own cache loses a prefix's end first."""
+        self._pins.subtract(block for group in blocks for block in group.values())
         self._pool.free_blocks(reversed(self._blocks(blocks)))
 
     def block_hashes(self, request: Any, group: int) -> Sequence[Any]:
@@ -106,6 +111,14 @@ class Scheduler:
     def removed_event(self, group: int, hashes: list[Any]) -> Any:
         converted = list(map(kv_cache_utils.maybe_convert_block_hash, hashes))
         return BlockRemoved(block_hashes=converted, medium=MEDIUM_STORAGE, group_idx=group)
+
+    def _reset(self) -> bool:
+        """vLLM resets its cache only if all blocks are free, but pins need not prevent that."""
+        blocks = (block for block in self._pool.blocks if not block.is_null)
+        if +self._pins and all(block.ref_cnt == self._pins[block.block_id] for block in blocks):
+            self.forget([])
+            return True
+        return bool(self._reset_pool())
 
     def _blocks(self, blocks: Table) -> list[Any]:
         return [self._pool.blocks[block] for group in blocks for block in group.values()]
