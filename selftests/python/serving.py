@@ -122,9 +122,9 @@ class Engine:
         self.free = random.Random(next(_names)).sample(range(1, block_count), block_count - 1)
         self.references = collections.Counter()
         self.tables = {}
-        self.forgotten = []
+        self.forgotten, self.hidden = [], []
         self.find_adapter = str
-        self.forget = self.forgotten.append
+        self.forget, self.hide = self.forgotten.append, self.hidden.append
 
     def shorten(self, request):
         request.prompt_token_ids = request.prompt_token_ids[:-1]
@@ -264,22 +264,26 @@ class Server(contextlib.ExitStack):
             for number, spec in specs.items():
                 places = torch.tensor([-1, *heads])[:, None, None] * CONTENT + torch.arange(CONTENT)
                 values = ((seeds[:, None] + number) * (2 * places + 99) % (1 << 30) + 1).int()
-                for index in indices(self.engine.groups[spec.group]):
+                group = self.engine.groups[spec.group]
+                skipped = group.skipped(tokens) if request in self.engine.hidden else 0
+                for index in indices(group):
                     block = self._blocks(spec)[table[spec.group][index]]
                     stop = min((index + 1) * self.block, tokens)
                     if spec.parts:
                         yield block.view(-1, CONTENT), values[:, stop - 1]
                     else:
-                        yield from self._pages(block, values[1:, index * self.block : stop])
+                        expected = values[1:, index * self.block : stop]
+                        yield from self._pages(block, expected, skipped - index * self.block)
 
-    def _pages(self, block, values):
+    def _pages(self, block, values, skipped):
         for page, part in zip(block, values.split(block.shape[2], 1), strict=False):
             halves = page.chunk(2, 2)
             if self.inside == "columns":
                 keys, rest = page.flatten(1).chunk(2, 1)
                 halves = keys.unflatten(1, (CONTENT // 2, -1)).mT, rest.view(halves[1].shape)
             for memory, half in zip(halves, part.chunk(2, 2), strict=True):
-                yield memory[:, : half.shape[1]], half
+                yield memory[:, max(skipped, 0) : half.shape[1]], half[:, max(skipped, 0) :]
+            skipped -= block.shape[2]
 
     def is_right(self, request, tokens, start=0):
         """Whether it has all that it needs to go on from that many tokens."""

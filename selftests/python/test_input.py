@@ -11,7 +11,7 @@ from support import LIMIT, OnlyDLPack, key_to, noise
 import netpath
 from netpath import Descriptors, Spans, kv
 from netpath.store import name_key
-from netpath.vllm import _cache
+from netpath.vllm._cache import Cache, LayerSpec, Place
 
 EMPTY = {
     "bytearray": bytearray,
@@ -120,8 +120,8 @@ def test_an_empty_layer_does_not_fit_a_full_one(pair):
 
 def test_the_connector_leaves_empty_layers_out(pair):
     def layout_of(layers):
-        shape = {"rank": 0, "ranks": 1, "heads": 2, "block_count": 8}
-        return _cache.register(pair.a, layers, {}, **shape).layout
+        specs = {name: LayerSpec(tensor, 0, "kernel", 4, 2) for name, tensor in layers.items()}
+        return Cache(pair.a, specs, {}, Place(0, 1, 0, 1), groups=1, block_count=8).layout
 
     full = {"b": torch.zeros(8, 2, 4, 4)}
     assert layout_of({"a": torch.tensor([]), **full, "c": torch.zeros(8, 0, 4, 4)}) == layout_of(

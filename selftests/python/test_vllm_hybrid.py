@@ -44,11 +44,9 @@ def test_any_two_servers_of_a_model_fit(kinds, seed):
         return Server(pick([1, 2, 4]), **common, **shape)
 
     with start() as prefiller, start() as decoder:
-        # Larger blocks need a margin, which a short last step does not leave.
-        chunk = 3 * BLOCK * (decoder.block <= prefiller.block)
         # At these lengths the last token needs a block that vLLM frees before the request ends.
         for length in (2, 2 * CHUNK, 2 * CHUNK + 1, WINDOW - 1 + 2 * 16, pick(range(3, 90))):
-            _, request = prefiller.prefill(range(length), chunk or length)
+            _, request = prefiller.prefill(range(length), pick([5, 3 * BLOCK]))
             local_tokens = pick(range(0, length - 1, decoder.block))
             assert decoder.load(request, local_tokens) == length - 1 - local_tokens
             assert not decoder.failed and decoder.is_right(request, length - 1, local_tokens)
@@ -67,6 +65,23 @@ def test_a_prefill_needs_no_more_room_than_any_request():
     with Server(kinds=["sliding"], blocks=5) as prefiller, Server(kinds=["sliding"]) as decoder:
         _, request = prefiller.prefill(range(40 * BLOCK), chunk=BLOCK)
         assert decoder.load(request) and decoder.is_right(request, 40 * BLOCK - 1)
+
+
+@pytest.mark.parametrize("chunk", [1, 100])
+def test_a_block_that_is_not_whole_serves_no_other_request(stores, chunk):
+    with (
+        Server(kinds=["sliding"], block=4) as prefiller,
+        Server(kinds=["sliding"], block=16, stores=stores) as decoder,
+    ):
+        _, request = prefiller.prefill(range(45), chunk)
+        assert decoder.load(request) and not decoder.failed and decoder.is_right(request, 44)
+        decoder.planner.allocated(request, [], 0)
+        decoder.compute(request, 45)
+        decoder.planner.scheduled([request.request_id], {}, {})
+        decoder.finish(request)
+        assert_all_free(decoder)
+        hidden, saved = len(decoder.engine.hidden), decoder.moved("save") > 0
+        assert (hidden, saved) == ((2, False) if chunk == 1 else (0, True))
 
 
 def test_a_decoder_that_needs_more_than_was_kept_computes(caplog):

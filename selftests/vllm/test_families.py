@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import families
 import pytest
-from servers import Store, Vllm, concurrently, eventually
+from servers import LIMIT, Store, Vllm, concurrently, eventually
 
 OPTIONS = ("--skip-tokenizer-init", "--kv-cache-memory-bytes", "32M", "--max-model-len", 1024)
-# With or without a connector, the CPU has Qwen3-Next's kernels only for bfloat16, fails to
-# checkpoint Mamba-2's state, and gets MLA wrong with its own rotary kernel.
+OPTIONS += ("--worker-cls", "workers.Mended")
+# With or without a connector, the CPU has Qwen3-Next's kernels only for bfloat16, and
+# gets MLA wrong with its own rotary kernel.
 FAMILY_OPTIONS = {
     "qwen3_next": ("--dtype", "bfloat16"),
-    "falcon_h1": ("--no-enable-prefix-caching",),
     "deepseek_v2": ("--compilation-config", '{"custom_ops": ["none"]}'),
 }
 # They end where a chunk does, where a window has just left a block, and one token after a block.
@@ -34,16 +34,12 @@ class Fleet(contextlib.ExitStack):
         self.options = (*OPTIONS, *FAMILY_OPTIONS.get(family, ()))
         self.tolerance = 0.2 if "bfloat16" in self.options else 0.005
         self.store = Store("families-store", folder / "store")
-        self.settings = {"lookup_timeout": 30}
-        if "--no-enable-prefix-caching" not in self.options:
-            self.settings["stores"] = [self.store.address]
         self.enter_context(self.store)
 
-    def start(self, name, *options, role="kv_both"):
+    def start(self, name, *options, role="kv_both", stores=True):
         name = f"{self.family}-{name}"
-        return self.enter_context(
-            Vllm(name, self.model, role, *self.options, *options, **self.settings)
-        )
+        settings = {"stores": [self.store.address] * stores, "lookup_timeout": 30}
+        return self.enter_context(Vllm(name, self.model, role, *self.options, *options, **settings))
 
     def choose_prompts(self):
         """Those for which rounding cannot change the choice of a token."""
@@ -135,16 +131,24 @@ def test_a_transfer(fleet):
 
 
 def test_the_store(fleet):
-    if "stores" not in fleet.settings:
-        with Vllm("refused", fleet.model, "kv_both", *fleet.options, stores=["[::1]:1"]) as server:
-            assert (
-                server.process.wait(400) and "use --enable-prefix-caching" in server.log.read_text()
-            )
-        return
     fleet.reuse(fleet.one, fleet.two)
     fleet.reuse(fleet.two, fleet.one)
     if fleet.family == "deepseek_v2":
         assert fleet.two.moved("load") == fleet.one.moved("load"), "its ranks need one copy"
+
+
+def test_a_server_with_no_prefix_cache(fleet):
+    """vLLM then keeps a state in another way, and never one that a store could have."""
+    has_state = fleet.family in ("qwen3_next", "falcon_h1")
+    with contextlib.ExitStack() as servers:
+        options = "--no-enable-prefix-caching"
+        plain = servers.enter_context(fleet.start("uncached", options, stores=not has_state))
+        if has_state:
+            refused = servers.enter_context(fleet.start("refused", options))
+            assert refused.process.wait(LIMIT)
+            assert "use --enable-prefix-caching" in refused.log.read_text()
+        fleet.transfer(plain.wait(), fleet.two)
+        fleet.transfer(fleet.one, plain)
 
 
 def test_samples_move_the_prompt_once(fleet):
@@ -171,14 +175,13 @@ def test_samples_move_the_prompt_once(fleet):
 def test_stages_and_block_sizes(fleet):
     """The stages have other layers than the server that they meet, and few, larger blocks."""
     small = "--block-size", 64, "--kv-cache-memory-bytes", "6M"
-    with fleet.start("stages", "-pp", 2, "--worker-cls", "workers.Stage", *small) as stages:
+    with fleet.start("stages", "-pp", 2, *small) as stages:
         fleet.transfer(stages.wait(), fleet.two)
         fleet.transfer(fleet.one, stages)
-        if "stores" in fleet.settings:
-            prompt, body = fleet.prompts[-1], {"cache_salt": salt()}
-            assert fleet.check(stages, prompt, **body) == 0
-            assert stages.post("/reset_prefix_cache", {}).ok
-            assert fleet.check(stages, prompt, **body) > len(prompt) // 2
+        prompt, body = fleet.prompts[-1], {"cache_salt": salt()}
+        assert fleet.check(stages, prompt, **body) == 0
+        assert stages.post("/reset_prefix_cache", {}).ok
+        assert fleet.check(stages, prompt, **body) > len(prompt) // 2
         prompts = fleet.prompts * 4
         found = concurrently(
             lambda p: answer(stages, p, **fleet.one.prefill(p, cache_salt=salt())), prompts

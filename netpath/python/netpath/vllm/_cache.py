@@ -64,7 +64,7 @@ class Cache:
     ) -> None:
         import torch
 
-        named = sorted(specs.items())
+        named = sorted(each for each in specs.items() if each[1].tensor.numel())
         for name, spec in named:
             _check_layer(name, spec.tensor, block_count)
         self.context = context
@@ -98,11 +98,12 @@ class Cache:
         while self.regions:
             self.regions.pop().close()
 
-    def clear_last(self, blocks: Table) -> None:
-        """A read can leave the end of a block as it was, and a kernel could find NaNs there."""
+    def clear_ends(self, blocks: Table) -> None:
+        """A read can fill its first and last block in part, and a kernel could meet old NaNs."""
         for group, memory in self._blocks:
-            if blocks[group]:
-                memory[blocks[group][max(blocks[group])]].zero_()
+            if own := blocks[group]:
+                for index in {min(own), max(own)}:
+                    memory[own[index]].zero_()
 
     def copy(self, source: Table, target: Table) -> None:
         for group, memory in self._blocks:

@@ -256,7 +256,7 @@ class NetpathConnector(KVConnectorBase_V1, SupportsHMA):
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> KVConnectorTransferResults:
         progress = self._worker.take_progress()
-        if progress.jobs or progress.fetched:
+        if progress.jobs or progress.fetched or progress.partial:
             self._progress.append(progress)
         return KVConnectorTransferResults(
             finished_recving=progress.received, failed_recving=progress.failed

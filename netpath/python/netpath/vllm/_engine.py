@@ -46,7 +46,10 @@ class Engine(Protocol):
         """The folder for a LoRARequest's path."""
 
     def forget(self, requests: Sequence[Any]) -> None:
-        """Empty the prefix cache, and hide what these requests go on to put there."""
+        """Empty the prefix cache, and hide these requests."""
+
+    def hide(self, request: Any) -> None:
+        """Let no other request find what this one goes on to put in the prefix cache."""
 
     def shorten(self, request: Any) -> None:
         """Compute all but the last token of a new request's prompt, and stop."""

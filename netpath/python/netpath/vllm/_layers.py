@@ -29,7 +29,7 @@ def describe(config: Any, cache_config: Any, tensors: Mapping[str, Any]) -> dict
         block_tokens = getattr(group, "kv_cache_spec", group).block_size
         for name in tensors.keys() & group.layer_names:
             layer, tensor = layers[name], tensors[name]
-            if not tensor.numel() or getattr(layer, "kv_sharing_target_layer_name", None):
+            if getattr(layer, "kv_sharing_target_layer_name", None):
                 continue
             if hasattr(layer, "get_state_shape"):
                 specs[name] = _describe_state(config, layer, tensor, number)

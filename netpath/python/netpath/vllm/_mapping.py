@@ -19,7 +19,7 @@ import numpy as np
 from ..kv import MismatchError
 from . import _shards
 from ._layout import Layer, Layout, Offsets
-from ._plan import Table
+from ._plan import Read, Table
 
 
 class Ranges(NamedTuple):
@@ -40,6 +40,9 @@ class _Paging(NamedTuple):
     @classmethod
     def of(cls, layer: Layer) -> _Paging:
         return cls(layer.group, layer.pages_per_block, layer.page_tokens)
+
+    def first_token(self, blocks: Table) -> int:
+        return min(blocks[self.group], default=0) * self.pages_per_block * self.page_tokens
 
     def locate(self, blocks: Table, tokens: Offsets) -> tuple[Offsets, Offsets]:
         """The page that has each token, and its place there."""
@@ -76,21 +79,21 @@ class Mapping:
                 runs[_Paging.of(layer), _Paging.of(other)] += _runs(local, layer, remote, other)
         self._runs = {key: np.array(rows, np.int64) for key, rows in runs.items() if rows}
 
-    def ranges(self, wanted: Table, held: Table, tokens: int) -> Iterator[Ranges]:
-        """What fills the wanted blocks up to that many tokens."""
+    def is_partial(self, read: Read, held: Table) -> bool:
+        """With smaller blocks, the prefiller can have freed the start of a window's first one."""
+        return any(
+            read.blocks[ours.group] and ours.first_token(read.blocks) < theirs.first_token(held)
+            for ours, theirs in self._runs
+        )
+
+    def ranges(self, read: Read, held: Table) -> Iterator[Ranges]:
         for (ours, theirs), runs in self._runs.items():
-            if not wanted[ours.group]:
+            if not read.blocks[ours.group]:
                 continue
             try:
-                pages, places, remote_pages, remote_places = _pieces(
-                    ours, wanted, theirs, held, tokens
-                )
+                pages, places, remote_pages, remote_places = _pieces(ours, read, theirs, held)
             except (KeyError, ValueError):
-                raise MismatchError(
-                    errno.ENODATA,
-                    "the prefiller has not kept all the blocks that this server needs; that can "
-                    "happen with a window, unless both have the same --block-size and hybrid cache",
-                ) from None
+                raise mismatch("it has not kept all the blocks that this server needs") from None
             run = runs.T[:, :, np.newaxis]
             yield Ranges(
                 runs[:, 0].tolist(),
@@ -101,17 +104,18 @@ class Mapping:
             )
 
 
-def _pieces(
-    ours: _Paging, wanted: Table, theirs: _Paging, held: Table, tokens: int
-) -> tuple[Offsets, ...]:
+def _pieces(ours: _Paging, read: Read, theirs: _Paging, held: Table) -> tuple[Offsets, ...]:
     """Cut the tokens wherever a page starts at either end. A state is one piece."""
+    wanted = read.blocks
     if not ours.page_tokens:
         (block,), (remote_block,) = wanted[ours.group].values(), held[theirs.group].values()
         return tuple(np.array([[block], [0], [remote_block], [0]], np.int64))
     block_tokens = ours.pages_per_block * ours.page_tokens
     firsts = np.fromiter(wanted[ours.group], np.int64)[:, np.newaxis] * block_tokens
-    starts = firsts + np.arange(0, block_tokens, math.gcd(ours.page_tokens, theirs.page_tokens))
-    starts = starts[starts < tokens]
+    step = math.gcd(ours.page_tokens, theirs.page_tokens)
+    starts = firsts + np.arange(0, block_tokens, step)
+    first = min(theirs.first_token(held), read.skipped[ours.group])
+    starts = starts[(first < starts + step) & (starts < read.tokens)]
     return *ours.locate(wanted, starts), *theirs.locate(held, starts)
 
 

@@ -20,7 +20,7 @@ from ._progress import ProgressTracker
 from ._request import RequestState
 from ._stores import Chain, Warnings
 
-# A decoder with larger blocks needs the tokens from the start of the one where a window starts.
+# So that a decoder with larger blocks can fill the one in which a window starts, and reuse it.
 WINDOW_MARGIN = 256
 
 
@@ -121,7 +121,7 @@ class Outgoing:
                 self._save(state, plan)
             if kept.hold:
                 blocks, kept.offered = kept.offered, []
-                offer = Offer(state.request.request_id, None if state.mixed else blocks)
+                offer = Offer(state.request.request_id, None if state.private else blocks)
                 plan.offers[kept.hold] = offer
                 self._jobs[kept.hold] = _Job(blocks, self._workers)
             if kept.settled is not None:
@@ -202,7 +202,7 @@ class Outgoing:
         if backlog:
             self._warnings.warn("save all requests to", "half of the cache is waiting for them")
             self._progress.count_failure("save")
-        if backlog or state.mixed or not self._chain:
+        if backlog or state.private or not self._chain:
             self._engine.unpin(blocks)
             return
         name = f"save {next(self._serials)}"

@@ -67,6 +67,7 @@ class Read:
 
     blocks: Table
     tokens: int
+    skipped: list[int]  # by group, how many of the first tokens it can do without
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ class Progress:
     fetched: set[str] = field(default_factory=set)  # these requests wait for a gather
     received: set[str] = field(default_factory=set)  # nothing more lands in their blocks
     failed: set[str] = field(default_factory=set)  # their blocks mean nothing
+    partial: set[str] = field(default_factory=set)  # a block lacks tokens before their window
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

@@ -93,16 +93,21 @@ class Planner(Closing):
         stale = [
             state
             for state in (*self._states.values(), *self._finished)
-            if state.request.num_computed_tokens and not state.mixed and is_stale(state)
+            if state.request.num_computed_tokens and not state.private and is_stale(state)
         ]
         for state in stale:
-            state.mixed = True
+            state.private = True
         if stale or weights != before:
             self._forget(stale)
 
     def apply_progress(self, progress: Progress) -> None:
         """One worker's."""
         self.outgoing.ended(progress.jobs)
+        for name in self._states.keys() & progress.partial:
+            state = self._states[name]
+            state.private = True
+            self._engine.hide(state.request)
+            self._resign(state)
         for name in progress.fetched:
             blocks, ranks = self._gathers.pop(name)
             if ranks + 1 < self._gatherers:
@@ -146,7 +151,7 @@ class Planner(Closing):
         state.local_tokens = local_tokens
         if not self._identify(state):
             return None
-        if state.mixed or not _prompt.may_load(request):
+        if state.private or not _prompt.may_load(request):
             return 0
         self._check_ticket(state)
         if state.ticket:
@@ -203,7 +208,9 @@ class Planner(Closing):
     ) -> None:
         """What the next step does. A checkpoint is a group, a block and the tokens in its state."""
         for name in self._states.keys() & preempted:
-            self.outgoing.discard(self._states[name])
+            self.outgoing.discard(state := self._states[name])
+            if state.private:  # it would find its own blocks, and might go on from earlier
+                self._engine.hide(state.request)
         for state in self._sharing(tokens):
             state.has_run, request = True, state.request
             if self._has_window:
@@ -224,7 +231,7 @@ class Planner(Closing):
         self._resign(state)
         if state.claim:
             self._plan.drops.add(state.claim)
-        if not state.settled or state.mixed or not block_ids:
+        if not state.settled or state.private or not block_ids:
             self.outgoing.discard(state)
             return None
         tokens = min(state.settled, request.num_prompt_tokens) if completed and state.offers else 0
@@ -287,7 +294,8 @@ class Planner(Closing):
     def _fetch(self, state: RequestState, blocks: Table, end: int) -> None:
         name = state.request.request_id
         if state.ticket:
-            self._plan.reads[state.claim] = Read(blocks, end)
+            skipped = [group.skipped(end) for group in self._groups]
+            self._plan.reads[state.claim] = Read(blocks, end, skipped)
         else:
             self._plan.loads[name] = self._chain(state).stored(blocks)
         if self._gatherers:

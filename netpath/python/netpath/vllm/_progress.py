@@ -55,6 +55,10 @@ class ProgressTracker:
             if not succeeded:
                 self._progress.failed.add(request)
 
+    def read_in_part(self, request: str) -> None:
+        with self._lock:
+            self._progress.partial.add(request)
+
     def received(self, requests: Iterable[str]) -> None:
         with self._lock:
             self._progress.received.update(requests)

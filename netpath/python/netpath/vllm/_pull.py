@@ -8,6 +8,7 @@ gets its blocks back only when nothing can land in them.
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Awaitable, Iterable
 from typing import NamedTuple, TypeVar
@@ -148,10 +149,13 @@ class Pull:
 
     async def _read_from(self, grant: _Grant, read: Read) -> Completion | None:
         link, held, keys = grant
-        wanted, regions = self._cache.layout.own_part(read.blocks), self._cache.regions
+        if link.mapping.is_partial(read, held):
+            self._progress.read_in_part(self._request)
+        own = dataclasses.replace(read, blocks=self._cache.layout.own_part(read.blocks))
+        regions = self._cache.regions
         parts = [
             Descriptors([regions[n] for n in ours], [keys[n] for n in theirs], *ranges)
-            for ours, theirs, *ranges in link.mapping.ranges(wanted, held, read.tokens)
+            for ours, theirs, *ranges in link.mapping.ranges(own, held)
         ]
         if not parts or self._dropped:
             return None

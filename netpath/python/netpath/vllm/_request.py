@@ -16,10 +16,10 @@ from ._ticket import Ticket
 class RequestState:
     request: Any
     conditions: str
-    # The digests of what its KV is computed with. If that changes, the KV suits no model.
+    # The digests of what its KV is computed with.
     weights: str = ""
     adapter: str = ""
-    mixed: bool = False
+    private: bool = False  # its KV suits no other request, as when those have changed meanwhile
     folder: str = ""  # the adapter's
     chain: Chain | None = None
 

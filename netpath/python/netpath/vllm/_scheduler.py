@@ -53,8 +53,11 @@ class Scheduler:
     def forget(self, requests: Sequence[Any]) -> None:
         self._pool.evict_blocks(set(range(self.block_count)))
         for request in requests:
-            request.cache_salt = secrets.token_hex(16)
-            _hash_again(request)
+            self.hide(request)
+
+    def hide(self, request: Any) -> None:
+        request.cache_salt = secrets.token_hex(16)
+        _hash_again(request)
 
     def shorten(self, request: Any) -> None:
         request.prompt_token_ids = request.prompt_token_ids[:-1]

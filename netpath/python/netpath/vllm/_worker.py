@@ -50,7 +50,7 @@ class Worker(Closing):
     def prepare(self, plan: Plan, all_gather: Callable[[Any], Any]) -> None:
         """The part of a plan that runs on the model's stream, before its step."""
         for read in plan.reads.values():
-            self.cache.clear_last(read.blocks)
+            self.cache.clear_ends(read.blocks)
         for copy in plan.copies.values():
             self.cache.copy(copy.source, copy.target)
         self.progress.received(plan.copies)
