@@ -11,7 +11,9 @@ class Mended(CPUWorker):
 
     def load_model(self, **options):
         """Mamba-2's kernel cannot keep a state from within a step, so have steps end there."""
-        if "get_kv_cache_spec" in vars(MambaMixer2):
+        if hasattr(MambaMixer2, "get_cache_checkpoint_alignment"):  # after vLLM 0.32
+            MambaMixer2.get_cache_checkpoint_alignment = lambda layer: None
+        else:
             del MambaMixer2.get_kv_cache_spec
         super().load_model(**options)
 
