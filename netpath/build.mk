@@ -23,7 +23,7 @@ NP_LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl $(LDLIBS)
 LINK = $(CC) $(NP_CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(NP_LDLIBS)
 
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
-LIB_LAYERS := base memory nic session path core disk rpc store checkpoint
+LIB_LAYERS := base memory nic session path core disk rpc store checkpoint broadcast directory
 sources_in = $(wildcard $(foreach layer,$(1),netpath/$(layer)/*.c netpath/$(layer)/*/*.c))
 LIB_SOURCES := $(call sources_in,$(LIB_LAYERS))
 CLI_SOURCES := $(call sources_in,agent cli)

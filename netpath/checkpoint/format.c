@@ -5,12 +5,12 @@
 
 static bool is_name(const char *name)
 {
-	size_t length = name ? strnlen(name, NETPATH_MAX_NAME + 1) : 0;
+	size_t length = name ? strnlen(name, NETPATH_CHECKPOINT_MAX_NAME + 1) : 0;
 
 	for (size_t i = 0; i < length; i++)
 		if (name[i] < ' ' || name[i] > '~')
 			return false;
-	return length && length <= NETPATH_MAX_NAME;
+	return length && length <= NETPATH_CHECKPOINT_MAX_NAME;
 }
 
 int np_layout_add(struct np_layout *layout, const char *name, u64 length,
@@ -22,7 +22,7 @@ int np_layout_add(struct np_layout *layout, const char *name, u64 length,
 	if (!is_name(name))
 		return np_fail(err, -EINVAL,
 			       "a region's name is 1 to %d printable ASCII characters",
-			       NETPATH_MAX_NAME);
+			       NETPATH_CHECKPOINT_MAX_NAME);
 	if ((u32)tracking > NETPATH_CHECKPOINT_IMMUTABLE)
 		return np_fail(err, -EINVAL, "tracking %d is unknown to this library", tracking);
 	if (page_size < NETPATH_CHECKPOINT_MIN_PAGE || page_size > NETPATH_CHECKPOINT_MAX_PAGE)
@@ -37,7 +37,8 @@ int np_layout_add(struct np_layout *layout, const char *name, u64 length,
 		return np_fail_nomem(err);
 	regions[layout->count] =
 		(struct netpath_checkpoint_region){ sizeof(*regions), length, tracking, page_size };
-	memcpy(regions[layout->count++].name, name, strlen(name));
+	memcpy(regions[layout->count].name, name, strnlen(name, NETPATH_MAX_NAME));
+	memcpy(regions[layout->count++].full_name, name, strlen(name));
 	layout->regions = regions;
 	layout->bytes += length;
 	return 0;
@@ -47,9 +48,17 @@ u32 np_layout_find(const struct np_layout *layout, const char *name)
 {
 	u32 index = 0;
 
-	while (index < layout->count && strcmp(layout->regions[index].name, name) != 0)
+	while (index < layout->count && strcmp(layout->regions[index].full_name, name) != 0)
 		index++;
 	return index;
+}
+
+static bool has_long_name(const struct np_layout *layout)
+{
+	for (u32 i = 0; i < layout->count; i++)
+		if (strlen(layout->regions[i].full_name) > NETPATH_MAX_NAME)
+			return true;
+	return false;
 }
 
 bool np_layout_equal(const struct np_layout *a, const struct np_layout *b)
@@ -59,7 +68,8 @@ bool np_layout_equal(const struct np_layout *a, const struct np_layout *b)
 						       *theirs = &b->regions[i];
 
 		if (ours->length != theirs->length || ours->page_size != theirs->page_size ||
-		    ours->tracking != theirs->tracking || strcmp(ours->name, theirs->name) != 0)
+		    ours->tracking != theirs->tracking ||
+		    strcmp(ours->full_name, theirs->full_name) != 0)
 			return false;
 	}
 	return a->count == b->count;
@@ -72,7 +82,7 @@ void np_layout_put(struct np_bytes *to, const struct np_layout *layout)
 		np_bytes_put(to, layout->regions[i].length, 8);
 		np_bytes_put(to, layout->regions[i].page_size, 4);
 		np_bytes_put(to, layout->regions[i].tracking, 1);
-		np_bytes_put_string(to, layout->regions[i].name);
+		np_bytes_put_string(to, layout->regions[i].full_name);
 	}
 }
 
@@ -84,7 +94,7 @@ int np_layout_get(struct np_reader *from, struct np_layout *layout)
 	while (layout->count < count && !from->bad) {
 		u64 length = np_get(from, 8), page_size = np_get(from, 4),
 		    tracking = np_get(from, 1);
-		char name[NETPATH_MAX_NAME + 1];
+		char name[NETPATH_CHECKPOINT_MAX_NAME + 1];
 		int ret;
 
 		np_get_string(from, name, sizeof(name));
@@ -183,6 +193,8 @@ int np_append_layout(struct np_disk_log *log, const struct np_layout *layout, u8
 	u8 *at = buffer + NP_RECORD_HEADER;
 	struct np_bytes encoded = {};
 
+	if (has_long_name(layout))
+		log->version = max_u64(log->version, NP_LONG_NAMES_VERSION);
 	np_layout_put(&encoded, layout);
 	np_put_bytes(&at, encoded.data, encoded.length);
 	free(encoded.data);

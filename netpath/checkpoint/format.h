@@ -15,6 +15,14 @@ enum {
 	NP_RECORD_COMMIT,
 };
 
+/* Releases that would let a replaced primary back in refuse this version of the log. */
+#define NP_TENURE_VERSION 2
+/* And those that would take a name of over 63 characters for damage, this one. */
+#define NP_LONG_NAMES_VERSION 3
+
+/* The most that a layout takes, with the message around it. */
+#define NP_LAYOUT_BYTES (2 * MiB)
+
 #define NP_PACK_BYTES	(4 * MiB)
 #define NP_PACK_RANGES	8192ULL
 #define NP_RANGE_BYTES	16

@@ -7,13 +7,11 @@
 
 #define DEFAULT_KEEP  4
 #define LOAD_ATTEMPTS 8
-/* Releases that would let a replaced primary back in refuse this version. */
-#define TENURE_VERSION 2
-#define TENURE_OFFSET  8 /* in the settings */
-#define IF_RUINED      "remove it to start afresh"
+#define TENURE_OFFSET 8 /* in the settings */
+#define IF_RUINED     "remove it to start afresh"
 
 static const struct np_disk_log_kind kind = { "NPCHECK", "a checkpoint log", IF_RUINED,
-					      NP_PACK_PAYLOAD, TENURE_VERSION - 1 };
+					      NP_PACK_PAYLOAD, NP_LONG_NAMES_VERSION - 1 };
 
 static void forget_checkpoints(struct np_checkpoint_log *log)
 {
@@ -165,7 +163,7 @@ int np_checkpoint_log_hand_over(struct np_checkpoint_log *log, u64 holder, u64 s
 	np_put(&at, id, 8);
 	np_put(&at, holder, 8);
 	np_put(&at, since, 8);
-	disk->version = TENURE_VERSION;
+	disk->version = max_u64(disk->version, NP_TENURE_VERSION);
 	ret = np_disk_log_commit(disk, err);
 	load_tenure(log);
 	return ret;

@@ -45,19 +45,19 @@ static int match(const struct netpath_checkpointer *checkpointer,
 			       "there is nothing to restore into; add a region first");
 	for (u32 i = 0; i < checkpointer->layout.count; i++) {
 		const struct netpath_checkpoint_region *ours = &checkpointer->layout.regions[i];
-		u32 index = np_layout_find(theirs, ours->name);
+		u32 index = np_layout_find(theirs, ours->full_name);
 
 		if (index == theirs->count)
 			return np_fail(
 				err, -EINVAL,
 				"checkpoint %llu has no region '%s'; add that after restoring",
-				checkpoint->stamp.epoch, ours->name);
+				checkpoint->stamp.epoch, ours->full_name);
 		if (theirs->regions[index].length != ours->length)
 			return np_fail(
 				err, -EINVAL,
 				"region '%s' has %llu bytes, but needs %llu for checkpoint %llu",
-				ours->name, (u64)ours->length, (u64)theirs->regions[index].length,
-				checkpoint->stamp.epoch);
+				ours->full_name, (u64)ours->length,
+				(u64)theirs->regions[index].length, checkpoint->stamp.epoch);
 		targets[index].region = checkpointer->tracked[i].region;
 	}
 	return 0;

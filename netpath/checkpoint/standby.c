@@ -334,6 +334,7 @@ static void serve_primary(struct np_rpc *rpc, void *data)
 		return;
 	conn->checkpointer = checkpointer;
 	conn->rpc = rpc;
+	rpc->max_message = NP_LAYOUT_BYTES;
 	rpc->handle = slot_filled;
 	rpc->data = conn;
 	may_return = !standby_attach(conn, &cause) && converse(conn, &cause);

@@ -34,11 +34,11 @@ int np_tracked_mark(struct np_tracked *tracked, const struct netpath_checkpoint_
 
 	if (!tracked->is_marked)
 		return np_fail(err, -EINVAL, "region '%s' takes no marks; add it as paged",
-			       shape->name);
+			       shape->full_name);
 	for (size_t i = 0; i < count; i++)
 		if (pages[i] >= limit)
 			return np_fail(err, -ERANGE, "region '%s' has %llu pages, so no page %llu",
-				       shape->name, limit, (u64)pages[i]);
+				       shape->full_name, limit, (u64)pages[i]);
 	marked = np_grow(tracked->marked, &tracked->capacity,
 			 min_u64(tracked->nr_marked + count, limit) + 1, sizeof(*marked));
 	if (!marked)

@@ -91,13 +91,13 @@ static int check_regions(const struct np_checkpoint_log *log, const struct np_la
 		saved = log->checkpoints[i - 1].layout;
 	for (u32 i = 0; saved && i < saved->count; i++) {
 		const struct netpath_checkpoint_region *region = &saved->regions[i];
-		u32 index = np_layout_find(layout, region->name);
+		u32 index = np_layout_find(layout, region->full_name);
 
 		if (index == layout->count || layout->regions[index].length != region->length)
 			return np_fail(
 				err, -EINVAL,
 				"%s has checkpoints of region '%s' with %llu bytes, which this one lacks; use another log",
-				log->file.name, region->name, (u64)region->length);
+				log->file.name, region->full_name, (u64)region->length);
 	}
 	return 0;
 }

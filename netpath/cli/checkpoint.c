@@ -51,7 +51,7 @@ static void list_as_json(struct call *call)
 	json_open(&json, "regions", '[');
 	for (u32 i = 0; !get_region(call, i, &region, NULL); i++) {
 		json_open(&json, NULL, '{');
-		json_string(&json, "name", region.name);
+		json_string(&json, "name", region.full_name);
 		json_uint(&json, "bytes", region.length);
 		json_string(&json, "tracking", tracking_names[region.tracking]);
 		json_uint(&json, "page_size", region.page_size);
@@ -80,7 +80,7 @@ static void list_as_text(struct call *call)
 		if (!i)
 			printf("\n%12s  %-9s  %8s  %s\n", "BYTES", "TRACKING", "PAGE", "REGION");
 		printf("%12llu  %-9s  %8u  %s\n", (u64)region.length,
-		       tracking_names[region.tracking], region.page_size, region.name);
+		       tracking_names[region.tracking], region.page_size, region.full_name);
 	}
 }
 
@@ -148,7 +148,7 @@ static int restore_region(struct call *call, struct netpath_region **region,
 	u32 number = 0;
 	int ret;
 
-	while (!(ret = get_region(call, number, &shape, err)) && strcmp(shape.name, name) != 0)
+	while (!(ret = get_region(call, number, &shape, err)) && strcmp(shape.full_name, name) != 0)
 		number++;
 	if (ret && number)
 		return np_fail(err, ret,

@@ -27,6 +27,11 @@ int netpath_region_can_copy(const struct netpath_region *region)
 	return region->reachable;
 }
 
+int netpath_region_is_host(const struct netpath_region *region)
+{
+	return region->direct;
+}
+
 void netpath_region_hold(struct netpath_region *region)
 {
 	atomic_fetch_add(&region->users, 1);
@@ -112,6 +117,36 @@ int netpath_bounce_copy(struct netpath_region *bounce, const struct netpath_copy
 	return 0;
 }
 
+int netpath_checksum(struct netpath_ctx *ctx, const struct netpath_span *spans, size_t count,
+		     uint32_t *crc, struct netpath_error *err)
+{
+	struct np_job job = { .device = device_of(ctx) };
+	int ret = 0;
+
+	for (const struct netpath_span *span = spans; span < spans + count; span++) {
+		if (!span->region || span->region->ctx != ctx)
+			return np_fail(err, -EINVAL, "a span needs a region of the context");
+		if (!np_range_ok(span->offset, span->length, span->region->length))
+			return np_fail(err, -ERANGE,
+				       "a span ends past the %llu bytes of its region",
+				       span->region->length);
+		if (!span->region->reachable)
+			return np_fail(err, -EOPNOTSUPP,
+				       "a span has a dma-buf that refuses mmap()");
+	}
+	for (const struct netpath_span *span = spans; count-- && !ret; span++)
+		ret = np_region_add_copies(&job, span->region, span->offset, NULL, 0, span->length,
+					   false);
+	if (!ret && job.count)
+		ret = np_job_run(&job, job.device->ops->checksum);
+	np_job_free(&job);
+	if (ret)
+		return np_fail(err, ret, "cannot checksum a region: %s",
+			       np_device_strerror(job.device, ret));
+	*crc = job.crc;
+	return 0;
+}
+
 int netpath_scanner_create(struct netpath_region *region, uint32_t page_size,
 			   struct netpath_scanner **made, struct netpath_error *err)
 {
@@ -141,17 +176,30 @@ int netpath_scanner_run(struct netpath_scanner *scanner, uint8_t **changed,
 			struct netpath_error *err)
 {
 	*changed = scanner->scan.changed;
+	if (!scanner->scan.region)
+		return np_fail(err, -EINVAL, "the scanner has no region; set one");
 	return np_scan_run(&scanner->scan, err);
+}
+
+int netpath_scanner_set_region(struct netpath_scanner *scanner, struct netpath_region *region)
+{
+	struct np_scan *scan = &scanner->scan;
+
+	if (region && (device_of(region->ctx) != scan->device || !np_scan_suits(scan, region)))
+		return -EXDEV;
+	if (region)
+		netpath_region_hold(region);
+	if (scan->region)
+		netpath_region_release(scan->region);
+	scan->region = region;
+	return 0;
 }
 
 void netpath_scanner_destroy(struct netpath_scanner *scanner)
 {
-	struct netpath_region *region;
-
 	if (!scanner)
 		return;
-	region = scanner->scan.region;
+	netpath_scanner_set_region(scanner, NULL);
 	np_scan_close(&scanner->scan);
-	netpath_region_release(region);
 	free(scanner);
 }

@@ -18,7 +18,7 @@ void np_disk_queue_init(struct np_disk_queue *queue, struct np_file *file, u32 d
 	*queue = (struct np_disk_queue){ .file = file, .memory = memory };
 	list_init(&queue->finished);
 	/* A ring would only pass each copy on to another thread. */
-	if (file->in_memory)
+	if (file && file->in_memory)
 		return;
 	queue->polled = sqpoll && open_ring(&queue->ring, depth, true);
 	queue->has_ring = queue->polled || open_ring(&queue->ring, depth, false);
@@ -33,8 +33,10 @@ void np_disk_queue_free(struct np_disk_queue *queue)
 		np_uring_close(&queue->ring);
 }
 
-static void run_here(struct np_file *file, struct np_disk_io *io)
+static void run_here(struct np_disk_queue *queue, struct np_disk_io *io)
 {
+	struct np_file *file = queue->file ?: io->file;
+
 	io->result = io->write ? np_file_write(file, io->buffer, io->length, io->offset) :
 				 np_file_read(file, io->buffer, io->length, io->offset);
 }
@@ -45,12 +47,12 @@ void np_disk_queue_start(struct np_disk_queue *queue, struct np_disk_io *io)
 	bool fixed = queue->registered &&
 		     (uintptr_t)io->buffer - (uintptr_t)queue->memory.iov_base <
 			     queue->memory.iov_len;
-	int fd = queue->file->fd;
+	int fd = (queue->file ?: io->file)->fd;
 
 	queue->in_flight++;
 	queue->writes = io->write;
 	if (!sqe) {
-		run_here(queue->file, io);
+		run_here(queue, io);
 		list_add_tail(&io->node, &queue->finished);
 		return;
 	}
@@ -82,15 +84,17 @@ struct np_disk_io *np_disk_queue_wait(struct np_disk_queue *queue)
 	np_disk_queue_submit(queue);
 	/* The kernel owns the buffers, so there is no giving up: what can fail here passes. */
 	while (io_uring_peek_cqe(&queue->ring, &cqe)) {
-		np_file_begin_wait(queue->file, queue->writes);
+		if (queue->file)
+			np_file_begin_wait(queue->file, queue->writes);
 		io_uring_submit_and_wait(&queue->ring, 1);
-		np_file_end_wait(queue->file, queue->writes);
+		if (queue->file)
+			np_file_end_wait(queue->file, queue->writes);
 	}
 	io = io_uring_cqe_get_data(cqe);
 	io->result = cqe->res == (int)io->length ? 0 : -EAGAIN;
 	io_uring_cqe_seen(&queue->ring, cqe);
 	/* The plain calls know how to finish a short one, and what an error means. */
 	if (io->result)
-		run_here(queue->file, io);
+		run_here(queue, io);
 	return io;
 }

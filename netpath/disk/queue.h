@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Reads and writes of a file, many at once through io_uring. Where that is not
+ * Reads and writes of files, many at once through io_uring. Where that is not
  * allowed, each is carried out as it is started. One thread at a time uses a queue.
  */
 #ifndef NP_DISK_QUEUE_H
@@ -13,6 +13,7 @@
 
 struct np_disk_io {
 	struct list_head node;
+	struct np_file *file; /* in a queue that has none of its own */
 	bool write;
 	void *buffer;
 	u32 length;
@@ -21,7 +22,7 @@ struct np_disk_io {
 };
 
 struct np_disk_queue {
-	struct np_file *file;
+	struct np_file *file; /* or NULL */
 	struct io_uring ring;
 	bool has_ring;
 	bool registered;

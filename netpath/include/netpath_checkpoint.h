@@ -18,6 +18,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define NETPATH_CHECKPOINT_MAX_REGIONS 4096
+#define NETPATH_CHECKPOINT_MAX_NAME    255 /* bytes */
 #define NETPATH_CHECKPOINT_MIN_PAGE    16 /* bytes */
 #define NETPATH_CHECKPOINT_MAX_PAGE    (1 << 22) /* bytes */
 #define NETPATH_CHECKPOINT_LATEST      UINT64_MAX
@@ -111,7 +112,7 @@ enum netpath_checkpoint_tracking {
 /**
  * netpath_checkpoint_add() - include a region in checkpoints and restores
  * @checkpointer: the handle
- * @name: 1 to NETPATH_MAX_NAME printable ASCII characters, unique in the handle
+ * @name: 1 to NETPATH_CHECKPOINT_MAX_NAME printable ASCII characters, unique in the handle
  * @region: the region, which cannot be destroyed until the handle is closed
  * @tracking: how its changes are found
  * @page_size: bytes in the unit of change, any number from
@@ -255,7 +256,8 @@ int netpath_checkpoint_get_next(struct netpath_checkpointer *checkpointer, uint6
  * @length: bytes
  * @tracking: see netpath_checkpoint_add()
  * @page_size: see netpath_checkpoint_add()
- * @name: see netpath_checkpoint_add()
+ * @name: the first NETPATH_MAX_NAME characters of @full_name
+ * @full_name: see netpath_checkpoint_add()
  */
 struct netpath_checkpoint_region {
 	size_t size;
@@ -263,6 +265,7 @@ struct netpath_checkpoint_region {
 	enum netpath_checkpoint_tracking tracking;
 	uint32_t page_size;
 	char name[NETPATH_MAX_NAME + 1];
+	char full_name[NETPATH_CHECKPOINT_MAX_NAME + 1];
 };
 
 /**

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * libnetpath's memory device, for a service that works on its caller's regions, as the
- * store and checkpoints do: copies through host memory, and finding changed pages.
+ * store and checkpoints do: copies through host memory, checksums, and finding changed pages.
  *
  * The conventions of netpath.h hold.
  */
@@ -15,6 +15,8 @@ extern "C" {
 #endif
 
 #pragma GCC visibility push(default)
+
+#define NETPATH_MAX_REGION_LIST (1 << 20) /* regions in one call of a service */
 
 struct netpath_scanner;
 
@@ -39,6 +41,15 @@ struct netpath_ctx *netpath_region_ctx(const struct netpath_region *region);
 int netpath_region_can_copy(const struct netpath_region *region);
 
 /**
+ * netpath_region_is_host() - whether a region is ordinary host memory
+ * @region: the region
+ *
+ * Context: Any thread; does not block.
+ * Return: 1 if the CPU and system calls can use netpath_region_host_address() as it is, else 0.
+ */
+int netpath_region_is_host(const struct netpath_region *region);
+
+/**
  * netpath_region_hold() - make netpath_region_destroy() refuse a region
  * @region: the region, which stays until each hold has had its netpath_region_release()
  *
@@ -53,6 +64,22 @@ void netpath_region_hold(struct netpath_region *region);
  * Context: Any thread; does not block.
  */
 void netpath_region_release(struct netpath_region *region);
+
+/**
+ * struct netpath_pick - one range that a service is to fetch into one of a list of regions
+ * @source: the index of what it comes from: a publisher's region, or a directory's file
+ * @source_offset: first byte in that
+ * @region: the index of the region
+ * @offset: first byte in that
+ * @length: bytes; may be zero
+ */
+struct netpath_pick {
+	uint64_t source;
+	uint64_t source_offset;
+	uint64_t region;
+	uint64_t offset;
+	uint64_t length;
+};
 
 /* Bounce buffers */
 
@@ -118,6 +145,35 @@ struct netpath_copy {
 int netpath_bounce_copy(struct netpath_region *bounce, const struct netpath_copy *copies,
 			size_t count, uint32_t flags, struct netpath_error *err);
 
+/* Checksums */
+
+/**
+ * struct netpath_span - a range of a region
+ * @region: the region
+ * @offset: first byte in @region
+ * @length: bytes; may be zero
+ */
+struct netpath_span {
+	struct netpath_region *region;
+	uint64_t offset;
+	uint64_t length;
+};
+
+/**
+ * netpath_checksum() - compute the CRC-32 of many ranges where they lie, as one job of the device
+ * @ctx: the context of their regions
+ * @spans: the ranges, in order
+ * @count: entries in @spans
+ * @crc: receives what zlib's crc32() would give
+ * @err: receives the reason for a failure
+ *
+ * Context: Any thread; blocks until all have been read.
+ * Return: 0; -ERANGE; -EOPNOTSUPP if a region cannot be copied; -EINVAL; -ENOMEM; or the
+ * memory device's error.
+ */
+int netpath_checksum(struct netpath_ctx *ctx, const struct netpath_span *spans, size_t count,
+		     uint32_t *crc, struct netpath_error *err);
+
 /* Changed pages */
 
 /**
@@ -150,6 +206,17 @@ int netpath_scanner_create(struct netpath_region *region, uint32_t page_size,
  */
 int netpath_scanner_run(struct netpath_scanner *scanner, uint8_t **changed,
 			struct netpath_error *err);
+
+/**
+ * netpath_scanner_set_region() - keep a scanner's copy, and compare another region with it
+ * @scanner: the scanner
+ * @region: of the same context; or NULL, which only lets go of the last. It cannot run then
+ *
+ * Context: Any thread, while no other uses the scanner; does not block.
+ * Return: 0, or -EXDEV unless the region has the length and the kind of memory of the first,
+ * and on a GPU the same address modulo 16.
+ */
+int netpath_scanner_set_region(struct netpath_scanner *scanner, struct netpath_region *region);
 
 /**
  * netpath_scanner_destroy() - free a scanner and its copy

@@ -14,12 +14,19 @@ static struct np_device host = { .ops = &np_memory_host, .dmaplane = -1 };
 
 static u64 piece_size(const struct np_scan *scan)
 {
-	return scan->region->direct ? 0 : round_up_u64(PIECE_BYTES, scan->page_size);
+	return scan->direct ? 0 : round_up_u64(PIECE_BYTES, scan->page_size);
 }
 
-static bool device_can_scan(const struct np_scan *scan)
+static u32 skew_of(const struct netpath_region *region)
 {
-	const struct np_buffer *buffer = scan->region->extents->buffer;
+	const struct np_extent *extent = region->extents;
+
+	return (extent->buffer->device_address + extent->offset) % NP_SCAN_ALIGNMENT;
+}
+
+static bool device_can_scan(const struct np_scan *scan, const struct netpath_region *region)
+{
+	const struct np_buffer *buffer = region->extents->buffer;
 
 	/* A device's region is one range there, however many pieces it is exported in. */
 	return scan->device->ops->scan && buffer->device == scan->device && !buffer->addr;
@@ -30,9 +37,14 @@ int np_scan_open(struct np_scan *scan, struct netpath_region *region, struct np_
 {
 	int ret;
 
-	*scan = (struct np_scan){ region, device, page_size,
-				  DIV_ROUND_UP(region->length, page_size) };
-	if (device_can_scan(scan)) {
+	*scan = (struct np_scan){ .region = region,
+				  .length = region->length,
+				  .direct = region->direct,
+				  .skew = skew_of(region),
+				  .device = device,
+				  .page_size = page_size,
+				  .nr_pages = DIV_ROUND_UP(region->length, page_size) };
+	if (device_can_scan(scan, region)) {
 		ret = device->ops->open_scan(scan, err);
 	} else {
 		scan->changed = calloc(scan->nr_pages, 1);
@@ -44,6 +56,15 @@ int np_scan_open(struct np_scan *scan, struct netpath_region *region, struct np_
 	if (ret)
 		np_scan_close(scan);
 	return ret;
+}
+
+bool np_scan_suits(const struct np_scan *scan, const struct netpath_region *region)
+{
+	if (region->length != scan->length || !region->reachable)
+		return false;
+	if (scan->on_device)
+		return device_can_scan(scan, region) && skew_of(region) == scan->skew;
+	return region->direct == scan->direct && !device_can_scan(scan, region);
 }
 
 void np_scan_close(struct np_scan *scan)

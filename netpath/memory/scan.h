@@ -8,9 +8,15 @@
 
 #include "memory/region.h"
 
+/* A device's copy has the alignment of the region, modulo this. */
+#define NP_SCAN_ALIGNMENT 16
+
 /* It can be moved. */
 struct np_scan {
-	struct netpath_region *region;
+	struct netpath_region *region; /* may be replaced by any that np_scan_suits() */
+	u64 length;
+	bool direct;
+	u32 skew;
 	struct np_device *device;
 	u32 page_size;
 	u64 nr_pages;
@@ -24,6 +30,7 @@ struct np_scan {
 /* The result of the first scan means nothing. Closing one that is zeroed does nothing. */
 int np_scan_open(struct np_scan *scan, struct netpath_region *region, struct np_device *device,
 		 u32 page_size, struct netpath_error *err);
+bool np_scan_suits(const struct np_scan *scan, const struct netpath_region *region);
 int np_scan_run(struct np_scan *scan, struct netpath_error *err);
 void np_scan_close(struct np_scan *scan);
 

@@ -21,6 +21,7 @@ static struct np_rpc *new_connection(struct netpath_ctx *ctx, struct netpath_err
 		return NULL;
 	}
 	rpc->ctx = ctx;
+	rpc->max_message = NP_RPC_MAX_MESSAGE;
 	return rpc;
 }
 
@@ -102,9 +103,9 @@ static int report(const struct np_rpc *rpc, struct netpath_error *err)
 
 static bool keep_message(struct np_rpc *rpc, struct netpath_event *message)
 {
-	if (message->message_length > NP_RPC_MAX_MESSAGE)
+	if (message->message_length > rpc->max_message)
 		np_rpc_fail(rpc, -EPROTO,
-			    "the peer is neither a store nor a standby; check the address");
+			    "the peer runs none of netpath's services; check the address");
 	else if (rpc->nr_waiting == NP_RPC_MAX_WAITING)
 		np_rpc_fail(rpc, -EPROTO, "the peer does not wait for its answers");
 	if (rpc->failure.code)

@@ -28,6 +28,7 @@ struct np_rpc {
 	 */
 	void (*handle)(void *data, const struct netpath_event *event);
 	void *data;
+	u64 max_message; /* NP_RPC_MAX_MESSAGE, unless its user raises it */
 
 	struct netpath_event *waiting[NP_RPC_MAX_WAITING]; /* a ring of messages */
 	u32 first_waiting;

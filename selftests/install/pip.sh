@@ -13,7 +13,7 @@ installs_from() {
 	cp "$top/selftests/install/transfer.py" .
 	# The pinned versions, so that a new release of a tool cannot fail this test.
 	{ cat "$top/netpath/python/requirements.txt" &&
-		grep ^numpy== "$top/selftests/python/requirements.txt"; } >pins.txt
+		grep -E '^(numpy|safetensors)==' "$top/selftests/python/requirements.txt"; } >pins.txt
 	/usr/bin/python3 -m venv --without-pip venv
 	PIP_CONSTRAINT=$tmp/pins.txt timeout 900 "$PIP" --python venv/bin/python install -q \
 		--no-compile "$1"

@@ -7,6 +7,8 @@
 #include "memory/cuda/nvrtc.h"
 #include "memory/scan.h"
 
+_Static_assert(NP_SCAN_WORD == NP_SCAN_ALIGNMENT, "the kernel compares aligned words");
+
 /* A smaller region takes as long as any launch does, so compiling gains nothing. */
 #define MIN_SPECIALISED MiB
 
@@ -139,8 +141,6 @@ static int equip(struct np_gpu *gpu, struct np_scan *scan, struct netpath_error 
 
 int np_gpu_open_scan(struct np_scan *scan, struct netpath_error *err)
 {
-	const struct np_extent *extent = scan->region->extents;
-	u64 address = extent->buffer->device_address + extent->offset;
 	struct gpu_scan *ours = calloc(1, sizeof(*ours));
 	struct np_gpu *gpu = scan->device->data;
 	int ret;
@@ -148,9 +148,7 @@ int np_gpu_open_scan(struct np_scan *scan, struct netpath_error *err)
 	if (!ours)
 		return np_fail_nomem(err);
 	scan->on_device = ours;
-	ours->launch.shape = (struct np_scan_shape){ address % NP_SCAN_WORD, scan->region->length,
-						     scan->page_size };
-	ours->launch.now = address - ours->launch.shape.skew;
+	ours->launch.shape = (struct np_scan_shape){ scan->skew, scan->length, scan->page_size };
 	ret = np_gpu_enter(gpu, err);
 	if (ret)
 		return ret;
@@ -180,12 +178,15 @@ static int run(struct np_gpu *gpu, const struct gpu_scan *ours)
 
 int np_gpu_scan(struct np_scan *scan, struct netpath_error *err)
 {
+	const struct np_extent *extent = scan->region->extents;
 	struct np_gpu *gpu = scan->device->data;
+	struct gpu_scan *ours = scan->on_device;
 	int ret = np_gpu_enter(gpu, err);
 
 	if (ret)
 		return ret;
-	ret = run(gpu, scan->on_device);
+	ours->launch.now = extent->buffer->device_address + extent->offset - scan->skew;
+	ret = run(gpu, ours);
 	np_gpu_leave(gpu);
 	if (ret)
 		return np_fail(err, ret, "cannot scan a region: %s",

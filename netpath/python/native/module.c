@@ -2,6 +2,7 @@
 /* The module, the conversions that its files share, and tables of ranges. */
 #include "native.h"
 
+#include <netpath_broadcast.h>
 #include <netpath_checkpoint.h>
 #include <netpath_store.h>
 
@@ -161,7 +162,9 @@ static PyObject *constants(void)
 		CONSTANT(STORE_TAKE_OVER), CONSTANT(STORE_SQPOLL), CONSTANT(STORE_EVICT),
 		CONSTANT(STORE_PUT_IF_ABSENT), CONSTANT(STORE_PEEK), CONSTANT(CHECKPOINT_READ_ONLY),
 		CONSTANT(CHECKPOINT_LATEST), CONSTANT(CHECKPOINT_OPAQUE),
-		CONSTANT(CHECKPOINT_PAGED), CONSTANT(CHECKPOINT_IMMUTABLE), NULL);
+		CONSTANT(CHECKPOINT_PAGED), CONSTANT(CHECKPOINT_IMMUTABLE),
+		CONSTANT(CHECKPOINT_MAX_REGIONS), CONSTANT(CHECKPOINT_MAX_NAME),
+		CONSTANT(PUBLISHER_DELTAS), NULL);
 }
 
 static int exec_module(PyObject *module)
@@ -180,7 +183,8 @@ static int exec_module(PyObject *module)
 	if (ret || PyModule_AddStringConstant(module, "VERSION", netpath_version()) ||
 	    PyModule_AddFunctions(module, native_context_functions) ||
 	    PyModule_AddFunctions(module, native_service_functions) ||
-	    PyModule_AddFunctions(module, native_text_functions))
+	    PyModule_AddFunctions(module, native_text_functions) ||
+	    PyModule_AddFunctions(module, native_weight_functions))
 		return -1;
 	return native_add_queue_types(module);
 }

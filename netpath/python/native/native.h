@@ -53,6 +53,7 @@ bool native_holds(PyObject *conditions);
 
 int native_add_queue_types(PyObject *module);
 extern PyMethodDef native_context_functions[], native_service_functions[], native_text_functions[];
+extern PyMethodDef native_weight_functions[];
 
 /* Py_RETURN_NONE takes no reference in newer headers, which older interpreters need. */
 static inline PyObject *native_none(void)

@@ -493,7 +493,8 @@ static PyObject *py_checkpoint_get_region(PyObject *module, PyObject *args)
 	WITHOUT_GIL(ret = netpath_checkpoint_get_region(log, epoch, number, &region, &err));
 	if (ret < 0)
 		return native_raise(ret, err.message);
-	return Py_BuildValue("sKII", region.name, region.length, region.tracking, region.page_size);
+	return Py_BuildValue("sKII", region.full_name, region.length, region.tracking,
+			     region.page_size);
 }
 
 static PyObject *py_checkpoint_serve(PyObject *module, PyObject *args)

@@ -9,7 +9,7 @@ except ImportError as error:
         "this machine, or from the wheel that 'make wheel' builds"
     ) from error
 
-from . import checkpoint, kv, store
+from . import checkpoint, directory, kv, store, weights
 from ._context import Context, Stats
 from ._descriptors import Descriptors
 from ._errors import (
@@ -20,6 +20,7 @@ from ._errors import (
     ClosedError,
     DiskFullError,
     Error,
+    MismatchError,
     MovedError,
     NotFoundError,
     OutOfMemoryError,
@@ -36,7 +37,9 @@ from ._region import Region
 from ._spans import Spans
 from ._transfer import Completion, Message, Notification, Transfer
 from .checkpoint import Checkpointer
+from .directory import Directory, load
 from .store import Store
+from .weights import Publisher, Subscriber
 
 __version__: str = _native.VERSION
 #: The most bytes that a notification can have.
@@ -56,10 +59,12 @@ __all__ = [
     "Completion",
     "Context",
     "Descriptors",
+    "Directory",
     "DiskFullError",
     "Error",
     "Key",
     "Message",
+    "MismatchError",
     "MovedError",
     "NotFoundError",
     "Notification",
@@ -68,19 +73,24 @@ __all__ = [
     "PeerInfo",
     "PeerLostError",
     "PeerTimeoutError",
+    "Publisher",
     "Region",
     "RemoteKey",
     "ReplacedError",
     "Spans",
     "Stats",
     "Store",
+    "Subscriber",
     "Transfer",
     "TransferCancelledError",
     "UnsupportedError",
     "WaitTimeoutError",
     "checkpoint",
+    "directory",
     "kv",
+    "load",
     "store",
+    "weights",
 ]
 
 # Tracebacks and pickles then use the public names.

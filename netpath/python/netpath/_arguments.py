@@ -7,7 +7,7 @@ import numbers
 import operator
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
@@ -29,6 +29,11 @@ def c_string(what: str, value: str | None) -> bytes | None:
     if "\0" in value:
         raise invalid(f"{what} must be a str without NUL characters")
     return os.fsencode(value)
+
+
+def c_strings(what: str, values: Iterable[str]) -> bytes:
+    """Each ends with a NUL."""
+    return b"".join((c_string(what, value) or b"") + b"\0" for value in values)
 
 
 def c_secret(secret: str | bytes | None) -> bytes | None:

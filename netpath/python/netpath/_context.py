@@ -251,6 +251,10 @@ class Context(Closing):
     def __repr__(self) -> str:
         return f"<{'closed ' if self._engine.refusal else ''}netpath.Context {self._memory}>"
 
+    def _device(self) -> str:
+        """As PyTorch names it."""
+        return "cpu" if self._engine.gpu is None else f"cuda:{self._engine.gpu}"
+
     def _register(self, buffer: Buffer) -> Region:
         engine, pin = self._engine, Pin(buffer.origin)
         on_gpu = buffer.cuda_device is not None

@@ -8,6 +8,7 @@ ITEM_SIZES = {
     **{f"float{bits}": bits // 8 for bits in (16, 32, 64)},
     **{f"complex{bits}": bits // 8 for bits in (64, 128)},
     **{f"float8_{kind}": 1 for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
+    "float4_e2m1fn_x2": 1,
 }
 
 

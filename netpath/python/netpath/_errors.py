@@ -12,6 +12,10 @@ class ArgumentError(Error, ValueError):
     """The call was given something that cannot work."""
 
 
+class MismatchError(Error, ValueError):
+    """The two ends have different models, or tensors or blocks that differ."""
+
+
 class AccessError(Error, PermissionError):
     """A key, a right, a secret or a privilege is missing."""
 

@@ -43,6 +43,7 @@ class Region(Closing):
         self._keys: set[Key] = set()
         self._service_calls = 0  # calls of stores and checkpointers in progress
         self._checkpointers: list[Service] = []  # checkpointers that it was added to
+        self._relays: set[Callable[[], object]] = set()  # each ends a subscriber's use of it
         self._length = buffer.length
         self._shape = buffer.shape
         self._dtype = buffer.dtype
@@ -206,6 +207,8 @@ class Region(Closing):
             key.close()
         if (self._service_calls or self._sources) and in_a_hurry():
             self._engine.calls.interrupt(self)
+        for release in list(self._relays):
+            release()
 
     def _drain(self, poll: Callable[[], bool | None]) -> None:
         self._engine.drain(poll, self._transfers, "the region's transfers")

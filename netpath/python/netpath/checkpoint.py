@@ -9,7 +9,7 @@ import errno
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from numpy.typing import ArrayLike
@@ -30,10 +30,11 @@ from ._arguments import (
 from ._calls import SLICE_MS
 from ._closing import Closing
 from ._context import Context
-from ._errors import Error, NotFoundError, WaitTimeoutError, from_library, invalid
+from ._errors import ArgumentError, Error, NotFoundError, WaitTimeoutError, from_library, invalid
 from ._integers import integers
 from ._region import Region
 from ._service import Service
+from ._tensors import Local, Tensors, close_all, locals_of, mismatch
 
 __all__ = ["Checkpoint", "Checkpointer", "SavedRegion"]
 
@@ -101,24 +102,25 @@ class Checkpointer(Closing):
 
     def add(
         self,
-        name: str,
-        region: Region,
+        name: str | Tensors,
+        region: Region | None = None,
         tracking: Literal["opaque", "paged", "immutable"] = "opaque",
         page_size: Amount = 4096,
     ) -> None:
-        """Include a region, which cannot be closed until the checkpointer is."""
+        """Include a region, which cannot be closed until the checkpointer is.
+
+        In place of the name and the region it takes named tensors, such as a state_dict(). The
+        log then has the dtype and the shape of each, which restore() checks.
+        """
         if tracking not in _TRACKING:
             raise invalid(f"there is no tracking {tracking!r}; use one of {', '.join(_TRACKING)}")
-        if not isinstance(region, Region):
+        options = _TRACKING[tracking], as_size("page_size", page_size, 32)
+        if region is None and not isinstance(name, str):
+            self._add_tensors(locals_of(name), options)
+        elif isinstance(region, Region):
+            self._add([name], name, region, options)
+        else:
             raise invalid("region must be a netpath.Region; make one with Context.register()")
-        arguments = region._handle, _TRACKING[tracking], as_size("page_size", page_size, 32)
-
-        def add(handle: int) -> None:
-            self._numbers[name] = _native.checkpoint_add(handle, c_string("name", name), *arguments)
-            self._regions.append(region)
-            region._checkpointers.append(self._service)
-
-        self._service.call(add, regions=[region])
 
     def mark(self, name: str, pages: ArrayLike) -> None:
         """Say which pages of a paged region have changed."""
@@ -133,7 +135,13 @@ class Checkpointer(Closing):
         It first waits for ``after``: by default the current CUDA stream; see Peer.write().
         ReplacedError means that another has taken over from this primary, which should stop.
         """
-        return self._move(_native.checkpoint_commit, unsigned("epoch", epoch), after)
+        number = unsigned("epoch", epoch)
+        if staged := [each for each in self._tensors if each.staging is not None]:
+            self._service.follow(after, self._regions)
+            for each in staged:
+                each.stage()
+            after = _streams.CURRENT
+        return self._move(_native.checkpoint_commit, number, after)
 
     def restore(self, epoch: int | None = None, *, after: object = _streams.CURRENT) -> Checkpoint:
         """Bring the regions back to a checkpoint, by default the newest. A standby takes over.
@@ -142,7 +150,14 @@ class Checkpointer(Closing):
         """
         for region in self._regions:
             region._check_writable()
-        return self._move(_native.checkpoint_restore, _epoch(epoch), after)
+        try:
+            restored = self._move(_native.checkpoint_restore, _epoch(epoch), after)
+        except ArgumentError:
+            self._check_tensors(epoch)
+            raise
+        for each in self._tensors:
+            each.unstage()
+        return restored
 
     def verify(self, epoch: int | None = None) -> None:
         """Raise ChecksumError unless restoring that checkpoint would work."""
@@ -194,6 +209,7 @@ class Checkpointer(Closing):
     def close(self) -> None:
         """Wait for the calls in progress, and let go of the regions."""
         self._service.close()
+        close_all(self._tensors)
 
     def __repr__(self) -> str:
         state = "closed " if self._service.closed else ""
@@ -205,9 +221,59 @@ class Checkpointer(Closing):
         self._context = context
         self._numbers: dict[str, int] = {}
         self._regions: list[Region] = []
+        self._tensors: list[Local] = []
         self._service = Service(
             context._engine, "checkpointer", _native.checkpoint_close, create, *arguments
         )
+
+    def _add(
+        self, names: Sequence[str], label: str, region: Region, options: tuple[int, int]
+    ) -> None:
+        def add(handle: int) -> None:
+            number = _native.checkpoint_add(
+                handle, c_string("name", label), region._handle, *options
+            )
+            self._numbers |= dict.fromkeys(names, number)
+            self._regions.append(region)
+            region._checkpointers.append(self._service)
+
+        self._service.call(add, regions=[region])
+
+    def _add_tensors(self, tensors: Sequence[Local], options: tuple[int, int]) -> None:
+        """What can be foreseen is refused before any is added."""
+        if len(self._regions) + len(tensors) > _native.CHECKPOINT_MAX_REGIONS:
+            raise invalid(
+                f"{len(tensors)} tensors exceed a checkpointer's {_native.CHECKPOINT_MAX_REGIONS} "
+                "regions; spread them over several"
+            )
+        for each in tensors:
+            if not self._numbers.keys().isdisjoint(each.names):
+                raise invalid(f"{each.names[0]!r} was added before; give it another name")
+            if len(_label(each)) > _native.CHECKPOINT_MAX_NAME:
+                raise invalid(
+                    f"{_label(each)!r} exceeds {_native.CHECKPOINT_MAX_NAME} characters; shorten it"
+                )
+        try:
+            for each in tensors:
+                each.register(self._context, writable=False)
+            for each in tensors:
+                self._add(each.names, _label(each), each.region, options)
+                self._tensors.append(each)
+        finally:
+            close_all(each for each in tensors if each.names[0] not in self._numbers)
+
+    def _check_tensors(self, epoch: int | None) -> None:
+        """The library has refused to restore, but knows only that a label is missing."""
+        labels = {each.name for each in self.regions(epoch)} if self._tensors else set()
+        saved = dict(label.rpartition(" ")[::2] for label in labels)
+        problems = []
+        for each in self._tensors:
+            name, _, shard = _label(each).rpartition(" ")
+            if _label(each) not in labels:
+                problems.append(f"{name!r} is {saved.get(name, 'missing')} there and {shard} here")
+        if problems:
+            fix = "Add the tensors as they were saved"
+            raise mismatch("the checkpoint differs", problems, fix) from None
 
     def _move(
         self, function: Callable[[int, int], _native._Checkpoint], epoch: int, after: object
@@ -215,6 +281,11 @@ class Checkpointer(Closing):
         regions = list(self._regions)
         self._service.follow(after, regions)
         return Checkpoint(*self._service.call(function, epoch, regions=regions))
+
+
+def _label(tensor: Local) -> str:
+    """The name of its region. This is stored, and so must never change."""
+    return f"{tensor.names[0].encode('unicode_escape').decode()} {tensor.shard}"
 
 
 def _epoch(epoch: int | None) -> int:

@@ -5,8 +5,9 @@ The decode side's Receiver asks for a request's blocks and says where they go. T
 side's Sender accepts the request, and writes each layer as soon as it exists.
 """
 
+from .._errors import MismatchError
 from ._cache import PagedCache
-from ._errors import AbortedError, MismatchError, ProtocolError
+from ._errors import AbortedError, ProtocolError
 from ._receiver import Arrival, Incoming, Receiver
 from ._sender import Outgoing, Sender
 

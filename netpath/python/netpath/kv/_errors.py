@@ -4,10 +4,6 @@ import errno
 from .._errors import Error
 
 
-class MismatchError(Error, ValueError):
-    """The two ends have different models, or caches whose blocks differ."""
-
-
 class AbortedError(Error):
     """The other end gave the request up."""
 

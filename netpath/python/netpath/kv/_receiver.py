@@ -17,14 +17,14 @@ from numpy.typing import ArrayLike, NDArray
 from .. import _streams
 from .._arguments import Duration, as_bytes
 from .._closing import Closing
-from .._errors import Error, MovedError, PeerLostError, closed, fresh, invalid, text
+from .._errors import MismatchError, Error, MovedError, PeerLostError, closed, fresh, invalid, text
 from .._keys import Key
 from .._peer import Peer
 from .._transfer import Notification, Transfer, TransferResult
 from . import _request
 from ._cache import PagedCache
 from ._endpoint import MAX_REASON, PROBE_SECONDS, Endpoint, Kind, notification_of
-from ._errors import AbortedError, MismatchError, malformed
+from ._errors import AbortedError, malformed
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,22 @@ from .._arguments import Duration, as_bytes
 from .._closing import Closing
 from .._descriptors import Descriptors
 from .._engine import logger
-from .._errors import AccessError, ClosedError, Error, MovedError, closed, fresh, invalid
+from .._errors import (
+    MismatchError,
+    AccessError,
+    ClosedError,
+    Error,
+    MovedError,
+    closed,
+    fresh,
+    invalid,
+)
 from .._peer import Peer
 from .._transfer import Notification, Transfer
 from . import _request
 from ._cache import PagedCache
 from ._endpoint import MAX_MESSAGE, Endpoint, Kind, notification_of
-from ._errors import AbortedError, MismatchError, ProtocolError, malformed
+from ._errors import AbortedError, ProtocolError, malformed
 from ._layout import difference
 
 _MAX_QUEUED_BYTES = 4 * MAX_MESSAGE

@@ -1,0 +1,220 @@
+# SPDX-License-Identifier: MIT
+"""Mappings of names to tensors, as broadcasts, checkpoints and directories take them."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ._buffer import buffer_of
+from ._dtypes import ITEM_SIZES, name_of
+from ._errors import Error, MismatchError, invalid
+from ._region import Region
+from ._shards import Shard, runs_of
+from ._torch import is_torch
+
+if TYPE_CHECKING:
+    from ._context import Context
+
+#: A state dict, pairs such as those of named_parameters(), or a module.
+Tensors: TypeAlias = Any
+
+
+class Local:
+    """What this process has of one tensor, under all names that are tied to it.
+
+    Its region is in row-major order. If the tensor is not, that is a staging copy.
+    """
+
+    def __init__(self, names: Sequence[str], shard: Shard, tensor: Any, place: Hashable) -> None:
+        self.names = list(names)
+        self.shard = shard
+        self.tensor = tensor
+        self.place = place  # equal for the same view of the same memory; None for a twin
+        self.staging: Any = None
+        self._region: Region | None = None
+
+    @property
+    def region(self) -> Region:
+        assert self._region
+        return self._region
+
+    def twin(self, name: str) -> Local:
+        """Another tensor like it."""
+        like = _empty_like(self.tensor) if is_torch(self.tensor) else bytearray(self.shard.length)
+        return Local([name], self.shard, like, None)
+
+    def register(self, context: Context, *, writable: bool) -> None:
+        with _naming(self.names[0]):
+            if writable and _repeats_elements(self.tensor):
+                raise invalid("it is an expanded view, which cannot be written; clone it")
+            if writable and isinstance(self.tensor, np.ndarray) and not self.tensor.flags.writeable:
+                raise invalid("it is read-only; pass a writable array")
+            if isinstance(self.tensor, Region):
+                self._region = self.tensor
+            elif not self._region:
+                self.staging = None if _is_row_major(self.tensor) else _empty_like(self.tensor)
+                self._region = context.register(
+                    self.tensor if self.staging is None else self.staging
+                )
+            if writable:
+                self.region._check_writable()
+
+    def take_over(self, earlier: Local) -> None:
+        """Use the region of one with the same names and shard, if it is the same memory too."""
+        region = earlier._region
+        if not region or region._closed or not region._pin.holds():
+            return
+        if self.place is None and earlier.place is None:
+            self.tensor = earlier.tensor
+        if self.place == earlier.place:
+            self._region, self.staging, earlier._region = region, earlier.staging, None
+
+    def stage(self) -> None:
+        if self.staging is not None:
+            _copy(self.staging, self.tensor)
+
+    def unstage(self) -> None:
+        if self.staging is not None:
+            _copy(self.tensor, self.staging)
+
+    def equals(self, other: Local) -> bool:
+        """Bit for bit, in their regions."""
+        if not is_torch(self.tensor):
+            return self.region.get() == other.region.get()
+        import torch
+
+        ours, theirs = (
+            each.tensor if each.staging is None else each.staging for each in (self, other)
+        )
+        return bool(
+            torch.equal(*(each.detach().reshape(-1).view(torch.uint8) for each in (ours, theirs)))
+        )
+
+    def close(self) -> None:
+        region, self._region = self._region, None
+        if region and region is not self.tensor:
+            region.close()
+
+
+def locals_of(tensors: Tensors) -> list[Local]:
+    """Sorted by name, so that all processes number them alike. Nothing is registered yet."""
+    by_place: dict[Hashable, Local] = {}
+    for name, value in sorted(pairs_of(tensors).items()):
+        with _naming(name):
+            local = _describe(name, value)
+        tied = by_place.setdefault(
+            (local.place, local.shard) if local.shard.length else name, local
+        )
+        if tied is not local:
+            tied.names.append(name)
+    return list(by_place.values())
+
+
+def pairs_of(tensors: Tensors) -> dict[str, Any]:
+    if hasattr(tensors, "named_parameters"):
+        # The parameters themselves, so that a region notices when one moves.
+        tensors = tensors.state_dict(keep_vars=True)
+    wanted = "a mapping of names to tensors, such as a state_dict()"
+    if isinstance(tensors, str | bytes | np.ndarray) or is_torch(tensors):
+        raise invalid(f"this takes {wanted}, not a {type(tensors).__name__}")
+    try:
+        pairs = list(tensors.items() if isinstance(tensors, Mapping) else tensors)
+        named = dict(pairs) if all(isinstance(pair[0], str) for pair in pairs) else None
+    except (TypeError, ValueError, IndexError):
+        named = None
+    if named is None:
+        raise invalid(f"this takes {wanted}, whose names are str")
+    if not named or len(named) != len(pairs):
+        raise invalid(f"there are no tensors, or two have one name; pass {wanted}")
+    return named
+
+
+def close_all(tensors: Iterable[Local]) -> None:
+    with contextlib.ExitStack() as stack:
+        for each in tensors:
+            stack.callback(each.close)
+
+
+def mismatch(what: str, problems: Sequence[str], fix: str) -> MismatchError:
+    more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
+    return MismatchError(errno.EINVAL, f"{what}: {'; '.join(problems[:3])}{more}. {fix}")
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise type(error)(error.errno, f"{name!r}: {error.strerror}") from None
+
+
+def _describe(name: str, value: Any) -> Local:
+    if isinstance(value, Region):
+        size = ITEM_SIZES.get(value.dtype) or np.dtype(value.dtype).itemsize
+        return Local([name], Shard.whole(value.dtype, size, value.shape), value, value)
+    if is_torch(value):
+        return _describe_torch(name, value)
+    if isinstance(value, np.ndarray):
+        shard = Shard.whole(name_of(value.dtype), value.itemsize, value.shape)
+        return Local([name], shard, value, (value.ctypes.data, value.strides))
+    if isinstance(value, Mapping):
+        raise invalid("it is a mapping itself; flatten it into names such as 'outer.inner'")
+    buffer = buffer_of(value)
+    size = ITEM_SIZES.get(buffer.dtype) or np.dtype(buffer.dtype).itemsize
+    shard = Shard.whole(buffer.dtype, size, buffer.shape)
+    return Local([name], shard, value, (buffer.cuda_device, buffer.address))
+
+
+def _describe_torch(name: str, tensor: Any) -> Local:
+    shard = Shard.whole(name_of(tensor.dtype), tensor.element_size(), tensor.shape)
+    if hasattr(tensor, "device_mesh"):
+        if tensor.device_mesh.get_coordinate() is None:
+            raise invalid("this rank is not in its mesh; leave it out")
+        shard, tensor = shard._replace(runs=runs_of(tensor)), tensor.detach().to_local()
+        tensor = tensor.wait() if hasattr(tensor, "wait") else tensor
+        if tensor.numel() * shard.item_size != shard.length or (
+            shard.length and tuple(tensor.shape) != shard.local_shape
+        ):
+            raise invalid(
+                f"this rank has a part of shape {tuple(tensor.shape)}, where its placements say "
+                f"{shard.local_shape}; give from_local() the whole shape"
+            )
+    if str(tensor.layout) != "torch.strided" or tensor.is_nested or tensor.is_quantized:
+        raise invalid("it is sparse, nested or quantized; pass the dense tensors that it holds")
+    lazy = tensor.is_conj(), tensor.is_neg()
+    return Local([name], shard, tensor, (tensor.device, tensor.data_ptr(), tensor.stride(), lazy))
+
+
+def _is_row_major(tensor: Any) -> bool:
+    if is_torch(tensor):
+        return bool(tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg())
+    return not isinstance(tensor, np.ndarray) or bool(tensor.flags.c_contiguous)
+
+
+def _repeats_elements(tensor: Any) -> bool:
+    if _is_row_major(tensor):
+        return False
+    strides = tensor.stride() if is_torch(tensor) else tensor.strides
+    return any(size > 1 and not step for size, step in zip(tensor.shape, strides, strict=True))
+
+
+def _empty_like(tensor: Any) -> Any:
+    if is_torch(tensor):
+        return tensor.new_empty(tensor.shape)
+    return np.empty(tensor.shape, tensor.dtype)
+
+
+def _copy(target: Any, source: Any) -> None:
+    if not is_torch(target):
+        target[...] = source
+        return
+    import torch
+
+    # Only this mode may write a tensor that was made in it.
+    with torch.inference_mode(target.is_inference()), torch.no_grad():
+        target.copy_(source)
