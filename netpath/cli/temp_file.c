@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/random.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -12,59 +9,6 @@
 #include "cli/temp_file.h"
 
 #define ACCESS_ACL "system.posix_acl_access"
-
-static void pick_name(const struct temp_file *temp, char *name, size_t capacity)
-{
-	u64 unique;
-
-	if (getrandom(&unique, sizeof(unique), 0) != sizeof(unique))
-		unique = np_now();
-	snprintf(name, capacity, "%s/.netpath-%016llx", temp->directory, unique);
-}
-
-/* The janitor waits for a pipe to close, which it also does when we are killed. */
-static int start_janitor(struct temp_file *temp)
-{
-	sigset_t all;
-	int ends[2];
-	char byte;
-
-	if (pipe2(ends, O_CLOEXEC))
-		return -1;
-	temp->janitor = fork();
-	if (!temp->janitor) {
-		sigfillset(&all);
-		sigprocmask(SIG_BLOCK, &all, NULL);
-		setsid();
-		dup2(ends[0], STDIN_FILENO);
-		closefrom(STDIN_FILENO + 1);
-		if (read(STDIN_FILENO, &byte, 1))
-			_exit(1);
-		unlink(temp->path);
-		/* NFS keeps a removed file under another name until its last close is through. */
-		for (u64 deadline = np_now() + NSEC_PER_SEC;
-		     rmdir(temp->folder) && errno == ENOTEMPTY && np_retry_until(deadline);)
-			;
-		_exit(0);
-	}
-	close(ends[0]);
-	temp->lifeline = ends[1];
-	if (temp->janitor < 0)
-		close(ends[1]);
-	return temp->janitor < 0 ? -1 : 0;
-}
-
-/* A default ACL or a umask can take even the owner's rights away. */
-static int make_folder(const char *path)
-{
-	struct stat status;
-
-	if (mkdir(path, S_IRWXU) || lstat(path, &status))
-		return -1;
-	if ((status.st_mode & S_IRWXU) == S_IRWXU)
-		return 0;
-	return fchmodat(AT_FDCWD, path, S_IRWXU | (status.st_mode & S_ISGID), AT_SYMLINK_NOFOLLOW);
-}
 
 int temp_file_open(struct temp_file *temp, const char *directory)
 {
@@ -78,10 +22,10 @@ int temp_file_open(struct temp_file *temp, const char *directory)
 			return temp->fd < 0 ? -1 : 0;
 	}
 
-	/* The folder keeps others out, and hands on the directory's group and default ACL. */
-	pick_name(temp, temp->folder, sizeof(temp->folder));
-	snprintf(temp->path, sizeof(temp->path), "%s/file", temp->folder);
-	if (!start_janitor(temp) && !make_folder(temp->folder))
+	if (temp_folder_prepare(&temp->folder, directory))
+		return -1;
+	snprintf(temp->path, sizeof(temp->path), "%s/file", temp->folder.path);
+	if (!temp_folder_create(&temp->folder))
 		temp->fd = open(temp->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 	if (temp->fd < 0)
 		temp_file_close(temp);
@@ -136,7 +80,7 @@ int temp_file_imitate(struct temp_file *temp, const char *path)
 
 int temp_file_publish(struct temp_file *temp, const char *path)
 {
-	char self[32], name[sizeof(temp->folder)];
+	char self[32], name[TEMP_PATH_MAX];
 	int code;
 
 	if (temp->path[0])
@@ -146,7 +90,7 @@ int temp_file_publish(struct temp_file *temp, const char *path)
 		return 0;
 
 	/* Only rename() can replace a file. */
-	pick_name(temp, name, sizeof(name));
+	temp_pick_path(temp->directory, name);
 	if (errno != EEXIST || linkat(AT_FDCWD, self, AT_FDCWD, name, AT_SYMLINK_FOLLOW))
 		return -1;
 	if (!rename(name, path))
@@ -163,12 +107,7 @@ void temp_file_close(struct temp_file *temp)
 
 	if (temp->fd >= 0)
 		close(temp->fd);
-	if (temp->janitor > 0) {
-		close(temp->lifeline);
-		while (waitpid(temp->janitor, NULL, 0) < 0 && errno == EINTR)
-			;
-	}
 	temp->fd = -1;
-	temp->janitor = 0;
+	temp_folder_remove(&temp->folder);
 	errno = code;
 }

@@ -6,18 +6,15 @@
 #ifndef NP_TEMP_FILE_H
 #define NP_TEMP_FILE_H
 
-#include <limits.h>
-#include <sys/types.h>
+#include "cli/temp_folder.h"
 
 struct temp_file {
 	int fd; /* -1 unless it is open */
 	char directory[PATH_MAX];
 
-	/* Only where a file cannot be nameless: its private folder, and who removes both. */
-	char folder[PATH_MAX + 32];
-	char path[PATH_MAX + 48];
-	pid_t janitor;
-	int lifeline;
+	/* Only where a file cannot be nameless. */
+	struct temp_folder folder;
+	char path[TEMP_PATH_MAX + 16];
 };
 
 /* It gets the owner, mode and ACL of any new file in @directory. */
