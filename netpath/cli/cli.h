@@ -52,4 +52,12 @@ const char *cli_format_size(u64 bytes, char text[CLI_SIZE_TEXT]);
 void cli_progress(u64 done, u64 total);
 void cli_progress_clear(void);
 
+struct cli_tally {
+	u64 bytes;
+	u64 files;
+};
+
+/* The same line for a directory. */
+void cli_progress_files(struct cli_tally done, struct cli_tally total);
+
 #endif

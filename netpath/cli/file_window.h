@@ -2,12 +2,15 @@
 /*
  * A file streams through a window of a few slots in each end's memory device,
  * so that its size does not matter. Block N uses slot N mod the slot count.
+ * A directory streams as one file: all of its files end to end, in the order of its listing.
  *
  * Numbers are u64. A block's number and length are its write's notification, since a
  * message could overtake the data.
  *
  *   sender                                 receiver
- *   FILE_OFFER(size or 0)             ->
+ *   FILE_OFFER(size or 0, entries)    ->
+ *                                     <-   FILE_WANT_LISTING    only for a directory,
+ *   FILE_LISTING(see listing.h)       ->                        whose entries are not 0
  *                                     <-   FILE_WINDOW(slot size, key)
  *   write, notifying (N, length)      ->
  *                                     <-   FILE_SLOT_FREE
@@ -25,6 +28,8 @@ enum {
 	FILE_SLOT_FREE,
 	FILE_END,
 	FILE_SAVED,
+	FILE_WANT_LISTING,
+	FILE_LISTING,
 };
 
 #define WINDOW_SLOTS	4

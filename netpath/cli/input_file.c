@@ -16,6 +16,8 @@
 
 /* Above the coarsest timestamps, which are FAT's. */
 #define TICK_SECONDS 3
+/* Up to this size, a second read costs less than a wait for the disk. */
+#define SMALL_FILE (256 * KiB)
 
 static int cannot_read(const struct input_file *file, struct netpath_error *err)
 {
@@ -50,22 +52,21 @@ static bool may_live_in_memory(const struct statfs *fs)
 
 static bool can_trust_ctime(const struct input_file *file, const struct statfs *fs)
 {
-	if (!S_ISREG(file->opened.stx_mode) || may_live_in_memory(fs) ||
+	if (!S_ISREG(file->opened.stx_mode) || may_live_in_memory(fs) || file->size <= SMALL_FILE ||
 	    time(NULL) - file->opened.stx_ctime.tv_sec <= TICK_SECONDS)
 		return false;
 	/* A store through a mapping moves the times only if its page was clean. */
 	return !sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE_AND_WAIT);
 }
 
-int input_file_open(struct input_file *file, const char *name, struct netpath_error *err)
+/* Takes @fd, which is -1 with errno set if the file did not open. */
+static int adopt(struct input_file *file, int fd, const char *name, struct netpath_error *err)
 {
 	struct statfs fs;
 	off_t start, end;
 	mode_t mode;
 
-	*file = (struct input_file){ .name = name };
-	file->fd = strcmp(name, "-") ? open(name, O_RDONLY | O_NOCTTY | O_CLOEXEC) :
-				       fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+	*file = (struct input_file){ .name = name, .fd = fd };
 	if (file->fd < 0 || examine(file, AT_STATX_FORCE_SYNC, &file->opened))
 		return np_fail(err, np_errno(),
 			       "cannot open %.300s: %s; check its name and permissions", name,
@@ -96,6 +97,22 @@ int input_file_open(struct input_file *file, const char *name, struct netpath_er
 		return np_fail_nomem(err);
 	XXH3_128bits_reset(file->hash);
 	return 0;
+}
+
+int input_file_open(struct input_file *file, const char *name, struct netpath_error *err)
+{
+	int fd = strcmp(name, "-") ? open(name, O_RDONLY | O_NOCTTY | O_CLOEXEC) :
+				     fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+
+	return adopt(file, fd, name, err);
+}
+
+int input_file_open_at(struct input_file *file, int directory, const char *path, const char *name,
+		       struct netpath_error *err)
+{
+	int fd = openat(directory, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+	return adopt(file, fd, name, err);
 }
 
 static int read_again(struct input_file *file, struct netpath_error *err)
@@ -160,4 +177,6 @@ void input_file_close(struct input_file *file)
 	XXH3_freeState(file->hash);
 	if (file->fd >= 0)
 		close(file->fd);
+	file->hash = NULL;
+	file->fd = -1;
 }

@@ -23,6 +23,10 @@ struct input_file {
 /* "-" is standard input. Close the file even if this fails. */
 int input_file_open(struct input_file *file, const char *name, struct netpath_error *err);
 
+/* The same for @path in @directory, which messages call @name. It does not wait for a pipe. */
+int input_file_open_at(struct input_file *file, int directory, const char *path, const char *name,
+		       struct netpath_error *err);
+
 /*
  * Like read(), with a negative errno. It returns 0 only once it has made sure that the
  * file did not change, and fails with -ESTALE if it did.

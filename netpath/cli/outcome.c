@@ -58,10 +58,13 @@ void outcome_json(const struct outcome *outcome, struct json *json)
 
 void outcome_print(const struct outcome *outcome, FILE *to)
 {
-	char size[CLI_SIZE_TEXT], bounced[CLI_SIZE_TEXT];
+	char size[CLI_SIZE_TEXT], bounced[CLI_SIZE_TEXT], files[32] = "";
 
-	fprintf(to, "%s %s in %.3f s (%.0f MB/s), %s through host memory\npath %s: %s\n",
-		outcome->sent ? "sent" : "received", cli_format_size(outcome->bytes, size),
+	if (outcome->directory)
+		snprintf(files, sizeof(files), "%llu file%s, ", outcome->files,
+			 outcome->files == 1 ? "" : "s");
+	fprintf(to, "%s %s%s in %.3f s (%.0f MB/s), %s through host memory\npath %s: %s\n",
+		outcome->sent ? "sent" : "received", files, cli_format_size(outcome->bytes, size),
 		outcome->seconds, (double)outcome->bytes / 1e6 / outcome->seconds,
 		cli_format_size(outcome->stats.bounced_bytes, bounced), path_of(outcome),
 		reason_of(outcome));
@@ -78,5 +81,6 @@ void outcome_report(const struct outcome *outcome, bool as_json, FILE *text)
 	}
 	json_open(&json, NULL, '{');
 	outcome_json(outcome, &json);
+	json_uint(&json, "files", outcome->directory ? outcome->files : 1);
 	json_close(&json, '}');
 }

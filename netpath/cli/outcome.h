@@ -11,6 +11,8 @@
 struct outcome {
 	bool sent;
 	u64 bytes;
+	bool directory;
+	u64 files; /* in that directory */
 	double seconds;
 	struct netpath_ctx_stats stats;
 	struct netpath_peer_info peer;
@@ -23,7 +25,7 @@ void outcome_exclude(struct outcome *outcome, const struct netpath_ctx_stats *be
 /* The members that every command's JSON object has; and the same in two lines of text. */
 void outcome_json(const struct outcome *outcome, struct json *json);
 void outcome_print(const struct outcome *outcome, FILE *to);
-/* One or the other, for a command that has nothing to add. */
+/* One or the other, for send and recv. */
 void outcome_report(const struct outcome *outcome, bool as_json, FILE *text);
 
 #endif

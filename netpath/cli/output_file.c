@@ -25,22 +25,27 @@ static bool is_full(int code)
 	return code == -ENOSPC || code == -EDQUOT || code == -EFBIG;
 }
 
-static int explain(const struct output_file *file, const char *verb, struct netpath_error *err)
+int output_explain(const char *name, const char *verb, int code, struct netpath_error *err)
 {
 	const char *advice = "check its name, its directory and their permissions";
-	int code = np_errno();
 
 	if (code == -EPIPE)
-		return np_fail(err, code, "cannot %s %.300s: its reader has gone", verb,
-			       file->name);
+		return np_fail(err, code, "cannot %s %.300s: its reader has gone", verb, name);
 	if (is_full(code))
 		advice = "free some space, or write to another place";
 	else if (code == -EIO)
 		advice = "check its disk";
 	else if (code == -EBADF)
 		advice = "open that descriptor for writing";
-	return np_fail(err, code, "cannot %s %.300s: %s; %s", verb, file->name, np_strerror(code),
+	else if (code == -EMFILE)
+		advice = "raise the limit with 'ulimit -n'";
+	return np_fail(err, code, "cannot %s %.300s: %s; %s", verb, name, np_strerror(code),
 		       advice);
+}
+
+static int explain(const struct output_file *file, const char *verb, struct netpath_error *err)
+{
+	return output_explain(file->name, verb, np_errno(), err);
 }
 
 static int cannot_take_data(const struct output_file *file, struct netpath_error *err)
@@ -365,4 +370,5 @@ void output_file_close(struct output_file *file)
 	    !ftruncate(file->stream, file->undo_to))
 		lseek(file->stream, file->undo_to, SEEK_SET);
 	close(file->stream);
+	file->stream = -1;
 }

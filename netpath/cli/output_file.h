@@ -30,10 +30,13 @@ int output_file_write(struct output_file *file, const void *bytes, size_t length
 		      struct netpath_error *err);
 int output_file_commit(struct output_file *file, struct netpath_error *err);
 
-/* Removes what was not committed. */
+/* Removes what was not committed. It may be called again. */
 void output_file_close(struct output_file *file);
 
 /* Whether text that is printed to @fd would mix with the data for @name. */
 bool output_file_shares(const char *name, int fd);
+
+/* Fail with @code, "cannot @verb @name" and what to do about it. */
+int output_explain(const char *name, const char *verb, int code, struct netpath_error *err);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "cli/file_window.h"
 #include "cli/output_file.h"
+#include "cli/output_tree.h"
 
 #define MIN_SLOT  (64 * KiB)
 #define NO_LENGTH UINT64_MAX
@@ -12,7 +13,12 @@ struct receiver {
 	struct transfer_options options;
 	struct cli_rpc rpc;
 	const char *address;
+
+	/* A destination that is not there yet is open as both, until the offer comes. */
 	struct output_file file;
+	struct output_tree tree;
+	bool takes_file;
+	bool takes_tree;
 	u64 expected_size; /* only a hint; 0 if the sender does not know */
 
 	struct netpath_region *window;
@@ -47,6 +53,13 @@ static int offer_window(struct receiver *receiver, struct netpath_error *err)
 	return cli_rpc_send(rpc, FILE_WINDOW, body, at - body, err);
 }
 
+static int save_piece(struct receiver *receiver, size_t size, struct netpath_error *err)
+{
+	return receiver->takes_tree ?
+		       output_tree_write(&receiver->tree, receiver->piece, size, err) :
+		       output_file_write(&receiver->file, receiver->piece, size, err);
+}
+
 static int save_slot(struct receiver *receiver, u64 slot, struct netpath_error *err)
 {
 	u64 length = receiver->landed[slot];
@@ -56,12 +69,13 @@ static int save_slot(struct receiver *receiver, u64 slot, struct netpath_error *
 		u64 size = min_u64(length - done, FILE_PIECE);
 
 		ret = netpath_region_get(receiver->window, slot * receiver->slot_size + done, receiver->piece, size, err) ?:
-			      output_file_write(&receiver->file, receiver->piece, size, err);
+			      save_piece(receiver, size, err);
 	}
 	receiver->landed[slot] = NO_LENGTH;
 	receiver->blocks++;
 	receiver->bytes += length;
-	cli_progress(receiver->bytes, receiver->expected_size);
+	if (!receiver->takes_tree)
+		cli_progress(receiver->bytes, receiver->expected_size);
 	return ret ?: cli_rpc_send(&receiver->rpc, FILE_SLOT_FREE, NULL, 0, err);
 }
 
@@ -99,15 +113,51 @@ static int stream_file(struct receiver *receiver, struct netpath_error *err)
 	if (message.tag != FILE_END || np_get(&message.body, 8) != receiver->blocks ||
 	    np_get(&message.body, 8) != receiver->bytes)
 		return cli_rpc_unexpected(rpc, err);
-	return output_file_commit(&receiver->file, err) ?:
-							  cli_rpc_send(rpc, FILE_SAVED, NULL, 0, err);
+	ret = receiver->takes_tree ? output_tree_commit(&receiver->tree, err) :
+				     output_file_commit(&receiver->file, err);
+	return ret ?: cli_rpc_send(rpc, FILE_SAVED, NULL, 0, err);
+}
+
+static int accept_file(struct receiver *receiver, struct netpath_error *err)
+{
+	if (!receiver->takes_file)
+		return np_fail(
+			err, -EISDIR,
+			"the sender has one file, but %.300s names a directory; give recv the name of a file",
+			receiver->tree.name);
+	receiver->takes_tree = false;
+	output_tree_close(&receiver->tree);
+	return output_file_reserve(&receiver->file, receiver->expected_size, err);
+}
+
+static int accept_tree(struct receiver *receiver, u64 entries, struct netpath_error *err)
+{
+	struct cli_rpc *rpc = &receiver->rpc;
+	struct np_reader listing;
+
+	if (!receiver->takes_tree)
+		return np_fail(
+			err, -ENOTDIR,
+			"the sender has a directory, but %.300s is not one; give recv a directory or a new name, or send a tar archive",
+			receiver->file.name);
+	if (entries - 1 > LISTING_MAX_ENTRIES)
+		return np_fail(
+			err, -E2BIG,
+			"the sender has more than %d files and directories; send them in parts",
+			LISTING_MAX_ENTRIES);
+	if (receiver->takes_file)
+		output_file_close(&receiver->file);
+	receiver->takes_file = false;
+	return cli_rpc_send(rpc, FILE_WANT_LISTING, NULL, 0, err)	?:
+		       cli_rpc_expect(rpc, FILE_LISTING, &listing, err) ?:
+		       output_tree_reserve(&receiver->tree, listing.at, listing.left, err);
 }
 
 static int serve(struct receiver *receiver, struct outcome *outcome, struct netpath_error *err)
 {
 	struct cli_rpc *rpc = &receiver->rpc;
 	struct np_reader offer;
-	u64 started;
+	u64 entries, started;
 	int ret;
 
 	ret = transfer_options_listen(&receiver->options, rpc->ctx, receiver->address, err) ?:
@@ -115,12 +165,37 @@ static int serve(struct receiver *receiver, struct outcome *outcome, struct netp
 	if (ret)
 		return ret;
 	receiver->expected_size = np_get(&offer, 8);
-	ret = output_file_reserve(&receiver->file, receiver->expected_size, err) ?:
+	entries = np_get(&offer, 8);
+	ret = (entries ? accept_tree(receiver, entries, err) : accept_file(receiver, err)) ?:
 		      offer_window(receiver, err);
 	started = np_now();
 	if (!ret)
 		ret = stream_file(receiver, err);
 	outcome_collect(outcome, rpc, false, receiver->bytes, np_now() - started);
+	outcome->directory = receiver->takes_tree;
+	outcome->files = receiver->tree.listing.files;
+	return ret;
+}
+
+/* Before there is a sender, so that a bad name fails at once. */
+static int open_destination(struct receiver *receiver, const char *name, struct netpath_error *err)
+{
+	bool is_new = false, is_directory = false;
+	struct stat status;
+	int ret = 0;
+
+	if (*name && strcmp(name, "-") != 0) {
+		if (stat(name, &status))
+			is_new = errno == ENOENT;
+		else
+			is_directory = S_ISDIR(status.st_mode);
+	}
+	receiver->takes_tree = is_new || is_directory;
+	receiver->takes_file = !is_directory && !(is_new && name[strlen(name) - 1] == '/');
+	if (receiver->takes_file)
+		ret = output_file_open(&receiver->file, name, err);
+	if (!ret && receiver->takes_tree)
+		ret = output_tree_open(&receiver->tree, name, err);
 	return ret;
 }
 
@@ -129,11 +204,13 @@ static int receive_file(struct receiver *receiver, const char *name, struct outc
 {
 	int ret;
 
-	ret = output_file_open(&receiver->file, name, err) ?:
+	ret = open_destination(receiver, name, err) ?:
 		      transfer_options_open(&receiver->options, &receiver->rpc.ctx, err);
 	if (!ret)
 		ret = serve(receiver, outcome, err);
-	output_file_close(&receiver->file);
+	output_tree_close(&receiver->tree);
+	if (receiver->takes_file)
+		output_file_close(&receiver->file);
 	cli_rpc_close(&receiver->rpc, ret ? err : NULL);
 	return ret;
 }
@@ -159,7 +236,7 @@ static int run(int argc, char **argv)
 	if (status != OPTIONS_PARSED)
 		return status;
 	if (!receiver.address || argc - optind != 1)
-		return cli_usage_error(&recv_command, "recv takes --listen ADDR and a FILE");
+		return cli_usage_error(&recv_command, "recv takes --listen ADDR and a FILE or DIR");
 	to_stdout = output_file_shares(argv[optind], STDOUT_FILENO);
 	to_stderr = output_file_shares(argv[optind], STDERR_FILENO);
 	if (to_stdout && receiver.options.json)
@@ -179,11 +256,13 @@ static int run(int argc, char **argv)
 
 const struct command recv_command = {
 	.name = "recv",
-	.summary = "receive one file from 'netpath send'",
-	.help = "usage: netpath recv --listen ADDR [OPTION...] FILE\n"
+	.summary = "receive a file or a directory from 'netpath send'",
+	.help = "usage: netpath recv --listen ADDR [OPTION...] FILE|DIR\n"
 		"\n"
 		"Waits for one sender. FILE appears, or is replaced, only once it is complete.\n"
-		"If it is '-', /dev/fd/N, a device or a pipe, it is written as the data comes.\n",
+		"If it is '-', /dev/fd/N, a device or a pipe, it is written as the data comes.\n"
+		"DIR, which may be new, gets the contents of the sender's directory once all have\n"
+		"arrived. Files of the same name are replaced, and others stay.\n",
 	.transfers = true,
 	.run = run,
 };

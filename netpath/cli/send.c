@@ -3,7 +3,7 @@
 #include <poll.h>
 
 #include "cli/file_window.h"
-#include "cli/input_file.h"
+#include "cli/input_tree.h"
 
 /* How long a pipe may be silent before what it has given is sent. */
 #define INPUT_WAIT_MS 50
@@ -11,6 +11,8 @@
 struct sender {
 	struct transfer_options options;
 	struct cli_rpc rpc;
+	bool is_tree; /* which of these two is the source */
+	struct input_tree tree;
 	struct input_file file;
 	bool at_end;
 
@@ -23,15 +25,27 @@ struct sender {
 	char piece[FILE_PIECE];
 };
 
+static int offer(struct sender *sender, struct netpath_error *err)
+{
+	const struct listing *listing = &sender->tree.listing;
+	const u64 body[] = { htole64(sender->is_tree ? listing->size : sender->file.size),
+			     htole64(listing->entries) };
+	struct cli_rpc *rpc = &sender->rpc;
+	int ret = cli_rpc_send(rpc, FILE_OFFER, body, sizeof(body), err);
+
+	if (ret || !sender->is_tree)
+		return ret;
+	return cli_rpc_expect(rpc, FILE_WANT_LISTING, NULL, err) ?:
+		       cli_rpc_send(rpc, FILE_LISTING, listing->bytes, listing->length, err);
+}
+
 static int agree_on_window(struct sender *sender, struct netpath_error *err)
 {
-	const u64 size = htole64(sender->file.size);
 	struct cli_rpc *rpc = &sender->rpc;
 	struct np_reader window;
 	int ret;
 
-	ret = cli_rpc_send(rpc, FILE_OFFER, &size, sizeof(size), err) ?:
-		      cli_rpc_expect(rpc, FILE_WINDOW, &window, err);
+	ret = offer(sender, err) ?: cli_rpc_expect(rpc, FILE_WINDOW, &window, err);
 	if (ret)
 		return ret;
 	sender->slot_size = np_get(&window, 8);
@@ -42,17 +56,31 @@ static int agree_on_window(struct sender *sender, struct netpath_error *err)
 					    &sender->window, err);
 }
 
+/* Returns -EAGAIN if the input has nothing ready. */
+static ssize_t read_piece(struct sender *sender, size_t capacity, struct netpath_error *err)
+{
+	struct pollfd input = { .fd = sender->file.fd, .events = POLLIN };
+	ssize_t count;
+
+	if (sender->is_tree) {
+		/* A tree never waits, and cannot be read on after a failure. */
+		count = input_tree_read(&sender->tree, sender->piece, capacity, err);
+		return count == -EAGAIN ? -EBUSY : count;
+	}
+	if (poll(&input, 1, INPUT_WAIT_MS) <= 0)
+		return -EAGAIN;
+	return input_file_read(&sender->file, sender->piece, capacity, err);
+}
+
 /* Load the slot at @offset with what the input has ready. */
 static int load_slot(struct sender *sender, u64 offset, u64 *length, struct netpath_error *err)
 {
-	struct pollfd input = { .fd = sender->file.fd, .events = POLLIN };
 	int ret = 0;
 
 	*length = 0;
-	while (!ret && *length < sender->slot_size && poll(&input, 1, INPUT_WAIT_MS) > 0) {
-		ssize_t count = input_file_read(&sender->file, sender->piece,
-						min_u64(FILE_PIECE, sender->slot_size - *length),
-						err);
+	while (!ret && *length < sender->slot_size) {
+		ssize_t count =
+			read_piece(sender, min_u64(FILE_PIECE, sender->slot_size - *length), err);
 
 		if (count < 0)
 			return count == -EAGAIN ? 0 : cli_check_interrupted(err) ?: (int)count;
@@ -88,7 +116,8 @@ static int send_block(struct sender *sender, struct netpath_error *err)
 	notification[0] = htole64(sender->blocks++);
 	notification[1] = htole64(length);
 	sender->bytes += desc.length;
-	cli_progress(sender->bytes, sender->file.size);
+	if (!sender->is_tree)
+		cli_progress(sender->bytes, sender->file.size);
 	return cli_rpc_track(&sender->rpc, netpath_write(sender->rpc.peer, &desc, 1, &opts, err),
 			     err);
 }
@@ -140,9 +169,20 @@ static int send_file(struct sender *sender, const char *address, struct outcome 
 		ret = stream_file(sender, err);
 	if (!ret)
 		outcome_collect(outcome, rpc, true, sender->bytes, np_now() - started);
+	outcome->directory = sender->is_tree;
+	outcome->files = sender->tree.listing.files;
 	netpath_remote_key_free(sender->key);
 	cli_rpc_close(rpc, ret ? err : NULL);
 	return ret;
+}
+
+static int open_source(struct sender *sender, const char *name, struct netpath_error *err)
+{
+	struct stat status;
+
+	sender->is_tree = strcmp(name, "-") != 0 && !stat(name, &status) && S_ISDIR(status.st_mode);
+	return sender->is_tree ? input_tree_open(&sender->tree, name, err) :
+				 input_file_open(&sender->file, name, err);
 }
 
 static int run(int argc, char **argv)
@@ -157,16 +197,19 @@ static int run(int argc, char **argv)
 	if (status != OPTIONS_PARSED)
 		return status;
 	if (argc - optind != 2)
-		return cli_usage_error(&send_command, "send takes a FILE and an ADDR");
+		return cli_usage_error(&send_command, "send takes a FILE or DIR, and an ADDR");
 	status = transfer_options_check_address(&send_command, argv[optind + 1]);
 	if (status != OPTIONS_PARSED)
 		return status;
 
 	cli_catch_signals();
-	status = input_file_open(&sender.file, argv[optind], &err);
+	status = open_source(&sender, argv[optind], &err);
 	if (!status)
 		status = send_file(&sender, argv[optind + 1], &outcome, &err);
-	input_file_close(&sender.file);
+	if (sender.is_tree)
+		input_tree_close(&sender.tree);
+	else
+		input_file_close(&sender.file);
 	if (status)
 		return cli_failure(&err, sender.options.json);
 	outcome_report(&outcome, sender.options.json, stdout);
@@ -175,11 +218,12 @@ static int run(int argc, char **argv)
 
 const struct command send_command = {
 	.name = "send",
-	.summary = "send a file to 'netpath recv'",
-	.help = "usage: netpath send [OPTION...] FILE ADDR\n"
+	.summary = "send a file or a directory to 'netpath recv'",
+	.help = "usage: netpath send [OPTION...] FILE|DIR ADDR\n"
 		"\n"
 		"Sends FILE, or standard input if it is '-'. Succeeds once the receiver has saved it.\n"
-		"Fails at both ends if FILE changes meanwhile.\n",
+		"Of a DIR it sends all the contents, following symbolic links.\n"
+		"Fails at both ends if a file changes while it is read.\n",
 	.transfers = true,
 	.run = run,
 };

@@ -79,15 +79,32 @@ const char *cli_format_size(u64 bytes, char text[CLI_SIZE_TEXT])
 	return text;
 }
 
+static bool progress_is_due(void)
+{
+	if (np_now() - progress_shown_at < PROGRESS_INTERVAL || !isatty(STDERR_FILENO))
+		return false;
+	progress_shown_at = np_now();
+	return true;
+}
+
 void cli_progress(u64 done, u64 total)
 {
 	char done_text[CLI_SIZE_TEXT], total_text[CLI_SIZE_TEXT];
 
-	if (np_now() - progress_shown_at < PROGRESS_INTERVAL || !isatty(STDERR_FILENO))
-		return;
-	progress_shown_at = np_now();
-	fprintf(stderr, "\r\033[K%s%s%s", cli_format_size(done, done_text), total ? " of " : "",
-		total ? cli_format_size(total, total_text) : "");
+	if (progress_is_due())
+		fprintf(stderr, "\r\033[K%s%s%s", cli_format_size(done, done_text),
+			total ? " of " : "", total ? cli_format_size(total, total_text) : "");
+}
+
+void cli_progress_files(struct cli_tally done, struct cli_tally total)
+{
+	char done_text[CLI_SIZE_TEXT], total_text[CLI_SIZE_TEXT];
+
+	if (progress_is_due())
+		fprintf(stderr, "\r\033[K%s of %s, %llu of %llu file%s",
+			cli_format_size(done.bytes, done_text),
+			cli_format_size(total.bytes, total_text), done.files, total.files,
+			total.files == 1 ? "" : "s");
 }
 
 void cli_progress_clear(void)

@@ -19,7 +19,7 @@ arrives() {
 	send_file "$tmp/file" "${@:3}"
 	for end in send recv; do
 		expect_json $end ".path == \"tcp\" and .bytes == $2 and .seconds > 0 and
-			.devmem_bytes == 0 and .bounced_bytes == $2"
+			.files == 1 and .devmem_bytes == 0 and .bounced_bytes == $2"
 	done
 }
 
@@ -96,7 +96,7 @@ refused() {
 }
 
 bad_input() {
-	refused 2 "takes a FILE and an ADDR" send file
+	refused 2 "takes a FILE or DIR, and an ADDR" send file
 	refused 2 "takes --listen ADDR" recv file
 	refused 2 "'::1:80' is not an address; write" send file ::1:80
 	refused 2 "is not an address" send file 127.0.0.1:65536
@@ -109,7 +109,7 @@ bad_input() {
 	refused 2 "--timeout takes seconds" send --timeout nan file 127.0.0.1:1
 	refused 2 "--timeout needs a value" send file 127.0.0.1:1 --timeout
 	refused 2 "unknown option --fast" send --fast file 127.0.0.1:1
-	refused 1 "is a directory" send "$tmp" 127.0.0.1:1
+	expect_failure "is a directory" "$netpath" send - 127.0.0.1:1 <"$tmp"
 	refused 1 "cannot create .*No such file" recv --listen 127.0.0.1:0 "$tmp/absent/file"
 	refused 1 "no interface 'absent0'" recv --dev absent0 --listen 127.0.0.1:0 "$tmp/file"
 	refused 1 "NETPATH_SECRET.*--no-auth" recv --listen 0.0.0.0:0 "$tmp/file"
