@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* refuse fsync|close|tmpfile COMMAND...: run it with that failing, as it can on NFS. */
+/* refuse fsync|syncfs|close|tmpfile COMMAND...: run it with that failing, as it can on NFS. */
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -21,6 +21,7 @@ static const struct refusal {
 	unsigned int call, argument, test, operand, error;
 } refusals[] = {
 	{ "fsync", SYS_fsync, 0, BPF_JGE, 0, ENOSPC },
+	{ "syncfs", SYS_syncfs, 0, BPF_JGE, 0, ENOSPC },
 	{ "close", SYS_close, 0, BPF_JGT, LOADER_FD, EDQUOT },
 	{ "tmpfile", SYS_openat, 2, BPF_JSET, O_TMPFILE & ~O_DIRECTORY, EOPNOTSUPP },
 };
@@ -56,6 +57,6 @@ int main(int argc, char **argv)
 	for (size_t i = 0; argc > 2 && i < sizeof(refusals) / sizeof(refusals[0]); i++)
 		if (!strcmp(argv[1], refusals[i].name))
 			return run(&refusals[i], argv + 2);
-	fputs("usage: refuse fsync|close|tmpfile COMMAND [ARG...]\n", stderr);
+	fputs("usage: refuse fsync|syncfs|close|tmpfile COMMAND [ARG...]\n", stderr);
 	return 2;
 }
