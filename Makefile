@@ -59,6 +59,7 @@ demo            send a file from BAR to BAR over devmem TCP, in a VM; takes NIC=
 demo-llm        prefill and decode of a small language model, in two processes; takes ARGS=...
 demo-multi-turn a conversation whose KV cache comes from the store; takes ARGS=...
 demo-failover   a decoder that is killed, and a standby that finishes for it; takes ARGS=...
+demo-weights    a small model goes to four workers, in full and as a delta; takes ARGS=...
 vllm-shell      a shell with vLLM for the CPU, in which the commands of vllm.rst work
 wheel           the Python package with all its libraries, in build/wheel/
 docs            the manual, in build/docs/html
@@ -87,7 +88,7 @@ soak            the same for 30 minutes, or SOAK_SECONDS
 test-gpu        the CUDA suites and the benchmark, on a real GPU, within 9 minutes; takes ARGS=...,
                 and BUNDLE=... for a built bundle
 test-gpu-busy   the native cases from a GPU, on a double that delays launches as a model would
-test-vllm       the vLLM connector in real servers, on the CPU; SUITES=... picks some
+test-vllm       the vLLM connector and weight updates in real servers, on the CPU; SUITES=... picks some
 test-vllm-newest
                 the same with the newest vLLM that the connector supports
 gpu-bundle      all that test-gpu needs, in build/gpu-bundle, for a machine with no network
@@ -110,6 +111,9 @@ bench-store-scale
                 a get, and memory, with 1 and 10 million blocks, or ARGS=... millions; takes DIR
 bench-checkpoint
                 a scan against memcmp(), and the cost of hinted checkpoints
+bench-weights   the next two
+bench-broadcast a broadcast against gloo's, on links of one rate, and a delta; takes ARGS=...
+bench-loading   a model against fio and safetensors, and records against a DataLoader; takes DIR
 bench-bpf       what the BPF programs cost a transfer, in a VM
 bench-numa      the copy engine's bandwidth between NUMA nodes, in a VM
 bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM

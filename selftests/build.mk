@@ -9,7 +9,7 @@ VM_DIRS := simnic drivers dmaplane rdma devmem bpf engine cuda
 # What "make test" has time for in the VM: each module and path, and the kernel's own tests.
 CORE_VM_SUITES = $(call in_dirs,simnic dmaplane rdma cuda,*_test.c) $(wildcard selftests/simnic/*.sh) \
 	$(patsubst %,selftests/%_test.c,devmem/memory devmem/tokens devmem/rdma bpf/guard \
-		engine/served engine/standby) selftests/devmem/examples.sh selftests/drivers/kernel_devmem.sh
+		engine/served engine/standby engine/broadcast) selftests/devmem/examples.sh selftests/drivers/kernel_devmem.sh
 # On each vendor's driver: a short set for CI, and all that needs no switch of simnic.
 DRIVER_SUITES = $(filter-out %/kernel_devmem.sh,$(wildcard selftests/drivers/*.sh)) \
 	selftests/drivers/vendor/nic.sh

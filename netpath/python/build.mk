@@ -21,7 +21,7 @@ PICKED_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py) $(ON_DOUBL
 PYTHON_SUITES = $(filter-out $(ON_DOUBLE),$(PICKED_SUITES))
 DOUBLE_SUITES = $(filter $(ON_DOUBLE),$(PICKED_SUITES))
 
-.PHONY: wheel wheel-site python-site test-python demo-llm demo-multi-turn demo-failover
+.PHONY: wheel wheel-site python-site test-python demo-llm demo-multi-turn demo-failover demo-weights
 
 # Like the services, the extension uses the public API and base/. build_hook.py names the headers
 # of the Python that runs pip.
@@ -76,6 +76,9 @@ test-python: python-site build/python/guest.stamp
 
 demo-llm: python-site
 	@$(WITH_WHEEL) python examples/disaggregated/demo.py $(ARGS)
+
+demo-weights: python-site
+	@$(WITH_WHEEL) python examples/weights/demo.py $(ARGS)
 
 demo-multi-turn demo-failover: demo-%: python-site
 	@$(WITH_WHEEL) python examples/disaggregated/$(subst -,_,$*).py $(ARGS)

@@ -90,6 +90,22 @@ bench-store-scale: deps
 	@$(MAKE) -s -j$(JOBS) $(O)/netpath $(O)/selftests/bench/store_scale
 	@timeout 3600 $(O)/selftests/bench/store_scale "$(or $(DIR),build)" $(O)/netpath $(or $(ARGS),1 10)
 
+# with_folder COMMAND: it gets an empty folder in DIR as its first argument.
+with_folder = folder=$$(mktemp -d "$(or $(DIR),build)/bench.XXXXXX") && trap 'rm -r "$$folder"' EXIT && \
+	$(WITH_WHEEL):/usr/sbin:/sbin OMP_NUM_THREADS=1 timeout 1800 $(1) "$$folder" $(ARGS)
+
+.PHONY: bench-weights bench-broadcast bench-loading
+bench-weights:
+	@$(MAKE) bench-broadcast && echo && $(MAKE) bench-loading
+
+bench-broadcast: python-site
+	@$(INSTALL_PACKAGES) iproute2 util-linux
+	@$(call with_folder,unshare -rn python selftests/bench/weights/broadcast.py)
+
+bench-loading: python-site
+	@$(INSTALL_PACKAGES) fio
+	@$(call with_folder,python selftests/bench/weights/disk.py)
+
 bench-checkpoint: deps
 	@$(MAKE) -s -j$(JOBS) $(O)/selftests/bench/checkpoint
 	@timeout 900 $(O)/selftests/bench/checkpoint

@@ -2,13 +2,14 @@
 """What vLLM's connector interface does not offer: the weights, and news of updates and sleep.
 
 vLLM calls install() in each of its processes, before it loads a model. Nothing changes for a
-server without the connector.
+server with neither the connector nor the weight transfer backend.
 """
 
 from __future__ import annotations
 
 import errno
 import functools
+import os
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -33,8 +34,14 @@ _planners: weakref.WeakSet[Planner] = weakref.WeakSet()
 
 
 def install() -> None:
+    from vllm.distributed.weight_transfer import WeightTransferEngineFactory
+    from vllm.v1.engine.core import EngineCore
     from vllm.v1.worker.worker_base import WorkerBase
 
+    WeightTransferEngineFactory.register_engine(
+        "netpath", "netpath.vllm._transfer", "NetpathEngine"
+    )
+    _before(EngineCore, "collective_rpc", _forget_old_kv)
     _after(WorkerBase, "__init__", lambda worker, _: _adopt(worker))
 
 
@@ -90,6 +97,12 @@ def _hook_engine() -> None:
     _after(EngineCore, "reset_prefix_cache", _withdraw_events)
 
 
+def _forget_old_kv(engine: Any, method: object = None, *_: object, **__: object) -> None:
+    """vLLM leaves it to the trainer to empty its caches. The connector does that by itself."""
+    if method == "finish_weight_update" and _takes_updates(engine.vllm_config) and not _planners:
+        engine.reset_prefix_cache(reset_running_requests=True, reset_connector=True)
+
+
 def _invalidate(event: ModelEvent, *_: object) -> None:
     for planner in _planners:
         planner.identity.invalidate(event)
@@ -116,7 +129,14 @@ def _unload(engine: Any, reset_running_requests: bool = False, *_: object, **__:
                 request.num_computed_tokens = 0
 
 
+def _takes_updates(config: Any) -> bool:
+    return getattr(config.weight_transfer_config, "backend", None) == "netpath"
+
+
 def _adopt(worker: Any) -> None:
+    # vLLM 0.36 would reload in place. That fails on the CPU, and hides a half-loaded layer.
+    if _takes_updates(worker.vllm_config):
+        os.environ.setdefault("VLLM_RELOAD_MODE", "layerwise")
     # The name can also be among the settings of a MultiConnector.
     if "NetpathConnector" in repr(getattr(worker, "kv_transfer_config", None)):
         from vllm.model_executor.model_loader.base_loader import BaseModelLoader
