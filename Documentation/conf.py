@@ -22,7 +22,7 @@ highlight_language = "none"
 # They would turn the two hyphens of an option into a dash.
 smartquotes = False
 
-autodoc_mock_imports = ["netpath._native"]
+autodoc_mock_imports = ["netpath._native", "torch"]
 autodoc_type_aliases = {"ArrayLike": "ArrayLike", "NDArray": "NDArray"}
 autodoc_member_order = "groupwise"
 autodoc_default_options = {"members": True, "undoc-members": True}

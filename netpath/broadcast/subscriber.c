@@ -106,6 +106,21 @@ static void source_complete(void *data, const struct netpath_event *event)
 	}
 }
 
+/* With the lock, on any thread. @whole is the feed that a confirmation offers to relay. */
+static void send_answer(struct np_source *source, u64 offer, u64 whole, const char *refusal)
+{
+	const struct netpath_transfer_opts opts = { .size = sizeof(opts),
+						    .user_data = NP_ANSWER_SENT,
+						    .tag = NP_BROADCAST_ANSWER };
+	u8 body[2 * sizeof(u64) + NETPATH_MAX_TEXT], *at = body;
+
+	np_put(&at, offer, 8);
+	np_put(&at, refusal ? 0 : whole, 8);
+	if (refusal)
+		np_put_bytes(&at, refusal, strnlen(refusal, NETPATH_MAX_TEXT));
+	source->nr_answers += netpath_send(source->rpc->peer, body, at - body, &opts, NULL) > 0;
+}
+
 /* Called with the lock, which it drops meanwhile. */
 static void carry_out(struct np_source *source, struct np_intake *intake)
 {
@@ -118,8 +133,10 @@ static void carry_out(struct np_source *source, struct np_intake *intake)
 	ret = np_intake_run(source, intake, &why);
 	netpath_interrupt_on(NULL);
 	pthread_mutex_lock(&subscriber->lock);
-	if (ret)
+	if (ret) {
 		np_error_set(&intake->failure, ret, "%s", why.message);
+		send_answer(source, intake->id, 0, why.message);
+	}
 	intake->finished = true;
 	source->intake = NULL;
 	np_relays_wake(subscriber);
@@ -393,22 +410,6 @@ int netpath_subscriber_receive(struct netpath_subscriber *subscriber,
 	return ret;
 }
 
-static void send_answer(struct np_source *source, const char *refusal)
-{
-	const struct np_intake *intake =
-		find_intake(&source->subscriber->holding, source->offer->id);
-	const struct netpath_transfer_opts opts = { .size = sizeof(opts),
-						    .user_data = NP_ANSWER_SENT,
-						    .tag = NP_BROADCAST_ANSWER };
-	u8 body[2 * sizeof(u64) + NETPATH_MAX_TEXT], *at = body;
-
-	np_put(&at, source->offer->id, 8);
-	np_put(&at, intake && !refusal ? intake->whole.id : 0, 8);
-	if (refusal)
-		np_put_bytes(&at, refusal, strnlen(refusal, NETPATH_MAX_TEXT));
-	source->nr_answers += netpath_send(source->rpc->peer, body, at - body, &opts, NULL) > 0;
-}
-
 void netpath_subscriber_answer(struct netpath_subscriber *subscriber, const uint64_t *offers,
 			       size_t count, const char *refusal)
 {
@@ -417,10 +418,14 @@ void netpath_subscriber_answer(struct netpath_subscriber *subscriber, const uint
 	u32 nr_answers;
 
 	pthread_mutex_lock(&subscriber->lock);
-	list_for_each_entry(source, &subscriber->sources, node)
-		for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		const struct np_intake *intake = find_intake(&subscriber->holding, offers[i]);
+
+		list_for_each_entry(source, &subscriber->sources, node)
 			if (source->offer && source->offer->id == offers[i])
-				send_answer(source, refusal && !*refusal ? "it refused" : refusal);
+				send_answer(source, offers[i], intake ? intake->whole.id : 0,
+					    refusal && !*refusal ? "it refused" : refusal);
+	}
 	/* The application may exit as soon as this returns. */
 	do {
 		nr_answers = 0;

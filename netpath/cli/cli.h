@@ -24,7 +24,7 @@ struct command {
 
 extern const struct command send_command, recv_command, bench_command, cat_command, doctor_command;
 extern const struct command stat_command, top_command, agent_command, setup_command;
-extern const struct command store_command, checkpoint_command;
+extern const struct command store_command, checkpoint_command, serve_command;
 
 /* Both print, and return the exit status. */
 int cli_help(const struct command *command);
@@ -39,6 +39,7 @@ int cli_failure(const struct netpath_error *err, bool json);
 /* SIGINT, SIGTERM and SIGHUP only set a flag, so that the NIC gets restored. The library sees it. */
 void cli_catch_signals(void);
 int cli_check_interrupted(struct netpath_error *err);
+void cli_await_signal(void);
 
 /* Replace stdout and stderr, so that no write outlasts a signal. They then have no fileno(). */
 void cli_open_streams(void);

@@ -7,9 +7,9 @@
 #include "cli/options.h"
 
 static const struct command *const commands[] = {
-	&send_command,	 &recv_command,	 &cat_command,	      &bench_command,
-	&doctor_command, &setup_command, &agent_command,      &stat_command,
-	&top_command,	 &store_command, &checkpoint_command,
+	&send_command,	&recv_command,	 &serve_command, &cat_command,
+	&bench_command, &doctor_command, &setup_command, &agent_command,
+	&stat_command,	&top_command,	 &store_command, &checkpoint_command,
 };
 
 static void list_commands(FILE *to)

@@ -40,6 +40,17 @@ int cli_check_interrupted(struct netpath_error *err)
 	return signal ? np_fail(err, -EINTR, "interrupted by SIG%s", sigabbrev_np(signal)) : 0;
 }
 
+void cli_await_signal(void)
+{
+	sigset_t all, before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	while (!cli_check_interrupted(NULL))
+		sigsuspend(&before);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 int cli_failure(const struct netpath_error *err, bool json)
 {
 	struct netpath_error named;

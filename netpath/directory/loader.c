@@ -9,10 +9,12 @@
 #include "disk/queue.h"
 #include "rpc/window.h"
 
-#define DEPTH	     256
-#define SLOT_BYTES   MiB
+#define DEPTH 256
+
+/* A huge page is one segment to the disk, and eight of them stay in the CPU's cache. */
+#define SLOT_BYTES   (2 * MiB)
 #define SLOT_COPIES  2048
-#define MIN_SLOTS    16
+#define MIN_SLOTS    8
 #define MIN_UNCOPIED (128 * KiB)
 
 struct slot {

@@ -188,8 +188,8 @@ struct netpath_receipt {
  * @receipt: the caller's struct, with its size set
  * @err: receives the reason for a failure
  *
- * Success means that every byte has landed. Follow it, and any failure, with
- * netpath_subscriber_answer().
+ * Success means that every byte has landed. The publishers then wait for
+ * netpath_subscriber_answer(), so call that whatever the result.
  *
  * After a success the subscriber goes on relaying from the regions, which cannot be destroyed
  * until the next call, or netpath_subscriber_release(). The application may change them: relayed

@@ -67,7 +67,7 @@ build/python/guest.stamp: $(TEST_REQUIREMENTS) $(GUEST_STAMP) | python-site
 
 test-python: python-site build/python/guest.stamp
 	@$(INSTALL_PACKAGES) iproute2
-	@$(MAKE) -s -j$(JOBS) $(LOOPS) $(DOUBLE)
+	@$(MAKE) -s -j$(JOBS) $(LOOPS) $(DOUBLE) $(O)/netpath
 	@$(WITH_WHEEL) LOOPS=$(LOOPS) PYTHON_SUITES='$(PYTHON_SUITES)' NETPATH_CASES='$(NETPATH_CASES)' \
 		WHEEL_PYTHON="$(WHEEL_VENV)/bin/python" \
 		DOUBLE_SUITES='$(DOUBLE_SUITES)' CUDA_DOUBLE_LIBRARY="$(abspath $(DOUBLE_DIR)/libcuda.so.1)" \

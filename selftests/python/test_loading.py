@@ -4,8 +4,10 @@
 import contextlib
 import json
 import os
+import pathlib
 import pickle
 import random
+import subprocess
 
 import numpy as np
 import pytest
@@ -181,6 +183,22 @@ def test_any_ranges_of_many_files(tmp_path, place):
                 rows.append(pick_rows(source, start, 0, at, length))
             directory._read([region], np.concatenate(rows), None)
             assert np.array_equal(memory, expected)
+
+
+def test_the_command_serves_a_model(tmp_path):
+    saved = tensors(1)
+    command = [pathlib.Path(__file__).parents[2] / "build/netpath", "serve", "--json"]
+    command += ["--listen", "127.0.0.1:0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    absent = subprocess.run([*command, tmp_path / "absent"], timeout=LIMIT, **pipes)
+    assert absent.returncode == 1 and json.loads(absent.stdout)["errno"] == "ENOENT"
+    with subprocess.Popen([*command, write_snapshot(tmp_path, saved)], **pipes) as server:
+        try:
+            assert same(netpath.load(f"netpath://{server.stderr.readline().split()[-1]}"), saved)
+        finally:
+            server.terminate()
+        assert json.loads(server.communicate(timeout=LIMIT)[0])["bytes"] > saved["large"].nbytes
+    assert server.returncode == 0
 
 
 @pytest.fixture

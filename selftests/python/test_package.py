@@ -79,9 +79,9 @@ def test_a_build_without_the_libraries_says_what_to_do(tmp_path):
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("name", ["first", "messages", "kv"])
+@pytest.mark.parametrize("name", ["first", "messages", "kv", "weights", "directory"])
 def test_the_manual_s_programs_run(name):
-    page = (TOP / "Documentation" / "python.rst").read_text()
+    page = "".join(path.read_text() for path in (TOP / "Documentation").glob("*.rst"))
     blocks = re.findall(rf"\.\. code:: python\n   :name: {name}\S*\n\n((?:    .*\n|\n)+)", page)
     assert blocks
     assert run_script("".join(blocks)) == "True\n"

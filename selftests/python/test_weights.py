@@ -2,8 +2,10 @@
 """Named tensors, broadcasts and deltas."""
 
 import contextlib
+import gzip
 import itertools
 import math
+import pathlib
 import random
 import signal
 import subprocess
@@ -444,6 +446,34 @@ def test_a_signal_and_close_end_the_waits():
         [receiving] = fleet.start({"a": noise(1)})
         fleet.subscribers[0].close()
         assert isinstance(receiving.exception(LIMIT), netpath.ClosedError)
+
+
+def test_a_subscriber_that_is_interrupted_keeps_no_publisher_waiting(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    source = model(1, 100)
+    target = blank(source)
+    with Fleet(2) as fleet:
+        with monkeypatch.context() as patch:
+            patch.setattr(fleet.subscribers[0], "_fetch", interrupt)
+            first, second = fleet.start(target, blank(source))
+            assert fleet.publisher.publish(source).received == fleet.members[1:]
+        assert isinstance(first.exception(LIMIT), KeyboardInterrupt) and second.result(LIMIT)
+        assert fleet.subscribers[0].receive(target, timeout=0).version == 1
+    assert same(target, source)
+
+
+def test_a_log_of_version_3_opens(tmp_path):
+    """The fixture is never made anew."""
+    fixture = pathlib.Path(__file__).parents[1] / "fixtures/version-3-checkpoints.gz"
+    (tmp_path / "log").write_bytes(gzip.decompress(fixture.read_bytes()))
+    assert (tmp_path / "log").read_bytes()[8] == 3
+    tied, turned = torch.zeros(5, dtype=torch.bfloat16), np.zeros((3, 2), np.int32).T
+    with netpath.Context() as context, netpath.Checkpointer(context, tmp_path / "log") as log:
+        log.add({"layers." * 20 + "ñ": turned, "head": tied, "embedding": tied})
+        assert log.restore().epoch == 2
+    assert tied.tolist() == [0, 1, 2, 3, 9] and turned.tolist() == [[0, 2, 4], [1, 3, 5]]
 
 
 def test_a_checkpointer_takes_the_same_mappings(tmp_path):

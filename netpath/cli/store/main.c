@@ -108,12 +108,10 @@ static int serve(struct store_call *call, struct netpath_error *err)
 		ret = store_http_start(call, &http, err);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	ret = ret ?: np_store_confirm(call->store, err);
-	if (!ret)
+	if (!ret) {
 		transfer_options_announce(&call->options, call->ctx, call->listen);
-	pthread_sigmask(SIG_BLOCK, &all, NULL);
-	while (!ret && !cli_check_interrupted(NULL))
-		sigsuspend(&before);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+		cli_await_signal();
+	}
 	store_http_stop(http);
 	return ret ?: call->options.json ? store_stat(call, err) : 0;
 }

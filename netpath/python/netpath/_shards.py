@@ -18,7 +18,7 @@ Runs = tuple[tuple[int, int], ...]
 
 
 class Shard(NamedTuple):
-    """Some indices along each axis of a tensor of ``shape``. Its elements lie in row-major order."""
+    """Some indices along each axis of a tensor of ``shape``. It lies in row-major order."""
 
     dtype: str
     item_size: int

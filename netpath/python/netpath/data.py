@@ -25,7 +25,7 @@ from .directory import Directory, Paths, context_for
 __all__ = ["Records"]
 
 # One read takes so many batches that the disk's queue stays full.
-_READ_RECORDS = 2048
+_READ_RECORDS = 4096
 _READ_BYTES = 16 << 20
 _READS_AHEAD = 2
 _MAX_NPY_HEADER = 16 << 10
@@ -77,7 +77,7 @@ class Records(torch.utils.data.IterableDataset):
             self._survey(Directory(context, location), pattern, as_size("header", header))
 
     def set_epoch(self, epoch: int, start: int = 0) -> None:
-        """Choose the next order. To resume within it, ``start`` batches of each rank are skipped."""
+        """Choose the next order. To resume within it, skip ``start`` batches of each rank."""
         position = as_count("epoch", epoch, 63), as_count("start", start, 63)
         self._position.copy_(torch.tensor(position, device="cpu"))
 
@@ -145,7 +145,7 @@ class Records(torch.utils.data.IterableDataset):
         if not len(self):
             raise invalid(
                 f"{len(self._files)} files have {self._count} records of {self._length} tokens, "
-                f"which make no batch for each of {self._ranks} ranks; check the location and length"
+                f"which make no batch for each of {self._ranks} ranks; check location and length"
             )
 
     def _npy_header(self, directory: Directory, source: int) -> int:

@@ -132,7 +132,7 @@ def run_rank(rank: int, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", help="an empty one")
+    parser.add_argument("folder", type=os.path.abspath, help="an empty one")
     for name, default in ("mib", 256), ("mbits", 1000), ("receivers", 8), ("runs", 3):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()

@@ -31,6 +31,13 @@ def make_cold(files: Iterable[pathlib.Path]) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def back_memory(length: int) -> None:
+    """A VM's balloon hands free pages to its host within seconds, and they come back slowly."""
+    memory = np.ones(length, np.uint8)
+    time.sleep(3)
+    del memory
+
+
 def timed(work: Callable[[], object]) -> Callable[[], float]:
     def run() -> float:
         started = time.perf_counter()
@@ -43,12 +50,17 @@ def timed(work: Callable[[], object]) -> Callable[[], float]:
 
 
 def compare(
-    cases: dict[str, Callable[[], float]], files: list[pathlib.Path], amount: float, runs: int
+    cases: dict[str, Callable[[], float]],
+    files: list[pathlib.Path],
+    amount: float,
+    options: argparse.Namespace,
 ) -> None:
     """They take turns. The first is the one that the others are compared with."""
     rates: dict[str, list[float]] = {name: [] for name in cases}
-    for _, (name, case) in itertools.product(range(runs), cases.items()):
+    for _, (name, case) in itertools.product(range(options.runs), cases.items()):
         make_cold(files)
+        if not options.ballooned:
+            back_memory(options.mib << 20)
         rates[name].append(amount / case())
     base = statistics.median(next(iter(rates.values())))
     for name, samples in rates.items():
@@ -58,9 +70,9 @@ def compare(
 
 def fio(files: list[pathlib.Path]) -> float:
     names = ":".join(str(path).replace(":", "\\:") for path in files)
-    options = "--rw=read --bs=1M --iodepth=16 --direct=1 --ioengine=io_uring --readonly"
-    options += " --file_service_type=sequential --output-format=json"
-    command = ["fio", "--name=model", f"--filename={names}", *options.split()]
+    flags = "--rw=read --bs=1M --iodepth=16 --direct=1 --ioengine=io_uring --readonly"
+    flags += " --file_service_type=sequential --output-format=json"
+    command = ["fio", "--name=model", f"--filename={names}", *flags.split()]
     rate = json.loads(subprocess.check_output(command, timeout=600))["jobs"][0]["read"]["bw_bytes"]
     return sum(path.stat().st_size for path in files) / float(rate)
 
@@ -72,7 +84,8 @@ def load_and_touch(files: list[pathlib.Path]) -> object:
     return loaded
 
 
-def models(folder: pathlib.Path, mib: int, runs: int) -> None:
+def models(folder: pathlib.Path, options: argparse.Namespace) -> None:
+    mib = options.mib
     layer_bytes = sum(2 * int(np.prod(shape)) for shape in LAYER.values())
     model: dict[str, Any] = {}
     files = [folder / f"model-{shard}.safetensors" for shard in range(SHARDS)]
@@ -94,7 +107,7 @@ def models(folder: pathlib.Path, mib: int, runs: int) -> None:
         "netpath.load, into new tensors": timed(lambda: netpath.load(folder)),
         "load_file, with every page touched": timed(lambda: load_and_touch(files)),
     }
-    compare(cases, files, length / 1e6, runs)
+    compare(cases, files, length / 1e6, options)
     for path in files:
         path.unlink()
 
@@ -110,7 +123,8 @@ class Mapped:
         return torch.from_numpy(np.array(self.records[index]))
 
 
-def records(folder: pathlib.Path, mib: int, runs: int) -> None:
+def records(folder: pathlib.Path, options: argparse.Namespace) -> None:
+    mib = options.mib
     path = folder / "tokens.bin"
     with path.open("wb") as file:
         for _ in range(mib):
@@ -132,17 +146,18 @@ def records(folder: pathlib.Path, mib: int, runs: int) -> None:
         taken -= taken % BATCH
         print(f"{mib} MiB of records, {part}: records/s, their spread, and against a DataLoader")
         cases = {f"DataLoader on memmap, {at} workers": mapped(at, taken) for at in (0, 2)}
-        compare(cases | {"netpath.data.Records": ours(taken)}, [path], taken, runs)
+        compare(cases | {"netpath.data.Records": ours(taken)}, [path], taken, options)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=pathlib.Path, help="an empty one, on the disk to measure")
     parser.add_argument("--mib", type=int, default=4096)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--ballooned", action="store_true", help="leave free memory as it is")
     options = parser.parse_args()
-    models(options.folder, options.mib, options.runs)
-    records(options.folder, options.mib, options.runs)
+    models(options.folder, options)
+    records(options.folder, options)
 
 
 if __name__ == "__main__":

@@ -145,6 +145,36 @@ def test_a_primary_and_its_standby_wait(gpu, pair):
     assert gpu.holds(spare, 7)
 
 
+def test_a_publisher_and_a_subscriber_wait(gpu):
+    source, target = gpu.zeros(SIZE), gpu.zeros(SIZE)
+
+    def receive():
+        with gpu.late_fill(target, 8, MOMENT):
+            return subscriber.receive({"a": target}, timeout=LIMIT)
+
+    with (
+        ThreadPoolExecutor() as pool,
+        netpath.Context("cuda:0") as here,
+        netpath.Context("cuda:0") as there,
+    ):
+        subscriber = netpath.Subscriber(there, "127.0.0.1:0")
+        publisher = netpath.Publisher(here, [subscriber.address])
+        with gpu.late_fill(source, 7, MOMENT):
+            published = pool.submit(publisher.publish, {"a": source}, after=gpu.current())
+            assert receive().version == published.result(LIMIT).version
+    assert gpu.holds(target, 7)
+
+
+def test_loading_waits(gpu, pair, tmp_path):
+    import safetensors.numpy
+
+    tensor = gpu.zeros(SIZE)
+    safetensors.numpy.save_file({"a": np.full(SIZE, 7, np.uint8)}, tmp_path / "a.safetensors")
+    with gpu.late_fill(tensor, 8, MOMENT):
+        netpath.Directory(pair.a, tmp_path).load({"a": tensor})
+    assert gpu.holds(tensor, 7)
+
+
 def test_kv_ends_wait_and_do_not_block(gpu, pair):
     source, destination = gpu.zeros(2, SIZE), gpu.zeros(2, SIZE)
     sender, receiver = kv_ends(pair, source, destination)

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from .. import _streams
 from .._arguments import Duration, as_bytes
 from .._closing import Closing
-from .._errors import MismatchError, Error, MovedError, PeerLostError, closed, fresh, invalid, text
+from .._errors import Error, MismatchError, MovedError, PeerLostError, closed, fresh, invalid, text
 from .._keys import Key
 from .._peer import Peer
 from .._transfer import Notification, Transfer, TransferResult

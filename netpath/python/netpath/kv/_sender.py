@@ -18,10 +18,10 @@ from .._closing import Closing
 from .._descriptors import Descriptors
 from .._engine import logger
 from .._errors import (
-    MismatchError,
     AccessError,
     ClosedError,
     Error,
+    MismatchError,
     MovedError,
     closed,
     fresh,

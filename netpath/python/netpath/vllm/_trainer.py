@@ -97,7 +97,12 @@ class Trainer(Closing):
         """
         started, before = time.monotonic(), self._context.stats().tx_bytes
         named = pairs_of(tensors)
-        layout = [(each.names, each.shard) for each in locals_of(named)]
+        ours = locals_of(named)
+        layout = [(each.names, each.shard) for each in ours]
+        # Memory that the context cannot send is to pause no server.
+        for each in {getattr(each.tensor, "device", None): each for each in ours}.values():
+            with contextlib.closing(each):
+                each.register(self._context, writable=False)
         buckets = [named] if self._deltas else list(_buckets_of(named, self._bucket))
         ranks = _Ranks(self._group, named)
         self._missed = {}

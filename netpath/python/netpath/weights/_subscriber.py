@@ -115,8 +115,8 @@ class Subscriber(Closing):
                     if received := self._take(offers, named, ours, layout, device, after):
                         self._answer(ids, None)
                         return received
-                except Exception as error:
-                    self._refused = ids, layout
+                except BaseException as error:
+                    self._refused = (ids, layout) if isinstance(error, Exception) else None
                     self._answer(ids, getattr(error, "strerror", None) or repr(error))
                     raise
                 self._refused = ids, layout
@@ -163,6 +163,7 @@ class Subscriber(Closing):
         except Error as error:
             self._answer([number], error.strerror)
             raise
+        self._refused = None
         self._offers.pop((offer.part, offer.parts), None)
         self._offers[offer.part, offer.parts] = offer
 
@@ -229,7 +230,8 @@ class Subscriber(Closing):
                 each.unstage()
         except BaseException as error:
             touched = _RECEIPT.unpack(receipt)[4]
-            self._version = None if touched else self._version
+            if touched:
+                self._version, self._taken = None, []
             self._stop_relaying()
             self._hold([])
             close_all(targets)
