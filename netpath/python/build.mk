@@ -78,7 +78,7 @@ demo-llm: python-site
 	@$(WITH_WHEEL) python examples/disaggregated/demo.py $(ARGS)
 
 demo-weights: python-site
-	@$(WITH_WHEEL) python examples/weights/demo.py $(ARGS)
+	@$(WITH_WHEEL) python examples/weights/update.py $(ARGS)
 
 demo-multi-turn demo-failover: demo-%: python-site
 	@$(WITH_WHEEL) python examples/disaggregated/$(subst -,_,$*).py $(ARGS)

@@ -107,12 +107,14 @@ class Trainer(Closing):
         ranks = _Ranks(self._group, named)
         self._missed = {}
         workers = self._begin() if ranks.leads else []
-        first, keep = ranks.share(time.time_ns()), self._deltas and layout == self._layout
+        # A worker outlives its trainers, so versions must rise across them.
+        first = ranks.share(time.time_ns())
+        order = {"strict": strict, "keep": self._deltas, "wait": self._wait}
+        order["same"] = self._deltas and layout == self._layout
         self._layout = layout
         for number, bucket in enumerate(buckets):
-            order = {"version": first + number, "last": bucket is buckets[-1], "strict": strict}
-            order |= {"keep": self._deltas, "same": keep, "wait": self._wait}
-            self._send(ranks, workers, bucket, order)
+            step = {"version": first + number, "last": bucket is buckets[-1]}
+            self._send(ranks, workers, bucket, order | step)
         if ranks.leads:
             self._end(None if version is None else str(version))
 
@@ -282,7 +284,7 @@ class _Http:
                 why = "there is no such route; start the server with VLLM_SERVER_DEV_MODE=1"
             raise RefusedError(errno.ECANCELED, f"/{route} has failed: {why}") from None
         except OSError as error:
-            why = getattr(error, "reason", error)
+            why = str(getattr(error, "reason", error))
             raise PeerLostError(errno.ECONNRESET, f"no answer to /{route}: {why}") from None
 
 

@@ -107,7 +107,7 @@ class Subscriber(Closing):
         lowest = as_count("version", version, 63)
         named = None if tensors is None else pairs_of(tensors)
         ours = None if named is None else locals_of(named)
-        layout = ours and [(each.names, each.shard) for each in ours], strict
+        layout = [(each.names, each.shard) for each in ours or ()], strict
         with one_at_a_time(self._lock, "receive"):
             while offers := self._await_offers(lowest, layout, deadline):
                 ids = [offer.id for offer in offers]
