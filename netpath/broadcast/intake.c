@@ -222,6 +222,7 @@ static int follow(struct np_reads *reads, u64 parent, struct np_remote_keyring *
 	if (np_await_reply(rpc, &reply, why))
 		return why->code;
 	np_remote_keyring_get(&reply, keys);
+	np_rpc_release(rpc);
 	for (size_t i = 0; i < reads->feed->nr_picks; i++)
 		reply.bad |= reads->feed->picks[i].region >= keys->count;
 	return reply.bad ? np_malformed(rpc, why) : 0;

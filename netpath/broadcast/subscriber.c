@@ -56,7 +56,7 @@ void np_source_take_offer(struct np_source *source, struct np_rpc_message *messa
 	struct netpath_offer *untold;
 	struct np_offer *offer;
 
-	if (message->type != NP_BROADCAST_OFFER || body->bad) {
+	if (message->type != NP_BROADCAST_OFFER || !id || body->bad) {
 		np_malformed(source->rpc, NULL);
 		return;
 	}
@@ -72,6 +72,7 @@ void np_source_take_offer(struct np_source *source, struct np_rpc_message *messa
 					  memcpy(untold + 1, description, length), length };
 	np_remote_keyring_get(body, &offer->keys);
 	parse_delta(body, offer);
+	np_rpc_release(source->rpc);
 	if (body->bad) {
 		np_malformed(source->rpc, NULL);
 		put_offer(offer);

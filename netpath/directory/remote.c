@@ -42,6 +42,7 @@ int np_directory_request_list(struct np_rpc *rpc, struct np_listing *listing,
 			      np_malformed(rpc, err) :
 			      np_listing_add(listing, name, length, length, size, NULL, err);
 	}
+	np_rpc_release(rpc);
 	return ret;
 }
 

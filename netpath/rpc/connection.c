@@ -213,11 +213,16 @@ void np_rpc_ping(struct np_rpc *rpc)
 	netpath_notify(rpc->peer, &opts, NULL);
 }
 
-int np_rpc_receive(struct np_rpc *rpc, int timeout_ms, struct np_rpc_message *message,
-		   struct netpath_error *err)
+void np_rpc_release(struct np_rpc *rpc)
 {
 	netpath_event_free(rpc->received);
 	rpc->received = NULL;
+}
+
+int np_rpc_receive(struct np_rpc *rpc, int timeout_ms, struct np_rpc_message *message,
+		   struct netpath_error *err)
+{
+	np_rpc_release(rpc);
 	while (!rpc->nr_waiting) {
 		if (rpc->failure.code)
 			return report(rpc, err);

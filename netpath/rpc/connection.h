@@ -83,5 +83,7 @@ static inline bool np_rpc_next_is(const struct np_rpc *rpc, u64 type)
 /* -EAGAIN if there was no event at all for @timeout_ms. @message lasts until the next call. */
 int np_rpc_receive(struct np_rpc *rpc, int timeout_ms, struct np_rpc_message *message,
 		   struct netpath_error *err);
+/* End its life sooner. One of 4 MiB or more keeps the next from arriving until then. */
+void np_rpc_release(struct np_rpc *rpc);
 
 #endif

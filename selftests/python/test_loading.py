@@ -148,6 +148,16 @@ def test_only_plain_files_below_it_are_listed(tmp_path, place):
         assert directory.read("sub/b\nc", 2, 3) == b"b/b"
 
 
+def test_a_list_may_be_larger_than_the_window_for_messages(tmp_path, place):
+    deep = tmp_path.joinpath(*["d" * 250] * 14)
+    deep.mkdir(parents=True)
+    for number in range(1300):
+        (deep / str(number)).write_text("x")
+    with netpath.Context() as context:
+        directory = netpath.Directory(context, place(tmp_path))
+        assert len(directory.files()) == 1300 and directory.read(directory.files()[0][0]) == b"x"
+
+
 @pytest.mark.parametrize("opened", [False, True])
 def test_a_file_that_changes_is_never_read_as_the_listed_one(tmp_path, place, opened):
     (tmp_path / "a").write_bytes(bytes(10000))

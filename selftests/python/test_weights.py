@@ -179,6 +179,14 @@ def test_what_is_no_mapping_of_tensors_is_named(tensors, message):
         fleet.publisher.publish(tensors)
 
 
+def test_an_offer_may_be_larger_than_the_window_for_messages():
+    source = {"a" * 5 * MIB: noise(10)}
+    target = blank(source)
+    with Fleet(2) as fleet:
+        assert len(fleet.update(source, target, blank(source))[0].received) == 2
+    assert same(target, source)
+
+
 def test_versions_rise_and_a_subscriber_can_ask_for_one():
     source, target = model(1, 10), blank(model(1, 10))
     with Fleet(1) as fleet:
