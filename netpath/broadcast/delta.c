@@ -41,7 +41,7 @@ int np_delta_scan(struct np_delta *delta, u64 id, struct netpath_region *const *
 	int ret = 0;
 	u8 *bits;
 
-	if (count != delta->count || !delta->scanners) {
+	if (count != delta->count) {
 		np_delta_free(delta);
 		delta->scanners = calloc(count + 1, sizeof(struct netpath_scanner *));
 		if (!delta->scanners)

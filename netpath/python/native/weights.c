@@ -12,9 +12,9 @@ static const char **split(const char *joined, Py_ssize_t length, size_t *count)
 {
 	const char **strings = PyMem_Calloc(length + 1, sizeof(char *));
 
+	*count = 0;
 	if (!strings)
 		return (void *)PyErr_NoMemory();
-	*count = 0;
 	for (const char *at = joined; at < joined + length; at += strlen(at) + 1)
 		strings[(*count)++] = at;
 	return strings;
