@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "base/interrupt.h"
 #include "broadcast/feed.h"
 #include "disk/file.h"
 
@@ -165,4 +166,17 @@ int np_feed_checksum(const struct np_feed *feed, size_t index,
 	*checksum = crc;
 	free(spans);
 	return ret;
+}
+
+int np_feed_is_held(const struct np_feed *feed, struct netpath_region *const *regions,
+		    struct netpath_error *err)
+{
+	for (size_t i = 0; i < feed->nr_chunks; i++) {
+		u64 checksum = 0;
+		int ret = np_interrupted(err) ?: np_feed_checksum(feed, i, regions, &checksum, err);
+
+		if (ret || checksum != feed->chunks[i].checksum)
+			return ret;
+	}
+	return 1;
 }

@@ -40,5 +40,8 @@ void np_feed_free(struct np_feed *feed);
 int np_feed_checksum(const struct np_feed *feed, size_t chunk,
 		     struct netpath_region *const *regions, u64 *checksum,
 		     struct netpath_error *err);
+/* 1 if they give each chunk the checksum that it has, else 0; or an error. */
+int np_feed_is_held(const struct np_feed *feed, struct netpath_region *const *regions,
+		    struct netpath_error *err);
 
 #endif

@@ -315,22 +315,6 @@ static int read_feed(struct np_source *source, struct np_intake *intake, struct 
 	return ret;
 }
 
-/* 1 if the regions hold what they did when the base had arrived, else 0; or an error. */
-static int holds_base(const struct np_intake *intake, struct netpath_region *const *regions,
-		      struct netpath_error *err)
-{
-	for (size_t i = 0; intake->base && i < intake->base->nr_chunks; i++) {
-		u64 checksum;
-		int ret;
-
-		ret = np_interrupted(err) ?:
-			      np_feed_checksum(&intake->whole, i, regions, &checksum, err);
-		if (ret || checksum != intake->base->chunks[i].checksum)
-			return ret;
-	}
-	return !!intake->base;
-}
-
 static int read_delta(struct np_source *source, struct np_intake *intake, struct netpath_error *err)
 {
 	struct netpath_subscriber *subscriber = source->subscriber;
@@ -361,8 +345,10 @@ int np_intake_run(struct np_source *source, struct np_intake *intake, struct net
 {
 	int ret;
 
-	ret = tell_publisher(source, NP_BROADCAST_BEGIN, intake->id, 0, err) ?:
-		      holds_base(intake, source->subscriber->holding.regions, err);
+	ret = tell_publisher(source, NP_BROADCAST_BEGIN, intake->id, 0, err);
+	/* The base has the same picks, so it fits these regions too. */
+	if (!ret && intake->base)
+		ret = np_feed_is_held(intake->base, source->subscriber->holding.regions, err);
 	if (ret < 0)
 		return ret;
 	return ret ? read_delta(source, intake, err) :

@@ -392,8 +392,8 @@ static struct netpath_error outcome_of(const struct member *member, u64 wait_ms)
 	if (member->silent)
 		np_error_set(&why, -ETIMEDOUT, "it has been silent for %d s", SILENCE_MS / 1000);
 	else
-		np_error_set(&why, -ETIMEDOUT, "it did not begin to receive within %llu ms",
-			     wait_ms);
+		np_error_set(&why, -ETIMEDOUT,
+			     "it did not begin to receive this offer within %llu ms", wait_ms);
 	return why;
 }
 

@@ -20,7 +20,7 @@ void np_relays_wake(struct netpath_subscriber *subscriber)
 		netpath_queue_wake(relay->rpc->queue);
 }
 
-/* Under the lock, and valid no longer. */
+/* Under either lock, and valid no longer. */
 static const struct np_feed *find_feed(const struct np_holding *holding, const struct relay *relay)
 {
 	for (size_t i = 0; i < holding->nr_intakes; i++) {
@@ -48,6 +48,23 @@ static void announce(struct relay *relay, const struct np_feed *feed)
 	}
 }
 
+/*
+ * The child finds a changed chunk only by overwriting its own regions, which may hold a version
+ * that it still wants. During a receive there is no need to look, and no lock to be had.
+ */
+static bool is_unchanged(struct netpath_subscriber *subscriber, const struct relay *relay)
+{
+	const struct np_feed *feed;
+	int ret;
+
+	if (pthread_mutex_trylock(&subscriber->call_lock))
+		return true;
+	feed = find_feed(&subscriber->holding, relay);
+	ret = feed ? np_feed_is_held(feed, subscriber->holding.regions, NULL) : 0;
+	pthread_mutex_unlock(&subscriber->call_lock);
+	return ret > 0;
+}
+
 void np_relay_run(struct netpath_subscriber *subscriber, struct np_rpc *rpc,
 		  struct np_reader *request)
 {
@@ -60,7 +77,8 @@ void np_relay_run(struct netpath_subscriber *subscriber, struct np_rpc *rpc,
 	relay.feed = np_get(request, 8);
 	relay.next = np_get(request, 8);
 	/* An address such as 127.0.0.1 can have led the child to the wrong subscriber. */
-	if (request->bad || !relay.feed || parent != subscriber->id)
+	if (request->bad || !relay.feed || parent != subscriber->id ||
+	    !is_unchanged(subscriber, &relay))
 		return;
 
 	pthread_mutex_lock(&subscriber->lock);

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <zlib.h>
 
+#include "broadcast/subscriber.h"
 #include "scratch.h"
 
 #define NR_MEMBERS 3
@@ -215,7 +216,14 @@ static void *spoil_first_relay(void *data)
 	receive(&members[0]);
 	flip_byte(&members[0].area, 600000);
 	receive(&members[1]);
-	return receive(&members[2]);
+
+	/* With its lock taken it cannot look first, as if the change came a moment later. */
+	flip_byte(&members[1].area, 600000);
+	pthread_mutex_lock(&members[1].subscriber->call_lock);
+	receive(&members[2]);
+	pthread_mutex_unlock(&members[1].subscriber->call_lock);
+	flip_byte(&members[1].area, 600000);
+	return NULL;
 }
 
 static void changed_relay(void)
@@ -225,8 +233,8 @@ static void changed_relay(void)
 	publish();
 	pthread_join(members->thread, NULL);
 	CHECK(holds(&members[1], 1) && holds(&members[2], 1));
-	CHECK(members[1].receipt.relayed_bytes && members[1].receipt.relayed_bytes < TAKEN);
-	CHECK_EQ(members[2].receipt.relayed_bytes, TAKEN);
+	CHECK_EQ(members[1].receipt.relayed_bytes, 0);
+	CHECK(members[2].receipt.relayed_bytes && members[2].receipt.relayed_bytes < TAKEN);
 	close_all();
 }
 

@@ -75,6 +75,29 @@ def test_a_sharded_model_loads_into_new_tensors_and_in_place(tmp_path, place):
     assert list(netpath.load(location, name="consolidated.safetensors")) == ["large"]
 
 
+def test_a_location_may_be_an_index_or_lie_below_a_peer_s_directory(tmp_path, place):
+    saved = tensors(1)
+    write_snapshot(tmp_path, saved)
+    top = place(tmp_path)
+    for path in "snapshot/", "snapshot/model.safetensors.index.json":
+        assert same(netpath.load(f"{top}/{path}"), saved)
+    assert list(netpath.load(f"{top}/snapshot/consolidated.safetensors")) == ["large"]
+    with pytest.raises(netpath.NotFoundError, match="snap"):
+        netpath.load(f"{top}/snap")
+
+
+def test_a_missing_shard_is_noticed_without_an_index(tmp_path):
+    def save(number):
+        path = tmp_path / f"model-0000{number}-of-00003.safetensors"
+        safetensors.torch.save_file({str(number): torch.ones(1)}, path)
+
+    save(1), save(3)
+    with pytest.raises(netpath.NotFoundError, match="shards beside .* are missing"):
+        netpath.load(tmp_path)
+    save(2)
+    assert list(netpath.load(tmp_path)) == ["1", "2", "3"]
+
+
 def test_one_file_and_a_tied_name_that_it_lacks(tmp_path):
     saved, tied = torch.rand(9), torch.zeros(9)
     safetensors.torch.save_file({"head": saved}, tmp_path / "weights.bin")

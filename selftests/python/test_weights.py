@@ -179,6 +179,36 @@ def test_what_is_no_mapping_of_tensors_is_named(tensors, message):
         fleet.publisher.publish(tensors)
 
 
+@pytest.mark.parametrize("kind", [torch.tensor, np.array])
+def test_tensors_that_overlap_must_agree(kind):
+    def views(matrix):
+        return {"a": matrix, "b": matrix.T, "c": matrix[1:], "d": matrix[:, 2]}
+
+    matrix, target = kind(noise(3, 3)), kind(np.zeros((3, 3), np.uint8))
+    with Fleet(1) as fleet:
+        fleet.update(views(matrix), views(target))
+        assert (target == matrix).all()
+        for name, other in views(kind(noise(3, 3, seed=1))).items():
+            [receiving] = fleet.start(views(target))
+            with pytest.raises(netpath.weights.RefusedError, match="shares its memory"):
+                fleet.publisher.publish(views(matrix) | {name: other})
+            assert isinstance(receiving.exception(LIMIT), netpath.MismatchError)
+
+
+def test_a_publisher_that_is_dropped_is_closed():
+    source = model(1, 100)
+    with Fleet(1) as fleet:
+        context = fleet.context()
+        for _ in range(3):
+            [receiving] = fleet.start(blank(source))
+            netpath.Publisher(context, fleet.members).publish(source)
+            receiving.result(LIMIT)
+        deadline = time.monotonic() + LIMIT
+        while context.stats().peers:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
 def test_an_offer_may_be_larger_than_the_window_for_messages():
     source = {"a" * 5 * MIB: noise(10)}
     target = blank(source)
@@ -193,9 +223,12 @@ def test_versions_rise_and_a_subscriber_can_ask_for_one():
         [receiving] = fleet.start(target, version=7)
         with pytest.raises(TimeoutError, match="did not begin"):
             fleet.publisher.publish(source, 6, wait=0.05)
-        with pytest.raises(netpath.ArgumentError, match="does not follow 6"):
-            fleet.publisher.publish(source, 6)
-        assert fleet.publisher.publish(source).version == receiving.result(LIMIT).version == 7
+        assert fleet.publisher.publish(source, 7).version == receiving.result(LIMIT).version == 7
+        with pytest.raises(netpath.ArgumentError, match="does not follow 7"):
+            fleet.publisher.publish(source, 7)
+        with pytest.raises(TimeoutError):
+            fleet.publisher.publish(source, 8, wait=0.05)
+        assert fleet.update(source, target)[0].version == 8
 
 
 def test_the_source_sends_one_copy_for_each_kind_of_subscriber():
@@ -225,9 +258,9 @@ def test_what_a_relay_has_changed_never_passes_for_the_version():
     with Fleet(2) as fleet:
         fleet.update(source, early, wait=1)
         early["layers.5"][77] ^= 1
-        with pytest.raises(netpath.PeerLostError, match="version 1 is incomplete"):
-            fleet.subscribers[1].receive(late, timeout=LIMIT)
-        assert fleet.subscribers[1].version is None
+        with pytest.raises(netpath.WaitTimeoutError):
+            fleet.subscribers[1].receive(late, timeout=0.3)
+        assert not any(each.any() for each in late.values())
         fleet.update(source, early, late)
         assert same(early, source) and same(late, source)
 
@@ -395,6 +428,15 @@ def test_ranges_between_any_two_shards():
         assert (got == np.where(np.isin(want, have), want, 0)).all()
 
 
+def test_stages_that_share_a_name_are_refused():
+    with Fleet(1, part=(0, 2)) as fleet:
+        second = netpath.Publisher(fleet.context(), fleet.members, part=(1, 2))
+        fleet.threads.submit(fleet.publisher.publish, {"embedding": noise(1), "0.weight": noise(4)})
+        fleet.threads.submit(second.publish, {"0.weight": noise(4, seed=1)})
+        with pytest.raises(netpath.MismatchError, match="parts 0 and 1 both have '0.weight'"):
+            fleet.subscribers[0].receive(timeout=LIMIT)
+
+
 def test_a_version_in_parts_waits_for_all():
     source = model(1, 100)
     target = blank(source)
@@ -406,7 +448,7 @@ def test_a_version_in_parts_waits_for_all():
                 fleet.subscribers[0].receive(target, timeout=0.05)
         assert "only 1 of 2 ranks" in str(waited.value)
         [receiving] = fleet.start(target)
-        second.publish(itertools.islice(source.items(), 3, 8))
+        second.publish(itertools.islice(source.items(), 5, 8))
         assert receiving.result(LIMIT).bytes == 800 and first.result(LIMIT).received
     assert same(target, source)
 
@@ -479,7 +521,7 @@ def test_a_log_of_version_3_opens(tmp_path):
     assert (tmp_path / "log").read_bytes()[8] == 3
     tied, turned = torch.zeros(5, dtype=torch.bfloat16), np.zeros((3, 2), np.int32).T
     with netpath.Context() as context, netpath.Checkpointer(context, tmp_path / "log") as log:
-        log.add({"layers." * 20 + "ñ": turned, "head": tied, "embedding": tied})
+        log.add({"layers." * 20 + "ñ": turned, "embedding": tied, "head": tied})
         assert log.restore().epoch == 2
     assert tied.tolist() == [0, 1, 2, 3, 9] and turned.tolist() == [[0, 2, 4], [1, 3, 5]]
 
@@ -505,6 +547,25 @@ def test_a_checkpointer_takes_the_same_mappings(tmp_path):
             log.add({"embedding": torch.zeros(50, 8, dtype=torch.float16)})
             with pytest.raises(netpath.MismatchError, match=r"bfloat16\[50,8\] there and float16"):
                 log.restore()
+
+
+def test_a_checkpointer_notices_a_name_with_another_tensor(tmp_path):
+    module = torch.nn.ModuleDict({"wte": torch.nn.Embedding(9, 4), "head": torch.nn.Linear(4, 9)})
+    module.head.weight = module.wte.weight
+    module.register_buffer("ema", torch.zeros(3))
+    saved = module.wte.weight.detach().clone()
+    with netpath.Context() as context:
+        with netpath.Checkpointer(context, tmp_path / "log") as log:
+            log.add(module)
+            log.commit(1)
+            module.ema = module.ema + 1
+            for call in lambda: log.commit(2), log.restore:
+                with pytest.raises(netpath.MovedError, match="'ema' is no longer"):
+                    call()
+        module.wte.weight.data.zero_()
+        with netpath.Checkpointer(context, tmp_path / "log") as log:
+            log.add(module.named_parameters())
+            assert log.restore().epoch == 1 and torch.equal(module.head.weight, saved)
 
 
 def test_a_standby_takes_the_most_tensors_with_the_longest_names():

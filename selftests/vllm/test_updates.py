@@ -7,17 +7,19 @@ import os
 import signal
 import subprocess
 import sys
+import types
 import uuid
 
 import models
 import pytest
+import tiny
 import torch
 import transformers
 from servers import BLOCK, LIMIT, Store, Vllm, free_port, story
 from vllm.distributed.weight_transfer.clients import HTTPVLLMWeightSyncClient
 
 import netpath
-from netpath.vllm import Trainer
+from netpath.vllm import Trainer, _reference
 
 BACKEND = ("--weight-transfer-config", json.dumps({"backend": "netpath"}))
 TOKENS = 8
@@ -130,7 +132,6 @@ def test_deltas_through_a_client_that_pauses_nothing(servers, model, context):
         ({"model.layers.3.self_attn.k_proj.weight": None}, "only a part of .*qkv_proj"),
         ({"model.norm.weight": None}, "nothing for 'model.norm'"),
         ({"model.layers.9.other": torch.zeros(1)}, "other"),
-        ({"model.norm.weight": torch.zeros(5)}, "Error"),
     ],
 )
 def test_a_failed_update_leaves_a_server_paused(servers, model, context, change, message):
@@ -141,9 +142,38 @@ def test_a_failed_update_leaves_a_server_paused(servers, model, context, change,
     with pytest.raises(netpath.weights.RefusedError, match=message):
         trainer.update({name: each for name, each in tensors.items() if each is not None})
     assert server.get("/is_paused").json()["is_paused"]
+    with pytest.raises(netpath.weights.RefusedError, match="send all, with strict=True"):
+        trainer.update(
+            {"model.norm.weight": tensors["model.layers.0.input_layernorm.weight"]}, strict=False
+        )
     model.train(3)
     trainer.update(model.network)
     assert answer(server, model) == model.answer()
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [torch.zeros(3072, 576), torch.zeros(576, 1536), torch.zeros(1536, 576).to(torch.int8)],
+)
+def test_another_shape_is_refused_before_a_server_is_paused(servers, model, context, tensor):
+    before = [answer(each, model)[0] for each in servers]
+    tensors = model.network.state_dict() | {"model.layers.7.mlp.up_proj.weight": tensor}
+    for url in urls(*servers):
+        with pytest.raises(netpath.weights.RefusedError, match=r"up_proj.*\[1536, 576\] here"):
+            Trainer(context, url).update(tensors)
+    assert context.stats().tx_bytes == 0
+    assert [answer(each, model)[0] for each in servers] == before
+
+
+def test_a_server_that_hangs_keeps_no_other_paused(servers, model, context):
+    trainer = Trainer(context, urls(*servers), timeout=LIMIT)
+    model.train(5)
+    with servers[1].frozen():
+        result = trainer.update(model.network)
+    assert list(result.missed) == urls(servers[1]) and result.seconds < LIMIT / 4
+    assert answer(servers[0], model) == model.answer()
+    assert not trainer.update(model.network).missed
+    assert answer(servers[1], model) == model.answer()
 
 
 def test_requests_go_on_and_a_server_that_is_down_holds_up_nobody(servers, model, context):
@@ -187,6 +217,8 @@ def test_a_sharded_trainer_and_a_parallel_server(tmp_path):
         command = [sys.executable, "-c", RANK]
         pipes = {"stdout": subprocess.PIPE, "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}}
         [url] = urls(server.wait())
+        with netpath.Context() as context, pytest.raises(netpath.Error, match="dummy weights"):
+            Trainer(context, url).update(model.network, strict=False)
         ranks = [subprocess.Popen([*command, at, tmp_path, url], **pipes) for at in "01"]
         try:
             sent = [int(each.communicate(timeout=LIMIT)[0].split()[-1]) for each in ranks]
@@ -203,3 +235,17 @@ def test_a_sharded_trainer_and_a_parallel_server(tmp_path):
             model.restore()
             trainer.update(model.network)
         assert answer(server, model) == model.answer()
+
+
+def test_each_source_of_shapes_is_enough(tmp_path):
+    folder = tiny.write_model(tmp_path, 0)
+    settings = transformers.AutoConfig.from_pretrained(folder)
+    config = types.SimpleNamespace(
+        model_config=types.SimpleNamespace(model=folder, hf_overrides={}, hf_config=settings)
+    )
+    expected = {name: ("float32", list(each.shape)) for name, each in tiny.weights(0).items()}
+    settings.architectures = ["OfItsOwnCode"]
+    assert _reference.shapes_of(config) == expected
+    settings.architectures = tiny.CONFIG["architectures"]
+    (tmp_path / "model.safetensors").unlink()
+    assert _reference.shapes_of(config) == expected

@@ -15,7 +15,7 @@ from . import _shards
 from ._errors import UnsupportedError
 from ._region import Region
 from ._shards import Shard
-from ._tensors import Local, mismatch
+from ._tensors import Local, mark_overlaps, mismatch
 
 
 class Piece(NamedTuple):
@@ -35,7 +35,7 @@ class Plan:
     """``picks`` has rows of struct netpath_pick for each origin, which fill ``targets``.
 
     Two names that are tied here but not there could differ. The second goes to a twin, which
-    check_ties() compares.
+    finish() compares.
     """
 
     def __init__(self, what: str, catalog: Catalog, tensors: Sequence[Local], strict: bool) -> None:
@@ -63,10 +63,19 @@ class Plan:
 
     def targets(self, tensors: Sequence[Local]) -> list[Local]:
         """Of the tensors that it was made for, or of others with the same names and shards."""
-        return [tensors[at].twin(twin) if twin else tensors[at] for at, twin in self._targets]
+        targets = [tensors[at].twin(twin) if twin else tensors[at] for at, twin in self._targets]
+        mark_overlaps(targets)
+        return targets
 
-    def check_ties(self, targets: Sequence[Local]) -> None:
-        problems = []
+    def finish(self, targets: Sequence[Local]) -> None:
+        """Once their regions are filled."""
+        for each in targets:
+            each.unstage()
+        problems = [
+            f"{each.names[0]!r} shares its memory with another here"
+            for each in targets
+            if each.was_overwritten()
+        ]
         for (_, twin), target in zip(self._targets, targets, strict=True):
             if twin is None:
                 tied = target

@@ -7,6 +7,7 @@ import errno
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterable
 
 from ._dtypes import ITEM_SIZES
@@ -16,6 +17,7 @@ from ._shards import Shard
 
 _MAX_HEADER = 100_000_000  # the format's limit
 _INDEX = ".safetensors.index.json"
+_SHARD = re.compile(r"(.*-)\d+(-of-(\d+)\.safetensors)")
 _DTYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -39,12 +41,22 @@ def choose(names: Iterable[str], name: str | None, read: Callable[[str], bytes])
         raise invalid(f"there are {chosen[0]!r} and {chosen[1]!r}; choose one with name=")
     if chosen and chosen[0].endswith(".json"):
         return _shards_of(chosen[0], read(chosen[0]))
-    chosen = chosen or [each for each in top if each.endswith(".safetensors")]
+    chosen = chosen or _without_index([each for each in top if each.endswith(".safetensors")])
     if not chosen:
         raise NotFoundError(
             errno.ENOENT, "there is no .safetensors file at the top; name the model's own directory"
         )
     return chosen
+
+
+def _without_index(files: list[str]) -> list[str]:
+    for found in filter(None, map(_SHARD.fullmatch, files)):
+        stem, rest, count = found.groups()
+        if sum(each.startswith(stem) and each.endswith(rest) for each in files) < int(count):
+            raise NotFoundError(
+                errno.ENOENT, f"some of the shards beside {found[0]!r} are missing; download them"
+            )
+    return files
 
 
 def _shards_of(index: str, text: bytes) -> list[str]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _streams
-from ._calls import abandons_calls
+from ._calls import abandons_calls, start_thread
 from ._errors import DiskFullError, Error, closed, invalid, moved
 
 if TYPE_CHECKING:
@@ -103,6 +104,12 @@ class Service:
             engine.calls.interrupt(self)
         engine.wait(lambda: engine.run(self._try_free, (), hurry), None, "calls in progress")
 
+    def close_with(self, owner: object) -> Any:
+        """Once that is collected. The collector can run anywhere, so a thread does it."""
+        finalizer: Any = weakref.finalize(owner, _close_later, weakref.ref(self))
+        finalizer.atexit = False
+        return finalizer
+
     def run(self, work: Callable[[], T], users: Sequence[object]) -> T:
         """Closing this service or one of ``users`` in a hurry interrupts it."""
         try:
@@ -131,3 +138,8 @@ class Service:
             self._free(handle)
             self.engine.services.discard(self)
             return True
+
+
+def _close_later(reference: weakref.ref[Service]) -> None:
+    if (service := reference()) and not service.closed:
+        start_thread(service.close)

@@ -36,6 +36,7 @@ class Local:
         self.tensor = tensor
         self.place = place  # equal for the same view of the same memory; None for a twin
         self.staging: Any = None
+        self.overlaps = False  # it may share memory with another that is written, and so is staged
         self._region: Region | None = None
 
     @property
@@ -57,7 +58,8 @@ class Local:
             if isinstance(self.tensor, Region):
                 self._region = self.tensor
             elif not self._region:
-                self.staging = None if _is_row_major(self.tensor) else _empty_like(self.tensor)
+                in_place = _is_row_major(self.tensor) and not self.overlaps
+                self.staging = None if in_place else _empty_like(self.tensor)
                 self._region = context.register(
                     self.tensor if self.staging is None else self.staging
                 )
@@ -71,7 +73,7 @@ class Local:
             return
         if self.place is None and earlier.place is None:
             self.tensor = earlier.tensor
-        if self.place == earlier.place:
+        if (self.place, self.overlaps) == (earlier.place, earlier.overlaps):
             self._region, self.staging, earlier._region = region, earlier.staging, None
 
     def stage(self) -> None:
@@ -86,14 +88,13 @@ class Local:
         """Bit for bit, in their regions."""
         if not is_torch(self.tensor):
             return self.region.get() == other.region.get()
-        import torch
+        return _same_bits(
+            *(at.tensor if at.staging is None else at.staging for at in (self, other))
+        )
 
-        ours, theirs = (
-            each.tensor if each.staging is None else each.staging for each in (self, other)
-        )
-        return bool(
-            torch.equal(*(each.detach().reshape(-1).view(torch.uint8) for each in (ours, theirs)))
-        )
+    def was_overwritten(self) -> bool:
+        """Since unstage(), by one that overlaps it."""
+        return self.overlaps and not _same_bits(self.tensor, self.staging)
 
     def close(self) -> None:
         region, self._region = self._region, None
@@ -129,9 +130,22 @@ def pairs_of(tensors: Tensors) -> dict[str, Any]:
         named = None
     if named is None:
         raise invalid(f"this takes {wanted}, whose names are str")
-    if not named or len(named) != len(pairs):
-        raise invalid(f"there are no tensors, or two have one name; pass {wanted}")
+    if not named:
+        raise invalid(f"there are no tensors, as in an iterator that is used up; pass {wanted}")
+    if len(named) != len(pairs):
+        raise invalid("two tensors have one name; give each its own")
     return named
+
+
+def mark_overlaps(tensors: Iterable[Local]) -> None:
+    """Those whose spans of addresses meet, as a matrix and its transpose do."""
+    spans = [(span, each) for each in tensors if (span := _span_of(each.tensor))]
+    reach, furthest = ("", 0), None
+    for (device, start, end), local in sorted(spans, key=lambda pair: pair[0]):
+        if furthest and (device, start) < reach:
+            local.overlaps = furthest.overlaps = True
+        if (device, end) > reach:
+            reach, furthest = (device, end), local
 
 
 def close_all(tensors: Iterable[Local]) -> None:
@@ -188,6 +202,31 @@ def _describe_torch(name: str, tensor: Any) -> Local:
         raise invalid("it is sparse, nested or quantized; pass the dense tensors that it holds")
     lazy = tensor.is_conj(), tensor.is_neg()
     return Local([name], shard, tensor, (tensor.device, tensor.data_ptr(), tensor.stride(), lazy))
+
+
+def _span_of(tensor: Any) -> tuple[str, int, int] | None:
+    if is_torch(tensor):
+        device, address, size = str(tensor.device), tensor.data_ptr(), tensor.element_size()
+        strides = [stride * size for stride in tensor.stride()]
+    elif isinstance(tensor, np.ndarray):
+        device, address, size = "cpu", tensor.ctypes.data, tensor.itemsize
+        strides = list(tensor.strides)
+    else:
+        return None
+    if 0 in tensor.shape:
+        return None
+    steps = [(count - 1) * stride for count, stride in zip(tensor.shape, strides, strict=True)]
+    below = sum(step for step in steps if step < 0)
+    return device, address + below, address + sum(steps) - below + size
+
+
+def _same_bits(a: Any, b: Any) -> bool:
+    if not is_torch(a):
+        return bool(a.tobytes() == b.tobytes())
+    import torch
+
+    plain = (each.detach().resolve_conj().resolve_neg().contiguous() for each in (a, b))
+    return bool(torch.equal(*(each.reshape(-1).view(torch.uint8) for each in plain)))
 
 
 def _is_row_major(tensor: Any) -> bool:

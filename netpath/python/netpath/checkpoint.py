@@ -9,7 +9,7 @@ import errno
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from numpy.typing import ArrayLike
@@ -30,11 +30,19 @@ from ._arguments import (
 from ._calls import SLICE_MS
 from ._closing import Closing
 from ._context import Context
-from ._errors import ArgumentError, Error, NotFoundError, WaitTimeoutError, from_library, invalid
+from ._errors import (
+    ArgumentError,
+    Error,
+    MovedError,
+    NotFoundError,
+    WaitTimeoutError,
+    from_library,
+    invalid,
+)
 from ._integers import integers
 from ._region import Region
 from ._service import Service
-from ._tensors import Local, Tensors, close_all, locals_of, mismatch
+from ._tensors import Local, Tensors, close_all, locals_of, mismatch, pairs_of
 
 __all__ = ["Checkpoint", "Checkpointer", "SavedRegion"]
 
@@ -116,7 +124,7 @@ class Checkpointer(Closing):
             raise invalid(f"there is no tracking {tracking!r}; use one of {', '.join(_TRACKING)}")
         options = _TRACKING[tracking], as_size("page_size", page_size, 32)
         if region is None and not isinstance(name, str):
-            self._add_tensors(locals_of(name), options)
+            self._add_tensors(name, options)
         elif isinstance(region, Region):
             self._add([name], name, region, options)
         else:
@@ -136,6 +144,7 @@ class Checkpointer(Closing):
         ReplacedError means that another has taken over from this primary, which should stop.
         """
         number = unsigned("epoch", epoch)
+        self._check_unmoved()
         if staged := [each for each in self._tensors if each.staging is not None]:
             self._service.follow(after, self._regions)
             for each in staged:
@@ -150,6 +159,7 @@ class Checkpointer(Closing):
         """
         for region in self._regions:
             region._check_writable()
+        self._check_unmoved()
         try:
             restored = self._move(_native.checkpoint_restore, _epoch(epoch), after)
         except ArgumentError:
@@ -210,6 +220,7 @@ class Checkpointer(Closing):
         """Wait for the calls in progress, and let go of the regions."""
         self._service.close()
         close_all(self._tensors)
+        self._tensors, self._sources = [], []
 
     def __repr__(self) -> str:
         state = "closed " if self._service.closed else ""
@@ -222,6 +233,7 @@ class Checkpointer(Closing):
         self._numbers: dict[str, int] = {}
         self._regions: list[Region] = []
         self._tensors: list[Local] = []
+        self._sources: list[tuple[Tensors, list[Local]]] = []  # modules and mappings
         self._service = Service(
             context._engine, "checkpointer", _native.checkpoint_close, create, *arguments
         )
@@ -239,8 +251,13 @@ class Checkpointer(Closing):
 
         self._service.call(add, regions=[region])
 
-    def _add_tensors(self, tensors: Sequence[Local], options: tuple[int, int]) -> None:
+    def _add_tensors(self, source: Tensors, options: tuple[int, int]) -> None:
         """What can be foreseen is refused before any is added."""
+        named = pairs_of(source)
+        tensors, order = locals_of(named), {name: at for at, name in enumerate(named)}
+        # Of tied names, named_parameters() has the one that state_dict() has first.
+        for each in tensors:
+            each.names.sort(key=order.__getitem__)
         if len(self._regions) + len(tensors) > _native.CHECKPOINT_MAX_REGIONS:
             raise invalid(
                 f"{len(tensors)} tensors exceed a checkpointer's {_native.CHECKPOINT_MAX_REGIONS} "
@@ -261,6 +278,21 @@ class Checkpointer(Closing):
                 self._tensors.append(each)
         finally:
             close_all(each for each in tensors if each.names[0] not in self._numbers)
+        if not isinstance(source, Iterator):
+            self._sources.append((source, tensors))
+
+    def _check_unmoved(self) -> None:
+        """A name that has been given another tensor would be saved with its old value for ever."""
+        for source, tensors in self._sources:
+            now = {name: at.place for at in locals_of(source) for name in at.names}
+            before = {name: at.place for at in tensors if at.shard.length for name in at.names}
+            for name, place in before.items():
+                if now.get(name, place) != place:
+                    raise MovedError(
+                        errno.ESTALE,
+                        f"{name!r} is no longer the tensor that was added; change it in place, "
+                        "or add the tensors to a new checkpointer",
+                    )
 
     def _check_tensors(self, epoch: int | None) -> None:
         """The library has refused to restore, but knows only that a label is missing."""

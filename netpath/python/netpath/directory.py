@@ -32,18 +32,19 @@ _SECTOR = 4096
 
 
 class Directory(Closing):
-    """The files at ``location`` as they are now. It lasts until it or the context is closed.
+    """The files at ``location`` as they are now. Unless it serves, collecting it closes it.
 
-    ``location`` is a directory, a file, a list of those, or "netpath://host:port" for a peer that
-    serves one. Any thread may use it; calls block, and release the GIL.
+    ``location`` is a directory, a file, a list of those, or "netpath://host:port[/path]" for a peer
+    that serves one. Any thread may use it; calls block, and release the GIL.
     """
 
     def __init__(self, context: Context, location: Paths) -> None:
         if not isinstance(context, Context):
             raise invalid("a directory's first argument is its netpath.Context")
         create: Callable[..., int] = _native.directory_open
-        if isinstance(location, str) and location.strip().lower().startswith(_SCHEME):
-            address = location.strip()[len(_SCHEME) :].rstrip("/")
+        below = ""
+        if url := _url_of(location):
+            address, _, below = url[len(_SCHEME) :].rstrip("/").partition("/")
             create, argument = _native.directory_connect, c_string("address", address)
         else:
             argument = c_strings("a path", _paths_of(location))
@@ -51,8 +52,19 @@ class Directory(Closing):
         self._service = Service(
             context._engine, "directory", _native.directory_close, create, argument
         )
-        listed = self._service.call(_native.directory_list)
-        self._files = [(os.fsdecode(name), length) for name, length in listed]
+        self._collector = self._service.close_with(self)
+        self._files: list[tuple[str, int]] = []
+        sources = []
+        for source, (path, length) in enumerate(self._service.call(_native.directory_list)):
+            name = os.fsdecode(path)
+            if not below or f"{name}/".startswith(f"{below}/"):
+                name = os.path.basename(name) if name == below else name[len(below) :].lstrip("/")
+                self._files.append((name, length))
+                sources.append(source)
+        if below and not sources:
+            self.close()
+            raise NotFoundError(errno.ENOENT, f"{address} serves no {below!r}; check the URL")
+        self._sources = np.array(sources, np.int64)  # as the library numbers the files
         self._numbers = {name: number for number, (name, _) in enumerate(self._files)}
 
     def files(self) -> list[tuple[str, int]]:
@@ -93,9 +105,7 @@ class Directory(Closing):
                 each.register(self._context, writable=True)
             for picks in plan.picks.values():
                 self._read([each.region for each in targets], picks, after)
-            plan.check_ties(targets)
-            for each in targets:
-                each.unstage()
+            plan.finish(targets)
         finally:
             close_all(targets)
         missing = set(plan.missing)
@@ -103,7 +113,9 @@ class Directory(Closing):
 
     def serve(self, address: str) -> int:
         """Let peers read it, in place of the context's listen(). Returns the port."""
-        return self._service.call(_native.directory_serve, c_string("address", address or ""))
+        port = self._service.call(_native.directory_serve, c_string("address", address or ""))
+        self._collector.detach()
+        return port
 
     def close(self) -> None:
         """Wait for the calls in progress, and stop serving."""
@@ -119,6 +131,7 @@ class Directory(Closing):
         return self._numbers[name]
 
     def _read(self, regions: Sequence[Region], picks: NDArray[np.int64], after: object) -> None:
+        picks = np.column_stack([self._sources[picks[:, 0]], picks[:, 1:]])
         self._service.follow(after, regions)
         for start in range(0, len(picks), _native.MAX_DESCS):
             some = picks[start : start + _native.MAX_DESCS].tobytes()
@@ -196,15 +209,23 @@ def load(
     gpus = {str(each) for each in devices if str(each).startswith("cuda")}
     if len(gpus) > 1:
         raise invalid("the tensors are on several GPUs; load each GPU's with strict=False")
+    # An index names files beside it.
+    if isinstance(location, str | os.PathLike) and str(location).endswith(".index.json"):
+        folder, name = os.path.split(location)
+        location = folder or "."
     with context_for(location, gpus.pop() if gpus else "host") as context:
         return Directory(context, location).load(named, name=name, strict=strict, device=device)
 
 
 def context_for(location: Paths, memory: str, **options: Any) -> Context:
     """A local disk needs no NIC, so nothing is exported to one."""
-    remote = isinstance(location, str) and location.strip().lower().startswith(_SCHEME)
-    local: dict[str, Any] = {} if remote else {"path": "tcp", "workers": 1}
+    local: dict[str, Any] = {} if _url_of(location) else {"path": "tcp", "workers": 1}
     return Context(memory, **(local | options))
+
+
+def _url_of(location: object) -> str:
+    url = location.strip() if isinstance(location, str) else ""
+    return url if url.lower().startswith(_SCHEME) else ""
 
 
 def _paths_of(location: Any) -> list[str]:

@@ -6,10 +6,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import hashlib
 import json
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +21,7 @@ from .._engine import logger
 from .._errors import Error, PeerLostError, WaitTimeoutError, invalid, text
 from .._tensors import Tensors, locals_of, pairs_of
 from ..weights import Publisher, RefusedError, _members
+from ._http import HttpClient
 from ._settings import Settings
 
 T = TypeVar("T")
@@ -42,6 +42,7 @@ class Updated:
 
 class _Report(NamedTuple):
     server: str
+    step: int
     address: str  # of the worker
     ranks: int  # that it knows its server to have
     started: bool  # vLLM is in the middle of an update
@@ -104,15 +105,18 @@ class Trainer(Closing):
             with contextlib.closing(each):
                 each.register(self._context, writable=False)
         buckets = [named] if self._deltas else list(_buckets_of(named, self._bucket))
+        shapes = {name: (at.shard.dtype, at.shard.shape) for at in ours for name in at.names}
         ranks = _Ranks(self._group, named)
-        self._missed = {}
-        workers = self._begin() if ranks.leads else []
-        # A worker outlives its trainers, so versions must rise across them.
-        first = ranks.share(time.time_ns())
+        if not ranks.agree(sorted(shapes.items())):
+            raise invalid("the ranks have different tensors; gather a pipeline's stages first")
+        # A worker outlives its trainers, so steps must rise across them.
+        first, self._missed = ranks.share(time.time_ns()), {}
+        hello = {"step": first, "shapes": shapes, "strict": strict}
+        workers = self._begin(hello) if ranks.leads else []
         order = {"strict": strict, "keep": self._deltas, "wait": self._wait}
         order["same"] = self._deltas and layout == self._layout
         self._layout = layout
-        for number, bucket in enumerate(buckets):
+        for number, bucket in enumerate(buckets, 1):
             step = {"version": first + number, "last": bucket is buckets[-1]}
             self._send(ranks, workers, bucket, order | step)
         if ranks.leads:
@@ -150,8 +154,8 @@ class Trainer(Closing):
             error = RefusedError(errno.ECANCELED, repr(error))
         self._missed.setdefault(server, type(error)(error.errno, f"{server}: {error.strerror}"))
 
-    def _take_reports(self) -> list[_Report]:
-        """Of the step that the servers have just taken. Each worker has seen its report arrive."""
+    def _take_reports(self, step: int) -> list[_Report]:
+        """The servers have just taken the step, and each worker has seen its report arrive."""
         reports, names = [], list(self._servers)
         with contextlib.suppress(WaitTimeoutError):
             while True:
@@ -159,10 +163,10 @@ class Trainer(Closing):
                     with contextlib.suppress(Error, ValueError, TypeError, IndexError):
                         server, *rest = json.loads(peer.receive_message(0).data)
                         reports.append(_Report(names[server], *rest))
-        return reports
+        return [each for each in reports if each.step == step]
 
-    def _check_reports(self, expected: list[_Report]) -> list[_Report]:
-        reports = self._take_reports()
+    def _check_reports(self, step: int, expected: list[_Report]) -> list[_Report]:
+        reports = self._take_reports(step)
         for name in self._servers:
             theirs = [each for each in reports if each.server == name]
             failures = [text(each.failure.encode()) for each in theirs if each.failure]
@@ -171,25 +175,26 @@ class Trainer(Closing):
                 self._fail(name, RefusedError(errno.ECANCELED, failures[0][:1000]))
             elif len(theirs) < max(ranks, sum(each.server == name for each in expected)):
                 why = "a worker has not reached the trainer; see its log, and check NETPATH_SECRET"
+                if expected:
+                    why = "a worker has not reported; see its log, and stop any other trainer"
                 self._fail(name, PeerLostError(errno.ENOTCONN, why))
         return reports
 
-    def _begin(self) -> list[_Report]:
+    def _begin(self, hello: dict[str, Any]) -> list[_Report]:
         """Returns the workers."""
         if not self._context._listening:
             self._context.listen(self._address)
-        self._take_reports()  # of an update that was interrupted
         names = list(self._servers)
-        hello = {"trainer": self._context.export().hex(), "settings": self._settings}
+        hello |= {"trainer": self._context.export().hex(), "settings": self._settings}
         self._on_each(
             lambda name, server: server.init_weight_transfer_engine(
                 hello | {"server": names.index(name)}
             )
         )
-        workers = self._check_reports([])
+        workers = self._check_reports(hello["step"], [])
 
         def start(name: str, server: Any) -> None:
-            if isinstance(server, _Http):
+            if isinstance(server, HttpClient):
                 server.post("pause?mode=keep")
             if any(each.started for each in workers if each.server == name):
                 server.finish_weight_update()  # which abandons an update that has failed
@@ -217,12 +222,12 @@ class Trainer(Closing):
                 if members and self._publisher:
                     self._publisher.publish(bucket, order["version"])
         if ranks.leads:
-            self._check_reports(workers)
+            self._check_reports(order["version"], workers)
 
     def _end(self, version: str | None) -> None:
         def end(_: str, server: Any) -> None:
             server.finish_weight_update(version)
-            if isinstance(server, _Http):
+            if isinstance(server, HttpClient):
                 server.post("resume")
 
         self._on_each(end)
@@ -240,6 +245,14 @@ class _Ranks:
         self.part = (0, 1) if group is None else (group.rank(), group.size())
         self.leads = not self.part[0]
 
+    def agree(self, value: object) -> bool:
+        digests = [hashlib.sha256(repr(value).encode()).digest()] * self.part[1]
+        if self._group is not None:
+            import torch.distributed
+
+            torch.distributed.all_gather_object(digests, digests[0], self._group)
+        return len(set(digests)) == 1
+
     def share(self, value: T) -> T:
         """The first one's."""
         values = [value]
@@ -250,49 +263,11 @@ class _Ranks:
         return values[0]
 
 
-class _Http:
-    """vLLM's own client would need vLLM on the trainer, and hides why a request has failed."""
-
-    def __init__(self, url: str, timeout: float) -> None:
-        self._url = url if "://" in url else f"http://{url}"
-        self._url = self._url.rstrip("/").removesuffix("/v1")
-        self._timeout = timeout
-        if not self._url.lower().startswith(("http://", "https://")):
-            raise invalid(f"{url!r} is no URL of a server; write it as 'http://host:port'")
-
-    def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
-        self.post("init_weight_transfer_engine", init_info=init_info)
-
-    def start_weight_update(self) -> None:
-        self.post("start_weight_update")
-
-    def update_weights(self, update_info: dict[str, Any]) -> None:
-        self.post("update_weights", update_info=update_info)
-
-    def finish_weight_update(self, weight_version: str | None = None) -> None:
-        self.post("finish_weight_update", weight_version=weight_version)
-
-    def post(self, route: str, **body: object) -> None:
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"{self._url}/{route}", json.dumps(body).encode(), headers)
-        try:
-            urllib.request.urlopen(request, timeout=self._timeout).close()
-        except urllib.error.HTTPError as error:
-            with error:
-                why = text(error.read(2000))
-            if error.code == 404:
-                why = "there is no such route; start the server with VLLM_SERVER_DEV_MODE=1"
-            raise RefusedError(errno.ECANCELED, f"/{route} has failed: {why}") from None
-        except OSError as error:
-            why = str(getattr(error, "reason", error))
-            raise PeerLostError(errno.ECONNRESET, f"no answer to /{route}: {why}") from None
-
-
 def _clients_of(servers: Any, timeout: float) -> dict[str, Any]:
     clients: dict[str, Any] = {}
     for each in servers if isinstance(servers, list | tuple) else [servers]:
         if isinstance(each, str):
-            clients |= {url: _Http(url, timeout) for url in each.replace(",", " ").split()}
+            clients |= {url: HttpClient(url, timeout) for url in each.replace(",", " ").split()}
         elif hasattr(each, "finish_weight_update"):
             clients[repr(each)] = each
         else:

@@ -14,6 +14,7 @@ import collections
 import contextlib
 import dataclasses
 import errno
+import functools
 import json
 from typing import Any
 
@@ -26,6 +27,7 @@ from vllm.utils.network_utils import get_ip
 from .._errors import MismatchError, invalid
 from .._tensors import mismatch
 from ..weights import Subscriber
+from . import _reference
 from ._settings import Settings
 from ._tasks import logger
 
@@ -34,7 +36,10 @@ from ._tasks import logger
 class Introduction(base.WeightTransferInitInfo):
     trainer: str  # its context's export(), in hexadecimal
     server: int  # the trainer's number for this server
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    step: int  # for the report
+    shapes: _reference.Shapes  # of the update that is to come
+    strict: bool
+    settings: dict[str, Any]
 
 
 @dataclasses.dataclass
@@ -58,6 +63,8 @@ class NetpathEngine(base.WeightTransferEngine):
         self._kept: dict[str, Any] | None = None
         self._started = False  # as vLLM sees the update
         self._loaded: set[str] | None = None  # parameters, while the model is being reloaded
+        # Whether an update may leave layers as they are.
+        self._whole = self.vllm_config.load_config.load_format != "dummy"
 
     def init_transfer_engine(self, init_info: Introduction) -> None:
         """It comes before each update, since the trainer cannot know that a server restarted."""
@@ -69,7 +76,7 @@ class NetpathEngine(base.WeightTransferEngine):
         except Exception:
             logger.exception("cannot listen for weights")
         else:
-            self._report(None)
+            self._report(init_info.step, self._objection(init_info))
 
     def start_weight_update(self) -> None:
         self._started = True
@@ -79,18 +86,19 @@ class NetpathEngine(base.WeightTransferEngine):
         if not self._introduction:
             self._started = False
             raise invalid("no trainer has introduced itself; use netpath.vllm.Trainer")
+        bucket = self.parse_update_info(update_info)
         try:
-            self.receive_weights(self.parse_update_info(update_info))
+            self.receive_weights(bucket)
         except Exception as error:
             logger.exception("cannot update the weights")
-            self._report(getattr(error, "strerror", None) or repr(error))
+            self._report(bucket.version, getattr(error, "strerror", None) or repr(error))
         else:
-            self._report(None)
+            self._report(bucket.version, None)
 
     def receive_weights(self, update_info: Bucket) -> None:
         tensors = self._receive(update_info)
         if self._loaded is None:
-            self._loaded = set()
+            self._loaded, self._whole = set(), False
             getattr(reload, "start_reload", reload.initialize_layerwise_reload)(self.model)
         loaded = self.model.load_weights(iter(tensors.items()))
         # Not every model says what it has loaded.
@@ -98,6 +106,7 @@ class NetpathEngine(base.WeightTransferEngine):
         if update_info.last:
             self._check_complete(self._loaded, update_info.strict)
             self._finish_reload()
+            self._whole = True
 
     def finish_weight_update(self) -> None:
         self._started = False
@@ -119,11 +128,23 @@ class NetpathEngine(base.WeightTransferEngine):
         context = settings.create_context(memory, worker)
         return Subscriber(context, settings.listen_address(worker, get_ip))
 
-    def _report(self, failure: str | None) -> None:
+    @functools.cached_property
+    def _shapes(self) -> _reference.Shapes:
+        return _reference.shapes_of(self.vllm_config)
+
+    def _objection(self, update: Introduction) -> str | None:
+        """The server has not been paused yet, and goes on as it is."""
+        if not update.strict and not self._whole:
+            return "it has dummy weights, or an update has failed; send all, with strict=True"
+        if problems := _reference.differences(update.shapes, self._shapes):
+            return mismatch("the update differs", problems, "Send the model it serves").strerror
+        return None
+
+    def _report(self, step: int, failure: str | None) -> None:
         """The trainer takes a missing report for a failure."""
         assert self._subscriber and self._introduction
-        ranks = self.parallel_config.world_size
-        report = self._introduction.server, self._subscriber.address, ranks, self._started, failure
+        worker = self._subscriber.address, self.parallel_config.world_size, self._started
+        report = self._introduction.server, step, *worker, failure
         try:
             with self._subscriber._context.connect(bytes.fromhex(self._introduction.trainer)) as to:
                 to.send(json.dumps(report).encode(), after=None).wait()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._errors import MismatchError
 from .._plan import Catalog, Piece
 from .._shards import Shard
-from .._tensors import Local
+from .._tensors import Local, mismatch
 
 
 class Offer(NamedTuple):
@@ -50,7 +50,26 @@ def catalog_of(offers: Sequence[Offer]) -> Catalog:
                     catalog.setdefault(str(name), []).append(Piece(shard, origin, source))
     except (TypeError, ValueError):
         raise _malformed() from None
+    _check_copies(catalog, offers)
     return catalog
+
+
+def _check_copies(catalog: Catalog, offers: Sequence[Offer]) -> None:
+    """Replicas have all the same names. Stages that share one may mean different tensors by it."""
+    names: list[list[str]] = [[] for _ in offers]
+    for name, pieces in catalog.items():
+        for piece in pieces:
+            names[piece.origin].append(name)
+    kinds = [hash(frozenset(each)) for each in names]
+    problems = []
+    for name, pieces in catalog.items():
+        first: dict[Shard, int] = {}
+        for piece in pieces:
+            other = first.setdefault(piece.shard, piece.origin)
+            if kinds[other] != kinds[piece.origin] and piece.shard.length:
+                problems.append(f"parts {other} and {piece.origin} both have {name!r}")
+    if problems:
+        raise mismatch("the version is ambiguous", problems, "Leave it out of one, or rename it")
 
 
 def _malformed() -> MismatchError:

@@ -36,7 +36,7 @@ class Published:
 
 
 class Publisher(Closing):
-    """Sends versions of named tensors to ``members``. It lasts until it or the context is closed.
+    """Sends versions of named tensors to ``members``. Collecting it closes it.
 
     ``members`` are the subscribers' addresses. Or they are a group of torch.distributed, each
     rank of which now makes a Publisher or a Subscriber.
@@ -70,7 +70,8 @@ class Publisher(Closing):
         self._context = context
         self._members = _members.listed(members)
         self._part = part and (as_count("part", part[0]), as_count("part", part[1]))
-        self._version: int | None = None
+        self._tried = 0  # the last version
+        self._version: int | None = None  # the last that a member has received
         self._lock = threading.Lock()
         self._service = Service(
             context._engine,
@@ -80,6 +81,7 @@ class Publisher(Closing):
             c_strings("an address", self._members),
             _native.PUBLISHER_DELTAS * bool(deltas),
         )
+        self._service.close_with(self)
 
     @property
     def members(self) -> list[str]:
@@ -105,7 +107,7 @@ class Publisher(Closing):
         ours = locals_of(named)
         part = self._part or _members.part_in_meshes(named.values())
         with one_at_a_time(self._lock, "publish"):
-            number = self._next_version(version)
+            number = self._tried = self._next_version(version)
             try:
                 for each in ours:
                     each.register(self._context, writable=False)
@@ -115,7 +117,7 @@ class Publisher(Closing):
                     for each in staged:
                         each.stage()
                     self._service.follow(_streams.CURRENT, regions)
-                self._version, before = number, self._context.stats().tx_bytes
+                before = self._context.stats().tx_bytes
                 outcomes = self._service.call(
                     _native.publish,
                     handles(regions),
@@ -127,7 +129,8 @@ class Publisher(Closing):
                 sent = self._context.stats().tx_bytes - before
             finally:
                 close_all(ours)
-        missed = self._explain(number, outcomes)
+            missed = self._explain(number, outcomes)
+            self._version = number
         received = [member for member in self._members if member not in missed]
         return Published(number, received, missed, sent, time.monotonic() - started)
 
@@ -141,7 +144,7 @@ class Publisher(Closing):
 
     def _next_version(self, version: Amount | None) -> int:
         if version is None:
-            return (self._version or 0) + 1
+            return self._tried + 1
         number = as_count("version", version, 63)
         if self._version is not None and number <= self._version:
             raise invalid(f"version {number} does not follow {self._version}; give a higher one")

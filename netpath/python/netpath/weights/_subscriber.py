@@ -225,9 +225,7 @@ class Subscriber(Closing):
                     each.take_over(before)
                 each.register(self._context, writable=True)
             self._fetch(offers, plan, targets, receipt, after)
-            plan.check_ties(targets)
-            for each in targets:
-                each.unstage()
+            plan.finish(targets)
         except BaseException as error:
             touched = _RECEIPT.unpack(receipt)[4]
             if touched:
