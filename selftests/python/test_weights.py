@@ -228,7 +228,8 @@ def test_versions_rise_and_a_subscriber_can_ask_for_one():
             fleet.publisher.publish(source, 7)
         with pytest.raises(TimeoutError):
             fleet.publisher.publish(source, 8, wait=0.05)
-        assert fleet.update(source, target)[0].version == 8
+        [receiving] = fleet.start(target)
+        assert fleet.publisher.publish(source, 8).version == receiving.result(LIMIT).version == 8
 
 
 def test_the_source_sends_one_copy_for_each_kind_of_subscriber():

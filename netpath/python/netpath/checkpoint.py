@@ -220,7 +220,8 @@ class Checkpointer(Closing):
         """Wait for the calls in progress, and let go of the regions."""
         self._service.close()
         close_all(self._tensors)
-        self._tensors, self._sources = [], []
+        self._tensors.clear()
+        self._sources.clear()
 
     def __repr__(self) -> str:
         state = "closed " if self._service.closed else ""

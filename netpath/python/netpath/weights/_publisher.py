@@ -107,7 +107,8 @@ class Publisher(Closing):
         ours = locals_of(named)
         part = self._part or _members.part_in_meshes(named.values())
         with one_at_a_time(self._lock, "publish"):
-            number = self._tried = self._next_version(version)
+            number = self._next_version(version)
+            self._tried = max(self._tried, number)
             try:
                 for each in ours:
                     each.register(self._context, writable=False)
