@@ -46,10 +46,16 @@ class Fleet(contextlib.ExitStack):
         pairs = zip(self.subscribers, targets, strict=False)
         return [self.threads.submit(each.receive, tensors, **options) for each, tensors in pairs]
 
-    def update(self, source, *targets, wait=None, **options):
+    def update(self, source, *targets, **options):
         receiving = self.start(*targets, **options)
-        published = self.publisher.publish(source, wait=wait)
+        published = self.publisher.publish(source)
         return published, *(each.result(LIMIT) for each in receiving)
+
+    def update_first(self, source, target):
+        """The second refuses the version, so that no time has to pass."""
+        first, second = self.start(target, {"something else": noise(1)})
+        assert self.publisher.publish(source).received == self.members[:1]
+        assert first.result(LIMIT) and isinstance(second.exception(LIMIT), netpath.MismatchError)
 
 
 def model(seed, size=MIB):
@@ -243,21 +249,33 @@ def test_the_source_sends_one_copy_for_each_kind_of_subscriber():
 
 
 def test_a_late_member_gets_the_version_from_another():
-    source, address = model(1), free_address()
+    source = model(1)
     early, late, expected = blank(source), blank(source), model(1)
-    with Fleet(1, [address]) as fleet:
-        published, _ = fleet.update(source, early, wait=1)
+    with Fleet(2) as fleet:
+        address = fleet.members[1]
+        fleet.update(model(2), early, late)
+        fleet.subscribers.pop()._context.close()
+        published, _ = fleet.update(source, early)
         assert isinstance(published.missed[address], netpath.PeerLostError)
         source["layers.3"][:] = 0
         got = fleet.subscriber(address).receive(late, timeout=LIMIT)
-        assert (got.version, got.relayed_bytes) == (1, 8 * MIB) and same(late, expected)
+        assert (got.version, got.relayed_bytes) == (2, 8 * MIB) and same(late, expected)
+
+
+def test_the_first_version_waits_for_a_member_to_start():
+    source, address = model(1, 100), free_address()
+    with Fleet(1, [address]) as fleet:
+        publishing = fleet.threads.submit(fleet.publisher.publish, source)
+        assert fleet.subscribers[0].receive(blank(source), timeout=LIMIT).version == 1
+        assert fleet.subscriber(address).receive(blank(source), timeout=LIMIT).version == 1
+        assert publishing.result(LIMIT).received == fleet.members
 
 
 def test_what_a_relay_has_changed_never_passes_for_the_version():
     source = model(1)
     early, late = blank(source), blank(source)
     with Fleet(2) as fleet:
-        fleet.update(source, early, wait=1)
+        fleet.update_first(source, early)
         early["layers.5"][77] ^= 1
         with pytest.raises(netpath.WaitTimeoutError):
             fleet.subscribers[1].receive(late, timeout=0.3)
@@ -270,7 +288,7 @@ def test_a_version_that_nobody_has_any_more_is_passed_over():
     source = model(1)
     late = blank(source)
     with Fleet(2) as fleet:
-        fleet.update(source, blank(source), wait=1)
+        fleet.update_first(source, blank(source))
         fleet.subscribers[0].release()
         with pytest.raises(netpath.WaitTimeoutError):
             fleet.subscribers[1].receive(late, timeout=0.3)
@@ -372,7 +390,7 @@ def test_the_wrong_base_gets_a_full_copy(fault):
         fleet.update(source, good, bad)
         if fault == "missed a version":
             source["layers.1"][0] ^= 1
-            fleet.update(source, good, wait=1)
+            fleet.update_first(source, good)
         elif fault == "changed a byte":
             bad["layers.7"][-1] ^= 1
         else:
