@@ -333,6 +333,8 @@ links_in_destination() {
 # hold DESTINATION: all data is written, and the transfer ends at let_go.
 hold() {
 	[[ -p $tmp/cue ]] || mkfifo "$tmp/cue"
+	# The last sender's words would pass for this one's until it has started.
+	: >"$tmp/send.out"
 	start_offer "$1" xy "$root" "1 $file file" "1 $folder sub" "2 $file file" "wait $tmp/cue"
 	wait_for 30 grep -q written "$tmp/send.out"
 }
