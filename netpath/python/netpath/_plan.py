@@ -41,8 +41,6 @@ class Plan:
     def __init__(self, what: str, catalog: Catalog, tensors: Sequence[Local], strict: bool) -> None:
         self.what = what
         self.missing: list[str] = []
-        self.unexpected = sorted(catalog.keys() - {name for each in tensors for name in each.names})
-        self.picks: dict[int, NDArray[np.int64]] = {}
         self._targets: list[tuple[int, str | None]] = []  # a tensor, and the name of its twin
         self._rows: dict[int, list[NDArray[np.int64]]] = {}
         self._problems: list[str] = []
@@ -50,7 +48,7 @@ class Plan:
             self._match(catalog, number, local)
         # A caller that has one name of tied ones, as from named_parameters(), lacks nothing.
         taken = {catalog[name][0] for each in tensors for name in each.names if name in catalog}
-        self.unexpected = [name for name in self.unexpected if catalog[name][0] not in taken]
+        self.unexpected = sorted(name for name in catalog if catalog[name][0] not in taken)
         if self._problems:
             raise mismatch(f"{what} differs", self._problems, "Convert them at one end")
         if not self._targets or (strict and (self.missing or self.unexpected)):

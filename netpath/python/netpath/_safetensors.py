@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import errno
 import json
-import math
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -88,7 +87,7 @@ def pieces_of(
                     tensor = parsed.get_slice(key)
                     shard = _shard_of(key, tensor.get_dtype(), tensor.get_shape())
                     pieces[key] = Piece(shard, 0, source, offset)
-                    offset += math.prod(shard.shape) * shard.item_size
+                    offset += shard.length
         except (safetensors.SafetensorError, ValueError) as error:
             raise ChecksumError(
                 errno.EBADMSG,

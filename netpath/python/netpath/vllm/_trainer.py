@@ -8,6 +8,7 @@ import dataclasses
 import errno
 import hashlib
 import json
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from .._closing import Closing
 from .._context import Context
 from .._engine import logger
 from .._errors import Error, PeerLostError, WaitTimeoutError, invalid, text
+from .._shards import Shard
 from .._tensors import Tensors, locals_of, pairs_of
 from ..weights import Publisher, RefusedError, _members
 from ._http import HttpClient
@@ -104,8 +106,9 @@ class Trainer(Closing):
         for each in {getattr(each.tensor, "device", None): each for each in ours}.values():
             with contextlib.closing(each):
                 each.register(self._context, writable=False)
-        buckets = [named] if self._deltas else list(_buckets_of(named, self._bucket))
-        shapes = {name: (at.shard.dtype, at.shard.shape) for at in ours for name in at.names}
+        shards = {name: each.shard for each in ours for name in each.names}
+        buckets = [named] if self._deltas else list(_buckets_of(named, shards, self._bucket))
+        shapes = {name: (shard.dtype, shard.shape) for name, shard in shards.items()}
         ranks = _Ranks(self._group, named)
         if not ranks.agree(sorted(shapes.items())):
             raise invalid("the ranks have different tensors; gather a pipeline's stages first")
@@ -277,13 +280,14 @@ def _clients_of(servers: Any, timeout: float) -> dict[str, Any]:
     return clients
 
 
-def _buckets_of(tensors: dict[str, Any], limit: int) -> Iterator[dict[str, Any]]:
+def _buckets_of(
+    tensors: dict[str, Any], shards: dict[str, Shard], limit: int
+) -> Iterator[dict[str, Any]]:
     """By name and whole size, so that all ranks cut alike, and a layer's tensors stay together."""
     bucket: dict[str, Any] = {}
     length = 0
     for name, tensor in sorted(tensors.items()):
-        shard = locals_of({name: tensor})[0].shard
-        size = shard.whole(shard.dtype, shard.item_size, shard.shape).length
+        size = math.prod(shards[name].shape) * shards[name].item_size
         if bucket and length + size > limit:
             yield bucket
             bucket, length = {}, 0
