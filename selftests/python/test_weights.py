@@ -587,6 +587,61 @@ def test_a_checkpointer_notices_a_name_with_another_tensor(tmp_path):
             assert log.restore().epoch == 1 and torch.equal(module.head.weight, saved)
 
 
+def restore_into(tmp_path, saved, *mappings):
+    with netpath.Context() as context:
+        with netpath.Checkpointer(context, tmp_path / "log") as log:
+            log.add(saved)
+            log.commit(1)
+        with netpath.Checkpointer(context, tmp_path / "log") as log:
+            for each in mappings:
+                log.add(each)
+            log.restore()
+
+
+def test_a_checkpoint_of_two_tensors_is_not_restored_into_one(tmp_path):
+    tied = torch.zeros(4)
+    with pytest.raises(netpath.MismatchError, match="'a' and 'b' are one tensor here"):
+        restore_into(tmp_path, {"a": tied + 1, "b": tied + 2}, {"a": tied, "b": tied})
+    assert not tied.any()
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("view", [lambda x: x.T, lambda x: x[1:], lambda x: x[:, 0]])
+@pytest.mark.parametrize("kind", [torch.tensor, np.array])
+def test_views_are_restored_only_from_values_that_agree(tmp_path, kind, view, together):
+    def restore(folder, other):
+        whole = kind([[0, 0], [0, 0]])
+        parts = {"a": whole}, {"b": view(whole)}
+        (tmp_path / folder).mkdir()
+        saved = {"a": kind([[1, 2], [3, 4]]), "b": view(kind(other))}
+        restore_into(tmp_path / folder, saved, *([parts[0] | parts[1]] if together else parts))
+        return whole.tolist()
+
+    assert restore("agree", [[1, 2], [3, 4]]) == [[1, 2], [3, 4]]
+    with pytest.raises(netpath.MismatchError, match="'a' shares its memory"):
+        restore("differ", [[1, 2], [9, 4]])
+
+
+def test_an_expanded_view_is_saved_but_not_restored(tmp_path):
+    plain, expanded = torch.zeros(3), torch.zeros(1).expand(3)
+    with pytest.raises(netpath.ArgumentError, match="'b': it is an expanded view"):
+        restore_into(tmp_path, {"a": plain + 1, "b": expanded}, {"a": plain, "b": expanded})
+    assert not plain.any()
+
+
+def test_a_standby_does_not_restore_two_tensors_into_one():
+    tied = torch.ones(4)
+    with netpath.Context() as here, netpath.Context() as there:
+        standby = netpath.Checkpointer(there)
+        address = f"127.0.0.1:{standby.serve('127.0.0.1:0')}"
+        with netpath.Checkpointer.connect(here, address) as primary:
+            primary.add({"a": tied + 1, "b": tied + 2})
+            primary.commit(1)
+        standby.add({"a": tied, "b": tied})
+        with pytest.raises(netpath.MismatchError, match="one tensor here"):
+            standby.restore()
+
+
 def test_a_standby_takes_the_most_tensors_with_the_longest_names():
     def tensors(value):
         return {f"{number:246}": np.full(1, value, np.uint8) for number in range(4096)}

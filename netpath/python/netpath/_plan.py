@@ -15,7 +15,7 @@ from . import _shards
 from ._errors import UnsupportedError
 from ._region import Region
 from ._shards import Shard
-from ._tensors import Local, mark_overlaps, mismatch
+from ._tensors import Local, mark_overlaps, mismatch, one_tensor, two_values, unstage
 
 
 class Piece(NamedTuple):
@@ -67,20 +67,14 @@ class Plan:
 
     def finish(self, targets: Sequence[Local]) -> None:
         """Once their regions are filled."""
-        for each in targets:
-            each.unstage()
-        problems = [
-            f"{each.names[0]!r} shares its memory with another here"
-            for each in targets
-            if each.was_overwritten()
-        ]
+        problems = unstage(targets)
         for (_, twin), target in zip(self._targets, targets, strict=True):
             if twin is None:
                 tied = target
             elif not tied.equals(target):
-                problems.append(f"{' and '.join(map(repr, tied.names))} are one tensor here")
+                problems.append(one_tensor(tied.names))
         if problems:
-            raise mismatch(f"{self.what} has two values", problems, "Untie them, or tie them there")
+            raise two_values(self.what, problems)
 
     def _match(self, catalog: Catalog, number: int, local: Local) -> None:
         distinct = {tuple(catalog[name]): name for name in reversed(local.names) if name in catalog}

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -36,13 +37,17 @@ class Local:
         self.tensor = tensor
         self.place = place  # equal for the same view of the same memory; None for a twin
         self.staging: Any = None
-        self.overlaps = False  # it may share memory with another that is written, and so is staged
+        self.overlaps = False  # it may share memory with another; at most one of them is in place
         self._region: Region | None = None
 
     @property
     def region(self) -> Region:
         assert self._region
         return self._region
+
+    @functools.cached_property
+    def span(self) -> tuple[str, int, int] | None:
+        return _span_of(self.tensor)
 
     def twin(self, name: str) -> Local:
         """Another tensor like it."""
@@ -80,10 +85,6 @@ class Local:
         if self.staging is not None:
             _copy(self.staging, self.tensor)
 
-    def unstage(self) -> None:
-        if self.staging is not None:
-            _copy(self.tensor, self.staging)
-
     def equals(self, other: Local) -> bool:
         """Bit for bit, in their regions."""
         if not is_torch(self.tensor):
@@ -91,10 +92,6 @@ class Local:
         return _same_bits(
             *(at.tensor if at.staging is None else at.staging for at in (self, other))
         )
-
-    def was_overwritten(self) -> bool:
-        """Since unstage(), by one that overlaps it."""
-        return self.overlaps and not _same_bits(self.tensor, self.staging)
 
     def close(self) -> None:
         region, self._region = self._region, None
@@ -139,13 +136,38 @@ def pairs_of(tensors: Tensors) -> dict[str, Any]:
 
 def mark_overlaps(tensors: Iterable[Local]) -> None:
     """Those whose spans of addresses meet, as a matrix and its transpose do."""
-    spans = [(span, each) for each in tensors if (span := _span_of(each.tensor))]
+    spans = [(each.span, each) for each in tensors if each.span]
     reach, furthest = ("", 0), None
     for (device, start, end), local in sorted(spans, key=lambda pair: pair[0]):
         if furthest and (device, start) < reach:
             local.overlaps = furthest.overlaps = True
         if (device, end) > reach:
             reach, furthest = (device, end), local
+
+
+def unstage(tensors: Sequence[Local]) -> list[str]:
+    """Once their regions are filled. Returns the problems: overlaps that disagree."""
+    wanted = {each: each.staging for each in tensors if each.overlaps}
+    for each, value in wanted.items():
+        if value is None:
+            wanted[each] = _empty_like(each.tensor)
+            _copy(wanted[each], each.tensor)
+    for each in tensors:
+        if each.staging is not None:
+            _copy(each.tensor, each.staging)
+    return [
+        f"{each.names[0]!r} shares its memory with another here"
+        for each, value in wanted.items()
+        if not _same_bits(each.tensor, value)
+    ]
+
+
+def one_tensor(names: Iterable[str]) -> str:
+    return f"{' and '.join(map(repr, names))} are one tensor here"
+
+
+def two_values(what: str, problems: Sequence[str]) -> MismatchError:
+    return mismatch(f"{what} has two values", problems, "Untie them, or tie them there")
 
 
 def close_all(tensors: Iterable[Local]) -> None:

@@ -42,7 +42,18 @@ from ._errors import (
 from ._integers import integers
 from ._region import Region
 from ._service import Service
-from ._tensors import Local, Tensors, close_all, locals_of, mismatch, pairs_of
+from ._tensors import (
+    Local,
+    Tensors,
+    close_all,
+    locals_of,
+    mark_overlaps,
+    mismatch,
+    one_tensor,
+    pairs_of,
+    two_values,
+    unstage,
+)
 
 __all__ = ["Checkpoint", "Checkpointer", "SavedRegion"]
 
@@ -159,14 +170,17 @@ class Checkpointer(Closing):
         """
         for region in self._regions:
             region._check_writable()
+        for each in self._tensors:
+            each.register(self._context, writable=True)
         self._check_unmoved()
+        self._check_ties(epoch)
         try:
             restored = self._move(_native.checkpoint_restore, _epoch(epoch), after)
         except ArgumentError:
             self._check_tensors(epoch)
             raise
-        for each in self._tensors:
-            each.unstage()
+        if problems := unstage(self._tensors):
+            raise two_values("the checkpoint", problems)
         return restored
 
     def verify(self, epoch: int | None = None) -> None:
@@ -271,6 +285,7 @@ class Checkpointer(Closing):
                 raise invalid(
                     f"{_label(each)!r} exceeds {_native.CHECKPOINT_MAX_NAME} characters; shorten it"
                 )
+        mark_overlaps([*self._tensors, *tensors])
         try:
             for each in tensors:
                 each.register(self._context, writable=False)
@@ -295,6 +310,19 @@ class Checkpointer(Closing):
                         "or add the tensors to a new checkpointer",
                     )
 
+    def _check_ties(self, epoch: int | None) -> None:
+        """The library would skip the second name's region, which may have another value."""
+        if not (tied := [each.names for each in self._tensors if len(each.names) > 1]):
+            return
+        saved: set[str] = set()
+        # Only the library's restore() stops a standby that has no checkpoint yet.
+        with contextlib.suppress(NotFoundError):
+            saved = {each.name.rpartition(" ")[0] for each in self.regions(epoch)}
+        groups = ([name for name in names if _escaped(name) in saved] for names in tied)
+        if problems := [one_tensor(names) for names in groups if len(names) > 1]:
+            fix = "Untie them, or add only the name that is to be restored"
+            raise mismatch("the checkpoint has two tensors", problems, fix)
+
     def _check_tensors(self, epoch: int | None) -> None:
         """The library has refused to restore, but knows only that a label is missing."""
         labels = {each.name for each in self.regions(epoch)} if self._tensors else set()
@@ -318,7 +346,11 @@ class Checkpointer(Closing):
 
 def _label(tensor: Local) -> str:
     """The name of its region. This is stored, and so must never change."""
-    return f"{tensor.names[0].encode('unicode_escape').decode()} {tensor.shard}"
+    return f"{_escaped(tensor.names[0])} {tensor.shard}"
+
+
+def _escaped(name: str) -> str:
+    return name.encode("unicode_escape").decode()
 
 
 def _epoch(epoch: int | None) -> int:
