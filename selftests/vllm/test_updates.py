@@ -126,6 +126,26 @@ def test_deltas_through_a_client_that_pauses_nothing(servers, model, context):
     assert [answer(each, model) for each in servers] == [model.answer()] * 2
 
 
+def test_a_failure_behind_a_client_raises_though_others_succeed(servers, model, context):
+    class Interrupted(HTTPVLLMWeightSyncClient):
+        buckets = 0
+
+        def update_weights(self, update_info):
+            self.buckets += 1
+            if self.buckets == 2:
+                raise ConnectionError("interrupted")
+            super().update_weights(update_info)
+
+    first, second = urls(*servers)
+    trainer = Trainer(context, [first, Interrupted(second)], bucket="300MiB")
+    model.train(6)
+    with pytest.raises(netpath.weights.RefusedError, match="interrupted.*paused until"):
+        trainer.update(model.network)
+    assert answer(servers[0], model) == model.answer()
+    assert not trainer.update(model.network).missed
+    assert answer(servers[1], model) == model.answer()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -96,7 +96,8 @@ class Trainer(Closing):
 
         ``version`` is what they then report as their weight_version. Without ``strict``, layers
         may be left out. A server whose update fails stays paused until one succeeds. If all fail,
-        this raises the first one's error.
+        this raises the first one's error. So it does, once the others are done, for any that
+        is behind a client, and so is the caller's to keep paused.
         """
         started, before = time.monotonic(), self._context.stats().tx_bytes
         named = pairs_of(tensors)
@@ -126,6 +127,10 @@ class Trainer(Closing):
             self._end(None if version is None else str(version))
 
         missed = ranks.share(self._missed)
+        if unpaused := [at for at in missed if not isinstance(self._servers[at], HttpClient)]:
+            why = "; ".join(str(each.strerror) for each in missed.values())
+            error, fix = missed[unpaused[0]], "Keep what has failed paused until an update succeeds"
+            raise type(error)(error.errno, f"{why}. {fix}")
         if len(missed) == len(self._servers):
             raise next(iter(missed.values()))
         for error in missed.values() if ranks.leads else ():
