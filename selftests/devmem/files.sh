@@ -77,6 +77,18 @@ memory_kind() {
 	expect_zero_copy recv "$large"
 }
 
+a_directory() {
+	local bytes=$((1 + 4095 + 4097 + large))
+
+	start_recv "$tmp/received" "${devmem[@]}"
+	start_send "$files" "${devmem[@]}"
+	finish_with send 0
+	finish_with recv 0
+	diff -r "$files" "$tmp/received"
+	expect_zero_copy send $bytes
+	expect_zero_copy recv $bytes
+}
+
 # mixed SENDER_PATH RECEIVER_PATH
 mixed() {
 	local end
@@ -164,6 +176,7 @@ run_long_case "files with every fault at once" \
 for memory in udmabuf dmaplane dmaplane:1 bar:0; do
 	run_case "$memory memory, with checksums" memory_kind $memory
 done
+run_case "a directory" a_directory
 run_case "a plain sender feeds a devmem receiver" mixed tcp devmem
 run_case "a devmem sender feeds a plain receiver" mixed devmem tcp
 run_case "a small pool gets small pages" page_size 4M 4096
