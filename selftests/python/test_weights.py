@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from support import LIMIT, noise, run_script
 
@@ -622,11 +623,89 @@ def test_views_are_restored_only_from_values_that_agree(tmp_path, kind, view, to
         restore("differ", [[1, 2], [9, 4]])
 
 
-def test_an_expanded_view_is_saved_but_not_restored(tmp_path):
-    plain, expanded = torch.zeros(3), torch.zeros(1).expand(3)
-    with pytest.raises(netpath.ArgumentError, match="'b': it is an expanded view"):
-        restore_into(tmp_path, {"a": plain + 1, "b": expanded}, {"a": plain, "b": expanded})
-    assert not plain.any()
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[:3].expand(3, 3),
+        lambda x: x.unfold(0, 3, 1),
+        lambda x: np.lib.stride_tricks.sliding_window_view(x.numpy(), 3, writeable=True),
+    ],
+)
+def test_a_view_that_repeats_elements_takes_only_values_that_agree(tmp_path, view):
+    source, target = {"a": view(torch.arange(5.0))}, {"a": view(torch.zeros(5))}
+    restore_into(tmp_path, source, target)
+    assert target["a"].tolist() == source["a"].tolist()
+    with Fleet(1) as fleet:
+        fleet.update({"a": view(torch.ones(5))}, target)
+        assert (target["a"] == 1).all()
+        [received] = fleet.start(target)
+        with pytest.raises(netpath.weights.RefusedError):
+            fleet.publisher.publish({"a": torch.arange(9.0).view(3, 3)})
+        with pytest.raises(netpath.MismatchError, match="among its elements"):
+            received.result(LIMIT)
+
+
+def test_other_memory_that_overlaps_is_refused():
+    memory = np.zeros(8, np.uint8)
+    with netpath.Context() as context, netpath.Checkpointer(context) as log:
+        for other in context.register(memory), memoryview(memory[2:]):
+            with pytest.raises(netpath.ArgumentError, match="share memory"):
+                log.add({"a": memory[1:], "b": other})
+
+
+@pytest.mark.parametrize("marked", ["a", "b"])
+def test_shared_pages_are_marked_under_either_name(marked):
+    memory = torch.zeros(3000)
+    with netpath.Context() as context, netpath.Checkpointer(context) as log:
+        log.add({"a": memory}, tracking="paged")
+        log.add({"b": memory[1500:]}, tracking="paged")
+        log.commit(1)
+        memory[2999] = 1
+        log.mark(marked, [2 if marked == "a" else 1])
+        log.commit(2)
+        memory.fill_(9)
+        log.restore()
+    assert memory.nonzero().tolist() == [[2999]]
+
+
+@pytest.mark.parametrize("name", ["short", "empty", "new"])
+def test_a_checkpointer_leaves_out_nothing_that_comes_later(name):
+    memory = torch.zeros(8)
+    tensors = {"short": memory[:2], "empty": torch.empty(0), "gone": torch.ones(1)}
+    with netpath.Context() as context, netpath.Checkpointer(context) as log:
+        log.add(tensors)
+        del tensors["gone"]
+        tensors["added"] = torch.ones(1)
+        log.add({"added": tensors["added"]})
+        log.commit(1)
+        tensors[name] = memory[:6]
+        with pytest.raises(netpath.MovedError, match=name):
+            log.commit(2)
+
+
+class Counting(torch.nn.Linear):
+    """Its state_dict() has a copy."""
+
+    count = 0
+
+    def get_extra_state(self):
+        return torch.tensor(self.count)
+
+    def set_extra_state(self, state):
+        self.count = int(state)
+
+
+def test_a_module_gets_the_state_that_it_gave_copies_of(tmp_path):
+    source, targets = Counting(2, 2), [Counting(2, 2) for _ in range(3)]
+    source.count = 7
+    safetensors.torch.save_file(source.state_dict(), tmp_path / "model.safetensors")
+    netpath.load(tmp_path, targets[0])
+    with Fleet(1) as fleet:
+        netpath.Directory(fleet.context(), tmp_path).load(targets[1])
+        fleet.update(source, targets[2])
+        with pytest.raises(netpath.ArgumentError, match="only a copy of '_extra_state'"):
+            netpath.Checkpointer(fleet.context()).add(source)
+    assert all(each.count == 7 and torch.equal(each.weight, source.weight) for each in targets)
 
 
 def test_a_standby_does_not_restore_two_tensors_into_one():

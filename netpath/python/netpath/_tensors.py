@@ -6,11 +6,12 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from . import _arrays
 from ._buffer import buffer_of
 from ._dtypes import ITEM_SIZES, name_of
 from ._errors import Error, MismatchError, invalid
@@ -37,7 +38,7 @@ class Local:
         self.tensor = tensor
         self.place = place  # equal for the same view of the same memory; None for a twin
         self.staging: Any = None
-        self.overlaps = False  # it may share memory with another; at most one of them is in place
+        self.overlaps = False  # its memory may meet another's, or itself; see unstage()
         self._region: Region | None = None
 
     @property
@@ -47,24 +48,26 @@ class Local:
 
     @functools.cached_property
     def span(self) -> tuple[str, int, int] | None:
-        return _span_of(self.tensor)
+        return (_arrays.span_of if _arrays.is_array(self.tensor) else _span_of_buffer)(self.tensor)
 
     def twin(self, name: str) -> Local:
         """Another tensor like it."""
-        like = _empty_like(self.tensor) if is_torch(self.tensor) else bytearray(self.shard.length)
+        like = (
+            _arrays.empty_like(self.tensor)
+            if is_torch(self.tensor)
+            else bytearray(self.shard.length)
+        )
         return Local([name], self.shard, like, None)
 
     def register(self, context: Context, *, writable: bool) -> None:
         with _naming(self.names[0]):
-            if writable and _repeats_elements(self.tensor):
-                raise invalid("it is an expanded view, which cannot be written; clone it")
             if writable and isinstance(self.tensor, np.ndarray) and not self.tensor.flags.writeable:
                 raise invalid("it is read-only; pass a writable array")
             if isinstance(self.tensor, Region):
                 self._region = self.tensor
             elif not self._region:
-                in_place = _is_row_major(self.tensor) and not self.overlaps
-                self.staging = None if in_place else _empty_like(self.tensor)
+                in_place = _arrays.is_row_major(self.tensor) and not self.overlaps
+                self.staging = None if in_place else _arrays.empty_like(self.tensor)
                 self._region = context.register(
                     self.tensor if self.staging is None else self.staging
                 )
@@ -83,13 +86,13 @@ class Local:
 
     def stage(self) -> None:
         if self.staging is not None:
-            _copy(self.staging, self.tensor)
+            _arrays.copy(self.staging, self.tensor)
 
     def equals(self, other: Local) -> bool:
         """Bit for bit, in their regions."""
         if not is_torch(self.tensor):
             return self.region.get() == other.region.get()
-        return _same_bits(
+        return _arrays.same_bits(
             *(at.tensor if at.staging is None else at.staging for at in (self, other))
         )
 
@@ -113,10 +116,22 @@ def locals_of(tensors: Tensors) -> list[Local]:
     return list(by_place.values())
 
 
+def destination_of(tensors: Tensors) -> tuple[dict[str, Any], Callable[[], object]]:
+    """pairs_of(), and what to call once they are filled.
+
+    A module's state may have copies, as under FSDP1, which reach it only by load_state_dict().
+    """
+    state = _state_of(tensors)
+    named = pairs_of(state)
+    if state is not tensors:
+        own = {id(each) for each in (*tensors.parameters(), *tensors.buffers())}
+        if any(id(each) not in own for each in named.values()):
+            return named, functools.partial(tensors.load_state_dict, state)
+    return named, lambda: None
+
+
 def pairs_of(tensors: Tensors) -> dict[str, Any]:
-    if hasattr(tensors, "named_parameters"):
-        # The parameters themselves, so that a region notices when one moves.
-        tensors = tensors.state_dict(keep_vars=True)
+    tensors = _state_of(tensors)
     wanted = "a mapping of names to tensors, such as a state_dict()"
     if isinstance(tensors, str | bytes | np.ndarray) or is_torch(tensors):
         raise invalid(f"this takes {wanted}, not a {type(tensors).__name__}")
@@ -135,30 +150,39 @@ def pairs_of(tensors: Tensors) -> dict[str, Any]:
 
 
 def mark_overlaps(tensors: Iterable[Local]) -> None:
-    """Those whose spans of addresses meet, as a matrix and its transpose do."""
+    """Those whose spans of addresses meet, as a matrix and its transpose do, and expanded ones."""
     spans = [(each.span, each) for each in tensors if each.span]
     reach, furthest = ("", 0), None
     for (device, start, end), local in sorted(spans, key=lambda pair: pair[0]):
         if furthest and (device, start) < reach:
+            if not _arrays.is_array(local.tensor) or not _arrays.is_array(furthest.tensor):
+                raise invalid(
+                    f"{furthest.names[0]!r} and {local.names[0]!r} share memory; leave one out, "
+                    "or pass both as tensors of PyTorch or NumPy"
+                )
             local.overlaps = furthest.overlaps = True
+        local.overlaps |= _arrays.may_repeat_elements(local.tensor)
         if (device, end) > reach:
             reach, furthest = (device, end), local
 
 
 def unstage(tensors: Sequence[Local]) -> list[str]:
-    """Once their regions are filled. Returns the problems: overlaps that disagree."""
+    """Once their regions are filled. Returns the problems: overlaps that disagree.
+
+    Of those that overlap, only one that was registered before the others came is in place.
+    """
     wanted = {each: each.staging for each in tensors if each.overlaps}
     for each, value in wanted.items():
         if value is None:
-            wanted[each] = _empty_like(each.tensor)
-            _copy(wanted[each], each.tensor)
+            wanted[each] = _arrays.empty_like(each.tensor)
+            _arrays.copy(wanted[each], each.tensor)
     for each in tensors:
         if each.staging is not None:
-            _copy(each.tensor, each.staging)
+            _arrays.copy(each.tensor, each.staging)
     return [
-        f"{each.names[0]!r} shares its memory with another here"
+        f"{each.names[0]!r} shares its memory here, with another or among its elements"
         for each, value in wanted.items()
-        if not _same_bits(each.tensor, value)
+        if not _arrays.same_bits(each.tensor, value)
     ]
 
 
@@ -187,6 +211,11 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except Error as error:
         raise type(error)(error.errno, f"{name!r}: {error.strerror}") from None
+
+
+def _state_of(tensors: Tensors) -> Any:
+    # The parameters themselves, so that a region notices when one moves.
+    return tensors.state_dict(keep_vars=True) if hasattr(tensors, "named_parameters") else tensors
 
 
 def _describe(name: str, value: Any) -> Local:
@@ -226,56 +255,10 @@ def _describe_torch(name: str, tensor: Any) -> Local:
     return Local([name], shard, tensor, (tensor.device, tensor.data_ptr(), tensor.stride(), lazy))
 
 
-def _span_of(tensor: Any) -> tuple[str, int, int] | None:
-    if is_torch(tensor):
-        device, address, size = str(tensor.device), tensor.data_ptr(), tensor.element_size()
-        strides = [stride * size for stride in tensor.stride()]
-    elif isinstance(tensor, np.ndarray):
-        device, address, size = "cpu", tensor.ctypes.data, tensor.itemsize
-        strides = list(tensor.strides)
-    else:
+def _span_of_buffer(value: Any) -> tuple[str, int, int] | None:
+    is_region = isinstance(value, Region)
+    buffer = value._engine.buffers.get(value._handle) if is_region else buffer_of(value)
+    if not buffer or not buffer.address or not buffer.length:
         return None
-    if 0 in tensor.shape:
-        return None
-    steps = [(count - 1) * stride for count, stride in zip(tensor.shape, strides, strict=True)]
-    below = sum(step for step in steps if step < 0)
-    return device, address + below, address + sum(steps) - below + size
-
-
-def _same_bits(a: Any, b: Any) -> bool:
-    if not is_torch(a):
-        return bool(a.tobytes() == b.tobytes())
-    import torch
-
-    plain = (each.detach().resolve_conj().resolve_neg().contiguous() for each in (a, b))
-    return bool(torch.equal(*(each.reshape(-1).view(torch.uint8) for each in plain)))
-
-
-def _is_row_major(tensor: Any) -> bool:
-    if is_torch(tensor):
-        return bool(tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg())
-    return not isinstance(tensor, np.ndarray) or bool(tensor.flags.c_contiguous)
-
-
-def _repeats_elements(tensor: Any) -> bool:
-    if _is_row_major(tensor):
-        return False
-    strides = tensor.stride() if is_torch(tensor) else tensor.strides
-    return any(size > 1 and not step for size, step in zip(tensor.shape, strides, strict=True))
-
-
-def _empty_like(tensor: Any) -> Any:
-    if is_torch(tensor):
-        return tensor.new_empty(tensor.shape)
-    return np.empty(tensor.shape, tensor.dtype)
-
-
-def _copy(target: Any, source: Any) -> None:
-    if not is_torch(target):
-        target[...] = source
-        return
-    import torch
-
-    # Only this mode may write a tensor that was made in it.
-    with torch.inference_mode(target.is_inference()), torch.no_grad():
-        target.copy_(source)
+    device = "cpu" if buffer.cuda_device is None else f"cuda:{buffer.cuda_device}"
+    return device, buffer.address, buffer.address + buffer.length

@@ -9,7 +9,7 @@ import errno
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from numpy.typing import ArrayLike
@@ -57,6 +57,7 @@ from ._tensors import (
 
 __all__ = ["Checkpoint", "Checkpointer", "SavedRegion"]
 
+_PAGE_SIZE = 4096
 _TRACKING = {
     "opaque": _native.CHECKPOINT_OPAQUE,
     "paged": _native.CHECKPOINT_PAGED,
@@ -124,7 +125,7 @@ class Checkpointer(Closing):
         name: str | Tensors,
         region: Region | None = None,
         tracking: Literal["opaque", "paged", "immutable"] = "opaque",
-        page_size: Amount = 4096,
+        page_size: Amount = _PAGE_SIZE,
     ) -> None:
         """Include a region, which cannot be closed until the checkpointer is.
 
@@ -139,7 +140,10 @@ class Checkpointer(Closing):
         elif isinstance(region, Region):
             self._add([name], name, region, options)
         else:
-            raise invalid("region must be a netpath.Region; make one with Context.register()")
+            raise invalid(
+                "region must be a netpath.Region; make one with Context.register(), or pass "
+                "named tensors alone, as in add(model, tracking=...)"
+            )
 
     def mark(self, name: str, pages: ArrayLike) -> None:
         """Say which pages of a paged region have changed."""
@@ -156,6 +160,10 @@ class Checkpointer(Closing):
         """
         number = unsigned("epoch", epoch)
         self._check_unmoved()
+        # A change may have been marked under the other's name.
+        for each, count in self._pages.items():
+            if each.overlaps:
+                self.mark(each.names[0], range(count))
         if staged := [each for each in self._tensors if each.staging is not None]:
             self._service.follow(after, self._regions)
             for each in staged:
@@ -236,6 +244,7 @@ class Checkpointer(Closing):
         close_all(self._tensors)
         self._tensors.clear()
         self._sources.clear()
+        self._pages.clear()
 
     def __repr__(self) -> str:
         state = "closed " if self._service.closed else ""
@@ -248,7 +257,8 @@ class Checkpointer(Closing):
         self._numbers: dict[str, int] = {}
         self._regions: list[Region] = []
         self._tensors: list[Local] = []
-        self._sources: list[tuple[Tensors, list[Local]]] = []  # modules and mappings
+        self._sources: list[Tensors] = []  # modules and mappings
+        self._pages: dict[Local, int] = {}  # of the paged tensors
         self._service = Service(
             context._engine, "checkpointer", _native.checkpoint_close, create, *arguments
         )
@@ -270,6 +280,13 @@ class Checkpointer(Closing):
         """What can be foreseen is refused before any is added."""
         named = pairs_of(source)
         tensors, order = locals_of(named), {name: at for at, name in enumerate(named)}
+        if hasattr(source, "named_parameters"):
+            ours, again = _identities(tensors), _identities(locals_of(source))
+            if copies := [name for name in ours if again.get(name) != ours[name]]:
+                raise invalid(
+                    f"state_dict() has only a copy of {copies[0]!r}, which would go stale; add a "
+                    "mapping without it, or use fully_shard() in place of FullyShardedDataParallel"
+                )
         # Of tied names, named_parameters() has the one that state_dict() has first.
         for each in tensors:
             each.names.sort(key=order.__getitem__)
@@ -280,7 +297,10 @@ class Checkpointer(Closing):
             )
         for each in tensors:
             if not self._numbers.keys().isdisjoint(each.names):
-                raise invalid(f"{each.names[0]!r} was added before; give it another name")
+                raise invalid(
+                    f"{each.names[0]!r} was added before; give it another name, as a ModuleDict "
+                    "does for several modules"
+                )
             if len(_label(each)) > _native.CHECKPOINT_MAX_NAME:
                 raise invalid(
                     f"{_label(each)!r} exceeds {_native.CHECKPOINT_MAX_NAME} characters; shorten it"
@@ -292,18 +312,21 @@ class Checkpointer(Closing):
             for each in tensors:
                 self._add(each.names, _label(each), each.region, options)
                 self._tensors.append(each)
+                if options[0] == _native.CHECKPOINT_PAGED:
+                    self._pages[each] = -(-each.shard.length // (options[1] or _PAGE_SIZE))
         finally:
             close_all(each for each in tensors if each.names[0] not in self._numbers)
         if not isinstance(source, Iterator):
-            self._sources.append((source, tensors))
+            self._sources.append(source)
 
     def _check_unmoved(self) -> None:
-        """A name that has been given another tensor would be saved with its old value for ever."""
-        for source, tensors in self._sources:
-            now = {name: at.place for at in locals_of(source) for name in at.names}
-            before = {name: at.place for at in tensors if at.shard.length for name in at.names}
-            for name, place in before.items():
-                if now.get(name, place) != place:
+        """A name's new tensor would never be saved."""
+        added = _identities(self._tensors)
+        for source in self._sources:
+            for name, identity in _identities(locals_of(source) if source else ()).items():
+                if name not in self._numbers:
+                    raise MovedError(errno.ESTALE, f"{name!r} has come since add(); add it too")
+                if added.get(name, identity) != identity:
                     raise MovedError(
                         errno.ESTALE,
                         f"{name!r} is no longer the tensor that was added; change it in place, "
@@ -342,6 +365,11 @@ class Checkpointer(Closing):
         regions = list(self._regions)
         self._service.follow(after, regions)
         return Checkpoint(*self._service.call(function, epoch, regions=regions))
+
+
+def _identities(tensors: Iterable[Local]) -> dict[str, object]:
+    """An empty tensor has no place to keep."""
+    return {name: (at.shard, at.shard.length and at.place) for at in tensors for name in at.names}
 
 
 def _label(tensor: Local) -> str:

@@ -20,7 +20,7 @@ from ._errors import ArgumentError, NotFoundError, invalid
 from ._plan import Piece, Plan, allocate, handles, pick_rows, torch_dtype
 from ._region import Region
 from ._service import Service
-from ._tensors import Tensors, close_all, locals_of, pairs_of
+from ._tensors import Tensors, close_all, destination_of, locals_of
 
 __all__ = ["Directory", "load"]
 
@@ -96,7 +96,7 @@ class Directory(Closing):
             if str(device) == "cpu":
                 return self._load_to_new_memory(catalog)
             tensors = allocate(catalog, device)
-        named = pairs_of(tensors)
+        named, deliver = destination_of(tensors)
         ours = locals_of(named)
         plan = Plan("the checkpoint", catalog, ours, strict)
         targets = plan.targets(ours)
@@ -108,6 +108,7 @@ class Directory(Closing):
             plan.finish(targets)
         finally:
             close_all(targets)
+        deliver()
         missing = set(plan.missing)
         return {key: tensor for key, tensor in named.items() if key not in missing}
 
@@ -202,7 +203,7 @@ def load(
     device: object = None,
 ) -> dict[str, Any]:
     """Directory.load(), with a context of its own on the device of ``tensors``."""
-    named = None if tensors is None else pairs_of(tensors)
+    named, deliver = (None, lambda: None) if tensors is None else destination_of(tensors)
     devices = (
         [device] if named is None else [getattr(each, "device", "") for each in named.values()]
     )
@@ -214,7 +215,9 @@ def load(
         folder, name = os.path.split(location)
         location = folder or "."
     with context_for(location, gpus.pop() if gpus else "host") as context:
-        return Directory(context, location).load(named, name=name, strict=strict, device=device)
+        loaded = Directory(context, location).load(named, name=name, strict=strict, device=device)
+    deliver()
+    return loaded
 
 
 def context_for(location: Paths, memory: str, **options: Any) -> Context:

@@ -9,7 +9,7 @@ import math
 import struct
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _native, _streams
@@ -20,7 +20,7 @@ from .._context import Context
 from .._errors import ClosedError, Error, MovedError, PeerLostError, WaitTimeoutError, invalid
 from .._plan import Plan, allocate, handles
 from .._service import Service
-from .._tensors import Local, Tensors, close_all, locals_of, pairs_of
+from .._tensors import Local, Tensors, close_all, destination_of, locals_of
 from . import _manifest, _members
 from ._manifest import Offer
 from ._publisher import one_at_a_time
@@ -105,14 +105,14 @@ class Subscriber(Closing):
         """
         deadline = math.inf if timeout is None else deadline_of(timeout)
         lowest = as_count("version", version, 63)
-        named = None if tensors is None else pairs_of(tensors)
+        named, deliver = (None, lambda: None) if tensors is None else destination_of(tensors)
         ours = None if named is None else locals_of(named)
         layout = [(each.names, each.shard) for each in ours or ()], strict
         with one_at_a_time(self._lock, "receive"):
             while offers := self._await_offers(lowest, layout, deadline):
                 ids = [offer.id for offer in offers]
                 try:
-                    if received := self._take(offers, named, ours, layout, device, after):
+                    if received := self._take(offers, named, deliver, ours, layout, device, after):
                         self._answer(ids, None)
                         return received
                 except BaseException as error:
@@ -205,6 +205,7 @@ class Subscriber(Closing):
         self,
         offers: Sequence[Offer],
         named: dict[str, Any] | None,
+        deliver: Callable[[], object],
         ours: Sequence[Local] | None,
         layout: tuple[object, bool],
         device: object,
@@ -226,6 +227,7 @@ class Subscriber(Closing):
                 each.register(self._context, writable=True)
             self._fetch(offers, plan, targets, receipt, after)
             plan.finish(targets)
+            deliver()
         except BaseException as error:
             touched = _RECEIPT.unpack(receipt)[4]
             if touched:
