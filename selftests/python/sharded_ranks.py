@@ -7,6 +7,7 @@ import os
 import signal
 import traceback
 
+import pytest
 import safetensors.torch
 import torch
 import torch.distributed as dist
@@ -17,6 +18,7 @@ from torch.distributed.tensor import parallel
 from torch.distributed.tensor.placement_types import _StridedShard
 
 import netpath
+import netpath.vllm
 
 RANKS = 6
 
@@ -44,6 +46,19 @@ def as_worker(model, mesh):
 def assert_same(tensors, expected):
     for name, each in tensors.items():
         assert torch.equal(each.to_local(), expected[name].to_local()), name
+
+
+def with_gathered_state(folder):
+    model = fsdp.FullyShardedDataParallel(make_model(4), device_id=torch.device("cpu"))
+    netpath.load(f"{folder}/model.safetensors", model)
+    assert torch.equal(model(torch.ones(7)), make_model(3)(torch.ones(7)))
+
+
+def with_a_failing_rank(rank, context):
+    """It fails before a server is asked."""
+    trainer = netpath.vllm.Trainer(context, "127.0.0.1:1", group=dist.group.WORLD)
+    with pytest.raises(netpath.Error, match="sparse" if rank == 2 else "rank 2 has failed.*sparse"):
+        trainer.update({"a": torch.ones(2).to_sparse() if rank == 2 else torch.ones(2)})
 
 
 def run(rank, folder):
@@ -78,6 +93,8 @@ def run(rank, folder):
         assert_same(netpath.load(f"{folder}/model.safetensors", ours), sharded(3))
         log.restore()
     assert_same(ours, expected)
+    with_gathered_state(folder)
+    with_a_failing_rank(rank, context)
     dist.barrier()
     context.close()
     print("agreed", flush=True)

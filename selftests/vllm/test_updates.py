@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import types
 import uuid
 
@@ -183,6 +184,39 @@ def test_another_shape_is_refused_before_a_server_is_paused(servers, model, cont
             Trainer(context, url).update(tensors)
     assert context.stats().tx_bytes == 0
     assert [answer(each, model)[0] for each in servers] == before
+
+
+def test_a_wrapped_model_is_refused_before_a_server_is_paused(servers, model, context):
+    wrapped = torch.nn.ModuleDict({"module": model.network})
+    with pytest.raises(netpath.weights.RefusedError, match="without its wrapper"):
+        Trainer(context, urls(servers[0])).update(wrapped)
+    assert not servers[0].get("/is_paused").json()["is_paused"]
+
+
+DOOMED = """
+import os, sys, time, torch, netpath.vllm
+
+netpath.Publisher.publish = lambda *_: time.sleep(float(sys.argv[2])) or os._exit(9)
+netpath.vllm.Trainer(netpath.Context(), sys.argv[1]).update({"a": torch.ones(1)})
+"""
+
+
+@pytest.mark.parametrize("seconds", ["0.5", "2.5"])
+def test_a_trainer_that_dies_does_not_hold_up_the_next(servers, model, context, seconds):
+    [url] = urls(servers[1])
+    doomed = subprocess.run([sys.executable, "-c", DOOMED, url, seconds], timeout=LIMIT)
+    assert doomed.returncode == 9
+    model.train(7)
+    assert Trainer(context, url).update(model.network).seconds < 30
+    assert answer(servers[1], model) == model.answer()
+
+
+def test_a_slow_trainer_is_waited_for(servers, model, context, monkeypatch):
+    publish = netpath.Publisher.publish
+    monkeypatch.setattr(netpath.Publisher, "publish", lambda *all: time.sleep(3) or publish(*all))
+    model.train(8)
+    Trainer(context, urls(servers[1])).update(model.network)
+    assert answer(servers[1], model) == model.answer()
 
 
 def test_a_server_that_hangs_keeps_no_other_paused(servers, model, context):

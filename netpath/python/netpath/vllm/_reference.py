@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import os
+import re
 from typing import Any
 
 import huggingface_hub
@@ -23,6 +24,8 @@ Shapes = dict[str, tuple[str, list[int]]]
 
 # The loaders convert these into each other.
 _FLOATS = {"bfloat16", "float16", "float32", "float64"}
+# What DDP, torch.compile(), FSDP and activation checkpointing put into names.
+_WRAPPERS = re.compile(r"\b(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 
 
 def shapes_of(config: Any) -> Shapes:
@@ -39,7 +42,12 @@ def shapes_of(config: Any) -> Shapes:
 
 
 def differences(theirs: Shapes, ours: Shapes) -> list[str]:
-    return [
+    wrapped = [
+        f"{name!r} is {plain!r} here, without its wrapper"
+        for name in theirs
+        if name not in ours and (plain := _WRAPPERS.sub("", name)) in ours
+    ]
+    return wrapped + [
         f"{name!r} is {dtype}{list(shape)} there and {ours[name][0]}{ours[name][1]} here"
         for name, (dtype, shape) in theirs.items()
         if name in ours and (list(shape) != ours[name][1] or not _converts(dtype, ours[name][0]))

@@ -101,16 +101,19 @@ class Trainer(Closing):
         """
         started, before = time.monotonic(), self._context.stats().tx_bytes
         named = pairs_of(tensors)
-        ours = locals_of(named)
+        ranks = _Ranks(self._group, named)
+        with ranks.together():
+            ours = locals_of(named)
+            # Memory that the context cannot send is to pause no server.
+            for each in {getattr(each.tensor, "device", None): each for each in ours}.values():
+                with contextlib.closing(each):
+                    each.register(self._context, writable=False)
+            if ranks.leads and not self._context._listening:
+                self._context.listen(self._address)
         layout = [(each.names, each.shard) for each in ours]
-        # Memory that the context cannot send is to pause no server.
-        for each in {getattr(each.tensor, "device", None): each for each in ours}.values():
-            with contextlib.closing(each):
-                each.register(self._context, writable=False)
         shards = {name: each.shard for each in ours for name in each.names}
         buckets = [named] if self._deltas else list(_buckets_of(named, shards, self._bucket))
         shapes = {name: (shard.dtype, shard.shape) for name, shard in shards.items()}
-        ranks = _Ranks(self._group, named)
         if not ranks.agree(sorted(shapes.items())):
             raise invalid("the ranks have different tensors; gather a pipeline's stages first")
         # A worker outlives its trainers, so steps must rise across them.
@@ -182,7 +185,8 @@ class Trainer(Closing):
             if failures:
                 self._fail(name, RefusedError(errno.ECANCELED, failures[0][:1000]))
             elif len(theirs) < max(ranks, sum(each.server == name for each in expected)):
-                why = "a worker has not reached the trainer; see its log, and check NETPATH_SECRET"
+                why = "a worker has not reached the trainer; see its log, and check the settings "
+                why += "and NETPATH_SECRET"
                 if expected:
                     why = "a worker has not reported; see its log, and stop any other trainer"
                 self._fail(name, PeerLostError(errno.ENOTCONN, why))
@@ -190,8 +194,6 @@ class Trainer(Closing):
 
     def _begin(self, hello: dict[str, Any]) -> list[_Report]:
         """Returns the workers."""
-        if not self._context._listening:
-            self._context.listen(self._address)
         names = list(self._servers)
         hello |= {"trainer": self._context.export().hex(), "settings": self._settings}
         self._on_each(
@@ -222,7 +224,7 @@ class Trainer(Closing):
             )
             self._audience = members, ranks.part
 
-        with ThreadPoolExecutor(1) as thread:
+        with ranks.together(), ThreadPoolExecutor(1) as thread:
             if ranks.leads:
                 thread.submit(self._on_each, lambda _, server: server.update_weights(order))
             # A server whose worker lacks the bucket says so itself.
@@ -254,12 +256,19 @@ class _Ranks:
         self.leads = not self.part[0]
 
     def agree(self, value: object) -> bool:
-        digests = [hashlib.sha256(repr(value).encode()).digest()] * self.part[1]
-        if self._group is not None:
-            import torch.distributed
+        return len(set(self._gather(hashlib.sha256(repr(value).encode()).digest()))) == 1
 
-            torch.distributed.all_gather_object(digests, digests[0], self._group)
-        return len(set(digests)) == 1
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """What fails on one raises on all, which would otherwise wait for it."""
+        try:
+            yield
+        except Exception as error:
+            self._gather(repr(error))
+            raise
+        for rank, failure in enumerate(self._gather("")):
+            if failure:
+                raise RefusedError(errno.ECANCELED, f"rank {rank} has failed: {failure}")
 
     def share(self, value: T) -> T:
         """The first one's."""
@@ -269,6 +278,14 @@ class _Ranks:
 
             torch.distributed.broadcast_object_list(values, group=self._group, group_src=0)
         return values[0]
+
+    def _gather(self, value: T) -> list[T]:
+        values = [value] * self.part[1]
+        if self._group is not None:
+            import torch.distributed
+
+            torch.distributed.all_gather_object(values, value, self._group)
+        return values
 
 
 def _clients_of(servers: Any, timeout: float) -> dict[str, Any]:

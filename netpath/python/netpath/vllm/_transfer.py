@@ -16,6 +16,8 @@ import dataclasses
 import errno
 import functools
 import json
+import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,12 +26,15 @@ from vllm.model_executor.layers.linear import LinearBase, UnquantizedLinearMetho
 from vllm.model_executor.model_loader import reload
 from vllm.utils.network_utils import get_ip
 
-from .._errors import MismatchError, invalid
+from .._errors import MismatchError, WaitTimeoutError, invalid
+from .._peer import Peer
 from .._tensors import mismatch
-from ..weights import Subscriber
+from ..weights import Received, Subscriber
 from . import _reference
 from ._settings import Settings
 from ._tasks import logger
+
+_CHECK_SECONDS = 1
 
 
 @dataclasses.dataclass
@@ -146,8 +151,8 @@ class NetpathEngine(base.WeightTransferEngine):
         worker = self._subscriber.address, self.parallel_config.world_size, self._started
         report = self._introduction.server, step, *worker, failure
         try:
-            with self._subscriber._context.connect(bytes.fromhex(self._introduction.trainer)) as to:
-                to.send(json.dumps(report).encode(), after=None).wait()
+            with self._connect() as trainer:
+                trainer.send(json.dumps(report).encode(), after=None).wait()
         except (OSError, ValueError):
             logger.exception("cannot reach the trainer")
 
@@ -158,13 +163,29 @@ class NetpathEngine(base.WeightTransferEngine):
             self._subscriber.release()
         # A whole model has no room beside the KV cache.
         device = "cpu" if bucket.keep else self.device
-        received = self._subscriber.receive(
-            kept, bucket.version, timeout=bucket.wait, device=device
-        )
+        receive = functools.partial(self._subscriber.receive, kept, bucket.version, device=device)
+        received = self._while_trainer_lives(receive, bucket.wait)
         if received.version != bucket.version:
             raise MismatchError(errno.EBUSY, "another trainer updates this server too; stop that")
         self._kept = received.tensors if bucket.keep else None
         return received.tensors
+
+    def _while_trainer_lives(self, receive: Callable[..., Received], wait: float) -> Received:
+        """Meanwhile the server does nothing else, not even for the next trainer."""
+        deadline, timeout = time.monotonic() + wait, min(wait, _CHECK_SECONDS)
+        with contextlib.suppress(WaitTimeoutError):
+            return receive(timeout=timeout)
+        with self._connect() as trainer:
+            while time.monotonic() + timeout < deadline:
+                with contextlib.suppress(WaitTimeoutError):
+                    trainer.receive_message(0)  # none comes, but a lost peer raises
+                with contextlib.suppress(WaitTimeoutError):
+                    return receive(timeout=timeout)
+        return receive(timeout=timeout)
+
+    def _connect(self) -> Peer:
+        assert self._subscriber and self._introduction
+        return self._subscriber._context.connect(bytes.fromhex(self._introduction.trainer))
 
     def _check_complete(self, loaded: set[str], strict: bool) -> None:
         """vLLM would only log a layer that got nothing, and leave garbage in one that got some."""
