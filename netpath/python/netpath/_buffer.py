@@ -34,6 +34,11 @@ class Buffer:
     producer: object = None  # what exported it by DLPack
     allocated: bool = False  # by Context.allocate()
 
+    @property
+    def device(self) -> str:
+        """As PyTorch names it."""
+        return "cpu" if self.cuda_device is None else f"cuda:{self.cuda_device}"
+
     def as_numpy(self) -> NDArray[Any]:
         if self.cuda_device is not None:
             raise _unsupported("NumPy cannot reach CUDA memory; use as_torch() or get()")
@@ -55,13 +60,12 @@ class Buffer:
             raise _unsupported(f"PyTorch has no {self.dtype}; use as_numpy()")
         if self.read_only:
             raise _unsupported("PyTorch has no read-only tensors; use as_numpy()")
-        device = "cpu" if self.cuda_device is None else f"cuda:{self.cuda_device}"
         if not self.length:
-            return torch.empty(self.shape, dtype=dtype, device=device)
+            return torch.empty(self.shape, dtype=dtype, device=self.device)
         if self.cuda_device is None:
             raw = torch.from_numpy(np.asarray(_Bytes(self)))
         else:
-            raw = torch.as_tensor(_Bytes(self), device=device)
+            raw = torch.as_tensor(_Bytes(self), device=self.device)
         return raw.view(dtype).view(self.shape)
 
 

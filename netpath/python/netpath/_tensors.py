@@ -256,9 +256,7 @@ def _describe_torch(name: str, tensor: Any) -> Local:
 
 
 def _span_of_buffer(value: Any) -> tuple[str, int, int] | None:
-    is_region = isinstance(value, Region)
-    buffer = value._engine.buffers.get(value._handle) if is_region else buffer_of(value)
-    if not buffer or not buffer.address or not buffer.length:
+    buffer = value._buffer() if isinstance(value, Region) else buffer_of(value)
+    if not buffer.address or not buffer.length:
         return None
-    device = "cpu" if buffer.cuda_device is None else f"cuda:{buffer.cuda_device}"
-    return device, buffer.address, buffer.address + buffer.length
+    return buffer.device, buffer.address, buffer.address + buffer.length
