@@ -22,6 +22,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 all:
 
+include netpath/configure.mk
 include bpf/build.mk
 include netpath/memory/cuda/build.mk
 include netpath/build.mk

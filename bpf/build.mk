@@ -1,22 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
-# Each bpf/NAME.bpf.c becomes build/bpf/NAME.skel.h, which embeds the program.
-# They suit any kernel, so all builds share them, the guest's too.
+# Each bpf/NAME.bpf.c becomes an ELF object, and those a table in the library.
 
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
-SKELETONS := $(patsubst bpf/%.bpf.c,build/bpf/%.skel.h,$(BPF_SOURCES))
-CLANG ?= clang
-BPFTOOL ?= PATH="$$PATH:/usr/sbin" bpftool
-BPF_TOOLS_EXIST = $(CLANG) --version >/dev/null 2>&1 && $(BPFTOOL) version >/dev/null 2>&1
-# v3 has compare-and-swap. asm/types.h lies with the host's own headers.
-BPF_CFLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Werror -fdebug-prefix-map="$(CURDIR)"=. \
-	     -idirafter /usr/include/$(shell $(CC) -print-multiarch)
+BPF_NAMES := $(patsubst bpf/%.bpf.c,%,$(BPF_SOURCES))
+EMBEDDED_BPF := $(EMBED)/bpf_images.h
 
-ifndef NETPATH_IN_GUEST
-# clang-tidy cannot see that libbpf frees a skeleton, and would report a leak.
-build/bpf/%.skel.h: bpf/%.bpf.c $(wildcard bpf/*.h) bpf/build.mk | have-libraries
+ifndef PREBUILT
+$(EMBED)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) bpf/build.mk
 	@mkdir -p $(@D)
-	$(call show,BPF,$<)$(CLANG) $(BPF_CFLAGS) -c -o $(@D)/$*.debug.o $<
-	@$(BPFTOOL) gen object $(@D)/$*.bpf.o $(@D)/$*.debug.o
-	@{ echo '/* NOLINTBEGIN */' && $(BPFTOOL) gen skeleton $(@D)/$*.bpf.o name $*_bpf && \
-		echo '/* NOLINTEND */'; } >$@
+	$(call show,BPF,$<)$(CLANG) $(BPF_CFLAGS) $(filter -Werror,$(EXTRA_CFLAGS)) -c -o $@ $<
+
+$(EMBEDDED_BPF): $(BPF_NAMES:%=$(EMBED)/%.bpf.o)
+	@for name in $(BPF_NAMES); do \
+		echo "static const unsigned char $${name}_elf[] __attribute__((aligned(8))) = {" && \
+		od -An -v -tu1 $(@D)/$$name.bpf.o | sed 's/[0-9]\+/&,/g' && echo '};' || exit; done >$@
+	@{ printf '#define NP_BPF_IMAGES(F)' && printf ' F(%s)' $(BPF_NAMES) && echo; } >>$@
 endif

@@ -16,27 +16,25 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+#include "forward.h"
+
 /* tcx and netkit number their verdicts as tc does. */
 #define NEXT_PROGRAM TC_ACT_UNSPEC
 
-const volatile __u32 nic_ifindex;
-const volatile __u32 pair_ifindex;
-const volatile bool has_ipv4;
-const volatile bool has_ipv6;
-const volatile __be32 ipv4;
-const volatile __be32 ipv6[4];
+const volatile struct np_forward_config config SEC(".rodata.config");
 
 /* Whether the address at the offset for the packet's family is the container's. */
 static __always_inline bool is_containers(struct __sk_buff *skb, __u32 in_ipv4, __u32 in_ipv6)
 {
 	__be32 ip[4];
 
-	if (has_ipv4 && skb->protocol == bpf_htons(ETH_P_IP))
+	if (config.has_ipv4 && skb->protocol == bpf_htons(ETH_P_IP))
 		return !bpf_skb_load_bytes(skb, ETH_HLEN + in_ipv4, ip, sizeof(ip[0])) &&
-		       ip[0] == ipv4;
-	if (has_ipv6 && skb->protocol == bpf_htons(ETH_P_IPV6))
+		       ip[0] == config.ipv4;
+	if (config.has_ipv6 && skb->protocol == bpf_htons(ETH_P_IPV6))
 		return !bpf_skb_load_bytes(skb, ETH_HLEN + in_ipv6, ip, sizeof(ip)) &&
-		       ip[0] == ipv6[0] && ip[1] == ipv6[1] && ip[2] == ipv6[2] && ip[3] == ipv6[3];
+		       ip[0] == config.ipv6[0] && ip[1] == config.ipv6[1] &&
+		       ip[2] == config.ipv6[2] && ip[3] == config.ipv6[3];
 	return false;
 }
 
@@ -47,7 +45,7 @@ int np_forward_in(struct __sk_buff *skb)
 	if (skb->pkt_type != PACKET_HOST || skb->vlan_present ||
 	    !is_containers(skb, offsetof(struct iphdr, daddr), offsetof(struct ipv6hdr, daddr)))
 		return NEXT_PROGRAM;
-	return bpf_redirect_peer(pair_ifindex, 0);
+	return bpf_redirect_peer(config.pair_ifindex, 0);
 }
 
 /* On what the container sends, which may carry no source address but its own. */
@@ -56,7 +54,7 @@ int np_forward_out(struct __sk_buff *skb)
 {
 	if (!is_containers(skb, offsetof(struct iphdr, saddr), offsetof(struct ipv6hdr, saddr)))
 		return TC_ACT_SHOT;
-	return bpf_redirect_neigh(nic_ifindex, NULL, 0, 0);
+	return bpf_redirect_neigh(config.nic_ifindex, NULL, 0, 0);
 }
 
 char LICENSE[] SEC("license") = "GPL";

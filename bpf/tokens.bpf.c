@@ -63,7 +63,7 @@ struct {
 } np_receives SEC(".maps");
 
 /* Otherwise only the sockets that user space has given a book. */
-const volatile bool every_socket;
+const volatile bool every_socket SEC(".rodata.config");
 
 static __always_inline struct receive *current_receive(__u64 flags)
 {

@@ -3,23 +3,18 @@
 
 VERSION := 0.1.0
 SONAME := libnetpath.so.$(firstword $(subst ., ,$(VERSION)))
-LIBRARIES := libmnl liburing numa libsodium zlib libbpf lmdb libxxhash
-# Only the command links these.
-CLI_LIBRARIES := libmicrohttpd
-BUILD_PACKAGES := gcc g++ libc6-dev pkgconf libmnl-dev liburing-dev libnuma-dev libsodium-dev \
-		  zlib1g-dev libbpf-dev liblmdb-dev libxxhash-dev libmicrohttpd-dev clang bpftool
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wvla -Wmissing-prototypes -Wstrict-prototypes \
 	    -Wno-unused-parameter -Wno-missing-field-initializers
 NP_CPPFLAGS = -D_GNU_SOURCE -DNP_VERSION='"$(VERSION)"' -Inetpath -Inetpath/include -Ikmod/uapi \
-	      -iquote . -isystem build/bpf -isystem build/cuda $(LIBRARY_CFLAGS) $(CPPFLAGS)
+	      -iquote . -iquote $(O) -isystem $(EMBED) $(LIBRARY_CFLAGS) $(CPPFLAGS)
 # As in the kernel: with strict aliasing, GCC 12 turns a loop that empties a list into an endless one.
 NP_CFLAGS = -std=gnu11 -pthread -fPIC -fvisibility=hidden -fno-strict-aliasing $(WARNINGS) \
 	    $(CFLAGS) $(EXTRA_CFLAGS)
 # Looked up on first use, since the same run of make may be installing them.
-LIBRARY_CFLAGS = $(eval LIBRARY_CFLAGS := $(shell pkg-config --cflags $(LIBRARIES)))$(LIBRARY_CFLAGS)
-NP_LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -ldl $(LDLIBS)
+LIBRARY_CFLAGS = $(eval LIBRARY_CFLAGS := $(shell $(PKG_CONFIG) --cflags $(LIBRARIES) $(CLI_LIBRARIES)))$(LIBRARY_CFLAGS)
+NP_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lnuma -ldl $(LDLIBS)
 LINK = $(CC) $(NP_CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(NP_LDLIBS)
 
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
@@ -28,26 +23,19 @@ sources_in = $(wildcard $(foreach layer,$(1),netpath/$(layer)/*.c netpath/$(laye
 LIB_SOURCES := $(call sources_in,$(LIB_LAYERS))
 CLI_SOURCES := $(call sources_in,agent cli)
 EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
-# Generated headers, which are made natively also for the guest.
-EMBEDDED := $(SKELETONS) $(EMBEDDED_PTX) $(EMBEDDED_SOURCE)
+GENERATED := $(O)/config.h $(O)/errno_names.h $(if $(WITH_BPF),$(EMBEDDED_BPF)) \
+	     $(if $(WITH_PTX),$(EMBEDDED_PTX)) $(EMBEDDED_SOURCE)
 
-.PHONY: have-libraries have-cli-libraries
 all: $(O)/netpath $(O)/libnetpath.a $(O)/libnetpath.so $(EXAMPLES)
 
-have-libraries:
-	@pkg-config --exists $(LIBRARIES) 2>/dev/null $(if $(NETPATH_IN_GUEST),,&& $(BPF_TOOLS_EXIST)) || { \
-		echo "netpath needs a C compiler, clang, bpftool, pkg-config and $(LIBRARIES)."; \
-		echo "On Debian, 'make deps' installs them."; false; } >&2
+# For a build with PREBUILT=1, in a tree that has no clang.
+embedded: $(EMBEDDED_BPF) $(EMBEDDED_PTX) $(EMBEDDED_SOURCE)
 
-have-cli-libraries:
-	@pkg-config --exists $(CLI_LIBRARIES) 2>/dev/null || { \
-		echo "The netpath command needs $(CLI_LIBRARIES). On Debian, 'make deps' installs it."; \
-		false; } >&2
+# strerrorname_np() needs glibc 2.32.
+$(O)/errno_names.h: | $(O)/config.h
+	@echo '#include <errno.h>' | $(CC) -E -dM - | sed -nE 's/^#define (E[A-Z0-9]+) [0-9]+$$/[\1] = "\1",/p' >$@
 
-$(O)/obj/netpath/cli/store/http.o: | have-cli-libraries
-$(O)/obj/netpath/cli/store/http.o: private NP_CFLAGS += $(shell pkg-config --cflags $(CLI_LIBRARIES))
-
-$(O)/obj/%.o: %.c netpath/build.mk | have-libraries $(EMBEDDED)
+$(O)/obj/%.o: %.c netpath/build.mk | $(GENERATED)
 	@mkdir -p $(@D)
 	$(call show,CC,$<)$(CC) $(NP_CPPFLAGS) $(NP_CFLAGS) -MD -MP -c -o $@ $<
 
@@ -62,7 +50,7 @@ $(O)/libnetpath.so: $(O)/$(SONAME)
 	@ln -sf $(SONAME) $@
 
 $(O)/netpath: $(call objects,$(CLI_SOURCES)) $(O)/libnetpath.a
-	$(call show,LD,$@)$(LINK) $$(pkg-config --libs $(CLI_LIBRARIES))
+	$(call show,LD,$@)$(LINK) $$($(PKG_CONFIG) --libs $(CLI_LIBRARIES))
 
 # Examples see only what users do: the public header and the shared library.
 $(O)/examples/%: examples/%.c $(wildcard examples/*.h) $(O)/libnetpath.so

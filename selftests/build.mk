@@ -67,10 +67,13 @@ build/%/initramfs: selftests/vm/make-initramfs selftests/vm/initramfs-init $(GUE
 	@$(IN_GUEST) $< $(INITRAMFS_KERNEL) >$@
 
 # What runs in the guest is built against the guest's libraries.
-guest_make = $(IN_GUEST) make -j$(JOBS) O=build/guest EXTRA_CFLAGS=-Werror SUITES='$(SUITES)'
-guest: modules $(EMBEDDED)
+GUEST_BUILD := O=build/guest EMBED=build/guest/embed EXTRA_CFLAGS=-Werror
+# The guest has no clang, and the host's headers may be too old for the BPF programs.
+guest_make = $(MAKE) -j$(JOBS) $(GUEST_BUILD) BPF_SYSROOT="$(GUEST)/root" embedded && \
+	$(IN_GUEST) make -j$(JOBS) $(GUEST_BUILD) PREBUILT=1 SUITES='$(SUITES)'
+guest: modules $(GUEST_STAMP)
 	@$(guest_make) all
-guest-%: $(GUEST_STAMP) $(EMBEDDED)
+guest-%: $(GUEST_STAMP)
 	@$(guest_make) $*
 
 # The kernel's harness compares mixed signs, and its macros shadow their own names.
@@ -115,7 +118,7 @@ demo:
 	@selftests/vm/run $(VM_OPTIONS) selftests/vm/demo
 
 # build_native OUTPUT, FLAGS. No native suite loads the NIXL plug-in.
-build_native = $(MAKE) -s -j$(JOBS) O=$(1) HAVE_CXX= EXTRA_CFLAGS='-Werror $(2)' native-programs
+build_native = $(MAKE) -s -j$(JOBS) O=$(1) NIXL_PLUGIN= EXTRA_CFLAGS='-Werror $(2)' native-programs
 # run_native OUTPUT, SOURCES[, WRAPPER]
 run_native = MAKEFLAGS= KSRC='$(KSRC)' BUILD=$(1) $(3) selftests/run-suites \
 	$(patsubst %.c,$(1)/%,$(or $(2),$(call suite_sources,$(NATIVE_DIRS))))

@@ -7,6 +7,7 @@
 #include "agent/namespace.h"
 #include "base/capability.h"
 #include "base/error.h"
+#include "base/netns.h"
 
 /* A file handle for a namespace, which the headers that we build on predate. */
 #define HANDLE_TYPE_NSFS 0xf1
@@ -25,14 +26,9 @@ struct namespace_handle {
 
 u64 namespace_cookie(void)
 {
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	socklen_t size = sizeof(u64);
 	u64 cookie = 0;
 
-	if (fd < 0)
-		return 0;
-	getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size);
-	close(fd);
+	np_netns_own_cookie(&cookie, NULL);
 	return cookie;
 }
 

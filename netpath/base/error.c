@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -19,8 +20,8 @@ void np_error_set(struct netpath_error *err, int code, const char *format, ...)
 
 const char *np_strerror(int code)
 {
-	/* Unlike strerror(), this never writes to a shared buffer. */
-	return strerrordesc_np(abs(code)) ?: "Unknown error";
+	/* Unlike strerror(), this uses no shared buffer. glibc's C locale is static. */
+	return strerror_l(abs(code), newlocale(LC_ALL_MASK, "C", NULL));
 }
 
 void np_copy_printable(char *to, size_t capacity, const void *from, size_t length)

@@ -83,6 +83,5 @@ int np_wait_interruptibly(pthread_cond_t *cond, pthread_mutex_t *lock, struct ne
 	if (!np_interrupt_flag())
 		return -pthread_cond_wait(cond, lock);
 	/* A waiter that was signalled must not leave with the signal unused. */
-	return pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &until) ? np_interrupted(err) :
-									     0;
+	return pthread_cond_timedwait(cond, lock, &until) ? np_interrupted(err) : 0;
 }

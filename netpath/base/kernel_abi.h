@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The kernel's devmem interfaces, under names of our own, because the headers
+ * The kernel's newer interfaces, under names of our own, because the headers
  * of distributions that we build on predate them.
  */
 #ifndef NP_KERNEL_ABI_H
@@ -8,7 +8,11 @@
 
 #include "base/util.h"
 
+/* The same on every architecture */
+#define NP_SYS_CLOSE_RANGE 436
+
 /* Sockets */
+#define NP_SO_NETNS_COOKIE    71
 #define NP_SO_PEERPIDFD	      77
 #define NP_SCM_DEVMEM_LINEAR  78
 #define NP_SCM_DEVMEM_DMABUF  79
@@ -102,7 +106,11 @@ enum {
 #define NP_NETKIT_DROP 2
 
 /* The generic netlink family "ethtool" */
-#define NP_A_RINGS_HDS_THRESH 17
+#define NP_A_RINGS_TCP_DATA_SPLIT 11
+#define NP_A_RINGS_HDS_THRESH	  17
+
+#define NP_TCP_DATA_SPLIT_UNKNOWN 0
+#define NP_TCP_DATA_SPLIT_ENABLED 2
 
 /* The ethtool ioctl */
 #define NP_RXH_XFRM_NO_CHANGE 0xff

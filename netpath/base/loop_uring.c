@@ -2,7 +2,9 @@
 /* The event loop's io_uring back end: one system call does a whole turn's I/O. */
 #include "base/loop_backend.h"
 #include "base/uring.h"
+#include "config.h"
 
+#if NP_WITH_URING_LOOP
 #define RING_ENTRIES 256
 #define CQ_ENTRIES   4096
 
@@ -219,3 +221,11 @@ const struct np_backend np_backend_uring = {
 	.run = uring_run,
 	.report = uring_report,
 };
+#else
+static int uring_open(struct np_loop *loop)
+{
+	return -EOPNOTSUPP;
+}
+
+const struct np_backend np_backend_uring = { .open = uring_open };
+#endif

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/fork.h"
+#include "base/kernel_abi.h"
 #include "base/netns.h"
 
 struct errand {
@@ -51,7 +52,7 @@ u64 np_netns_cookie_of_socket(int fd)
 	socklen_t size = sizeof(u64);
 	u64 cookie = 0;
 
-	getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size);
+	getsockopt(fd, SOL_SOCKET, NP_SO_NETNS_COOKIE, &cookie, &size);
 	return cookie;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/fork.h"
 #include "base/interrupt.h"
+#include "base/netns.h"
 #include "base/socket.h"
 
 #define SOCKET_FLAGS	 (SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -151,15 +152,6 @@ int np_socket_listen_beside(int listener)
 	return ret;
 }
 
-static u64 namespace_of(int fd)
-{
-	socklen_t size = sizeof(u64);
-	u64 cookie = 0;
-
-	getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size);
-	return cookie;
-}
-
 /*
  * Repair mode can bind to a port that is taken. Once it is left, the socket shares
  * with nobody. Its bind() also ends the shortcut by which the kernel admits
@@ -186,7 +178,9 @@ int np_socket_seal(int listener)
 	fd = new_socket_like(listener, &address);
 	if (fd < 0)
 		return fd;
-	ret = namespace_of(fd) == namespace_of(listener) ? force_bind(fd, &address) : -EXDEV;
+	ret = np_netns_cookie_of_socket(fd) == np_netns_cookie_of_socket(listener) ?
+		      force_bind(fd, &address) :
+		      -EXDEV;
 	if (!ret)
 		return fd;
 	np_close(fd);

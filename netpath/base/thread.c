@@ -15,3 +15,13 @@ int np_thread_start(pthread_t *thread, void *(*run)(void *), void *data, struct 
 	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	return ret ? np_fail(err, ret, "cannot start a thread: %s", np_strerror(ret)) : 0;
 }
+
+void np_cond_init(pthread_cond_t *cond)
+{
+	pthread_condattr_t attributes;
+
+	pthread_condattr_init(&attributes);
+	pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+	pthread_cond_init(cond, &attributes);
+	pthread_condattr_destroy(&attributes);
+}

@@ -1,4 +1,8 @@
 // SPDX-License-Identifier: MIT
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.h"
 #include "base/fork.h"
 #include "base/uring.h"
 
@@ -16,9 +20,9 @@ int np_uring_open(struct io_uring *ring, unsigned int entries, struct io_uring_p
 	if (ret)
 		return ret;
 	/* A filter can allow a ring to be made but not to be used. */
-	ret = io_uring_get_events(ring);
-	if (ret >= 0)
+	if (syscall(SYS_io_uring_enter, ring->ring_fd, 0, 0, IORING_ENTER_GETEVENTS, NULL, 0) >= 0)
 		return 0;
+	ret = np_errno();
 	np_uring_close(ring);
 	return ret;
 }

@@ -69,7 +69,7 @@ static void wait_for(struct netpath_publisher *publisher, pthread_cond_t *cond, 
 {
 	struct timespec until = np_timespec(np_now() + ms * NSEC_PER_MSEC);
 
-	pthread_cond_clockwait(cond, &publisher->lock, CLOCK_MONOTONIC, &until);
+	pthread_cond_timedwait(cond, &publisher->lock, &until);
 }
 
 /*
@@ -303,8 +303,8 @@ int netpath_publisher_create(struct netpath_ctx *ctx, const char *const *members
 	publisher->flags = flags;
 	pthread_mutex_init(&publisher->call_lock, NULL);
 	pthread_mutex_init(&publisher->lock, NULL);
-	pthread_cond_init(&publisher->changed, NULL);
-	pthread_cond_init(&publisher->redial, NULL);
+	np_cond_init(&publisher->changed);
+	np_cond_init(&publisher->redial);
 
 	for (size_t i = 0; i < count && !ret; i++) {
 		struct member *member = &publisher->members[i];

@@ -3,6 +3,7 @@
 #include "base/fork.h"
 #include "base/interrupt.h"
 #include "base/sized.h"
+#include "base/thread.h"
 #include "broadcast/subscriber.h"
 
 /* For an answer to arrive, and for children to finish. */
@@ -17,7 +18,7 @@ static bool wait_until(struct netpath_subscriber *subscriber, u64 deadline)
 
 	if (now >= deadline || np_interrupted(NULL))
 		return false;
-	pthread_cond_clockwait(&subscriber->changed, &subscriber->lock, CLOCK_MONOTONIC, &until);
+	pthread_cond_timedwait(&subscriber->changed, &subscriber->lock, &until);
 	return true;
 }
 
@@ -202,7 +203,7 @@ int netpath_subscriber_create(struct netpath_ctx *ctx, const char *address,
 	subscriber->id = np_broadcast_new_id();
 	pthread_mutex_init(&subscriber->call_lock, NULL);
 	pthread_mutex_init(&subscriber->lock, NULL);
-	pthread_cond_init(&subscriber->changed, NULL);
+	np_cond_init(&subscriber->changed);
 	list_init(&subscriber->sources);
 	list_init(&subscriber->relays);
 	ret = np_rpc_server_start(ctx, address, &np_subscriber_service, serve, subscriber,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public calls on a checkpointer, but for those of a standby. */
 #include "base/fork.h"
+#include "base/thread.h"
 #include "checkpoint/checkpointer.h"
 
 #define DEFAULT_PAGE	   4096
@@ -18,7 +19,7 @@ static struct netpath_checkpointer *new_checkpointer(struct netpath_ctx *ctx,
 	checkpointer->sink = sink;
 	pthread_mutex_init(&checkpointer->lock, NULL);
 	pthread_mutex_init(&checkpointer->standby.watchdog.lock, NULL);
-	pthread_cond_init(&checkpointer->standby.watchdog.changed, NULL);
+	np_cond_init(&checkpointer->standby.watchdog.changed);
 	return checkpointer;
 }
 

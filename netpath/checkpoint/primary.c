@@ -87,7 +87,7 @@ int np_primary_new(struct netpath_ctx *ctx, const char *address, struct np_prima
 		return np_fail_nomem(err);
 	pthread_mutex_init(&primary->lock, NULL);
 	pthread_mutex_init(&primary->rpc_lock, NULL);
-	pthread_cond_init(&primary->changed, NULL);
+	np_cond_init(&primary->changed);
 	primary->ctx = ctx;
 	randombytes_buf(&primary->id, sizeof(primary->id));
 	primary->id |= NP_PRIMARY_BIT;
@@ -260,7 +260,7 @@ static void *heartbeat_run(void *data)
 
 		if (primary->rpc && !primary->attaching)
 			np_rpc_ping(primary->rpc);
-		pthread_cond_clockwait(&primary->changed, &primary->lock, CLOCK_MONOTONIC, &next);
+		pthread_cond_timedwait(&primary->changed, &primary->lock, &next);
 		pthread_mutex_unlock(&primary->lock);
 		stay_connected(primary);
 		pthread_mutex_lock(&primary->lock);

@@ -74,7 +74,7 @@ static bool wait_until(struct np_watchdog *dog, u64 deadline)
 {
 	struct timespec until = np_timespec(deadline);
 
-	return !pthread_cond_clockwait(&dog->changed, &dog->lock, CLOCK_MONOTONIC, &until);
+	return !pthread_cond_timedwait(&dog->changed, &dog->lock, &until);
 }
 
 static void *watchdog_run(void *data)

@@ -101,3 +101,13 @@ void json_bool(struct json *json, const char *name, bool value)
 	begin_value(json, name);
 	fputs(value ? "true" : "false", stdout);
 }
+
+void json_errno(struct json *json, const char *name, int code)
+{
+	static const char *const names[] = {
+#include "errno_names.h"
+	};
+	size_t at = -code;
+
+	json_string(json, name, at < ARRAY_SIZE(names) && names[at] ? names[at] : "EIO");
+}

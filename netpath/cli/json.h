@@ -20,5 +20,7 @@ void json_string(struct json *json, const char *name, const char *text);
 void json_uint(struct json *json, const char *name, u64 value);
 void json_double(struct json *json, const char *name, double value);
 void json_bool(struct json *json, const char *name, bool value);
+/* The name of @code, a negative errno. */
+void json_errno(struct json *json, const char *name, int code);
 
 #endif

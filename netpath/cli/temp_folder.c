@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/kernel_abi.h"
 #include "base/util.h"
 #include "cli/temp_folder.h"
 
@@ -43,6 +44,14 @@ static void remove_tree(char *path)
 	fts_close(walk);
 }
 
+/* closefrom() needs glibc 2.34, and close_range() Linux 5.9. */
+static void close_from(int first)
+{
+	if (syscall(NP_SYS_CLOSE_RANGE, first, ~0U, 0))
+		for (int fd = getdtablesize() - 1; fd >= first; fd--)
+			close(fd);
+}
+
 /* The janitor waits for its lifeline to end, which that also does when we are killed. */
 static void run_janitor(struct temp_folder *folder, int lifeline)
 {
@@ -53,7 +62,7 @@ static void run_janitor(struct temp_folder *folder, int lifeline)
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	setsid();
 	dup2(lifeline, STDIN_FILENO);
-	closefrom(STDIN_FILENO + 1);
+	close_from(STDIN_FILENO + 1);
 	if (read(STDIN_FILENO, &byte, 1))
 		return;
 	remove_tree(folder->path);

@@ -37,7 +37,12 @@ int cli_check_interrupted(struct netpath_error *err)
 {
 	int signal = __atomic_load_n(&interrupted, __ATOMIC_RELAXED);
 
-	return signal ? np_fail(err, -EINTR, "interrupted by SIG%s", sigabbrev_np(signal)) : 0;
+	if (!signal)
+		return 0;
+	return np_fail(err, -EINTR, "interrupted by %s",
+		       signal == SIGINT	 ? "SIGINT" :
+		       signal == SIGTERM ? "SIGTERM" :
+					   "SIGHUP");
 }
 
 void cli_await_signal(void)
@@ -64,7 +69,7 @@ int cli_failure(const struct netpath_error *err, bool json)
 	if (json) {
 		json_open(&object, NULL, '{');
 		json_string(&object, "error", err->message);
-		json_string(&object, "errno", strerrorname_np(-err->code) ?: "EIO");
+		json_errno(&object, "errno", err->code);
 		json_close(&object, '}');
 	}
 	return EXIT_FAILURE;

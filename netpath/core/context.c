@@ -5,6 +5,7 @@
 
 #include "base/fork.h"
 #include "base/interrupt.h"
+#include "base/thread.h"
 #include "core/defaults.h"
 #include "core/listener.h"
 #include "core/peer.h"
@@ -134,7 +135,7 @@ static int start(struct netpath_ctx *ctx, const struct netpath_ctx_opts *opts,
 	list_init(&ctx->queues);
 	pthread_mutex_init(&ctx->keys_lock, NULL);
 	pthread_mutex_init(&ctx->listen_lock, NULL);
-	pthread_cond_init(&ctx->peer_lost, NULL);
+	np_cond_init(&ctx->peer_lost);
 
 	ret = ctx->no_auth ? 0 : np_secret_load(&ctx->secret, opts->secret, err);
 	if (ret)

@@ -2,6 +2,7 @@
 /* Fences: a caller's own wait for the work that a transfer could be held for. */
 #include "base/fork.h"
 #include "base/interrupt.h"
+#include "base/thread.h"
 #include "core/submission.h"
 
 /* It needs no context: a device that closes opens its dependencies. */
@@ -61,7 +62,7 @@ int netpath_fence_create(struct netpath_ctx *ctx, uint32_t flags, void *after,
 	fence->dependency.open = fence_open;
 	fence->generation = np_fork_generation();
 	pthread_mutex_init(&fence->lock, NULL);
-	pthread_cond_init(&fence->opened, NULL);
+	np_cond_init(&fence->opened);
 
 	ret = device->ops->add_dependency(device, &fence->dependency, err);
 	if (ret)

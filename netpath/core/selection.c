@@ -9,7 +9,7 @@
 #include "base/socket.h"
 #include "core/listener.h"
 #include "nic/agent.h"
-#include "nic/bpf/loader.h"
+#include "nic/bpf/support.h"
 #include "nic/sysfs.h"
 
 static bool is_loopback(int fd)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "base/interrupt.h"
+#include "base/thread.h"
 #include "memory/barrier.h"
 #include "memory/key.h"
 
@@ -11,7 +12,7 @@ void np_barrier_init(struct np_barrier *barrier)
 	list_init(&barrier->copy_refs);
 	list_init(&barrier->nic_refs);
 	barrier->epoch = 0;
-	pthread_cond_init(&barrier->ended, NULL);
+	np_cond_init(&barrier->ended);
 }
 
 void np_copy_ref_get(struct np_barrier *barrier, struct np_copy_ref *ref)

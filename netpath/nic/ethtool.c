@@ -187,7 +187,7 @@ static void on_rings(const void *header, const struct np_attrs *attrs, void *dat
 	*(struct np_rings *)data = (struct np_rings){
 		.rx = np_attr_uint(attrs, ETHTOOL_A_RINGS_RX),
 		.rx_jumbo = np_attr_uint(attrs, ETHTOOL_A_RINGS_RX_JUMBO),
-		.split = np_attr_uint(attrs, ETHTOOL_A_RINGS_TCP_DATA_SPLIT),
+		.split = np_attr_uint(attrs, NP_A_RINGS_TCP_DATA_SPLIT),
 		.threshold = np_attr_uint(attrs, NP_A_RINGS_HDS_THRESH),
 	};
 }
@@ -232,7 +232,7 @@ int np_rings_set_split(const struct np_ethtool *nic, u32 split, struct netpath_e
 {
 	u8 value = split;
 
-	return rings_set(nic, ETHTOOL_A_RINGS_TCP_DATA_SPLIT, &value, sizeof(value), "header split",
+	return rings_set(nic, NP_A_RINGS_TCP_DATA_SPLIT, &value, sizeof(value), "header split",
 			 err);
 }
 

@@ -3,6 +3,7 @@
 #ifndef NP_ETHTOOL_H
 #define NP_ETHTOOL_H
 
+#include "base/kernel_abi.h"
 #include "nic/link.h"
 
 #include <linux/ethtool_netlink.h>
@@ -25,7 +26,7 @@ struct np_feature {
 struct np_rings {
 	u32 rx;
 	u32 rx_jumbo;
-	u32 split; /* ETHTOOL_TCP_DATA_SPLIT_*: the effect, which need not be the setting */
+	u32 split; /* NP_TCP_DATA_SPLIT_*: the effect, which need not be the setting */
 	u32 threshold;
 };
 

@@ -19,7 +19,7 @@ static int name_journal(char *path, size_t capacity, const struct np_ethtool *ni
 	socklen_t size = sizeof(u64);
 	u64 cookie;
 
-	if (getsockopt(nic->fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size))
+	if (getsockopt(nic->fd, SOL_SOCKET, NP_SO_NETNS_COOKIE, &cookie, &size))
 		return np_errno();
 	snprintf(path, capacity, NP_JOURNAL_DIR "/nic-%llu-%d", cookie, nic->link.ifindex);
 	return 0;

@@ -25,7 +25,7 @@ static int enable_split(struct np_nic *nic, const struct np_rings *found, struct
 	if (!(record->changed & NP_CHANGED_SPLIT))
 		record->split = found->split;
 	return announce(nic, NP_CHANGED_SPLIT, err) ?:
-		       np_rings_set_split(&nic->ethtool, ETHTOOL_TCP_DATA_SPLIT_ENABLED, err);
+		       np_rings_set_split(&nic->ethtool, NP_TCP_DATA_SPLIT_ENABLED, err);
 }
 
 int np_settings_force_split(struct np_nic *nic, struct netpath_error *err)
@@ -62,7 +62,7 @@ int np_settings_apply(struct np_nic *nic, struct netpath_error *err)
 	/* mlx5 splits headers only with hardware GRO, and every NIC gains from it. */
 	if (!ret)
 		ret = enable_feature(nic, NP_FEATURE_HW_GRO, NP_CHANGED_HW_GRO, err);
-	if (!ret && rings.split != ETHTOOL_TCP_DATA_SPLIT_ENABLED)
+	if (!ret && rings.split != NP_TCP_DATA_SPLIT_ENABLED)
 		ret = enable_split(nic, &rings, err);
 	/* gve has no threshold, and refuses even to set it to zero. */
 	if (ret || !rings.threshold)
@@ -100,7 +100,7 @@ int np_settings_restore(struct np_nic *nic, struct netpath_error *err)
 	if (record->changed & NP_CHANGED_THRESHOLD)
 		ret = np_rings_set_threshold(ethtool, record->threshold, err);
 	if (!ret && record->changed & NP_CHANGED_SPLIT) {
-		ret = np_rings_set_split(ethtool, ETHTOOL_TCP_DATA_SPLIT_UNKNOWN, err);
+		ret = np_rings_set_split(ethtool, NP_TCP_DATA_SPLIT_UNKNOWN, err);
 		/* Some drivers take only on and off. */
 		if (ret)
 			ret = np_rings_set_split(ethtool, record->split, err);

@@ -63,7 +63,7 @@ static int check_card(const struct np_ethtool *nic, const struct np_driver *driv
 				      "this card has no hardware GRO, and so no header split", err);
 	/* An XDP program hides the answer. */
 	if (driver->reports_split && !nic->link.has_xdp && !np_rings_get(nic, &rings, NULL) &&
-	    rings.split == ETHTOOL_TCP_DATA_SPLIT_UNKNOWN)
+	    rings.split == NP_TCP_DATA_SPLIT_UNKNOWN)
 		return cannot_receive(&nic->link, "this card has no header split", err);
 	return 0;
 }

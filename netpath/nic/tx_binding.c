@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "base/thread.h"
 #include "nic/tx_binding.h"
 
 /* What a NIC's first lane waits to have bound. A bind takes as long as CALL_BYTES, at least. */
@@ -59,7 +60,7 @@ void np_tx_nics_init(struct np_tx_nics *nics)
 {
 	*nics = (struct np_tx_nics){};
 	pthread_mutex_init(&nics->lock, NULL);
-	pthread_cond_init(&nics->bound, NULL);
+	np_cond_init(&nics->bound);
 	list_init(&nics->regions);
 }
 

@@ -3,17 +3,16 @@
 
 NIXL_SOURCES := $(wildcard netpath/nixl/*.cpp)
 NIXL_PLUGIN := $(O)/nixl/libplugin_NETPATH.so
-HAVE_CXX := $(shell $(CXX) -std=gnu++20 -E -x c++ /dev/null >/dev/null 2>&1 && echo 1)
 
 CXXFLAGS ?= $(CFLAGS)
 NP_CXXFLAGS = -std=gnu++20 -pthread -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow=local -Wundef -Wvla \
 	      -Wno-unused-parameter -Wno-missing-field-initializers $(CXXFLAGS) $(EXTRA_CFLAGS)
 
 .PHONY: nixl-plugin
-nixl-plugin: $(if $(HAVE_CXX),$(NIXL_PLUGIN))
+nixl-plugin: $(if $(WITH_NIXL),$(NIXL_PLUGIN))
 all installable: nixl-plugin
 
-$(O)/obj/%.o: %.cpp netpath/nixl/build.mk | have-libraries
+$(O)/obj/%.o: %.cpp netpath/nixl/build.mk | $(GENERATED)
 	@mkdir -p $(@D)
 	$(call show,CXX,$<)$(CXX) $(NP_CPPFLAGS) $(NP_CXXFLAGS) -MD -MP -c -o $@ $<
 

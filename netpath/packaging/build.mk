@@ -27,7 +27,7 @@ fill_in = umask 022 && mkdir -p "$$(dirname "$(2)")" && sed -e 's|@VERSION@|$(VE
 # The command and the tests use the library's inner symbols. Users' programs must not see them.
 $(O)/public/libnetpath.a: $(call objects,$(LIB_SOURCES))
 	@mkdir -p $(@D)
-	$(call show,AR,$@)$(LD) -r -o $(@:.a=.o) $^ && objcopy --localize-hidden $(@:.a=.o) && \
+	$(call show,AR,$@)$(CC) -r -nostdlib -o $(@:.a=.o) $^ && $(OBJCOPY) --localize-hidden $(@:.a=.o) && \
 		rm -f $@ && $(AR) rcs $@ $(@:.a=.o)
 
 installable: $(O)/netpath $(O)/public/libnetpath.a $(O)/$(SONAME)
@@ -40,7 +40,7 @@ install: installable
 	@install $(O)/$(SONAME) "$(DESTDIR)$(LIBDIR)/libnetpath.so.$(VERSION)"
 	@ln -sf libnetpath.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
 	@ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libnetpath.so"
-	@$(if $(HAVE_CXX),install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/netpath" $(NIXL_PLUGIN))
+	@$(if $(WITH_NIXL),install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/netpath" $(NIXL_PLUGIN))
 	@install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" $(PUBLIC_HEADERS)
 	@install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)/dmaplane" kmod/uapi/*.h
 	@$(call fill_in,$(PACKAGING)/netpath.pc.in,$(DESTDIR)$(LIBDIR)/pkgconfig/netpath.pc)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "base/parse.h"
+#include "base/thread.h"
 #include "nic/port.h"
 #include "nic/routing.h"
 #include "nic/sysfs.h"
@@ -160,7 +161,7 @@ int np_transport_start(struct np_transport *transport, const struct netpath_ctx_
 	transport->send_only = opts->flags & NETPATH_CTX_SEND_ONLY;
 	transport->traffic_class = opts->traffic_class;
 	pthread_mutex_init(&transport->lock, NULL);
-	pthread_cond_init(&transport->lanes_gone, NULL);
+	np_cond_init(&transport->lanes_gone);
 	list_init(&transport->nic_services);
 	np_tx_nics_init(&transport->tx_nics);
 

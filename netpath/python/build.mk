@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The Python package: its wheel, its tests and the inference demo.
 
-PYTHON_PACKAGES := $(BUILD_PACKAGES) python3-dev python3-venv
+PYTHON_PACKAGES := $(BUILD_PACKAGES) python3-venv
 # venv LIST: where netpath/python/make-venv installs that list of requirements.
 venv = $(CACHE)/venv-$(shell sha256sum <$(1) | cut -c 1-12)
 WHEEL_REQUIREMENTS := netpath/python/requirements.txt
@@ -25,9 +25,10 @@ DOUBLE_SUITES = $(filter $(ON_DOUBLE),$(PICKED_SUITES))
 
 # Like the services, the extension uses the public API and base/. build_hook.py names the headers
 # of the Python that runs pip.
-PYTHON_INCLUDE = $(shell /usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
+SYSTEM_PYTHON_INCLUDE = $(shell /usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
 EXTENSION_SOURCES := $(wildcard netpath/python/native/*.c)
-EXTENSION_CPPFLAGS = -Inetpath/include -iquote netpath -isystem '$(PYTHON_INCLUDE)' $(CPPFLAGS)
+EXTENSION_CPPFLAGS = -Inetpath/include -iquote netpath $(CPPFLAGS) \
+	-isystem '$(or $(PYTHON_INCLUDE),$(SYSTEM_PYTHON_INCLUDE))'
 
 $(call objects,$(EXTENSION_SOURCES)): private NP_CPPFLAGS = $(EXTENSION_CPPFLAGS)
 $(EXTENSION_SOURCES:%=build/tidy/%.stamp): private NP_CPPFLAGS = $(EXTENSION_CPPFLAGS)

@@ -106,7 +106,7 @@ static bool wait_until(pthread_cond_t *cond, struct np_members *members, u64 dea
 {
 	struct timespec until = np_timespec(deadline);
 
-	return !pthread_cond_clockwait(cond, &members->lock, CLOCK_MONOTONIC, &until);
+	return !pthread_cond_timedwait(cond, &members->lock, &until);
 }
 
 static void unlock_and_put(struct np_members *members)
@@ -845,8 +845,8 @@ int np_members_new(struct netpath_ctx *ctx, const char *addresses, struct np_mem
 		return np_fail_nomem(err);
 	members->ctx = ctx;
 	pthread_mutex_init(&members->lock, NULL);
-	pthread_cond_init(&members->changed, NULL);
-	pthread_cond_init(&members->work, NULL);
+	np_cond_init(&members->changed);
+	np_cond_init(&members->work);
 	members->references = 1;
 	list_init(&members->endpoints);
 	members->nr_sources = parse_list(addresses ?: "", members->sources, err);

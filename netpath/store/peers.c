@@ -41,8 +41,7 @@ static void *watch_for_pauses(void *data)
 		struct timespec until = np_timespec(np_now() + TICK_MS * NSEC_PER_MSEC);
 
 		tick(volume);
-		pthread_cond_clockwait(&volume->watch.stop, &volume->watch.lock, CLOCK_MONOTONIC,
-				       &until);
+		pthread_cond_timedwait(&volume->watch.stop, &volume->watch.lock, &until);
 	}
 	pthread_mutex_unlock(&volume->watch.lock);
 	return NULL;

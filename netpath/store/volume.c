@@ -5,6 +5,7 @@
 
 #include "base/interrupt.h"
 #include "base/fork.h"
+#include "base/thread.h"
 #include "store/volume.h"
 
 #define DEFAULT_DEPTH 32
@@ -290,7 +291,7 @@ static int try_open(struct netpath_ctx *ctx, const char *path,
 	np_fair_lock_init(&volume->write_lock);
 	np_fair_lock_init(&volume->flush_lock);
 	pthread_mutex_init(&volume->watch.lock, NULL);
-	pthread_cond_init(&volume->watch.stop, NULL);
+	np_cond_init(&volume->watch.stop);
 	np_pipelines_init(volume);
 	np_buffer_pool_init(&volume->buffers, ctx);
 	np_dram_init(&volume->dram, opts->dram);

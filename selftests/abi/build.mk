@@ -12,10 +12,10 @@ abi-deps:
 abi_library = $(MAKE) -s EXTRA_CFLAGS=-Werror $(O)/$(SONAME)
 
 # Other linters need the generated headers too, so this make builds them, not the inner one.
-lint-abi: abi-deps $(EMBEDDED)
+lint-abi: abi-deps $(GENERATED)
 	@+$(abi_library)
 	$(call show,LINT,abi)selftests/abi/abi.py check $(ABI_ARGUMENTS) && selftests/abi/verdicts
 
-record-abi: abi-deps $(EMBEDDED)
+record-abi: abi-deps $(GENERATED)
 	@+$(abi_library)
 	$(call show,GEN,abi)selftests/abi/abi.py record $(ABI_ARGUMENTS)

@@ -10,9 +10,8 @@
 #include "kselftest_harness.h"
 
 #include "nic/bpf/guard.h"
-#include "nic/bpf/loader.h"
-
-#include "guard.skel.h"
+#include "nic/bpf/object.h"
+#include "nic/bpf/support.h"
 
 #define PASS	  TC_ACT_UNSPEC
 #define DROP	  TC_ACT_SHOT
@@ -23,7 +22,7 @@
 
 FIXTURE(guard)
 {
-	struct guard_bpf *bpf;
+	struct np_bpf *bpf;
 	struct np_guard_grant *grant;
 	struct np_flow flow;
 	u16 port; /* of the next packet, like the rest */
@@ -47,23 +46,22 @@ static int put_lane(FIXTURE_DATA(guard) * self, u64 received, u32 queue)
 		.first_seq = FIRST_SEQ, .slot = SLOT, .queue = queue, .received = received
 	};
 
-	return bpf_map_update_elem(bpf_map__fd(self->bpf->maps.np_lanes), &self->flow, &lane, 0);
+	return bpf_map_update_elem(np_bpf_map(self->bpf, "np_lanes"), &self->flow, &lane, 0);
 }
 
 static struct np_guard_lane get_lane(FIXTURE_DATA(guard) * self)
 {
 	struct np_guard_lane lane = {};
 
-	bpf_map_lookup_elem(bpf_map__fd(self->bpf->maps.np_lanes), &self->flow, &lane);
+	bpf_map_lookup_elem(np_bpf_map(self->bpf, "np_lanes"), &self->flow, &lane);
 	return lane;
 }
 
 /* A test run cannot name a queue, so its packets come on the unknown one. */
 FIXTURE_SETUP(guard)
 {
-	self->bpf = guard_bpf__open_and_load();
-	ASSERT_NE(self->bpf, NULL);
-	self->grant = np_grants_map(bpf_map__fd(self->bpf->maps.np_grants));
+	ASSERT_EQ(np_bpf_open(&self->bpf, &(struct np_bpf_spec){ "guard", "the guard" }, NULL), 0);
+	self->grant = np_grants_map(np_bpf_map(self->bpf, "np_grants"));
 	ASSERT_NE(self->grant, NULL);
 	self->grant += SLOT;
 
@@ -78,7 +76,7 @@ FIXTURE_SETUP(guard)
 
 FIXTURE_TEARDOWN(guard)
 {
-	guard_bpf__destroy(self->bpf);
+	np_bpf_close(self->bpf);
 }
 
 /* Returns where the transport header goes. */
@@ -121,12 +119,12 @@ static int verdict(FIXTURE_DATA(guard) * self, const FIXTURE_VARIANT(guard) * va
 		.doff = sizeof(tcp) / 4,
 	};
 	u8 frame[2048] = {}, *at;
-	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame);
+	DECLARE_LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame);
 
 	at = put_ip(self, variant, mempcpy(frame, &ethernet, ETH_HLEN), sizeof(tcp) + length);
 	at = mempcpy(at, &tcp, sizeof(tcp));
 	run.data_size_in = at - frame + length + 6;
-	if (bpf_prog_test_run_opts(bpf_program__fd(self->bpf->progs.np_guard), &run))
+	if (bpf_prog_test_run_opts(np_bpf_program(self->bpf, "np_guard"), &run))
 		return -errno;
 	return (int)run.retval;
 }
@@ -201,7 +199,7 @@ TEST_F(guard, a_lane_on_another_queue_passes_and_is_counted)
 
 TEST_F(guard, strangers_pass_and_count_only_on_a_bound_queue)
 {
-	int queues = bpf_map__fd(self->bpf->maps.np_queues);
+	int queues = np_bpf_map(self->bpf, "np_queues");
 	struct np_guard_queue queue = {};
 	u32 number = NP_QUEUE_UNKNOWN;
 

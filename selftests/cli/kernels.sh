@@ -8,7 +8,7 @@ compiles() {
 	local report
 
 	report=$(build/toolkit/ptxas -v --warning-as-error -arch "$1" -o "$tmp/kernels.cubin" \
-		build/cuda/kernels.ptx 2>&1)
+		build/embed/kernels.ptx 2>&1)
 	expect_match "the report" "$report" "entry function 'netpath_copy' for '$1'"
 	expect_match "the report" "$report" "entry function 'netpath_checksum' for '$1'"
 	expect_match "the report" "$report" "entry function 'netpath_scan' for '$1'"
@@ -19,13 +19,13 @@ compiles() {
 }
 
 has_wide_accesses() {
-	grep -qE 'ld\.global\.v(2\.[ub]64|4\.[ub]32)' build/cuda/kernels.ptx
-	grep -qE 'st\.global\.v(2\.[ub]64|4\.[ub]32)' build/cuda/kernels.ptx
+	grep -qE 'ld\.global\.v(2\.[ub]64|4\.[ub]32)' build/embed/kernels.ptx
+	grep -qE 'st\.global\.v(2\.[ub]64|4\.[ub]32)' build/embed/kernels.ptx
 }
 
 # Such a load may be served from before the executor's last fence.
 has_no_incoherent_loads() {
-	expect_eq "loads by the texture cache" "$(grep -c 'ld\.global\.nc' build/cuda/kernels.ptx)" 0
+	expect_eq "loads by the texture cache" "$(grep -c 'ld\.global\.nc' build/embed/kernels.ptx)" 0
 }
 
 for gpu in sm_60 sm_80 sm_90 sm_100 sm_120; do

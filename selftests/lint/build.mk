@@ -34,7 +34,7 @@ lint-descriptors:
 
 lint-tidy: $(patsubst %,build/tidy/%.stamp,$(USER_C))
 
-build/tidy/%.stamp: % $(USER_H) .clang-tidy $(EMBEDDED) $(TOOLKIT_STAMP)
+build/tidy/%.stamp: % $(USER_H) .clang-tidy $(GENERATED) $(TOOLKIT_STAMP)
 	$(call show,TIDY,$<)clang-tidy --quiet $< -- $(NP_CPPFLAGS) $(TEST_CPPFLAGS) -DIN_VM \
 		-std=$(if $(filter %.cpp,$<),gnu++20,gnu11) 2>/dev/null
 	@mkdir -p $(@D) && touch $@

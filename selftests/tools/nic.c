@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "nic/bpf/loader.h"
+#include "nic/bpf/object.h"
 #include "nic/nic_settings.h"
 
 #include <linux/bpf.h>

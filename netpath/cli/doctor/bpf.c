@@ -2,7 +2,7 @@
 /* What BPF can add here. Transfers work without any of it, so nothing blocks. */
 #include "cli/doctor/checks.h"
 #include "cli/stat/objects.h"
-#include "nic/bpf/loader.h"
+#include "nic/bpf/support.h"
 
 static void check(struct report *report, enum np_bpf_level needed,
 		  int (*possible)(struct netpath_error *), const char *with, const char *without)

@@ -159,7 +159,7 @@ void check_header_split(struct report *report, const struct subject *subject)
 	if (np_rings_get(&subject->nic, &rings, &err))
 		finding_fix(report_error(report, STATUS_BLOCKED, &err),
 			    "use a NIC that can split headers, or the tcp path");
-	else if (rings.split == ETHTOOL_TCP_DATA_SPLIT_ENABLED)
+	else if (rings.split == NP_TCP_DATA_SPLIT_ENABLED)
 		report_add(report, STATUS_OK, "header split is on");
 	else
 		advise_setup(report_add(report, STATUS_AUTO,

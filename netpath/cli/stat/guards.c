@@ -4,7 +4,6 @@
 
 #include "cli/stat/objects.h"
 #include "cli/stat/sources.h"
-#include "nic/bpf/loader.h"
 
 #define MAX_MAPS 16
 

@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: MIT
+#include <bpf/bpf.h>
 #include <unistd.h>
 
 #include "cli/stat/objects.h"
-#include "nic/bpf/loader.h"
+#include "nic/bpf/support.h"
 
 int objects_check_access(struct netpath_error *err)
 {
 	u32 id;
-	int ret = bpf_map_get_next_id(0, &id);
+	int ret = np_bpf_check_built(err);
 
+	if (ret)
+		return ret;
+	ret = bpf_map_get_next_id(0, &id);
 	if (!ret || ret == -ENOENT)
 		return 0;
 	if (ret == -EPERM)

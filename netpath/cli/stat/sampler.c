@@ -24,7 +24,7 @@ void sampler_close(struct sampler *sampler)
 {
 	snapshot_free(&sampler->latest);
 	np_tracer_close(sampler->tracer);
-	socket_iter_close(sampler->iterator);
+	np_bpf_close(sampler->iterator);
 }
 
 static void take(const struct sampler *sampler, struct snapshot *snapshot)

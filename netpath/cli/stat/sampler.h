@@ -4,11 +4,11 @@
 #define NP_STAT_SAMPLER_H
 
 #include "cli/stat/snapshot.h"
-#include "nic/bpf/loader.h"
+#include "nic/bpf/support.h"
 #include "nic/bpf/tracer.h"
 
 struct sampler {
-	struct socket_iter_bpf *iterator; /* or NULL, because of @no_iterator */
+	struct np_bpf *iterator; /* or NULL, because of @no_iterator */
 	struct netpath_error no_iterator;
 	struct np_tracer *tracer; /* its own, or NULL */
 	struct netpath_error no_tracer;

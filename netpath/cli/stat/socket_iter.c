@@ -5,48 +5,27 @@
 
 #include "cli/stat/objects.h"
 #include "cli/stat/sources.h"
-#include "nic/bpf/loader.h"
+#include "nic/bpf/object.h"
+#include "nic/bpf/support.h"
 
-#include "socket_iter.skel.h"
-
-static int try_load(struct socket_iter_bpf **iterator, bool with_books)
+int socket_iter_open(struct np_bpf **iterator, struct netpath_error *err)
 {
-	int ret;
+	struct np_bpf_spec spec = { "socket_iter", "the socket iterator" };
+	int ret = np_bpf_check_tracing(err);
 
-	*iterator = socket_iter_bpf__open();
-	if (!*iterator)
-		return np_errno();
-	bpf_program__set_autoload((*iterator)->progs.np_books, with_books);
-	ret = socket_iter_bpf__load(*iterator);
-	if (ret) {
-		socket_iter_bpf__destroy(*iterator);
-		*iterator = NULL;
-	}
-	return ret;
-}
-
-/* A kernel that refuses one iterator may still count the tokens that are held. */
-static int load(void *iterator)
-{
-	return try_load(iterator, true) ? try_load(iterator, false) : 0;
-}
-
-int socket_iter_open(struct socket_iter_bpf **iterator, struct netpath_error *err)
-{
-	return np_bpf_check_tracing(err) ?: np_bpf_load(load, iterator, "the socket iterator", err);
-}
-
-void socket_iter_close(struct socket_iter_bpf *iterator)
-{
-	socket_iter_bpf__destroy(iterator);
+	if (ret || !np_bpf_open(iterator, &spec, NULL))
+		return ret;
+	/* A kernel that refuses one iterator may still count the tokens that are held. */
+	spec.without = "np_books";
+	return np_bpf_open(iterator, &spec, err);
 }
 
 /* @over is NULL for an iterator that takes no map. Returns NULL and sets errno on failure. */
-static FILE *iterate(const struct bpf_program *program, union bpf_iter_link_info *over)
+static FILE *iterate(int program, union bpf_iter_link_info *over)
 {
-	LIBBPF_OPTS(bpf_link_create_opts, opts, .iter_info = over,
-		    .iter_info_len = over ? sizeof(*over) : 0);
-	int link = bpf_link_create(bpf_program__fd(program), 0, BPF_TRACE_ITER, &opts), fd;
+	DECLARE_LIBBPF_OPTS(bpf_link_create_opts, opts, .iter_info = over,
+			    .iter_info_len = over ? sizeof(*over) : 0);
+	int link = bpf_link_create(program, 0, BPF_TRACE_ITER, &opts), fd;
 	FILE *records;
 
 	if (link < 0)
@@ -97,7 +76,7 @@ static struct flow *add_socket(struct snapshot *snapshot, enum source source,
 	return flow;
 }
 
-static int read_books(struct snapshot *snapshot, struct socket_iter_bpf *iterator, int map,
+static int read_books(struct snapshot *snapshot, struct np_bpf *iterator, int map,
 		      struct netpath_error *err)
 {
 	union bpf_iter_link_info over;
@@ -106,7 +85,7 @@ static int read_books(struct snapshot *snapshot, struct socket_iter_bpf *iterato
 
 	memset(&over, 0, sizeof(over));
 	over.map.map_fd = map;
-	records = iterate(iterator->progs.np_books, &over);
+	records = iterate(np_bpf_program(iterator, "np_books"), &over);
 	while (records && next_record(records, &book, sizeof(book))) {
 		struct flow *flow = add_socket(snapshot, SOURCE_TRACERS, &book.socket);
 
@@ -120,14 +99,13 @@ static int read_books(struct snapshot *snapshot, struct socket_iter_bpf *iterato
 	return finish(records, err);
 }
 
-int read_tracers(struct snapshot *snapshot, struct socket_iter_bpf *iterator,
-		 struct netpath_error *err)
+int read_tracers(struct snapshot *snapshot, struct np_bpf *iterator, struct netpath_error *err)
 {
 	int ret = objects_check_access(err);
 
 	if (ret)
 		return ret;
-	if (bpf_program__fd(iterator->progs.np_books) < 0)
+	if (np_bpf_program(iterator, "np_books") < 0)
 		return np_fail(
 			err, -EPERM,
 			"this kernel refuses BPF iterators over socket storage; check its security policy");
@@ -144,15 +122,14 @@ int read_tracers(struct snapshot *snapshot, struct socket_iter_bpf *iterator,
 	return ret;
 }
 
-int read_sockets(struct snapshot *snapshot, struct socket_iter_bpf *iterator,
-		 struct netpath_error *err)
+int read_sockets(struct snapshot *snapshot, struct np_bpf *iterator, struct netpath_error *err)
 {
 	size_t nr_known = snapshot->nr_flows;
 	struct np_socket_record socket;
 	FILE *records;
 
 	snapshot_sort(snapshot);
-	records = iterate(iterator->progs.np_sockets, NULL);
+	records = iterate(np_bpf_program(iterator, "np_sockets"), NULL);
 	while (records && next_record(records, &socket, sizeof(socket)))
 		if (socket.tokens_held || snapshot_find(snapshot, nr_known, socket.cookie))
 			add_socket(snapshot, SOURCE_SOCKETS, &socket);

@@ -51,7 +51,7 @@ static void end_object(struct json *json, int ret, const struct netpath_error *e
 {
 	if (ret) {
 		json_string(json, "error", err->message);
-		json_string(json, "errno", strerrorname_np(-ret) ?: "EIO");
+		json_errno(json, "errno", ret);
 	}
 	json_close(json, '}');
 }

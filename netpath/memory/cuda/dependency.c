@@ -119,7 +119,7 @@ static bool collect(struct np_gpu *gpu, struct list_head *dependencies, u64 dead
 
 	pthread_mutex_lock(&gpu->lock);
 	if (list_empty(&gpu->new_dependencies) && !list_empty(dependencies))
-		pthread_cond_clockwait(&gpu->dependency_added, &gpu->lock, CLOCK_MONOTONIC, &until);
+		pthread_cond_timedwait(&gpu->dependency_added, &gpu->lock, &until);
 	while (list_empty(&gpu->new_dependencies) && list_empty(dependencies) && !gpu->stopping)
 		pthread_cond_wait(&gpu->dependency_added, &gpu->lock);
 	while ((dependency = list_pop(&gpu->new_dependencies, struct np_dependency, node)))

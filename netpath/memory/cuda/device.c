@@ -4,8 +4,10 @@
 #include <stdio.h>
 
 #include "base/thread.h"
-#include "kernels.ptx.h"
+#include "config.h"
+#include "kernels.txt.h"
 #include "memory/cuda/gpu.h"
+#include "memory/cuda/nvrtc.h"
 
 /* Most work ends sooner than a thread sleeps and wakes. */
 #define SPIN_NS	     100000
@@ -136,14 +138,52 @@ static int choose_context(struct np_gpu *gpu, const char *argument, struct netpa
 	return ret;
 }
 
+void *np_gpu_compile(struct np_gpu *gpu, const char *defines, struct netpath_error *err)
+{
+	int major = 0, minor = 0;
+	char source[512];
+
+	gpu->cuda.cuDeviceGetAttribute(&major, NP_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+				       gpu->info.device);
+	gpu->cuda.cuDeviceGetAttribute(&minor, NP_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+				       gpu->info.device);
+	snprintf(source, sizeof(source), "%s#include \"header\"\n", defines);
+	return np_nvrtc_compile(source, kernels_txt, major * 10 + minor, err);
+}
+
+#if NP_WITH_PTX
+#include "kernels.ptx.h"
+
+static int load_module(struct np_gpu *gpu, struct netpath_error *err)
+{
+	return np_cuda_check(&gpu->cuda, gpu->cuda.cuModuleLoadData(&gpu->module, kernels_ptx),
+			     "load netpath's GPU kernels", err);
+}
+#else
+static int load_module(struct np_gpu *gpu, struct netpath_error *err)
+{
+	struct netpath_error why;
+	void *cubin = np_gpu_compile(gpu, "", &why);
+	u32 result;
+
+	if (!cubin)
+		return np_fail(
+			err, why.code,
+			"this build has no compiled GPU kernels, and %s, or install the wheel",
+			why.message);
+	result = gpu->cuda.cuModuleLoadData(&gpu->module, cubin);
+	free(cubin);
+	return np_cuda_check(&gpu->cuda, result, "load netpath's GPU kernels", err);
+}
+#endif
+
 /* The driver may load a kernel at its first launch, and wait for the whole GPU to do that. */
 static int load_kernels(struct np_gpu *gpu, struct netpath_error *err)
 {
 #define KERNEL_NAME(code, name) [code] = "netpath_" #name,
 	static const char *const names[] = { NP_OPERATIONS(KERNEL_NAME) };
 	const struct np_cuda *cuda = &gpu->cuda;
-	u32 result = cuda->cuModuleLoadData(&gpu->module, kernels_ptx) ?:
-			     np_gpu_create_streams(gpu, &gpu->side);
+	u32 result = np_gpu_create_streams(gpu, &gpu->side);
 
 	for (u32 i = 0; i < NP_NR_OPERATIONS && !result; i++)
 		result = cuda->cuModuleGetFunction(&gpu->kernels[i], gpu->module, names[i]) ?:
@@ -156,8 +196,10 @@ static int load_kernels(struct np_gpu *gpu, struct netpath_error *err)
 
 static int start(struct np_gpu *gpu, struct netpath_error *err)
 {
-	int ret = load_kernels(gpu, err) ?: np_executor_open(&gpu->executor, gpu, err);
+	int ret = load_module(gpu, err) ?: load_kernels(gpu, err);
 
+	if (!ret)
+		ret = np_executor_open(&gpu->executor, gpu, err);
 	if (!ret)
 		ret = np_gpu_add_spare_queues(gpu, err);
 	if (!ret)
@@ -215,8 +257,8 @@ static int cuda_open(struct np_device *device, const char *argument, struct netp
 	pthread_mutex_init(&gpu->lock, NULL);
 	pthread_mutex_init(&gpu->export_lock, NULL);
 	pthread_mutex_init(&gpu->scan_lock, NULL);
-	pthread_cond_init(&gpu->queue_returned, NULL);
-	pthread_cond_init(&gpu->dependency_added, NULL);
+	np_cond_init(&gpu->queue_returned);
+	np_cond_init(&gpu->dependency_added);
 	list_init(&gpu->kept_blocks);
 	list_init(&gpu->loop_queues);
 	list_init(&gpu->spare_queues);

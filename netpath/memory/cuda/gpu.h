@@ -73,6 +73,8 @@ u32 np_gpu_create_streams(struct np_gpu *gpu, struct np_gpu_streams *streams);
 void np_gpu_destroy_streams(struct np_gpu *gpu, struct np_gpu_streams *streams);
 u32 np_gpu_launch(struct np_gpu *gpu, struct CUfunc_st *kernel, const struct np_task *task,
 		  struct CUstream_st *stream);
+/* The kernels after @defines, compiled by NVRTC for this GPU. The caller frees the result. */
+void *np_gpu_compile(struct np_gpu *gpu, const char *defines, struct netpath_error *err);
 
 /* 0 if @result is success. Else -EIO, for which np_device_strerror() then has the cause. */
 int np_gpu_check_work(struct np_gpu *gpu, u32 result);

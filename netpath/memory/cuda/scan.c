@@ -2,9 +2,7 @@
 /* The scan on a GPU. The copy lies there too, and only a byte for each changed page leaves. */
 #include <stdio.h>
 
-#include "kernels.txt.h"
 #include "memory/cuda/gpu.h"
-#include "memory/cuda/nvrtc.h"
 #include "memory/scan.h"
 
 _Static_assert(NP_SCAN_WORD == NP_SCAN_ALIGNMENT, "the kernel compares aligned words");
@@ -41,18 +39,12 @@ static u32 tiles_of(const struct np_scan_shape *shape)
 static void *compile(struct np_gpu *gpu, const struct np_scan_shape *shape, bool resident,
 		     struct netpath_error *err)
 {
-	int major = 0, minor = 0;
-	char source[256];
+	char defines[256];
 
-	gpu->cuda.cuDeviceGetAttribute(&major, NP_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-				       gpu->info.device);
-	gpu->cuda.cuDeviceGetAttribute(&minor, NP_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-				       gpu->info.device);
-	snprintf(source, sizeof(source),
-		 "#define NP_SCAN_SHAPE { %lluULL, %lluULL, %lluULL }\n%s#include \"header\"\n",
-		 shape->skew, shape->length, shape->page_size,
-		 resident ? "" : "#define NP_NO_EXECUTOR\n");
-	return np_nvrtc_compile(source, kernels_txt, major * 10 + minor, err);
+	snprintf(defines, sizeof(defines),
+		 "#define NP_SCAN_SHAPE { %lluULL, %lluULL, %lluULL }\n%s", shape->skew,
+		 shape->length, shape->page_size, resident ? "" : "#define NP_NO_EXECUTOR\n");
+	return np_gpu_compile(gpu, defines, err);
 }
 
 static int load(struct np_gpu *gpu, struct special_kernel *kernel, struct netpath_error *err)

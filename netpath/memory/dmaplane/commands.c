@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "base/thread.h"
 #include "memory/dmaplane/commands.h"
 
 #define SQ_ENTRIES 2048
@@ -109,7 +110,7 @@ int np_commands_open(struct np_commands *commands, struct np_loop *loop, int dev
 	list_init(&commands->backlog);
 	np_work_init(&commands->work, loop, commands_step);
 	np_timer_init(&commands->retry, retry);
-	pthread_cond_init(&commands->unwatched, NULL);
+	np_cond_init(&commands->unwatched);
 	return 0;
 }
 

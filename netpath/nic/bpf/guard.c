@@ -4,49 +4,38 @@
 
 #include "base/fork.h"
 #include "nic/bpf/guard.h"
-#include "nic/bpf/loader.h"
+#include "nic/bpf/object.h"
+#include "nic/bpf/support.h"
 #include "nic/bpf/sequence.h"
 #include "nic/link.h"
-
-#include "guard.skel.h"
 
 #define GRANTS_BYTES (NP_GUARD_LANES * sizeof(struct np_guard_grant))
 
 struct np_guard {
-	struct guard_bpf *bpf;
-	struct sequence_bpf *sequence;
+	struct np_bpf *bpf;
+	struct np_bpf *sequence;
 	int ifindex;
 	int link;
 	bool taken[NP_GUARD_LANES];
 };
 
-static int load(void *data)
-{
-	struct np_guard *guard = data;
-
-	guard->bpf = guard_bpf__open_and_load();
-	if (!guard->bpf)
-		return np_errno();
-	np_bpf_own(guard->bpf->skeleton);
-	return 0;
-}
-
 int np_guard_open(struct np_guard **opened, int ifindex, struct netpath_error *err)
 {
+	static const struct np_bpf_spec spec = { "guard", "the credit guard" };
 	struct np_guard *guard = calloc(1, sizeof(*guard));
 	int ret;
 
 	if (!guard)
 		return np_fail_nomem(err);
 	guard->ifindex = ifindex;
-	ret = np_bpf_check_networking(err) ?: np_bpf_load(load, guard, "the credit guard", err);
+	ret = np_bpf_check_networking(err) ?: np_bpf_open(&guard->bpf, &spec, err);
 	if (ret)
 		goto err_free;
 	ret = np_sequence_open(&guard->sequence, err);
 	if (ret)
 		goto err_destroy;
 	/* First, since a program that forwards a packet ends its way through tcx. */
-	ret = np_bpf_attach_ingress(guard->bpf->progs.np_guard, ifindex, true, err);
+	ret = np_bpf_attach_ingress(guard->bpf, "np_guard", ifindex, true, err);
 	if (ret < 0)
 		goto err_close_sequence;
 	guard->link = ret;
@@ -54,9 +43,9 @@ int np_guard_open(struct np_guard **opened, int ifindex, struct netpath_error *e
 	return 0;
 
 err_close_sequence:
-	np_sequence_close(guard->sequence);
+	np_bpf_close(guard->sequence);
 err_destroy:
-	np_bpf_destroy(guard, guard->bpf);
+	np_bpf_close(guard->bpf);
 err_free:
 	free(guard);
 	return ret;
@@ -67,8 +56,8 @@ void np_guard_close(struct np_guard *guard)
 	if (!guard)
 		return;
 	np_close(guard->link);
-	np_sequence_close(guard->sequence);
-	np_bpf_destroy(guard, guard->bpf);
+	np_bpf_close(guard->sequence);
+	np_bpf_close(guard->bpf);
 	free(guard);
 }
 
@@ -76,7 +65,7 @@ int np_guard_add_queue(struct np_guard *guard, u32 queue, struct netpath_error *
 {
 	struct np_guard_queue value = { .ifindex = guard->ifindex, .netns = np_netns_inode() };
 
-	if (bpf_map_update_elem(bpf_map__fd(guard->bpf->maps.np_queues), &queue, &value, BPF_ANY))
+	if (bpf_map_update_elem(np_bpf_map(guard->bpf, "np_queues"), &queue, &value, BPF_ANY))
 		return np_fail_errno(err, "cannot tell the credit guard of queue %u", queue);
 	return 0;
 }
@@ -121,8 +110,8 @@ int np_guard_add_lane(struct np_guard *guard, int fd, const struct np_connection
 		ret = bpf_map_update_elem(np_guard_grants_fd(guard), &lane->slot, &nothing,
 					  BPF_ANY);
 	if (!ret)
-		ret = bpf_map_update_elem(bpf_map__fd(guard->bpf->maps.np_lanes), &lane->flow,
-					  &value, BPF_NOEXIST);
+		ret = bpf_map_update_elem(np_bpf_map(guard->bpf, "np_lanes"), &lane->flow, &value,
+					  BPF_NOEXIST);
 	if (ret)
 		return np_fail(err, ret, "cannot put a lane under the credit guard: %s",
 			       np_strerror(ret));
@@ -132,13 +121,13 @@ int np_guard_add_lane(struct np_guard *guard, int fd, const struct np_connection
 
 void np_guard_remove_lane(struct np_guard *guard, const struct np_guarded *lane)
 {
-	bpf_map_delete_elem(bpf_map__fd(guard->bpf->maps.np_lanes), &lane->flow);
+	bpf_map_delete_elem(np_bpf_map(guard->bpf, "np_lanes"), &lane->flow);
 	guard->taken[lane->slot] = false;
 }
 
 int np_guard_grants_fd(const struct np_guard *guard)
 {
-	return bpf_map__fd(guard->bpf->maps.np_grants);
+	return np_bpf_map(guard->bpf, "np_grants");
 }
 
 struct np_guard_grant *np_grants_map(int fd)

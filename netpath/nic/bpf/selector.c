@@ -5,38 +5,26 @@
 
 #include "base/fork.h"
 #include "base/socket.h"
-#include "nic/bpf/loader.h"
+#include "nic/bpf/object.h"
+#include "nic/bpf/support.h"
 #include "nic/bpf/selector.h"
 
-#include "select.skel.h"
-
-static int load(void *data)
-{
-	struct select_bpf **bpf = data;
-
-	*bpf = select_bpf__open_and_load();
-	if (!*bpf)
-		return np_errno();
-	np_bpf_own((*bpf)->skeleton);
-	return 0;
-}
-
-static int add_group(struct select_bpf *bpf, u32 group, const int *sockets, u32 nr_workers)
+static int add_group(struct np_bpf *bpf, u32 group, const int *sockets, u32 nr_workers)
 {
 	for (u32 i = 0; i < nr_workers; i++) {
 		u32 key = group * NP_SELECT_WORKERS + i;
 		u64 fd = sockets[i];
 		int ret;
 
-		ret = bpf_map_update_elem(bpf_map__fd(bpf->maps.np_listeners), &key, &fd, BPF_ANY);
+		ret = bpf_map_update_elem(np_bpf_map(bpf, "np_listeners"), &key, &fd, BPF_ANY);
 		if (ret)
 			return ret;
 	}
 	return np_socket_set(sockets[0], SOL_SOCKET, SO_ATTACH_REUSEPORT_EBPF,
-			     bpf_program__fd(bpf->progs.np_select));
+			     np_bpf_program(bpf, "np_select"));
 }
 
-static int add_groups(struct np_selector *selector, struct select_bpf *bpf, const int *sockets,
+static int add_groups(struct np_selector *selector, struct np_bpf *bpf, const int *sockets,
 		      u32 nr_groups, u32 nr_workers, struct netpath_error *err)
 {
 	for (u32 group = 0; group < nr_groups; group++, sockets += nr_workers) {
@@ -51,15 +39,15 @@ static int add_groups(struct np_selector *selector, struct select_bpf *bpf, cons
 			return np_fail(err, ret, "cannot attach the socket selector: %s",
 				       np_strerror(ret));
 	}
-	selector->selection =
-		np_fd_own(fcntl(bpf_map__fd(bpf->maps.np_selection), F_DUPFD_CLOEXEC, 0));
+	selector->selection = np_fd_own(fcntl(np_bpf_map(bpf, "np_selection"), F_DUPFD_CLOEXEC, 0));
 	return selector->selection < 0 ? np_fail_errno(err, "cannot keep the selector's map") : 0;
 }
 
 int np_selector_attach(struct np_selector *selector, const int *sockets, u32 nr_groups,
 		       u32 nr_workers, struct netpath_error *err)
 {
-	struct select_bpf *bpf;
+	static const struct np_bpf_spec spec = { "select", "the socket selector" };
+	struct np_bpf *bpf;
 	int ret;
 
 	*selector = (struct np_selector){ .selection = -1 };
@@ -67,11 +55,11 @@ int np_selector_attach(struct np_selector *selector, const int *sockets, u32 nr_
 		return np_fail(err, -EINVAL,
 			       "the socket selector takes up to %d addresses, and 1 to %d workers",
 			       NP_SELECT_GROUPS, NP_SELECT_WORKERS);
-	ret = np_bpf_check_networking(err) ?: np_bpf_load(load, &bpf, "the socket selector", err);
+	ret = np_bpf_check_networking(err) ?: np_bpf_open(&bpf, &spec, err);
 	if (ret)
 		return ret;
 	ret = add_groups(selector, bpf, sockets, nr_groups, nr_workers, err);
-	np_bpf_destroy(select, bpf);
+	np_bpf_close(bpf);
 	if (ret)
 		np_selector_close(selector);
 	return ret;

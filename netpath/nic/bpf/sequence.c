@@ -5,11 +5,8 @@
 
 #include "base/fork.h"
 #include "bpf/sequence.h"
-#include "nic/bpf/loader.h"
 #include "nic/bpf/sequence.h"
 #include "base/netns.h"
-
-#include "sequence.skel.h"
 
 #define MAX_TRIES 64
 
@@ -21,33 +18,20 @@ struct reading {
 	u32 seq;
 };
 
-static int load(void *data)
+int np_sequence_open(struct np_bpf **reader, struct netpath_error *err)
 {
-	struct sequence_bpf **reader = data;
+	static const struct np_bpf_spec spec = { "sequence", "the reader of sequence numbers" };
 
-	*reader = sequence_bpf__open_and_load();
-	if (!*reader)
-		return np_errno();
-	np_bpf_own((*reader)->skeleton);
-	return 0;
-}
-
-int np_sequence_open(struct sequence_bpf **reader, struct netpath_error *err)
-{
-	return np_bpf_load(load, reader, "the reader of sequence numbers", err);
-}
-
-void np_sequence_close(struct sequence_bpf *reader)
-{
-	np_bpf_destroy(sequence, reader);
+	return np_bpf_open(reader, &spec, err);
 }
 
 static int next_expected(const struct reading *reading, u32 *seq)
 {
 	struct __sk_buff skb = { .ifindex = reading->bound_ifindex };
-	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = &reading->question,
-		    .data_size_in = sizeof(reading->question), .ctx_in = &skb,
-		    .ctx_size_in = sizeof(skb), .ctx_out = &skb, .ctx_size_out = sizeof(skb));
+	DECLARE_LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = &reading->question,
+			    .data_size_in = sizeof(reading->question), .ctx_in = &skb,
+			    .ctx_size_in = sizeof(skb), .ctx_out = &skb,
+			    .ctx_size_out = sizeof(skb));
 
 	/* A newer kernel's context can be longer than ours. It fills in what fits. */
 	if (bpf_prog_test_run_opts(reading->program, &run) && errno != ENOSPC)
@@ -94,10 +78,10 @@ static int read_in_its_namespace(struct reading *reading)
 	return ret;
 }
 
-int np_sequence_next_unread(struct sequence_bpf *reader, int fd, const struct np_flow *flow,
+int np_sequence_next_unread(struct np_bpf *reader, int fd, const struct np_flow *flow,
 			    int bound_ifindex, u32 *seq)
 {
-	struct reading reading = { .program = bpf_program__fd(reader->progs.np_sequence),
+	struct reading reading = { .program = np_bpf_program(reader, "np_sequence"),
 				   .fd = fd,
 				   .bound_ifindex = bound_ifindex,
 				   .question.flow = *flow };

@@ -4,19 +4,17 @@
 #define NP_SEQUENCE_H
 
 #include "bpf/guard.h"
-#include "base/error.h"
+#include "nic/bpf/object.h"
 
-struct sequence_bpf;
-
-int np_sequence_open(struct sequence_bpf **reader, struct netpath_error *err);
-void np_sequence_close(struct sequence_bpf *reader);
+/* np_bpf_close() ends it. */
+int np_sequence_open(struct np_bpf **reader, struct netpath_error *err);
 
 /*
  * The number of the next unread byte of @fd, which has the addresses @flow and
  * is bound to @bound_ifindex, or 0. Fails with -ENOENT if no connection has them.
  * A socket of another network namespace needs CAP_SYS_ADMIN. It blocks.
  */
-int np_sequence_next_unread(struct sequence_bpf *reader, int fd, const struct np_flow *flow,
+int np_sequence_next_unread(struct np_bpf *reader, int fd, const struct np_flow *flow,
 			    int bound_ifindex, u32 *seq);
 
 #endif

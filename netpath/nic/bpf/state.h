@@ -10,7 +10,7 @@
 #include <pthread.h>
 
 #include "nic/bpf/guard.h"
-#include "nic/bpf/loader.h"
+#include "nic/bpf/support.h"
 #include "nic/bpf/tracer.h"
 #include "nic/link.h"
 
