@@ -16,7 +16,7 @@ sys.path[:0] = [str(_top / "Documentation/sphinx"), str(_top / "netpath/python")
 project = "netpath"
 release = re.findall(r"^VERSION := (\S+)", (_top / "netpath/build.mk").read_text(), re.M)[0]
 
-extensions = ["sphinx.ext.autodoc", "c_header", "page_links", "quoted_messages"]
+extensions = ["sphinx.ext.autodoc", "c_header", "listed_settings", "page_links", "quoted_messages"]
 exclude_patterns = ["man"]
 highlight_language = "none"
 # They would turn the two hyphens of an option into a dash.
