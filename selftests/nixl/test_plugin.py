@@ -163,6 +163,6 @@ def test_the_command_says_what_to_do(environment, advice):
 
 
 def test_the_manual_s_program_runs():
-    page = (TOP / "Documentation" / "nixl.rst").read_text()
+    page = (TOP / "Documentation" / "serving.rst").read_text()
     (program,) = re.findall(r"\.\. code:: python\n\n((?:    .*\n|\n)+)", page)
     assert run_script(program).endswith("True\n")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Shuffled records of a tokenised data set, for PyTorch. See Documentation/loading.rst."""
+"""Shuffled records of a tokenised data set, for PyTorch. See Documentation/weights.rst."""
 
 from __future__ import annotations
 

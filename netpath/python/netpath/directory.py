@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Models from files, on a local disk or at a peer. See Documentation/loading.rst."""
+"""Models from files, on a local disk or at a peer. See Documentation/weights.rst."""
 
 from __future__ import annotations
 

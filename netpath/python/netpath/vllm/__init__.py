@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A KV connector for vLLM, and weight updates. See Documentation/vllm.rst and weights.rst.
+"""A KV connector for vLLM, and weight updates. See Documentation/serving.rst and weights.rst.
 
 vLLM's scheduler drives a Planner, which sends a Plan for each step to one Worker in each rank.
 Neither imports vLLM: _scheduler.py, _layers.py and _model.py describe it to them.

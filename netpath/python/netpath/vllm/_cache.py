@@ -169,7 +169,7 @@ def _check_layer(name: str, tensor: Any, block_count: int) -> None:
     if tensor.dim() != 4 or len(tensor) % block_count:
         raise _unsupported(
             f"{name} has the shape {list(tensor.shape)}, not [pages, heads, tokens, content] for "
-            f"{block_count} blocks; use a vLLM and a model that Documentation/vllm.rst lists"
+            f"{block_count} blocks; use a vLLM and a model that Documentation/serving.rst lists"
         )
     if not tensor[0].is_contiguous() and not tensor[0].transpose(0, 1).is_contiguous():
         raise _unsupported(f"the pages of {name} have gaps; set VLLM_KV_CACHE_LAYOUT=LBHNC")

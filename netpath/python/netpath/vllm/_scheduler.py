@@ -133,7 +133,7 @@ def _groups(manager: Any) -> list[Group]:
         name = type(each).__name__
         if name not in _KINDS or number not in manager.kv_cache_config.prefix_cacheable_group_ids:
             raise unsupported(
-                f"this model's {name}", "use a model that Documentation/vllm.rst lists"
+                f"this model's {name}", "use a model that Documentation/serving.rst lists"
             )
         groups.append(Group(_KINDS[name], each.block_size, each.get_num_skipped_tokens))
     return groups
