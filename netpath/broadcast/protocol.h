@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What the two ends of a broadcast share. Documentation/wire-format.rst has the messages.
+ * What the two ends of a broadcast share. Documentation/formats.rst has the messages.
  *
  * Subscribers that take the same feed of bytes form a chain, in the order in which they ask.
  * Each reads from its parent, and the first from the publisher, which keeps that order:

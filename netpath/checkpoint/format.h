@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The parts of a checkpoint, on disk and on the wire. See Documentation/disk-format.rst. */
+/* The parts of a checkpoint, on disk and on the wire. See Documentation/formats.rst. */
 #ifndef NP_CHECKPOINT_FORMAT_H
 #define NP_CHECKPOINT_FORMAT_H
 

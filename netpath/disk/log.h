@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A log of checksummed records, as Documentation/disk-format.rst describes it.
+ * A log of checksummed records, as Documentation/formats.rst describes it.
  *
  * Its head says where the committed records lie. So what follows them is a torn
  * tail that nobody was promised, and whatever is wrong among them is damage.

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Requests and replies on a connection, as Documentation/wire-format.rst describes them. */
+/* Requests and replies on a connection, as Documentation/formats.rst describes them. */
 #ifndef NP_RPC_REQUEST_H
 #define NP_RPC_REQUEST_H
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The wire format, as Documentation/wire-format.rst describes it. Little-endian. */
+/* The wire format, as Documentation/formats.rst describes it. Little-endian. */
 #ifndef NP_WIRE_H
 #define NP_WIRE_H
 

@@ -179,7 +179,7 @@ def main() -> None:
         findings += compare_library(args.records / LIBRARY_RECORD, scratch / LIBRARY_RECORD)
     if findings:
         print(*findings, sep="\n")
-        sys.exit("abi: the change is incompatible; see Documentation/compatibility.rst")
+        sys.exit("abi: the change is incompatible; see Documentation/testing.rst")
 
 
 if __name__ == "__main__":

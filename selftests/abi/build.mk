@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# The recorded ABI, which Documentation/compatibility.rst explains.
+# The recorded ABI, which Documentation/testing.rst explains.
 
 ABI_ARGUMENTS = selftests/abi $(O)/$(SONAME) netpath/include kmod/uapi
 

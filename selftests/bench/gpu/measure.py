@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """measure.py LIBRARY FILE: measure GPU 0 with the built jobs.c, and add the figures to the file.
 
-NETPATH_CUDA_EXECUTOR picks the mode. Documentation/cuda.rst has the method.
+NETPATH_CUDA_EXECUTOR picks the mode. Documentation/testing.rst has the method.
 """
 
 import contextlib

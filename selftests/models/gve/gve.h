@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A model of Google's gVNIC. Documentation/models.rst says what it guesses. */
+/* A model of Google's gVNIC. Documentation/testing.rst says what it guesses. */
 #ifndef GVE_H
 #define GVE_H
 
