@@ -189,35 +189,23 @@ static const struct action {
 	int nr_operands;
 } actions[] = { { "ls", list, 1 }, { "verify", verify, 1 }, { "restore", restore, 3 } };
 
-/* Returns OPTIONS_PARSED or an exit status. */
-static int parse_options(struct call *call, int argc, char **argv)
+static const char *take_option(int option, const char *value, void *data)
 {
-	static const struct option table[] = { { "epoch", required_argument, NULL, OPTION_OWN },
-					       { "json", no_argument, NULL, OPTION_JSON },
-					       { "help", no_argument, NULL, 'h' },
-					       {} };
-	int option;
+	struct call *call = data;
 
-	while ((option = getopt_long(argc, argv, ":h", table, NULL)) != -1) {
-		if (option == 'h')
-			return cli_help(&checkpoint_command);
-		if (option == OPTION_JSON)
-			call->options.json = true;
-		else if (option != OPTION_OWN)
-			return cli_bad_option(&checkpoint_command, option, argv);
-		else if (!cli_parse_number(optarg, 0, NETPATH_CHECKPOINT_LATEST - 1, &call->epoch))
-			return cli_usage_error(&checkpoint_command,
-					       "--epoch takes a number, not '%s'", optarg);
-	}
-	return OPTIONS_PARSED;
+	if (option == OPTION_JSON)
+		call->options.json = true;
+	else if (!cli_parse_number(value, 0, NETPATH_CHECKPOINT_LATEST - 1, &call->epoch))
+		return "a number";
+	return NULL;
 }
 
-static int run(int argc, char **argv)
+int checkpoint_main(int argc, char **argv)
 {
 	struct netpath_checkpoint_opts opts = { sizeof(opts), NETPATH_CHECKPOINT_READ_ONLY };
 	struct call call = { .options.ctx.size = sizeof(call.options.ctx),
 			     .epoch = NETPATH_CHECKPOINT_LATEST };
-	int ret = parse_options(&call, argc, argv);
+	int ret = cli_parse_options(argc, argv, take_option, &call);
 	const struct action *action = actions;
 	struct netpath_error err;
 
@@ -225,15 +213,13 @@ static int run(int argc, char **argv)
 		return ret;
 	while (argc - optind != 1 + action->nr_operands || strcmp(argv[optind], action->name) != 0)
 		if (++action == actions + ARRAY_SIZE(actions))
-			return cli_usage_error(&checkpoint_command,
-					       "say ls LOG, verify LOG or restore LOG REGION FILE");
+			return cli_usage_error("say ls LOG, verify LOG or restore LOG REGION FILE");
 	call.operands = argv + optind + 2;
 	if (action->run == restore && call.options.json &&
 	    output_file_shares(call.operands[1], STDOUT_FILENO))
-		return cli_usage_error(&checkpoint_command,
-				       "the region and --json cannot share standard output");
+		return cli_usage_error("the region and --json cannot share standard output");
 	if (action->run == restore && is_same_file(call.operands[1], argv[optind + 1]))
-		return cli_usage_error(&checkpoint_command, "FILE is the log itself; name another");
+		return cli_usage_error("FILE is the log itself; name another");
 	if (action->run == restore)
 		cli_catch_signals();
 
@@ -245,17 +231,3 @@ static int run(int argc, char **argv)
 	netpath_ctx_destroy(call.ctx);
 	return ret ? cli_failure(&err, call.options.json) : EXIT_SUCCESS;
 }
-
-const struct command checkpoint_command = {
-	.name = "checkpoint",
-	.summary = "list, verify or restore from a log of checkpoints",
-	.help = "usage: netpath checkpoint ls|verify [OPTION...] LOG\n"
-		"       netpath checkpoint restore [OPTION...] LOG REGION FILE\n"
-		"\n"
-		"ls lists the checkpoints, and the regions of one. verify reads them all. restore\n"
-		"writes one region to FILE, which may be '-'. None of them changes LOG.\n"
-		"\n"
-		"  --epoch N           this checkpoint; default the newest, and for verify all\n"
-		"  --json              print the result as one JSON object\n",
-	.run = run,
-};

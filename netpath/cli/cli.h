@@ -4,34 +4,36 @@
 #define NP_CLI_H
 
 #include <getopt.h>
+#include <stdio.h>
 
 #include "base/error.h"
 #include "base/parse.h"
+#include "cli/usage/usage.h"
 
 #define EXIT_USAGE 2
 
-#define CLI_UNITS_HELP                                                             \
-	"A SIZE is like 4096, 64K, 1.5G or 2TiB; every unit is a power of 1024.\n" \
-	"SECONDS may have a unit, as in 500ms or 2min.\n"
+/* The commands. Each gets its own name in argv[0], and returns the exit status. */
+#define DECLARE_MAIN(name) int name##_main(int argc, char **argv);
+COMMANDS(DECLARE_MAIN)
 
-struct command {
-	const char *name;
-	const char *summary;
-	const char *help; /* usage lines and its own options */
-	bool transfers; /* it takes the transfer options */
-	int (*run)(int argc, char **argv); /* returns the exit status */
-};
+/* The table of the command that is running. */
+extern const struct command_usage *cli_usage;
 
-extern const struct command send_command, recv_command, bench_command, cat_command, doctor_command;
-extern const struct command stat_command, top_command, agent_command, setup_command;
-extern const struct command store_command, checkpoint_command, serve_command;
+#define OPTIONS_PARSED (-1)
 
-/* Both print, and return the exit status. */
-int cli_help(const struct command *command);
-int cli_usage_error(const struct command *command, const char *format, ...) NP_PRINTF(2, 3);
+/* Takes one option of that table. Returns NULL, or what its value should be. */
+typedef const char *option_fn(int option, const char *value, void *data);
 
-/* For what getopt_long(), with a leading ':' in its option string, rejected. */
-int cli_bad_option(const struct command *command, int option, char **argv);
+/* Returns OPTIONS_PARSED, with optind at the operands, or else an exit status. */
+int cli_parse_options(int argc, char **argv, option_fn *take, void *data);
+/* The same for a verb that has a group of options to itself. */
+int cli_parse_verb_options(const char *verb, int argc, char **argv, option_fn *take, void *data);
+
+/* Print the message, and return EXIT_USAGE. */
+int cli_usage_error(const char *format, ...) NP_PRINTF(1, 2);
+
+void cli_print_help(const struct command_usage *usage);
+void cli_list_commands(FILE *to);
 
 /* Print @err as the one message of a failure; with @json also as an object on stdout. */
 int cli_failure(const struct netpath_error *err, bool json);

@@ -6,56 +6,12 @@
 #include "cli/options.h"
 #include "memory/memory.h"
 
-#define MAX_OWN_OPTIONS 16
-#define MAX_TIMEOUT_S	1000000
+#define MAX_TIMEOUT_S 1000000
 
-const char transfer_options_help[] =
-	"\n"
-	"  --path PATH         auto (default), devmem, tcp or rdma; a named path never falls\n"
-	"                      back, and both ends must name rdma\n"
-	"  --mem KIND          host, udmabuf, dmaplane[:NODE], bar[:PROVIDER] or cuda[:N];\n"
-	"                      default host; udmabuf with --path devmem, dmaplane with rdma\n"
-	"  --dev IFACE[,...]   interfaces for payload; default the one that routes to the peer.\n"
-	"                      auto receives with devmem only on those named here, served by\n"
-	"                      the agent or prepared by 'netpath setup'\n"
-	"  --lanes N           data connections, up to 16; default one for each 25 Gbit/s\n"
-	"  --queues N          receive queues on each interface; default one for each 50 Gbit/s\n"
-	"  --pool SIZE         receive pool of each queue; default 96M, more for a fast link\n"
-	"  --rx-page SIZE      receive page size; default the largest useful one\n"
-	"  --traffic-class N   with rdma, that of the RoCE packets: the DSCP times 4, plus the\n"
-	"                      ECN bits, up to 255; default the peer's, or else the port's\n"
-	"  --timeout SECONDS   give up on a peer that makes no progress; default 30\n"
-	"  --wait SECONDS      when connecting, wait this long for the listener to start\n"
-	"  --advertise ADDR    when listening, where peers reach this end, as behind NAT;\n"
-	"                      the port may be left out\n"
-	"  --secret-file FILE  the shared secret; default $NETPATH_SECRET\n"
-	"  --no-auth           use no secret, and trust other users and hosts\n"
-	"  --no-nic-restart    never interrupt the other traffic of a NIC\n"
-	"  --checksum          check what this end sends from source to destination\n"
-	"  --json              print the result as one JSON object\n"
-	"  --verbose           say what is being set up\n"
-	"\n"
-	"ADDR is HOST:PORT or [IPv6]:PORT.\n" CLI_UNITS_HELP;
-
-static const struct option common[] = {
-	{ "path", required_argument, NULL, OPTION_PATH },
-	{ "mem", required_argument, NULL, OPTION_MEM },
-	{ "dev", required_argument, NULL, OPTION_DEV },
-	{ "lanes", required_argument, NULL, OPTION_LANES },
-	{ "queues", required_argument, NULL, OPTION_QUEUES },
-	{ "pool", required_argument, NULL, OPTION_POOL },
-	{ "rx-page", required_argument, NULL, OPTION_RX_PAGE },
-	{ "traffic-class", required_argument, NULL, OPTION_TRAFFIC_CLASS },
-	{ "timeout", required_argument, NULL, OPTION_TIMEOUT },
-	{ "wait", required_argument, NULL, OPTION_WAIT },
-	{ "advertise", required_argument, NULL, OPTION_ADVERTISE },
-	{ "secret-file", required_argument, NULL, OPTION_SECRET_FILE },
-	{ "no-auth", no_argument, NULL, OPTION_NO_AUTH },
-	{ "no-nic-restart", no_argument, NULL, OPTION_NO_NIC_RESTART },
-	{ "checksum", no_argument, NULL, OPTION_CHECKSUM },
-	{ "json", no_argument, NULL, OPTION_JSON },
-	{ "verbose", no_argument, NULL, OPTION_VERBOSE },
-	{ "help", no_argument, NULL, 'h' },
+struct takers {
+	struct transfer_options *options;
+	option_fn *take_own;
+	void *data;
 };
 
 static const char *parse_path(const char *text, enum netpath_path *path)
@@ -81,7 +37,7 @@ const char *option_parse_timeout(const char *text, u32 *timeout_ms)
 	double seconds;
 
 	if (!np_parse_duration(text, &seconds) || seconds < 0.001 || seconds > MAX_TIMEOUT_S)
-		return "seconds from 0.001 to 1000000, or a time such as 500ms or 2min";
+		return TIMEOUT_WANTED;
 	/* In floating point, 1.001 * 1000 is just below 1001. */
 	*timeout_ms = (u32)(seconds * 1000 + 0.001);
 	return NULL;
@@ -153,45 +109,38 @@ static const char *take_common(int option, const char *value, struct transfer_op
 	}
 }
 
-int transfer_options_parse(const struct command *command, int argc, char **argv,
-			   struct transfer_options *options, const struct option *own,
-			   own_option_fn *take, void *data)
+static const char *take_any(int option, const char *value, void *data)
 {
-	struct option table[ARRAY_SIZE(common) + MAX_OWN_OPTIONS + 1] = {};
-	int option, index;
+	const struct takers *takers = data;
 
-	memcpy(table, common, sizeof(common));
-	for (size_t i = 0; own && own[i].name && i < MAX_OWN_OPTIONS; i++)
-		table[ARRAY_SIZE(common) + i] = own[i];
+	if (option <= OPTION_LAST_OF_TRANSFERS)
+		return take_common(option, value, takers->options);
+	return takers->take_own(option, value, takers->data);
+}
+
+int transfer_options_parse(int argc, char **argv, struct transfer_options *options, option_fn *take,
+			   void *data)
+{
+	int status;
+
 	*options = (struct transfer_options){ .ctx.size = sizeof(options->ctx) };
-
-	while ((option = getopt_long(argc, argv, ":h", table, &index)) != -1) {
-		const char *expected;
-
-		if (option == 'h')
-			return cli_help(command);
-		if (option < OPTION_PATH)
-			return cli_bad_option(command, option, argv);
-		expected = option < OPTION_OWN ? take_common(option, optarg, options) :
-						 take(option, optarg, data);
-		if (expected)
-			return cli_usage_error(command, "--%s takes %s, not '%s'",
-					       table[index].name, expected, optarg);
-	}
+	status = cli_parse_options(argc, argv, take_any, &(struct takers){ options, take, data });
+	if (status != OPTIONS_PARSED)
+		return status;
 	if (options->secret_file && options->ctx.flags & NETPATH_CTX_NO_AUTH)
-		return cli_usage_error(command, "--secret-file and --no-auth exclude each other");
+		return cli_usage_error("--secret-file and --no-auth exclude each other");
 	if (options->ctx.traffic_class && options->ctx.path != NETPATH_PATH_RDMA)
-		return cli_usage_error(command, "--traffic-class needs --path rdma");
+		return cli_usage_error("--traffic-class needs --path rdma");
 	return OPTIONS_PARSED;
 }
 
-int transfer_options_check_address(const struct command *command, const char *text)
+int transfer_options_check_address(const char *text)
 {
 	struct np_host_port parsed;
 	struct netpath_error err;
 
 	if (np_host_port_parse(&parsed, text, &err))
-		return cli_usage_error(command, "%s", err.message);
+		return cli_usage_error("%s", err.message);
 	return OPTIONS_PARSED;
 }
 

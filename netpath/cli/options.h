@@ -13,41 +13,11 @@ struct transfer_options {
 	bool verbose;
 };
 
-enum {
-	OPTION_PATH = 256,
-	OPTION_MEM,
-	OPTION_DEV,
-	OPTION_LANES,
-	OPTION_QUEUES,
-	OPTION_POOL,
-	OPTION_RX_PAGE,
-	OPTION_TRAFFIC_CLASS,
-	OPTION_TIMEOUT,
-	OPTION_WAIT,
-	OPTION_ADVERTISE,
-	OPTION_SECRET_FILE,
-	OPTION_NO_AUTH,
-	OPTION_NO_NIC_RESTART,
-	OPTION_CHECKSUM,
-	OPTION_JSON,
-	OPTION_VERBOSE,
-	OPTION_OWN, /* a command numbers its own options from here */
-};
+/* Parse like cli_parse_options(). @take gets only the command's own options, if it has any. */
+int transfer_options_parse(int argc, char **argv, struct transfer_options *options, option_fn *take,
+			   void *data);
 
-extern const char transfer_options_help[];
-
-#define OPTIONS_PARSED (-1)
-
-/* Takes one of a command's own options. Returns NULL, or what its value should be. */
-typedef const char *own_option_fn(int option, const char *value, void *data);
-
-/*
- * Parse the transfer options and, if not NULL, @own, which ends in a zeroed
- * entry. Returns OPTIONS_PARSED, with optind at the operands, or an exit status.
- */
-int transfer_options_parse(const struct command *command, int argc, char **argv,
-			   struct transfer_options *options, const struct option *own,
-			   own_option_fn *take, void *data);
+#define TIMEOUT_WANTED "seconds from 0.001 to 1000000, or a time such as 500ms or 2min"
 
 /* The value of --timeout. Returns NULL, or what it should be. */
 const char *option_parse_timeout(const char *text, u32 *timeout_ms);
@@ -55,7 +25,7 @@ const char *option_parse_timeout(const char *text, u32 *timeout_ms);
 const char *option_parse_delay(const char *text, u32 *delay_ms);
 
 /* Returns OPTIONS_PARSED if @text is an address, or else reports a usage error. */
-int transfer_options_check_address(const struct command *command, const char *text);
+int transfer_options_check_address(const char *text);
 
 /* @options must outlive the context. */
 int transfer_options_open(struct transfer_options *options, struct netpath_ctx **ctx,

@@ -221,28 +221,24 @@ static const char *take_listen(int option, const char *value, void *receiver)
 	return NULL;
 }
 
-static int run(int argc, char **argv)
+int recv_main(int argc, char **argv)
 {
-	static const struct option own[] = { { "listen", required_argument, NULL, OPTION_OWN },
-					     {} };
 	static struct receiver receiver;
 	struct netpath_error err;
 	struct outcome outcome;
 	bool to_stdout, to_stderr;
 	int status;
 
-	status = transfer_options_parse(&recv_command, argc, argv, &receiver.options, own,
-					take_listen, &receiver);
+	status = transfer_options_parse(argc, argv, &receiver.options, take_listen, &receiver);
 	if (status != OPTIONS_PARSED)
 		return status;
 	if (!receiver.address || argc - optind != 1)
-		return cli_usage_error(&recv_command, "recv takes --listen ADDR and a FILE or DIR");
+		return cli_usage_error("recv takes --listen ADDR and a FILE or DIR");
 	to_stdout = output_file_shares(argv[optind], STDOUT_FILENO);
 	to_stderr = output_file_shares(argv[optind], STDERR_FILENO);
 	if (to_stdout && receiver.options.json)
-		return cli_usage_error(&recv_command,
-				       "the file and --json cannot share standard output");
-	status = transfer_options_check_address(&recv_command, receiver.address);
+		return cli_usage_error("the file and --json cannot share standard output");
+	status = transfer_options_check_address(receiver.address);
 	if (status != OPTIONS_PARSED)
 		return status;
 
@@ -253,16 +249,3 @@ static int run(int argc, char **argv)
 		outcome_report(&outcome, receiver.options.json, to_stdout ? stderr : stdout);
 	return EXIT_SUCCESS;
 }
-
-const struct command recv_command = {
-	.name = "recv",
-	.summary = "receive a file or a directory from 'netpath send'",
-	.help = "usage: netpath recv --listen ADDR [OPTION...] FILE|DIR\n"
-		"\n"
-		"Waits for one sender. FILE appears, or is replaced, only once it is complete.\n"
-		"If it is '-', /dev/fd/N, a device or a pipe, it is written as the data comes.\n"
-		"DIR, which may be new, gets the contents of the sender's directory once all have\n"
-		"arrived. Files of the same name are replaced, and others stay.\n",
-	.transfers = true,
-	.run = run,
-};

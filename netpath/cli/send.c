@@ -185,20 +185,19 @@ static int open_source(struct sender *sender, const char *name, struct netpath_e
 				 input_file_open(&sender->file, name, err);
 }
 
-static int run(int argc, char **argv)
+int send_main(int argc, char **argv)
 {
 	static struct sender sender;
 	struct netpath_error err;
 	struct outcome outcome;
 	int status;
 
-	status = transfer_options_parse(&send_command, argc, argv, &sender.options, NULL, NULL,
-					NULL);
+	status = transfer_options_parse(argc, argv, &sender.options, NULL, NULL);
 	if (status != OPTIONS_PARSED)
 		return status;
 	if (argc - optind != 2)
-		return cli_usage_error(&send_command, "send takes a FILE or DIR, and an ADDR");
-	status = transfer_options_check_address(&send_command, argv[optind + 1]);
+		return cli_usage_error("send takes a FILE or DIR, and an ADDR");
+	status = transfer_options_check_address(argv[optind + 1]);
 	if (status != OPTIONS_PARSED)
 		return status;
 
@@ -215,15 +214,3 @@ static int run(int argc, char **argv)
 	outcome_report(&outcome, sender.options.json, stdout);
 	return EXIT_SUCCESS;
 }
-
-const struct command send_command = {
-	.name = "send",
-	.summary = "send a file or a directory to 'netpath recv'",
-	.help = "usage: netpath send [OPTION...] FILE|DIR ADDR\n"
-		"\n"
-		"Sends FILE, or standard input if it is '-'. Succeeds once the receiver has saved it.\n"
-		"Of a DIR it sends all the contents, following symbolic links.\n"
-		"Fails at both ends if a file changes while it is read.\n",
-	.transfers = true,
-	.run = run,
-};

@@ -48,22 +48,19 @@ static const char *take_listen(int option, const char *value, void *address)
 	return NULL;
 }
 
-static int run(int argc, char **argv)
+int serve_main(int argc, char **argv)
 {
-	static const struct option own[] = { { "listen", required_argument, NULL, OPTION_OWN },
-					     {} };
 	struct transfer_options options = {};
 	const char *address = NULL;
 	struct netpath_error err;
 	int status;
 
-	status = transfer_options_parse(&serve_command, argc, argv, &options, own, take_listen,
-					(void *)&address);
+	status = transfer_options_parse(argc, argv, &options, take_listen, (void *)&address);
 	if (status != OPTIONS_PARSED)
 		return status;
 	if (!address || optind == argc)
-		return cli_usage_error(&serve_command, "serve takes --listen ADDR and a DIR");
-	status = transfer_options_check_address(&serve_command, address);
+		return cli_usage_error("serve takes --listen ADDR and a DIR");
+	status = transfer_options_check_address(address);
 	if (status != OPTIONS_PARSED)
 		return status;
 
@@ -72,14 +69,3 @@ static int run(int argc, char **argv)
 		return cli_failure(&err, options.json);
 	return EXIT_SUCCESS;
 }
-
-const struct command serve_command = {
-	.name = "serve",
-	.summary = "let peers load a model or a data set from a directory",
-	.help = "usage: netpath serve --listen ADDR [OPTION...] DIR|FILE...\n"
-		"\n"
-		"Peers read the files as netpath://HOST:PORT, until a signal ends it. Names that start\n"
-		"with a dot are left out, and so is what lies behind a link to a directory.\n",
-	.transfers = true,
-	.run = run,
-};

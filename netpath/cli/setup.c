@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "cli/cli.h"
 #include "cli/json.h"
-#include "cli/options.h"
 #include "memory/memory.h"
 #include "nic/budget.h"
 #include "nic/nic.h"
@@ -158,53 +158,41 @@ static void print_note(const struct netpath_error *note)
 	puts(text);
 }
 
-static int parse_options(struct setup *setup, int argc, char **argv)
+static const char *take_option(int option, const char *value, void *data)
 {
-	enum {
-		OPTION_UNDO = OPTION_OWN,
-		OPTION_FORCE
-	};
-	static const struct option options[] = {
-		{ "queues", required_argument, NULL, OPTION_QUEUES },
-		{ "mem", required_argument, NULL, OPTION_MEM },
-		{ "force", no_argument, NULL, OPTION_FORCE },
-		{ "undo", no_argument, NULL, OPTION_UNDO },
-		{ "json", no_argument, NULL, OPTION_JSON },
-		{ "help", no_argument, NULL, 'h' },
-		{},
-	};
-	const struct command *command = &setup_command;
-	int option;
+	struct setup *setup = data;
 
-	while ((option = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
-		if (option == 'h')
-			return cli_help(command);
-		if (option < OPTION_PATH)
-			return cli_bad_option(command, option, argv);
-		if (option == OPTION_QUEUES &&
-		    !cli_parse_number(optarg, 1, NP_MAX_QUEUES - 1, &setup->nr_queues))
-			return cli_usage_error(command,
-					       "--queues takes a number from 1 to %d, not '%s'",
-					       NP_MAX_QUEUES - 1, optarg);
-		if (option == OPTION_MEM && !np_memory_kind(optarg))
-			return cli_usage_error(
-				command, "--mem takes udmabuf, dmaplane, bar or cuda, not '%s'",
-				optarg);
-		if (option == OPTION_MEM)
-			setup->memory = optarg;
+	switch (option) {
+	case OPTION_QUEUES:
+		if (!cli_parse_number(value, 1, NP_MAX_QUEUES - 1, &setup->nr_queues))
+			return "a number from 1 to 1023";
+		return NULL;
+	case OPTION_MEM:
+		setup->memory = value;
+		return np_memory_kind(value) ? NULL : "udmabuf, dmaplane, bar or cuda";
+	default:
 		setup->force |= option == OPTION_FORCE;
 		setup->undo |= option == OPTION_UNDO;
 		setup->json |= option == OPTION_JSON;
+		return NULL;
 	}
+}
+
+static int parse_options(struct setup *setup, int argc, char **argv)
+{
+	int status = cli_parse_options(argc, argv, take_option, setup);
+
+	if (status != OPTIONS_PARSED)
+		return status;
 	if (argc - optind != 1)
-		return cli_usage_error(command, "name one interface");
+		return cli_usage_error("name one interface");
 	if (setup->undo && (setup->nr_queues || setup->memory || setup->force))
-		return cli_usage_error(command, "--undo takes no --queues, --mem or --force");
+		return cli_usage_error("--undo takes no --queues, --mem or --force");
 	setup->memory = setup->memory ?: "udmabuf";
 	return OPTIONS_PARSED;
 }
 
-static int setup_run(int argc, char **argv)
+int setup_main(int argc, char **argv)
 {
 	static struct setup options, setups[NP_MAX_PORTS];
 	int status = parse_options(&options, argc, argv), count;
@@ -230,23 +218,3 @@ static int setup_run(int argc, char **argv)
 		print_note(&err);
 	return EXIT_SUCCESS;
 }
-
-const struct command setup_command = {
-	.name = "setup",
-	.summary = "hand a NIC to netpath, and prepare it for devmem TCP",
-	.help = "usage: netpath setup [--queues N] [--mem KIND] [--force] [--json] IFACE\n"
-		"       netpath setup --undo [--json] IFACE\n"
-		"\n"
-		"Turn on what devmem TCP needs, try a bind, and keep the NIC so until a reboot.\n"
-		"From then on the default path receives on it with devmem. Both this and --undo\n"
-		"can restart the NIC, and need CAP_NET_ADMIN. For a VLAN or an active-backup bond\n"
-		"they act on the ports beneath.\n"
-		"\n"
-		"  --queues N   receive queues to keep other traffic off; default 1, or as many\n"
-		"               as before. Each receiver takes one, or its --queues\n"
-		"  --mem KIND   the memory for the trial; default udmabuf\n"
-		"  --force      also try a driver or kernel that is not known to work\n"
-		"  --undo       put the NIC back as it was found\n"
-		"  --json       print the result as one JSON object\n",
-	.run = setup_run,
-};

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 # Installing, and the Debian packages.
 
+include netpath/cli/build.mk
+
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
@@ -9,7 +11,7 @@ DATADIR ?= $(PREFIX)/share
 
 PACKAGING := netpath/packaging
 PUBLIC_HEADERS := $(wildcard netpath/include/*.h)
-MAN_PAGES := $(wildcard Documentation/man/*.[1-8])
+MAN_PAGES = $(COMMAND_MAN_PAGES) Documentation/man/libnetpath.3
 DKMS_SOURCES = $(shell find kmod -name '*.[ch]' -o -name Kbuild)
 DKMS_TREE = $(DESTDIR)$(PREFIX)/src/netpath-$(VERSION)
 DEB_PACKAGES := $(BUILD_PACKAGES) build-essential debhelper dh-dkms
@@ -46,7 +48,7 @@ install: installable
 	@$(call fill_in,$(PACKAGING)/netpath.pc.in,$(DESTDIR)$(LIBDIR)/pkgconfig/netpath.pc)
 	@for page in $(MAN_PAGES); do \
 		install -D -m 644 -t "$(DESTDIR)$(DATADIR)/man/man$${page##*.}" $$page || exit; done
-	@install -D -m 644 $(PACKAGING)/completion.bash \
+	@install -D -m 644 $(COMPLETION) \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/netpath"
 
 install-dkms:

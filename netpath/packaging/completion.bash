@@ -1,50 +1,60 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
-# Completion for netpath. Commands, verbs and options come from its --help.
+# Completion for netpath. The build appends the entries of this table:
+#   commands
+#   verbs COMMAND
+#   operands COMMAND
+#   options COMMAND VERB        VERB is empty unless it has options to itself
+#   value COMMAND VERB OPTION   only for an option that takes one
+# Each is a list of words, or @file, @interface, @user, @group or @none.
+declare -gA _netpath_table
 
-# _netpath_offer WORDS CURRENT
+# _netpath_offer ENTRY CURRENT
 _netpath_offer() {
-	mapfile -t COMPREPLY < <(compgen -W "$1" -- "$2")
-}
-
-# _netpath_value OPTION CURRENT. Numbers and addresses have no completion.
-_netpath_value() {
 	local interfaces=(/sys/class/net/*)
 
 	case $1 in
-	--path) _netpath_offer "auto devmem tcp rdma" "$2" ;;
-	--mem) _netpath_offer "host udmabuf dmaplane bar cuda" "$2" ;;
-	--dev | -f) _netpath_offer "${interfaces[*]##*/}" "$2" ;;
-	--allow-user) mapfile -t COMPREPLY < <(compgen -u -- "$2") ;;
-	--allow-group) mapfile -t COMPREPLY < <(compgen -g -- "$2") ;;
-	--dir | --*-file) ;;
-	*) compopt +o default 2>/dev/null ;;
+	@file) compopt -o default 2>/dev/null ;;
+	@interface) _netpath_offer "${interfaces[*]##*/}" "$2" ;;
+	@user) mapfile -t COMPREPLY < <(compgen -u -- "$2") ;;
+	@group) mapfile -t COMPREPLY < <(compgen -g -- "$2") ;;
+	@none) ;;
+	*) mapfile -t COMPREPLY < <(compgen -W "$1" -- "$2") ;;
 	esac
 }
 
+# _netpath_has_verb VERBS: one of them stands before the word that is being completed.
+_netpath_has_verb() {
+	local word
+
+	for word in "${COMP_WORDS[@]:2:COMP_CWORD-2}"; do
+		[[ " $1 " != *" $word "* ]] || return 0
+	done
+	return 1
+}
+
 _netpath() {
-	local program=${1/#\~/$HOME} current=$2 previous=$3 command=${COMP_WORDS[1]} help
+	local current=$2 previous=$3 command=${COMP_WORDS[1]} verb=${COMP_WORDS[2]-}
+	local verbs=${_netpath_table["verbs $command"]-} key
 
-	COMPREPLY=()
+	# Bash makes three words of --path=tcp.
+	[[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD - 2]}
+	[[ $COMP_CWORD -gt 2 && ${_netpath_table["options $command $verb"]-} ]] || verb=
+
 	if ((COMP_CWORD == 1)); then
-		help=$("$program" --help 2>/dev/null)
-		_netpath_offer "$(sed -nE 's/^  ([a-z]+) .*/\1/p' <<<"$help") --help --version" "$current"
-		return
-	fi
-
-	help=$("$program" "$command" --help 2>/dev/null) || return 0
-	if [[ $previous =~ ^--?[a-zA-Z-]+$ && $help =~ [[\ ]$previous\ [A-Z] ]]; then
-		_netpath_value "$previous" "$current"
+		key=commands
+	elif [[ ${_netpath_table["value $command $verb $previous"]-} ]]; then
+		key="value $command $verb $previous"
 	elif [[ $current == -* ]]; then
-		_netpath_offer "$(grep -oE -- '--[a-z][a-z-]+| -[a-zA-Z] ' <<<"$help" | sort -u) --help" \
-			"$current"
-	elif [[ $command == @(doctor|setup) ]]; then
-		_netpath_value --dev "$current"
-	elif ((COMP_CWORD == 2)); then
-		_netpath_offer "$(sed -nE "s/^(usage:)? +netpath $command ([a-z|]+)( .*)?$/\2/p" <<<"$help" |
-			tr '|' '\n' | sort -u)" "$current"
+		key="options $command $verb"
+	elif [[ $verbs ]] && ! _netpath_has_verb "$verbs"; then
+		key="verbs $command"
+	else
+		key="operands $command"
 	fi
+	COMPREPLY=()
+	_netpath_offer "${_netpath_table[$key]-}" "$current"
 	return 0
 }
 
-complete -o default -F _netpath netpath
+complete -F _netpath netpath

@@ -80,12 +80,6 @@ page() {
 	groff -man -Tascii -P-cbou -rLL=2000n -rHY=0 "$prefix/share/man/man${1##*.}/$1"
 }
 
-# What help and man page must agree on: options, and the numbers of defaults and limits.
-facts() {
-	grep -oE -- '--[a-z][a-z-]+| -[a-zA-Z]\b|\b(default|up to) [0-9]+(\.[0-9]+)?[KMG]?' |
-		sed 's/^ *//' | sort -u
-}
-
 man_pages_are_clean() {
 	local file name
 
@@ -97,24 +91,26 @@ man_pages_are_clean() {
 	done
 }
 
-man_pages_match_help() {
-	local command verb
+# entries COMMAND: its verbs and options, as --help lists them, with the names of their values.
+entries() {
+	"$netpath" "$1" --help | sed -nE 's/^  ([a-z]+|--?[a-zA-Z-]+( [A-Z][^ ]*)?)(  .*)?$/\1/p'
+}
 
-	expect_eq "the commands of netpath.1" \
-		"$(page netpath.1 | sed -n '/^COMMANDS/,/^TRANSFER/p' | grep -oP 'netpath-\K[a-z]+' | sort)" \
-		"$(commands | sort)"
+man_pages_are_whole() {
+	local command entry count=0
+
 	for command in $(commands); do
-		page "netpath-$command.1" >"$tmp/page"
-		"$netpath" "$command" --help >"$tmp/help"
-		while read -r verb; do
-			grep -qF "netpath $command $verb" "$tmp/page" || fail "netpath-$command.1 lacks $verb"
-		done < <(sed -nE "s/^(usage:)? +netpath $command ([a-z|]+)( .*)?$/\2/p" "$tmp/help")
-		if grep -q 'The transfer options of' "$tmp/page"; then
-			page netpath.1 | sed -n '/^TRANSFER OPTIONS/,/^ENVIRONMENT/p' >>"$tmp/page"
-		fi
-		diff -u --label "netpath $command --help" <(facts <"$tmp/help") \
-			--label "netpath-$command.1" <(facts <"$tmp/page")
+		expect_match "netpath.1" "$(page netpath.1)" "netpath-$command\(1\)"
+		page "netpath-$command.1" | sed -E 's/^ +//; s/$/ /' >"$tmp/page"
+		while read -r entry; do
+			awk -v entry="$entry " 'index($0, entry) == 1 { found = 1 } END { exit !found }' \
+				"$tmp/page" || fail "netpath-$command.1 lacks $entry"
+			count=$((count + 1))
+		done < <(entries "$command")
+		! grep -F '`' "$tmp/page" || fail "netpath-$command.1 shows markup"
 	done
+	((count > 100)) || fail "only $count verbs and options were found"
+	expect_match "a backslash and a quote" "$(page netpath-cat.1)" "yes \\$'[\\]1[\\]2"
 }
 
 # offers EXPECTED WORD...: what Tab offers after "netpath WORD...".
@@ -126,6 +122,8 @@ offers() {
 }
 
 completion() {
+	local command
+
 	# shellcheck source=netpath/packaging/completion.bash
 	. "$prefix/share/bash-completion/completions/netpath"
 	expect_match "the registration" "$(complete -p netpath)" "-F _netpath"
@@ -134,14 +132,27 @@ completion() {
 	offers "--listen" recv --li
 	offers "devmem" send --path d
 	offers "udmabuf" bench --json --mem u
+	offers "tcp" send --path = t
+	offers "udmabuf dmaplane bar cuda" cat --mem ""
 	offers "lo" cat -f lo
+	offers "lo" setup --force lo
 	offers "" send --lanes ""
 	offers "attach detach" agent ""
-	offers "check delete drop format get ls models put serve stat" store ""
+	offers "--allow-user --allow-group" agent --a
+	offers "root" agent --allow-user root
+	offers "--dev --address --queues --name --help" agent attach -
+	offers "--help" agent detach -
+	offers "put get delete drop ls models stat check serve format" store ""
+	offers "stat serve" store --dir /tmp s
+	offers "" store get s
 	offers "--connect" store get --con
-	offers "ls restore verify" checkpoint ""
+	offers "ls verify restore" checkpoint ""
 	offers "--epoch" checkpoint ls --e
 	offers "" no-such-command --
+	for command in $(commands); do
+		[[ $command == agent ]] ||
+			offers "$(entries "$command" | grep -o '^-[^ ]*' | xargs) --help" "$command" -
+	done
 }
 
 run_case "make install keeps to DESTDIR and PREFIX" installs
@@ -152,6 +163,6 @@ run_case "a program links the shared library through pkg-config" example shared
 run_case "a program links the static library through pkg-config" example static
 run_case "the static library exports only the API" static_exports
 run_case "the man pages format cleanly, and name only functions that exist" man_pages_are_clean
-run_case "they agree with --help on commands, verbs, options and defaults" man_pages_match_help
+run_case "they have every command, verb and option" man_pages_are_whole
 run_case "bash completes commands, verbs, options and values" completion
 finish

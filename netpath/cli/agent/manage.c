@@ -9,11 +9,9 @@
 #include "nic/agent.h"
 #include "nic/control.h"
 
-enum {
-	OPTION_DEV = 256,
-	OPTION_ADDRESS,
-	OPTION_QUEUES,
-	OPTION_NAME,
+struct attach {
+	const char *nic;
+	struct np_agent_request request;
 };
 
 static int open_namespace(const char *name, struct netpath_error *err)
@@ -66,12 +64,16 @@ static bool parse_address(const char *text, struct np_attachment *attachment)
 			 inet_pton(AF_INET, ip, attachment->ipv4) == 1;
 }
 
-/* Returns NULL, or what the value should be. */
-static const char *take_option(int option, const char *value, struct np_attachment *attachment)
+static const char *take_option(int option, const char *value, void *data)
 {
+	struct attach *attach = data;
+	struct np_attachment *attachment = &attach->request.attachment;
 	u64 number;
 
 	switch (option) {
+	case OPTION_DEV:
+		attach->nic = value;
+		return NULL;
 	case OPTION_ADDRESS:
 		return parse_address(value, attachment) ? NULL :
 							  "one ADDRESS[/PREFIX] of each family";
@@ -90,53 +92,34 @@ static const char *take_option(int option, const char *value, struct np_attachme
 
 int manage_attach(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{ "dev", required_argument, NULL, OPTION_DEV },
-		{ "address", required_argument, NULL, OPTION_ADDRESS },
-		{ "queues", required_argument, NULL, OPTION_QUEUES },
-		{ "name", required_argument, NULL, OPTION_NAME },
-		{ "help", no_argument, NULL, 'h' },
-		{},
-	};
-	struct np_agent_request request = { .op = NP_AGENT_ATTACH,
-					    .attachment = { .name = "np0", .queues = 1 } };
-	struct np_attachment *attachment = &request.attachment;
-	const char *nic = NULL, *expected;
+	struct attach attach = { .request = { .op = NP_AGENT_ATTACH,
+					      .attachment = { .name = "np0", .queues = 1 } } };
+	int status = cli_parse_verb_options("attach", argc, argv, take_option, &attach);
+	const struct np_attachment *attachment = &attach.request.attachment;
 	struct netpath_error err;
 	struct np_link link;
-	int option, index;
 
-	while ((option = getopt_long(argc, argv, ":h", options, &index)) != -1) {
-		if (option == 'h')
-			return cli_help(&agent_command);
-		if (option < OPTION_DEV)
-			return cli_bad_option(&agent_command, option, argv);
-		if (option == OPTION_DEV)
-			nic = optarg;
-		else if ((expected = take_option(option, optarg, attachment)))
-			return cli_usage_error(&agent_command, "--%s takes %s, not '%s'",
-					       options[index].name, expected, optarg);
-	}
-	if (argc - optind != 1 || !nic || !(attachment->ipv4_prefix || attachment->ipv6_prefix))
-		return cli_usage_error(&agent_command,
-				       "attach takes --dev, --address and one namespace");
-	if (np_link_by_name(&link, nic, &err))
+	if (status != OPTIONS_PARSED)
+		return status;
+	if (argc - optind != 1 || !attach.nic ||
+	    !(attachment->ipv4_prefix || attachment->ipv6_prefix))
+		return cli_usage_error("attach takes --dev, --address and one namespace");
+	if (np_link_by_name(&link, attach.nic, &err))
 		return cli_failure(&err, false);
-	request.ifindex = link.ifindex;
-	return ask_agent(request, argv[optind], &err) ? cli_failure(&err, false) : EXIT_SUCCESS;
+	attach.request.ifindex = link.ifindex;
+	return ask_agent(attach.request, argv[optind], &err) ? cli_failure(&err, false) :
+							       EXIT_SUCCESS;
 }
 
 int manage_detach(int argc, char **argv)
 {
-	static const struct option options[] = { { "help", no_argument, NULL, 'h' }, {} };
+	int status = cli_parse_verb_options("detach", argc, argv, NULL, NULL);
 	struct np_agent_request request = { .op = NP_AGENT_DETACH };
-	int option = getopt_long(argc, argv, ":h", options, NULL);
 	struct netpath_error err;
 
-	if (option != -1)
-		return option == 'h' ? cli_help(&agent_command) :
-				       cli_bad_option(&agent_command, option, argv);
+	if (status != OPTIONS_PARSED)
+		return status;
 	if (argc - optind != 1)
-		return cli_usage_error(&agent_command, "detach takes one namespace");
+		return cli_usage_error("detach takes one namespace");
 	return ask_agent(request, argv[optind], &err) ? cli_failure(&err, false) : EXIT_SUCCESS;
 }

@@ -4,35 +4,6 @@
 
 #define DEFAULT_MAX_REGION (4096 * MiB)
 
-enum {
-	OPTION_LISTEN = OPTION_OWN,
-	OPTION_MAX_REGION,
-	OPTION_NO_CPU_MAP,
-	OPTION_BLOCK,
-	OPTION_BATCH,
-	OPTION_DEPTH,
-	OPTION_REGION,
-	OPTION_BYTES,
-	OPTION_READ,
-	OPTION_SCATTER,
-	OPTION_VERIFY,
-};
-
-static const struct option own_options[] = {
-	{ "listen", required_argument, NULL, OPTION_LISTEN },
-	{ "max-region", required_argument, NULL, OPTION_MAX_REGION },
-	{ "no-cpu-map", no_argument, NULL, OPTION_NO_CPU_MAP },
-	{ "block", required_argument, NULL, OPTION_BLOCK },
-	{ "batch", required_argument, NULL, OPTION_BATCH },
-	{ "depth", required_argument, NULL, OPTION_DEPTH },
-	{ "region", required_argument, NULL, OPTION_REGION },
-	{ "bytes", required_argument, NULL, OPTION_BYTES },
-	{ "read", no_argument, NULL, OPTION_READ },
-	{ "scatter", no_argument, NULL, OPTION_SCATTER },
-	{ "verify", no_argument, NULL, OPTION_VERIFY },
-	{},
-};
-
 static const char *take_size(const char *value, u64 *size)
 {
 	return np_parse_size(value, size) && *size ? NULL : "a size above 0, such as 4K or 1.5GiB";
@@ -89,7 +60,6 @@ static int settle_server(struct bench *bench)
 	if (plan->block || plan->batch || plan->depth || plan->region || plan->bytes ||
 	    plan->read || plan->scatter || plan->verify)
 		return cli_usage_error(
-			&bench_command,
 			"the client chooses the workload, so give those options to it");
 	bench->max_region = bench->max_region ?: DEFAULT_MAX_REGION;
 	return OPTIONS_PARSED;
@@ -100,9 +70,9 @@ static int settle_client(struct bench *bench)
 	struct netpath_error err;
 
 	if (bench->max_region)
-		return cli_usage_error(&bench_command, "--max-region goes with --listen");
+		return cli_usage_error("--max-region goes with --listen");
 	if (plan_complete(&bench->plan, &err))
-		return cli_usage_error(&bench_command, "%s", err.message);
+		return cli_usage_error("%s", err.message);
 	if (!bench->plan.read)
 		bench->options.ctx.flags |= NETPATH_CTX_SEND_ONLY;
 	return OPTIONS_PARSED;
@@ -110,17 +80,15 @@ static int settle_client(struct bench *bench)
 
 static int parse(struct bench *bench, int argc, char **argv)
 {
-	int status = transfer_options_parse(&bench_command, argc, argv, &bench->options,
-					    own_options, take_option, bench);
+	int status = transfer_options_parse(argc, argv, &bench->options, take_option, bench);
 
 	if (status != OPTIONS_PARSED)
 		return status;
 	if (argc - optind != (bench->serves ? 0 : 1))
-		return cli_usage_error(&bench_command,
-				       "bench takes either --listen ADDR or an ADDR");
+		return cli_usage_error("bench takes either --listen ADDR or an ADDR");
 	if (!bench->serves)
 		bench->address = argv[optind];
-	status = transfer_options_check_address(&bench_command, bench->address);
+	status = transfer_options_check_address(bench->address);
 	if (status != OPTIONS_PARSED)
 		return status;
 	return bench->serves ? settle_server(bench) : settle_client(bench);
@@ -138,7 +106,7 @@ int bench_take_part(struct bench *bench, struct netpath_error *err)
 	return ret;
 }
 
-static int run(int argc, char **argv)
+int bench_main(int argc, char **argv)
 {
 	struct bench bench = {};
 	struct netpath_error err;
@@ -152,26 +120,3 @@ static int run(int argc, char **argv)
 	report_print(&bench.report, &bench.plan, &bench.outcome, bench.options.json);
 	return EXIT_SUCCESS;
 }
-
-const struct command bench_command = {
-	.name = "bench",
-	.summary = "measure rate, latency and CPU time",
-	.help = "usage: netpath bench --listen ADDR [OPTION...]\n"
-		"       netpath bench [OPTION...] ADDR\n"
-		"\n"
-		"The first form serves one client. The second is the client, which chooses the workload:\n"
-		"\n"
-		"  --block SIZE        bytes in a descriptor; default 4M\n"
-		"  --batch N           descriptors in a transfer; default what makes 4M\n"
-		"  --depth N           transfers in flight; default 32, fewer if they are large\n"
-		"  --region SIZE       memory at each end; default 32M, or one transfer if larger\n"
-		"  --bytes SIZE        payload to time; default 1G, less in small transfers\n"
-		"  --read              read from the server instead of writing to it\n"
-		"  --scatter           shuffle the blocks, differently at each end\n"
-		"  --verify            check every byte of the destination afterwards\n"
-		"\n"
-		"  --max-region SIZE   the largest region that a server allocates; default 4G\n"
-		"  --no-cpu-map        give this end's region no CPU mapping, as on a GPU\n",
-	.transfers = true,
-	.run = run,
-};

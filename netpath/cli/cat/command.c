@@ -6,39 +6,8 @@
 
 #include "cli/cat/cat.h"
 #include "cli/json.h"
-#include "cli/options.h"
 #include "nic/nic.h"
 #include "nic/port.h"
-
-static const char help[] =
-	"usage: netpath cat -f IFACE -l -s IP -p PORT [OPTION...]   receive to standard output\n"
-	"       netpath cat -f IFACE -s IP -p PORT [OPTION...]      send standard input\n"
-	"       netpath cat -f IFACE [OPTION...]                    try the NIC, and restore it\n"
-	"\n"
-	"One raw TCP stream through device memory. The peer may be ncdevmem, nc or socat.\n"
-	"\n"
-	"  -f IFACE           the interface\n"
-	"  -l                 listen for one connection\n"
-	"  -s IP              the listener's address\n"
-	"  -c IP              the sender's address; its port is then PORT as well\n"
-	"  -p PORT            the listener's port; with -l, 0 takes a free one\n"
-	"  --mem KIND         udmabuf (default), dmaplane[:NODE], bar[:PROVIDER] or cuda[:N]\n"
-	"  --pool SIZE        of each dma-buf; default 64M to receive, 16M to send\n"
-	"  --timeout SECONDS  give up on a peer that makes no progress; by default a sender\n"
-	"                     waits 30 and a listener for ever\n"
-	"  --json             print the result as one JSON object; on standard error if\n"
-	"                     standard output carries the stream\n"
-	"Receiving:\n"
-	"  -v N               print no bytes, but check that they are 1 to N-1 and a newline,\n"
-	"                     repeated\n"
-	"  -t QUEUE -q COUNT  bind COUNT queues from QUEUE on; default the last free one\n"
-	"  -b SIZE            receive page size; default the system's page size\n"
-	"  -n                 only bind: leave header split, RSS and rules alone\n"
-	"  -L                 fail if any byte misses the dma-buf\n"
-	"Sending:\n"
-	"  --wait SECONDS     wait this long for the listener to start\n"
-	"  -z SIZE            split each send into chunks of at most SIZE\n"
-	"\n" CLI_UNITS_HELP;
 
 int cat_run_copies(struct cat *cat, struct netpath_error *err)
 {
@@ -125,7 +94,7 @@ static void print_json(const struct cat *cat)
 	json_close(&json, '}');
 }
 
-static int run(int argc, char **argv)
+int cat_main(int argc, char **argv)
 {
 	struct cat cat = { .stream = -1 };
 	int status = cat_parse_options(&cat.options, argc, argv);
@@ -142,10 +111,3 @@ static int run(int argc, char **argv)
 		printf("Validated %llu bytes\n", cat.totals.bytes);
 	return EXIT_SUCCESS;
 }
-
-const struct command cat_command = {
-	.name = "cat",
-	.summary = "send or receive a raw TCP stream, with ncdevmem's flags",
-	.help = help,
-	.run = run,
-};

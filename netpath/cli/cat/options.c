@@ -12,18 +12,9 @@
 
 /* What makes sense only together with other flags. */
 struct flags {
+	struct cat_options *options;
 	bool listen;
 	u64 port;
-};
-
-static const struct option long_options[] = {
-	{ "mem", required_argument, NULL, OPTION_MEM },
-	{ "pool", required_argument, NULL, OPTION_POOL },
-	{ "timeout", required_argument, NULL, OPTION_TIMEOUT },
-	{ "wait", required_argument, NULL, OPTION_WAIT },
-	{ "json", no_argument, NULL, OPTION_JSON },
-	{ "help", no_argument, NULL, 'h' },
-	{},
 };
 
 static const char *parse_ip(const char *given, union np_address *address)
@@ -64,10 +55,11 @@ static const char *parse_memory(const char *text)
 				       "memory that a NIC can bind: udmabuf, dmaplane, bar or cuda";
 }
 
-/* Returns NULL, or what the value should be. */
-static const char *take(int option, const char *value, struct cat_options *options,
-			struct flags *flags)
+static const char *take_option(int option, const char *value, void *data)
 {
+	struct flags *flags = data;
+	struct cat_options *options = flags->options;
+
 	switch (option) {
 	case 'f':
 		options->interface = value;
@@ -163,40 +155,23 @@ static void complete(struct cat_options *options, const struct flags *flags)
 	options->timeout_ms = options->idle_ms ?: DEFAULT_TIMEOUT_MS;
 }
 
-static int bad_value(int option, int index, const char *expected)
-{
-	if (option < OPTION_PATH)
-		return cli_usage_error(&cat_command, "-%c takes %s, not '%s'", option, expected,
-				       optarg);
-	return cli_usage_error(&cat_command, "--%s takes %s, not '%s'", long_options[index].name,
-			       expected, optarg);
-}
-
 int cat_parse_options(struct cat_options *options, int argc, char **argv)
 {
-	static const char letters[] = ":hlnLf:s:c:p:v:t:q:z:b:";
-	struct flags flags = { .port = UNSET };
-	int option, index = 0;
+	struct flags flags = { .options = options, .port = UNSET };
 	const char *problem;
+	int status;
 
 	*options = (struct cat_options){ .memory = "udmabuf", .first_queue = NP_ANY_QUEUE };
-	while ((option = getopt_long(argc, argv, letters, long_options, &index)) != -1) {
-		if (option == 'h')
-			return cli_help(&cat_command);
-		if (option == '?' || option == ':')
-			return cli_bad_option(&cat_command, option, argv);
-		problem = take(option, optarg, options, &flags);
-		if (problem)
-			return bad_value(option, index, problem);
-	}
+	status = cli_parse_options(argc, argv, take_option, &flags);
+	if (status != OPTIONS_PARSED)
+		return status;
 	if (optind < argc)
 		return cli_usage_error(
-			&cat_command,
 			"unexpected '%s'; give the address with -s and the port with -p",
 			argv[optind]);
 	problem = check_together(options, &flags);
 	if (problem)
-		return cli_usage_error(&cat_command, "%s", problem);
+		return cli_usage_error("%s", problem);
 	complete(options, &flags);
 	return OPTIONS_PARSED;
 }

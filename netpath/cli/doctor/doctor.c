@@ -167,71 +167,47 @@ static int diagnose(struct report *report, const char *name, bool fix, bool json
 static int settle_read_back(struct report *report, const char *interface)
 {
 	if (!report->read_back_peer && report->read_back_memory)
-		return cli_usage_error(&doctor_command, "--mem goes with --read-back");
+		return cli_usage_error("--mem goes with --read-back");
 	if (!report->read_back_peer)
 		return OPTIONS_PARSED;
 	if (!interface)
-		return cli_usage_error(&doctor_command, "--read-back needs the interface to test");
+		return cli_usage_error("--read-back needs the interface to test");
 	report->read_back_memory = report->read_back_memory ?: "cuda";
 	if (!np_memory_kind(report->read_back_memory))
-		return cli_usage_error(&doctor_command,
-				       "--mem takes udmabuf, dmaplane, bar or cuda");
-	return transfer_options_check_address(&doctor_command, report->read_back_peer);
+		return cli_usage_error("--mem takes udmabuf, dmaplane, bar or cuda");
+	return transfer_options_check_address(report->read_back_peer);
 }
 
-static int doctor_run(int argc, char **argv)
-{
-	enum {
-		OPTION_FIX = OPTION_OWN,
-		OPTION_READ_BACK
-	};
-	static const struct option options[] = {
-		{ "json", no_argument, NULL, OPTION_JSON },
-		{ "fix", no_argument, NULL, OPTION_FIX },
-		{ "read-back", required_argument, NULL, OPTION_READ_BACK },
-		{ "mem", required_argument, NULL, OPTION_MEM },
-		{ "help", no_argument, NULL, 'h' },
-		{},
-	};
-	bool json = false, fix = false;
-	struct report report = {};
-	int option, status;
-
-	while ((option = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
-		if (option == 'h')
-			return cli_help(&doctor_command);
-		if (option < OPTION_PATH)
-			return cli_bad_option(&doctor_command, option, argv);
-		json |= option == OPTION_JSON;
-		fix |= option == OPTION_FIX;
-		if (option == OPTION_READ_BACK)
-			report.read_back_peer = optarg;
-		if (option == OPTION_MEM)
-			report.read_back_memory = optarg;
-	}
-	if (argc - optind > 1)
-		return cli_usage_error(&doctor_command, "name at most one interface");
-	status = settle_read_back(&report, argv[optind]);
-	return status == OPTIONS_PARSED ? diagnose(&report, argv[optind], fix, json) : status;
-}
-
-const struct command doctor_command = {
-	.name = "doctor",
-	.summary = "say whether devmem TCP can be used here, and what to fix",
-	.help = "usage: netpath doctor [--json] [--fix] [IFACE]\n"
-		"       netpath doctor [--json] --read-back ADDR [--mem KIND] IFACE\n"
-		"\n"
-		"Check the host and IFACE, or else every interface but loopback. This needs\n"
-		"no privileges, and changes nothing without --fix or --read-back.\n"
-		"\n"
-		"  --json             print the report as one JSON object\n"
-		"  --fix              first clear what killed processes left behind, turn on\n"
-		"                     missing offloads and raise low socket limits\n"
-		"  --read-back ADDR   also receive from 'netpath bench --listen ADDR' on another\n"
-		"                     host, and check that the NIC's writes reach the memory\n"
-		"  --mem KIND         the memory for that; default cuda\n"
-		"\n"
-		"Exit status: 0 if nothing blocks devmem TCP, 1 if something does or a fix\n"
-		"failed, 2 for wrong usage.\n",
-	.run = doctor_run,
+struct request {
+	struct report report;
+	bool json;
+	bool fix;
 };
+
+static const char *take_option(int option, const char *value, void *data)
+{
+	struct request *request = data;
+
+	request->json |= option == OPTION_JSON;
+	request->fix |= option == OPTION_FIX;
+	if (option == OPTION_READ_BACK)
+		request->report.read_back_peer = value;
+	if (option == OPTION_MEM)
+		request->report.read_back_memory = value;
+	return NULL;
+}
+
+int doctor_main(int argc, char **argv)
+{
+	struct request request = {};
+	int status = cli_parse_options(argc, argv, take_option, &request);
+
+	if (status != OPTIONS_PARSED)
+		return status;
+	if (argc - optind > 1)
+		return cli_usage_error("name at most one interface");
+	status = settle_read_back(&request.report, argv[optind]);
+	if (status != OPTIONS_PARSED)
+		return status;
+	return diagnose(&request.report, argv[optind], request.fix, request.json);
+}

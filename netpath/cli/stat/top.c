@@ -99,50 +99,23 @@ static int run(struct top *top)
 	return ret ? cli_failure(&err, false) : EXIT_SUCCESS;
 }
 
-static int top_run(int argc, char **argv)
+static const char *take_option(int option, const char *value, void *data)
 {
-	enum {
-		OPTION_INTERVAL = 256,
-		OPTION_COUNT
-	};
-	static const struct option options[] = {
-		{ "interval", required_argument, NULL, OPTION_INTERVAL },
-		{ "count", required_argument, NULL, OPTION_COUNT },
-		{ "help", no_argument, NULL, 'h' },
-		{},
-	};
-	struct top top = { .interval_ms = 1000 };
-	int option, index;
+	struct top *top = data;
 
-	while ((option = getopt_long(argc, argv, ":h", options, &index)) != -1) {
-		const char *expected = NULL;
-
-		if (option == 'h')
-			return cli_help(&top_command);
-		if (option < OPTION_INTERVAL)
-			return cli_bad_option(&top_command, option, argv);
-		if (option == OPTION_INTERVAL)
-			expected = option_parse_timeout(optarg, &top.interval_ms);
-		else if (!cli_parse_number(optarg, 1, UINT64_MAX, &top.count))
-			expected = "a number from 1 up";
-		if (expected)
-			return cli_usage_error(&top_command, "--%s takes %s, not '%s'",
-					       options[index].name, expected, optarg);
-	}
-	if (optind < argc)
-		return cli_usage_error(&top_command, "top takes no operand");
-	return run(&top);
+	if (option == OPTION_INTERVAL)
+		return option_parse_timeout(value, &top->interval_ms);
+	return cli_parse_number(value, 1, UINT64_MAX, &top->count) ? NULL : "a number from 1 up";
 }
 
-const struct command top_command = {
-	.name = "top",
-	.summary = "watch those flows, the fastest first",
-	.help = "usage: netpath top [--interval SECONDS] [--count N]\n"
-		"\n"
-		"Show the tables of 'netpath stat' until q or Ctrl-C is pressed. As root, it\n"
-		"also traces the tokens of every program for as long as it runs.\n"
-		"\n"
-		"  --interval SECONDS  between updates; default 1\n"
-		"  --count N           print N updates, one below the other, and end\n",
-	.run = top_run,
-};
+int top_main(int argc, char **argv)
+{
+	struct top top = { .interval_ms = 1000 };
+	int status = cli_parse_options(argc, argv, take_option, &top);
+
+	if (status != OPTIONS_PARSED)
+		return status;
+	if (optind < argc)
+		return cli_usage_error("top takes no operand");
+	return run(&top);
+}

@@ -7,37 +7,6 @@
 #include "cli/output_file.h"
 #include "cli/store/store.h"
 
-enum {
-	OPTION_DIR = OPTION_OWN,
-	OPTION_CONNECT,
-	OPTION_LISTEN,
-	OPTION_CAPACITY,
-	OPTION_DRAM,
-	OPTION_DEPTH,
-	OPTION_SQPOLL,
-	OPTION_TAKE_OVER,
-	OPTION_EVICT,
-	OPTION_RAM,
-	OPTION_MODEL,
-	OPTION_HTTP,
-};
-
-static const struct option own[] = {
-	{ "dir", required_argument, NULL, OPTION_DIR },
-	{ "connect", required_argument, NULL, OPTION_CONNECT },
-	{ "listen", required_argument, NULL, OPTION_LISTEN },
-	{ "capacity", required_argument, NULL, OPTION_CAPACITY },
-	{ "dram", required_argument, NULL, OPTION_DRAM },
-	{ "depth", required_argument, NULL, OPTION_DEPTH },
-	{ "sqpoll", no_argument, NULL, OPTION_SQPOLL },
-	{ "take-over", no_argument, NULL, OPTION_TAKE_OVER },
-	{ "evict", no_argument, NULL, OPTION_EVICT },
-	{ "ram", required_argument, NULL, OPTION_RAM },
-	{ "model", required_argument, NULL, OPTION_MODEL },
-	{ "http", required_argument, NULL, OPTION_HTTP },
-	{},
-};
-
 #define SIZE_WANTED "a size, such as 64G or 1.5TiB"
 
 /* The option may be repeated. */
@@ -162,47 +131,38 @@ static int check_usage(const struct store_call *call, const struct action *actio
 	struct netpath_error err;
 
 	if (call->nr_operands < action->min_operands || call->nr_operands > action->max_operands)
-		return cli_usage_error(&store_command, "%s takes %s", action->name,
-				       action->operands);
+		return cli_usage_error("%s takes %s", action->name, action->operands);
 	if (call->ram && (action->run != serve || call->directory || call->server ||
 			  opts->capacity || opts->dram))
 		return cli_usage_error(
-			&store_command,
 			"--ram is for serve, in place of --dir, --capacity and --dram");
 	if (action->run == store_drop ? !call->model : call->model && action->run != store_put)
-		return cli_usage_error(&store_command,
-				       "drop needs --model LABEL, and only put takes it too");
+		return cli_usage_error("drop needs --model LABEL, and only put takes it too");
 	if (action->run == serve && !call->ram && (!call->directory || call->server))
-		return cli_usage_error(&store_command,
-				       "serve needs --dir DIR or --ram SIZE, and no --connect");
+		return cli_usage_error("serve needs --dir DIR or --ram SIZE, and no --connect");
 	if (!call->ram && (!call->directory == !call->server || (needs_disk && call->server)))
-		return cli_usage_error(&store_command, "%s needs %s", action->name,
+		return cli_usage_error("%s needs %s", action->name,
 				       needs_disk ? "--dir DIR, and no --connect" :
 						    "either --dir DIR or --connect ADDR");
 	if (!call->listen == (action->run == serve))
-		return cli_usage_error(&store_command, "serve, and only that, takes --listen ADDR");
+		return cli_usage_error("serve, and only that, takes --listen ADDR");
 	if (call->http && action->run != serve)
-		return cli_usage_error(&store_command, "only serve takes --http ADDR");
-	if (call->http &&
-	    transfer_options_check_address(&store_command, call->http) != OPTIONS_PARSED)
+		return cli_usage_error("only serve takes --http ADDR");
+	if (call->http && transfer_options_check_address(call->http) != OPTIONS_PARSED)
 		return EXIT_USAGE;
 	if (call->server && (opts->flags || opts->depth || opts->capacity || opts->dram))
 		return cli_usage_error(
-			&store_command,
 			"the server decides how its disk is used; give that option to it");
 	if (opts->flags & NETPATH_STORE_EVICT && !opts->capacity)
-		return cli_usage_error(&store_command, "--evict goes with --capacity");
+		return cli_usage_error("--evict goes with --capacity");
 	if (opts->capacity && !needs_disk && action->run != store_put)
-		return cli_usage_error(&store_command,
-				       "only put, format and serve take --capacity");
+		return cli_usage_error("only put, format and serve take --capacity");
 	if (action->run == store_get && call->options.json &&
 	    output_file_shares(call->operands[1], STDOUT_FILENO))
-		return cli_usage_error(&store_command,
-				       "the block and --json cannot share standard output");
+		return cli_usage_error("the block and --json cannot share standard output");
 	if (call->server && np_store_check_addresses(call->server, &err))
-		return cli_usage_error(&store_command, "%s", err.message);
-	return call->listen ? transfer_options_check_address(&store_command, call->listen) :
-			      OPTIONS_PARSED;
+		return cli_usage_error("%s", err.message);
+	return call->listen ? transfer_options_check_address(call->listen) : OPTIONS_PARSED;
 }
 
 /* What is no store, or is damaged, has nothing to count. */
@@ -240,14 +200,12 @@ static int run_call(struct store_call *call, int argc, char **argv)
 	struct netpath_error err;
 	int ret;
 
-	ret = transfer_options_parse(&store_command, argc, argv, &call->options, own, take_option,
-				     call);
+	ret = transfer_options_parse(argc, argv, &call->options, take_option, call);
 	if (ret != OPTIONS_PARSED)
 		return ret;
 	while (optind == argc || strcmp(argv[optind], action->name) != 0)
 		if (++action == actions + ARRAY_SIZE(actions))
 			return cli_usage_error(
-				&store_command,
 				"say put, get, delete, drop, ls, models, stat, check, format or serve");
 	call->operands = argv + optind + 1;
 	call->nr_operands = argc - optind - 1;
@@ -264,7 +222,7 @@ static int run_call(struct store_call *call, int argc, char **argv)
 	return ret ? cli_failure(&err, call->options.json && !call->reported) : EXIT_SUCCESS;
 }
 
-static int run(int argc, char **argv)
+int store_main(int argc, char **argv)
 {
 	struct store_call call = { .opts.size = sizeof(call.opts) };
 	int ret = run_call(&call, argc, argv);
@@ -272,35 +230,3 @@ static int run(int argc, char **argv)
 	free(call.server);
 	return ret;
 }
-
-const struct command store_command = {
-	.name = "store",
-	.summary = "keep blocks on disk under keys, and serve them",
-	.help = "usage: netpath store put|get STORE KEY FILE\n"
-		"       netpath store delete STORE KEY...\n"
-		"       netpath store drop STORE --model LABEL\n"
-		"       netpath store ls|models|stat|check STORE\n"
-		"       netpath store serve --dir DIR --listen ADDR\n"
-		"       netpath store serve --ram SIZE --listen ADDR\n"
-		"       netpath store format --dir DIR\n"
-		"\n"
-		"STORE is --dir DIR or --connect ADDR. A KEY is 64 hex digits, or else a name,\n"
-		"which is hashed. FILE may be '-'. check reads every block. format erases DIR's\n"
-		"store, or the whole device; a directory needs no format.\n"
-		"\n"
-		"  --dir DIR           a directory, or a block device\n"
-		"  --connect ADDR      where 'netpath store serve' listens; several, separated\n"
-		"                      by commas, or a name of several, act as one store\n"
-		"  --model LABEL       put: tag the block; drop: delete all that have this tag\n"
-		"  --ram SIZE          serve a store that lives in so much host memory alone\n"
-		"  --http ADDR         serve /health and /metrics there, to anyone who connects\n"
-		"  --capacity SIZE     evict beyond this; remembered; default half of the free\n"
-		"                      space, or the device less up to 8 GiB\n"
-		"  --evict             let a lower capacity evict the blocks used least recently\n"
-		"  --dram SIZE         keep the blocks used last in host memory too\n"
-		"  --depth N           disk requests in flight, up to 256; default 32\n"
-		"  --sqpoll            let a kernel thread submit them\n"
-		"  --take-over         open a device that a dead host did not close\n",
-	.transfers = true,
-	.run = run,
-};
