@@ -8,8 +8,10 @@
 #include "base/fork.h"
 #include "memory/cpu.h"
 
+#include <linux/memfd.h>
 #include <linux/udmabuf.h>
 
+/* Asked for by size: the default is 512 MiB on arm64 with 64 KiB pages, and can be set to 1 GiB. */
 #define HUGE_PAGE (2 * MiB)
 
 /* Where DMA is coherent, udmabuf's sync would walk the buffer to do nothing. */
@@ -113,7 +115,7 @@ static int udmabuf_alloc(struct np_buffer *buffer, enum np_purpose purpose,
 
 	/* Receive pages above the base size need contiguous memory. */
 	if (purpose == NP_FOR_POOL && buffer->size % HUGE_PAGE == 0)
-		ret = alloc_pages(buffer, HUGE_PAGE, MFD_HUGETLB);
+		ret = alloc_pages(buffer, HUGE_PAGE, MFD_HUGETLB | MFD_HUGE_2MB);
 	if (ret)
 		ret = alloc_pages(buffer, page_size, 0);
 	if (ret)

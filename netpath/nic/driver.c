@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* From the drivers' source in Linux 7.3. */
+#include <unistd.h>
+
 #include "nic/driver.h"
 
 /* A packet has ten buffers at most, and its headers take one. */
@@ -25,10 +27,15 @@ static struct np_posted mlx5_posted(const struct np_rings *rings, u32 mtu)
 	return (struct np_posted){ .bytes = max_u64(rings->rx * stride, MLX5_MIN_POSTED) };
 }
 
-/* It has four aggregation buffers for each entry, and fills fewer if they are larger. */
+/*
+ * It has up to four aggregation buffers for each entry, of a base page or 32 KiB at most,
+ * and fills fewer if it is given larger ones.
+ */
 static struct np_posted bnxt_posted(const struct np_rings *rings, u32 mtu)
 {
-	return (struct np_posted){ .bytes = (rings->rx_jumbo ?: 4ULL * rings->rx) * 4 * KiB };
+	u64 buffer = min_u64(sysconf(_SC_PAGESIZE), 32 * KiB);
+
+	return (struct np_posted){ .bytes = (rings->rx_jumbo ?: 4ULL * rings->rx) * buffer };
 }
 
 /* Its "rx" ring holds completions, not buffers. */
