@@ -48,7 +48,7 @@ TOOLS := $(patsubst %.c,$(O)/%,$(wildcard selftests/tools/*.c))
 FUZZERS := $(basename $(wildcard selftests/fuzz/*_fuzz.c))
 TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests -isystem $(TOOLKIT)/include
 
-.PHONY: guest native-programs vm-programs test-deps demo
+.PHONY: guest native-programs vm-programs test-deps have-namespaces demo
 .PHONY: test test-native test-sanitize test-fuzz test-vm test-debug
 .PHONY: test-more test-vm-core test-vm-rest test-drivers test-long test-long-simnic
 .PHONY: test-sanitize-quick test-sanitize-slow test-long-repeats test-gpu-busy run-asan run-tsan
@@ -124,7 +124,11 @@ run_native = MAKEFLAGS= KSRC='$(KSRC)' BUILD=$(1) $(3) selftests/run-suites \
 	$(patsubst %.c,$(1)/%,$(or $(2),$(call suite_sources,$(NATIVE_DIRS))))
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-test-native: test-deps
+# Before minutes of building. With SUITES, those that need no namespace can run all the same.
+have-namespaces:
+	@$(if $(SUITES),,selftests/vm/check-namespaces)
+
+test-native: have-namespaces test-deps
 	@$(call build_native,build)
 	@$(call run_native,build)
 
@@ -205,7 +209,7 @@ test-stable-%:
 test-debug:
 	@$(call run_vm,--debug,$(or $(SUITES),$(DEBUG_SUITES)))
 
-test:
+test: have-namespaces
 	@selftests/run-all test-native test-python test-vm-core
 
 test-more:
