@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Sphinx's settings. The manual builds without a network, a compiler or PyTorch."""
+"""Sphinx's settings. The manual builds without a network, the library or PyTorch."""
 
 import dataclasses
 import re
@@ -16,7 +16,14 @@ sys.path[:0] = [str(_top / "Documentation/sphinx"), str(_top / "netpath/python")
 project = "netpath"
 release = re.findall(r"^VERSION := (\S+)", (_top / "netpath/build.mk").read_text(), re.M)[0]
 
-extensions = ["sphinx.ext.autodoc", "c_header", "listed_settings", "page_links", "quoted_messages"]
+extensions = [
+    "sphinx.ext.autodoc",
+    "c_header",
+    "command_usage",
+    "listed_settings",
+    "page_links",
+    "quoted_messages",
+]
 exclude_patterns = ["man"]
 highlight_language = "none"
 # They would turn the two hyphens of an option into a dash.

@@ -113,6 +113,23 @@ man_pages_are_whole() {
 	expect_match "a backslash and a quote" "$(page netpath-cat.1)" "yes \\$'[\\]1[\\]2"
 }
 
+# As in a cross build, nothing that CC makes can run here.
+generated_without_the_target_compiler() {
+	make -s O="$tmp/out" CC=false "$tmp/out/usage/netpath.1" "$tmp/out/usage/completion.bash"
+	cmp "$tmp/out/usage/netpath.1" "$prefix/share/man/man1/netpath.1"
+	cmp "$tmp/out/usage/completion.bash" "$prefix/share/bash-completion/completions/netpath"
+}
+
+help_is_wrapped() {
+	local command
+
+	for command in $(commands); do
+		"$netpath" "$command" --help >"$tmp/help"
+		expect_eq "long lines and markup in the help of $command" \
+			"$(grep -E '.{81}|`' "$tmp/help" || true)" ""
+	done
+}
+
 # offers EXPECTED WORD...: what Tab offers after "netpath WORD...".
 offers() {
 	local COMP_WORDS=("$netpath" "${@:2}") COMP_CWORD=$(($# - 1)) COMPREPLY
@@ -164,5 +181,7 @@ run_case "a program links the static library through pkg-config" example static
 run_case "the static library exports only the API" static_exports
 run_case "the man pages format cleanly, and name only functions that exist" man_pages_are_clean
 run_case "they have every command, verb and option" man_pages_are_whole
+run_case "they and the completion need only HOSTCC" generated_without_the_target_compiler
+run_case "--help fits 80 columns" help_is_wrapped
 run_case "bash completes commands, verbs, options and values" completion
 finish

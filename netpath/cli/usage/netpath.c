@@ -75,8 +75,7 @@ static const struct usage_text sections[] = {
 	{ "Sizes and times",
 	  "Every command, Python and the vLLM connector's settings read values alike. White "
 	  "space around a value and the case of its unit do not matter. A comma in a number is "
-	  "refused, since it can mark a fraction or thousands. A long option may be cut short as "
-	  "far as it stays unique.\n"
+	  "refused, since it can mark a fraction or thousands.\n"
 	  "SIZE\tBytes, or a number with a unit, as in `64K`, `1.5G`, `1Gi`, `1GB` or `2TiB`. K, "
 	  "M, G, T and P are powers of 1024 in every spelling. A size with a unit is rounded "
 	  "down to whole bytes.\n"
