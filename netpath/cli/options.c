@@ -53,6 +53,17 @@ const char *option_parse_delay(const char *text, u32 *delay_ms)
 	return option_parse_timeout(text, delay_ms);
 }
 
+const char *option_append(char **list, const char *value)
+{
+	char *all;
+
+	if (asprintf(&all, "%s %s", *list ?: "", value) < 0)
+		return "a list that fits in memory";
+	free(*list);
+	*list = all;
+	return NULL;
+}
+
 static const char *take_common(int option, const char *value, struct transfer_options *options)
 {
 	struct netpath_ctx_opts *ctx = &options->ctx;
@@ -60,6 +71,7 @@ static const char *take_common(int option, const char *value, struct transfer_op
 
 	switch (option) {
 	case OPTION_PATH:
+		options->path_given = true;
 		return parse_path(value, &ctx->path);
 	case OPTION_MEM:
 		ctx->memory = value;
@@ -153,6 +165,14 @@ static void print_log(void *data, enum netpath_log_level level, const char *mess
 			message);
 }
 
+void transfer_options_name_secret(const struct transfer_options *options)
+{
+	if (!options->secret_file)
+		return;
+	unsetenv("NETPATH_SECRET");
+	setenv("NETPATH_SECRET_FILE", options->secret_file, 1);
+}
+
 int transfer_options_open(struct transfer_options *options, struct netpath_ctx **ctx,
 			  struct netpath_error *err)
 {
@@ -160,10 +180,7 @@ int transfer_options_open(struct transfer_options *options, struct netpath_ctx *
 		options->ctx.memory = "udmabuf";
 	if (!options->ctx.memory && options->ctx.path == NETPATH_PATH_RDMA)
 		options->ctx.memory = "dmaplane";
-	if (options->secret_file) {
-		unsetenv("NETPATH_SECRET");
-		setenv("NETPATH_SECRET_FILE", options->secret_file, 1);
-	}
+	transfer_options_name_secret(options);
 	options->ctx.log = print_log;
 	options->ctx.log_data = options;
 	return netpath_ctx_create(&options->ctx, ctx, err);

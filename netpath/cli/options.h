@@ -8,6 +8,7 @@
 struct transfer_options {
 	struct netpath_ctx_opts ctx;
 	const char *secret_file;
+	bool path_given;
 	bool checksum;
 	bool json;
 	bool verbose;
@@ -24,8 +25,14 @@ const char *option_parse_timeout(const char *text, u32 *timeout_ms);
 /* The same, where 0 is allowed too. */
 const char *option_parse_delay(const char *text, u32 *delay_ms);
 
+/* For an option that may be repeated: add @value to @list, which the caller frees. */
+const char *option_append(char **list, const char *value);
+
 /* Returns OPTIONS_PARSED if @text is an address, or else reports a usage error. */
 int transfer_options_check_address(const char *text);
+
+/* Make --secret-file the one that the library reads. */
+void transfer_options_name_secret(const struct transfer_options *options);
 
 /* @options must outlive the context. */
 int transfer_options_open(struct transfer_options *options, struct netpath_ctx **ctx,

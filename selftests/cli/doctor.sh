@@ -9,16 +9,15 @@
 
 json_has_its_shape() {
 	doctor '0|1' --json
-	expect_report "keys == [\"changes\", \"host\", \"interfaces\", \"ok\"] and
+	expect_report "keys == [\"changes\", \"host\", \"interfaces\", \"ok\", \"path\"] and
 		.changes == [] and .ok == ($status == 0)"
 	expect_report '[.host.checks[], .interfaces[].checks[]] | all(
 		keys == ["affects", "check", "fix", "message", "status"] and
 		(.status | IN("ok", "note", "auto", "stale", "slow", "unknown", "blocked")) and
 		.affects - ["send", "receive"] == [] and
 		(.fix != null or (.status | IN("ok", "note"))))'
-	expect_report '["kernel", "privileges", "agent", "memory", "io_uring", "socket_limits",
+	expect_report '["build", "secret", "kernel", "privileges", "agent", "memory", "io_uring", "socket_limits",
 		"open_files", "orphans"] - [.host.checks[].check] == []'
-	expect_report '.ok == all(.host.checks[], .interfaces[].checks[]; .status != "blocked")'
 }
 
 checks_every_interface_but_loopback() {
@@ -36,8 +35,8 @@ loopback_is_blocked() {
 		all(nic | .send, .receive; keys == ["auto", "blocked", "slow", "unknown", "verdict"] and
 			.verdict == "blocked" and any(.blocked[]; . == "driver"))'
 	doctor 1 lo
-	expect_match "the end of the report" "$(tail -n 2 "$tmp/doctor.out")" \
-		'lo send: blocked by .*driver.*lo receive: blocked by .*driver'
+	expect_match "the end of the report" "$(tail -n 4 "$tmp/doctor.out")" \
+		'lo send: blocked by .*driver.*lo receive: blocked by .*driver.*FAILED for the devmem path'
 }
 
 usage_is_checked() {
@@ -52,9 +51,14 @@ usage_is_checked() {
 	doctor 2 --read-back nowhere lo
 	expect_message doctor 'nowhere'
 	doctor 2 --read-back 127.0.0.1:1 --mem gpu lo
-	expect_message doctor 'takes udmabuf, dmaplane, bar or cuda'
+	expect_message doctor 'takes .*udmabuf, dmaplane, bar or cuda'
 	doctor 2 --mem cuda lo
 	expect_message doctor 'goes with --read-back'
+	doctor 2 --path tcp --read-back 127.0.0.1:1 lo
+	expect_message doctor 'only the devmem path'
+	doctor 2 --peer 127.0.0.1:1,nowhere
+	expect_message doctor 'nowhere'
+	doctor 2 --store ''
 }
 
 unknown_interface_is_an_error() {
@@ -73,7 +77,7 @@ works_unprivileged() {
 		netpath=$tmp/netpath
 		at_doctor=("${as_nobody[@]}")
 	fi
-	doctor 1 --json
+	doctor 1 --json --path devmem
 	expect_report 'found("privileges"; "blocked"; "=> .*(root|/run/netpath)") and
 		found("memory"; "ok"; "^host") and all(.interfaces[]; .receive.verdict == "blocked")'
 	expect_eq "its stderr" "$(<"$tmp/doctor.err")" ""

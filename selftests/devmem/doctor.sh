@@ -66,11 +66,24 @@ profile() {
 	expect_report "nic.receive.verdict == \"$2\" and $3"
 }
 
+counts_once_handed_over() {
+	defer "${in_b[@]}" "$netpath" setup --undo sim0
+	defer ip -n b link set sim0 up
+	ip -n b link set sim0 down
+	doctor 0
+	ip -n b link set sim0 up
+	"${in_b[@]}" "$netpath" setup sim0
+	doctor 0
+	ip -n b link set sim0 down
+	doctor 1
+	doctor 0 --path tcp
+}
+
 netdevsim_cannot() {
 	modprobe netdevsim
 	"${in_b[@]}" sh -c 'echo 77 1 4 >/sys/bus/netdevsim/new_device'
 	defer sh -c 'echo 77 >/sys/bus/netdevsim/del_device'
-	doctor 1 --json
+	doctor 0 --json --path devmem
 	expect_report '(.interfaces | map({(.driver): [.send, .receive | .blocked]}) | add) ==
 		{simnic: [[], []], netdevsim: [["driver"], ["driver"]]}'
 }
@@ -249,5 +262,6 @@ run_case "an unprivileged user learns what can be known" unprivileged
 run_case "leftovers are cleared beside a live receiver" leftovers_beside_a_live_receiver
 run_case "leftovers of the last user are cleared, and the NIC restored" leftovers_of_the_last_user
 run_case "files of interfaces and namespaces that are gone are removed" orphans_are_removed
+run_case "a blocked NIC fails the default path only once it is handed over" counts_once_handed_over
 run_case "devmem works where io_uring is forbidden, and doctor says why" io_uring_is_forbidden
 finish

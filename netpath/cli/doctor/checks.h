@@ -46,6 +46,12 @@ void subject_close(struct subject *subject);
 /* @subject is NULL for the host. A check_ changes nothing; a fix_ reports what it changed. */
 typedef void check_fn(struct report *report, const struct subject *subject);
 
+/* build.c */
+check_fn check_build;
+/* peers.c */
+check_fn check_secret, check_peers;
+/* Takes the first address off @list, as the store does. */
+bool next_address(const char **list, char address[NETPATH_MAX_BLOB]);
 /* host.c */
 check_fn check_kernel, check_privileges, check_interfaces, check_memory, check_io_uring;
 /* agent.c */

@@ -3,17 +3,20 @@
 #include <stdio.h>
 
 #include "cli/doctor/checks.h"
-#include "cli/options.h"
-#include "memory/memory.h"
+#include "store/members.h"
+
+#define TIMEOUT_MS 10000
 
 struct check {
 	const char *name; /* part of the JSON interface */
 	enum direction affects; /* unless a finding says otherwise */
 	check_fn *run;
 	check_fn *fix;
+	bool every_path; /* what it finds blocked stops tcp too; on an interface, if that was named */
 };
 
 static const struct check host_checks[] = {
+	{ "build", NEITHER, check_build },
 	{ "kernel", BOTH, check_kernel },
 	{ "privileges", RECEIVE, check_privileges },
 	{ "agent", RECEIVE, check_agent },
@@ -25,10 +28,12 @@ static const struct check host_checks[] = {
 	{ "io_uring", BOTH, check_io_uring },
 	{ "socket_limits", BOTH, check_socket_limits, fix_socket_limits },
 	{ "open_files", BOTH, check_open_files },
-	{ "bpf_guard", NEITHER, check_bpf_guard },
+	{ "bpf_guard", NEITHER, check_bpf_guard, .every_path = true },
 	{ "bpf_tracing", NEITHER, check_bpf_tracing },
 	{ "bpf_views", NEITHER, check_bpf_views },
 	{ "orphans", NEITHER, check_orphans, fix_orphans },
+	{ "secret", NEITHER, check_secret, .every_path = true },
+	{ "peer", NEITHER, check_peers, .every_path = true },
 	{},
 };
 
@@ -39,7 +44,7 @@ static const struct check interface_checks[] = {
 	{ "leftovers", NEITHER, check_leftovers, fix_leftovers },
 	{ "subnet", NEITHER, check_subnet },
 	{ "setup", RECEIVE, check_setup },
-	{ "link", BOTH, check_link },
+	{ "link", BOTH, check_link, .every_path = true },
 	{ "header_split", RECEIVE, check_header_split },
 	{ "threshold", RECEIVE, check_threshold },
 	{ "ntuple", RECEIVE, check_ntuple },
@@ -63,8 +68,10 @@ static void run_checks(struct report *report, const struct check *check,
 {
 	for (; check->name; check++) {
 		check_fn *step = fixing ? check->fix : check->run;
+		bool ruled_out = subject && check->affects && !(check->affects & subject->possible);
 
-		if (!step || (subject && check->affects && !(check->affects & subject->possible)))
+		report->every_path = check->every_path && (!subject || report->request->interface);
+		if (!step || (ruled_out && !report->every_path))
 			continue;
 		report->check = check->name;
 		report->affects = check->affects;
@@ -85,6 +92,7 @@ static void visit_interface(struct report *report, bool fixing)
 	} else if (!fixing) {
 		report->check = "link";
 		report->affects = BOTH;
+		report->every_path = report->request->interface;
 		report_error(report, STATUS_BLOCKED, &err);
 	}
 }
@@ -135,79 +143,102 @@ static char *make_printable(char *text)
 	return text;
 }
 
-static int examine(struct report *report, const char *name, bool fix, struct netpath_error *err)
+static int examine(struct report *report, struct netpath_error *err)
 {
+	const char *name = report->request->interface;
 	int ret = name ? choose_one(report, name, err) : choose_all(report, err);
 
 	if (ret)
 		return ret;
 	/* Fixes come first, so that the findings describe what they left. */
-	if (fix)
+	if (report->request->fix)
 		visit_all(report, true);
 	visit_all(report, false);
 	return report->incomplete ? np_fail_nomem(err) : 0;
 }
 
-static int diagnose(struct report *report, const char *name, bool fix, bool json)
+static int diagnose(const struct request *request)
 {
+	struct report report = { .request = request };
+	bool json = request->options.json;
 	struct netpath_error err;
 	int status;
 
-	if (examine(report, name, fix, &err)) {
+	transfer_options_name_secret(&request->options);
+	if (examine(&report, &err)) {
 		make_printable(err.message);
 		status = cli_failure(&err, json);
 	} else {
-		(json ? report_print_json : report_print_text)(report);
-		status = report_passes(report) ? EXIT_SUCCESS : EXIT_FAILURE;
+		(json ? report_print_json : report_print_text)(&report);
+		status = report_obstacle(&report) ? EXIT_FAILURE : EXIT_SUCCESS;
 	}
-	report_free(report);
+	report_free(&report);
 	return status;
 }
 
-static int settle_read_back(struct report *report, const char *interface)
+static int settle_read_back(struct request *request)
 {
-	if (!report->read_back_peer && report->read_back_memory)
-		return cli_usage_error("--mem goes with --read-back");
-	if (!report->read_back_peer)
-		return OPTIONS_PARSED;
-	if (!interface)
+	struct netpath_ctx_opts *ctx = &request->options.ctx;
+
+	if (!request->read_back)
+		return ctx->memory ? cli_usage_error("--mem goes with --read-back") :
+				     OPTIONS_PARSED;
+	if (!request->interface)
 		return cli_usage_error("--read-back needs the interface to test");
-	report->read_back_memory = report->read_back_memory ?: "cuda";
-	if (!np_memory_kind(report->read_back_memory))
-		return cli_usage_error("--mem takes udmabuf, dmaplane, bar or cuda");
-	return transfer_options_check_address(report->read_back_peer);
+	if (ctx->path != NETPATH_PATH_DEVMEM)
+		return cli_usage_error("--read-back tests only the devmem path");
+	ctx->memory = ctx->memory ?: "cuda";
+	return transfer_options_check_address(request->read_back);
 }
 
-struct request {
-	struct report report;
-	bool json;
-	bool fix;
-};
+static int check_addresses(const char *list)
+{
+	struct netpath_error err;
+
+	return list && np_store_check_addresses(list, &err) ? cli_usage_error("%s", err.message) :
+							      OPTIONS_PARSED;
+}
 
 static const char *take_option(int option, const char *value, void *data)
 {
 	struct request *request = data;
 
-	request->json |= option == OPTION_JSON;
 	request->fix |= option == OPTION_FIX;
 	if (option == OPTION_READ_BACK)
-		request->report.read_back_peer = value;
-	if (option == OPTION_MEM)
-		request->report.read_back_memory = value;
+		request->read_back = value;
+	if (option == OPTION_PEER || option == OPTION_STORE)
+		return option_append(option == OPTION_PEER ? &request->peers : &request->stores,
+				     value);
 	return NULL;
 }
 
-int doctor_main(int argc, char **argv)
+static int parse(int argc, char **argv, struct request *request)
 {
-	struct request request = {};
-	int status = cli_parse_options(argc, argv, take_option, &request);
+	struct transfer_options *options = &request->options;
+	int status = transfer_options_parse(argc, argv, options, take_option, request);
 
 	if (status != OPTIONS_PARSED)
 		return status;
 	if (argc - optind > 1)
 		return cli_usage_error("name at most one interface");
-	status = settle_read_back(&request.report, argv[optind]);
-	if (status != OPTIONS_PARSED)
-		return status;
-	return diagnose(&request.report, argv[optind], request.fix, request.json);
+	request->interface = argv[optind];
+	if (request->interface && !options->path_given)
+		options->ctx.path = NETPATH_PATH_DEVMEM;
+	options->ctx.timeout_ms = options->ctx.timeout_ms ?: TIMEOUT_MS;
+	status = check_addresses(request->peers);
+	if (status == OPTIONS_PARSED)
+		status = check_addresses(request->stores);
+	return status == OPTIONS_PARSED ? settle_read_back(request) : status;
+}
+
+int doctor_main(int argc, char **argv)
+{
+	struct request request = {};
+	int status = parse(argc, argv, &request);
+
+	if (status == OPTIONS_PARSED)
+		status = diagnose(&request);
+	free(request.peers);
+	free(request.stores);
+	return status;
 }

@@ -9,6 +9,7 @@
 
 #include "base/loop_backend.h"
 #include "cli/doctor/checks.h"
+#include "config.h"
 #include "memory/memory.h"
 #include "nic/sysfs.h"
 
@@ -139,6 +140,10 @@ static const char *explain_io_uring(int code, const char **fix)
 {
 	long disabled = np_sysfs_number("/proc/sys/kernel", "io_uring_disabled", 0);
 
+	if (!NP_WITH_URING_LOOP) {
+		*fix = "install the wheel, or build with liburing 2.3";
+		return "is left out of this build";
+	}
 	if (code == -EPERM && disabled == 2) {
 		*fix = "run 'sysctl -w kernel.io_uring_disabled=0'";
 		return "is forbidden by the sysctl kernel.io_uring_disabled";

@@ -98,7 +98,7 @@ void check_setup(struct report *report, const struct subject *subject)
 				name),
 			"run 'netpath setup %s', or give the receiver --dev %s or --path devmem",
 			name, name);
-	report->section->needs_naming = !subject->usage.set_up && !subject->served;
+	report->section->handed_over = subject->usage.set_up || subject->served;
 	if (subject->traits->bind_interrupts)
 		report_add(
 			report, STATUS_NOTE,

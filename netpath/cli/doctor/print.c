@@ -103,7 +103,7 @@ static void print_verdict(const struct report *report, const struct section *int
 
 	if (verdict == STATUS_OK) {
 		snprintf(text, sizeof(text), " with --mem %s%s", report->memory,
-			 direction == RECEIVE && interface->needs_naming ?
+			 direction == RECEIVE && !interface->handed_over ?
 				 ", and --dev or --path devmem" :
 				 "");
 		append_checks(text, "; netpath sets up ", report, interface, direction,
@@ -116,6 +116,19 @@ static void print_verdict(const struct report *report, const struct section *int
 	}
 	line("  %s %s: %s%s", interface->link.name, direction_names[direction],
 	     verdict_name(verdict), text);
+}
+
+static void print_result(const struct report *report)
+{
+	enum netpath_path path = report->request->options.ctx.path;
+	const char *obstacle = report_obstacle(report);
+
+	if (obstacle)
+		line("FAILED for the %s path: see '%s' above", netpath_path_name(path), obstacle);
+	else if (path == NETPATH_PATH_AUTO)
+		puts("OK: transfers work, by the tcp path wherever devmem is not ready");
+	else
+		line("OK: nothing blocks the %s path", netpath_path_name(path));
 }
 
 void report_print_text(const struct report *report)
@@ -134,6 +147,8 @@ void report_print_text(const struct report *report)
 	}
 	if (!report->nr_interfaces)
 		puts("  blocked: there is no interface");
+	putchar('\n');
+	print_result(report);
 }
 
 static void json_findings(struct json *json, const struct section *section)
@@ -206,7 +221,8 @@ void report_print_json(const struct report *report)
 	struct json json = {};
 
 	json_open(&json, NULL, '{');
-	json_bool(&json, "ok", report_passes(report));
+	json_bool(&json, "ok", !report_obstacle(report));
+	json_string(&json, "path", netpath_path_name(report->request->options.ctx.path));
 	json_open(&json, "host", '{');
 	json_findings(&json, &report->host);
 	json_close(&json, '}');

@@ -31,12 +31,18 @@ void check_rdma(struct report *report, const struct subject *subject)
 	struct netpath_error err;
 	struct np_device device;
 
-	/* check_memory() reports a missing module. */
-	if (!host_has_rdma() || np_device_open(&device, np_memory_dmaplane.name, NULL))
+	if (!host_has_rdma() || np_device_open(&device, np_memory_dmaplane.name, NULL)) {
+		if (report->request->options.ctx.path == NETPATH_PATH_RDMA)
+			finding_fix(
+				report_add(report, STATUS_NOTE,
+					   "the rdma path needs a RoCE device and /dev/dmaplane"),
+				"load the NIC's RDMA driver and netpath's modules");
 		return;
-	if (probe(device.dmaplane, subject->link, &err))
-		report_error(report, STATUS_NOTE, &err);
-	else
+	}
+	report->section->has_rdma = !probe(device.dmaplane, subject->link, &err);
+	if (report->section->has_rdma)
 		report_add(report, STATUS_OK, "the rdma path can use this interface");
+	else
+		report_error(report, STATUS_NOTE, &err);
 	np_device_close(&device);
 }

@@ -14,29 +14,28 @@ static void report_outcome(struct report *report, const struct subject *subject,
 	if (stats->devmem_bytes)
 		report_add(report, STATUS_OK,
 			   "%s wrote %llu KiB to %s memory, and they read back intact",
-			   subject->name, stats->devmem_bytes / KiB, report->read_back_memory);
+			   subject->name, stats->devmem_bytes / KiB,
+			   report->request->options.ctx.memory);
 	else
 		finding_fix(report_add(report, STATUS_UNKNOWN,
 				       "all bytes came through host memory, so nothing was tested"),
-			    "upgrade netpath at %s", report->read_back_peer);
+			    "upgrade netpath at %s", report->request->read_back);
 }
 
 void check_read_back(struct report *report, const struct subject *subject)
 {
 	struct bench bench = {
-		.options.ctx = { .size = sizeof(struct netpath_ctx_opts),
-				 .path = NETPATH_PATH_DEVMEM,
-				 .memory = report->read_back_memory,
-				 .interfaces = subject->link->name },
-		.address = report->read_back_peer,
+		.options = report->request->options,
+		.address = report->request->read_back,
 		.plan = { .region = BYTES, .bytes = BYTES, .read = true, .verify = true },
 	};
 	struct netpath_error err;
 	int ret;
 
-	if (!report->read_back_peer)
+	if (!report->request->read_back)
 		return;
 	report->affects = RECEIVE;
+	bench.options.ctx.interfaces = subject->link->name;
 	/* So that an interruption still restores the NIC. */
 	cli_catch_signals();
 	ret = plan_complete(&bench.plan, &err) ?: bench_take_part(&bench, &err);

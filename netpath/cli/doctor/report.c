@@ -24,7 +24,7 @@ struct finding *report_add(struct report *report, enum status status, const char
 	struct finding *finding = new_finding(report);
 	va_list args;
 
-	*finding = (struct finding){ report->check, status, report->affects };
+	*finding = (struct finding){ report->check, status, report->affects, report->every_path };
 	va_start(args, format);
 	vsnprintf(finding->message, sizeof(finding->message), format, args);
 	va_end(args);
@@ -51,6 +51,14 @@ struct finding *report_error(struct report *report, enum status status,
 		finding_fix(finding, "%s", divide + 2);
 	}
 	return finding;
+}
+
+void report_failure(struct report *report, const struct netpath_error *err, const char *fix)
+{
+	struct finding *finding = report_error(report, STATUS_BLOCKED, err);
+
+	if (!finding->fix[0])
+		finding_fix(finding, "%s", fix);
 }
 
 void report_change(struct report *report, bool done, const char *format, ...)
@@ -101,23 +109,48 @@ enum status report_verdict(const struct report *report, const struct section *in
 	return worst;
 }
 
-static bool section_blocks(const struct section *section)
+static const char *first_blocked(const struct section *section, bool for_devmem)
 {
-	for (size_t i = 0; i < section->count; i++)
-		if (section->findings[i].status == STATUS_BLOCKED)
-			return true;
-	return false;
+	for (size_t i = 0; i < section->count; i++) {
+		const struct finding *finding = &section->findings[i];
+
+		if (finding->status == STATUS_BLOCKED && (for_devmem || finding->every_path))
+			return finding->check;
+	}
+	return NULL;
 }
 
-bool report_passes(const struct report *report)
+/* A named path needs one interface that can carry it. */
+static const char *obstacle_to(const struct report *report, enum netpath_path path)
 {
-	for (size_t i = 0; i < report->nr_changes; i++)
+	const char *check = "interfaces";
+
+	for (size_t i = 0; check && i < report->nr_interfaces; i++) {
+		const struct section *interface = &report->interfaces[i];
+
+		check = first_blocked(interface, path == NETPATH_PATH_DEVMEM);
+		if (!check && path == NETPATH_PATH_RDMA && !interface->has_rdma)
+			check = "rdma";
+	}
+	return check;
+}
+
+const char *report_obstacle(const struct report *report)
+{
+	enum netpath_path path = report->request->options.ctx.path;
+	const char *check = first_blocked(&report->host, path == NETPATH_PATH_DEVMEM);
+
+	for (size_t i = 0; !check && i < report->nr_changes; i++)
 		if (!report->changes[i].done)
-			return false;
-	for (size_t i = 0; i < report->nr_interfaces; i++)
-		if (section_blocks(&report->interfaces[i]))
-			return false;
-	return !section_blocks(&report->host);
+			check = report->changes[i].check;
+	if (path == NETPATH_PATH_DEVMEM || path == NETPATH_PATH_RDMA)
+		return check ?: obstacle_to(report, path);
+	/* tcp needs no NIC. But whoever has handed one over counts on devmem there. */
+	for (size_t i = 0; !check && i < report->nr_interfaces; i++)
+		check = first_blocked(&report->interfaces[i],
+				      path == NETPATH_PATH_AUTO &&
+					      report->interfaces[i].handed_over);
+	return check;
 }
 
 void report_free(struct report *report)

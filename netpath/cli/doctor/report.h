@@ -3,6 +3,7 @@
 #ifndef NP_DOCTOR_REPORT_H
 #define NP_DOCTOR_REPORT_H
 
+#include "cli/options.h"
 #include "nic/link.h"
 
 #define REPORT_TEXT 512
@@ -29,6 +30,7 @@ struct finding {
 	const char *check;
 	enum status status;
 	enum direction affects;
+	bool every_path; /* it is not about devmem alone */
 	char message[REPORT_TEXT];
 	char fix[REPORT_TEXT]; /* may be empty */
 };
@@ -37,7 +39,8 @@ struct finding {
 struct section {
 	struct np_link link;
 	char driver[32];
-	bool needs_naming; /* for a receiver to use devmem on it */
+	bool handed_over; /* so the auto path receives on it with devmem */
+	bool has_rdma;
 	struct finding *findings;
 	size_t count;
 	size_t capacity;
@@ -50,9 +53,18 @@ struct change {
 	char message[REPORT_TEXT];
 };
 
+/* The command line. What was not given is NULL. */
+struct request {
+	struct transfer_options options; /* its path decides the exit status */
+	const char *interface;
+	const char *read_back;
+	char *peers; /* lists of addresses */
+	char *stores;
+	bool fix;
+};
+
 struct report {
-	const char *read_back_peer; /* NULL unless that check was asked for */
-	const char *read_back_memory;
+	const struct request *request;
 
 	struct section host;
 	struct section *interfaces;
@@ -67,6 +79,7 @@ struct report {
 	struct section *section;
 	const char *check;
 	enum direction affects;
+	bool every_path;
 };
 
 /* Returns the finding, which lasts until the next one; never NULL. */
@@ -77,6 +90,9 @@ void finding_fix(struct finding *finding, const char *format, ...) NP_PRINTF(2, 
 /* For the library's messages, which read "cause; fix". */
 struct finding *report_error(struct report *report, enum status status,
 			     const struct netpath_error *err);
+
+/* The same for a failure that blocks, with @fix if its message has none. */
+void report_failure(struct report *report, const struct netpath_error *err, const char *fix);
 
 /* Record what --fix did, or failed to do. */
 void report_change(struct report *report, bool done, const char *format, ...) NP_PRINTF(3, 4);
@@ -89,8 +105,8 @@ const struct finding *report_next(const struct report *report, const struct sect
 enum status report_verdict(const struct report *report, const struct section *interface,
 			   enum direction direction);
 
-/* Whether nothing blocks, and no change failed. */
-bool report_passes(const struct report *report);
+/* The check that keeps the path in question from working, or whose fix failed; or NULL. */
+const char *report_obstacle(const struct report *report);
 void report_free(struct report *report);
 
 void report_print_text(const struct report *report);

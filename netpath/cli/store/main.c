@@ -9,18 +9,6 @@
 
 #define SIZE_WANTED "a size, such as 64G or 1.5TiB"
 
-/* The option may be repeated. */
-static const char *add_servers(struct store_call *call, const char *more)
-{
-	char *all;
-
-	if (asprintf(&all, "%s %s", call->server ?: "", more) < 0)
-		return "a list that fits in memory";
-	free(call->server);
-	call->server = all;
-	return NULL;
-}
-
 static const char *take_option(int option, const char *value, void *data)
 {
 	struct store_call *call = data;
@@ -31,7 +19,7 @@ static const char *take_option(int option, const char *value, void *data)
 		call->directory = value;
 		return *value ? NULL : "a directory or a block device";
 	case OPTION_CONNECT:
-		return add_servers(call, value);
+		return option_append(&call->server, value);
 	case OPTION_HTTP:
 		call->http = value;
 		return NULL;
