@@ -49,8 +49,12 @@ $(O)/$(SONAME): $(call objects,$(LIB_SOURCES)) netpath/libnetpath.map
 $(O)/libnetpath.so: $(O)/$(SONAME)
 	@ln -sf $(SONAME) $@
 
+# With STATIC_COMMAND=1 it needs no shared library but glibc, which looks names up.
+CLI_LDLIBS = $(shell $(PKG_CONFIG) --libs $(if $(STATIC_COMMAND),--static) $(LIBRARIES) $(CLI_LIBRARIES)) -lnuma
+STATIC_LDLIBS = -Wl,-Bstatic $(filter-out -lpthread -lm,$(CLI_LDLIBS)) -Wl,-Bdynamic
+$(O)/netpath: private NP_LDLIBS = $(if $(STATIC_COMMAND),$(STATIC_LDLIBS),$(CLI_LDLIBS)) -ldl $(LDLIBS)
 $(O)/netpath: $(call objects,$(CLI_SOURCES)) $(O)/libnetpath.a
-	$(call show,LD,$@)$(LINK) $$($(PKG_CONFIG) --libs $(CLI_LIBRARIES))
+	$(call show,LD,$@)$(LINK)
 
 # Examples see only what users do: the public header and the shared library.
 $(O)/examples/%: examples/%.c $(wildcard examples/*.h) $(O)/libnetpath.so

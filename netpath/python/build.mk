@@ -10,18 +10,19 @@ WHEEL_VENV = $(call venv,$(WHEEL_REQUIREMENTS))
 TEST_VENV = $(call venv,$(TEST_REQUIREMENTS))
 # Checkouts share the venvs, so each installs its own wheel apart from them.
 PYTHON_SITE := build/python/site
-WITH_WHEEL = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE)" PATH="$(TEST_VENV)/bin:$$PATH"
+WITH_WHEEL = PYTHONPATH="$(CURDIR)/$(PYTHON_SITE)" PATH="$(CURDIR)/$(PYTHON_SITE)/bin:$(TEST_VENV)/bin:$$PATH"
 PIP_INSTALL = "$(WHEEL_VENV)/bin/pip" install -q --no-deps --root-user-action=ignore
 # install_site FOLDER, ARGUMENTS: packages that only some tests put on their path.
 install_site = test -e "$(1)/complete" || { echo "netpath: installing packages in $(1)" && \
 	timeout 900 $(PIP_INSTALL) --upgrade --only-binary :all: --target "$(1)" $(2) && \
 	touch "$(1)/complete"; }
 ON_DOUBLE := selftests/python/gpu/test_streams.py $(wildcard selftests/python/double/test_*.py)
-PICKED_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py) $(ON_DOUBLE))
-PYTHON_SUITES = $(filter-out $(ON_DOUBLE),$(PICKED_SUITES))
+PICKED_SUITES = $(or $(SUITES),$(wildcard selftests/python/test_*.py selftests/python/*.sh) $(ON_DOUBLE))
+PYTHON_SUITES = $(filter-out %.sh $(ON_DOUBLE),$(PICKED_SUITES))
 DOUBLE_SUITES = $(filter $(ON_DOUBLE),$(PICKED_SUITES))
 
-.PHONY: wheel wheel-site python-site test-python demo-llm demo-multi-turn demo-failover demo-weights
+.PHONY: wheel-files wheel-tools wheel wheel-site python-site
+.PHONY: test-python demo-llm demo-multi-turn demo-failover demo-weights
 
 # Like the services, the extension uses the public API and base/. build_hook.py names the headers
 # of the Python that runs pip.
@@ -37,21 +38,20 @@ $(O)/python/_native.abi3.so: $(call objects,$(EXTENSION_SOURCES)) $(O)/libnetpat
 	@mkdir -p $(@D)
 	$(call show,LD,$@)$(LINK) -shared -Wl,--exclude-libs,ALL
 
-# auditwheel adds the shared libraries that a manylinux system need not have, and
-# NETPATH_WHEEL_BUNDLES their licences.
-wheel:
+wheel-files: $(O)/python/_native.abi3.so $(O)/netpath nixl-plugin
+
+wheel-tools:
 	@$(INSTALL_PACKAGES) $(PYTHON_PACKAGES)
 	@netpath/python/make-venv $(WHEEL_REQUIREMENTS) "$(WHEEL_VENV)"
-	@rm -rf build/wheel build/python/plain
-	$(call show,PIP,build/wheel)export PATH="$(WHEEL_VENV)/bin:$$PATH" && \
-		NETPATH_WHEEL_BUNDLES=1 \
-		pip wheel -q --no-deps --no-build-isolation -w build/python/plain . && \
-		{ auditwheel repair -w build/wheel build/python/plain/*.whl 2>build/python/repair.log || \
-			{ cat build/python/repair.log >&2; false; }; }
 
-wheel-site: wheel
+wheel: wheel-tools
+	$(call show,PIP,build/wheel)PATH="$(WHEEL_VENV)/bin:$$PATH" netpath/packaging/build-wheel
+
+# As "pip install ." builds it, or with WHEEL=1 from the wheel.
+wheel-site: $(if $(WHEEL),wheel,wheel-tools)
 	@rm -rf $(PYTHON_SITE)
-	@$(PIP_INSTALL) --no-index --target $(PYTHON_SITE) build/wheel/*.whl
+	$(call show,PIP,$(PYTHON_SITE))$(PIP_INSTALL) --no-index --no-build-isolation \
+		--target $(PYTHON_SITE) $(if $(WHEEL),build/wheel/*.whl,.)
 
 python-site: wheel-site
 	@netpath/python/make-venv $(TEST_REQUIREMENTS) "$(TEST_VENV)"
@@ -67,12 +67,13 @@ build/python/guest.stamp: $(TEST_REQUIREMENTS) $(GUEST_STAMP) | python-site
 	@touch $@
 
 test-python: python-site build/python/guest.stamp
-	@$(INSTALL_PACKAGES) iproute2
+	@$(INSTALL_PACKAGES) iproute2 procps
 	@$(MAKE) -s -j$(JOBS) $(LOOPS) $(DOUBLE) $(O)/netpath
 	@$(WITH_WHEEL) LOOPS=$(LOOPS) PYTHON_SUITES='$(PYTHON_SUITES)' NETPATH_CASES='$(NETPATH_CASES)' \
 		WHEEL_PYTHON="$(WHEEL_VENV)/bin/python" \
 		DOUBLE_SUITES='$(DOUBLE_SUITES)' CUDA_DOUBLE_LIBRARY="$(abspath $(DOUBLE_DIR)/libcuda.so.1)" \
-		selftests/run-suites $(if $(PYTHON_SUITES),selftests/python/run) \
+		KSRC='$(KSRC)' BUILD=$(O) selftests/run-suites $(filter %.sh,$(PICKED_SUITES)) \
+			$(if $(PYTHON_SUITES),selftests/python/run) \
 			$(if $(DOUBLE_SUITES),selftests/python/run-double)
 
 demo-llm: python-site

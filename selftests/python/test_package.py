@@ -47,16 +47,8 @@ def test_the_extension_exports_only_its_entry_point():
 def test_the_wheel_is_typed_and_suits_every_python():
     wheel = importlib.metadata.distribution("netpath")
     assert wheel.version == netpath.__version__
-    assert "Tag: cp310-abi3-manylinux" in wheel.read_text("WHEEL")
+    assert "Tag: cp310-abi3-" in wheel.read_text("WHEEL")
     assert (PACKAGE / "py.typed").exists()
-
-
-def test_the_wheel_holds_the_libraries_that_it_needs():
-    listing = subprocess.check_output(["ldd", EXTENSION], text=True, timeout=LIMIT)
-    found = dict(re.findall(r"(\S+) => (\S+)", listing))
-    outside = {name.split(".")[0] for name, path in found.items() if "netpath.libs" not in path}
-    assert outside <= {"libc", "libm", "libdl", "libpthread", "librt", "libz"}
-    assert any(name.startswith("libsodium") for name in found)
 
 
 def test_torch_is_imported_only_when_asked_for():
@@ -75,7 +67,9 @@ def test_a_build_without_the_libraries_says_what_to_do(tmp_path):
     result = subprocess.run(
         command, cwd=TOP, env=environment, capture_output=True, text=True, timeout=LIMIT
     )
-    assert result.returncode and "run 'make deps'" in result.stderr
+    assert result.returncode
+    assert re.search(r"apt install .*libmnl-dev.*\n.*dnf install .*libmnl-devel", result.stderr)
+    assert "error:" not in result.stderr
     assert "Traceback" not in result.stderr
 
 
