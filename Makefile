@@ -35,6 +35,7 @@ include selftests/abi/build.mk
 include selftests/bench/build.mk
 include selftests/cuda/build.mk
 include selftests/install/build.mk
+include selftests/kubernetes/build.mk
 include selftests/lint/build.mk
 include selftests/models/build.mk
 include selftests/nixl/build.mk
@@ -66,9 +67,10 @@ wheel           the Python package with all its libraries, in build/wheel/
 docs            the manual, in build/docs/html
 test            test-native, test-python and the core of test-vm, and their totals
 test-more       the rest of what CI tests: sanitizers, fuzzers, test-nixl, test-nixl-vm, test-vm,
-                test-drivers, installing, debug and soak
+                test-drivers, installing, test-kubernetes, debug and soak
 test-long       the repeats that are too slow for CI: more of test-drivers, test-vm and
-                test-sanitize, and test-kernel-drivers, test-gpu-busy and test-nixl-releases
+                test-sanitize, and test-kernel-drivers, test-gpu-busy, test-nixl-releases,
+                test-images and test-kubernetes-api
 test-native     the suites that need no VM
 test-sanitize   the same under ASan with UBSan, and at the same time under TSan
 test-fuzz       the fuzzers, for FUZZ_SECONDS each
@@ -84,6 +86,10 @@ test-kernel-drivers
                 all of the kernel's driver tests that apply to simnic
 test-debug      random calls, injected failures and teardown, on a kernel with KASAN
 test-install    make install, the Debian packages, the wheel and a git URL, each with a transfer
+test-kubernetes examples/kubernetes against the schema, and its stores and router in namespaces
+test-images     build the Containerfile with buildah, and run those pods in its images
+test-kubernetes-api
+                apply the example to Kubernetes' own control plane; needs micromamba
 test-soak       one minute of transfers under faults, in a VM; nothing may leak
 soak            the same for 30 minutes, or SOAK_SECONDS
 test-gpu        the CUDA suites and the benchmark, on a real GPU, within 9 minutes; takes ARGS=...,

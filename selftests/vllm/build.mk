@@ -15,7 +15,7 @@ DYNAMO_SITE = $(CACHE)/dynamo-$(DYNAMO)
 NEWEST_VLLM := 0.36.0
 VLLM_SITE = $(if $(VLLM),$(CACHE)/vllm-$(VLLM))
 # PyTorch listens on every address, so the servers get a network namespace with none but loopback.
-WITH_VLLM = PYTHONPATH="$(addsuffix :,$(VLLM_SITE))$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python:$(CURDIR)/selftests/vllm:$(call nixl_site,$(NIXL))" \
+WITH_VLLM = PYTHONPATH="$(addsuffix :,$(VLLM_SITE))$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selftests/python:$(CURDIR)/selftests/vllm:$(CURDIR)/selftests/kubernetes:$(call nixl_site,$(NIXL))" \
 	PATH="$(CURDIR)/selftests/vllm:$(VLLM_VENV)/bin:$(CURDIR)/$(O):$$PATH:/usr/sbin:/sbin" \
 	LMCACHE_SITE="$(LMCACHE_SITE)" XDG_STATE_HOME="$(CURDIR)/build/vllm" HF_HUB_OFFLINE=1 unshare -rn sh -c 'ip link set lo up && exec "$$@"' -
 
@@ -30,9 +30,9 @@ vllm-site: wheel-site
 	@$(call install_site,$(LMCACHE_SITE),$(LMCACHE_WHEELS))
 	@timeout 900 "$(VLLM_VENV)/bin/python" selftests/vllm/models.py
 
-test-vllm: vllm-site
+test-vllm: vllm-site pod-tools
 	@$(call install_site,$(DYNAMO_SITE),ai-dynamo-runtime==$(DYNAMO))
-	@DYNAMO_SITE="$(DYNAMO_SITE)" NETPATH_SUITE_SECONDS=3600 \
+	@DYNAMO_SITE="$(DYNAMO_SITE)" NETPATH_SUITE_SECONDS=3600 $(FOR_PODS) \
 		PYTEST_PLUGINS=conftest PYTHON_SUITES='$(VLLM_SUITES)' \
 		NETPATH_CASES='$(NETPATH_CASES)' $(WITH_VLLM) selftests/run-suites selftests/python/run
 

@@ -49,25 +49,42 @@ udev_rule() {
 	expect_eq "the device" "$(stat -c '%G %a' /dev/dmaplane)" "netpath 660"
 }
 
-# The pod's command, with its capabilities and no others.
-daemonset() {
-	local words
-
-	gzip -cdf /usr/share/doc/netpath/examples/daemonset.yaml* | python3 -c 'if True:
+# from_example FILE EXPRESSION: its words. In it, "pod" is the pod, and "container" its only one.
+from_example() {
+	python3 -c 'if True:
 		import sys, yaml
-		[agent] = yaml.safe_load(sys.stdin)["spec"]["template"]["spec"]["containers"]
-		added = agent["securityContext"]["capabilities"]["add"]
-		print("-all" + "".join(",+" + name.lower() for name in added), *agent["command"])' >"$tmp/pod"
-	read -ra words <"$tmp/pod"
-	start agent "${in_b[@]}" setpriv --no-new-privs --bounding-set "${words[@]}"
+		pod = yaml.safe_load(open(sys.argv[1]))["spec"]["template"]["spec"]
+		[container] = pod.get("containers", [None])
+		print(*eval(sys.argv[2]))' "/usr/share/doc/netpath/examples/kubernetes/$1" "$2"
+}
+
+# The agent's command, with its capabilities and no others. The worker has the user of the vLLM pods,
+# and sees of /run/netpath only what they mount. Each has process ids of its own. udmabuf stands for the GPU.
+daemonset() {
+	local command added user group folder
+
+	read -ra command < <(from_example agent.yaml 'container["command"]')
+	read -ra added < <(from_example agent.yaml 'container["securityContext"]["capabilities"]["add"]')
+	read -r user group < <(from_example every-pod.yaml \
+		'map(pod["securityContext"].get, ["runAsUser", "runAsGroup"])')
+	folder=$(from_example vllm-pod.yaml \
+		'[each["hostPath"]["path"] for each in pod["volumes"] if "hostPath" in each]')
+
+	start agent "${in_b[@]}" unshare --pid --kill-child --mount-proc setpriv --no-new-privs \
+		--bounding-set "-all$(printf ,+%s "${added[@],,}")" "${command[@]}"
 	wait_until_listening agent
 	defer chmod 600 /dev/udmabuf
 	chmod 666 /dev/udmabuf
-	receive_as "${words[-1]}"
+	# shellcheck disable=SC2016 # expanded inside
+	at_receiver=("${in_b[@]}" unshare --pid --kill-child --mount-proc sh -ec '
+		mount --bind -o ro "$0" /mnt && mount -t tmpfs none /run/netpath && mkdir "$0" &&
+			mount --bind -o ro /mnt "$0" && exec "$@"' "$folder"
+		setpriv --no-new-privs --reuid "$user" --regid "$group" --clear-groups --bounding-set -all)
 	transfer --mem udmabuf
 	# shellcheck disable=SC2154 # from start
-	kill "$agent_pid"
+	kill "$(pgrep -P "$agent_pid")"
 	finish_with agent 0
+	expect_eq "what is left to undo" "$(compgen -G '/run/netpath/*.journal' || true)" ""
 }
 
 # Process 1 of a container in namespace b. It skips the rest of a boot, which is slow here.
@@ -143,6 +160,6 @@ units() {
 run_case "the command sends over devmem, with the modules of DKMS" dkms_modules
 run_case "so does a program that uses the shared library" library
 run_case "udev gives /dev/dmaplane to the group netpath" udev_rule
-run_case "the DaemonSet's command and capabilities serve a worker" daemonset
+run_case "the DaemonSet's command and capabilities serve a pod" daemonset
 run_case "systemd runs the agent, which serves that group, and the store" units
 finish

@@ -1,11 +1,9 @@
 # SPDX-License-Identifier: MIT
-# netpath agent on each node that is labelled netpath=true. A worker's pod needs hostNetwork,
-# the group 4000, and the host's /run/netpath/agent mounted at the same path.
+# The agent sets up a node's NICs for devmem, so that the vLLM pods need no capabilities.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: netpath-agent
-  namespace: kube-system
+  name: agent
 spec:
   selector:
     matchLabels:
@@ -15,22 +13,24 @@ spec:
       labels:
         app.kubernetes.io/name: netpath-agent
     spec:
-      nodeSelector:
-        netpath: "true"
-      # The NICs are in the host's network namespace.
       hostNetwork: true
-      automountServiceAccountToken: false
-      priorityClassName: system-node-critical
       # Restoring a NIC can restart it.
       terminationGracePeriodSeconds: 90
       containers:
         - name: agent
-          # Your own image: Debian with the netpath package.
           image: netpath
-          imagePullPolicy: IfNotPresent
-          command: [netpath, agent, --allow-group, "4000"]
+          # A NIC's other traffic pauses when a worker starts or stops receiving on it. To spare
+          # some NICs, name the others with --dev.
+          command: [netpath, agent, --allow-group=4000]
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
           securityContext:
+            # Kubernetes gives added capabilities only to root.
+            runAsNonRoot: false
             runAsUser: 0
+            runAsGroup: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
