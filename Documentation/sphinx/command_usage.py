@@ -1,5 +1,4 @@
 # SPDX-License-Identifier: MIT
-# mypy: allow-subclassing-any
 """The directive ``command-usage``: a command's description and options, from its table.
 
 ``make docs`` generates NAME.rst from each netpath/cli/usage/NAME.c, and names their folder in the
