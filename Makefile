@@ -32,6 +32,7 @@ include netpath/packaging/build.mk
 include kmod/build.mk
 include selftests/build.mk
 include selftests/abi/build.mk
+include selftests/arm64/build.mk
 include selftests/bench/build.mk
 include selftests/cuda/build.mk
 include selftests/install/build.mk
@@ -73,6 +74,7 @@ test-long       the repeats that are too slow for CI: more of test-drivers, test
                 test-images and test-kubernetes-api
 test-native     the suites that need no VM
 test-sanitize   the same under ASan with UBSan, and at the same time under TSan
+test-arm64      the same from a cross build for arm64, under qemu-user; test-more has a few
 test-fuzz       the fuzzers, for FUZZ_SECONDS each
 test-python     the Python package, and inference natively and through the VM
 test-nixl       the NIXL plug-in with the newest NIXL, or NIXL=1.3.2

@@ -214,9 +214,9 @@ test: have-namespaces
 
 test-more:
 	@selftests/run-all test-sanitize-quick test-fuzz test-nixl test-nixl-vm test-vm-rest \
-		$(SHORT_DRIVER_TESTS) test-install test-kubernetes test-soak test-debug
+		$(SHORT_DRIVER_TESTS) test-install test-kubernetes test-arm64-quick test-soak test-debug
 
 test-long:
 	@selftests/run-all $(foreach kind,long iommu stable,$(VENDOR_NICS:%=test-$(kind)-%)) \
 		test-stable-virtio test-long-simnic test-long-repeats test-kernel-drivers test-sanitize-slow \
-		test-gpu-busy test-nixl-releases test-images test-kubernetes-api
+		test-gpu-busy test-nixl-releases test-arm64 test-images test-kubernetes-api

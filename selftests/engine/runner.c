@@ -114,21 +114,29 @@ static bool in_scope(struct scope scope)
 	return !scope.path || (scope.path == variant->path && !on_gpu);
 }
 
-static bool selected(struct scope scope, const struct test_case *test)
+/* Whether the regex in @variable matches its title, or @otherwise if there is none. */
+static bool named_by(const char *variable, const struct test_case *test, bool otherwise)
 {
-	const char *pattern = getenv("NETPATH_CASES") ?: "";
+	const char *pattern = getenv(variable);
 	regex_t regex;
 	bool matches;
 
+	if (!pattern || !*pattern)
+		return otherwise;
+	if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB))
+		ksft_exit_fail_msg("%s is not a regular expression\n", variable);
+	matches = !regexec(&regex, title(test), 0, NULL, 0);
+	regfree(&regex);
+	return matches;
+}
+
+static bool selected(struct scope scope, const struct test_case *test)
+{
 	if (!in_scope(scope) || (test->costly && !variant->every_case))
 		return false;
 	if (test->costly && variant->resident && !scope.gpu && !runs_long())
 		return false;
-	if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB))
-		ksft_exit_fail_msg("NETPATH_CASES is not a regular expression\n");
-	matches = !regexec(&regex, title(test), 0, NULL, 0);
-	regfree(&regex);
-	return matches;
+	return named_by("NETPATH_CASES", test, true) && !named_by("NETPATH_LEFT_OUT", test, false);
 }
 
 static void run_script(const char *command)

@@ -70,12 +70,14 @@ end_case() {
 	exit $status
 }
 
-# run_case NAME FUNCTION [ARG...]; NETPATH_CASES, a regex, selects by name.
+# run_case NAME FUNCTION [ARG...]; NETPATH_CASES, a regex, selects by name, and
+# NETPATH_LEFT_OUT, another, deselects.
 run_case() {
 	local name=$1 log status
 
 	shift
 	[[ $name =~ ${NETPATH_CASES:-} ]] || return 0
+	[[ -z ${NETPATH_LEFT_OUT-} || ! $name =~ $NETPATH_LEFT_OUT ]] || return 0
 	tmp=$(mktemp -d)
 	log=$tmp.log
 	(
