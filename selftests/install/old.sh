@@ -23,8 +23,8 @@ builds() {
 names_missing_packages() {
 	local output
 
-	output=$("${inside[@]}" sh -c "mount -t tmpfs none /usr/lib/*-linux-gnu/pkgconfig &&
-		mount --bind /dev/null /usr/bin/gcc && make ${settings[*]}" 2>&1) && fail "it built"
+	output=$("${inside[@]}" PKG_CONFIG_LIBDIR=/none make "${settings[@]}" CC=none CXX=none 2>&1) &&
+		fail "it built"
 	expect_match "the output" "$output" "apt install gcc .*liburing-dev.*dnf install gcc .*liburing-devel"
 	expect_eq "other complaints" "$(grep -iE 'error:|not found|denied' <<<"$output" || true)" ""
 }

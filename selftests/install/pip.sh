@@ -17,7 +17,7 @@ unset PYTHONPATH MAKEFLAGS MAKELEVEL
 pin_versions() {
 	{ cat "$top/netpath/python/requirements.txt" &&
 		grep -E '^(numpy|safetensors)==' "$top/selftests/python/requirements.txt"; } >"$tmp/pins.txt"
-	export PIP_CONSTRAINT=$tmp/pins.txt PIP_NO_COMPILE=0
+	export PIP_CONSTRAINT=$tmp/pins.txt
 }
 
 # transfers_with VENV: by its package and by its command.
