@@ -10,6 +10,7 @@
 #include "gpu.h"
 #include "memory/scan.h"
 
+#define PAGE  ((u64)sysconf(_SC_PAGESIZE))
 #define PIECE (4 * GiB)
 
 static char warning[NETPATH_MAX_TEXT];
@@ -74,8 +75,8 @@ static void exported_in_pieces(void)
 	CHECK_EQ(netpath_region_device_address(region), address);
 	for (; !netpath_region_get_extent(region, at, &extent); at += extent.length, pieces++) {
 		CHECK(!fstat(extent.fd, &file) && fcntl(extent.fd, F_GETFD) == FD_CLOEXEC);
-		CHECK_EQ(extent.offset, at ? 0 : address % 4096);
-		CHECK_EQ(file.st_size, pieces < 45 ? PIECE : 4096);
+		CHECK_EQ(extent.offset, at ? 0 : address % PAGE);
+		CHECK_EQ(file.st_size, pieces < 45 ? PIECE : PAGE);
 	}
 	CHECK_EQ(at, 180 * GiB);
 	CHECK_EQ(pieces, 46);
@@ -204,7 +205,7 @@ static void open_lane(void)
 
 static void bound_in_background(void)
 {
-	CUdeviceptr address = round_up_u64(start(NETPATH_PATH_DEVMEM, 180 * GiB + MiB), 4096);
+	CUdeviceptr address = round_up_u64(start(NETPATH_PATH_DEVMEM, 180 * GiB + MiB), PAGE);
 	struct netpath_region *large, *small;
 
 	CHECK_OK(register_range(address, 180 * GiB, &large));
@@ -239,7 +240,7 @@ static void *allow_one_more(void *region)
 
 static void freed_while_binding(void)
 {
-	CUdeviceptr address = round_up_u64(start(NETPATH_PATH_DEVMEM, 180 * GiB + MiB), 4096);
+	CUdeviceptr address = round_up_u64(start(NETPATH_PATH_DEVMEM, 180 * GiB + MiB), PAGE);
 	struct netpath_region *regions[3];
 	pthread_t thread;
 
@@ -265,14 +266,14 @@ static void freed_while_binding(void)
 
 static void kernel_is_spared(void)
 {
-	u64 limit = sysconf(_SC_PAGESIZE) * 32 * MiB;
+	u64 limit = PAGE * 32 * MiB;
 	int fd = memfd_create("huge", 0);
 	struct np_binding binding;
 
 	CHECK(!ftruncate(fd, (off_t)limit));
 	CHECK_REFUSED(__real_np_bind_tx(&binding, &no_nic, fd, &rig_error), -E2BIG, "keep each");
 	CHECK_EQ(np_bind_rx(&binding, &no_nic, 0, fd, 0, NULL), -E2BIG);
-	CHECK(np_bind_rx(&binding, &no_nic, 0, fd, 2 * sysconf(_SC_PAGESIZE), NULL) != -E2BIG);
+	CHECK(np_bind_rx(&binding, &no_nic, 0, fd, 2 * PAGE, NULL) != -E2BIG);
 	CHECK(!ftruncate(fd, (off_t)limit - 1));
 	CHECK(__real_np_bind_tx(&binding, &no_nic, fd, NULL) != -E2BIG);
 }

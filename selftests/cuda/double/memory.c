@@ -4,11 +4,12 @@
  * shadow of it. An export moves that part of the shadow into the BAR.
  */
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "bar.h"
 #include "double.h"
 
-#define PAGE	     4096
+#define PAGE	     ((u64)sysconf(_SC_PAGESIZE))
 #define GRANULE	     (2 * MiB)
 #define MISALIGNMENT 256
 
