@@ -23,7 +23,7 @@ USER root
 COPY --from=build-wheel /out /tmp/netpath
 RUN apt-get update && xargs -a /tmp/netpath/packages apt-get install -y --no-install-recommends && \
     python3 -m pip install --no-cache-dir /tmp/netpath/*.whl && \
-    rm -r /tmp/netpath /var/lib/apt/lists/* && \
+    apt-get clean && rm -r /tmp/netpath /var/lib/apt/lists/* && \
     useradd --uid 4000 --user-group --create-home netpath
 COPY examples/vllm/router.py /usr/local/share/netpath/
 USER 4000:4000
@@ -39,7 +39,7 @@ RUN make -j"$(nproc)" build/netpath && install -D -s -t /out build/netpath && \
 FROM $BASE_IMAGE AS netpath
 COPY --from=build-command /tmp/packages /tmp/
 RUN apt-get update && xargs -a /tmp/packages apt-get install -y --no-install-recommends && \
-    rm -r /tmp/packages /var/lib/apt/lists/* && \
+    apt-get clean && rm -r /tmp/packages /var/lib/apt/lists/* && \
     useradd --uid 4000 --user-group --create-home --home-dir /var/lib/netpath netpath
 COPY --from=build-command /out/netpath /usr/local/bin/
 COPY LICENSE LICENSE.GPL-2.0 /usr/local/share/doc/netpath/

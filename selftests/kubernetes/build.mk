@@ -19,7 +19,7 @@ run_kube = $(FOR_PODS) $(2) PYTHONPATH="$(CURDIR)/$(PYTHON_SITE):$(CURDIR)/selft
 
 .PHONY: pod-tools kube-site test-kubernetes test-kubernetes-api test-images
 
-pod-tools:
+pod-tools: have-namespaces
 	@$(INSTALL_PACKAGES) $(BUILD_PACKAGES) bubblewrap iproute2 util-linux
 	@selftests/kubernetes/fetch-kubectl "$(KUBECTL)"
 	@$(MAKE) -s -j$(JOBS) $(O)/netpath $(NO_IO_URING)
