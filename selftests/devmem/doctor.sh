@@ -53,7 +53,7 @@ healthy() {
 		found("io_uring"; "ok"; "") and found("queues"; "ok"; "^3 of 4") and
 		found("rules"; "ok"; "^0 of 1024")'
 	doctor 0 sim0
-	expect_match "the verdicts" "$(tail -n 2 "$tmp/doctor.out")" \
+	expect_match "the verdicts" "$(tail -n 4 "$tmp/doctor.out")" \
 		'sim0 send: ready with --mem udmabuf\|dmaplane\|bar.*sim0 receive: ready'
 	expect_eq "the NIC's state" "$(nic_state)" "$state"
 	expect_eq "/run/netpath" "$(journal_files)" "$files"

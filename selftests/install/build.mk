@@ -13,12 +13,13 @@ test-install: test-deps
 		selftests/run-suites $(INSTALL_SUITES)
 
 # The native suites, built as on Ubuntu 22.04: with clang, but against old libraries.
-OLD_BUILD := O=build/old EMBED=build/embed PREBUILT=1 KSRC=build/old/linux NIXL_PLUGIN= EXTRA_CFLAGS=-Werror
+OLD_BUILD := O=build/old EMBED=build/embed PREBUILT=1 KSRC=build/old/linux NIXL_PLUGIN= \
+	     EXTRA_CFLAGS=-Werror CPPFLAGS=-Dmallinfo2=mallinfo
 test-old: test-deps $(TOOLKIT_STAMP)
 	@$(MAKE) -s $(EMBEDDED_PTX) $(EMBEDDED_SOURCE)
 	@install -D -p -t build/old/linux/tools/testing/selftests $(KSRC)/tools/testing/selftests/kselftest*.h
 	@GUEST_ROOT=$$(netpath/packaging/build-old-tree) $(IN_GUEST) env -u NETPATH_IN_GUEST \
-		make -s -j$(JOBS) $(OLD_BUILD) SUITES='$(SUITES)' native-programs
+		make -s -k -j$(JOBS) $(OLD_BUILD) SUITES='$(SUITES)' native-programs
 	@$(call run_native,build/old,,LD_LIBRARY_PATH=$$(selftests/install/old-libraries))
 
 test-wheel:

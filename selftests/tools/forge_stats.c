@@ -14,6 +14,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -81,7 +82,7 @@ int main(int argc, char **argv)
 		unseal();
 	for (u32 i = 1; !strcmp(mode, "full") && i <= NP_STATS_FLOWS; i++)
 		add_flow(cookie + i);
-	if (!strcmp(mode, "forked") && !_Fork())
+	if (!strcmp(mode, "forked") && !syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0))
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 	else
 		fputs("ready\n", stderr);

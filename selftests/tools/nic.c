@@ -77,7 +77,7 @@ static int load_pass_program(void)
 	load.insns = (uintptr_t)program;
 	load.insn_cnt = ARRAY_SIZE(program);
 	load.license = (uintptr_t) "MIT";
-	load.prog_flags = BPF_F_XDP_HAS_FRAGS;
+	load.prog_flags = 1U << 5; /* BPF_F_XDP_HAS_FRAGS, which headers before 5.18 lack */
 	return (int)syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof(load));
 }
 
