@@ -177,6 +177,7 @@ static void keep_warning(void *data, enum netpath_log_level level, const char *m
 
 static int register_gigabyte(enum netpath_path path)
 {
+	u64 page = sysconf(_SC_PAGESIZE);
 	struct netpath_region *region;
 	CUdeviceptr address;
 	int ret;
@@ -185,8 +186,8 @@ static int register_gigabyte(enum netpath_path path)
 	client->opts.path = path;
 	client->opts.log = keep_warning;
 	rig_open_client(&rig);
-	CU(cuMemAlloc(&address, 1024 * MiB + BLOCK));
-	ret = netpath_region_register_device(client->ctx, round_up_u64(address, BLOCK), 1024 * MiB,
+	CU(cuMemAlloc(&address, 1024 * MiB + page));
+	ret = netpath_region_register_device(client->ctx, round_up_u64(address, page), 1024 * MiB,
 					     &region, &rig_error);
 	rig_close(&rig);
 	return ret;
