@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
 /*
- * The interface of /dev/dmaplane. Documentation/dmaplane.rst is its manual.
+ * The interface of /dev/dmaplane. Documentation/modules.rst is its manual.
  *
  * Zero every structure before filling it in. Unknown flags and nonzero
  * reserved fields fail with EINVAL, and unknown ioctls with ENOTTY, so that

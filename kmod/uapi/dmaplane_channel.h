@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
 /*
  * Channels: a submission ring and a completion ring, and a kernel thread that
- * runs commands from one to the other. Documentation/channels.rst is the
+ * runs commands from one to the other. Documentation/modules.rst is the
  * manual, and the rules at the top of dmaplane.h apply.
  */
 #ifndef _UAPI_DMAPLANE_CHANNEL_H

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
 /*
- * The RDMA endpoints of a channel. Documentation/rdma.rst is the manual, and
+ * The RDMA endpoints of a channel. Documentation/modules.rst is the manual, and
  * the rules at the top of dmaplane.h apply.
  */
 #ifndef _UAPI_DMAPLANE_RDMA_H

@@ -5,12 +5,15 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
+#include <sys/utsname.h>
 #include <zlib.h>
 
 #include "channel_util.h"
 #include "kselftest_harness.h"
 
-#define SIZE MIB
+#define SIZE	     MIB
+#define NR_HUGEPAGES "/proc/sys/vm/nr_hugepages"
 
 FIXTURE(import)
 {
@@ -76,6 +79,33 @@ TEST_F(import, udmabuf_is_read_and_written)
 	ASSERT_EQ(0, copy_range(&self->host, 0, &bar, 0, UDMABUF_SIZE));
 	EXPECT_TRUE(pattern_matches(self->mem, UDMABUF_SIZE, 2));
 	EXPECT_EQ(0, buffer_destroy(&bar));
+	EXPECT_EQ(0, buffer_destroy(&buf));
+}
+
+/* Linux 6.12 maps such a udmabuf wrongly, so only there may it be refused. */
+TEST_F(import, udmabuf_of_huge_pages_is_right_or_refused)
+{
+	struct utsname kernel;
+	struct buffer buf;
+	uint8_t *theirs;
+	int dmabuf, ret;
+
+	ASSERT_EQ(0, uname(&kernel));
+	ASSERT_EQ(0, write_file(NR_HUGEPAGES, "1"));
+	dmabuf = udmabuf_create_with(MFD_HUGETLB, 2 * MIB);
+	/* The page is in use by now, and goes when it is freed. */
+	ASSERT_EQ(0, write_file(NR_HUGEPAGES, "0"));
+	theirs = map_shared(dmabuf, SIZE, 0);
+	ASSERT_NE(NULL, theirs);
+
+	ret = buffer_import(self->fd, dmabuf, 0, &buf);
+	if (ret == -EOPNOTSUPP && strverscmp(kernel.release, "6.13") < 0) {
+		TH_LOG("refused on Linux %s", kernel.release);
+		return;
+	}
+	ASSERT_EQ(0, ret);
+	EXPECT_EQ(0, copy_range(&buf, 0, &self->host, 0, SIZE));
+	EXPECT_TRUE(pattern_matches(theirs, SIZE, 1));
 	EXPECT_EQ(0, buffer_destroy(&buf));
 }
 

@@ -161,15 +161,17 @@ static int importer_cache_mode(pgprot_t prot)
 static int importer_pte(struct dmaplane_test_pte *args)
 {
 	struct follow_pfnmap_args walk = { .address = args->address };
+	int err = -EFAULT;
 
-	guard(mmap_read_lock)(current->mm);
-
+	mmap_read_lock(current->mm);
 	walk.vma = vma_lookup(current->mm, walk.address);
-	if (!walk.vma || follow_pfnmap_start(&walk))
-		return -EFAULT;
-	args->cache = importer_cache_mode(walk.pgprot);
-	follow_pfnmap_end(&walk);
-	return 0;
+	if (walk.vma && !follow_pfnmap_start(&walk)) {
+		args->cache = importer_cache_mode(walk.pgprot);
+		follow_pfnmap_end(&walk);
+		err = 0;
+	}
+	mmap_read_unlock(current->mm);
+	return err;
 }
 
 static long importer_ioctl(struct file *file, unsigned int cmd,

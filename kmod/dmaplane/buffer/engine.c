@@ -88,7 +88,7 @@ static u32 dmaplane_crc_io(u32 crc, void *src, size_t len)
 		size_t part = min(len - done, sizeof(bounce));
 
 		dmaplane_move(bounce, src + done, part);
-		crc = crc32_le(crc, bounce, part);
+		crc = crc32_le(crc, (u8 *)bounce, part);
 	}
 	return crc;
 }
