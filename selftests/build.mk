@@ -27,6 +27,11 @@ SLOW_SANITIZED_SUITES := selftests/engine/transfer_test.c $(wildcard selftests/n
 QUICK_SANITIZED_SUITES = $(filter-out $(SLOW_SANITIZED_SUITES),$(call suite_sources,$(NATIVE_DIRS)))
 VENDOR_NICS := gve mlx5
 SHORT_DRIVER_TESTS := $(VENDOR_NICS:%=test-short-%) test-stable-gve
+# On the stable kernel: what CI has time for, and the rest. netlink.sh needs simnic.
+STABLE_SUITES = $(call in_dirs,dmaplane,*_test.c) selftests/drivers/vendor/stable_modules.sh \
+	$(patsubst %,selftests/rdma/%_test.c,transfer window)
+LONG_STABLE_SUITES = $(filter-out $(STABLE_SUITES),$(call in_dirs,rdma,*_test.c)) \
+	selftests/rdma/path.sh selftests/dmaplane/numa.sh
 # On the debug kernel: its own suites, and those of the others that are quick there.
 DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
 	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/coherent dmaplane/import rdma/transfer)
@@ -51,6 +56,7 @@ TEST_CPPFLAGS = -Iselftests -isystem $(KSRC)/tools/testing/selftests -isystem $(
 .PHONY: guest native-programs vm-programs test-deps have-namespaces demo
 .PHONY: test test-native test-sanitize test-fuzz test-vm test-debug
 .PHONY: test-more test-vm-core test-vm-rest test-drivers test-long test-long-simnic
+.PHONY: test-stable-modules test-stable-rest
 .PHONY: test-sanitize-quick test-sanitize-slow test-long-repeats test-gpu-busy run-asan run-tsan
 
 $(GUEST_STAMP):
@@ -203,6 +209,12 @@ test-gpu-busy: test-deps
 test-iommu-%:
 	@$(call run_vm,--nic $* --iommu,selftests/drivers/transfers.sh,NETPATH_LONG=1)
 
+test-stable-modules:
+	@$(call run_vm,--stable,$(or $(SUITES),$(STABLE_SUITES)))
+
+test-stable-rest:
+	@$(call run_vm,--stable,$(LONG_STABLE_SUITES))
+
 test-stable-%:
 	@$(call run_vm,--stable --nic $*,selftests/drivers/vendor/stable.sh)
 
@@ -214,9 +226,10 @@ test: have-namespaces
 
 test-more:
 	@selftests/run-all test-sanitize-quick test-fuzz test-nixl test-nixl-vm test-vm-rest \
-		$(SHORT_DRIVER_TESTS) test-install test-kubernetes test-arm64-quick test-soak test-debug
+		$(SHORT_DRIVER_TESTS) test-stable-modules test-install test-kubernetes test-arm64-quick \
+		test-soak test-debug
 
 test-long:
 	@selftests/run-all $(foreach kind,long iommu stable,$(VENDOR_NICS:%=test-$(kind)-%)) \
-		test-stable-virtio test-long-simnic test-long-repeats test-kernel-drivers test-sanitize-slow \
-		test-gpu-busy test-nixl-releases test-arm64 test-images test-kubernetes-api
+		test-stable-virtio test-stable-rest test-long-simnic test-long-repeats test-kernel-drivers \
+		test-sanitize-slow test-gpu-busy test-nixl-releases test-arm64 test-images test-kubernetes-api

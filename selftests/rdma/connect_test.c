@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Listening, connecting and closing. */
+#include <sched.h>
 #include <sys/socket.h>
 
 #include "kselftest_harness.h"
@@ -97,7 +98,8 @@ TEST_F(rdma, an_address_counts_only_in_its_own_namespace)
 {
 	struct dmaplane_rdma_open listen = { .local = rdma_address(ADDRESS_B, 7471) };
 
-	EXPECT_EQ(endpoint_open(a, &listen), -EADDRNOTAVAIL);
+	ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+	EXPECT_EQ(call(a->ring.fd, DMAPLANE_IOC_RDMA_OPEN, &listen), -EADDRNOTAVAIL);
 	ASSERT_EQ(endpoint_open(b, &listen), 0);
 	EXPECT_EQ(endpoint_open(b, &listen), -EADDRINUSE);
 

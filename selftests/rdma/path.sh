@@ -15,6 +15,8 @@ recv_options=("${send_options[@]}")
 at_doctor=("${in_b[@]}")
 accounting='.path == "rdma" and .devmem_bytes == 0'
 size=$((3 * MiB + 7))
+usual_path=devmem
+[[ $NETPATH_NIC != virtio ]] || usual_path=tcp
 
 # moves_file BOUNCED [OPTION...]
 moves_file() {
@@ -24,7 +26,7 @@ moves_file() {
 	send_file "$tmp/file" "${@:2}"
 	for end in send recv; do
 		expect_json $end "$accounting and .bytes == $size and .bounced_bytes == $1 and
-			.seconds > 0 and (.path_reason | test(\"^rxe_[ab] on sim0\"))"
+			.seconds > 0 and (.path_reason | test(\"^rxe_[ab] on sim[01]\"))"
 	done
 }
 
@@ -45,7 +47,7 @@ auto_never_picks_it() {
 	recv_options=("${send_options[@]}")
 	random_file "$tmp/file" 100K
 	send_file "$tmp/file" --pool 16M
-	expect_json send '.path == "devmem"'
+	expect_json send ".path == \"$usual_path\""
 }
 
 # one_end_chooses SEND_PATH RECV_PATH WHO
@@ -91,8 +93,8 @@ sender_has_no_device() {
 	start_send "$tmp/file"
 	finish_with send 1 20
 	finish_with recv 1 20
-	expect_message send "sim0 has no RDMA device"
-	expect_message recv "the peer gave up: sim0 has no RDMA device"
+	expect_message send "sim[01] has no RDMA device"
+	expect_message recv "the peer gave up: sim[01] has no RDMA device"
 }
 
 efa_is_ruled_out() {
