@@ -56,7 +56,9 @@ all             the library, the command, the examples and, if there is a C++ co
                 NIXL plug-in, in build/ (the default)
 deps            install the Debian packages that 'all' and 'pip install .' need
 install         the library, headers, command, man pages and completion; takes PREFIX, DESTDIR
-install-dkms    the modules' source for DKMS, which looks for it under PREFIX=/usr
+install-dkms    dmaplane's source for DKMS, which looks for it under PREFIX=/usr
+install-dkms-simnic
+                the same for simnic, the software NIC for tests
 deb             Debian packages of these, with a udev rule and systemd units, in build/deb/
 demo            send a file from BAR to BAR over devmem TCP, in a VM; takes NIC=gve|mlx5, IOMMU=1
 demo-llm        prefill and decode of a small language model, in two processes; takes ARGS=...
@@ -68,7 +70,7 @@ wheel           the Python package with all its libraries, in build/wheel/
 docs            the manual, in build/docs/html
 test            test-native, test-python and the core of test-vm, and their totals
 test-more       the rest of what CI tests: sanitizers, fuzzers, test-nixl, test-nixl-vm, test-vm,
-                test-drivers, installing, test-kubernetes, debug and soak
+                test-drivers, test-stable-modules, installing, test-kubernetes, debug and soak
 test-long       the repeats that are too slow for CI: more of test-drivers, test-vm and
                 test-sanitize, and test-kernel-drivers, test-gpu-busy, test-nixl-releases,
                 test-images and test-kubernetes-api
@@ -84,6 +86,8 @@ test-nixl-releases
 test-vm         the suites that need the VM; SUITES=... picks some; takes NIC and IOMMU too,
                 and NETPATH_LONG=1 for their repeats
 test-drivers    transfers and setting up, on Debian's gve and mlx5 drivers
+test-stable-modules
+                dmaplane and the rdma path on Debian 13's Linux 6.12; SUITES=... picks some
 test-kernel-drivers
                 all of the kernel's driver tests that apply to simnic
 test-debug      random calls, injected failures and teardown, on a kernel with KASAN
@@ -129,7 +133,7 @@ bench-rdma      the RDMA engine's write bandwidth against ib_write_bw's, in a VM
 bench-vllm      vLLM's time to first token with no store, ours and LMCache's; takes ARGS=...
 format          format the C and Python sources
 modules         the kernel modules, for the VM's kernel
-old-modules     the same for the kernel series before it; part of lint
+old-modules     the same for the kernel series before it, and for Linux 6.12; part of lint
 netlink         regenerate the C files that come from ynl/dmaplane.yaml
 clean           remove build/
 endef

@@ -12,8 +12,7 @@ DATADIR ?= $(PREFIX)/share
 PACKAGING := netpath/packaging
 PUBLIC_HEADERS := $(wildcard netpath/include/*.h)
 MAN_PAGES = $(COMMAND_MAN_PAGES) Documentation/man/libnetpath.3
-DKMS_SOURCES = $(shell find kmod -name '*.[ch]' -o -name Kbuild)
-DKMS_TREE = $(DESTDIR)$(PREFIX)/src/netpath-$(VERSION)
+dkms_tree = $(DESTDIR)$(PREFIX)/src/$(1)-$(VERSION)
 DEB_PACKAGES := $(BUILD_PACKAGES) build-essential debhelper dh-dkms
 SOVERSION := $(subst libnetpath.so.,,$(SONAME))
 
@@ -24,7 +23,7 @@ fill_in = umask 022 && mkdir -p "$$(dirname "$(2)")" && sed -e 's|@VERSION@|$(VE
 	-e 's|@INCLUDEDIR@|$(patsubst $(PREFIX)/%,$${prefix}/%,$(INCLUDEDIR))|' \
 	$(1) >"$(2)" && chmod 644 "$(2)"
 
-.PHONY: installable install install-dkms deb
+.PHONY: installable install install-dkms install-dkms-simnic deb
 
 # The command and the tests use the library's inner symbols. Users' programs must not see them.
 $(O)/public/libnetpath.a: $(call objects,$(LIB_SOURCES))
@@ -51,10 +50,19 @@ install: installable
 	@install -D -m 644 $(COMPLETION) \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/netpath"
 
+# install_dkms PACKAGE, FOLDERS of kmod/, TEMPLATE
+define install_dkms
+$(call show,INST,"$(dkms_tree)")for file in \
+	$$(cd kmod && find $(2) -name '*.[ch]' -o -name '*.mk' -o -name Kbuild); do \
+	install -D -m 644 kmod/$$file "$(dkms_tree)/$$file" || exit; done
+@$(call fill_in,$(PACKAGING)/$(3),$(dkms_tree)/dkms.conf)
+endef
+
 install-dkms:
-	$(call show,INST,"$(DKMS_TREE)")for file in $(DKMS_SOURCES:kmod/%=%); do \
-		install -D -m 644 kmod/$$file "$(DKMS_TREE)/$$file" || exit; done
-	@$(call fill_in,$(PACKAGING)/dkms.conf.in,$(DKMS_TREE)/dkms.conf)
+	$(call install_dkms,netpath,dmaplane uapi,dkms.conf.in)
+
+install-dkms-simnic:
+	$(call install_dkms,netpath-simnic,simnic,dkms-simnic.conf.in)
 
 # debhelper wants debian/ in its working directory, and puts the packages beside that.
 deb:
