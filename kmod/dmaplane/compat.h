@@ -24,8 +24,10 @@
 #endif
 
 #ifndef kzalloc_obj
-#define kmalloc_obj(obj, ...)		kmalloc(sizeof(obj), (__VA_ARGS__ + 0) ?: GFP_KERNEL)
-#define kzalloc_obj(obj, ...)		kzalloc(sizeof(obj), (__VA_ARGS__ + 0) ?: GFP_KERNEL)
+#define kmalloc_obj(obj, ...) \
+	kmalloc(sizeof(obj), __VA_OPT__((__VA_ARGS__) ?:) GFP_KERNEL)
+#define kzalloc_obj(obj, ...) \
+	kzalloc(sizeof(obj), __VA_OPT__((__VA_ARGS__) ?:) GFP_KERNEL)
 #endif
 
 #ifndef unrolled_count
