@@ -10,7 +10,7 @@ extern "C" {
 namespace netpath
 {
 
-std::string quoted(std::string_view text)
+std::string in_quotes(std::string_view text)
 {
 	char shown[80];
 
@@ -37,7 +37,7 @@ Log::Log() : prefix("netpath"), threshold(read_threshold())
 
 Log::Log(std::string_view agent) : Log()
 {
-	prefix += ": agent " + quoted(agent);
+	prefix += ": agent " + in_quotes(agent);
 }
 
 void Log::write(netpath_log_level level, const char *message) const

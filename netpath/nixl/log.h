@@ -30,7 +30,7 @@ template <class Result> Result check(Result ret, const netpath_error &err)
 }
 
 /* Text from outside, cut short and made printable. */
-std::string quoted(std::string_view text);
+std::string in_quotes(std::string_view text);
 
 /* Follows NIXL_LOG_LEVEL. It takes no lock, so the library's threads can call it. */
 class Log

@@ -75,7 +75,8 @@ void Engine::deliver(std::string_view agent, std::string_view notification)
 {
 	if (unread_bytes >= MAX_UNREAD_BYTES)
 		throw Failure{ -ENOBUFS, "1 GiB of notifications is unread, so one from agent " +
-						 quoted(agent) + " is refused; take them sooner" };
+						 in_quotes(agent) +
+						 " is refused; take them sooner" };
 	unread.emplace_back(agent, notification);
 	unread_bytes += sizeof(unread.back()) + agent.size() + notification.size();
 }

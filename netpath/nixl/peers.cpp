@@ -49,7 +49,7 @@ static void listen(netpath_ctx *ctx, np_host_port address)
 	if (ret == -EACCES && strstr(err.message, "NETPATH_CTX_NO_AUTH"))
 		throw Failure{
 			ret,
-			"anyone could connect to " + quoted(address.host) +
+			"anyone could connect to " + in_quotes(address.host) +
 				"; give all agents the same NETPATH_SECRET, or opt out with NETPATH_NIXL_NO_AUTH=1"
 		};
 	check(ret, err);
@@ -83,7 +83,7 @@ Context &Engine::open_context(const std::string &memory)
 	length = netpath_address_export(ctx, text, sizeof(text));
 	if (length < 0)
 		throw Failure{ length,
-			       "this host has no address for " + quoted(settings.address.host) +
+			       "this host has no address for " + in_quotes(settings.address.host) +
 				       "; bring an interface up, or set NETPATH_NIXL_ADDRESS" };
 	made.address.assign(text, length);
 	if (netpath_address_text(ctx, 0, text, sizeof(text)) > 0)
@@ -181,7 +181,7 @@ void Engine::add_agent(const std::string &agent, std::string_view exported)
 	if (!exported.starts_with(FORMAT))
 		throw Failure{
 			-EPROTONOSUPPORT,
-			"agent " + quoted(agent) +
+			"agent " + in_quotes(agent) +
 				" has another release of netpath; upgrade both ends together"
 		};
 	drop_agent(agent);
@@ -205,7 +205,7 @@ void Engine::drop_agent(const std::string &agent)
 	node.mapped()->removed = true;
 	for (Request *request : active)
 		if (request->agent == node.mapped())
-			cancel(*request, { -ENOENT, "agent " + quoted(agent) +
+			cancel(*request, { -ENOENT, "agent " + in_quotes(agent) +
 							    " was removed during a transfer" });
 	for (const auto &[route, peer] : node.mapped()->peers)
 		if (!connections.at(peer).notifications)
@@ -216,7 +216,7 @@ std::shared_ptr<Agent> Engine::find_agent(const std::string &agent)
 {
 	if (!agents.contains(agent))
 		throw Failure{ -ENOENT,
-			       "agent " + quoted(agent) +
+			       "agent " + in_quotes(agent) +
 				       " is unknown; load its metadata, with its connection info" };
 	return agents.at(agent);
 }
@@ -249,8 +249,8 @@ netpath_peer *Engine::reach(const std::shared_ptr<Agent> &agent, Guard &guard,
 	changed.wait_until(guard, deadline, [&] { return !is_open() || is_established(); });
 	if (!is_established())
 		throw agent->lost.value_or(
-			Failure{ -ENOTCONN,
-				 "to agent " + quoted(agent->name) + ": there is no connection" });
+			Failure{ -ENOTCONN, "to agent " + in_quotes(agent->name) +
+						    ": there is no connection" });
 	return agent->peers.at(route);
 }
 
@@ -278,8 +278,8 @@ Failure Engine::explain(netpath_peer *peer, int code, const char *reason)
 			"it has deregistered that memory; remove the agent, and load its new metadata";
 
 	netpath_peer_get_info(peer, &info);
-	text = "to agent " + quoted(connection.agent->name) + " at " + quoted(info.address) + ": " +
-	       reason;
+	text = "to agent " + in_quotes(connection.agent->name) + " at " + in_quotes(info.address) +
+	       ": " + reason;
 	if (!connection.established && code != -EKEYREJECTED &&
 	    std::string_view(info.address).starts_with("127."))
 		text += "; if it is on another host, give all agents the same NETPATH_SECRET, without which they listen only on loopback";

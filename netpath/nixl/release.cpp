@@ -50,7 +50,7 @@ void check_nixl_release()
 		text.remove_prefix(label + sizeof(LABEL));
 		text = text.substr(0, text.find('\0'));
 		if (!strstr(" " NIXL_RELEASES " ", (' ' + std::string(text) + ' ').c_str()))
-			refuse("NIXL " + quoted(text) + " is unknown to this netpath");
+			refuse("NIXL " + in_quotes(text) + " is unknown to this netpath");
 		found = true;
 	}
 	if (!found)

@@ -53,7 +53,7 @@ static void check_names(const NixlParams &params)
 		list.append(list.empty() ? "" : ", ").append(name);
 	for (const auto &[name, value] : params) {
 		if (!known.contains(name))
-			throw Failure{ -EINVAL, "there is no parameter " + quoted(name) +
+			throw Failure{ -EINVAL, "there is no parameter " + in_quotes(name) +
 							"; netpath's are " + list };
 		if (value.find('\0') != value.npos)
 			throw Failure{ -EINVAL, "the parameter " + name +
@@ -97,7 +97,7 @@ NixlParams Settings::shown() const
 void Settings::refuse(const char *name, const std::string &wanted) const
 {
 	throw Failure{ -EINVAL, std::string(name) + " (" + variable_for(name) + ") must be " +
-					wanted + ", not " + quoted(text(name)) };
+					wanted + ", not " + in_quotes(text(name)) };
 }
 
 const char *Settings::text(const char *name) const

@@ -326,7 +326,7 @@ void Engine::stop(const std::function<bool(const Request *)> &chosen, const Fail
 			continue;
 		log.report(
 			{ -ETIMEDOUT,
-			  "agent " + quoted(request->agent->name) +
+			  "agent " + in_quotes(request->agent->name) +
 				  " has not answered a cancellation within 2 s, and is disconnected" });
 		for_each_in_flight(*request,
 				   [](const Part &part) { netpath_peer_disconnect(part.peer); });
