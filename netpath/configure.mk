@@ -28,7 +28,10 @@ PTX_CFLAGS := -x cuda --cuda-device-only --cuda-path=/nonexistent -nocudainc -no
 succeeds = $(shell { $(1); } >/dev/null 2>&1 && echo 1)
 at_least = $(call succeeds,$(PKG_CONFIG) --atleast-version=$(2) $(1))
 
-CLANG_DOES_BPF := $(or $(PREBUILT),$(call succeeds,$(CLANG) $(BPF_CFLAGS) -fsyntax-only bpf/tokens.bpf.c))
+# Headers before Linux 5.11 lack this kind of map, and clang 11 crashes on compare-and-swap.
+BPF_PROBE := int probe(long *word) { return __sync_val_compare_and_swap(word, 0, BPF_MAP_TYPE_TASK_STORAGE); }
+CLANG_DOES_BPF := $(or $(PREBUILT),$(call succeeds,echo '$(BPF_PROBE)' | \
+	$(CLANG) $(BPF_CFLAGS) -fno-crash-diagnostics -include linux/bpf.h -S -o - -x c -))
 WITH_BPF := $(and $(call at_least,libbpf,1.0),$(CLANG_DOES_BPF))
 WITH_PTX := $(or $(PREBUILT),$(call succeeds,$(CLANG) $(PTX_CFLAGS) -S -o - /dev/null))
 WITH_URING_LOOP := $(call at_least,liburing,2.3)

@@ -54,18 +54,12 @@ static bool capable(int capability)
 	return np_capable(capability) || np_capable(CAP_SYS_ADMIN);
 }
 
-int np_bpf_check_networking(struct netpath_error *err)
+/* Capabilities in a user namespace do not count, and seccomp may forbid the call. */
+static int check_call(struct netpath_error *err)
 {
 	union bpf_attr queue;
 	int map;
 
-	if (np_bpf_check_built(err))
-		return -EOPNOTSUPP;
-	if (!capable(CAP_BPF) || !capable(CAP_NET_ADMIN))
-		return np_fail(
-			err, -EPERM,
-			"BPF needs CAP_BPF and CAP_NET_ADMIN; grant them, or run 'netpath agent'");
-	/* Capabilities in a user namespace do not count, and seccomp may forbid the call. */
 	memset(&queue, 0, sizeof(queue));
 	queue.map_type = BPF_MAP_TYPE_QUEUE;
 	queue.value_size = queue.max_entries = 1;
@@ -79,6 +73,17 @@ int np_bpf_check_networking(struct netpath_error *err)
 	return 0;
 }
 
+int np_bpf_check_networking(struct netpath_error *err)
+{
+	if (np_bpf_check_built(err))
+		return -EOPNOTSUPP;
+	if (!capable(CAP_BPF) || !capable(CAP_NET_ADMIN))
+		return np_fail(
+			err, -EPERM,
+			"BPF needs CAP_BPF and CAP_NET_ADMIN; grant them, or run 'netpath agent'");
+	return check_call(err);
+}
+
 int np_bpf_check_tracing(struct netpath_error *err)
 {
 	if (np_bpf_check_built(err))
@@ -90,5 +95,5 @@ int np_bpf_check_tracing(struct netpath_error *err)
 		return np_fail(err, -ENOENT,
 			       "there is no " KERNEL_BTF
 			       "; use a kernel with CONFIG_DEBUG_INFO_BTF, and mount /sys");
-	return 0;
+	return check_call(err);
 }
