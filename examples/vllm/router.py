@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import itertools
 import logging
+import signal
 from typing import Any
 
 import aiohttp
@@ -80,7 +81,11 @@ async def serve(options: argparse.Namespace) -> None:
         runner = web.AppRunner(app, handler_cancellation=True)
         await runner.setup()
         await web.TCPSite(runner, options.host, options.port).start()
-        await asyncio.Event().wait()
+        # As a container's first process, it would otherwise ignore the signal.
+        stopped = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+        await stopped.wait()
+        await runner.cleanup()
 
 
 def main() -> None:
