@@ -41,7 +41,9 @@ def create(size: int, huge: bool) -> tuple[int, int]:
     # The kernel would pin page after page until it ran out.
     if size >= os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE:
         raise Failure(f"{size} bytes are more than this host has; use a smaller --size")
-    flags = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING | (os.MFD_HUGETLB if huge else 0)
+    flags = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
+    if huge:
+        flags |= os.MFD_HUGETLB | os.MFD_HUGE_2MB
     memfd = os.memfd_create("netpath", flags)
     os.ftruncate(memfd, size)
     fcntl.fcntl(memfd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
