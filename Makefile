@@ -54,7 +54,7 @@ clean:
 define HELP
 all             the library, the command, the examples and, if there is a C++ compiler, the
                 NIXL plug-in, in build/ (the default)
-deps            install the Debian packages that 'all' and 'pip install .' need
+deps            install what 'all' and 'pip install .' can use, on Debian or Ubuntu
 install         the library, headers, command, man pages and completion; takes PREFIX, DESTDIR
 install-dkms    dmaplane's source for DKMS, which looks for it under PREFIX=/usr
 install-dkms-simnic
@@ -66,14 +66,14 @@ demo-multi-turn a conversation whose KV cache comes from the store; takes ARGS=.
 demo-failover   a decoder that is killed, and a standby that finishes for it; takes ARGS=...
 demo-weights    a small model goes to four workers, in full and as a delta; takes ARGS=...
 vllm-shell      a shell with vLLM for the CPU, in which the commands of serving.rst work
-wheel           the Python package with all its libraries, in build/wheel/
+wheel           the Python package and the command, for glibc 2.28 and later, in build/wheel/
 docs            the manual, in build/docs/html
 test            test-native, test-python and the core of test-vm, and their totals
 test-more       the rest of what CI tests: sanitizers, fuzzers, test-nixl, test-nixl-vm, test-vm,
                 test-drivers, test-stable-modules, installing, test-kubernetes, debug and soak
 test-long       the repeats that are too slow for CI: more of test-drivers, test-vm and
                 test-sanitize, and test-kernel-drivers, test-gpu-busy, test-nixl-releases,
-                test-images and test-kubernetes-api
+                test-old, test-wheel, test-arm64, test-images and test-kubernetes-api
 test-native     the suites that need no VM
 test-sanitize   the same under ASan with UBSan, and at the same time under TSan
 test-arm64      the same from a cross build for arm64, under qemu-user; test-more has a few
@@ -91,11 +91,14 @@ test-stable-modules
 test-kernel-drivers
                 all of the kernel's driver tests that apply to simnic
 test-debug      random calls, injected failures and teardown, on a kernel with KASAN
-test-install    make install, the Debian packages, the wheel and a git URL, each with a transfer
+test-install    make install, the Debian packages, the wheel, a git URL and a build in
+                Debian 11, each with a transfer
 test-kubernetes examples/kubernetes against the schema, and its stores and router in namespaces
 test-images     build the Containerfile with buildah, and run those pods in its images
 test-kubernetes-api
                 apply the example to Kubernetes' own control plane; needs micromamba
+test-old        the native suites, built against Debian 11's libraries
+test-wheel      test-python and test-nixl, with the wheel
 test-soak       one minute of transfers under faults, in a VM; nothing may leak
 soak            the same for 30 minutes, or SOAK_SECONDS
 test-gpu        the CUDA suites and the benchmark, on a real GPU, within 9 minutes; takes ARGS=...,

@@ -27,11 +27,11 @@ SLOW_SANITIZED_SUITES := selftests/engine/transfer_test.c $(wildcard selftests/n
 QUICK_SANITIZED_SUITES = $(filter-out $(SLOW_SANITIZED_SUITES),$(call suite_sources,$(NATIVE_DIRS)))
 VENDOR_NICS := gve mlx5
 SHORT_DRIVER_TESTS := $(VENDOR_NICS:%=test-short-%) test-stable-gve
-# On the stable kernel: what CI has time for, and the rest. netlink.sh needs simnic.
+# On the stable kernel: what CI has time for, and the rest.
 STABLE_SUITES = $(call in_dirs,dmaplane,*_test.c) selftests/drivers/vendor/stable_modules.sh \
 	$(patsubst %,selftests/rdma/%_test.c,transfer window)
 LONG_STABLE_SUITES = $(filter-out $(STABLE_SUITES),$(call in_dirs,rdma,*_test.c)) \
-	selftests/rdma/path.sh selftests/dmaplane/numa.sh
+	selftests/rdma/path.sh selftests/dmaplane/numa.sh selftests/dmaplane/netlink.sh
 # On the debug kernel: its own suites, and those of the others that are quick there.
 DEBUG_SUITES = $(wildcard selftests/debug/*_test.c selftests/debug/*.sh) \
 	$(patsubst %,selftests/%_test.c,dmaplane/channel dmaplane/coherent dmaplane/import rdma/transfer)
@@ -221,8 +221,10 @@ test-stable-%:
 test-debug:
 	@$(call run_vm,--debug,$(or $(SUITES),$(DEBUG_SUITES)))
 
-test: have-namespaces
-	@selftests/run-all test-native test-python test-vm-core
+# The native suites mostly wait for deadlines, so they run beside the others.
+test: have-namespaces test-deps
+	@$(call build_native,build)
+	@selftests/run-all 'test-native&' test-python test-vm-core
 
 test-more:
 	@selftests/run-all test-sanitize-quick test-fuzz test-nixl test-nixl-vm test-vm-rest \
@@ -232,4 +234,4 @@ test-more:
 test-long:
 	@selftests/run-all $(foreach kind,long iommu stable,$(VENDOR_NICS:%=test-$(kind)-%)) \
 		test-stable-virtio test-stable-rest test-long-simnic test-long-repeats test-kernel-drivers \
-		test-sanitize-slow test-gpu-busy test-nixl-releases test-arm64 test-images test-kubernetes-api
+		test-sanitize-slow test-gpu-busy test-nixl-releases test-old test-wheel test-arm64 test-images test-kubernetes-api

@@ -56,7 +56,7 @@ wheel-site: $(if $(WHEEL),wheel,wheel-tools)
 python-site: wheel-site
 	@netpath/python/make-venv $(TEST_REQUIREMENTS) "$(TEST_VENV)"
 
-FOR_GUEST = --platform manylinux_2_28_x86_64 \
+FOR_GUEST = --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
 	--python-version $$(readlink "$(GUEST)/root/usr/bin/python3" | sed s/python//)
 
 # The guest has Python, but no NumPy.

@@ -77,6 +77,7 @@ second_sender() {
 }
 
 secrets() {
+	unset NETPATH_SECRET
 	printf 'correct horse \r\n' | iconv -t UTF-16 >"$tmp/secret"
 	start_recv "$tmp/received" --secret-file "$tmp/secret"
 	expect_failure "different secrets; give both" \
@@ -96,6 +97,7 @@ refused() {
 }
 
 bad_input() {
+	unset NETPATH_SECRET
 	refused 2 "takes a FILE or DIR, and an ADDR" send file
 	refused 2 "takes --listen ADDR" recv file
 	refused 2 "'::1:80' is not an address; write" send file ::1:80

@@ -10,7 +10,7 @@
 doctor_says_so() {
 	at_doctor=("$no_io_uring")
 	doctor 1 --json lo
-	expect_report 'found("io_uring"; "note"; "forbidden by .*uses epoll, and everything still works")'
+	expect_report 'found("io_uring"; "note"; "(forbidden by|left out of) .*uses epoll, and everything still works")'
 }
 
 doctor_agrees_with_transfers() {

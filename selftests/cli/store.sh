@@ -48,6 +48,7 @@ fill() {
 a_failure_changes_nothing() {
 	local before
 
+	unset NETPATH_SECRET
 	fill
 	random_file "$tmp/large" 20000
 	before=$(cksum "$tmp"/kv/*)

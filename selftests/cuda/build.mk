@@ -50,9 +50,8 @@ GPU_BUNDLE := build/gpu-bundle
 GPU_SUITES = $(patsubst %.c,$(O)/%,$(shell grep -LiE 'double/|cuda_double' $(call in_dirs,engine cuda,*_test.c)))
 
 .PHONY: gpu-bundle pack-gpu-bundle test-gpu
-# The wheel's build runs a make of its own on the same objects, so it must end first.
 gpu-bundle: test-deps
-	@$(MAKE) wheel
+	@$(MAKE) WHEEL=1 wheel-site
 	@$(MAKE) pack-gpu-bundle
 
 pack-gpu-bundle:

@@ -20,7 +20,7 @@ test-old: test-deps $(TOOLKIT_STAMP)
 	@install -D -p -t build/old/linux/tools/testing/selftests $(KSRC)/tools/testing/selftests/kselftest*.h
 	@GUEST_ROOT=$$(netpath/packaging/build-old-tree) $(IN_GUEST) env -u NETPATH_IN_GUEST \
 		make -s -k -j$(JOBS) $(OLD_BUILD) SUITES='$(SUITES)' native-programs
-	@$(call run_native,build/old,,LD_LIBRARY_PATH=$$(selftests/install/old-libraries))
+	@$(call run_native,build/old,,selftests/install/old-libraries)
 
 test-wheel:
 	@$(MAKE) WHEEL=1 test-python test-nixl

@@ -53,7 +53,7 @@ transfers() {
 # Outside the tree, where NVRTC and the driver's double are.
 compiles_its_gpu_kernels() {
 	netpath=build/bare/netpath
-	at_sender=(env "LD_LIBRARY_PATH=$(selftests/install/old-libraries):$BUILD/selftests/cuda/double")
+	at_sender=("${with_cuda_double[@]}" selftests/install/old-libraries)
 	at_receiver=("${at_sender[@]}")
 	random_file "$tmp/file" 3M
 	NETPATH_NVRTC='' expect_failure "no compiled GPU kernels, and NVRTC is not found" \

@@ -5,7 +5,7 @@
 # What runs before the doctor; a case may set it.
 at_doctor=()
 as_nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
-with_cuda_double=(env "LD_LIBRARY_PATH=$PWD/$BUILD/selftests/cuda/double")
+with_cuda_double=(env "LD_LIBRARY_PATH=$PWD/$BUILD/selftests/cuda/double${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}")
 no_io_uring=$PWD/$BUILD/selftests/tools/no_io_uring
 
 # doctor STATUSES [ARG...]: its exit status matches the regex; sets $status, and

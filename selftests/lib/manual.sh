@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# shellcheck shell=bash disable=SC2154 # $tmp is the case's
+# shellcheck shell=bash disable=SC2034,SC2154 # it shares variables with the suites
 # For suites that run the examples of the README and the tutorial, as they are written.
 # Source command.sh first.
 #

@@ -32,7 +32,7 @@ tutorial_tensors() {
 has_no_other_examples() {
 	expect_eq "the tutorial's sections" "$(grep -B 1 '^===' "$tutorial" | grep '^[A-Z]' | paste -sd,)" \
 		"Tutorial,Install,One host,Two hosts,From Python,With devmem,On a GPU,What next"
-	expect_eq "the README's examples" "$(grep '^```.' "$readme" | xargs)" '```sh ```sh ```python'
+	expect_eq "the README's examples" "$(grep -oP '^`{3}\K.+' "$readme" | xargs)" "sh sh python"
 }
 
 run_case "the README's program runs" readme_program

@@ -33,7 +33,7 @@ class Bed(ExitStack):
 
     def _restore(self) -> None:
         for nic in self.a, self.b:
-            if not self.rebuild:
+            if not self.rebuild and os.environ["NETPATH_NIC"] == "simnic":
                 nic.reset()
             nic.close()
         if not os.path.exists("/run/netns/b"):
