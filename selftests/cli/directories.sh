@@ -178,7 +178,7 @@ has_connected() {
 # changes_after_listing COMMAND...
 changes_after_listing() {
 	start_recv "$dest"
-	kill -STOP "$recv_pid"
+	pause "$recv_pid"
 	start_send "$src"
 	wait_for 30 has_connected
 	"$@"
@@ -199,7 +199,7 @@ changing_sources() {
 	start_recv "$dest"
 	start_send "$src"
 	wait_for 30 has_begun
-	kill -STOP "$recv_pid"
+	pause "$recv_pid"
 	printf new | dd of="$src/large" conv=notrunc status=none
 	kill -CONT "$recv_pid"
 	expect_stale "large changed while it was being read"

@@ -26,7 +26,7 @@ stopped_store() {
 
 	start server "$netpath" store serve --dir "$tmp/kv" --capacity 64M --listen "$host:0"
 	wait_until_listening server
-	kill -STOP "${server_pid:?}"
+	pause "${server_pid:?}"
 	defer kill -CONT "$server_pid"
 	for action in "put key $0" "get key -" "delete key" ls stat check; do
 		# shellcheck disable=SC2086 # an action is several words
@@ -44,7 +44,7 @@ stopped_end() {
 	start_piped_send "${patient[@]}"
 	echo started >&8
 	wait_for 30 grep -q started "$tmp/recv.err"
-	kill -STOP "${!pid}"
+	pause "${!pid}"
 	defer kill -CONT "${!pid}"
 	pid=${2}_pid
 	kill -TERM "${!pid}"
@@ -57,7 +57,7 @@ stopped_bench() {
 	start client "$netpath" bench --bytes 1000G "${patient[@]}" "$address"
 	wait_for 30 is_connected
 	sleep 0.2
-	kill -STOP "${server_pid:?}"
+	pause "${server_pid:?}"
 	defer kill -CONT "$server_pid"
 	interrupt client
 }

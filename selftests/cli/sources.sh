@@ -126,7 +126,7 @@ destination_stays() {
 	echo old >"$tmp/target"
 	truncate -s $size "$tmp/file"
 	start_recv "$tmp/target"
-	kill -STOP "$recv_pid"
+	pause "$recv_pid"
 	start_send "$tmp/file"
 	wait_for 30 has_connected
 	grow "$tmp/file"

@@ -174,7 +174,7 @@ pool_never_runs_dry() {
 	simnic_set coalesce 0
 	failures=$(simnic_count alloc_fail)
 	listen --pool 2M
-	kill -STOP "${recv_pid:?}"
+	pause "${recv_pid:?}"
 	start_sender "$files/random"
 	sleep 1
 	kill -CONT "$recv_pid"
@@ -222,7 +222,7 @@ killed_sender() {
 
 times_out() {
 	listen
-	kill -STOP "${recv_pid:?}"
+	pause "${recv_pid:?}"
 	expect_failure "took nothing for 0.5 s" send /dev/zero --timeout 0.5
 	kill -CONT "$recv_pid"
 	listener_ends 1

@@ -81,7 +81,7 @@ with_paused_agent() {
 	start_server --mem udmabuf --pool 8M
 	start_client --verify --block 256K --batch 1 --depth 4 --region 2M --bytes 48M --read
 	carries sim1 3
-	kill -STOP "$agent_pid"
+	pause "$agent_pid"
 	defer kill -CONT "$agent_pid"
 	cut_far_end sim1
 	wait_for 60 counts '.lanes_down > 0'

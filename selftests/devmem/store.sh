@@ -151,7 +151,7 @@ a_clone_is_told_apart() {
 	expect_failure "another writer, on a second host.*alive" put new
 	expect_failure "alive" put new --take-over
 
-	kill -STOP "$server_pid"
+	pause "$server_pid"
 	put new
 	before=$(cksum <"$tmp/flash")
 	kill -CONT "$server_pid"

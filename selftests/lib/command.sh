@@ -36,6 +36,16 @@ has_exited() {
 	! read -r _ _ state _ 2>/dev/null <"/proc/$1/stat" || [[ $state == Z ]]
 }
 
+has_stopped() {
+	! grep -qsE '^State:\s[RSD]' "/proc/$1"/task/*/status
+}
+
+# pause PID. Its other threads go on until one has run and taken the signal.
+pause() {
+	kill -STOP "$1"
+	wait_for 60 has_stopped "$1"
+}
+
 # finish_with NAME STATUS [SECONDS]: what was started exits, in time, with STATUS.
 finish_with() {
 	local pid=${1}_pid status=0

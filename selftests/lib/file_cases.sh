@@ -65,7 +65,7 @@ stopped() {
 	local victim=${1}_pid
 
 	start_midway --timeout 2
-	kill -STOP "${!victim}"
+	pause "${!victim}"
 	finish_with "$2" 1 15
 	expect_message "$2" "no progress for 2 s"
 	kill -CONT "${!victim}"

@@ -86,7 +86,7 @@ silence_ends_in_time() {
 	network
 	start_store
 	# shellcheck disable=SC2154 # from start
-	kill -STOP "$store_pid"
+	pause "$store_pid"
 	SECONDS=0
 	doctor 1 --json --timeout 1 --peer "$address" --store "$address"
 	((SECONDS < 20)) || fail "it took $SECONDS s"

@@ -28,7 +28,7 @@ silent_addresses() {
 stopped_listener() {
 	dual_stack
 	serve_on b stopped '[2001:db8::2]:7000'
-	kill -STOP "${stopped_pid:?}"
+	pause "${stopped_pid:?}"
 	serve_on b server 192.0.2.2:7000 ADVERTISE=peer
 	reads_from a server peer:7000
 }
@@ -41,7 +41,7 @@ connections_are() {
 no_stray_peer() {
 	dual_stack
 	serve_on b server peer:7000
-	kill -STOP "${server_pid:?}"
+	pause "${server_pid:?}"
 	start_on a reader "$exported" read "$tmp/server.ticket"
 	wait_for 10 connections_are a 2
 	kill -CONT "$server_pid"

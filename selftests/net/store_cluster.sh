@@ -116,7 +116,7 @@ a_paused_server() {
 	serve 2 127.0.1.2
 	resolve_to 127.0.1.{1,2}
 	fill
-	kill -STOP "${server1_pid:?}"
+	pause "${server1_pid:?}"
 	"$netpath" store delete --connect $service {1..30}
 	stop 2
 	kill -CONT "$server1_pid"

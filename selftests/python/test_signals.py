@@ -28,7 +28,7 @@ sys.stdin.read()
 """
 
 CLIENT = f"""
-import asyncio, concurrent.futures, netpath, netpath.kv, os, signal, sys, threading
+import asyncio, concurrent.futures, netpath, netpath.kv, os, signal, subprocess, sys, threading
 signal.signal(signal.SIGINT, signal.default_int_handler)
 server, *ports, blob = sys.argv[1:]
 at_store, at_standby, at_peer = (f"127.0.0.1:{{port}}" for port in ports)
@@ -45,6 +45,9 @@ store.put(keys, spans)
 log.add("region", region)
 log.commit(1)
 os.kill(int(server), signal.SIGSTOP)
+# Its other threads go on answering until one has run and taken the signal.
+while subprocess.check_output(["ps", "-Lo", "state=", "-p", server]).strip(b"T\\n"):
+    pass
 
 def beside(call, *arguments):
     threading.Thread(target=call, args=arguments, daemon=True).start()
