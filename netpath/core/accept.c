@@ -158,6 +158,10 @@ static void take_connection(struct np_pending_conn *conn, int fd)
 		       handshake->error.message);
 		return;
 	}
+	if (!handshake->is_lane && handshake->theirs.features & NP_FEATURE_PROBE) {
+		np_close(fd);
+		return;
+	}
 	peer = handshake->is_lane ? lock_peer(ctx, handshake->credentials.id) :
 				    np_peer_new(ctx, listener->queue, false);
 	if (!peer) {

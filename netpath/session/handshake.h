@@ -21,6 +21,9 @@
 #define NP_PREAMBLE_BYTES   16
 #define NP_MAX_FRAME_BODY   1024
 
+/* The connector only asks whether it would be admitted, so the listener makes no peer of it. */
+#define NP_FEATURE_PROBE (1 << 1)
+
 /* What one end tells the other. */
 struct np_hello {
 	u64 instance;
@@ -31,7 +34,7 @@ struct np_hello {
 	union np_address endpoints[NETPATH_MAX_INTERFACES];
 	bool advertises; /* from the listener: the endpoints may be private */
 	u64 wanted_instance; /* from the connector: the listener's, or 0 for any */
-	u64 features; /* see struct np_path */
+	u64 features; /* NP_FEATURE_PROBE, and see struct np_path */
 	u32 nr_interfaces; /* that it has named */
 };
 

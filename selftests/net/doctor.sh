@@ -53,7 +53,6 @@ secret_is_judged() {
 	! grep -F "$NETPATH_SECRET" "$tmp/doctor.out" || fail "the report shows the secret"
 }
 
-# The receiver takes only one sender, and the doctor must not count as that.
 peer_is_asked() {
 	network
 	start_recv "$tmp/received"
@@ -70,6 +69,18 @@ peer_is_asked() {
 	finish_with send 0
 	finish_with recv 0
 	cmp "$tmp/file" "$tmp/received"
+}
+
+program_sees_no_peer() {
+	network
+	start_on b recv "$BUILD/examples/write" recv host 192.0.2.2:0
+	wait_until_listening recv
+	for _ in {1..20}; do
+		doctor 0 --peer "$address"
+		expect_eq "its stderr" "$(<"$tmp/doctor.err")" ""
+	done
+	on a "$BUILD/examples/write" send host "$address"
+	finish_with recv 0
 }
 
 each_store_is_asked() {
@@ -96,6 +107,7 @@ silence_ends_in_time() {
 run_case "the exit status follows the path in question" status_follows_the_path
 run_case "the secret is judged, and not shown" secret_is_judged
 run_case "a peer is asked, and goes on listening" peer_is_asked
+run_case "a program that takes its first peer does not see the doctor" program_sees_no_peer
 run_case "each store of a list is asked" each_store_is_asked
 run_case "a silent listener fails at the timeout" silence_ends_in_time
 finish

@@ -49,9 +49,7 @@ typedef void check_fn(struct report *report, const struct subject *subject);
 /* build.c */
 check_fn check_build;
 /* peers.c */
-check_fn check_secret, check_peers;
-/* Takes the first address off @list, as the store does. */
-bool next_address(const char **list, char address[NETPATH_MAX_BLOB]);
+check_fn check_secret, check_peers, check_stores;
 /* host.c */
 check_fn check_kernel, check_privileges, check_interfaces, check_memory, check_io_uring;
 /* agent.c */

@@ -34,6 +34,7 @@ static const struct check host_checks[] = {
 	{ "orphans", NEITHER, check_orphans, fix_orphans },
 	{ "secret", NEITHER, check_secret, .every_path = true },
 	{ "peer", NEITHER, check_peers, .every_path = true },
+	{ "store", NEITHER, check_stores, .every_path = true },
 	{},
 };
 

@@ -6,6 +6,7 @@
 
 #include "base/secret_text.h"
 #include "cli/doctor/checks.h"
+#include "core/context.h"
 
 #define SHORT_SECRET 16
 #define POLL_MS	     100
@@ -22,9 +23,10 @@ static void judge_secret(struct report *report, size_t length, const char *file,
 	else if (length < SHORT_SECRET)
 		finding_fix(report_add(report, STATUS_NOTE, "it is short enough to be guessed"),
 			    "make one with 'head -c 32 /dev/urandom | base64'");
-	else if (mode & S_IROTH)
-		finding_fix(report_add(report, STATUS_NOTE, "every user may read %s", file),
-			    "take that right away with 'chmod o-r'");
+	else if (mode & (S_IROTH | S_IWOTH))
+		finding_fix(report_add(report, STATUS_NOTE, "every user may read or write %s",
+				       file),
+			    "take those rights away with 'chmod o-rw'");
 	else
 		report_add(report, STATUS_OK, "it comes from %s", file ?: "NETPATH_SECRET");
 }
@@ -48,19 +50,17 @@ void check_secret(struct report *report, const struct subject *subject)
 		return;
 	}
 	if (np_secret_text_read(&secret, NULL, &err))
-		report_failure(report, &err, "name a readable file in NETPATH_SECRET_FILE");
+		report_failure(report, &err, "name a file that this user can read");
 	else
 		judge_secret(report, secret.length, file, status.st_mode);
 	sodium_memzero(&secret, sizeof(secret));
 }
 
-/* An empty read is answered by the peer's library, so its program sees only a peer come and go. */
-static int ping(struct netpath_ctx *ctx, struct netpath_peer *peer, struct netpath_error *err)
+static int await_welcome(struct netpath_ctx *ctx, struct netpath_peer *peer,
+			 struct netpath_error *err)
 {
-	int64_t id = netpath_read(peer, NULL, 0, NULL, err);
-	/* A peer that is lost already has its reason in an event. */
-	int ret = id > 0 || id == -ENOTCONN ? 1 : (int)id;
 	struct netpath_event *event;
+	int ret = 1;
 
 	while (ret > 0) {
 		if (netpath_event_wait(ctx, POLL_MS, &event)) {
@@ -69,8 +69,8 @@ static int ping(struct netpath_ctx *ctx, struct netpath_peer *peer, struct netpa
 		}
 		if (event->peer == peer && event->type == NETPATH_EVENT_PEER_LOST)
 			ret = np_fail(err, event->status ?: -ECONNRESET, "%s", event->reason);
-		else if (event->peer == peer && event->type == NETPATH_EVENT_COMPLETION)
-			ret = event->status ? np_fail(err, event->status, "%s", event->reason) : 0;
+		else if (event->peer == peer && event->type == NETPATH_EVENT_PEER_CONNECTED)
+			ret = 0;
 		netpath_event_free(event);
 	}
 	return ret;
@@ -84,7 +84,7 @@ static int ask_peer(struct report *report, struct netpath_ctx *ctx, const char *
 
 	if (ret)
 		return ret;
-	ret = ping(ctx, peer, err);
+	ret = await_welcome(ctx, peer, err);
 	netpath_peer_close(peer);
 	if (!ret)
 		report_add(report, STATUS_OK, "%s answers, and admits this process", address);
@@ -118,18 +118,7 @@ static void report_silent(struct report *report, const char *address, struct net
 	report_failure(report, err, "check that netpath listens there, with the same secret");
 }
 
-/* Each apart, since a store's client is content with any one of its servers. */
-static void ask_each(struct report *report, struct netpath_ctx *ctx, const char *list, ask_fn *ask)
-{
-	char address[NETPATH_MAX_BLOB];
-	struct netpath_error err;
-
-	while (list && next_address(&list, address))
-		if (ask(report, ctx, address, &err))
-			report_silent(report, address, &err);
-}
-
-bool next_address(const char **list, char address[NETPATH_MAX_BLOB])
+static bool next_address(const char **list, char address[NETPATH_MAX_BLOB])
 {
 	while (np_parse_next_name(list, address, NETPATH_MAX_BLOB))
 		if (np_trim(&(const char *){ address }, strlen(address)))
@@ -137,14 +126,15 @@ bool next_address(const char **list, char address[NETPATH_MAX_BLOB])
 	return false;
 }
 
-void check_peers(struct report *report, const struct subject *subject)
+/* Each apart, since a store's client is content with any one of its servers. */
+static void ask_each(struct report *report, const char *list, ask_fn *ask, u64 features)
 {
-	const struct request *request = report->request;
-	struct transfer_options options = request->options;
+	struct transfer_options options = report->request->options;
+	char address[NETPATH_MAX_BLOB];
 	struct netpath_error err;
 	struct netpath_ctx *ctx;
 
-	if (!request->peers && !request->stores)
+	if (!list)
 		return;
 	/* tcp leaves every NIC alone, and reaches any listener but one for rdma. */
 	if (options.ctx.path != NETPATH_PATH_RDMA)
@@ -155,8 +145,20 @@ void check_peers(struct report *report, const struct subject *subject)
 		report_failure(report, &err, "mend that first");
 		return;
 	}
-	ask_each(report, ctx, request->peers, ask_peer);
-	report->check = "store";
-	ask_each(report, ctx, request->stores, ask_store);
+	ctx->hello.features |= features;
+	while (next_address(&list, address))
+		if (ask(report, ctx, address, &err))
+			report_silent(report, address, &err);
 	netpath_ctx_destroy(ctx);
+}
+
+/* A program that takes only one peer must not take us for it. */
+void check_peers(struct report *report, const struct subject *subject)
+{
+	ask_each(report, report->request->peers, ask_peer, NP_FEATURE_PROBE);
+}
+
+void check_stores(struct report *report, const struct subject *subject)
+{
+	ask_each(report, report->request->stores, ask_store, 0);
 }

@@ -13,7 +13,7 @@ static const struct usage_option options[] = {
 	  .choices = "auto devmem tcp rdma" },
 	{ OPTION_PEER, "--peer", "ADDR[,...]",
 	  "Also check that each of these listeners answers and accepts the secret.",
-	  .more = "That suits any program that listens with netpath, and moves no payload." },
+	  .more = "The listener's library answers, so its program sees no peer. No payload moves." },
 	{ OPTION_STORE, "--store", "ADDR[,...]",
 	  "The same for stores, which also say how full they are." },
 	{ OPTION_SECRET_FILE, "--secret-file", "FILE",
