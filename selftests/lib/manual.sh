@@ -34,9 +34,9 @@ lines_for() {
 	awk -v host="${1^}" '/^# On / { named = $0; next } (named ? named : "A") ~ host' "$2"
 }
 
-# Every host is reached through its working directory.
+# scp OPTION FILE HOST: to B's home.
 scp() {
-	cp -p "$1" ../b/
+	cp "$1" "$2" ../b.home/
 }
 
 # follow FILE SECTION: run its commands, on both hosts at once, one example after the other.
@@ -47,8 +47,9 @@ follow() {
 	files=$(examples "$1" "$2" sh)
 	for file in $files; do
 		for name in a b; do
-			mkdir -p "$tmp/$name" && touch "$tmp/$name.env"
-			start "$name" ip netns exec $name env -C "$tmp/$name" bash -ec "$(declare -f scp)
+			mkdir -p "$tmp/$name"{,.home} && touch "$tmp/$name.env"
+			start "$name" ip netns exec $name env -C "$tmp/$name" HOME="$tmp/$name.home" \
+				bash -ec "$(declare -f scp)
 				. ../$name.env
 				$(lines_for $name "$file" | sed "s/eth1/${interface:-eth1}/")
 				export -p >../$name.env"
