@@ -59,6 +59,9 @@ def with_a_failing_rank(rank, context):
     trainer = netpath.vllm.Trainer(context, "127.0.0.1:1", group=dist.group.WORLD)
     with pytest.raises(netpath.Error, match="sparse" if rank == 2 else "rank 2 has failed.*sparse"):
         trainer.update({"a": torch.ones(2).to_sparse() if rank == 2 else torch.ones(2)})
+    # A state_dict() that was gathered on the first rank is empty on the others.
+    with pytest.raises(netpath.Error, match="no tensors" if rank else "rank 1 has.*no tensors"):
+        trainer.update({} if rank else {"a": torch.ones(2)})
 
 
 def run(rank, folder):

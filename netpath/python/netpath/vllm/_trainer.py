@@ -100,9 +100,10 @@ class Trainer(Closing):
         is behind a client, and so is the caller's to keep paused.
         """
         started, before = time.monotonic(), self._context.stats().tx_bytes
-        named = pairs_of(tensors)
-        ranks = _Ranks(self._group, named)
+        ranks = _Ranks(self._group)
         with ranks.together():
+            named = pairs_of(tensors)
+            ranks.default_to_meshes(named)
             ours = locals_of(named)
             # Memory that the context cannot send is to pause no server.
             for each in {getattr(each.tensor, "device", None): each for each in ours}.values():
@@ -217,12 +218,13 @@ class Trainer(Closing):
         self, ranks: _Ranks, workers: list[_Report], bucket: dict[str, Any], order: dict[str, Any]
     ) -> None:
         members = ranks.share(sorted(at.address for at in workers if at.server not in self._missed))
-        if members and (members, ranks.part) != self._audience:
-            self.close()
-            self._publisher = Publisher(
-                self._context, members, deltas=self._deltas, part=ranks.part
-            )
-            self._audience = members, ranks.part
+        with ranks.together():
+            if members and (members, ranks.part) != self._audience:
+                self.close()
+                self._publisher = Publisher(
+                    self._context, members, deltas=self._deltas, part=ranks.part
+                )
+                self._audience = members, ranks.part
 
         with ranks.together(), ThreadPoolExecutor(1) as thread:
             if ranks.leads:
@@ -246,14 +248,22 @@ class Trainer(Closing):
 class _Ranks:
     """Those that have a part of the weights. The first talks to the servers."""
 
-    def __init__(self, group: Any, tensors: dict[str, Any]) -> None:
-        if group is None and _members.part_in_meshes(tensors.values())[1] > 1:
+    def __init__(self, group: Any) -> None:
+        self._group = group
+
+    def default_to_meshes(self, tensors: dict[str, Any]) -> None:
+        if self._group is None and _members.part_in_meshes(tensors.values())[1] > 1:
             import torch.distributed
 
-            group = torch.distributed.group.WORLD
-        self._group = group
-        self.part = (0, 1) if group is None else (group.rank(), group.size())
-        self.leads = not self.part[0]
+            self._group = torch.distributed.group.WORLD
+
+    @property
+    def part(self) -> tuple[int, int]:
+        return (0, 1) if self._group is None else (self._group.rank(), self._group.size())
+
+    @property
+    def leads(self) -> bool:
+        return not self.part[0]
 
     def agree(self, value: object) -> bool:
         return len(set(self._gather(hashlib.sha256(repr(value).encode()).digest()))) == 1
