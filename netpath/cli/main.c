@@ -12,21 +12,30 @@ static const struct {
 	int (*run)(int argc, char **argv);
 } commands[] = { COMMANDS(COMMAND) };
 
+static bool asks_for_help(const char *word)
+{
+	return !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
+}
+
 static int dispatch(int argc, char **argv)
 {
-	const char *word = argc > 1 ? argv[1] : "";
+	bool help_on_command = argc > 2 && asks_for_help(argv[1]);
+	const char *word = argc > 1 ? argv[1 + help_on_command] : "";
 
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-		if (!strcmp(word, commands[i].usage->name)) {
-			cli_usage = commands[i].usage;
+		if (strcmp(word, commands[i].usage->name) != 0)
+			continue;
+		cli_usage = commands[i].usage;
+		if (!help_on_command)
 			return commands[i].run(argc - 1, argv + 1);
-		}
+		cli_print_help(cli_usage);
+		return EXIT_SUCCESS;
 	}
 	if (!strcmp(word, "--version")) {
 		printf("netpath %s\n", netpath_version());
 		return EXIT_SUCCESS;
 	}
-	if (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help")) {
+	if (asks_for_help(word)) {
 		cli_list_commands(stdout);
 		return EXIT_SUCCESS;
 	}

@@ -127,6 +127,7 @@ help_is_wrapped() {
 		"$netpath" "$command" --help >"$tmp/help"
 		expect_eq "long lines and markup in the help of $command" \
 			"$(grep -E '.{81}|`' "$tmp/help" || true)" ""
+		expect_eq "netpath help $command" "$("$netpath" help "$command")" "$(<"$tmp/help")"
 	done
 }
 
@@ -182,6 +183,6 @@ run_case "the static library exports only the API" static_exports
 run_case "the man pages format cleanly, and name only functions that exist" man_pages_are_clean
 run_case "they have every command, verb and option" man_pages_are_whole
 run_case "they and the completion need only HOSTCC" generated_without_the_target_compiler
-run_case "--help fits 80 columns" help_is_wrapped
+run_case "--help fits 80 columns, and 'help COMMAND' gives the same" help_is_wrapped
 run_case "bash completes commands, verbs, options and values" completion
 finish

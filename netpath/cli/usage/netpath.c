@@ -3,7 +3,7 @@
 
 static const char *const forms[] = {
 	"COMMAND [OPTION...]",
-	"--help | --version",
+	"--help [COMMAND] | --version",
 	NULL,
 };
 
