@@ -26,10 +26,11 @@ has_said() {
 	return 1
 }
 
+# A write that crosses a page of the file shows in two parts, so wait for the line's end.
 has_reported() {
 	expect_alive "$1" "${lasting[@]}"
-	mapfile -t reports <"$tmp/$1.out"
-	((${#reports[@]} > $2))
+	mapfile reports <"$tmp/$1.out"
+	((${#reports[@]} > $2)) && [[ ${reports[-1]} == *$'\n' ]]
 }
 
 # ask NAME...: leaves their lines of figures in ${figures[NAME]}.
@@ -45,13 +46,13 @@ ask() {
 	done
 	for name; do
 		wait_for "$patience" has_reported "$name" "${before[$name]}"
-		figures[$name]=${reports[-1]}
+		figures[$name]=${reports[-1]%$'\n'}
 	done
 }
 
 # figure NAME FIGURE: leaves it in $value, as it was when NAME was last asked.
 figure() {
-	[[ " ${figures[$1]}" =~ \ $2=([0-9]+) ]] || fail "$1 has no figure '$2'"
+	[[ " ${figures[$1]}" =~ \ $2=([0-9]+) ]] || fail "$1 has no figure '$2': ${figures[$1]}"
 	value=${BASH_REMATCH[1]}
 }
 
