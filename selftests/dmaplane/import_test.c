@@ -95,7 +95,7 @@ TEST_F(import, udmabuf_of_huge_pages_is_right_or_refused)
 	dmabuf = udmabuf_create_with(MFD_HUGETLB, 2 * MIB);
 	/* The page is in use by now, and goes when it is freed. */
 	ASSERT_EQ(0, write_file(NR_HUGEPAGES, "0"));
-	theirs = map_shared(dmabuf, SIZE, 0);
+	theirs = map_shared(dmabuf, UDMABUF_SIZE, 0);
 	ASSERT_NE(NULL, theirs);
 
 	ret = buffer_import(self->fd, dmabuf, 0, &buf);
@@ -104,8 +104,8 @@ TEST_F(import, udmabuf_of_huge_pages_is_right_or_refused)
 		return;
 	}
 	ASSERT_EQ(0, ret);
-	EXPECT_EQ(0, copy_range(&buf, 0, &self->host, 0, SIZE));
-	EXPECT_TRUE(pattern_matches(theirs, SIZE, 1));
+	EXPECT_EQ(0, copy_range(&buf, 0, &self->host, 0, UDMABUF_SIZE));
+	EXPECT_TRUE(pattern_matches(theirs, UDMABUF_SIZE, 1));
 	EXPECT_EQ(0, buffer_destroy(&buf));
 }
 

@@ -119,16 +119,16 @@ int buffer_pin(int fd, void *addr, size_t size, struct buffer *buf)
 	return err;
 }
 
-int udmabuf_create_with(unsigned int memfd_flags, size_t size)
+int udmabuf_create_with(unsigned int memfd_flags, size_t memfd_size)
 {
 	int memfd = memfd_create("udmabuf", MFD_CLOEXEC | MFD_ALLOW_SEALING | memfd_flags);
 	struct udmabuf_create args = { .memfd = memfd,
 				       .flags = UDMABUF_FLAGS_CLOEXEC,
-				       .size = size };
+				       .size = UDMABUF_SIZE };
 	int device = open_file("/dev/udmabuf", O_RDWR);
 	int ret;
 
-	if (ftruncate(memfd, (off_t)size) || fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK))
+	if (ftruncate(memfd, (off_t)memfd_size) || fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK))
 		ret = -errno;
 	else
 		ret = device < 0 ? device : call(device, UDMABUF_CREATE, &args);

@@ -47,7 +47,7 @@ int buffer_destroy(const struct buffer *buf);
 int buffer_export(const struct buffer *buf);
 int buffer_import(int fd, int dmabuf, uint32_t flags, struct buffer *buf);
 int buffer_pin(int fd, void *addr, size_t size, struct buffer *buf);
-int udmabuf_create_with(unsigned int memfd_flags, size_t size);
+int udmabuf_create_with(unsigned int memfd_flags, size_t memfd_size);
 /* Returns a zeroed udmabuf of UDMABUF_SIZE. */
 int udmabuf_create(void);
 /* These two return NULL, with errno set, on failure. */
