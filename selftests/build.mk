@@ -15,15 +15,15 @@ DRIVER_SUITES = $(filter-out %/kernel_devmem.sh,$(wildcard selftests/drivers/*.s
 	selftests/drivers/vendor/nic.sh
 LONG_DRIVER_SUITES = selftests/drivers/kernel_devmem.sh $(DRIVER_SUITES) selftests/bpf/agent.sh \
 	$(patsubst %,selftests/%_test.c,engine/transfer engine/safety bpf/agent)
-# On simnic: what CI runs on those drivers or natively instead, and what it runs only in part.
-SLOW_VM_SUITES := selftests/drivers/transfers.sh selftests/devmem/failover.sh \
+# On simnic: what CI runs on those drivers or natively instead.
+LONG_VM_SUITES := selftests/drivers/transfers.sh $(patsubst %,selftests/devmem/%.sh,failover files) \
 	$(patsubst %,selftests/engine/%_test.c,transfer peer lend failover)
-LONG_VM_SUITES := $(SLOW_VM_SUITES) selftests/devmem/files.sh
 # These repeat more with NETPATH_LONG. They have a VM of their own, for its time limit.
 REPEATING_VM_SUITES := $(patsubst %,selftests/devmem/%.sh,failures nic) \
 	$(patsubst %,selftests/engine/%_test.c,guard safety)
 # CI runs these natively, but not again under each sanitizer.
-SLOW_SANITIZED_SUITES := selftests/engine/transfer_test.c $(wildcard selftests/net/*.sh)
+SLOW_SANITIZED_SUITES := $(patsubst %,selftests/engine/%_test.c,transfer peer lend failover) \
+	selftests/cli/files.sh $(wildcard selftests/net/*.sh)
 QUICK_SANITIZED_SUITES = $(filter-out $(SLOW_SANITIZED_SUITES),$(call suite_sources,$(NATIVE_DIRS)))
 VENDOR_NICS := gve mlx5
 SHORT_DRIVER_TESTS := $(VENDOR_NICS:%=test-short-%) test-stable-gve
@@ -184,7 +184,7 @@ test-vm-core:
 	@$(call run_vm,,$(CORE_VM_SUITES))
 
 test-vm-rest:
-	@$(call run_vm,,$(filter-out $(CORE_VM_SUITES) $(SLOW_VM_SUITES),$(call suite_sources,$(VM_DIRS))))
+	@$(call run_vm,,$(filter-out $(CORE_VM_SUITES) $(LONG_VM_SUITES),$(call suite_sources,$(VM_DIRS))))
 
 test-drivers:
 	@selftests/run-all $(SHORT_DRIVER_TESTS)
