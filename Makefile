@@ -69,7 +69,7 @@ vllm-shell      a shell with vLLM for the CPU, in which the commands of serving.
 wheel           the Python package and the command, for glibc 2.28 and later, in build/wheel/
 docs            the manual, in build/docs/html
 test            test-native, test-python and the core of test-vm, and their totals
-test-more       the rest of what CI tests: sanitizers, fuzzers, test-nixl, test-nixl-vm, test-vm,
+test-more       the rest of what CI tests: sanitizers, fuzzers, test-nixl-wheel, test-nixl-vm, test-vm,
                 test-drivers, test-stable-modules, installing, test-kubernetes, debug and soak
 test-long       the repeats that are too slow for CI: more of test-drivers, test-vm and
                 test-sanitize, and test-kernel-drivers, test-gpu-busy, test-nixl-releases,
@@ -98,7 +98,8 @@ test-images     build the Containerfile with buildah, and run those pods in its 
 test-kubernetes-api
                 apply the example to Kubernetes' own control plane; needs micromamba
 test-old        the native suites, built against Debian 11's libraries
-test-wheel      test-python and test-nixl, with the wheel
+test-wheel      test-python with the wheel
+test-nixl-wheel test-nixl with the wheel
 test-soak       one minute of transfers under faults, in a VM; nothing may leak
 soak            the same for 30 minutes, or SOAK_SECONDS
 test-gpu        the CUDA suites and the benchmark, on a real GPU, within 9 minutes; takes ARGS=...,

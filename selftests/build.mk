@@ -227,7 +227,7 @@ test: have-namespaces test-deps
 	@selftests/run-all 'test-native&' test-python test-vm-core
 
 test-more:
-	@selftests/run-all test-sanitize-quick test-fuzz test-nixl test-nixl-vm test-vm-rest \
+	@selftests/run-all test-sanitize-quick test-fuzz test-nixl-wheel test-nixl-vm test-vm-rest \
 		$(SHORT_DRIVER_TESTS) test-stable-modules test-install test-kubernetes test-arm64-quick \
 		test-soak test-debug
 

@@ -28,6 +28,12 @@ using Clock = std::chrono::steady_clock;
 using Guard = std::unique_lock<std::mutex>;
 using MemoryId = uintptr_t;
 
+/* Not time_point::max(), which overflows where libstdc++ waits by the system clock. */
+inline Clock::time_point never()
+{
+	return Clock::now() + std::chrono::years(100);
+}
+
 inline MemoryId id_of(const nixlBackendMD *memory)
 {
 	return reinterpret_cast<MemoryId>(memory);
@@ -165,7 +171,7 @@ private:
 	void wait(Guard &guard, auto condition)
 	{
 		/* A plain wait() would need GCC 12's libstdc++, which RHEL 9 lacks. */
-		changed.wait_until(guard, Clock::time_point::max(), condition);
+		changed.wait_until(guard, never(), condition);
 	}
 
 	void handle_event(const netpath_event &event);

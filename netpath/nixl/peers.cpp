@@ -260,7 +260,7 @@ void Engine::connect(const std::string &agent)
 	Guard guard(lock);
 
 	if (agent != name)
-		reach(find_agent(agent), guard, Clock::time_point::max());
+		reach(find_agent(agent), guard, never());
 }
 
 /* The library's reason for a failure on one of our connections, with what it does not know. */

@@ -3,7 +3,7 @@
 
 INSTALL_SUITES = $(or $(SUITES),$(wildcard selftests/install/*.sh))
 
-.PHONY: test-install test-old test-wheel
+.PHONY: test-install test-old test-wheel test-nixl-wheel
 
 test-install: test-deps
 	@$(INSTALL_PACKAGES) git groff-base
@@ -23,4 +23,8 @@ test-old: test-deps $(TOOLKIT_STAMP)
 	@$(call run_native,build/old,,selftests/install/old-libraries)
 
 test-wheel:
-	@$(MAKE) WHEEL=1 test-python test-nixl
+	@$(MAKE) WHEEL=1 test-python
+
+# CI takes the plug-in from the wheel, where it waits in another way; test-nixl-vm has a source build.
+test-nixl-wheel:
+	@$(MAKE) WHEEL=1 test-nixl

@@ -29,6 +29,7 @@ run-nixl-%: nixl-site
 	@PYTHONPATH="$(NIXL_TEST_PATH):$(call nixl_site,$*)" PYTEST_PLUGINS=nixl_fixtures \
 		PATH="$(TEST_VENV)/bin:$(CURDIR)/$(O):$$PATH:/usr/sbin:/sbin" \
 		UNSUPPORTED_NIXL="$(call nixl_site,$(UNSUPPORTED_NIXL))" \
+		UNSTRIPPED_PLUGIN="$(if $(WHEEL),$(CURDIR)/build/portable/nixl/libplugin_NETPATH.so)" \
 		CUDA_DOUBLE_LIBRARY="$(abspath $(DOUBLE_DIR)/libcuda.so.1)" \
 		PYTHON_SUITES='$(NIXL_SUITES)' NETPATH_CASES='$(NETPATH_CASES)' \
 		unshare -rn sh -c 'ip link set lo up && exec "$$@"' - \

@@ -15,6 +15,7 @@ import netpath.nixl
 
 TOP = pathlib.Path(__file__).resolve().parents[2]
 PLUGIN = pathlib.Path(netpath.nixl.__file__).with_name("libplugin_NETPATH.so")
+UNSTRIPPED = os.environ.get("UNSTRIPPED_PLUGIN") or PLUGIN
 
 
 def output(*command):
@@ -52,7 +53,7 @@ def virtual_table(library, kind):
 
 
 def test_the_virtual_table_is_that_of_nixl_s_own_plug_in(plugin_dir):
-    ours = virtual_table(PLUGIN, "netpath::Backend")
+    ours = virtual_table(UNSTRIPPED, "netpath::Backend")
     assert ours == virtual_table(f"{plugin_dir}/libplugin_POSIX.so", "nixlPosixEngine")
     assert len(set(ours)) == 26  # the two destructors have one name
 
@@ -67,7 +68,7 @@ def test_a_nixl_with_another_layout_is_refused(plugin_dir):
     # The directory of another environment does not mislead the command.
     folder = command(PYTHONPATH=path, NIXL_PLUGIN_DIR=plugin_dir).stdout.strip()
     theirs = virtual_table(f"{folder}/libplugin_POSIX.so", "nixlPosixEngine")
-    assert theirs != virtual_table(PLUGIN, "netpath::Backend")
+    assert theirs != virtual_table(UNSTRIPPED, "netpath::Backend")
     result = python(
         "-c", "import agents; agents.Agent('a')", PYTHONPATH=path, NIXL_PLUGIN_DIR=folder
     )
